@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.21)
+project(gradwire VERSION 0.1.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
+
+option(GW_TESTS "Build the tests" OFF)
+option(GW_EXAMPLES "Build the examples" ON)
+option(GW_FAULTS "Compile in fault injection (GW_FAULTS), which the tests need" ${GW_TESTS})
+set(GW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
+                    -fno-semantic-interposition)
+# Messages are cut to their buffers on purpose.
+add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
+add_compile_definitions(_GNU_SOURCE GW_VERSION="${PROJECT_VERSION}"
+                        GW_FAULTS=$<BOOL:${GW_FAULTS}>)
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/common/include)
+if(GW_SANITIZE)
+  add_compile_options(-fsanitize=${GW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${GW_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+add_subdirectory(common)
+add_subdirectory(server)
+add_subdirectory(client)
+add_subdirectory(perf)
+add_subdirectory(tools/cli)
+if(GW_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(GW_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,171 @@
+/*
+ * gradwire: the trainer's interface.
+ *
+ * Every call is thread-safe, and requests on one tensor run in the order they were made. A call
+ * that fails returns a status and leaves the cause in gw_last_error(). Once the job has failed,
+ * every call reports its first cause. Handles do not work in a forked child.
+ */
+#ifndef GRADWIRE_H
+#define GRADWIRE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "gradwire/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct gw_client gw_client;
+typedef struct gw_tensor gw_tensor;
+typedef struct gw_request gw_request;
+
+/* ---- The job ---- */
+
+/**
+ * Joins a job, and returns once every member has. `settings` reads like
+ * "coordinator=node1:18600 rank=3" and overrides the GW_ variables; it may be NULL.
+ * End the client with gw_close() or gw_abort(): exiting without either is a death.
+ */
+gw_status gw_connect(const char *settings, gw_client **client);
+
+/** This trainer's rank, from 0, and the number of ranks. Both are -1 for NULL. */
+int gw_rank(const gw_client *client);
+int gw_trainers(const gw_client *client);
+
+/**
+ * Finishes the caller's requests, then waits until every trainer has reached the barrier or
+ * closed. Steps go on without a trainer that waits here.
+ */
+gw_status gw_barrier(gw_client *client);
+
+/**
+ * Finishes the caller's requests and leaves; the others go on. Whatever it returns, it frees the
+ * client with its tensors, requests and gw_alloc() memory, so no other call may be in progress.
+ */
+gw_status gw_close(gw_client *client);
+
+/** Leaves as a failure, with `reason` shown to the others. Frees what gw_close() does. */
+void gw_abort(gw_client *client, const char *reason);
+
+/* ---- Tensors ---- */
+
+/**
+ * Declares a tensor, with settings such as "rule=sgd lr=0.1 momentum=0.9". Ranks may declare in
+ * any order but must agree. `name` is UTF-8 of 1 to 1024 bytes, and `ndim` is at most 16.
+ * The handle lives until gw_drop() or the end of the client.
+ */
+gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t ndim,
+                     const uint64_t *shape, const char *settings, gw_tensor **tensor);
+
+/** Offers first values. On return, `values` holds the job's current ones. */
+gw_status gw_init(gw_tensor *tensor, void *values);
+
+/** Changes hyperparameters ("lr=0.01") from the next push on. Ranks must agree in each step. */
+gw_status gw_set(gw_tensor *tensor, const char *settings);
+
+/** The number of steps closed in every chunk, as of the last pull. */
+uint64_t gw_step(const gw_tensor *tensor);
+
+/**
+ * Frees the handle. Servers free the tensor once every trainer that declared it has dropped it,
+ * and its name can then be declared anew. Fails with GW_ERR_BUSY while requests are unfinished.
+ */
+gw_status gw_drop(gw_tensor *tensor);
+
+/* ---- Steps ----
+ *
+ * These block if `request` is NULL. Otherwise they return at once, and the buffers are borrowed
+ * until gw_wait() or gw_test() reports the end. From then on nothing touches them, after a
+ * failure too.
+ */
+
+/**
+ * Adds weight × grad to the tensor's next step, and completes when the step is applied.
+ * A NULL `grad` counts as zeros. `weight` is 0 or lies between 1e-18 and 1e18.
+ */
+gw_status gw_push(gw_tensor *tensor, const void *grad, double weight, gw_request **request);
+
+/** Reads the values, at least as new as the caller's last push. */
+gw_status gw_pull(gw_tensor *tensor, void *values, gw_request **request);
+
+/**
+ * A pipelined push and pull; `grad` and `values` may be the same buffer. The values also arrive
+ * when the push ends in GW_ERR_NONFINITE, GW_ERR_LATE or GW_ERR_MISMATCH.
+ */
+gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *values,
+                      gw_request **request);
+
+/** Waits for a request, frees it and returns its outcome. */
+gw_status gw_wait(gw_request *request);
+
+/** Never blocks. Acts as gw_wait() if it sets `*done`; otherwise returns GW_OK. */
+gw_status gw_test(gw_request *request, bool *done);
+
+/* ---- Optimizer state ----
+ *
+ * `name` is PyTorch's: "momentum_buffer" (sgd); "exp_avg", "exp_avg_sq", "max_exp_avg_sq" (adam,
+ * adamw); "sum" (adagrad). "master" is the fp32 copy of the values. Each is one float for each
+ * element. "step", the number of updates so far, is a single float.
+ */
+
+gw_status gw_read_state(gw_tensor *tensor, const char *name, float *values);
+
+/** One trainer calls this between steps; gw_barrier() then lets the others see it whole. */
+gw_status gw_write_state(gw_tensor *tensor, const char *name, const float *values);
+
+/* ---- Memory ----
+ *
+ * Any buffer works. Over RDMA, these move with no copy and all others through a bounce ring.
+ */
+
+/** Zeroed, page-aligned, registered memory. It lives until gw_free() or the end of the client. */
+gw_status gw_alloc(gw_client *client, size_t bytes, void **buffer);
+gw_status gw_free(gw_client *client, void *buffer);
+
+/** Registers writable memory, which must stay mapped until gw_unregister() or the client ends. */
+gw_status gw_register(gw_client *client, void *buffer, size_t bytes);
+gw_status gw_unregister(gw_client *client, void *buffer);
+
+/* ---- Checkpoints ---- */
+
+/**
+ * Saves the job under `directory`, a path on the servers' file system; NULL means the job's
+ * checkpoint_dir. Any one trainer calls it between its steps. Returns once it is committed.
+ */
+gw_status gw_checkpoint(gw_client *client, const char *directory);
+
+/** As gw_checkpoint(), but returns once the step is held: training goes on during the write. */
+gw_status gw_checkpoint_start(gw_client *client, const char *directory, gw_request **request);
+
+/**
+ * Attaches up to 64 KiB of this rank's own state (epoch, data position), which is copied. It
+ * describes the trainer after the pushes made so far, and checkpoints of that step or a later one
+ * keep it.
+ */
+gw_status gw_attach(gw_client *client, const void *state, size_t bytes);
+
+/**
+ * Copies out the state that this rank started with: from the restored checkpoint, or from the
+ * process that it replaces. `*bytes` is its size, 0 if there is none. Fails with GW_ERR_LIMIT,
+ * with `*bytes` set, if that exceeds `capacity`.
+ */
+gw_status gw_attached(gw_client *client, void *state, size_t capacity, size_t *bytes);
+
+/* ---- Errors ---- */
+
+/** The calling thread's last failure, in words. Valid until that thread's next failure. */
+const char *gw_last_error(void);
+
+/** The constant's name, such as "GW_ERR_JOB". */
+const char *gw_status_name(gw_status status);
+
+/** The library's version, such as "0.1.0". */
+const char *gw_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,125 @@
+/* What a tensor is: its declaration, its hyperparameters and the arrays that servers keep. */
+#ifndef GW_COMMON_SPEC_H
+#define GW_COMMON_SPEC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/numbers.h"
+#include "common/status.h"
+
+enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_ATTACHED = 65536 };
+#define GW_MAX_ELEMENTS (UINT64_C(1) << 40)
+
+typedef enum {
+    GW_RULE_SGD,
+    GW_RULE_ADAM,
+    GW_RULE_ADAMW,
+    GW_RULE_ADAGRAD,
+    GW_RULE_AVERAGE,
+    GW_RULE_COUNT
+} gw_rule;
+
+typedef enum {
+    GW_SCHEDULE_CONSTANT,
+    GW_SCHEDULE_STEP,
+    GW_SCHEDULE_LINEAR,
+    GW_SCHEDULE_POLY,
+    GW_SCHEDULE_COSINE,
+    GW_SCHEDULE_COUNT
+} gw_schedule;
+
+typedef enum { GW_MODE_SYNC } gw_mode;
+typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS } gw_nonfinite;
+
+/* What gw_set() may change. It travels with every push. */
+typedef struct gw_hyper {
+    double lr;
+    double weight_decay;
+    double momentum;
+    double dampening;
+    double betas[2];
+    double eps;
+    double lr_decay;
+    double lr_end;
+    double power;
+    double gamma;
+    uint64_t steps;
+    uint64_t step_size;
+    uint64_t warmup;
+    uint32_t schedule; /* gw_schedule */
+    bool nesterov;
+    bool maximize;
+} gw_hyper;
+
+/* A tensor's settings. All but `hyper` are fixed by the declaration. */
+typedef struct gw_options {
+    uint32_t rule;      /* gw_rule */
+    uint32_t mode;      /* gw_mode */
+    uint32_t nonfinite; /* gw_nonfinite */
+    uint64_t quorum;    /* 0: every active trainer */
+    bool deterministic;
+    bool amsgrad;
+    double initial_accumulator_value;
+    gw_hyper hyper;
+} gw_options;
+
+typedef struct gw_spec {
+    const char *name; /* UTF-8; whoever fills the spec says who owns it */
+    uint32_t dtype;   /* gw_dtype */
+    uint32_t ndim;
+    uint64_t shape[GW_MAX_DIMS];
+    gw_options options;
+} gw_spec;
+
+/* The arrays of a chunk. VALUES has the tensor's type and the others are fp32. */
+typedef enum {
+    GW_PLANE_VALUES,
+    GW_PLANE_MASTER, /* only for fp16 and bf16 under an optimizer; otherwise VALUES serves */
+    GW_PLANE_STATE0, /* momentum_buffer, exp_avg or sum */
+    GW_PLANE_STATE1, /* exp_avg_sq */
+    GW_PLANE_STATE2, /* max_exp_avg_sq */
+    GW_PLANE_COUNT
+} gw_plane;
+
+enum { GW_STATE_PLANES = GW_PLANE_COUNT - GW_PLANE_STATE0 };
+
+uint64_t gw_spec_elements(const gw_spec *spec);
+
+/* "values", "master" or PyTorch's name for the state. NULL if the tensor has no such plane. */
+const char *gw_plane_name(const gw_spec *spec, gw_plane plane);
+
+static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
+{
+    return plane == GW_PLANE_VALUES ? (gw_dtype)spec->dtype : GW_F32;
+}
+
+/* Checks the name, type, shape and options against the limits. */
+gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
+
+/* Writes "fp32 [13, 1] rule=sgd lr=0.1", with only the settings that are not defaults. */
+void gw_spec_describe(const gw_spec *spec, char *out, size_t size);
+
+/* Reads a declaration's settings. What the text leaves out takes the rule's default. */
+gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err);
+
+/* Writes every setting that applies, so that gw_options_parse() gives the same bits back. */
+enum { GW_OPTIONS_TEXT = 768 };
+void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT]);
+
+/* Applies gw_set() text, or nothing on failure. Adds a bit to `*named` for each setting in it. */
+gw_status gw_options_change(const char *text, gw_options *options, uint64_t *named, gw_error *err);
+
+gw_status gw_options_check(const gw_options *options, gw_error *err);
+
+/* One bit for each setting in which the two differ. */
+uint64_t gw_options_diff(const gw_options *a, const gw_options *b);
+
+/* Copies the settings that have a bit in `which`. */
+void gw_options_copy(gw_options *to, const gw_options *from, uint64_t which);
+
+/* Writes the settings that have a bit in `which` as "name=value ...". */
+void gw_options_list(const gw_options *options, uint64_t which, char *out, size_t size);
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * Checkpoints on disk; docs/checkpoints.md has the format.
+ *
+ * A save is: gw_ckpt_begin() on the coordinator, gw_ckpt_write_part() on every server at once,
+ * then gw_ckpt_commit() or gw_ckpt_discard(). These block, so they run on worker threads.
+ * Every failure names the file.
+ */
+#ifndef GW_SERVER_CHECKPOINT_FILES_H
+#define GW_SERVER_CHECKPOINT_FILES_H
+
+#include <limits.h>
+
+#include "common/spec.h"
+
+typedef struct gw_ckpt_tensor {
+    gw_spec spec;    /* as declared */
+    gw_hyper hyper;  /* as of its last step, after any gw_set() */
+    uint64_t step;
+} gw_ckpt_tensor;
+
+/* What a server reports about the file it wrote. */
+typedef struct gw_ckpt_part {
+    uint32_t server;
+    uint64_t bytes;
+    uint64_t checksum; /* covers, directly or through the index, every byte of the file */
+} gw_ckpt_part;
+
+typedef struct gw_ckpt_attached {
+    uint32_t rank;
+    uint32_t bytes;
+    const void *data;
+} gw_ckpt_attached;
+
+typedef struct gw_manifest {
+    uint64_t step; /* the highest of the tensors' */
+    uint32_t chunk_elements;
+    uint32_t trainers;
+    size_t tensor_count, part_count, attached_count;
+    gw_ckpt_tensor *tensors;
+    gw_ckpt_part *parts;
+    gw_ckpt_attached *attached;
+} gw_manifest;
+
+/* ---- Saving ---- */
+
+typedef struct gw_ckpt_chunk {
+    uint64_t index;
+    uint64_t updates;
+    const void *planes[GW_PLANE_COUNT]; /* those for which gw_plane_name() is not NULL */
+    void *holder;                       /* the caller's */
+} gw_ckpt_chunk;
+
+/* One server's chunks of one tensor, by rising index. */
+typedef struct gw_ckpt_slice {
+    const gw_spec *spec;
+    size_t chunk_count;
+    const gw_ckpt_chunk *chunks;
+} gw_ckpt_slice;
+
+typedef struct gw_ckpt_job {
+    const char *staging;
+    uint32_t server;
+    uint32_t chunk_elements;
+    size_t slice_count;
+    const gw_ckpt_slice *slices;
+    /* Called once a chunk's planes will not be read again. Returning false cancels the write. */
+    bool (*written)(void *context, const gw_ckpt_chunk *chunk);
+    void *context;
+} gw_ckpt_job;
+
+/* Makes `directory` if need be, and a fresh hidden staging directory in it. */
+gw_status gw_ckpt_begin(const char *directory, char staging[PATH_MAX], gw_error *err);
+
+/* Writes and syncs one server's file. */
+gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err);
+
+/*
+ * Writes the manifest and makes the checkpoint the directory's newest in one atomic step; `path`
+ * is where it then lies. Afterwards removes all but the newest `keep` (0 keeps all), and what
+ * interrupted saves left.
+ */
+gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_manifest *manifest,
+                         uint64_t keep, char path[PATH_MAX], gw_error *err);
+
+void gw_ckpt_discard(const char *staging);
+
+/* ---- Reading ---- */
+
+typedef struct gw_ckpt gw_ckpt;
+
+/* Whether `directory` holds a committed checkpoint, whole or not. */
+bool gw_ckpt_exists(const char *directory);
+
+/*
+ * Opens one checkpoint, the newest in a directory of them, or a plain safetensors model. Checks
+ * the manifest, and each file's size and index; gw_ckpt_read() checks the data it reads.
+ */
+gw_status gw_ckpt_open(const char *path, gw_ckpt **ckpt, gw_error *err);
+void gw_ckpt_close(gw_ckpt *ckpt);
+
+/* The checkpoint's own directory or the model's file, absolute. */
+const char *gw_ckpt_path(const gw_ckpt *ckpt);
+
+/* A plain model has values only: its tensors have step 0, and their options mean nothing. */
+bool gw_ckpt_is_model(const gw_ckpt *ckpt);
+const gw_manifest *gw_ckpt_manifest(const gw_ckpt *ckpt);
+
+/* NULL if there is no tensor of that name. */
+const gw_ckpt_tensor *gw_ckpt_find(const gw_ckpt *ckpt, const char *name);
+
+/*
+ * Reads any range of a plane, in the type that it was stored in, whatever the chunks were when it
+ * was saved. `*updates` is the update count at element `first`. Thread-safe.
+ */
+gw_status gw_ckpt_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_plane plane,
+                       uint64_t first, uint64_t count, void *out, uint64_t *updates, gw_error *err);
+
+#endif
