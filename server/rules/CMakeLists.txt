@@ -1,0 +1,13 @@
+add_library(gw_rules STATIC choose.c pass.c scalar.c schedule.c)
+target_link_libraries(gw_rules PUBLIC m)
+
+# A fused multiply-add rounds once instead of twice, so only some processors' bits would change.
+target_compile_options(gw_rules PRIVATE -ffp-contract=off -fno-math-errno)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  target_sources(gw_rules PRIVATE avx2.c avx512.c)
+  set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(avx512.c PROPERTIES COMPILE_OPTIONS -mavx512f)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  target_sources(gw_rules PRIVATE neon.c)
+endif()
