@@ -1,0 +1,28 @@
+/* Time, in nanoseconds. Protocol logic is handed a pointer to "now" and never reads a clock. */
+#ifndef GW_COMMON_CLOCK_H
+#define GW_COMMON_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+typedef uint64_t gw_time;
+
+#define GW_MS UINT64_C(1000000)
+#define GW_SECOND UINT64_C(1000000000)
+
+/* How often every piece of logic is given the chance to look at its deadlines. */
+#define GW_TICK (50 * GW_MS)
+
+static inline gw_time gw_clock(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (gw_time)now.tv_sec * GW_SECOND + (gw_time)now.tv_nsec;
+}
+
+static inline double gw_seconds(gw_time time)
+{
+    return (double)time / GW_SECOND;
+}
+
+#endif

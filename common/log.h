@@ -1,0 +1,19 @@
+/* One line for each event, on standard error. */
+#ifndef GW_COMMON_LOG_H
+#define GW_COMMON_LOG_H
+
+#include <stdint.h>
+
+#include "common/status.h"
+
+typedef enum { GW_LOG_OFF, GW_LOG_ERROR, GW_LOG_WARNING, GW_LOG_INFO, GW_LOG_DEBUG } gw_log_level;
+
+typedef struct gw_logger {
+    uint32_t level; /* gw_log_level */
+    char who[32];   /* "rank 3" */
+} gw_logger;
+
+/* Escapes the whole message, so names and paths cannot forge a line. */
+void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...) GW_PRINTF(3, 4);
+
+#endif

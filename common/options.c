@@ -1,0 +1,225 @@
+/* A tensor's settings. */
+#include "common/options.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/list.h"
+#include "common/text.h"
+
+static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "average", NULL};
+static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
+static const char *const nonfinite_names[] = {"error", "pass", NULL};
+const char *const gw_mode_names[] = {"sync", NULL};
+
+/* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
+#define SCHEDULE(schedule) (1U << (8 + (schedule)))
+enum {
+    SGD = 1 << GW_RULE_SGD,
+    ADAM = 1 << GW_RULE_ADAM | 1 << GW_RULE_ADAMW,
+    ADAGRAD = 1 << GW_RULE_ADAGRAD,
+    OPTIMIZERS = SGD | ADAM | ADAGRAD,
+    EVERY_RULE = OPTIMIZERS | 1 << GW_RULE_AVERAGE,
+    STEPPED = SCHEDULE(GW_SCHEDULE_STEP),
+    POLY = SCHEDULE(GW_SCHEDULE_POLY),
+    DECAYING = SCHEDULE(GW_SCHEDULE_LINEAR) | POLY | SCHEDULE(GW_SCHEDULE_COSINE),
+    SOME_SCHEDULES = STEPPED | DECAYING,
+    FIXED = 1 << 16
+};
+
+#define ROW(field, type, flags, ...)                                                               \
+    {                                                                                              \
+#field, GW_TYPE_##type, (flags) | FIXED, offsetof(gw_options, field), __VA_ARGS__          \
+    }
+#define HYPER(field, type, flags, ...)                                                             \
+    {                                                                                              \
+#field, GW_TYPE_##type, flags, offsetof(gw_options, hyper.field), __VA_ARGS__              \
+    }
+#define BIG 1e30
+
+static const gw_setting rows[] = {
+    ROW(rule, CHOICE, EVERY_RULE, "sgd", "The optimizer. average publishes the mean itself.",
+        .choices = rule_names),
+    HYPER(lr, REAL, OPTIMIZERS, "0.001", "Learning rate. The default for adagrad is 0.01.",
+          .max = BIG),
+    HYPER(weight_decay, REAL, OPTIMIZERS, "0",
+          "L2 penalty; decoupled for adamw, where the default is 0.01.", .max = BIG),
+    HYPER(momentum, REAL, SGD, "0", "Momentum factor.", .max = 1),
+    HYPER(dampening, REAL, SGD, "0", "Dampening of the momentum.", .max = 1),
+    HYPER(nesterov, BOOL, SGD, "false", "Nesterov momentum.", .min = 0),
+    HYPER(betas, PAIR, ADAM, "0.9,0.999", "Decay of the first and second moments.", .max = 1),
+    HYPER(eps, REAL, ADAM | ADAGRAD, "1e-08",
+          "Added to the denominator. The default for adagrad is 1e-10.", .min = 1e-37, .max = BIG),
+    ROW(amsgrad, BOOL, ADAM, "false", "Divide by the largest second moment so far.", .min = 0),
+    HYPER(lr_decay, REAL, ADAGRAD, "0", "Decay of the learning rate with each update.", .max = BIG),
+    ROW(initial_accumulator_value, REAL, ADAGRAD, "0", "Where the sum of squares starts.",
+        .max = BIG),
+    HYPER(maximize, BOOL, OPTIMIZERS, "false", "Follow the gradient upwards.", .min = 0),
+    HYPER(schedule, CHOICE, OPTIMIZERS, "constant", "How the learning rate changes with the step.",
+          .choices = schedule_names),
+    HYPER(warmup, COUNT, OPTIMIZERS, "0", "Steps over which the rate rises from 0 to lr.",
+          .max = 1e15),
+    HYPER(steps, COUNT, OPTIMIZERS | DECAYING, NULL,
+          "The step at which the rate reaches lr_end, warmup included. Required.", .max = 1e15),
+    HYPER(lr_end, REAL, OPTIMIZERS | DECAYING, "0", "The final learning rate.", .max = BIG),
+    HYPER(power, REAL, OPTIMIZERS | POLY, "1", "Exponent of the decay.", .max = 1000),
+    HYPER(step_size, COUNT, OPTIMIZERS | STEPPED, NULL,
+          "Steps between drops of the rate. Required.", .max = 1e15),
+    HYPER(gamma, REAL, OPTIMIZERS | STEPPED, "0.1", "The factor of each drop.", .max = 1000),
+    ROW(nonfinite, CHOICE, EVERY_RULE, "error",
+        "What a NaN or infinity in a gradient does. pass lets it through, for rule=average only.",
+        .choices = nonfinite_names),
+    ROW(mode, CHOICE, EVERY_RULE, "sync", "Overrides the job's mode.", .choices = gw_mode_names),
+    ROW(deterministic, BOOL, EVERY_RULE, "false", "Overrides the job's deterministic.", .min = 0),
+    ROW(quorum, COUNT, EVERY_RULE, "0", "Overrides the job's quorum.", .max = 65536),
+};
+
+const gw_table gw_options_table = {rows, GW_LENGTH(rows)};
+
+static bool applies(const gw_setting *row, const gw_options *options)
+{
+    return row->flags & 1U << options->rule &&
+           (!(row->flags & SOME_SCHEDULES) || row->flags & SCHEDULE(options->hyper.schedule));
+}
+
+void gw_option_scope(const gw_setting *row, char *out, size_t size)
+{
+    bool by_schedule = row->flags & SOME_SCHEDULES;
+    const char *const *names = by_schedule ? schedule_names : rule_names;
+    const char *before = by_schedule ? "schedule=" : "rule=";
+    *out = '\0';
+    if ((row->flags & EVERY_RULE) == EVERY_RULE) {
+        gw_append(out, size, "every rule");
+        return;
+    }
+    for (unsigned i = 0; names[i]; i++) {
+        if (row->flags & (by_schedule ? SCHEDULE(i) : 1U << i)) {
+            gw_append(out, size, "%s%s", before, names[i]);
+            before = ", ";
+        }
+    }
+}
+
+static gw_options defaults_for(uint32_t rule)
+{
+    gw_options options = {0};
+    gw_table_defaults(&gw_options_table, &options);
+    options.rule = rule;
+    if (rule == GW_RULE_ADAMW)
+        options.hyper.weight_decay = 0.01;
+    if (rule == GW_RULE_ADAGRAD) {
+        options.hyper.lr = 0.01;
+        options.hyper.eps = 1e-10;
+    }
+    return options;
+}
+
+static gw_status check_named(const gw_options *options, uint64_t named, gw_error *err)
+{
+    for (size_t i = 0; i < GW_LENGTH(rows); i++) {
+        if (!(named >> i & 1) || applies(&rows[i], options))
+            continue;
+        char scope[128];
+        gw_option_scope(&rows[i], scope, sizeof scope);
+        if (rows[i].flags & 1U << options->rule)
+            return gw_fail(err, GW_ERR_INVALID, "%s does nothing under schedule=%s: it is for %s",
+                           rows[i].name, schedule_names[options->hyper.schedule], scope);
+        return gw_fail(err, GW_ERR_INVALID, "%s does nothing under rule=%s: it is for %s",
+                       rows[i].name, rule_names[options->rule], scope);
+    }
+    return GW_OK;
+}
+
+gw_status gw_options_check(const gw_options *options, gw_error *err)
+{
+    const gw_hyper *hyper = &options->hyper;
+    if (gw_table_check(&gw_options_table, options, err))
+        return err->status;
+    if (hyper->nesterov && (hyper->momentum == 0 || hyper->dampening != 0))
+        return gw_fail(err, GW_ERR_INVALID, "nesterov needs momentum above 0 and dampening=0");
+    if (SCHEDULE(hyper->schedule) & DECAYING && hyper->steps <= hyper->warmup)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "schedule=%s needs steps=N, its whole length, above warmup=%" PRIu64,
+                       schedule_names[hyper->schedule], hyper->warmup);
+    if (hyper->schedule == GW_SCHEDULE_STEP && !hyper->step_size)
+        return gw_fail(err, GW_ERR_INVALID, "schedule=step needs step_size=N, at least 1");
+    if (options->nonfinite == GW_NONFINITE_PASS && options->rule != GW_RULE_AVERAGE)
+        return gw_fail(
+            err, GW_ERR_INVALID,
+            "nonfinite=pass is for rule=average: a NaN would stay in the optimizer's state");
+    if (options->deterministic && options->quorum)
+        return gw_fail(
+            err, GW_ERR_INVALID,
+            "deterministic=true cannot go with quorum, which lets timing choose who counts");
+    return GW_OK;
+}
+
+gw_status gw_options_read(const char *text, gw_options *options, uint64_t *named, gw_error *err)
+{
+    gw_options given = defaults_for(GW_RULE_SGD);
+    *named = 0;
+    if (gw_table_parse(&gw_options_table, &given, text, named, err))
+        return err->status;
+    *options = defaults_for(given.rule);
+    gw_options_copy(options, &given, *named);
+    if (check_named(options, *named, err))
+        return err->status;
+    return gw_options_check(options, err);
+}
+
+gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err)
+{
+    uint64_t named;
+    return gw_options_read(text, options, &named, err);
+}
+
+gw_status gw_options_change(const char *text, gw_options *options, uint64_t *named, gw_error *err)
+{
+    gw_options changed = *options;
+    uint64_t given = 0;
+    if (gw_table_parse(&gw_options_table, &changed, text, &given, err))
+        return err->status;
+    uint64_t fixed = gw_options_diff(options, &changed) & ~gw_options_tunable();
+    if (fixed)
+        return gw_fail(err, GW_ERR_INVALID, "%s is fixed when the tensor is declared",
+                       rows[__builtin_ctzll(fixed)].name);
+    if (check_named(&changed, given, err) || gw_options_check(&changed, err))
+        return err->status;
+    *options = changed;
+    *named |= given & gw_options_tunable();
+    return GW_OK;
+}
+
+uint64_t gw_options_tunable(void)
+{
+    return ((UINT64_C(1) << GW_LENGTH(rows)) - 1) & ~gw_table_flagged(&gw_options_table, FIXED);
+}
+
+uint64_t gw_options_chosen(const gw_options *options)
+{
+    gw_options defaults = defaults_for(options->rule);
+    return gw_options_diff(options, &defaults) | 1;
+}
+
+uint64_t gw_options_diff(const gw_options *a, const gw_options *b)
+{
+    return gw_table_diff(&gw_options_table, a, b);
+}
+
+void gw_options_copy(gw_options *to, const gw_options *from, uint64_t which)
+{
+    gw_table_copy(&gw_options_table, to, from, which);
+}
+
+void gw_options_list(const gw_options *options, uint64_t which, char *out, size_t size)
+{
+    gw_table_format(&gw_options_table, options, which, out, size);
+}
+
+void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT])
+{
+    uint64_t which = 0;
+    for (size_t i = 0; i < GW_LENGTH(rows); i++)
+        which |= (uint64_t)applies(&rows[i], options) << i;
+    gw_options_list(options, which, out, GW_OPTIONS_TEXT);
+}

@@ -1,0 +1,23 @@
+/* The table behind gw_options; common/spec.h has the functions that most code needs. */
+#ifndef GW_COMMON_OPTIONS_H
+#define GW_COMMON_OPTIONS_H
+
+#include "common/spec.h"
+#include "common/table.h"
+
+extern const gw_table gw_options_table;
+extern const char *const gw_mode_names[];
+
+/* The settings that gw_set() may change. */
+uint64_t gw_options_tunable(void);
+
+/* The settings that differ from the defaults of the rule, and the rule itself. */
+uint64_t gw_options_chosen(const gw_options *options);
+
+/* As gw_options_parse(), and also says which settings the text named. */
+gw_status gw_options_read(const char *text, gw_options *options, uint64_t *named, gw_error *err);
+
+/* For the reference: "adam, adamw", "schedule=step" or "every rule". */
+void gw_option_scope(const gw_setting *row, char *out, size_t size);
+
+#endif

@@ -1,0 +1,17 @@
+#include "common/placement.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+gw_layout gw_layout_of(const gw_spec *spec, uint32_t chunk_elements)
+{
+    uint64_t elements = gw_spec_elements(spec);
+    return (gw_layout){
+        .elements = elements,
+        .chunks = elements ? (elements + chunk_elements - 1) / chunk_elements : 1,
+        .chunk_elements = chunk_elements,
+        .first_partition = (uint32_t)(XXH3_64bits(spec->name, strlen(spec->name)) % GW_PARTITIONS),
+    };
+}

@@ -1,0 +1,261 @@
+#include "common/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/list.h"
+#include "common/net.h"
+#include "common/options.h"
+
+static const char *const transport_names[] = {"auto", "rdma", "tcp", NULL};
+static const char *const level_names[] = {"off", "error", "warning", "info", "debug", NULL};
+const char *const gw_kernel_names[] = {"auto", "scalar", "avx2", "avx512", "neon", NULL};
+
+enum {
+    TRAINER = GW_FOR_TRAINER,
+    SERVER = GW_FOR_SERVER,
+    COORDINATOR = GW_FOR_COORDINATOR,
+    MEMBERS = TRAINER | SERVER,
+    EVERYONE = MEMBERS | COORDINATOR | GW_FOR_OPERATOR,
+    JOB = COORDINATOR | GW_JOB_WIDE
+};
+
+#define ROW(field, type, flags, ...)                                                               \
+    {                                                                                              \
+#field, GW_TYPE_##type, flags, offsetof(gw_settings, field), __VA_ARGS__                   \
+    }
+#define YEAR (365 * 86400.0)
+
+static const gw_setting rows[] = {
+    ROW(coordinator, TEXT, MEMBERS | GW_FOR_OPERATOR, NULL,
+        "The coordinator's address: host, host:port or [v6]:port. The default port is 18600.",
+        .min = 0),
+    ROW(listen, TEXT, SERVER | COORDINATOR, NULL,
+        "Where to listen. By default on every address if there is a token, otherwise on loopback; "
+        "on port 18600 for a coordinator, otherwise on any.",
+        .min = 0),
+    ROW(interface, TEXT, SERVER, NULL,
+        "The network interface whose address a server advertises. By default, the one that "
+        "reaches the coordinator.",
+        .min = 0),
+    ROW(servers, COUNT, JOB, NULL, "How many servers the job has.", .min = 1,
+        .max = GW_MAX_SERVERS),
+    ROW(trainers, COUNT, JOB, NULL, "How many trainers the job has.", .min = 1,
+        .max = GW_MAX_TRAINERS),
+    ROW(rank, COUNT, TRAINER, NULL,
+        "This trainer's rank. By default RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID.",
+        .max = GW_MAX_TRAINERS - 1),
+    ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
+        "The secret that a job's members share. There is no flag for it.", .min = 0),
+    ROW(token_file, TEXT, EVERYONE, NULL, "A file that holds the token, as one line.", .min = 0),
+    ROW(insecure, BOOL, SERVER | COORDINATOR, "false", "Listen beyond loopback without a token.",
+        .min = 0),
+
+    ROW(mode, CHOICE, JOB | TRAINER, "sync", "When a step closes.", .choices = gw_mode_names),
+    ROW(deterministic, BOOL, JOB | TRAINER, "false",
+        "Sum gradients in rank order, so that every run gives the same bits.", .min = 0),
+    ROW(quorum, COUNT, JOB | TRAINER, "0",
+        "Close a step once this many trainers have pushed; later pushes get GW_ERR_LATE. 0 waits "
+        "for all.",
+        .max = GW_MAX_TRAINERS),
+
+    ROW(join_timeout, DURATION, MEMBERS | COORDINATOR, "5min",
+        "How long to wait for the coordinator and for every member.", .min = 0.1, .max = YEAR),
+    ROW(dead_after, DURATION, JOB, "5s", "A member that is silent for this long is dead.",
+        .min = 0.2, .max = 86400),
+    ROW(step_timeout, DURATION, JOB, "30min",
+        "Fail the job when a step, a barrier, first values or a checkpoint waits this long.",
+        .min = 0.2, .max = YEAR),
+    ROW(lane_timeout, DURATION, JOB, "1min",
+        "A trainer that cannot reach a live server for this long, and for twice dead_after, gives "
+        "up.",
+        .min = 0.2, .max = YEAR),
+    ROW(min_trainers, COUNT, COORDINATOR, NULL,
+        "Go on while this many trainers have not died. By default, all.", .min = 1,
+        .max = GW_MAX_TRAINERS),
+    ROW(rejoin_wait, DURATION, COORDINATOR, "0",
+        "Below min_trainers, hold the steps this long for a replacement before failing. With "
+        "restarts, the default is join_timeout.",
+        .max = YEAR),
+    ROW(restarts, COUNT, GW_FOR_LAUNCHER, "0",
+        "How many times `gradwire run` may restart a dead trainer or, with checkpoint_dir, the job "
+        "after a dead server.",
+        .max = 1e9),
+    ROW(linger, BOOL, COORDINATOR, "false",
+        "Keep serving after the last trainer has closed, for another set of trainers.", .min = 0),
+
+    ROW(checkpoint_dir, TEXT, COORDINATOR, NULL,
+        "Where periodic checkpoints go, and the one that SIGTERM to a server saves.", .min = 0),
+    ROW(checkpoint_every, COUNT, COORDINATOR, "0",
+        "Save at every multiple of this step. 0 never does.", .max = 1e15),
+    ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
+        "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
+    ROW(restore, TEXT, COORDINATOR, NULL,
+        "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
+        .min = 0),
+
+    ROW(transport, CHOICE, MEMBERS, "auto",
+        "auto takes the best that works and says why. Naming one makes anything else an error.",
+        .choices = transport_names),
+    ROW(engines, COUNT, SERVER, NULL,
+        "Engine threads in a server. By default one for every 4 CPUs that it may use, from 1 to 8.",
+        .min = 1, .max = GW_MAX_ENGINES),
+    ROW(budget, SIZE, SERVER, "1GiB",
+        "The most that a server spends on inbox slots, and on old versions that readers and "
+        "checkpoints hold.",
+        .min = 1 << 20, .max = 0x1p44),
+    ROW(chunk_size, SIZE, JOB, "256KiB", "The fp32 size of the pieces that tensors are cut into.",
+        .min = 64, .max = 4 << 20),
+    ROW(kernels, CHOICE, SERVER, "auto",
+        "The instruction set of the update. All give the same bits.", .choices = gw_kernel_names),
+    ROW(rdma_srq, BOOL, SERVER, "true", "Use a shared receive queue if the device has one.",
+        .min = 0),
+    ROW(rdma_queue, COUNT, MEMBERS, "128",
+        "Send-queue slots of a lane, if the device allows as many.", .min = 4, .max = 16384),
+    ROW(rdma_max_region, SIZE, SERVER, "256MiB",
+        "The largest memory region that a server registers, if the device allows it.",
+        .min = 2 << 20, .max = 0x1p40),
+    ROW(log_level, CHOICE, EVERYONE, "info", "How much goes to standard error.",
+        .choices = level_names),
+};
+
+const gw_table gw_settings_table = {rows, GW_LENGTH(rows)};
+
+void gw_settings_init(gw_settings *settings)
+{
+    *settings = (gw_settings){0};
+    gw_table_defaults(&gw_settings_table, settings);
+}
+
+gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err)
+{
+    return gw_table_parse(&gw_settings_table, settings, text, &settings->given, err);
+}
+
+bool gw_settings_given(const gw_settings *settings, const char *name)
+{
+    return settings->given &
+           gw_table_bit(&gw_settings_table, gw_table_find(&gw_settings_table, name));
+}
+
+void gw_setting_variable(const gw_setting *row, char out[64])
+{
+    snprintf(out, 64, "GW_%s", row->name);
+    for (; *out; out++)
+        if (*out >= 'a' && *out <= 'z')
+            *out = (char)(*out - 'a' + 'A');
+}
+
+/* An empty variable counts as unset. */
+static gw_status read_variable(gw_settings *settings, const char *name, const char *variable,
+                               gw_error *err)
+{
+    const char *value = getenv(variable);
+    if (!value || !*value || gw_settings_given(settings, name) ||
+        !gw_table_set(&gw_settings_table, settings, name, value, &settings->given, err))
+        return GW_OK;
+    return gw_fail(err, GW_ERR_INVALID, "in the variable %s: %s", variable, err->text);
+}
+
+static gw_status read_environment(gw_settings *settings, gw_error *err)
+{
+    static const char *const ranks[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    bool file_named = gw_settings_given(settings, "token_file");
+    for (size_t i = 0; i < GW_LENGTH(rows); i++) {
+        char variable[64];
+        gw_setting_variable(&rows[i], variable);
+        if (!(rows[i].flags & GW_SECRET && file_named) &&
+            read_variable(settings, rows[i].name, variable, err))
+            return err->status;
+    }
+    for (size_t i = 0; i < GW_LENGTH(ranks); i++)
+        if (read_variable(settings, "rank", ranks[i], err))
+            return err->status;
+    return GW_OK;
+}
+
+static void warn_of_unknown_variables(const gw_logger *log)
+{
+    for (char **entry = environ; entry && *entry; entry++) {
+        int length = (int)strcspn(*entry, "=");
+        bool known =
+            strncmp(*entry, "GW_", 3) != 0 || (GW_FAULTS && !strncmp(*entry, "GW_FAULTS=", 10));
+        for (size_t i = 0; i < GW_LENGTH(rows) && !known; i++) {
+            char variable[64];
+            gw_setting_variable(&rows[i], variable);
+            known = strncmp(*entry, variable, (size_t)length) == 0 && !variable[length];
+        }
+        if (!known)
+            gw_log(log, GW_LOG_WARNING,
+                   "ignoring the variable %.*s: `gradwire settings` lists the known ones", length,
+                   *entry);
+    }
+}
+
+/* Editors add a byte-order mark, spaces and line ends, none of which is part of the token. */
+static gw_status read_token_file(gw_settings *settings, gw_error *err)
+{
+    const char *path = settings->token_file;
+    char text[GW_SETTING_TEXT + 1];
+    FILE *file = fopen(path, "re");
+    size_t length = file ? fread(text, 1, GW_SETTING_TEXT, file) : 0;
+    int code = !file || ferror(file) ? errno : 0;
+    if (file)
+        fclose(file);
+    if (code)
+        return gw_fail(err, GW_ERR_INVALID, "cannot read token_file %s: %s", path,
+                       gw_errno_text(code));
+    if (length == GW_SETTING_TEXT || memchr(text, '\0', length))
+        return gw_fail(err, GW_ERR_INVALID, "token_file %s must be UTF-8 text of under %d bytes",
+                       path, GW_SETTING_TEXT);
+    while (length && isspace((unsigned char)text[length - 1]))
+        length--;
+    text[length] = '\0';
+    const char *token = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    token += strspn(token, " \t\r\n");
+    if (!*token || strpbrk(token, "\r\n"))
+        return gw_fail(err, GW_ERR_INVALID, "token_file %s must hold the token as its only line",
+                       path);
+    snprintf(settings->token, sizeof settings->token, "%s", token);
+    return GW_OK;
+}
+
+static gw_status check_address(const char *name, const char *text, gw_error *err)
+{
+    gw_address address;
+    if (!*text || !gw_address_parse(text, &address, err))
+        return GW_OK;
+    return gw_fail(err, GW_ERR_INVALID, "%s: %s", name, err->text);
+}
+
+static gw_status check(const gw_settings *s, gw_error *err)
+{
+    if (s->trainers && GW_MAX(s->min_trainers, s->quorum) > s->trainers)
+        return gw_fail(err, GW_ERR_INVALID, "%s cannot be more than trainers=%" PRIu64,
+                       s->quorum > s->trainers ? "quorum" : "min_trainers", s->trainers);
+    if (s->deterministic && s->quorum)
+        return gw_fail(
+            err, GW_ERR_INVALID,
+            "deterministic=true cannot go with quorum, which lets timing choose who counts");
+    if (s->chunk_size % 64)
+        return gw_fail(err, GW_ERR_INVALID, "chunk_size must be a multiple of 64 bytes");
+    if (check_address("coordinator", s->coordinator, err))
+        return err->status;
+    return check_address("listen", s->listen, err);
+}
+
+gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *err)
+{
+    if (read_environment(settings, err))
+        return err->status;
+    log->level = settings->log_level;
+    warn_of_unknown_variables(log);
+    if (!*settings->token && *settings->token_file && read_token_file(settings, err))
+        return err->status;
+    return check(settings, err);
+}

@@ -1,0 +1,92 @@
+/* The settings of a job and of its processes. */
+#ifndef GW_COMMON_SETTINGS_H
+#define GW_COMMON_SETTINGS_H
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/table.h"
+
+enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256 };
+
+typedef enum { GW_TRANSPORT_AUTO, GW_TRANSPORT_RDMA, GW_TRANSPORT_TCP } gw_transport_choice;
+
+/* A row's flags say who reads it. */
+enum {
+    GW_FOR_TRAINER = 1 << 0,
+    GW_FOR_SERVER = 1 << 1,
+    GW_FOR_COORDINATOR = 1 << 2,
+    GW_FOR_LAUNCHER = 1 << 3,
+    GW_FOR_OPERATOR = 1 << 4, /* `status` and `checkpoint save` */
+    GW_JOB_WIDE = 1 << 5,     /* the coordinator hands its value to every member */
+    GW_SECRET = 1 << 6        /* never on a command line */
+};
+
+typedef struct gw_settings {
+    uint64_t given; /* the rows that someone set */
+
+    char coordinator[GW_SETTING_TEXT];
+    char listen[GW_SETTING_TEXT];
+    char interface[GW_SETTING_TEXT];
+    uint64_t rank, trainers, servers;
+    char token[GW_SETTING_TEXT];
+    char token_file[GW_SETTING_TEXT];
+    bool insecure;
+
+    uint32_t mode;
+    bool deterministic;
+    uint64_t quorum;
+
+    gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
+    uint64_t min_trainers, restarts;
+    bool linger;
+
+    char checkpoint_dir[GW_SETTING_TEXT];
+    char restore[GW_SETTING_TEXT];
+    uint64_t checkpoint_every, checkpoint_keep;
+
+    uint32_t transport;
+    uint64_t engines, budget, chunk_size;
+    uint32_t kernels;
+    bool rdma_srq;
+    uint64_t rdma_queue, rdma_max_region;
+    uint32_t log_level;
+} gw_settings;
+
+extern const gw_table gw_settings_table;
+extern const char *const gw_kernel_names[];
+
+void gw_settings_init(gw_settings *settings);
+
+/* Reads "name=value ...". */
+gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err);
+
+/*
+ * Fills in what was not given, from GW_ variables and then from a launcher's, reads the token
+ * file and checks the whole. Sets the logger's level, and warns of unknown GW_ variables.
+ */
+gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *err);
+
+bool gw_settings_given(const gw_settings *settings, const char *name);
+
+/* "GW_DEAD_AFTER" */
+void gw_setting_variable(const gw_setting *row, char out[64]);
+
+/* Members and coordinators speak this often. */
+static inline gw_time gw_heartbeat_interval(const gw_settings *settings)
+{
+    gw_time interval = settings->dead_after / 10;
+    return interval < GW_SECOND ? interval : GW_SECOND;
+}
+
+/* A connection that should have answered by now is replaced, in time to stave off a death. */
+static inline gw_time gw_redial_after(const gw_settings *settings)
+{
+    return settings->dead_after * 2 / 5;
+}
+
+static inline uint32_t gw_chunk_elements(const gw_settings *settings)
+{
+    return (uint32_t)(settings->chunk_size / sizeof(float));
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "common/spec.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/options.h"
+#include "common/text.h"
+
+uint64_t gw_spec_elements(const gw_spec *spec)
+{
+    uint64_t elements = 1;
+    for (uint32_t i = 0; i < spec->ndim; i++)
+        if (__builtin_mul_overflow(elements, spec->shape[i], &elements))
+            elements = UINT64_MAX;
+    return elements;
+}
+
+const char *gw_plane_name(const gw_spec *spec, gw_plane plane)
+{
+    static const char *const adam[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+    const gw_options *options = &spec->options;
+    if (plane == GW_PLANE_VALUES)
+        return "values";
+    if (options->rule == GW_RULE_AVERAGE || plane >= GW_PLANE_COUNT)
+        return NULL;
+    if (plane == GW_PLANE_MASTER)
+        return spec->dtype == GW_F32 ? NULL : "master";
+    if (options->rule == GW_RULE_SGD)
+        return plane == GW_PLANE_STATE0 && options->hyper.momentum != 0 ? "momentum_buffer" : NULL;
+    if (options->rule == GW_RULE_ADAGRAD)
+        return plane == GW_PLANE_STATE0 ? "sum" : NULL;
+    return plane != GW_PLANE_STATE2 || options->amsgrad ? adam[plane - GW_PLANE_STATE0] : NULL;
+}
+
+gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
+{
+    if (!spec->name || !*spec->name)
+        return gw_fail(err, GW_ERR_INVALID, "a tensor needs a name");
+    if (strnlen(spec->name, GW_MAX_NAME + 1) > GW_MAX_NAME)
+        return gw_fail(err, GW_ERR_LIMIT, "a tensor's name may have at most %d bytes", GW_MAX_NAME);
+    if (!gw_utf8_valid(spec->name))
+        return gw_fail(err, GW_ERR_INVALID, "a tensor's name must be UTF-8");
+    if (spec->dtype >= GW_DTYPE_COUNT)
+        return gw_fail(err, GW_ERR_INVALID, "type %" PRIu32 " is not GW_F32, GW_F16 or GW_BF16",
+                       spec->dtype);
+    if (spec->ndim > GW_MAX_DIMS)
+        return gw_fail(err, GW_ERR_LIMIT, "a tensor may have at most %d dimensions", GW_MAX_DIMS);
+    bool too_long = gw_spec_elements(spec) > GW_MAX_ELEMENTS;
+    for (uint32_t i = 0; i < spec->ndim; i++)
+        too_long |= spec->shape[i] > GW_MAX_ELEMENTS;
+    if (too_long)
+        return gw_fail(err, GW_ERR_LIMIT, "a tensor may have at most 2^40 elements");
+    return gw_options_check(&spec->options, err);
+}
+
+void gw_spec_describe(const gw_spec *spec, char *out, size_t size)
+{
+    char settings[GW_OPTIONS_TEXT];
+    gw_options_list(&spec->options, gw_options_chosen(&spec->options), settings, sizeof settings);
+    *out = '\0';
+    gw_append(out, size, "%s [", gw_dtype_name((gw_dtype)spec->dtype));
+    for (uint32_t i = 0; i < spec->ndim; i++)
+        gw_append(out, size, "%s%" PRIu64, i ? ", " : "", spec->shape[i]);
+    gw_append(out, size, "] %s", settings);
+}

@@ -1,0 +1,197 @@
+#include "common/table.h"
+
+#include <stdalign.h>
+#include <string.h>
+
+#include "common/list.h"
+#include "common/setting.h"
+#include "common/text.h"
+
+static const char spaces[] = " \t\r\n";
+enum { MAX_NAME = 64 };
+
+void gw_table_defaults(const gw_table *table, void *values)
+{
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        memset((char *)values + row->offset, 0, gw_setting_size(row));
+        if (row->fallback)
+            gw_setting_read(row, row->fallback, (char *)values + row->offset);
+    }
+}
+
+const gw_setting *gw_table_find(const gw_table *table, const char *name)
+{
+    for (size_t i = 0; i < table->count; i++)
+        if (strcmp(table->rows[i].name, name) == 0)
+            return &table->rows[i];
+    return NULL;
+}
+
+uint64_t gw_table_flagged(const gw_table *table, uint32_t flags)
+{
+    uint64_t which = 0;
+    for (size_t i = 0; i < table->count; i++)
+        which |= (uint64_t)((table->rows[i].flags & flags) != 0) << i;
+    return which;
+}
+
+/* Edits needed to turn `typed` into a row's name. */
+static size_t distance(const char *typed, const char *name)
+{
+    size_t costs[MAX_NAME + 1], length = strlen(name);
+    for (size_t j = 0; j <= length; j++)
+        costs[j] = j;
+    for (; *typed; typed++) {
+        size_t diagonal = costs[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replace = diagonal + (*typed != name[j - 1]);
+            diagonal = costs[j];
+            costs[j] = GW_MIN(replace, GW_MIN(costs[j], costs[j - 1]) + 1);
+        }
+    }
+    return costs[length];
+}
+
+static gw_status unknown(const gw_table *table, const char *name, gw_error *err)
+{
+    const char *nearest = NULL;
+    size_t best = 3;
+    for (size_t i = 0; i < table->count; i++) {
+        size_t edits = distance(name, table->rows[i].name);
+        if (edits < best) {
+            best = edits;
+            nearest = table->rows[i].name;
+        }
+    }
+    gw_error_set(err, GW_ERR_INVALID, "unknown setting '%.64s'", name);
+    if (nearest)
+        gw_append(err->text, sizeof err->text, " (did you mean '%s'?)", nearest);
+    for (size_t i = 0; i < table->count; i++)
+        gw_append(err->text, sizeof err->text, "%s%s", i ? ", " : "; the settings are ",
+                  table->rows[i].name);
+    return GW_ERR_INVALID;
+}
+
+static gw_status invalid(const gw_setting *row, const char *value, gw_error *err)
+{
+    char accepts[256];
+    gw_setting_accepts(row, accepts, sizeof accepts);
+    if (row->type == GW_TYPE_TEXT) /* it may be a secret */
+        return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes %s", row->name, accepts);
+    return gw_fail(err, GW_ERR_INVALID, "%s=%.100s is not valid: %s takes %s%s", row->name, value,
+                   row->name, accepts, strchr(value, '=') ? "; separate settings with spaces" : "");
+}
+
+gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
+                       uint64_t *named, gw_error *err)
+{
+    const gw_setting *row = gw_table_find(table, name);
+    if (!row)
+        return unknown(table, name, err);
+    alignas(double) char field[GW_SETTING_TEXT];
+    if (!gw_setting_read(row, value, field) || !gw_setting_valid(row, field))
+        return invalid(row, value, err);
+    memcpy((char *)values + row->offset, field, gw_setting_size(row));
+    *named |= gw_table_bit(table, row);
+    return GW_OK;
+}
+
+/* Copies out one value and returns what follows it, or NULL if a quote or bracket stays open. */
+static const char *take_value(const char *text, char value[GW_SETTING_TEXT + 1])
+{
+    size_t length = strcspn(text, spaces);
+    const char *rest = text + length;
+    if (*text && strchr("'\"([", *text)) {
+        bool quoted = *text == '\'' || *text == '"';
+        const char *closing = strchr(text + 1, quoted ? *text : *text == '(' ? ')' : ']');
+        if (!closing)
+            return NULL;
+        if (quoted || closing >= rest) {
+            rest = closing + 1;
+            text += quoted;
+            length = (size_t)(rest - text) - quoted;
+        }
+    }
+    length = GW_MIN(length, (size_t)GW_SETTING_TEXT);
+    memcpy(value, text, length);
+    value[length] = '\0';
+    return rest;
+}
+
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, uint64_t *named,
+                         gw_error *err)
+{
+    uint64_t seen = 0;
+    while (text && *(text += strspn(text, spaces))) {
+        char name[MAX_NAME + 1] = "", value[GW_SETTING_TEXT + 1];
+        size_t length = strcspn(text, " \t\r\n=");
+        memcpy(name, text, GW_MIN(length, (size_t)MAX_NAME));
+        if (text[length] != '=')
+            return gw_fail(err, GW_ERR_INVALID,
+                           "'%s' has no value: write settings as name=value, with spaces only "
+                           "between one setting and the next",
+                           name);
+        text = take_value(text + length + 1, value);
+        if (!text)
+            return gw_fail(err, GW_ERR_INVALID,
+                           "the value of %s lacks its closing quote or bracket", name);
+        uint64_t bit = 0;
+        if (gw_table_set(table, values, name, value, &bit, err))
+            return err->status;
+        if (seen & bit)
+            return gw_fail(err, GW_ERR_INVALID, "%s is given twice: keep one", name);
+        seen |= bit;
+    }
+    *named |= seen;
+    return GW_OK;
+}
+
+gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err)
+{
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        if (gw_setting_valid(row, (const char *)values + row->offset))
+            continue;
+        char value[GW_SETTING_TEXT];
+        gw_setting_format(row, values, value);
+        return invalid(row, value, err);
+    }
+    return GW_OK;
+}
+
+void gw_table_format(const gw_table *table, const void *values, uint64_t which, char *out,
+                     size_t size)
+{
+    *out = '\0';
+    for (size_t i = 0; i < table->count; i++) {
+        if (!(which >> i & 1))
+            continue;
+        char value[GW_SETTING_TEXT];
+        gw_setting_format(&table->rows[i], values, value);
+        const char *quote = table->rows[i].type != GW_TYPE_TEXT ? ""
+                            : strchr(value, '"')                ? "'"
+                                                                : "\"";
+        gw_append(out, size, "%s%s=%s%s%s", *out ? " " : "", table->rows[i].name, quote, value,
+                  quote);
+    }
+}
+
+uint64_t gw_table_diff(const gw_table *table, const void *a, const void *b)
+{
+    uint64_t which = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        size_t at = table->rows[i].offset;
+        if (memcmp((const char *)a + at, (const char *)b + at, gw_setting_size(&table->rows[i])) !=
+            0)
+            which |= UINT64_C(1) << i;
+    }
+    return which;
+}
+
+void gw_table_copy(const gw_table *table, void *to, const void *from, uint64_t which)
+{
+    for (size_t i = 0; i < table->count && which >> i; i++) {
+        size_t at = table->rows[i].offset;
+        if (which >> i & 1)
+            memcpy((char *)to + at, (const char *)from + at, gw_setting_size(&table->rows[i]));
+    }
+}

@@ -1,0 +1,74 @@
+/* Settings described by a table: parsing, printing and comparing any struct of them. */
+#ifndef GW_COMMON_TABLE_H
+#define GW_COMMON_TABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/status.h"
+
+enum { GW_SETTING_TEXT = 1024 };
+
+typedef enum {
+    GW_TYPE_BOOL,     /* bool */
+    GW_TYPE_CHOICE,   /* uint32_t */
+    GW_TYPE_COUNT,    /* uint64_t */
+    GW_TYPE_SIZE,     /* uint64_t, bytes */
+    GW_TYPE_DURATION, /* gw_time; its limits are in seconds */
+    GW_TYPE_REAL,     /* double */
+    GW_TYPE_PAIR,     /* double[2] */
+    GW_TYPE_TEXT      /* char[GW_SETTING_TEXT] */
+} gw_setting_type;
+
+typedef struct gw_setting {
+    const char *name;
+    gw_setting_type type;
+    uint32_t flags; /* the table's own */
+    size_t offset;
+    const char *fallback; /* the default; NULL leaves zero */
+    const char *help;
+    double min, max;
+    const char *const *choices; /* ends with NULL */
+} gw_setting;
+
+/* At most 64 rows: sets of them are masks with bit i for row i. */
+typedef struct gw_table {
+    const gw_setting *rows;
+    size_t count;
+} gw_table;
+
+void gw_table_defaults(const gw_table *table, void *values);
+
+/* The row of that name, or NULL. */
+const gw_setting *gw_table_find(const gw_table *table, const char *name);
+
+static inline uint64_t gw_table_bit(const gw_table *table, const gw_setting *row)
+{
+    return UINT64_C(1) << (row - table->rows);
+}
+
+/* The rows that have any of `flags`. */
+uint64_t gw_table_flagged(const gw_table *table, uint32_t flags);
+
+/* These add the rows that they set to `*named`. Text is "name=value name='with spaces'". */
+gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
+                       uint64_t *named, gw_error *err);
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, uint64_t *named,
+                         gw_error *err);
+
+/* Checks values that did not come through the parser. */
+gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err);
+
+/* Writes a value so that it parses to the same bits. */
+void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SETTING_TEXT]);
+void gw_table_format(const gw_table *table, const void *values, uint64_t which, char *out,
+                     size_t size);
+
+/* What a row accepts: "sgd, adam or average", "a whole number from 1 to 256". */
+void gw_setting_accepts(const gw_setting *row, char *out, size_t size);
+
+uint64_t gw_table_diff(const gw_table *table, const void *a, const void *b);
+void gw_table_copy(const gw_table *table, void *to, const void *from, uint64_t which);
+
+#endif

@@ -1,0 +1,101 @@
+#include "common/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/list.h"
+
+/* The length of the character at `at`, or 0 if it is malformed. */
+static size_t decode(const unsigned char *at, uint32_t *code)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    *code = at[0];
+    if (at[0] < 0x80)
+        return 1;
+    size_t length = at[0] >= 0xf8   ? 0
+                    : at[0] >= 0xf0 ? 4
+                    : at[0] >= 0xe0 ? 3
+                    : at[0] >= 0xc0 ? 2
+                                    : 0;
+    *code &= 0xffU >> (length + 1);
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (at[i] & 0x3f);
+    }
+    bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code < smallest[length] || *code > 0x10ffff || surrogate ? 0 : length;
+}
+
+bool gw_utf8_valid(const char *text)
+{
+    while (*text) {
+        uint32_t code;
+        size_t length = decode((const unsigned char *)text, &code);
+        if (!length)
+            return false;
+        text += length;
+    }
+    return true;
+}
+
+size_t gw_escape(char *out, size_t size, const char *text)
+{
+    size_t used = 0;
+    while (*text) {
+        uint32_t code;
+        size_t length = decode((const unsigned char *)text, &code);
+        bool plain = length && code >= 0x20 && (code < 0x7f || code >= 0xa0);
+        if (used + (plain ? length : 4) >= size)
+            break;
+        if (plain)
+            memcpy(out + used, text, length);
+        else
+            snprintf(out + used, 5, "\\x%02x", (unsigned char)*text);
+        used += plain ? length : 4;
+        text += plain ? length : 1;
+    }
+    out[used] = '\0';
+    return used;
+}
+
+void gw_append(char *out, size_t size, const char *format, ...)
+{
+    size_t used = strlen(out);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(out + used, size - used, format, args);
+    va_end(args);
+}
+
+gw_words gw_size_text(uint64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024 && unit + 1 < GW_LENGTH(units); unit++)
+        value /= 1024;
+    gw_words words;
+    snprintf(words.text, sizeof words.text, "%.4g %s", value, units[unit]);
+    return words;
+}
+
+void gw_ranks_add(gw_ranks *ranks, uint32_t rank)
+{
+    if (ranks->count < GW_LENGTH(ranks->first))
+        ranks->first[ranks->count] = rank;
+    ranks->count++;
+}
+
+gw_words gw_ranks_text(const gw_ranks *ranks)
+{
+    gw_words words = {""};
+    uint32_t shown = GW_MIN(ranks->count, (uint32_t)GW_LENGTH(ranks->first));
+    for (uint32_t i = 0; i < shown; i++)
+        gw_append(words.text, sizeof words.text, "%srank %" PRIu32, i ? ", " : "", ranks->first[i]);
+    if (shown < ranks->count)
+        gw_append(words.text, sizeof words.text, " and %" PRIu32 " more", ranks->count - shown);
+    return words;
+}

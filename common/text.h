@@ -1,0 +1,41 @@
+/* Building and checking text. */
+#ifndef GW_COMMON_TEXT_H
+#define GW_COMMON_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/status.h"
+
+bool gw_utf8_valid(const char *text);
+
+/*
+ * Copies text so that it is one line of valid UTF-8 that cannot steer a terminal: control
+ * characters and stray bytes become \xNN. Cuts it to fit, between characters. Returns the length.
+ */
+size_t gw_escape(char *out, size_t size, const char *text);
+
+/* Appends to the string in `out`, cutting what does not fit. */
+void gw_append(char *out, size_t size, const char *format, ...) GW_PRINTF(3, 4);
+
+/* Returned by value, so that several can be arguments of one call: gw_size_text(n).text. */
+typedef struct gw_words {
+    char text[160];
+} gw_words;
+
+/* "1.5 MiB" */
+gw_words gw_size_text(uint64_t bytes);
+
+/* Collects ranks, in rising order, for a message. */
+typedef struct gw_ranks {
+    uint32_t count;
+    uint32_t first[12];
+} gw_ranks;
+
+void gw_ranks_add(gw_ranks *ranks, uint32_t rank);
+
+/* "rank 2", "rank 0, rank 2" or "rank 0, ... and 88 more". */
+gw_words gw_ranks_text(const gw_ranks *ranks);
+
+#endif

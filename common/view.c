@@ -1,0 +1,97 @@
+#include "common/view.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/settings.h"
+
+uint32_t gw_view_first_engine(const gw_view *view, uint32_t server)
+{
+    uint32_t engine = 0;
+    for (uint32_t i = 0; i < server; i++)
+        engine += view->servers[i].engines;
+    return engine;
+}
+
+void gw_view_place(gw_view *view)
+{
+    view->engine_count = gw_view_first_engine(view, view->server_count);
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
+        view->owners[partition] = (uint16_t)(partition % view->engine_count);
+}
+
+static void code_head(gw_codec *c, gw_view *view)
+{
+    GW_CODE(c, view->job);
+    GW_CODE(c, view->number);
+    GW_CODE(c, view->barriers);
+    gw_code_bool(c, &view->paused);
+    GW_CODE(c, view->server_count);
+    GW_CODE(c, view->trainer_count);
+    GW_CODE(c, view->owners);
+    gw_code_require(c, view->server_count && view->server_count <= GW_MAX_SERVERS &&
+                           view->trainer_count && view->trainer_count <= GW_MAX_TRAINERS);
+}
+
+static void code_members(gw_codec *c, const gw_view *view)
+{
+    for (gw_view_server *s = view->servers; s < view->servers + view->server_count; s++) {
+        const char *address = s->address;
+        gw_code_text(c, &address);
+        if (!c->out)
+            snprintf(s->address, sizeof s->address, "%s", address);
+        GW_CODE(c, s->engines);
+        gw_code_require(c, s->engines && s->engines <= GW_MAX_ENGINES);
+    }
+    for (gw_view_trainer *t = view->trainers; t < view->trainers + view->trainer_count; t++) {
+        GW_CODE(c, t->incarnation);
+        GW_CODE(c, t->presence);
+        gw_code_bool(c, &t->founder);
+        gw_code_require(c, t->presence <= GW_DEAD);
+    }
+}
+
+void gw_view_write(const gw_view *view, gw_buf *out)
+{
+    gw_codec codec = gw_writer(out);
+    code_head(&codec, (gw_view *)view); /* a writer changes nothing */
+    code_members(&codec, view);
+}
+
+static gw_status read_members(gw_codec *codec, gw_view *view, gw_error *err)
+{
+    if (!codec->failed) {
+        view->servers = calloc(view->server_count, sizeof *view->servers);
+        view->trainers = calloc(view->trainer_count, sizeof *view->trainers);
+        if (!view->servers || !view->trainers)
+            return gw_fail(err, GW_ERR_LIMIT, "out of memory for the job's view");
+        code_members(codec, view);
+        view->engine_count = gw_view_first_engine(view, view->server_count);
+    }
+    bool valid = !codec->failed && !codec->left && view->engine_count <= GW_PARTITIONS;
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
+        valid &= view->owners[partition] < view->engine_count;
+    return valid ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "malformed view from the coordinator");
+}
+
+gw_status gw_view_read(gw_bytes bytes, gw_view *view, gw_error *err)
+{
+    gw_codec codec = gw_reader(bytes);
+    gw_view fresh = {0};
+    code_head(&codec, &fresh);
+    if (read_members(&codec, &fresh, err)) {
+        gw_view_free(&fresh);
+        return err->status;
+    }
+    gw_view_free(view);
+    *view = fresh;
+    return GW_OK;
+}
+
+void gw_view_free(gw_view *view)
+{
+    free(view->servers);
+    free(view->trainers);
+    view->servers = NULL;
+    view->trainers = NULL;
+}

@@ -1,0 +1,375 @@
+#include "common/wire.h"
+
+#include <string.h>
+
+#include "common/list.h"
+
+_Static_assert(sizeof(gw_frame) == GW_FRAME_BYTES, "the header is copied as it is");
+
+static void code_status(gw_codec *c, uint32_t *status)
+{
+    GW_CODE(c, *status);
+    gw_code_require(c, *status < GW_STATUS_COUNT);
+}
+
+static void code_hyper(gw_codec *c, gw_hyper *hyper)
+{
+    GW_CODE(c, hyper->lr);
+    GW_CODE(c, hyper->weight_decay);
+    GW_CODE(c, hyper->momentum);
+    GW_CODE(c, hyper->dampening);
+    GW_CODE(c, hyper->betas);
+    GW_CODE(c, hyper->eps);
+    GW_CODE(c, hyper->lr_decay);
+    GW_CODE(c, hyper->lr_end);
+    GW_CODE(c, hyper->power);
+    GW_CODE(c, hyper->gamma);
+    GW_CODE(c, hyper->steps);
+    GW_CODE(c, hyper->step_size);
+    GW_CODE(c, hyper->warmup);
+    GW_CODE(c, hyper->schedule);
+    gw_code_bool(c, &hyper->nesterov);
+    gw_code_bool(c, &hyper->maximize);
+}
+
+static void code_spec(gw_codec *c, gw_spec *spec)
+{
+    gw_code_text(c, &spec->name);
+    GW_CODE(c, spec->dtype);
+    GW_CODE(c, spec->ndim);
+    gw_code_require(c, spec->ndim <= GW_MAX_DIMS);
+    for (uint32_t i = 0; i < spec->ndim && !c->failed; i++)
+        GW_CODE(c, spec->shape[i]);
+    GW_CODE(c, spec->options.rule);
+    GW_CODE(c, spec->options.mode);
+    GW_CODE(c, spec->options.nonfinite);
+    GW_CODE(c, spec->options.quorum);
+    gw_code_bool(c, &spec->options.deterministic);
+    gw_code_bool(c, &spec->options.amsgrad);
+    GW_CODE(c, spec->options.initial_accumulator_value);
+    code_hyper(c, &spec->options.hyper);
+}
+
+void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
+{
+    GW_CODE(c, entry->tensor);
+    gw_code_bool(c, &entry->whole);
+    GW_CODE(c, entry->step);
+    code_hyper(c, &entry->hyper);
+}
+
+static void code_nothing(gw_codec *c, gw_msg *m)
+{
+    (void)c;
+    (void)m;
+}
+
+/* A HELLO of another protocol may go on in any way, and is still answered with the reason. */
+static void code_hello(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->hello.magic);
+    GW_CODE(c, m->hello.protocol);
+    gw_code_require(c, m->hello.magic == GW_MAGIC);
+    if (!c->out && m->hello.protocol != GW_PROTOCOL) {
+        c->left = 0;
+        return;
+    }
+    GW_CODE(c, m->hello.purpose);
+    GW_CODE(c, m->hello.engine);
+    gw_code_bool(c, &m->hello.rdma);
+    GW_CODE(c, m->hello.nonce);
+}
+
+static void code_proof(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->proof);
+}
+
+static void code_welcome(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->welcome.proof);
+    gw_code_text(c, &m->welcome.rdma_address);
+    GW_CODE(c, m->welcome.ticket);
+    gw_code_text(c, &m->welcome.why_not);
+}
+
+static void code_outcome(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->outcome.id);
+    code_status(c, &m->outcome.status);
+    gw_code_text(c, &m->outcome.text);
+}
+
+static void code_join(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->join.job);
+    GW_CODE(c, m->join.process);
+    GW_CODE(c, m->join.received);
+    GW_CODE(c, m->join.patience);
+    GW_CODE(c, m->join.role);
+    GW_CODE(c, m->join.rank);
+    GW_CODE(c, m->join.incarnation);
+    GW_CODE(c, m->join.pid);
+    GW_CODE(c, m->join.engines);
+    gw_code_text(c, &m->join.host);
+    gw_code_text(c, &m->join.address);
+    gw_code_text(c, &m->join.settings);
+    gw_code_require(c, m->join.role <= GW_ROLE_SERVER);
+}
+
+static void code_heartbeat(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->heartbeat.received);
+    GW_CODE(c, m->heartbeat.stamp);
+}
+
+static void code_report(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->report.engine);
+    GW_CODE(c, m->report.updates);
+    GW_CODE(c, m->report.top_step);
+    GW_CODE(c, m->report.late_pushes);
+    GW_CODE(c, m->report.bytes_in);
+    GW_CODE(c, m->report.bytes_out);
+    GW_CODE(c, m->report.model_bytes);
+    GW_CODE(c, m->report.held_bytes);
+    GW_CODE(c, m->report.regions);
+    GW_CODE(c, m->report.stuck_tensor);
+    GW_CODE(c, m->report.stuck_step);
+    GW_CODE(c, m->report.stuck_for);
+    GW_CODE(c, m->report.stuck_on.count);
+    GW_CODE(c, m->report.stuck_on.first);
+}
+
+static void code_view(gw_codec *c, gw_msg *m)
+{
+    gw_code_bytes(c, &m->view);
+}
+
+static void code_declaration(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->declaration.id);
+    GW_CODE(c, m->declaration.tensor);
+    code_status(c, &m->declaration.status);
+    GW_CODE(c, m->declaration.step);
+    code_spec(c, &m->declaration.spec);
+    code_hyper(c, &m->declaration.hyper);
+    gw_code_text(c, &m->declaration.text);
+    gw_code_require(c, m->declaration.tensor < GW_MAX_TENSORS);
+}
+
+static void code_first(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->first.tensor);
+    GW_CODE(c, m->first.kind);
+    GW_CODE(c, m->first.attempt);
+    gw_code_require(c, m->first.kind <= GW_FIRST_READ);
+}
+
+static void code_barrier(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->barrier.count);
+    GW_CODE(c, m->barrier.digest);
+}
+
+static void code_save(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->save.id);
+    GW_CODE(c, m->save.step);
+    GW_CODE(c, m->save.bytes);
+    GW_CODE(c, m->save.checksum);
+    GW_CODE(c, m->save.engine);
+    GW_CODE(c, m->save.reason);
+    code_status(c, &m->save.status);
+    gw_code_text(c, &m->save.text);
+    gw_code_bytes(c, &m->save.list);
+    gw_code_require(c, m->save.reason <= GW_SAVE_FINAL);
+}
+
+static void code_open(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->open.job);
+    GW_CODE(c, m->open.view);
+    GW_CODE(c, m->open.serial);
+    GW_CODE(c, m->open.barriers);
+    GW_CODE(c, m->open.rank);
+    GW_CODE(c, m->open.incarnation);
+}
+
+/* The start of every transfer, and the whole of ENTER, AWAITED and SKIP. */
+static void code_step(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->transfer.tensor);
+    GW_CODE(c, m->transfer.op);
+    GW_CODE(c, m->transfer.step);
+}
+
+static void code_entered(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    code_hyper(c, &m->transfer.hyper);
+}
+
+static void code_push(gw_codec *c, gw_msg *m)
+{
+    code_entered(c, m);
+    GW_CODE(c, m->transfer.barriers);
+    GW_CODE(c, m->transfer.weight);
+    gw_code_bool(c, &m->transfer.empty);
+    gw_code_bool(c, &m->transfer.joining);
+    gw_code_bytes(c, &m->transfer.data);
+}
+
+static void code_pull(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    GW_CODE(c, m->transfer.plane);
+    gw_code_require(c, m->transfer.plane <= GW_PLANE_UPDATES);
+}
+
+static void code_store(gw_codec *c, gw_msg *m)
+{
+    code_pull(c, m);
+    GW_CODE(c, m->transfer.attempt);
+    GW_CODE(c, m->transfer.detail);
+}
+
+static void code_values(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    GW_CODE(c, m->transfer.chunk);
+}
+
+static void code_data(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->transfer.slot);
+}
+
+static void code_grant(gw_codec *c, gw_msg *m)
+{
+    code_values(c, m);
+    GW_CODE(c, m->transfer.slot);
+    GW_CODE(c, m->transfer.target.address);
+    GW_CODE(c, m->transfer.target.key);
+}
+
+static void code_done(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    code_status(c, &m->transfer.status);
+    GW_CODE(c, m->transfer.detail);
+    gw_code_text(c, &m->transfer.text);
+}
+
+static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
+    [GW_MSG_HELLO] = code_hello,
+    [GW_MSG_CHALLENGE] = code_proof,
+    [GW_MSG_PROOF] = code_proof,
+    [GW_MSG_WELCOME] = code_welcome,
+    [GW_MSG_END] = code_outcome,
+
+    [GW_MSG_JOIN] = code_join,
+    [GW_MSG_ADMIT] = code_join,
+    [GW_MSG_HEARTBEAT] = code_heartbeat,
+    [GW_MSG_REPORT] = code_report,
+    [GW_MSG_BYE] = code_nothing,
+    [GW_MSG_STATUS] = code_outcome,
+
+    [GW_MSG_VIEW] = code_view,
+    [GW_MSG_LEAVE] = code_outcome,
+    [GW_MSG_TRANSPORT] = code_outcome,
+    [GW_MSG_DECLARE] = code_declaration,
+    [GW_MSG_DECLARED] = code_declaration,
+    [GW_MSG_CREATE] = code_declaration,
+    [GW_MSG_CREATED] = code_outcome,
+    [GW_MSG_DROP] = code_first,
+    [GW_MSG_ASK_FIRST] = code_first,
+    [GW_MSG_VERDICT] = code_first,
+    [GW_MSG_SUPPLIED] = code_first,
+    [GW_MSG_BARRIER] = code_barrier,
+    [GW_MSG_RELEASE] = code_barrier,
+    [GW_MSG_ATTACH] = code_save,
+    [GW_MSG_SAVE] = code_save,
+    [GW_MSG_SAVING] = code_save,
+    [GW_MSG_SAVED] = code_outcome,
+    [GW_MSG_FREEZE] = code_save,
+    [GW_MSG_FROZEN] = code_save,
+    [GW_MSG_CUT] = code_save,
+    [GW_MSG_HELD] = code_save,
+    [GW_MSG_WRITE] = code_save,
+    [GW_MSG_WRITTEN] = code_save,
+    [GW_MSG_THAW] = code_save,
+    [GW_MSG_SETTLE] = code_save,
+    [GW_MSG_SETTLED] = code_save,
+
+    [GW_MSG_OPEN] = code_open,
+    [GW_MSG_OPENED] = code_nothing,
+    [GW_MSG_PING] = code_nothing,
+    [GW_MSG_PONG] = code_nothing,
+    [GW_MSG_IDLE] = code_barrier,
+    [GW_MSG_ENTER] = code_step,
+    [GW_MSG_ENTERED] = code_entered,
+    [GW_MSG_PUSH] = code_push,
+    [GW_MSG_STORE] = code_store,
+    [GW_MSG_GRANT] = code_grant,
+    [GW_MSG_DATA] = code_data,
+    [GW_MSG_DONE] = code_done,
+    [GW_MSG_PULL] = code_pull,
+    [GW_MSG_VALUES] = code_values,
+    [GW_MSG_AWAITED] = code_step,
+    [GW_MSG_SKIP] = code_step,
+};
+
+void gw_frame_write(gw_buf *out, const gw_msg *msg)
+{
+    gw_frame frame = {.type = (uint16_t)msg->type, .payload = msg->payload};
+    gw_codec codec = gw_writer(out);
+    size_t start = out->size;
+    GW_CODE(&codec, frame);
+    coders[msg->type](&codec, (gw_msg *)msg); /* a writer changes nothing */
+    if (out->failed)
+        return;
+    frame.body = (uint32_t)(out->size - start - GW_FRAME_BYTES);
+    memcpy(out->data + start, &frame, sizeof frame);
+}
+
+gw_status gw_frame_header(const void *data, uint32_t max_body, gw_frame *frame, gw_error *err)
+{
+    memcpy(frame, data, sizeof *frame);
+    if (frame->type >= GW_MSG_LIMIT || !coders[frame->type])
+        return gw_fail(err, GW_ERR_TRANSPORT, "malformed frame: type %u is not gradwire's",
+                       frame->type);
+    bool carries = frame->type == GW_MSG_DATA || frame->type == GW_MSG_VALUES;
+    if (frame->body > max_body || frame->payload > (carries ? GW_MAX_PAYLOAD : 0) ||
+        frame->carriage > (frame->payload ? GW_CARRIED_OFFERED : GW_CARRIED_INLINE))
+        return gw_fail(err, GW_ERR_TRANSPORT,
+                       "malformed frame: type %u with a body of %u bytes and a payload of %u",
+                       frame->type, frame->body, frame->payload);
+    return GW_OK;
+}
+
+gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw_error *err)
+{
+    gw_codec codec = gw_reader((gw_bytes){data, frame->body});
+    memset(msg, 0, sizeof *msg);
+    msg->type = frame->type;
+    msg->payload = frame->payload;
+    coders[frame->type](&codec, msg);
+    if (codec.failed || codec.left)
+        return gw_fail(err, GW_ERR_TRANSPORT, "malformed frame: %u bytes are no body for type %u",
+                       frame->body, frame->type);
+    return GW_OK;
+}
+
+size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err)
+{
+    gw_frame frame;
+    if (bytes.size < GW_FRAME_BYTES) {
+        gw_error_set(err, GW_ERR_TRANSPORT, "malformed frame: the header is cut short");
+        return 0;
+    }
+    if (gw_frame_header(bytes.data, bytes.size - GW_FRAME_BYTES, &frame, err) ||
+        gw_frame_body(&frame, (const char *)bytes.data + GW_FRAME_BYTES, msg, err))
+        return 0;
+    return GW_FRAME_BYTES + frame.body;
+}

@@ -1,0 +1,267 @@
+/* Every message, and its encoding. docs/protocol.md says when each is sent. */
+#ifndef GW_COMMON_WIRE_H
+#define GW_COMMON_WIRE_H
+
+#include "common/clock.h"
+#include "common/codec.h"
+#include "common/spec.h"
+#include "common/text.h"
+
+#define GW_MAGIC UINT32_C(0x57445247) /* "GRDW" */
+#define GW_NO_STEP UINT64_MAX
+
+enum {
+    GW_PROTOCOL = 1,
+    GW_NONCE_BYTES = 16,
+    GW_PROOF_BYTES = 32,
+    GW_INLINE_BYTES = 8192, /* a chunk up to this size travels inside a message */
+    GW_MAX_PAYLOAD = 4 << 20,
+    /* The longest body before the handshake has ended, on a lane, and otherwise. */
+    GW_MAX_HANDSHAKE_BODY = GW_ERROR_BYTES + 512,
+    GW_MAX_LANE_BODY = GW_INLINE_BYTES + 512,
+    GW_MAX_CONTROL_BODY = 256 << 20,
+    GW_PLANE_UPDATES = GW_PLANE_COUNT /* in STORE and PULL: the count of updates, with no array */
+};
+
+/* Numbers are on the wire: add to the end of a group, never renumber. */
+typedef enum {
+    /* Handshake */
+    GW_MSG_HELLO = 1,
+    GW_MSG_CHALLENGE,
+    GW_MSG_PROOF,
+    GW_MSG_WELCOME,
+    GW_MSG_END,
+
+    /* With the coordinator; lost with their connection */
+    GW_MSG_JOIN = 16,
+    GW_MSG_ADMIT,
+    GW_MSG_HEARTBEAT,
+    GW_MSG_REPORT,
+    GW_MSG_BYE,
+    GW_MSG_STATUS,
+
+    /* With the coordinator; numbered, and delivered exactly once (channel.h) */
+    GW_MSG_VIEW = 32,
+    GW_MSG_LEAVE,
+    GW_MSG_TRANSPORT,
+    GW_MSG_DECLARE,
+    GW_MSG_DECLARED,
+    GW_MSG_CREATE,
+    GW_MSG_CREATED,
+    GW_MSG_DROP,
+    GW_MSG_ASK_FIRST,
+    GW_MSG_VERDICT,
+    GW_MSG_SUPPLIED,
+    GW_MSG_BARRIER,
+    GW_MSG_RELEASE,
+    GW_MSG_ATTACH,
+    GW_MSG_SAVE,
+    GW_MSG_SAVING,
+    GW_MSG_SAVED,
+    GW_MSG_FREEZE,
+    GW_MSG_FROZEN,
+    GW_MSG_CUT,
+    GW_MSG_HELD,
+    GW_MSG_WRITE,
+    GW_MSG_WRITTEN,
+    GW_MSG_THAW,
+    GW_MSG_SETTLE,
+    GW_MSG_SETTLED,
+
+    /* On a lane */
+    GW_MSG_OPEN = 96,
+    GW_MSG_OPENED,
+    GW_MSG_PING,
+    GW_MSG_PONG,
+    GW_MSG_IDLE,
+    GW_MSG_ENTER,
+    GW_MSG_ENTERED,
+    GW_MSG_PUSH,
+    GW_MSG_STORE,
+    GW_MSG_GRANT,
+    GW_MSG_DATA,
+    GW_MSG_DONE,
+    GW_MSG_PULL,
+    GW_MSG_VALUES,
+    GW_MSG_AWAITED,
+    GW_MSG_SKIP,
+
+    GW_MSG_LIMIT
+} gw_msg_type;
+
+typedef enum { GW_PURPOSE_CONTROL, GW_PURPOSE_LANE } gw_purpose;
+typedef enum { GW_ROLE_TRAINER, GW_ROLE_SERVER } gw_role;
+
+/* What a rank needs a tensor's first values for, and the coordinator's answer. */
+typedef enum { GW_FIRST_OFFER, GW_FIRST_PUSH, GW_FIRST_READ } gw_first_want;
+typedef enum { GW_FIRST_READY, GW_FIRST_SUPPLY, GW_FIRST_NONE } gw_first_verdict;
+
+typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL } gw_save_reason;
+
+/* Registered memory, as a peer names it. */
+typedef struct gw_remote {
+    uint64_t address;
+    uint32_t key;
+} gw_remote;
+
+/* ---- Bodies. Several types share one. ---- */
+
+typedef struct gw_hello {
+    uint32_t magic, protocol, purpose, engine;
+    bool rdma; /* asks for an RDMA offer */
+    uint8_t nonce[GW_NONCE_BYTES];
+} gw_hello;
+
+typedef struct gw_welcome {
+    uint8_t proof[GW_PROOF_BYTES];
+    const char *rdma_address; /* empty if there is no offer */
+    uint8_t ticket[GW_NONCE_BYTES];
+    const char *why_not;
+} gw_welcome;
+
+/* END, LEAVE, CREATED, SAVED, STATUS, TRANSPORT */
+typedef struct gw_outcome {
+    uint64_t id;
+    uint32_t status;
+    const char *text;
+} gw_outcome;
+
+/* JOIN and ADMIT. A first JOIN has job 0. */
+typedef struct gw_join {
+    uint64_t job;
+    uint64_t process; /* random; tells a redial from a second claim before any ADMIT arrived */
+    uint64_t received;
+    gw_time patience;
+    uint32_t role, rank, incarnation, pid, engines;
+    const char *host, *address, *settings;
+} gw_join;
+
+typedef struct gw_heartbeat {
+    uint64_t received;
+    gw_time stamp; /* the coordinator's clock; members echo the last they saw */
+} gw_heartbeat;
+
+/* An engine's counters, and the open step that has waited longest. */
+typedef struct gw_report {
+    uint32_t engine;
+    uint64_t updates, top_step, late_pushes, bytes_in, bytes_out, model_bytes, held_bytes, regions;
+    uint32_t stuck_tensor;
+    uint64_t stuck_step;
+    gw_time stuck_for;
+    gw_ranks stuck_on;
+} gw_report;
+
+/* DECLARE, DECLARED, CREATE */
+typedef struct gw_declaration {
+    uint64_t id; /* the trainer's request */
+    uint32_t tensor, status;
+    uint64_t step;
+    gw_spec spec;
+    gw_hyper hyper;
+    const char *text; /* DECLARED: the failure. CREATE: the checkpoint to load from. */
+} gw_declaration;
+
+/* ASK_FIRST, VERDICT, SUPPLIED, DROP */
+typedef struct gw_first {
+    uint32_t tensor, kind, attempt;
+} gw_first;
+
+/* BARRIER, RELEASE, IDLE */
+typedef struct gw_barrier_body {
+    uint64_t count;
+    uint64_t digest; /* of the sender's step counters; in RELEASE, 0 unless all agreed */
+} gw_barrier_body;
+
+/* The checkpoint messages, and ATTACH. */
+typedef struct gw_save {
+    uint64_t id, step, bytes, checksum;
+    uint32_t engine, reason, status;
+    const char *text;
+    gw_bytes list; /* gw_cut_entry, or a trainer's state */
+} gw_save;
+
+typedef struct gw_cut_entry {
+    uint32_t tensor;
+    bool whole; /* every chunk has values */
+    uint64_t step;
+    gw_hyper hyper;
+} gw_cut_entry;
+
+typedef struct gw_open {
+    uint64_t job, view, serial, barriers;
+    uint32_t rank, incarnation;
+} gw_open;
+
+/*
+ * Every message about one request on one tensor. `op` numbers the request within its trainer, so
+ * that a repeat is known and a stale answer is ignored. Each type carries only some fields.
+ */
+typedef struct gw_transfer {
+    uint32_t tensor, plane, slot, attempt, status;
+    uint64_t op, step, chunk, barriers;
+    uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
+    double weight;
+    bool empty;   /* PUSH: the gradient is NULL */
+    bool joining; /* PUSH: the step came from ENTERED */
+    gw_remote target;
+    gw_hyper hyper;
+    gw_bytes data;
+    const char *text;
+} gw_transfer;
+
+typedef struct gw_msg {
+    uint32_t type;    /* gw_msg_type */
+    uint32_t payload; /* bytes that travel beside a DATA or VALUES */
+    union {
+        gw_hello hello;
+        uint8_t proof[GW_PROOF_BYTES]; /* CHALLENGE and PROOF */
+        gw_welcome welcome;
+        gw_outcome outcome;
+        gw_join join;
+        gw_heartbeat heartbeat;
+        gw_report report;
+        gw_bytes view; /* view.h */
+        gw_declaration declaration;
+        gw_first first;
+        gw_barrier_body barrier;
+        gw_save save;
+        gw_open open;
+        gw_transfer transfer;
+    };
+} gw_msg;
+
+/* ---- Frames: a header, the body, then any payload that is in the stream ---- */
+
+typedef enum {
+    GW_CARRIED_INLINE,  /* follows the body */
+    GW_CARRIED_WRITTEN, /* is already in the granted slot */
+    GW_CARRIED_OFFERED, /* a gw_remote follows the body; read it, then release it */
+} gw_carriage;
+
+typedef struct gw_frame {
+    uint16_t type, carriage;
+    uint32_t body, payload;
+} gw_frame;
+
+enum { GW_FRAME_BYTES = 12 };
+
+/* Appends the header and body, as GW_CARRIED_INLINE. */
+void gw_frame_write(gw_buf *out, const gw_msg *msg);
+
+/* Reads GW_FRAME_BYTES, and checks the type and both lengths. */
+gw_status gw_frame_header(const void *data, uint32_t max_body, gw_frame *frame, gw_error *err);
+
+/* Reads frame->body bytes. Text and bytes in the message point into them. */
+gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw_error *err);
+
+/* Reads a header and its body from the start of `bytes`. Returns their length, or 0 if invalid. */
+size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err);
+
+void gw_code_cut_entry(gw_codec *codec, gw_cut_entry *entry);
+
+static inline gw_msg gw_outcome_msg(gw_msg_type type, gw_status status, const char *text)
+{
+    return (gw_msg){.type = type, .outcome = {.status = status, .text = text}};
+}
+
+#endif
