@@ -100,7 +100,9 @@ static bool arrays_create(arrays *data, size_t count)
 
 typedef float lanes __attribute__((vector_size(32), may_alias));
 
-static inline __attribute__((always_inline)) void stream_chunk(const trial *test, size_t at)
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE void stream_planes(const trial *test, size_t at, int planes)
 {
     const arrays *data = test->data;
     const lanes *a = (const lanes *)(data->gradients[0] + (test->cached ? 0 : at));
@@ -108,7 +110,6 @@ static inline __attribute__((always_inline)) void stream_chunk(const trial *test
     lanes *x = (lanes *)(data->planes[0] + at);
     lanes *y = (lanes *)(data->planes[1] + at);
     lanes *z = (lanes *)(data->planes[2] + at);
-    int planes = test->work->planes;
 #pragma GCC unroll 4
     for (size_t i = 0; i < CHUNK * sizeof(float) / sizeof(lanes); i++) {
         lanes sum = a[i] + b[i];
@@ -118,6 +119,17 @@ static inline __attribute__((always_inline)) void stream_chunk(const trial *test
         if (planes > 2)
             z[i] += sum;
     }
+}
+
+/* One loop for each number of planes, so that none has a branch. */
+INLINE void stream_chunk(const trial *test, size_t at)
+{
+    if (test->work->planes == 1)
+        stream_planes(test, at, 1);
+    else if (test->work->planes == 2)
+        stream_planes(test, at, 2);
+    else
+        stream_planes(test, at, 3);
 }
 
 #if defined(__x86_64__)

@@ -2,7 +2,8 @@ add_library(gw_rules STATIC choose.c pass.c scalar.c schedule.c)
 target_link_libraries(gw_rules PUBLIC m)
 
 # A fused multiply-add rounds once instead of twice, so only some processors' bits would change.
-target_compile_options(gw_rules PRIVATE -ffp-contract=off -fno-math-errno)
+set(GW_RULES_OPTIONS -ffp-contract=off -fno-math-errno CACHE INTERNAL "Flags of the kernels")
+target_compile_options(gw_rules PRIVATE ${GW_RULES_OPTIONS})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
   target_sources(gw_rules PRIVATE avx2.c avx512.c)

@@ -12,7 +12,7 @@
  * vec_canonical hides.
  *
  * A loop takes a block of UNROLL vectors at a time. It is compiled for each element type and kind
- * of pass; the remaining flags do not change within a pass, so their branches are predicted.
+ * of pass; the remaining flags are tested once per block and do not change within a pass.
  */
 #ifndef GW_SERVER_RULES_BODY_H
 #define GW_SERVER_RULES_BODY_H
@@ -21,109 +21,133 @@
 
 #include "server/rules/pass.h"
 
-enum { BLOCK = LANES * UNROLL };
+enum { BLOCK = LANES * UNROLL, CACHE_LINE = 64, PREFETCH_DISTANCE = 1536 };
 
-#define UNROLLED _Pragma("GCC unroll 4")
+/* Runs a statement for each vector `i` of a block, unrolled so that blocks stay in registers. */
+#define EACH(statement) _Pragma("GCC unroll 4") for (size_t i = 0; i < UNROLL; i++) statement
 
-INLINE void put(gw_dtype dtype, void *array, size_t at, vec x)
+typedef vec block[UNROLL];
+
+INLINE void get(gw_dtype dtype, const void *array, size_t at, block x)
 {
-    vec_store(dtype, array, at, vec_canonical(x));
+    EACH(x[i] = vec_load(dtype, array, at + i * LANES));
 }
 
-INLINE vec get_state(const gw_pass *pass, int plane, size_t at)
+INLINE void put(gw_dtype dtype, void *array, size_t at, const block x)
 {
-    return vec_load(GW_F32, pass->state_in[plane], at);
+    EACH(vec_store(dtype, array, at + i * LANES, vec_canonical(x[i])));
 }
 
-INLINE void put_state(const gw_pass *pass, int plane, size_t at, vec x)
+/* Loads from an array that streams from memory, and asks for what later blocks will load. */
+INLINE void get_ahead(const float *array, size_t at, block x)
 {
-    put(GW_F32, pass->state_out[plane], at, x);
+    uintptr_t ahead = (uintptr_t)(array + at) + PREFETCH_DISTANCE; /* may be past the end */
+    for (size_t line = 0; line + CACHE_LINE <= sizeof(block); line += CACHE_LINE)
+        __builtin_prefetch((const void *)(ahead + line));
+    get(GW_F32, array, at, x);
 }
 
-INLINE vec sgd(const gw_pass *pass, size_t at, vec value, vec grad)
+INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
 {
     const gw_sgd_pass *rule = &pass->sgd;
-    if (rule->has_momentum) {
-        vec buffer = grad;
-        if (!rule->first)
-            buffer = get_state(pass, 0, at) * rule->momentum + grad * rule->gain;
-        put_state(pass, 0, at, buffer);
-        grad = rule->nesterov ? grad + buffer * rule->momentum : buffer;
+    block buffer;
+    if (rule->first) {
+        EACH(buffer[i] = grad[i]);
+    } else {
+        get_ahead(pass->state_in[0], at, buffer);
+        EACH(buffer[i] = buffer[i] * rule->momentum + grad[i] * rule->gain);
     }
-    return value + grad * pass->rate;
+    put(GW_F32, pass->state_out[0], at, buffer);
+    if (rule->nesterov)
+        EACH(buffer[i] = grad[i] + buffer[i] * rule->momentum);
+    EACH(grad[i] = buffer[i]);
 }
 
-INLINE vec adam(const gw_pass *pass, size_t at, vec value, vec grad)
+INLINE void sgd(const gw_pass *pass, size_t at, block value, block grad)
+{
+    if (pass->sgd.has_momentum)
+        add_momentum(pass, at, grad);
+    EACH(value[i] += grad[i] * pass->rate);
+}
+
+INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
 {
     const gw_adam_pass *rule = &pass->adam;
-    vec first = get_state(pass, 0, at);
-    vec second = get_state(pass, 1, at);
-    first = (rule->from_gradient ? grad : first) + (grad - first) * rule->blend;
-    second = second * rule->beta2 + grad * rule->gain2 * grad;
-    put_state(pass, 0, at, first);
-    put_state(pass, 1, at, second);
-    if (rule->amsgrad) {
-        second = vec_max(get_state(pass, 2, at), second);
-        put_state(pass, 2, at, second);
-    }
-    vec spread = vec_sqrt(second) / rule->correction + pass->eps;
-    return value * rule->shrink + first * pass->rate / spread;
-}
-
-INLINE vec adagrad(const gw_pass *pass, size_t at, vec value, vec grad)
-{
-    vec squares = get_state(pass, 0, at) + grad * grad;
-    put_state(pass, 0, at, squares);
-    return value + grad * pass->rate / (vec_sqrt(squares) + pass->eps);
-}
-
-INLINE void optimize(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, vec grad)
-{
-    vec value = vec_load(GW_F32, pass->master_in, at);
-    if (pass->decay != 0)
-        grad += value * pass->decay;
-    if (kind == GW_PASS_SGD)
-        value = sgd(pass, at, value, grad);
-    else if (kind == GW_PASS_ADAM)
-        value = adam(pass, at, value, grad);
+    block first, second;
+    get_ahead(pass->state_in[0], at, first);
+    get_ahead(pass->state_in[1], at, second);
+    if (rule->from_gradient)
+        EACH(first[i] = grad[i] + (grad[i] - first[i]) * rule->blend);
     else
-        value = adagrad(pass, at, value, grad);
+        EACH(first[i] += (grad[i] - first[i]) * rule->blend);
+    EACH(second[i] = second[i] * rule->beta2 + grad[i] * rule->gain2 * grad[i]);
+    put(GW_F32, pass->state_out[0], at, first);
+    put(GW_F32, pass->state_out[1], at, second);
+    if (rule->amsgrad) {
+        block peak;
+        get_ahead(pass->state_in[2], at, peak);
+        EACH(second[i] = vec_max(peak[i], second[i]));
+        put(GW_F32, pass->state_out[2], at, second);
+    }
+    EACH(second[i] = vec_sqrt(second[i]) / rule->correction + pass->eps);
+    EACH(value[i] = value[i] * rule->shrink + first[i] * pass->rate / second[i]);
+}
+
+INLINE void adagrad(const gw_pass *pass, size_t at, block value, block grad)
+{
+    block squares;
+    get_ahead(pass->state_in[0], at, squares);
+    EACH(squares[i] += grad[i] * grad[i]);
+    put(GW_F32, pass->state_out[0], at, squares);
+    EACH(value[i] += grad[i] * pass->rate / (vec_sqrt(squares[i]) + pass->eps));
+}
+
+INLINE void optimize(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block grad)
+{
+    block value;
+    get_ahead(pass->master_in, at, value);
+    if (pass->decay != 0)
+        EACH(grad[i] += value[i] * pass->decay);
+    if (kind == GW_PASS_SGD)
+        sgd(pass, at, value, grad);
+    else if (kind == GW_PASS_ADAM)
+        adam(pass, at, value, grad);
+    else
+        adagrad(pass, at, value, grad);
     put(GW_F32, pass->master_out, at, value);
     if (dtype != GW_F32)
         put(dtype, pass->values, at, value);
 }
 
-INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, vec total)
+INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block total)
 {
     if (kind == GW_PASS_SUM) {
         put(GW_F32, pass->master_out, at, total);
         return;
     }
-    vec mean = pass->divide ? total / pass->scale : total * pass->scale;
-    if (kind == GW_PASS_AVERAGE)
-        put(dtype, pass->values, at, mean);
+    if (pass->divide)
+        EACH(total[i] /= pass->scale);
     else
-        optimize(kind, dtype, pass, at, mean);
+        EACH(total[i] *= pass->scale);
+    if (kind == GW_PASS_AVERAGE)
+        put(dtype, pass->values, at, total);
+    else
+        optimize(kind, dtype, pass, at, total);
 }
 
-INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, vec total[UNROLL])
+INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, block total)
 {
     size_t next = 0;
     if (sum->partial) {
-        UNROLLED
-        for (size_t i = 0; i < UNROLL; i++)
-            total[i] = vec_load(GW_F32, sum->partial, at + i * LANES);
+        get_ahead(sum->partial, at, total);
     } else {
-        gw_term term = sum->terms[next++];
-        UNROLLED
-        for (size_t i = 0; i < UNROLL; i++)
-            total[i] = vec_load(dtype, term.data, at + i * LANES) * term.weight;
+        get(dtype, sum->terms[next++].data, at, total);
+        EACH(total[i] *= sum->terms[0].weight);
     }
     for (; next < sum->term_count; next++) {
-        gw_term term = sum->terms[next];
-        UNROLLED
-        for (size_t i = 0; i < UNROLL; i++)
-            total[i] += vec_load(dtype, term.data, at + i * LANES) * term.weight;
+        block term;
+        get(dtype, sum->terms[next].data, at, term);
+        EACH(total[i] += term[i] * sum->terms[next].weight);
     }
 }
 
@@ -131,11 +155,9 @@ INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, vec total[UN
 INLINE size_t run_loop(gw_pass_kind kind, gw_dtype dtype, gw_sum sum, gw_pass pass, size_t at)
 {
     for (; at + BLOCK <= sum.count; at += BLOCK) {
-        vec total[UNROLL];
+        block total;
         sum_block(dtype, &sum, at, total);
-        UNROLLED
-        for (size_t i = 0; i < UNROLL; i++)
-            use_sum(kind, dtype, &pass, at + i * LANES, total[i]);
+        use_sum(kind, dtype, &pass, at, total);
     }
     return at;
 }
@@ -193,14 +215,10 @@ static size_t finite_bytes(const char *data, size_t size, uint32_t exponents)
     uint32_t ones = exponents & ~(exponents << 1);
     uint32_t carries = exponents + ones;
     size_t at = 0;
-    for (; at + BLOCK * sizeof(float) <= size; at += BLOCK * sizeof(float)) {
-        vec_bits seen = {0};
-        UNROLLED
-        for (size_t i = 0; i < UNROLL; i++) {
-            vec_bits words;
-            memcpy(&words, data + at + i * sizeof words, sizeof words);
-            seen |= (words & exponents) + ones;
-        }
+    for (; at + sizeof(block) <= size; at += sizeof(block)) {
+        vec_bits words[UNROLL], seen = {0};
+        EACH(memcpy(&words[i], data + at + i * sizeof seen, sizeof seen));
+        EACH(seen |= (words[i] & exponents) + ones);
         if (vec_any(seen & carries))
             break;
     }
