@@ -1,0 +1,344 @@
+/*
+ * `kernels_test [NAME]` holds one set of kernels (scalar by default) to the scalar bits, at odd
+ * lengths and alignments, in place and not, with sums split and whole.
+ *
+ * It prints a digest of the outputs, which is the same for every set on every processor.
+ */
+#include <inttypes.h>
+#include <math.h>
+
+#include "tests/unit/check.h"
+#include "tests/unit/kernels_cases.h"
+
+enum { GUARD = 64, GUARD_BYTE = 0xa5, MAX_TERMS = 19, HALVES = 1 << 16 };
+
+static const size_t lengths[] = {0, 1, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 201, 1031};
+
+static const gw_kernels *scalar, *tested;
+static uint64_t digest;
+static char context[128];
+
+/* Elements at a random alignment, between guard bytes. All zeros stands for no array. */
+typedef struct array {
+    gw_dtype dtype;
+    size_t count, size;
+    unsigned char *base;
+    void *data;
+} array;
+
+typedef struct operands {
+    array partial;
+    array data[MAX_TERMS];
+    gw_term terms[MAX_TERMS];
+    gw_sum sum;
+} operands;
+
+static array array_create(gw_dtype dtype, size_t count)
+{
+    size_t lead = GUARD + random_bits() % 32 * gw_dtype_size(dtype);
+    array a = {.dtype = dtype, .count = count, .size = count * gw_dtype_size(dtype)};
+    a.base = malloc(lead + a.size + GUARD);
+    CHECK(a.base);
+    memset(a.base, GUARD_BYTE, lead + a.size + GUARD);
+    a.data = a.base + lead;
+    return a;
+}
+
+static void array_destroy(array a)
+{
+    const unsigned char *data = a.data;
+    for (int i = 0; data && i < GUARD; i++)
+        CHECK_THAT(data[-1 - i] == GUARD_BYTE && data[a.size + i] == GUARD_BYTE, "%s", context);
+    free(a.base);
+}
+
+static array array_copy(array a)
+{
+    array copy = array_create(a.dtype, a.count);
+    memcpy(copy.data, a.data, a.size);
+    return copy;
+}
+
+static uint32_t bits_at(array a, size_t i)
+{
+    return a.dtype == GW_F32 ? gw_float_bits(((float *)a.data)[i]) : ((uint16_t *)a.data)[i];
+}
+
+static void check_same(array found, array expected)
+{
+    for (size_t i = 0; i < expected.count; i++) {
+        CHECK_THAT(bits_at(found, i) == bits_at(expected, i), "%s: element %zu is %#x, not %#x",
+                   context, i, bits_at(found, i), bits_at(expected, i));
+        digest = (digest ^ digest >> 32 ^ bits_at(found, i)) * 0x9e3779b97f4a7c15u;
+    }
+}
+
+/* Zeros, subnormals, the largest values, infinities and NaNs of both kinds, or any bits at all. */
+static void set_special(array a, size_t i)
+{
+    static const uint32_t specials[GW_DTYPE_COUNT][8] = {
+        [GW_F32] = {0, 1, 0x007fffff, 0x00800000, 0x7f7fffff, 0x7f800000, 0x7f800001, 0x7fc12345},
+        [GW_F16] = {0, 1, 0x03ff, 0x0400, 0x7bff, 0x7c00, 0x7c01, 0x7e45},
+        [GW_BF16] = {0, 1, 0x007f, 0x0080, 0x7f7f, 0x7f80, 0x7f81, 0x7fc5},
+    };
+    uint32_t choice = random_bits() % 12;
+    uint32_t bits = choice < 8 ? specials[a.dtype][choice] : random_bits();
+    uint32_t sign = random_bits() & 1;
+    if (a.dtype == GW_F32)
+        ((float *)a.data)[i] = gw_bits_float(bits ^ sign << 31);
+    else
+        ((uint16_t *)a.data)[i] = (uint16_t)(bits ^ sign << 15);
+}
+
+/* Some columns are special or tiny in every array, so that such values meet each other. */
+static array array_random(gw_dtype dtype, size_t count, bool positive)
+{
+    static const float scales[] = {1, 1, 0x1p-16f, 1, 60000, 1, 0x1p-128f};
+    array a = array_create(dtype, count);
+    for (size_t i = 0; i < count; i++) {
+        float value = random_unit() * scales[i % 7];
+        gw_element_set(dtype, a.data, i, positive ? fabsf(value) : value);
+        if (i % 5 == 4 && random_bits() % 2)
+            set_special(a, i);
+    }
+    return a;
+}
+
+static float random_weight(void)
+{
+    static const float weights[] = {1, 1, 2, 0.25f, 3, 7, 0.1f, 1000};
+    return weights[random_bits() % 8];
+}
+
+static void operands_create(operands *x, gw_dtype dtype, size_t count)
+{
+    size_t terms = random_bits() % 8 ? random_bits() % 4 : MAX_TERMS;
+    *x = (operands){0};
+    if (terms == 0 || random_bits() % 2)
+        x->partial = array_random(GW_F32, count, false);
+    for (size_t i = 0; i < terms; i++) {
+        x->data[i] = array_random(dtype, count, false);
+        x->terms[i] = (gw_term){x->data[i].data, random_weight()};
+    }
+    x->sum = (gw_sum){count, dtype, x->partial.data, x->terms, terms};
+}
+
+static void operands_destroy(operands *x)
+{
+    array_destroy(x->partial);
+    for (size_t i = 0; i < MAX_TERMS; i++)
+        array_destroy(x->data[i]);
+}
+
+/* Moves a random number of terms into `partial`, in two calls, and returns what is left. */
+static gw_sum split(gw_sum sum, float *partial)
+{
+    for (int call = 0; call < 2; call++) {
+        gw_sum head = sum;
+        head.term_count = sum.term_count ? 1 + random_bits() % sum.term_count : 0;
+        tested->accumulate(&head, partial);
+        sum.partial = partial;
+        sum.terms += head.term_count;
+        sum.term_count -= head.term_count;
+    }
+    return sum;
+}
+
+static array sum_by_definition(const gw_sum *sum)
+{
+    array out = array_create(GW_F32, sum->count);
+    for (size_t i = 0; i < sum->count; i++) {
+        float total = sum->partial ? sum->partial[i] : -0.0f; /* -0 + x is x, for either zero too */
+        for (size_t t = 0; t < sum->term_count; t++) {
+            volatile float product =
+                gw_element_get(sum->dtype, sum->terms[t].data, i) * sum->terms[t].weight;
+            total += product;
+        }
+        gw_element_set(GW_F32, out.data, i, isnan(total) ? gw_bits_float(UINT32_MAX) : total);
+    }
+    return out;
+}
+
+static void test_accumulate(const gw_sum *sum)
+{
+    array expected = sum_by_definition(sum);
+    array whole = array_create(GW_F32, sum->count);
+    tested->accumulate(sum, whole.data);
+    check_same(whole, expected);
+
+    array pieces = array_create(GW_F32, sum->count);
+    gw_sum rest = split(*sum, pieces.data);
+    tested->accumulate(&rest, pieces.data);
+    check_same(pieces, expected);
+    array_destroy(expected);
+    array_destroy(whole);
+    array_destroy(pieces);
+}
+
+/* Updates a copy of `before`, or from a copy into fresh arrays. */
+static void apply(const gw_kernels *kernels, const gw_sum *sum, gw_update update, bool in_place,
+                  const array *before, array *after)
+{
+    array in[GW_PLANE_COUNT] = {0};
+    for (int p = 0; p < GW_PLANE_COUNT; p++) {
+        if (!before[p].data)
+            continue;
+        in[p] = array_copy(before[p]);
+        after[p] = in_place ? in[p] : array_create(in[p].dtype, in[p].count);
+        update.in[p] = update.options->rule == GW_RULE_AVERAGE ? NULL : in[p].data;
+        update.out[p] = after[p].data;
+    }
+    kernels->update(sum, &update);
+    for (int p = 0; p < GW_PLANE_COUNT && !in_place; p++) {
+        check_same(in[p], before[p]);
+        array_destroy(in[p]);
+    }
+}
+
+static void check_update(const gw_sum *sum, gw_update update, bool in_place, const array *before,
+                         const array *expected)
+{
+    array found[GW_PLANE_COUNT] = {0};
+    apply(tested, sum, update, in_place, before, found);
+    for (int p = 0; p < GW_PLANE_COUNT; p++) {
+        check_same(found[p], expected[p]);
+        array_destroy(found[p]);
+    }
+}
+
+static void test_update(const gw_sum *sum, gw_options options)
+{
+    array before[GW_PLANE_COUNT] = {0}, expected[GW_PLANE_COUNT] = {0};
+    for (int p = 0; p < GW_PLANE_COUNT; p++) {
+        bool squares =
+            p > GW_PLANE_STATE0 || (p == GW_PLANE_STATE0 && options.rule == GW_RULE_ADAGRAD);
+        if (has_plane(&options, sum->dtype, p))
+            before[p] =
+                array_random(p == GW_PLANE_VALUES ? sum->dtype : GW_F32, sum->count, squares);
+    }
+    if (random_bits() % 4 == 0)
+        options.hyper.momentum = 0;
+    gw_update update = {.options = &options, .step = 25, .weight = random_weight()};
+    update.updates = random_bits() % 3 * 7;
+    apply(scalar, sum, update, true, before, expected);
+
+    array partial = array_create(GW_F32, sum->count);
+    gw_sum rest = split(*sum, partial.data);
+    check_update(sum, update, true, before, expected);
+    check_update(sum, update, false, before, expected);
+    check_update(&rest, update, true, before, expected);
+
+    array_destroy(partial);
+    for (int p = 0; p < GW_PLANE_COUNT; p++) {
+        array_destroy(before[p]);
+        array_destroy(expected[p]);
+    }
+}
+
+/* Widens or narrows `from`, and destroys it. */
+static void test_convert(array from, gw_dtype dtype)
+{
+    array expected = array_create(dtype, from.count);
+    array found = array_create(dtype, from.count);
+    for (size_t i = 0; i < from.count; i++)
+        gw_element_set(dtype, expected.data, i, gw_element_get(from.dtype, from.data, i));
+    if (dtype == GW_F32) {
+        tested->widen(from.dtype, from.data, found.data, from.count);
+        check_same(found, expected);
+        memset(found.data, 0, found.size);
+    }
+    if (from.dtype == GW_F32) {
+        tested->narrow(dtype, from.data, found.data, from.count);
+        check_same(found, expected);
+    }
+    array_destroy(from);
+    array_destroy(expected);
+    array_destroy(found);
+}
+
+/* Every 16-bit value, and every upper half of a float with lower halves around each tie. */
+static void test_every_conversion(gw_dtype dtype)
+{
+    static const uint32_t lows[] = {0,      1,      0x0fff, 0x1000, 0x1001,
+                                    0x3000, 0x7fff, 0x8000, 0x8001, 0xffff};
+    snprintf(context, sizeof context, "every %s conversion", gw_dtype_name(dtype));
+    array halves = array_create(dtype, HALVES);
+    for (uint32_t i = 0; i < HALVES; i++)
+        ((uint16_t *)halves.data)[i] = (uint16_t)i;
+    test_convert(halves, GW_F32);
+
+    for (size_t low = 0; low < sizeof lows / sizeof *lows; low++) {
+        array floats = array_create(GW_F32, HALVES);
+        for (uint32_t i = 0; i < HALVES; i++)
+            gw_element_set(GW_F32, floats.data, i, gw_bits_float(i << 16 | lows[low]));
+        test_convert(floats, dtype);
+    }
+}
+
+/* Plants a bad value at each index, last first, among the largest finite ones. */
+static void test_find_nonfinite(gw_dtype dtype, size_t count)
+{
+    static const float largest[] = {
+        [GW_F32] = 0x1.fffffep127f, [GW_F16] = 65504, [GW_BF16] = 0x1.fep127f};
+    static const float bad[] = {INFINITY, -INFINITY, NAN};
+    array a = array_create(dtype, count);
+    for (size_t i = 0; i < count; i++)
+        gw_element_set(dtype, a.data, i, i % 3 ? largest[dtype] : -largest[dtype]);
+    CHECK_THAT(tested->find_nonfinite(dtype, a.data, count) == count, "%s", context);
+
+    for (size_t i = count; i-- > 0;) {
+        gw_element_set(dtype, a.data, i, bad[i % 3]);
+        CHECK_THAT(tested->find_nonfinite(dtype, a.data, count) == i, "%s, at %zu", context, i);
+        CHECK_THAT(tested->find_nonfinite(dtype, a.data, i) == i, "%s, before %zu", context, i);
+        if (i != count - 1)
+            gw_element_set(dtype, a.data, i, 0);
+    }
+    array_destroy(a);
+}
+
+static void test_length(gw_dtype dtype, size_t count)
+{
+    for (size_t i = 0; i < CASES; i++) {
+        snprintf(context, sizeof context, "%zu of %s, case %zu", count, gw_dtype_name(dtype), i);
+        operands x;
+        operands_create(&x, dtype, count);
+        test_accumulate(&x.sum);
+        test_update(&x.sum, cases[i]);
+        operands_destroy(&x);
+    }
+    snprintf(context, sizeof context, "%zu of %s", count, gw_dtype_name(dtype));
+    test_convert(array_random(dtype, count, false), GW_F32);
+    test_convert(array_random(GW_F32, count, false), dtype);
+    test_find_nonfinite(dtype, count);
+}
+
+static void test_choice(void)
+{
+    static const char *const best_first[] = {"avx512", "avx2", "neon", "scalar"};
+    const gw_kernels *best = NULL;
+    for (int i = 0; i < 4 && !best; i++)
+        best = gw_kernels_find(best_first[i]);
+    CHECK(best && gw_kernels_find("auto") == best);
+    CHECK(!gw_kernels_find("avx") && !gw_kernels_find(""));
+}
+
+int main(int argc, char **argv)
+{
+    const char *name = argc > 1 ? argv[1] : "scalar";
+    scalar = gw_kernels_find("scalar");
+    tested = gw_kernels_find(name);
+    if (!tested) {
+        printf("not run: this processor has no %s\n", name);
+        return EXIT_SKIP;
+    }
+    CHECK(strcmp(tested->name, name) == 0);
+
+    test_choice();
+    for (int dtype = 0; dtype < GW_DTYPE_COUNT; dtype++)
+        for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+            test_length(dtype, lengths[i]);
+    test_every_conversion(GW_F16);
+    test_every_conversion(GW_BF16);
+    printf("digest %016" PRIx64 "\n", digest);
+    return 0;
+}
