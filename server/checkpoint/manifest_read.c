@@ -1,0 +1,331 @@
+#include "server/checkpoint/manifest.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "server/checkpoint/json.h"
+#include "server/checkpoint/safetensors.h"
+
+typedef enum {
+    FORMAT,
+    VERSION,
+    CHECKSUM,
+    STEP,
+    CHUNK_ELEMENTS,
+    TRAINERS,
+    TENSORS,
+    PARTS,
+    ATTACHED,
+    MEMBER_COUNT
+} member;
+
+static const char *const member_names[MEMBER_COUNT] = {"format",  "version",        "checksum",
+                                                       "step",    "chunk_elements", "trainers",
+                                                       "tensors", "parts",          "attached"};
+
+typedef struct parser {
+    gw_manifest *manifest;
+    member current;
+    bool seen[MEMBER_COUNT];
+} parser;
+
+static gw_status out_of_memory(gw_error *err)
+{
+    return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+}
+
+static gw_status wrong(const char *what, gw_error *err)
+{
+    return gw_fail(err, GW_ERR_STORAGE, "%s is missing or not valid", what);
+}
+
+static const char *string_in(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+static bool decode_hex(const char *hex, size_t bytes, unsigned char *out)
+{
+    for (size_t i = 0; i < 2 * bytes; i++) {
+        bool digit = hex[i] >= '0' && hex[i] <= '9';
+        if (!digit && (hex[i] < 'a' || hex[i] > 'f'))
+            return false;
+        int value = digit ? hex[i] - '0' : hex[i] - 'a' + 10;
+        out[i / 2] = (unsigned char)(i % 2 ? out[i / 2] | value : value << 4);
+    }
+    return true;
+}
+
+static bool decode_checksum(const char *hex, uint64_t *checksum)
+{
+    if (!decode_hex(hex, sizeof *checksum, (unsigned char *)checksum))
+        return false;
+    *checksum = __builtin_bswap64(*checksum);
+    return true;
+}
+
+static bool decode_layout(const json_t *value, gw_spec *spec)
+{
+    const char *dtype = string_in(value, "dtype");
+    const json_t *shape = json_object_get(value, "shape");
+    if (!dtype || !json_is_array(shape) || json_array_size(shape) > GW_MAX_DIMS)
+        return false;
+    spec->dtype = gw_st_type_parse(dtype);
+    spec->ndim = (uint32_t)json_array_size(shape);
+    for (size_t i = 0; i < spec->ndim; i++)
+        if (!gw_json_number(json_array_get(shape, i), INT64_MAX, &spec->shape[i]))
+            return false;
+    return spec->dtype < GW_DTYPE_COUNT;
+}
+
+static gw_status decode_tensor(const json_t *value, gw_ckpt_tensor *tensor, gw_error *err)
+{
+    const char *declared = string_in(value, "declared"), *current = string_in(value, "current");
+    tensor->spec.name = string_in(value, "name");
+    if (!tensor->spec.name || !declared || !current || !decode_layout(value, &tensor->spec) ||
+        !gw_json_number(json_object_get(value, "step"), INT64_MAX, &tensor->step))
+        return wrong("a tensor's name, dtype, shape, step or settings", err);
+    gw_options options;
+    if (gw_options_parse(declared, &tensor->spec.options, err) != GW_OK ||
+        gw_options_parse(current, &options, err) != GW_OK ||
+        gw_spec_check(&tensor->spec, err) != GW_OK)
+        return gw_fail(err, GW_ERR_STORAGE, "tensor '%s' is not valid (%s)",
+                       gw_shown(tensor->spec.name).text, gw_shown(err->text).text);
+    tensor->hyper = options.hyper;
+    return GW_OK;
+}
+
+static gw_status add_tensor(gw_manifest *manifest, const json_t *value, gw_error *err)
+{
+    gw_ckpt_tensor tensor = {0};
+    if (manifest->tensor_count == GW_MAX_TENSORS)
+        return gw_fail(err, GW_ERR_STORAGE, "it lists more than %d tensors", GW_MAX_TENSORS);
+    gw_status status = decode_tensor(value, &tensor, err);
+    if (status != GW_OK)
+        return status;
+    gw_ckpt_tensor *list = gw_list_grow(manifest->tensors, manifest->tensor_count, sizeof *list);
+    if (list)
+        manifest->tensors = list;
+    if (!list || !(tensor.spec.name = strdup(tensor.spec.name)))
+        return out_of_memory(err);
+    list[manifest->tensor_count++] = tensor;
+    return GW_OK;
+}
+
+static gw_status add_part(gw_manifest *manifest, const json_t *value, gw_error *err)
+{
+    gw_ckpt_part part;
+    uint64_t server;
+    const char *checksum = string_in(value, "checksum");
+    if (!gw_json_number(json_object_get(value, "server"), UINT32_MAX, &server) ||
+        !gw_json_number(json_object_get(value, "bytes"), INT64_MAX, &part.bytes) || !checksum ||
+        strlen(checksum) != GW_CHECKSUM_DIGITS || !decode_checksum(checksum, &part.checksum))
+        return wrong("a part's server, bytes or checksum", err);
+    part.server = (uint32_t)server;
+    gw_ckpt_part *list = gw_list_grow(manifest->parts, manifest->part_count, sizeof *list);
+    if (!list)
+        return out_of_memory(err);
+    manifest->parts = list;
+    list[manifest->part_count++] = part;
+    return GW_OK;
+}
+
+static gw_status add_attached(gw_manifest *manifest, const json_t *value, gw_error *err)
+{
+    uint64_t rank;
+    const char *hex = string_in(value, "hex");
+    if (!gw_json_number(json_object_get(value, "rank"), UINT32_MAX, &rank) || !hex ||
+        strlen(hex) % 2 != 0 || strlen(hex) / 2 > GW_MAX_ATTACHED)
+        return wrong("a trainer's attached state", err);
+    uint32_t bytes = (uint32_t)(strlen(hex) / 2);
+    gw_ckpt_attached *list =
+        gw_list_grow(manifest->attached, manifest->attached_count, sizeof *list);
+    if (!list)
+        return out_of_memory(err);
+    manifest->attached = list;
+    unsigned char *data = malloc(bytes + 1);
+    if (!data)
+        return out_of_memory(err);
+    list[manifest->attached_count++] = (gw_ckpt_attached){(uint32_t)rank, bytes, data};
+    return decode_hex(hex, bytes, data) ? GW_OK : wrong("a trainer's attached state", err);
+}
+
+static gw_status set_number(gw_manifest *manifest, member which, const json_t *value, gw_error *err)
+{
+    uint64_t number;
+    if (!gw_json_number(value, which == STEP ? INT64_MAX : UINT32_MAX, &number) ||
+        (which == CHUNK_ELEMENTS && number == 0))
+        return wrong(member_names[which], err);
+    if (which == STEP)
+        manifest->step = number;
+    else if (which == CHUNK_ELEMENTS)
+        manifest->chunk_elements = (uint32_t)number;
+    else
+        manifest->trainers = (uint32_t)number;
+    return GW_OK;
+}
+
+static gw_status store(gw_manifest *manifest, member which, const json_t *value, gw_error *err)
+{
+    switch (which) {
+    case TENSORS:
+        return add_tensor(manifest, value, err);
+    case PARTS:
+        return add_part(manifest, value, err);
+    case ATTACHED:
+        return add_attached(manifest, value, err);
+    case STEP:
+    case CHUNK_ELEMENTS:
+    case TRAINERS:
+        return set_number(manifest, which, value, err);
+    default:
+        return GW_OK; /* part of the prologue */
+    }
+}
+
+static gw_status visit_value(void *context, const char *key, gw_json *json, gw_error *err)
+{
+    (void)key;
+    parser *state = context;
+    json_t *value;
+    gw_status status = gw_json_value(json, &value, err);
+    if (status == GW_OK)
+        status = store(state->manifest, state->current, value, err);
+    json_decref(value);
+    return status;
+}
+
+static gw_status visit_member(void *context, const char *key, gw_json *json, gw_error *err)
+{
+    parser *state = context;
+    member which = 0;
+    while (which < MEMBER_COUNT && strcmp(key, member_names[which]) != 0)
+        which++;
+    if (which == MEMBER_COUNT || state->seen[which])
+        return gw_fail(err, GW_ERR_STORAGE, "'%s' is unknown or repeated", gw_shown(key).text);
+    state->seen[which] = true;
+    state->current = which;
+    return which >= TENSORS ? gw_json_array(json, visit_value, state, err)
+                            : visit_value(state, key, json, err);
+}
+
+static gw_status parse_members(const char *text, size_t bytes, gw_manifest *manifest, gw_error *err)
+{
+    parser state = {.manifest = manifest};
+    gw_json json = {.text = text, .size = bytes};
+    gw_status status = gw_json_object(&json, visit_member, &state, err);
+    if (status != GW_OK)
+        return status;
+    for (member which = 0; which < MEMBER_COUNT; which++)
+        if (!state.seen[which])
+            return wrong(member_names[which], err);
+    return gw_json_end(&json, err);
+}
+
+static bool starts_with(const char *text, size_t bytes, const char *start)
+{
+    return bytes >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
+}
+
+/* Needs only the first GW_MANIFEST_SEALED_FROM bytes. */
+static gw_status check_prologue(const char *path, const char *text, size_t bytes, gw_error *err)
+{
+    if (bytes >= GW_MANIFEST_SEALED_FROM && starts_with(text, bytes, GW_MANIFEST_PROLOGUE))
+        return GW_OK;
+    char number[10] = "";
+    if (starts_with(text, bytes, GW_MANIFEST_SIGNATURE)) {
+        size_t at = strlen(GW_MANIFEST_SIGNATURE), left = bytes - at;
+        memcpy(number, text + at, left < sizeof number ? left : sizeof number - 1);
+    }
+    long version = strtol(number, NULL, 10);
+    if (version > GW_MANIFEST_VERSION)
+        return gw_fail(err, GW_ERR_STORAGE,
+                       "%s has format version %ld and this gradwire reads up to version %d; "
+                       "use a newer gradwire",
+                       path, version, GW_MANIFEST_VERSION);
+    return gw_io_damaged(err, path, "it does not start like a gradwire manifest");
+}
+
+gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw_manifest *manifest,
+                            gw_error *err)
+{
+    *manifest = (gw_manifest){0};
+    gw_status status = check_prologue(path, text, bytes, err);
+    if (status != GW_OK)
+        return status;
+    uint64_t checksum;
+    if (!decode_checksum(text + strlen(GW_MANIFEST_PROLOGUE), &checksum) ||
+        checksum != XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM))
+        return gw_io_damaged(err, path, "its checksum is wrong, so it was cut short or changed");
+    status = parse_members(text, bytes, manifest, err);
+    if (status == GW_OK)
+        return GW_OK;
+    gw_manifest_free(manifest);
+    return status == GW_ERR_LIMIT ? gw_io_failed(err, "read", path, ENOMEM)
+                                  : gw_io_damaged(err, path, "%s", err->text);
+}
+
+static gw_status check_start(const gw_file *file, gw_error *err)
+{
+    char start[GW_MANIFEST_SEALED_FROM];
+    size_t bytes = (size_t)file->stat.st_size;
+    if (bytes > sizeof start)
+        bytes = sizeof start;
+    gw_status status = gw_file_read(file, 0, start, bytes, err);
+    return status == GW_OK ? check_prologue(file->path, start, bytes, err) : status;
+}
+
+static gw_status read_whole(const gw_file *file, gw_manifest *manifest, gw_error *err)
+{
+    size_t bytes = (size_t)file->stat.st_size;
+    if (bytes > GW_MANIFEST_MAX_BYTES)
+        return gw_io_damaged(err, file->path, "it has %zu bytes and a manifest has at most %d",
+                             bytes, GW_MANIFEST_MAX_BYTES);
+    char *text = malloc(bytes);
+    if (!text)
+        return gw_io_failed(err, "read", file->path, ENOMEM);
+    gw_status status = gw_file_read(file, 0, text, bytes, err);
+    if (status == GW_OK)
+        status = gw_manifest_parse(file->path, text, bytes, manifest, err);
+    free(text);
+    return status;
+}
+
+gw_status gw_manifest_read(const char *path, gw_manifest *manifest, gw_error *err)
+{
+    *manifest = (gw_manifest){0};
+    gw_file file;
+    gw_status status = gw_file_open(&file, path, err);
+    if (status != GW_OK)
+        return status;
+    status = check_start(&file, err);
+    if (status == GW_OK)
+        status = read_whole(&file, manifest, err);
+    gw_file_close(&file);
+    return status;
+}
+
+bool gw_manifest_is_ours(const char *path)
+{
+    gw_file file;
+    gw_error ignored;
+    if (gw_file_open(&file, path, &ignored) != GW_OK)
+        return false;
+    bool ours = check_start(&file, &ignored) == GW_OK;
+    gw_file_close(&file);
+    return ours;
+}
+
+void gw_manifest_free(gw_manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        free((void *)manifest->tensors[i].spec.name);
+    for (size_t i = 0; i < manifest->attached_count; i++)
+        free((void *)manifest->attached[i].data);
+    free(manifest->tensors);
+    free(manifest->parts);
+    free(manifest->attached);
+    *manifest = (gw_manifest){0};
+}

@@ -1,0 +1,169 @@
+#include "server/checkpoint/offline.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/part.h"
+#include "server/checkpoint/reader.h"
+#include "server/checkpoint/safetensors.h"
+
+enum { USUAL_WINDOW = 1 << 16, LARGEST_WINDOW = 1 << 24 }; /* elements */
+
+/* Carries planes out of a checkpoint, and onto the end of `output` if there is one. */
+typedef struct stream {
+    const gw_ckpt *ckpt;
+    void *buffer;
+    uint64_t window;
+    gw_file *output;
+    uint64_t offset;
+} stream;
+
+/* A window of whole chunks has each of them read once. */
+static gw_status stream_begin(stream *s, const gw_ckpt *ckpt, gw_error *err)
+{
+    uint64_t chunk = ckpt->manifest.chunk_elements;
+    uint64_t window = chunk < USUAL_WINDOW ? USUAL_WINDOW / chunk * chunk : chunk;
+    *s = (stream){.ckpt = ckpt, .window = window < LARGEST_WINDOW ? window : LARGEST_WINDOW};
+    s->buffer = malloc(s->window * sizeof(float));
+    return s->buffer ? GW_OK : gw_io_failed(err, "read", ckpt->path, ENOMEM);
+}
+
+static gw_status stream_plane(stream *s, const gw_ckpt_tensor *tensor, gw_plane plane,
+                              gw_error *err)
+{
+    uint64_t elements = gw_spec_elements(&tensor->spec);
+    size_t size = gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
+    gw_status status = GW_OK;
+    for (uint64_t first = 0; first < elements && status == GW_OK; first += s->window) {
+        uint64_t count = elements - first < s->window ? elements - first : s->window;
+        status = gw_ckpt_read(s->ckpt, tensor, plane, first, count, s->buffer, NULL, err);
+        if (status == GW_OK && s->output)
+            status = gw_file_write(s->output, s->offset, s->buffer, count * size, err);
+        s->offset += count * size;
+    }
+    return status;
+}
+
+gw_status gw_ckpt_verify(const gw_ckpt *ckpt, gw_error *err)
+{
+    stream s;
+    gw_status status = stream_begin(&s, ckpt, err);
+    for (size_t i = 0; i < ckpt->manifest.tensor_count; i++) {
+        const gw_ckpt_tensor *tensor = &ckpt->manifest.tensors[i];
+        for (gw_plane plane = 0; plane < GW_PLANE_COUNT && status == GW_OK; plane++)
+            if (gw_plane_name(&tensor->spec, plane))
+                status = stream_plane(&s, tensor, plane, err);
+    }
+    free(s.buffer);
+    return status;
+}
+
+size_t gw_ckpt_left_out(const gw_ckpt *ckpt)
+{
+    return ckpt->left_out;
+}
+
+const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buffer[GW_MAX_NAME + 2])
+{
+    if (strcmp(name, GW_ST_METADATA) != 0)
+        return name;
+    strcpy(buffer, name);
+    do
+        strcat(buffer, "_");
+    while (gw_ckpt_find(ckpt, buffer));
+    return buffer;
+}
+
+/* Counting `turn` to twice the tensors gives those of fp32, then the others. NULL: skip it. */
+static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t turn)
+{
+    const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
+    return (tensor->spec.dtype == GW_F32) == (turn < manifest->tensor_count) ? tensor : NULL;
+}
+
+static gw_status create_export(stream *s, const char *path, gw_error *err)
+{
+    const gw_manifest *manifest = &s->ckpt->manifest;
+    /* Loaders of PyTorch models look for this format. */
+    gw_st_builder builder = gw_st_begin("pt", "step", manifest->step);
+    for (size_t turn = 0; turn < 2 * manifest->tensor_count; turn++) {
+        const gw_ckpt_tensor *tensor = in_export_order(manifest, turn);
+        char name[GW_MAX_NAME + 2];
+        if (tensor)
+            gw_st_add(&builder, gw_ckpt_export_name(s->ckpt, tensor->spec.name, name),
+                      tensor->spec.dtype, tensor->spec.ndim, tensor->spec.shape);
+    }
+    gw_st_header header;
+    gw_status status = gw_st_create(&builder, path, s->output, &header, err);
+    s->offset = header.bytes;
+    gw_st_free(&header);
+    return status;
+}
+
+static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *err)
+{
+    stream s;
+    gw_file file;
+    gw_status status = stream_begin(&s, ckpt, err);
+    s.output = &file;
+    if (status == GW_OK)
+        status = create_export(&s, path, err);
+    if (status == GW_OK) {
+        for (size_t turn = 0; turn < 2 * ckpt->manifest.tensor_count && status == GW_OK; turn++) {
+            const gw_ckpt_tensor *tensor = in_export_order(&ckpt->manifest, turn);
+            if (tensor)
+                status = stream_plane(&s, tensor, GW_PLANE_VALUES, err);
+        }
+        status = gw_file_finish(&file, status, err);
+    }
+    free(s.buffer);
+    return status;
+}
+
+static bool is_source(const gw_ckpt *ckpt, const struct stat *file)
+{
+    char path[PATH_MAX];
+    gw_error ignored;
+    struct stat own;
+    if (gw_path_join(ckpt->path, GW_MANIFEST_NAME, path, &ignored) == GW_OK &&
+        stat(path, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
+        return true;
+    for (size_t i = 0; i < (ckpt->is_model ? 1 : ckpt->manifest.part_count); i++)
+        if (ckpt->checked[i].st_dev == file->st_dev && ckpt->checked[i].st_ino == file->st_ino)
+            return true;
+    return false;
+}
+
+static gw_status check_output(const gw_ckpt *ckpt, const char *output, gw_error *err)
+{
+    struct stat info;
+    if (lstat(output, &info) != 0)
+        return GW_OK;
+    if (S_ISREG(info.st_mode) && !is_source(ckpt, &info))
+        return GW_OK;
+    return gw_fail(err, GW_ERR_STORAGE, "will not replace %s: it is %s; name another file", output,
+                   S_ISREG(info.st_mode) ? "being exported" : "not a regular file");
+}
+
+gw_status gw_ckpt_export(const gw_ckpt *ckpt, const char *output, gw_error *err)
+{
+    char directory[PATH_MAX], temporary[PATH_MAX];
+    gw_path_parent(output, directory);
+    gw_status status = check_output(ckpt, output, err);
+    if (status != GW_OK)
+        return status;
+    status = gw_path_fresh(directory, ".gradwire-export-", temporary, err);
+    if (status == GW_OK)
+        status = write_export(ckpt, temporary, err);
+    if (status != GW_OK)
+        return gw_fail(err, status, "%s was not written: %s", output, err->text);
+    if (rename(temporary, output) != 0) {
+        status = gw_io_failed(err, "write", output, errno);
+        unlink(temporary);
+        return status;
+    }
+    return gw_directory_sync(directory, err);
+}

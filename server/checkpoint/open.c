@@ -1,0 +1,150 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/checkpoint/directory.h"
+#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/part.h"
+#include "server/checkpoint/reader.h"
+
+static int compare_names(const void *left, const void *right)
+{
+    const gw_ckpt_tensor *const *a = left, *const *b = right;
+    return strcmp((*a)->spec.name, (*b)->spec.name);
+}
+
+gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err)
+{
+    size_t count = ckpt->manifest.tensor_count;
+    ckpt->by_name = calloc(count + 1, sizeof *ckpt->by_name);
+    ckpt->stored = calloc(count + 1, sizeof *ckpt->stored);
+    ckpt->checked = calloc(ckpt->manifest.part_count + 1, sizeof *ckpt->checked);
+    if (!ckpt->by_name || !ckpt->stored || !ckpt->checked)
+        return gw_io_failed(err, "read", source, ENOMEM);
+    for (size_t i = 0; i < count; i++)
+        ckpt->by_name[i] = &ckpt->manifest.tensors[i];
+    qsort(ckpt->by_name, count, sizeof *ckpt->by_name, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (compare_names(&ckpt->by_name[i - 1], &ckpt->by_name[i]) == 0)
+            return gw_io_damaged(err, source, "it lists tensor '%s' twice",
+                                 gw_shown(ckpt->by_name[i]->spec.name).text);
+    return GW_OK;
+}
+
+static gw_status check_part(gw_ckpt *ckpt, size_t part, const gw_file *file, gw_error *err)
+{
+    const gw_ckpt_part *listed = &ckpt->manifest.parts[part];
+    if ((uint64_t)file->stat.st_size != listed->bytes)
+        return gw_io_damaged(err, file->path, "it has %jd bytes and the manifest says %" PRIu64,
+                             (intmax_t)file->stat.st_size, listed->bytes);
+    uint64_t checksum;
+    gw_status status = gw_ckpt_load_part(ckpt, part, file, &checksum, err);
+    if (status == GW_OK && checksum != listed->checksum)
+        return gw_io_damaged(err, file->path,
+                             "its checksum is not the one in the manifest, so it was changed or "
+                             "swapped for another file");
+    return status;
+}
+
+static gw_status open_part(gw_ckpt *ckpt, size_t part, gw_error *err)
+{
+    char path[PATH_MAX];
+    gw_file file;
+    gw_status status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].server, path, err);
+    if (status == GW_OK)
+        status = gw_file_open(&file, path, err);
+    if (status != GW_OK)
+        return status;
+    ckpt->checked[part] = file.stat;
+    status = check_part(ckpt, part, &file, err);
+    gw_file_close(&file);
+    return status;
+}
+
+static gw_status open_checkpoint(gw_ckpt *ckpt, gw_error *err)
+{
+    char path[PATH_MAX];
+    gw_status status = gw_path_join(ckpt->path, GW_MANIFEST_NAME, path, err);
+    if (status == GW_OK)
+        status = gw_manifest_read(path, &ckpt->manifest, err);
+    if (status == GW_OK)
+        status = gw_ckpt_index_names(ckpt, path, err);
+    for (size_t i = 0; i < ckpt->manifest.part_count && status == GW_OK; i++)
+        status = open_part(ckpt, i, err);
+    return status == GW_OK ? gw_ckpt_map_chunks(ckpt, err) : status;
+}
+
+static gw_status open_path(gw_ckpt *ckpt, const char *path, gw_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return gw_io_failed(err, "open", path, errno);
+    char absolute[PATH_MAX];
+    gw_status status = gw_path_absolute(path, absolute, err);
+    if (status != GW_OK)
+        return status;
+    if (!S_ISDIR(info.st_mode)) {
+        strcpy(ckpt->path, absolute);
+        return gw_ckpt_load_model(ckpt, err);
+    }
+    bool found;
+    status = gw_ckpt_locate(absolute, ckpt->path, &found, err);
+    if (status == GW_OK && !found)
+        return gw_fail(err, GW_ERR_STORAGE,
+                       "%s holds no checkpoint: it has no " GW_MANIFEST_NAME " and no step-* "
+                       "directory; name one that does, or a safetensors file",
+                       absolute);
+    return status == GW_OK ? open_checkpoint(ckpt, err) : status;
+}
+
+gw_status gw_ckpt_open(const char *path, gw_ckpt **ckpt, gw_error *err)
+{
+    *ckpt = calloc(1, sizeof **ckpt);
+    if (!*ckpt)
+        return gw_io_failed(err, "open", path, ENOMEM);
+    gw_status status = open_path(*ckpt, path, err);
+    if (status != GW_OK) {
+        gw_ckpt_close(*ckpt);
+        *ckpt = NULL;
+    }
+    return status;
+}
+
+void gw_ckpt_close(gw_ckpt *ckpt)
+{
+    if (!ckpt)
+        return;
+    for (size_t i = 0; ckpt->stored && i < ckpt->manifest.tensor_count; i++) {
+        free(ckpt->stored[i].slices);
+        free(ckpt->stored[i].chunks);
+    }
+    free(ckpt->stored);
+    free(ckpt->by_name);
+    free(ckpt->checked);
+    gw_manifest_free(&ckpt->manifest);
+    free(ckpt);
+}
+
+const char *gw_ckpt_path(const gw_ckpt *ckpt)
+{
+    return ckpt->path;
+}
+
+bool gw_ckpt_is_model(const gw_ckpt *ckpt)
+{
+    return ckpt->is_model;
+}
+
+const gw_manifest *gw_ckpt_manifest(const gw_ckpt *ckpt)
+{
+    return &ckpt->manifest;
+}
+
+const gw_ckpt_tensor *gw_ckpt_find(const gw_ckpt *ckpt, const char *name)
+{
+    const gw_ckpt_tensor wanted = {.spec.name = name}, *key = &wanted;
+    const gw_ckpt_tensor **found = bsearch(&key, ckpt->by_name, ckpt->manifest.tensor_count,
+                                           sizeof *ckpt->by_name, compare_names);
+    return found ? *found : NULL;
+}

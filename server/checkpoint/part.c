@@ -1,0 +1,59 @@
+#include "server/checkpoint/part.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/checkpoint/io.h"
+
+#define PREFIX "server-"
+
+enum { NAME_BYTES = 32 };
+
+static void format_name(uint32_t server, char out[NAME_BYTES])
+{
+    snprintf(out, NAME_BYTES, PREFIX "%05" PRIu32 ".safetensors", server);
+}
+
+gw_status gw_part_path(const char *directory, uint32_t server, char out[PATH_MAX], gw_error *err)
+{
+    char name[NAME_BYTES];
+    format_name(server, name);
+    return gw_path_join(directory, name, out, err);
+}
+
+bool gw_part_is_name(const char *name)
+{
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
+        return false;
+    char canonical[NAME_BYTES];
+    format_name((uint32_t)strtoul(name + strlen(PREFIX), NULL, 10), canonical);
+    return strcmp(name, canonical) == 0;
+}
+
+void gw_part_key(const char *kind, const char *tensor, char out[GW_PART_KEY_BYTES])
+{
+    snprintf(out, GW_PART_KEY_BYTES, "%s/%s", kind, tensor);
+}
+
+size_t gw_part_column(const gw_spec *spec, gw_plane plane)
+{
+    size_t column = GW_ROW_CHECKSUMS;
+    for (gw_plane before = 0; before < plane; before++)
+        column += gw_plane_name(spec, before) != NULL;
+    return column;
+}
+
+uint64_t gw_part_chunk_count(const gw_spec *spec, uint32_t chunk_elements)
+{
+    return (gw_spec_elements(spec) + chunk_elements - 1) / chunk_elements;
+}
+
+uint64_t gw_part_chunk_size(const gw_spec *spec, uint32_t chunk_elements, uint64_t chunk)
+{
+    if (chunk >= gw_part_chunk_count(spec, chunk_elements))
+        return 0;
+    uint64_t left = gw_spec_elements(spec) - chunk * chunk_elements;
+    return left < chunk_elements ? left : chunk_elements;
+}

@@ -1,0 +1,56 @@
+/*
+ * An open checkpoint. It holds no descriptors, so any number of parts fits any open-file limit,
+ * and of the indexes it keeps only where each chunk's row is.
+ */
+#ifndef GW_SERVER_CHECKPOINT_READER_H
+#define GW_SERVER_CHECKPOINT_READER_H
+
+#include "server/checkpoint/files.h"
+#include "server/checkpoint/io.h"
+
+/* Where one file keeps its chunks of one tensor. A model has no index, and values only. */
+typedef struct gw_stored_slice {
+    size_t part;
+    uint64_t rows;
+    uint64_t index;
+    uint64_t planes[GW_PLANE_COUNT];
+} gw_stored_slice;
+
+typedef struct gw_stored_chunk {
+    uint32_t slice; /* counted from 1 */
+    uint32_t row;
+} gw_stored_chunk;
+
+typedef struct gw_stored_tensor {
+    size_t slice_count;
+    gw_stored_slice *slices;
+    gw_stored_chunk *chunks;
+} gw_stored_tensor;
+
+struct gw_ckpt {
+    char path[PATH_MAX];
+    bool is_model;
+    size_t left_out; /* a model's entries that cannot be tensors */
+    gw_manifest manifest;
+    const gw_ckpt_tensor **by_name;
+    gw_stored_tensor *stored; /* one for each of the manifest's tensors */
+    struct stat *checked;     /* each part, or the model, as it was when it was checked */
+};
+
+/* Sets up `by_name` and `stored` from the manifest, which came from the file `source`. */
+gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err);
+
+gw_status gw_ckpt_load_model(gw_ckpt *ckpt, gw_error *err);
+
+/* Checks a part's header and indexes, and records its slices. The caller judges `*checksum`. */
+gw_status gw_ckpt_load_part(gw_ckpt *ckpt, size_t part, const gw_file *file, uint64_t *checksum,
+                            gw_error *err);
+
+/* Once all parts are loaded, finds each chunk in exactly one of them. */
+gw_status gw_ckpt_map_chunks(gw_ckpt *ckpt, gw_error *err);
+
+/* Opens a part, or the model, unless it has changed since it was checked. `path` is filled. */
+gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], gw_file *file,
+                         gw_error *err);
+
+#endif
