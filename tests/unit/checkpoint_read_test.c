@@ -1,0 +1,132 @@
+/* What is saved comes back, in any pieces, and so does the committed sample of version 1. */
+#include <pthread.h>
+#include <sys/resource.h>
+
+#include "tests/unit/checkpoint_support.h"
+
+static void version_1_stays_readable(void)
+{
+    sample job;
+    sample_init(&job, 7, 3, 8);
+    expect_sample(GW_FIXTURES "/checkpoint-v1", &job);
+}
+
+static void every_layout_comes_back(void)
+{
+    static const uint32_t chunk_sizes[] = {1, 8, 39, 65536};
+    for (size_t servers = 1; servers <= 4; servers++)
+        for (size_t i = 0; i < sizeof chunk_sizes / sizeof *chunk_sizes; i++) {
+            sample job;
+            sample_init(&job, UINT64_C(1) << 60, servers, chunk_sizes[i]);
+            expect_sample(sample_save(&job, "layouts", 1).text, &job);
+        }
+}
+
+static void a_job_may_have_no_tensors(void)
+{
+    sample job;
+    sample_init(&job, 0, 2, 8);
+    job.manifest.tensor_count = job.manifest.attached_count = 0;
+    expect_sample(sample_save(&job, "nothing", 0).text, &job);
+}
+
+static void the_longest_name_and_attachment_come_back(void)
+{
+    static char name[GW_MAX_NAME + 1], attached[GW_MAX_ATTACHED];
+    memset(name, '\x01', GW_MAX_NAME);
+    for (size_t i = 0; i < sizeof attached; i++)
+        attached[i] = (char)(i * 7);
+    sample job;
+    sample_init(&job, 1, 2, 8);
+    job.tensors[1].spec.name = name;
+    job.attached[1] = (gw_ckpt_attached){1, sizeof attached, attached};
+    expect_sample(sample_save(&job, "longest", 0).text, &job);
+}
+
+typedef struct opened {
+    sample job;
+    gw_ckpt *ckpt;
+} opened;
+
+static void *read_every_range(void *context)
+{
+    const opened *both = context;
+    for (size_t tensor = 0; tensor < 2; tensor++) {
+        uint64_t elements = gw_spec_elements(&both->job.tensors[tensor].spec);
+        for (uint64_t first = 0; first <= elements; first++)
+            for (uint64_t count = 0; count <= elements - first; count++) {
+                expect_range(both->ckpt, &both->job, tensor, GW_PLANE_VALUES, first, count);
+                expect_range(both->ckpt, &both->job, tensor, GW_PLANE_STATE1, first, count);
+            }
+    }
+    return NULL;
+}
+
+static void threads_read_any_range(void)
+{
+    opened both;
+    sample_init(&both.job, 5, 4, 8);
+    OK(gw_ckpt_open(sample_save(&both.job, "ranges", 0).text, &both.ckpt, &err));
+    pthread_t other;
+    CHECK(pthread_create(&other, NULL, read_every_range, &both) == 0);
+    read_every_range(&both);
+    CHECK(pthread_join(other, NULL) == 0);
+
+    const gw_ckpt_tensor *weight = gw_ckpt_find(both.ckpt, "weight");
+    float out[2];
+    CHECK(gw_ckpt_read(both.ckpt, weight, GW_PLANE_VALUES, 38, 2, out, NULL, &err) ==
+          GW_ERR_INVALID);
+    CHECK(gw_ckpt_read(both.ckpt, weight, GW_PLANE_MASTER, 0, 1, out, NULL, &err) ==
+          GW_ERR_INVALID);
+    CHECK(!gw_ckpt_find(both.ckpt, "weigh"));
+    gw_ckpt_close(both.ckpt);
+}
+
+/* One file spans writeback windows, and a chunk is longer than the reader's scratch buffer. */
+static void a_large_tensor_comes_back(void)
+{
+    sample job;
+    sample_init(&job, 5, 1, 300000);
+    job.tensors[0].spec.shape[0] = 1000001;
+    expect_sample(sample_save(&job, "large", 0).text, &job);
+    gw_ckpt *ckpt;
+    OK(gw_ckpt_open("large", &ckpt, &err));
+    expect_range(ckpt, &job, 0, GW_PLANE_STATE0, 450000, 3);
+    expect_range(ckpt, &job, 0, GW_PLANE_VALUES, 299999, 600002);
+    gw_ckpt_close(ckpt);
+}
+
+static void an_index_may_have_many_rows(void)
+{
+    sample job;
+    sample_init(&job, 5, 3, 2);
+    job.tensors[0].spec.shape[0] = 701;
+    expect_sample(sample_save(&job, "rows", 0).text, &job);
+}
+
+static void many_parts_need_few_descriptors(void)
+{
+    struct rlimit before, few;
+    CHECK(getrlimit(RLIMIT_NOFILE, &before) == 0);
+    few = (struct rlimit){count_entries("/proc/self/fd") + 16, before.rlim_max};
+    CHECK(setrlimit(RLIMIT_NOFILE, &few) == 0);
+    sample job;
+    sample_init(&job, 5, 100, 1);
+    job.tensors[0].spec.shape[0] = 50;
+    expect_sample(sample_save(&job, "many", 0).text, &job);
+    CHECK(setrlimit(RLIMIT_NOFILE, &before) == 0);
+}
+
+int main(void)
+{
+    enter_scratch();
+    version_1_stays_readable();
+    every_layout_comes_back();
+    a_job_may_have_no_tensors();
+    the_longest_name_and_attachment_come_back();
+    threads_read_any_range();
+    a_large_tensor_comes_back();
+    an_index_may_have_many_rows();
+    many_parts_need_few_descriptors();
+    return 0;
+}
