@@ -21,30 +21,26 @@
 
 #include "server/rules/pass.h"
 
-enum { BLOCK = LANES * UNROLL, CACHE_LINE = 64, PREFETCH_DISTANCE = 1536 };
+enum { BLOCK = LANES * UNROLL, CACHE_LINE = 64, PREFETCH_ELEMENTS = 384 };
 
 /* Runs a statement for each vector `i` of a block, unrolled so that blocks stay in registers. */
 #define EACH(statement) _Pragma("GCC unroll 4") for (size_t i = 0; i < UNROLL; i++) statement
 
 typedef vec block[UNROLL];
 
+/* Loads a block, and prefetches what a later block will load. */
 INLINE void get(gw_dtype dtype, const void *array, size_t at, block x)
 {
+    size_t width = gw_dtype_size(dtype);
+    uintptr_t ahead = (uintptr_t)array + (at + PREFETCH_ELEMENTS) * width; /* may be past the end */
+    for (size_t line = 0; LANES > 1 && line < BLOCK * width; line += CACHE_LINE)
+        __builtin_prefetch((const void *)(ahead + line));
     EACH(x[i] = vec_load(dtype, array, at + i * LANES));
 }
 
 INLINE void put(gw_dtype dtype, void *array, size_t at, const block x)
 {
     EACH(vec_store(dtype, array, at + i * LANES, vec_canonical(x[i])));
-}
-
-/* Loads from an array that streams from memory, and asks for what later blocks will load. */
-INLINE void get_ahead(const float *array, size_t at, block x)
-{
-    uintptr_t ahead = (uintptr_t)(array + at) + PREFETCH_DISTANCE; /* may be past the end */
-    for (size_t line = 0; line + CACHE_LINE <= sizeof(block); line += CACHE_LINE)
-        __builtin_prefetch((const void *)(ahead + line));
-    get(GW_F32, array, at, x);
 }
 
 INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
@@ -54,7 +50,7 @@ INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
     if (rule->first) {
         EACH(buffer[i] = grad[i]);
     } else {
-        get_ahead(pass->state_in[0], at, buffer);
+        get(GW_F32, pass->state_in[0], at, buffer);
         EACH(buffer[i] = buffer[i] * rule->momentum + grad[i] * rule->gain);
     }
     put(GW_F32, pass->state_out[0], at, buffer);
@@ -74,8 +70,8 @@ INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
 {
     const gw_adam_pass *rule = &pass->adam;
     block first, second;
-    get_ahead(pass->state_in[0], at, first);
-    get_ahead(pass->state_in[1], at, second);
+    get(GW_F32, pass->state_in[0], at, first);
+    get(GW_F32, pass->state_in[1], at, second);
     if (rule->from_gradient)
         EACH(first[i] = grad[i] + (grad[i] - first[i]) * rule->blend);
     else
@@ -85,7 +81,7 @@ INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
     put(GW_F32, pass->state_out[1], at, second);
     if (rule->amsgrad) {
         block peak;
-        get_ahead(pass->state_in[2], at, peak);
+        get(GW_F32, pass->state_in[2], at, peak);
         EACH(second[i] = vec_max(peak[i], second[i]));
         put(GW_F32, pass->state_out[2], at, second);
     }
@@ -96,7 +92,7 @@ INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
 INLINE void adagrad(const gw_pass *pass, size_t at, block value, block grad)
 {
     block squares;
-    get_ahead(pass->state_in[0], at, squares);
+    get(GW_F32, pass->state_in[0], at, squares);
     EACH(squares[i] += grad[i] * grad[i]);
     put(GW_F32, pass->state_out[0], at, squares);
     EACH(value[i] += grad[i] * pass->rate / (vec_sqrt(squares[i]) + pass->eps));
@@ -105,7 +101,7 @@ INLINE void adagrad(const gw_pass *pass, size_t at, block value, block grad)
 INLINE void optimize(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block grad)
 {
     block value;
-    get_ahead(pass->master_in, at, value);
+    get(GW_F32, pass->master_in, at, value);
     if (pass->decay != 0)
         EACH(grad[i] += value[i] * pass->decay);
     if (kind == GW_PASS_SGD)
@@ -139,7 +135,7 @@ INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, block total)
 {
     size_t next = 0;
     if (sum->partial) {
-        get_ahead(sum->partial, at, total);
+        get(GW_F32, sum->partial, at, total);
     } else {
         get(dtype, sum->terms[next++].data, at, total);
         EACH(total[i] *= sum->terms[0].weight);
