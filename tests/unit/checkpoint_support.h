@@ -48,14 +48,20 @@ static inline void remove_scratch(void)
     nftw(scratch.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-/* Moves into a new directory, which is removed at exit. */
-static inline void enter_scratch(void)
+/* Makes `scratch` a new directory, which is removed at exit. */
+static inline void make_scratch(void)
 {
     char *pattern;
     CHECK(asprintf(&pattern, "%s/gradwire-test-XXXXXX", getenv("TMPDIR") ?: "/tmp") > 0);
-    CHECK(mkdtemp(pattern) && realpath(pattern, scratch.text) && chdir(scratch.text) == 0);
+    CHECK(mkdtemp(pattern) && realpath(pattern, scratch.text));
     free(pattern);
     atexit(remove_scratch);
+}
+
+static inline void enter_scratch(void)
+{
+    make_scratch();
+    CHECK(chdir(scratch.text) == 0);
 }
 
 static inline void put_file(const char *name, const void *data, size_t bytes)
