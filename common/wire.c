@@ -91,6 +91,7 @@ static void code_welcome(gw_codec *c, gw_msg *m)
     gw_code_text(c, &m->welcome.rdma_address);
     GW_CODE(c, m->welcome.ticket);
     gw_code_text(c, &m->welcome.why_not);
+    gw_code_bool(c, &m->welcome.unusable);
 }
 
 static void code_outcome(gw_codec *c, gw_msg *m)

@@ -117,6 +117,7 @@ typedef struct gw_welcome {
     const char *rdma_address; /* empty if there is no offer */
     uint8_t ticket[GW_NONCE_BYTES];
     const char *why_not;
+    bool unusable; /* there is a device, but it does not work */
 } gw_welcome;
 
 /* END, LEAVE, CREATED, SAVED, STATUS, TRANSPORT */

@@ -1,0 +1,14 @@
+/* Memory straight from the kernel. */
+#ifndef GW_COMMON_PAGES_H
+#define GW_COMMON_PAGES_H
+
+#include <stddef.h>
+
+enum { GW_HUGE_PAGE = 2 << 20 };
+
+/* Zeroed; from GW_HUGE_PAGE up, aligned to huge pages and made of them if possible. NULL on
+ * failure. */
+void *gw_pages_map(size_t bytes);
+void gw_pages_unmap(void *pages, size_t bytes);
+
+#endif

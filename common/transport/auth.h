@@ -1,0 +1,17 @@
+/* Proving the token without sending it. */
+#ifndef GW_COMMON_TRANSPORT_AUTH_H
+#define GW_COMMON_TRANSPORT_AUTH_H
+
+#include "common/wire.h"
+
+typedef enum { GW_PROOF_OF_CALLER = 1, GW_PROOF_OF_LISTENER = 2 } gw_prover;
+
+/* HMAC-SHA256 under the token of who is proving, the whole HELLO and the challenge. */
+gw_status gw_prove(const char *token, gw_prover prover, const gw_hello *hello,
+                   const uint8_t challenge[GW_PROOF_BYTES], uint8_t proof[GW_PROOF_BYTES],
+                   gw_error *err);
+
+/* Compares in constant time. */
+bool gw_secrets_equal(const void *a, const void *b, size_t bytes);
+
+#endif

@@ -1,0 +1,71 @@
+/* What the tcp and rdma connections share: the outgoing queue, delivery, and the end of life. */
+#ifndef GW_COMMON_TRANSPORT_CARRIER_H
+#define GW_COMMON_TRANSPORT_CARRIER_H
+
+#include "common/fifo.h"
+#include "common/loop.h"
+#include "common/transport/transport.h"
+
+/* The stage decides how long a body may be. */
+typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_stage;
+
+typedef struct gw_parcel {
+    uint64_t after; /* where its frame ends, counted in bytes of frames ever queued */
+    uint32_t bytes;
+    gw_cargo cargo;
+} gw_parcel;
+
+typedef struct gw_carrier gw_carrier;
+
+typedef struct gw_carrier_ops {
+    gw_transport_ops transport;
+    void (*flush)(gw_carrier *carrier);
+    void (*stop)(gw_carrier *carrier);    /* ends every transfer */
+    void (*destroy)(gw_carrier *carrier); /* later, once no handler is running */
+} gw_carrier_ops;
+
+struct gw_carrier {
+    gw_conn conn;
+    gw_loop *loop;
+    gw_stage stage;
+    gw_fifo frames, parcels;
+    uint64_t frames_gone;
+    gw_task work;
+    bool closed;
+    bool muted, doomed; /* injected faults */
+};
+
+void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop, gw_stage stage);
+
+/* For gw_transport_ops. */
+void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
+void gw_carrier_close(gw_conn *conn);
+
+static inline void gw_carrier_wake(gw_carrier *carrier)
+{
+    gw_loop_defer(carrier->loop, &carrier->work);
+}
+
+/* Closes the connection and tells its owner. */
+void gw_carrier_fail(gw_carrier *carrier, const char *format, ...) GW_PRINTF(2, 3);
+
+void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes);
+
+/* These return false if the connection closed, because of the input or in the owner's handler. */
+bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame);
+bool gw_carrier_body(gw_carrier *carrier, const gw_frame *frame, const void *data, gw_msg *msg,
+                     gw_span *place);
+bool gw_carrier_deliver(gw_carrier *carrier, const gw_msg *msg);
+bool gw_carrier_sent(gw_carrier *carrier, void *cookie);
+
+static inline void gw_carrier_heard(gw_carrier *carrier)
+{
+    carrier->conn.activity += !carrier->muted;
+}
+
+static inline void gw_conn_enter_stage(gw_conn *conn, gw_stage stage)
+{
+    GW_OWNER(conn, gw_carrier, conn)->stage = stage;
+}
+
+#endif

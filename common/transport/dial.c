@@ -1,0 +1,211 @@
+#include "common/transport/dial.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/random.h"
+#include "common/transport/auth.h"
+#include "common/transport/tcp.h"
+
+#define UPGRADE_TIMEOUT                                                                            \
+    (8 * GW_SECOND) /* the listener keeps the socket and the ticket for longer */
+
+struct gw_dial {
+    gw_net_dialer *dialer;
+    gw_dial_request request;
+    gw_task start, ticker;
+    gw_time deadline;
+    gw_endpoint endpoints[8];
+    size_t endpoint_count, tried;
+    gw_conn *socket, *upgrade;
+    gw_hello hello;
+    bool challenged;
+    uint8_t challenge[GW_PROOF_BYTES];
+};
+
+static void cancel(gw_dial *dial)
+{
+    gw_list_remove(&dial->start.link);
+    gw_list_remove(&dial->ticker.link);
+    gw_conn_close(&dial->socket);
+    gw_conn_close(&dial->upgrade);
+    free(dial);
+}
+
+/* Hands over `*winner`, if any, and closes the rest. */
+static void finish(gw_dial *dial, gw_conn **winner, const gw_error *why)
+{
+    gw_dial_request request = dial->request;
+    gw_conn *conn = winner ? *winner : NULL;
+    if (conn) {
+        *winner = NULL;
+        gw_conn_enter_stage(conn,
+                            request.purpose == GW_PURPOSE_LANE ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    }
+    cancel(dial);
+    request.done(request.owner, conn, why);
+}
+
+static void without_rdma(gw_dial *dial, const gw_error *why)
+{
+    finish(dial, dial->request.transport == GW_TRANSPORT_RDMA ? NULL : &dial->socket, why);
+}
+
+static void on_upgrade_ready(void *owner)
+{
+    gw_dial *dial = owner;
+    gw_error none;
+    gw_error_set(&none, GW_OK, "%s", "");
+    finish(dial, &dial->upgrade, &none);
+}
+
+static void on_upgrade_failed(void *owner, const gw_error *why)
+{
+    gw_dial *dial = owner;
+    dial->upgrade = NULL;
+    without_rdma(dial, why);
+}
+
+static void on_early_message(void *owner, const gw_msg *msg)
+{
+    gw_error why;
+    gw_error_set(&why, GW_ERR_TRANSPORT, "the server spoke first, with a message of type %u",
+                 msg->type);
+    without_rdma(owner, &why);
+}
+
+static void take_offer(gw_dial *dial, const gw_welcome *welcome)
+{
+    static const gw_conn_events events = {.message = on_early_message, .closed = on_upgrade_failed};
+    gw_error why;
+    gw_error_set(&why, GW_OK, "%s", "");
+    if (!dial->hello.rdma || (*welcome->rdma_address && dial->request.avoid_rdma)) {
+        finish(dial, &dial->socket, &why);
+    } else if (!*welcome->rdma_address) {
+        /* GW_OK with a text: the server has no device or was told not to use it, which is normal.
+         */
+        bool normal = !welcome->unusable && dial->request.transport != GW_TRANSPORT_RDMA;
+        gw_error_set(&why, normal ? GW_OK : GW_ERR_LIMIT, "the server offers no rdma: %s",
+                     welcome->why_not);
+        without_rdma(dial, &why);
+    } else if (gw_rdma_connect(dial->dialer->hub, welcome, on_upgrade_ready, &dial->upgrade,
+                               &why)) {
+        without_rdma(dial, &why);
+    } else {
+        gw_conn_adopt(dial->upgrade, &events, dial);
+        dial->deadline = dial->dialer->loop->now + UPGRADE_TIMEOUT;
+    }
+}
+
+static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error *err)
+{
+    return gw_prove(dial->dialer->settings->token, prover, &dial->hello, dial->challenge, proof,
+                    err);
+}
+
+static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
+{
+    gw_msg answer = {.type = GW_MSG_PROOF};
+    if (msg->type == GW_MSG_END)
+        return gw_fail(err, GW_ERR_REFUSED, "%s", msg->outcome.text);
+    if (dial->upgrade || msg->type != (dial->challenged ? GW_MSG_WELCOME : GW_MSG_CHALLENGE))
+        return gw_fail(err, GW_ERR_TRANSPORT, "what listens there is not gradwire");
+    if (!dial->challenged) {
+        dial->challenged = true;
+        memcpy(dial->challenge, msg->proof, sizeof dial->challenge);
+        if (prove(dial, GW_PROOF_OF_CALLER, answer.proof, err))
+            return err->status;
+        gw_conn_send(dial->socket, &answer);
+        return GW_OK;
+    }
+    if (prove(dial, GW_PROOF_OF_LISTENER, answer.proof, err))
+        return err->status;
+    if (!gw_secrets_equal(answer.proof, msg->welcome.proof, GW_PROOF_BYTES))
+        return gw_fail(err, GW_ERR_REFUSED, "what listens there does not know the token");
+    gw_tcp_learn_addresses(dial->socket);
+    take_offer(dial, &msg->welcome);
+    return GW_OK;
+}
+
+static void on_message(void *owner, const gw_msg *msg)
+{
+    gw_error err;
+    if (handshake(owner, msg, &err))
+        finish(owner, NULL, &err);
+}
+
+static void try_next(gw_dial *dial, const gw_error *last);
+
+static void on_closed(void *owner, const gw_error *why)
+{
+    gw_dial *dial = owner;
+    dial->socket = NULL;
+    try_next(dial, why);
+}
+
+static void try_next(gw_dial *dial, const gw_error *last)
+{
+    static const gw_conn_events events = {.message = on_message, .closed = on_closed};
+    gw_error why = *last;
+    gw_conn_close(&dial->socket);
+    while (!dial->challenged && dial->tried < dial->endpoint_count) {
+        int fd = gw_socket_connect(&dial->endpoints[dial->tried++]);
+        dial->socket = fd < 0 ? NULL : gw_tcp_wrap(dial->dialer->loop, fd, GW_STAGE_HANDSHAKE);
+        if (dial->socket) {
+            dial->deadline = dial->dialer->loop->now + dial->request.timeout;
+            gw_conn_adopt(dial->socket, &events, dial);
+            gw_conn_send(dial->socket, &(gw_msg){.type = GW_MSG_HELLO, .hello = dial->hello});
+            return;
+        }
+        gw_error_set(&why, GW_ERR_TRANSPORT, "%s", gw_errno_text(errno));
+    }
+    finish(dial, NULL, &why);
+}
+
+static void on_tick(gw_task *task)
+{
+    gw_dial *dial = GW_OWNER(task, gw_dial, ticker);
+    gw_error why;
+    if (dial->dialer->loop->now < dial->deadline)
+        return;
+    gw_error_set(&why, GW_ERR_TIMEOUT,
+                 dial->upgrade ? "the rdma connection got no answer" : "no answer");
+    (dial->upgrade ? without_rdma : try_next)(dial, &why);
+}
+
+static void on_start(gw_task *task)
+{
+    gw_dial *dial = GW_OWNER(task, gw_dial, start);
+    gw_error why;
+    gw_error_set(&why, GW_ERR_TRANSPORT, "the name has no address");
+    dial->endpoint_count = GW_LENGTH(dial->endpoints);
+    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
+        gw_address_resolve(&dial->request.address, dial->endpoints, &dial->endpoint_count, &why)) {
+        finish(dial, NULL, &why);
+        return;
+    }
+    gw_loop_every_tick(dial->dialer->loop, &dial->ticker);
+    try_next(dial, &why);
+}
+
+static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
+{
+    gw_net_dialer *dialer = GW_OWNER(base, gw_net_dialer, dialer);
+    gw_dial *dial = malloc(sizeof *dial);
+    if (!dial)
+        return NULL;
+    *dial = (gw_dial){
+        .dialer = dialer, .request = *request, .start.run = on_start, .ticker.run = on_tick};
+    dial->hello = (gw_hello){.magic = GW_MAGIC,
+                             .protocol = GW_PROTOCOL,
+                             .purpose = request->purpose,
+                             .engine = request->engine,
+                             .rdma = dialer->hub && request->transport != GW_TRANSPORT_TCP};
+    gw_loop_defer(dialer->loop, &dial->start);
+    return dial;
+}
+
+void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings)
+{
+    *dialer = (gw_net_dialer){.dialer = {start, cancel}, .loop = loop, .settings = settings};
+}

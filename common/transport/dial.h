@@ -1,0 +1,16 @@
+/* The dialler for real networks: tcp, the token's handshake, and then rdma where it is offered. */
+#ifndef GW_COMMON_TRANSPORT_DIAL_H
+#define GW_COMMON_TRANSPORT_DIAL_H
+
+#include "common/transport/rdma.h"
+
+typedef struct gw_net_dialer {
+    gw_dialer dialer;
+    gw_loop *loop;
+    const gw_settings *settings;
+    gw_rdma_hub *hub; /* NULL if this process cannot use rdma */
+} gw_net_dialer;
+
+void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings);
+
+#endif

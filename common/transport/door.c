@@ -1,0 +1,258 @@
+#include "common/transport/door.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/fds.h"
+#include "common/random.h"
+#include "common/transport/auth.h"
+#include "common/transport/tcp.h"
+
+#define HANDSHAKE_TIMEOUT (10 * GW_SECOND)
+
+typedef struct caller {
+    gw_link link;
+    gw_door *door;
+    gw_conn *conn;
+    gw_time arrived;
+    bool challenged;
+    gw_hello hello;
+    uint8_t challenge[GW_PROOF_BYTES];
+} caller;
+
+static void forget(caller *c)
+{
+    gw_conn_close(&c->conn);
+    gw_list_remove(&c->link);
+    c->door->caller_count--;
+    free(c);
+}
+
+/* Scanners must not flood the log. */
+static gw_log_level complaint_level(gw_door *door)
+{
+    if (door->loop->now < door->next_complaint)
+        return GW_LOG_DEBUG;
+    door->next_complaint = door->loop->now + GW_SECOND;
+    return GW_LOG_WARNING;
+}
+
+static void refuse(caller *c, const char *why)
+{
+    gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED, why);
+    gw_tcp_learn_addresses(c->conn);
+    gw_log(c->door->log, complaint_level(c->door), "refused a caller from %s: %s",
+           c->conn->peer.host, why);
+    gw_conn_send(c->conn, &end);
+    forget(c);
+}
+
+static void on_hello(caller *c, const gw_hello *hello)
+{
+    gw_msg challenge = {.type = GW_MSG_CHALLENGE};
+    gw_error err;
+    if (hello->protocol != GW_PROTOCOL) {
+        snprintf(err.text, sizeof err.text,
+                 "the caller speaks protocol %u and the listener %d; run one version of gradwire "
+                 "everywhere",
+                 hello->protocol, GW_PROTOCOL);
+        refuse(c, err.text);
+    } else if (gw_random(c->challenge, sizeof c->challenge, &err)) {
+        refuse(c, err.text);
+    } else {
+        c->hello = *hello;
+        c->challenged = true;
+        memcpy(challenge.proof, c->challenge, sizeof c->challenge);
+        gw_conn_send(c->conn, &challenge);
+    }
+}
+
+static void on_proof(caller *c, const uint8_t *proof)
+{
+    gw_door *door = c->door;
+    const char *token = door->settings->token;
+    gw_guest guest = {.hello = c->hello};
+    uint8_t expected[GW_PROOF_BYTES];
+    gw_error err;
+    if (gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, expected, &err) ||
+        gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, guest.proof, &err)) {
+        refuse(c, err.text);
+    } else if (!gw_secrets_equal(proof, expected, sizeof expected)) {
+        refuse(c,
+               "the token is wrong or missing; give every member the same GW_TOKEN or token_file");
+    } else {
+        guest.fd = gw_tcp_unwrap(c->conn);
+        c->conn = NULL;
+        forget(c);
+        door->admit(door, &guest);
+    }
+}
+
+static void on_message(void *owner, const gw_msg *msg)
+{
+    caller *c = owner;
+    if (msg->type == GW_MSG_HELLO && !c->challenged)
+        on_hello(c, &msg->hello);
+    else if (msg->type == GW_MSG_PROOF && c->challenged)
+        on_proof(c, msg->proof);
+    else
+        forget(c);
+}
+
+static void on_closed(void *owner, const gw_error *why)
+{
+    caller *c = owner;
+    gw_log(c->door->log, GW_LOG_DEBUG, "dropped a caller: %s", why->text);
+    c->conn = NULL;
+    forget(c);
+}
+
+static const gw_conn_events caller_events = {.message = on_message, .closed = on_closed};
+
+static void drop_oldest(gw_door *door)
+{
+    forget(GW_OWNER(gw_list_pop(&door->callers), caller, link));
+}
+
+static void greet(gw_door *door, int fd)
+{
+    gw_conn *conn = gw_tcp_wrap(door->loop, fd, GW_STAGE_HANDSHAKE);
+    caller *c = conn ? malloc(sizeof *c) : NULL;
+    if (!c) {
+        gw_conn_close(&conn);
+        return;
+    }
+    if (door->caller_count == GW_MAX_HANDSHAKES)
+        drop_oldest(door);
+    *c = (caller){.door = door, .conn = conn, .arrived = door->loop->now};
+    gw_conn_adopt(conn, &caller_events, c);
+    gw_list_add(&door->callers, &c->link);
+    door->caller_count++;
+}
+
+static void on_knock(gw_watch *watch, uint32_t events)
+{
+    (void)events;
+    gw_door *door = GW_OWNER(watch, gw_door, watch);
+    int fd = gw_socket_accept(watch->fd);
+    if (fd >= 0) {
+        greet(door, fd);
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
+        gw_log(door->log, complaint_level(door),
+               "cannot accept a connection: %s; check 'ulimit -n'", gw_errno_text(errno));
+        if (door->caller_count)
+            drop_oldest(door);
+        else
+            gw_loop_watch(door->loop, watch, 0); /* until the next tick */
+    }
+}
+
+static void on_tick(gw_task *task)
+{
+    gw_door *door = GW_OWNER(task, gw_door, ticker);
+    gw_loop_watch(door->loop, &door->watch, EPOLLIN);
+    GW_LIST_EACH (c, &door->callers, caller, link)
+        if (door->loop->now - c->arrived > HANDSHAKE_TIMEOUT)
+            forget(c);
+}
+
+/* Debian and others map the host's own name to 127.0.1.1, which no other host can reach. */
+static bool own_name_on_loopback(const gw_address *address)
+{
+    gw_endpoint endpoint;
+    gw_error ignored;
+    struct in6_addr number;
+    size_t count = 1;
+    return *address->host && !strstr(address->host, "localhost") &&
+           !inet_pton(AF_INET, address->host, &number) &&
+           !inet_pton(AF_INET6, address->host, &number) &&
+           !gw_address_resolve(address, &endpoint, &count, &ignored) &&
+           gw_endpoint_is_loopback(&endpoint);
+}
+
+static gw_status listen_as_set(gw_door *door, uint16_t default_port, bool may_go_public,
+                               gw_error *err)
+{
+    gw_address address = {"", default_port};
+    if (!*door->settings->listen && !may_go_public) {
+        const gw_address v4 = {"127.0.0.1", default_port}, v6 = {"::1", default_port};
+        gw_endpoint source;
+        address = gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? v4 : v6;
+    }
+    if (*door->settings->listen && gw_address_parse(door->settings->listen, &address, err))
+        return err->status;
+    if (own_name_on_loopback(&address)) {
+        gw_log(door->log, GW_LOG_INFO, "%s resolves to loopback here, so %s", address.host,
+               may_go_public
+                   ? "listening on every address"
+                   : "other hosts cannot connect; set GW_TOKEN to listen on every address");
+        if (may_go_public)
+            *address.host = '\0';
+    }
+    return gw_socket_listen(&address, &door->watch.fd, err);
+}
+
+gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
+{
+    bool may_go_public = *door->settings->token || door->settings->insecure;
+    if (listen_as_set(door, default_port, may_go_public, err))
+        return err->status;
+    door->at = gw_socket_local(door->watch.fd);
+    if (!may_go_public && !gw_endpoint_is_loopback(&door->at)) {
+        gw_fd_close(door->watch.fd);
+        return gw_fail(
+            err, GW_ERR_INVALID,
+            "listening on %s, beyond loopback, needs a token: set GW_TOKEN or --token-file, "
+            "or pass --insecure",
+            door->settings->listen);
+    }
+    door->watch.ready = on_knock;
+    door->ticker.run = on_tick;
+    gw_list_init(&door->callers);
+    gw_loop_every_tick(door->loop, &door->ticker);
+    on_tick(&door->ticker);
+    return GW_OK;
+}
+
+void gw_door_close(gw_door *door)
+{
+    if (!gw_linked(&door->ticker.link))
+        return;
+    gw_list_remove(&door->ticker.link);
+    GW_LIST_EACH (c, &door->callers, caller, link)
+        forget(c);
+    gw_loop_watch(door->loop, &door->watch, 0);
+    gw_fd_close(door->watch.fd);
+}
+
+void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
+{
+    gw_address address = gw_endpoint_address(&door->at);
+    if (gw_endpoint_is_any(&door->at))
+        snprintf(address.host, sizeof address.host, "localhost");
+    gw_address_format(&address, out);
+}
+
+gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welcome)
+{
+    gw_conn *conn = gw_tcp_wrap(loop, guest->fd, GW_STAGE_HANDSHAKE);
+    if (!conn)
+        return NULL;
+    memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
+    gw_tcp_learn_addresses(conn);
+    gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});
+    gw_conn_enter_stage(conn,
+                        guest->hello.purpose == GW_PURPOSE_LANE ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    return conn;
+}
+
+void gw_guest_refuse(const gw_guest *guest, gw_loop *loop, const char *why)
+{
+    gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED, why);
+    gw_conn *conn = gw_tcp_wrap(loop, guest->fd, GW_STAGE_HANDSHAKE);
+    if (conn)
+        gw_conn_send(conn, &end);
+    gw_conn_close(&conn);
+}

@@ -1,0 +1,44 @@
+/* The listening socket. It lets in only those who prove the token, and drops strays. */
+#ifndef GW_COMMON_TRANSPORT_DOOR_H
+#define GW_COMMON_TRANSPORT_DOOR_H
+
+#include "common/transport/carrier.h"
+
+enum { GW_MAX_HANDSHAKES = 1024 };
+
+/* A caller that has proved the token, and awaits WELCOME. Any thread may take it over. */
+typedef struct gw_guest {
+    int fd;
+    gw_hello hello;
+    uint8_t proof[GW_PROOF_BYTES];
+} gw_guest;
+
+typedef struct gw_door {
+    /* Set by the owner before gw_door_open(). */
+    gw_loop *loop;
+    const gw_settings *settings;
+    const gw_logger *log;
+    void (*admit)(struct gw_door *door, const gw_guest *guest);
+
+    gw_endpoint at;
+    gw_watch watch;
+    gw_task ticker;
+    gw_link callers;
+    size_t caller_count;
+    gw_time next_complaint;
+} gw_door;
+
+/* Listens as the settings say; `default_port` serves if they do not. */
+gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err);
+
+/* Does nothing to a door that is not open. */
+void gw_door_close(gw_door *door);
+
+/* Where a process on this host reaches the door. */
+void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES]);
+
+/* Sends `welcome` with the proof filled in. The connection is to be adopted; NULL on failure. */
+gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welcome);
+void gw_guest_refuse(const gw_guest *guest, gw_loop *loop, const char *why);
+
+#endif

@@ -1,0 +1,244 @@
+#include "common/transport/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+
+#include "common/fds.h"
+
+enum {
+    STAGING = 32 << 10, /* for runs of small messages */
+    LOOKAHEAD = 512,    /* near large payloads, so that almost none of one lands in staging */
+    MAX_PIECES = 64,
+    READS_PER_TURN = 2
+};
+
+typedef struct tcp_conn {
+    gw_carrier carrier;
+    gw_watch watch;
+    int write_error;
+    uint32_t parcel_sent; /* of the first parcel */
+
+    gw_fifo input;
+    size_t wanted;  /* the size of the unfinished frame in `input` */
+    bool streaming; /* the last payload was large, and so the next may be */
+    gw_msg arriving;
+    char *payload_at;
+    size_t payload_left;
+} tcp_conn;
+
+/* ---- Sending ---- */
+
+static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
+{
+    const gw_carrier *carrier = &tcp->carrier;
+    size_t count = 0, taken = 0, skip = tcp->parcel_sent;
+    for (size_t at = 0; count + 2 <= MAX_PIECES; at += sizeof(gw_parcel)) {
+        const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, at);
+        size_t end = parcel ? parcel->after - carrier->frames_gone : gw_fifo_size(&carrier->frames);
+        if (end > taken)
+            pieces[count++] = (struct iovec){gw_fifo_at(&carrier->frames, taken), end - taken};
+        if (!parcel)
+            break;
+        if (parcel->bytes)
+            pieces[count++] =
+                (struct iovec){(char *)parcel->cargo.span.data + skip, parcel->bytes - skip};
+        taken = end;
+        skip = 0;
+    }
+    return count;
+}
+
+/* Accounts for bytes that the kernel took. */
+static bool advance(tcp_conn *tcp, size_t bytes)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    for (const gw_parcel *parcel; (parcel = gw_fifo_at(&carrier->parcels, 0));) {
+        size_t frames = parcel->after - carrier->frames_gone;
+        if (bytes < frames)
+            break;
+        gw_carrier_drop_frames(carrier, frames);
+        bytes -= frames;
+        if (bytes < parcel->bytes - tcp->parcel_sent) {
+            tcp->parcel_sent += (uint32_t)bytes;
+            return true;
+        }
+        void *cookie = parcel->cargo.cookie;
+        bytes -= parcel->bytes - tcp->parcel_sent;
+        tcp->parcel_sent = 0;
+        gw_fifo_drop(&carrier->parcels, sizeof *parcel);
+        if (!gw_carrier_sent(carrier, cookie))
+            return false;
+    }
+    gw_carrier_drop_frames(carrier, bytes);
+    return true;
+}
+
+static void flush(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    struct iovec pieces[MAX_PIECES];
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = gather(tcp, pieces)};
+    size_t offered = 0;
+    for (size_t i = 0; i < message.msg_iovlen; i++)
+        offered += pieces[i].iov_len;
+    ssize_t taken =
+        offered && !tcp->write_error ? sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL) : 0;
+    if (taken < 0 && errno != EAGAIN && errno != EINTR) {
+        /* The reader reports it, after whatever the peer said last. */
+        tcp->write_error = errno;
+        shutdown(tcp->watch.fd, SHUT_RDWR);
+    }
+    if (taken > 0 && !advance(tcp, (size_t)taken))
+        return;
+    bool full = !tcp->write_error && taken < (ssize_t)offered;
+    if (!gw_loop_watch(carrier->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
+        gw_carrier_fail(carrier, "cannot watch a socket: %s", gw_errno_text(errno));
+    else if (!full && !tcp->write_error &&
+             (gw_fifo_size(&carrier->frames) || gw_fifo_size(&carrier->parcels)))
+        gw_carrier_wake(carrier);
+}
+
+/* ---- Receiving ---- */
+
+/* Handles the first frame in `input`. False if it is not all there, or the connection closed. */
+static bool take_frame(tcp_conn *tcp)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    const char *data = gw_fifo_at(&tcp->input, 0);
+    size_t size = gw_fifo_size(&tcp->input);
+    gw_frame frame;
+    gw_span place = {0};
+    tcp->wanted = 0;
+    if (size < GW_FRAME_BYTES || !gw_carrier_header(carrier, data, &frame))
+        return false;
+    if (frame.carriage != GW_CARRIED_INLINE) {
+        gw_carrier_fail(carrier, "malformed frame: one-sided transfers do not exist on tcp");
+        return false;
+    }
+    size_t head = GW_FRAME_BYTES + (size_t)frame.body;
+    tcp->wanted = head;
+    if (size < head ||
+        !gw_carrier_body(carrier, &frame, data + GW_FRAME_BYTES, &tcp->arriving, &place))
+        return false;
+
+    size_t here = GW_MIN(size - head, (size_t)frame.payload);
+    if (here)
+        memcpy(place.data, data + head, here);
+    tcp->wanted = 0;
+    tcp->payload_left = frame.payload - here;
+    tcp->payload_at = tcp->payload_left ? (char *)place.data + here : NULL;
+    if (frame.payload || frame.body > LOOKAHEAD)
+        tcp->streaming = frame.payload > GW_INLINE_BYTES;
+    bool more = !tcp->payload_left && gw_carrier_deliver(carrier, &tcp->arriving);
+    gw_fifo_drop(&tcp->input, head + here);
+    return more;
+}
+
+/* Reads once. True if there may be more to read. */
+static bool receive(tcp_conn *tcp)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    gw_buf *buf = &tcp->input.buf;
+    size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
+    size_t room =
+        missing + (tcp->streaming || carrier->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
+    if (!gw_buf_reserve(buf, room)) {
+        gw_carrier_fail(carrier, "out of memory for an incoming message");
+        return false;
+    }
+    struct iovec pieces[] = {{tcp->payload_at, tcp->payload_left}, {buf->data + buf->size, room}};
+    struct msghdr message = {.msg_iov = pieces + !tcp->payload_left,
+                             .msg_iovlen = 2 - !tcp->payload_left};
+    ssize_t got = recvmsg(tcp->watch.fd, &message, 0);
+    if (got <= 0) {
+        int code = tcp->write_error ? tcp->write_error : got ? errno : 0;
+        if (code != EAGAIN && code != EINTR)
+            gw_carrier_fail(carrier, "%s",
+                            code ? gw_errno_text(code) : "the peer closed the connection");
+        return false;
+    }
+    gw_carrier_heard(carrier);
+    size_t placed = GW_MIN((size_t)got, tcp->payload_left);
+    buf->size += (size_t)got - placed;
+    if (placed) {
+        tcp->payload_at += placed;
+        tcp->payload_left -= placed;
+        if (tcp->payload_left || !gw_carrier_deliver(carrier, &tcp->arriving))
+            return false;
+    }
+    while (take_frame(tcp))
+        continue;
+    return !carrier->closed && (size_t)got - placed == room;
+}
+
+static void on_ready(gw_watch *watch, uint32_t events)
+{
+    tcp_conn *tcp = GW_OWNER(watch, tcp_conn, watch);
+    if (events & EPOLLOUT)
+        gw_carrier_wake(&tcp->carrier);
+    for (int i = 0; events & ~(uint32_t)EPOLLOUT && i < READS_PER_TURN && receive(tcp); i++)
+        continue;
+}
+
+/* ---- Life ---- */
+
+static gw_remote expose(gw_conn *conn, gw_span span)
+{
+    (void)conn;
+    (void)span;
+    return (gw_remote){0};
+}
+
+static void stop(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    size_t last_words = gw_fifo_size(&carrier->frames);
+    if (tcp->watch.fd >= 0 && last_words && !gw_fifo_size(&carrier->parcels))
+        send(tcp->watch.fd, gw_fifo_at(&carrier->frames, 0), last_words, MSG_NOSIGNAL);
+    gw_loop_watch(carrier->loop, &tcp->watch, 0);
+    gw_fd_close(tcp->watch.fd);
+}
+
+static void destroy(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    gw_fifo_free(&tcp->input);
+    free(tcp);
+}
+
+static const gw_carrier_ops ops = {
+    {"tcp", gw_carrier_send, expose, gw_carrier_close}, flush, stop, destroy};
+
+gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_stage stage)
+{
+    tcp_conn *tcp = calloc(1, sizeof *tcp);
+    if (tcp) {
+        gw_carrier_init(&tcp->carrier, &ops, loop, stage);
+        tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
+        if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
+            return &tcp->carrier.conn;
+    }
+    free(tcp);
+    gw_fd_close(fd);
+    return NULL;
+}
+
+void gw_tcp_learn_addresses(gw_conn *conn)
+{
+    int fd = GW_OWNER(conn, tcp_conn, carrier.conn)->watch.fd;
+    gw_endpoint local = gw_socket_local(fd), peer = gw_socket_peer(fd);
+    conn->local = gw_endpoint_address(&local);
+    conn->peer = gw_endpoint_address(&peer);
+    conn->loopback = gw_endpoint_is_loopback(&local);
+}
+
+int gw_tcp_unwrap(gw_conn *conn)
+{
+    tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+    int fd = tcp->watch.fd;
+    gw_loop_watch(tcp->carrier.loop, &tcp->watch, 0);
+    tcp->watch.fd = -1;
+    gw_carrier_close(conn);
+    return fd;
+}
