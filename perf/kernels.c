@@ -5,37 +5,39 @@
  * two take turns, so that a busy machine slows both alike.
  */
 #include <errno.h>
-#include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
 
+#include "common/list.h"
+#include "perf/flags.h"
+#include "perf/spread.h"
 #include "server/rules/rules.h"
 #include "tools/cli/commands.h"
 
 enum { CHUNK = 65536, TERMS = 2, MAX_PLANES = 3, ROUNDS = 15 };
 
-#define MIN_SIZE (CHUNK * sizeof(float))
-#define MAX_SIZE ((size_t)64 << 30)
+typedef struct request {
+    uint64_t size;
+    uint32_t kernels;
+    bool json;
+} request;
 
-static const char usage[] =
-    "usage: gradwire perf kernels [--size BYTES] [--kernels NAME] [--json]\n"
-    "\n"
+static const gw_setting rows[] = {
+    GW_PERF_ROW(request, size, SIZE, "64MiB",
+                "Bytes of fp32 parameters, in whole chunks of 256KiB.",
+                .min = CHUNK * sizeof(float), .max = 0x1p36),
+    GW_PERF_ROW(request, kernels, CHOICE, "auto", "auto, scalar, avx2, avx512 or neon.",
+                .choices = gw_kernel_names),
+    GW_PERF_ROW(request, json, BOOL, NULL, "Print JSON.", .min = 0),
+};
+
+static const gw_perf_command command = {
+    "kernels",
     "Times the server's kernels on one core, beside a plain loop that streams the same arrays.\n"
     "Each sums two gradients, which come from memory or, as in an engine, from the cache.\n"
-    "\n"
-    "  --size BYTES    fp32 parameters, from 256KiB to 64GiB, rounded down to a multiple of\n"
-    "                  256KiB (default 64MiB); the run allocates 6.5 times as much\n"
-    "  --kernels NAME  auto (default), scalar, avx2, avx512 or neon\n"
-    "  --json          print JSON\n";
-
-typedef struct request {
-    size_t size;
-    const gw_kernels *kernels;
-    bool json;
-    bool help;
-} request;
+    "The run allocates 6.5 times --size.",
+    {rows, GW_LENGTH(rows)}};
 
 typedef struct workload {
     const char *name;
@@ -214,18 +216,6 @@ static double time_pass(const trial *test, void (*run)(const trial *, size_t))
     return now() - start;
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-static double median(double times[ROUNDS])
-{
-    qsort(times, ROUNDS, sizeof *times, compare_doubles);
-    return times[ROUNDS / 2];
-}
-
 static result measure(const trial *test)
 {
     double kernel[ROUNDS], stream[ROUNDS];
@@ -233,19 +223,18 @@ static result measure(const trial *test)
         stream[i] = time_pass(test, run_stream);
         kernel[i] = time_pass(test, run_kernel);
     }
-    return (result){bytes_moved(test, test->work->dtype) / median(kernel),
-                    bytes_moved(test, GW_F32) / median(stream)};
+    return (result){bytes_moved(test, test->work->dtype) / gw_spread_of(kernel, ROUNDS).median,
+                    bytes_moved(test, GW_F32) / gw_spread_of(stream, ROUNDS).median};
 }
 
-static void print_header(const request *asked)
+static void print_header(const gw_kernels *kernels, size_t size, bool json)
 {
-    if (asked->json) {
-        printf("{\"kernels\": \"%s\", \"size\": %zu, \"results\": [", asked->kernels->name,
-               asked->size);
+    if (json) {
+        printf("{\"kernels\": \"%s\", \"size\": %zu, \"results\": [", kernels->name, size);
         return;
     }
-    printf("%s kernels, %g MiB of fp32 parameters, median of %d passes\n\n", asked->kernels->name,
-           (double)asked->size / (1 << 20), ROUNDS);
+    printf("%s kernels, %g MiB of fp32 parameters, median of %d passes\n\n", kernels->name,
+           (double)size / (1 << 20), ROUNDS);
     printf("%-14s %-10s %12s %12s %7s\n", "kernel", "gradients", "kernel GB/s", "stream GB/s",
            "ratio");
 }
@@ -263,92 +252,38 @@ static void print_row(const trial *test, result rates, bool json, bool first)
                rates.stream / 1e9, 100 * ratio);
 }
 
-static void report(const request *asked, const arrays *data)
+static void report(const gw_kernels *kernels, const arrays *data, bool json)
 {
-    print_header(asked);
+    print_header(kernels, data->count * sizeof(float), json);
     for (int i = 0; i < 2 * WORKLOADS; i++) {
-        trial test = {asked->kernels, data, &workloads[i % WORKLOADS], .cached = i >= WORKLOADS};
-        print_row(&test, measure(&test), asked->json, i == 0);
+        trial test = {kernels, data, &workloads[i % WORKLOADS], .cached = i >= WORKLOADS};
+        print_row(&test, measure(&test), json, i == 0);
     }
-    if (asked->json)
+    if (json)
         puts("\n]}");
 }
 
-static bool parse_size(const char *text, size_t *size)
+static gw_status run_request(const request *asked, gw_error *err)
 {
-    static const char *const units[][2] = {{"", "B"}, {"K", "KiB"}, {"M", "MiB"}, {"G", "GiB"}};
-    char *unit;
-    unsigned long long number = strtoull(text, &unit, 10);
-    for (int i = 0; i < 4; i++) {
-        if (strcmp(unit, units[i][0]) != 0 && strcmp(unit, units[i][1]) != 0)
-            continue;
-        *size = (number << 10 * i) / MIN_SIZE * MIN_SIZE;
-        return number <= MAX_SIZE >> 10 * i && *size >= MIN_SIZE;
-    }
-    return false;
-}
-
-static bool refuse(const char *problem, const char *text)
-{
-    fprintf(stderr, "gradwire perf kernels: %s '%s'; see --help\n", problem, text);
-    return false;
-}
-
-static bool parse_option(int option, const char *word, request *asked)
-{
-    switch (option) {
-    case 's':
-        return parse_size(optarg, &asked->size) ||
-               refuse("--size must be from 256KiB to 64GiB, not", optarg);
-    case 'k':
-        asked->kernels = gw_kernels_find(optarg);
-        return asked->kernels || refuse("this processor runs no kernels named", optarg);
-    case 'j':
-        asked->json = true;
-        return true;
-    case 'h':
-        asked->help = true;
-        return true;
-    default:
-        return refuse(option == ':' ? "no value for" : "unknown option", word);
-    }
-}
-
-static bool parse_arguments(int argc, char **argv, request *asked)
-{
-    static const struct option options[] = {
-        {"size", required_argument, NULL, 's'},
-        {"kernels", required_argument, NULL, 'k'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
-    optind = 0;
-    for (int word = 1, option; (option = getopt_long(argc, argv, "+:h", options, NULL)) != -1;
-         word = optind)
-        if (!parse_option(option, argv[word], asked))
-            return false;
-    return optind == argc || refuse("unexpected argument", argv[optind]);
+    const char *name = gw_kernel_names[asked->kernels];
+    const gw_kernels *kernels = gw_kernels_find(name);
+    if (!kernels)
+        return gw_fail(err, GW_ERR_INVALID, "this processor cannot run the %s kernels", name);
+    arrays data;
+    if (!arrays_create(&data, asked->size / sizeof(float) / CHUNK * CHUNK))
+        return gw_fail(err, GW_ERR_LIMIT, "cannot allocate %zu bytes: %s; use a smaller --size",
+                       data.mapped, gw_errno_text(errno));
+    report(kernels, &data, asked->json);
+    munmap(data.planes[0], data.mapped);
+    return GW_OK;
 }
 
 int gw_cmd_perf_kernels(int argc, char **argv)
 {
-    request asked = {.size = 64 << 20, .kernels = gw_kernels_find("auto")};
-    if (!parse_arguments(argc, argv, &asked))
-        return GW_EXIT_USAGE;
-    if (asked.help) {
-        fputs(usage, stdout);
-        return GW_EXIT_OK;
-    }
-
-    arrays data;
-    if (!arrays_create(&data, asked.size / sizeof(float))) {
-        fprintf(stderr,
-                "gradwire perf kernels: cannot allocate %zu bytes: %s; use a smaller --size\n",
-                data.mapped, strerror(errno));
-        return GW_EXIT_FAILED;
-    }
-    report(&asked, &data);
-    munmap(data.planes[0], data.mapped);
-    return GW_EXIT_OK;
+    request asked;
+    int status;
+    if (!gw_perf_read_flags(&command, argc, argv, &asked, NULL, &status))
+        return status;
+    gw_error err;
+    return run_request(&asked, &err) ? gw_perf_failed(&command, &err) : GW_EXIT_OK;
 }

@@ -1,0 +1,113 @@
+#include "perf/job.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "perf/child.h"
+
+enum { MAX_FLAGS = 2 * 64, MAX_WORDS = MAX_FLAGS + 8 };
+
+typedef struct command_line {
+    const char *words[MAX_WORDS];
+    size_t count;
+    char flags[MAX_FLAGS][GW_SETTING_TEXT + 72];
+    size_t flag_count;
+} command_line;
+
+static gw_status find_self(char path[PATH_MAX], gw_error *err)
+{
+    if (realpath("/proc/self/exe", path))
+        return GW_OK;
+    return gw_fail(err, GW_ERR_SYSTEM, "cannot resolve /proc/self/exe: %s", gw_errno_text(errno));
+}
+
+static void add_word(command_line *line, const char *word)
+{
+    line->words[line->count++] = word;
+}
+
+static void add_flags(command_line *line, const gw_table *table, const void *values, uint64_t which)
+{
+    for (size_t i = 0; i < table->count; i++) {
+        if (!(which >> i & 1))
+            continue;
+        char value[GW_SETTING_TEXT], *flag = line->flags[line->flag_count++];
+        gw_setting_format(&table->rows[i], values, value);
+        snprintf(flag, sizeof *line->flags, "--%s=%s", table->rows[i].name, value);
+        for (char *letter = flag; *letter != '='; letter++)
+            if (*letter == '_')
+                *letter = '-';
+        add_word(line, flag);
+    }
+}
+
+gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
+                          const gw_settings *job, json_t **result, gw_error *err)
+{
+    char self[PATH_MAX];
+    if (find_self(self, err))
+        return err->status;
+    command_line *line = calloc(1, sizeof *line);
+    if (!line)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    add_word(line, self);
+    add_word(line, "run");
+    add_flags(line, &gw_settings_table, job, job->given);
+    add_word(line, "--");
+    add_word(line, self);
+    add_word(line, "perf");
+    add_word(line, command->name);
+    add_flags(line, &command->options, options, UINT64_MAX);
+    add_word(line, "--worker");
+    gw_status status = gw_child_json("the job", line->words, result, err);
+    free(line);
+    return status;
+}
+
+/* Adds "tcp" or "rdma" to `result`; or "rdma, tcp" if the trainers differ. */
+static gw_status add_transport(json_t *result, gw_error *err)
+{
+    char self[PATH_MAX], names[128] = "";
+    const char *const argv[] = {self, "status", "--json", NULL};
+    json_t *status;
+    if (find_self(self, err) || gw_child_json("gradwire status", argv, &status, err))
+        return err->status;
+    const json_t *trainers = json_object_get(status, "trainers");
+    for (size_t i = 0; i < json_array_size(trainers); i++) {
+        const json_t *trainer = json_array_get(trainers, i);
+        const char *name = json_string_value(json_object_get(trainer, "transport"));
+        if (name && !strstr(names, name))
+            gw_append(names, sizeof names, "%s%s", *names ? ", " : "", name);
+    }
+    json_decref(status);
+    json_object_set_new(result, "transport", json_string(*names ? names : "an unknown transport"));
+    return GW_OK;
+}
+
+static gw_status work_and_report(gw_client *client, gw_perf_work *work, const void *options,
+                                 gw_error *err)
+{
+    bool reports = gw_rank(client) == 0;
+    json_t *result = json_object();
+    bool failed = work(client, options, result, err) || (reports && add_transport(result, err)) ||
+                  gw_perf_call(gw_barrier(client), err);
+    if (reports && !failed)
+        json_dumpf(result, stdout, JSON_COMPACT);
+    json_decref(result);
+    return failed ? err->status : GW_OK;
+}
+
+gw_status gw_perf_be_worker(gw_perf_work *work, const void *options, gw_error *err)
+{
+    gw_client *client;
+    if (gw_perf_call(gw_connect(NULL, &client), err))
+        return err->status;
+    if (work_and_report(client, work, options, err)) {
+        gw_abort(client, err->text);
+        return err->status;
+    }
+    return gw_perf_call(gw_close(client), err);
+}

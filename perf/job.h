@@ -1,0 +1,27 @@
+/* A real job for a benchmark: `gradwire run`, whose trainers are `gradwire perf ... --worker`. */
+#ifndef GW_PERF_JOB_H
+#define GW_PERF_JOB_H
+
+#include <gradwire.h>
+#include <jansson.h>
+
+#include "perf/flags.h"
+
+/* Runs the job to its end. Its workers get `options`, and `*result` is what rank 0 printed. */
+gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
+                          const gw_settings *job, json_t **result, gw_error *err);
+
+/* A worker's part. It puts what it measured in `result`, an object. */
+typedef gw_status gw_perf_work(gw_client *client, const void *options, json_t *result,
+                               gw_error *err);
+
+/* Joins the job, works and leaves. Rank 0 prints its result, with "transport" added. */
+gw_status gw_perf_be_worker(gw_perf_work *work, const void *options, gw_error *err);
+
+/* Passes on the outcome of a library call, with its explanation in `err`. */
+static inline gw_status gw_perf_call(gw_status status, gw_error *err)
+{
+    return status ? gw_fail(err, status, "%s", gw_last_error()) : GW_OK;
+}
+
+#endif
