@@ -1,0 +1,37 @@
+set(GW_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
+    "A Python that has tools/requirements.txt")
+
+file(GLOB sources CONFIGURE_DEPENDS trainer/*.c)
+add_executable(scripted_trainer ${sources})
+target_link_libraries(scripted_trainer PRIVATE gradwire m)
+
+# Each NAME.c is a trainer for something that a script cannot say.
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE gradwire Threads::Threads m)
+endforeach()
+
+set(pytest ${GW_PYTHON} -m pytest --build=${PROJECT_BINARY_DIR} --sanitize=${GW_SANITIZE})
+set(junit --junit-xml=${PROJECT_BINARY_DIR}/junit)
+
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+list(FILTER files EXCLUDE REGEX "_rdma[^/]*\\.py$")
+foreach(file ${files})
+  get_filename_component(name ${file} NAME_WE)
+  string(REGEX REPLACE "^test_" "system_" name ${name})
+  add_test(NAME ${name} COMMAND ${pytest} ${file} ${junit}/${name}.xml)
+  set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 900)
+endforeach()
+
+# One boot serves every test. The guest can write only to the directory that it starts in.
+if(GW_SANITIZE)
+  set(selection -m smoke)
+endif()
+add_test(NAME system_rdma
+         COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
+                 --transport=rdma ${selection} ${junit}/system_rdma.xml
+         WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
+set_tests_properties(system_rdma PROPERTIES LABELS rdma TIMEOUT 1900 PROCESSORS 2
+                                            ENVIRONMENT VM_TIMEOUT=1800)

@@ -1,0 +1,75 @@
+"""Options, markers and the `job` fixture. README.md says how to run and write these tests."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Job, Setup  # noqa: E402
+
+MARKERS = {
+    "tcp_only": "left out of the run on Soft-RoCE",
+    "rdma_only": "needs Soft-RoCE; a file of nothing else has _rdma in its name",
+    "every_queue": "on Soft-RoCE, also runs with no shared receive queue and with tiny queues",
+    "smoke": "among the few that run on Soft-RoCE under a sanitizer",
+    "unsanitized": "left out under the sanitizers",
+    "time_limit(seconds)": "replaces the limit of 120 s, before scaling",
+}
+QUEUES = {"srq": {}, "no_srq": {"rdma_srq": False}, "tiny_queue": {"rdma_queue": 4}}
+
+
+def pytest_addoption(parser):
+    default = Path(__file__).parents[2] / "build" / "test"
+    parser.addoption("--build", type=Path, default=default, help="the CMake build directory")
+    parser.addoption("--transport", choices=("tcp", "rdma"), default="tcp")
+    parser.addoption("--sanitize", default="", help="the sanitizers of that build")
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_generate_tests(metafunc):
+    on_rdma = metafunc.config.option.transport == "rdma"
+    if on_rdma and metafunc.definition.get_closest_marker("every_queue"):
+        metafunc.parametrize("queues", QUEUES.values(), ids=list(QUEUES))
+
+
+def pytest_collection_modifyitems(config, items):
+    unwanted = {"tcp_only" if config.option.transport == "rdma" else "rdma_only"}
+    if config.option.sanitize:
+        unwanted.add("unsanitized")
+    left_out = [item for item in items if unwanted & {mark.name for mark in item.iter_markers()}]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session")
+def setup(pytestconfig):
+    option = pytestconfig.option
+    return Setup(option.build.resolve(), option.transport, option.sanitize)
+
+
+@pytest.fixture
+def queues():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def time_limit(request, setup):
+    marker = request.node.get_closest_marker("time_limit")
+    seconds = (marker.args[0] if marker else 120) * setup.slowness
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds} s"))
+    signal.alarm(seconds)
+    yield
+    signal.alarm(0)
+
+
+@pytest.fixture
+def job(setup, queues, tmp_path):
+    job = Job(setup, tmp_path, queues)
+    yield job
+    job.end()

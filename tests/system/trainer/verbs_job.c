@@ -1,0 +1,93 @@
+/* Verbs for the calls that take the client. */
+#include <stdio.h>
+#include <string.h>
+
+#include "trainer.h"
+
+static gw_request *saving;
+
+/* connect ['SETTINGS']: reports "connected", with `trainers`. */
+static void do_connect(statement *s)
+{
+    const char *settings = subject(s, "");
+    char fields[64];
+    if (!outcome(s, gw_connect(*settings ? settings : NULL, &client)))
+        return;
+    script_set_rank(gw_rank(client));
+    snprintf(fields, sizeof fields, ", \"trainers\": %d", gw_trainers(client));
+    report("connected", "", fields);
+}
+
+static void do_barrier(statement *s)
+{
+    outcome(s, gw_barrier(client));
+}
+
+static void do_close(statement *s)
+{
+    gw_status status = gw_close(client);
+    client = NULL;
+    outcome(s, status);
+}
+
+/* abort 'REASON' */
+static void do_abort(statement *s)
+{
+    gw_abort(client, subject(s, NULL));
+    client = NULL;
+}
+
+/* checkpoint [DIRECTORY] */
+static void do_checkpoint(statement *s)
+{
+    const char *directory = subject(s, "");
+    outcome(s, gw_checkpoint(client, *directory ? directory : NULL));
+}
+
+/* checkpoint_start [DIRECTORY], and later checkpoint_wait */
+static void do_checkpoint_start(statement *s)
+{
+    const char *directory = subject(s, "");
+    outcome(s, gw_checkpoint_start(client, *directory ? directory : NULL, &saving));
+}
+
+static void do_checkpoint_wait(statement *s)
+{
+    outcome(s, gw_wait(saving));
+}
+
+/* attach 'TEXT' [step_of=TENSOR]: with step_of, a space and the tensor's next step follow. */
+static void do_attach(statement *s)
+{
+    const char *tensor = option(s, "step_of", NULL);
+    char state[8192];
+    size_t length = (size_t)snprintf(state, sizeof state, "%s", subject(s, NULL));
+    if (tensor)
+        snprintf(state + length, sizeof state - length, " %llu",
+                 (unsigned long long)next_step(tensor));
+    outcome(s, gw_attach(client, state, strlen(state)));
+}
+
+/* attached [capacity=N]: reports "attached", with the state as its text. */
+static void do_attached(statement *s)
+{
+    static char state[65536 + 1];
+    size_t bytes;
+    if (!outcome(s, gw_attached(client, state, count_option(s, "capacity", 65536), &bytes)))
+        return;
+    state[bytes] = '\0';
+    report("attached", state, "");
+}
+
+const verb job_verbs[] = {
+    {"connect", do_connect},
+    {"barrier", do_barrier},
+    {"close", do_close},
+    {"abort", do_abort},
+    {"checkpoint", do_checkpoint},
+    {"checkpoint_start", do_checkpoint_start},
+    {"checkpoint_wait", do_checkpoint_wait},
+    {"attach", do_attach},
+    {"attached", do_attached},
+    {0},
+};

@@ -1,0 +1,276 @@
+/* Verbs whose subject is a tensor. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/numbers.h"
+#include "trainer.h"
+
+enum { MAX_TENSORS = 1024, MAX_REQUESTS = 4096, MAX_DIMS = 32, FIRST_VALUES_STEP = 999 };
+
+typedef struct tensor {
+    char name[64];
+    gw_tensor *handle;
+    buffer grad, values;
+    uint64_t seed, next_step;
+} tensor;
+
+typedef struct request {
+    gw_request *handle;
+    buffer grad;
+} request;
+
+static tensor tensors[MAX_TENSORS];
+static request requests[MAX_REQUESTS];
+static size_t tensor_count, request_count;
+
+static tensor *named(const char *name)
+{
+    for (size_t i = tensor_count; i--;)
+        if (strcmp(tensors[i].name, name) == 0)
+            return &tensors[i];
+    script_error("there is no tensor '%s'", name);
+}
+
+static tensor *subject_tensor(statement *s)
+{
+    return named(subject(s, NULL));
+}
+
+uint64_t next_step(const char *name)
+{
+    return named(name)->next_step;
+}
+
+static gw_dtype dtype_named(const char *name)
+{
+    for (gw_dtype dtype = GW_F32; dtype <= GW_BF16; dtype++)
+        if (strcmp(name, gw_dtype_name(dtype)) == 0)
+            return dtype;
+    script_error("there is no type '%s'", name);
+}
+
+static size_t read_shape(const char *text, uint64_t shape[MAX_DIMS], size_t *elements)
+{
+    size_t ndim = 0;
+    *elements = 1;
+    for (char *end; *text && ndim < MAX_DIMS; text = end + (*end == 'x')) {
+        shape[ndim] = strtoull(text, &end, 10);
+        *elements *= shape[ndim++];
+    }
+    return ndim;
+}
+
+/*
+ * declare T [shape=13x1] [type=fp32] [settings='rule=sgd lr=1'] [memory=plain] [seed=0]
+ * [name=NAME]: the job knows it by NAME, by default T. Patterns differ with the seed.
+ */
+static void do_declare(statement *s)
+{
+    uint64_t shape[MAX_DIMS];
+    size_t elements, ndim = read_shape(option(s, "shape", "100"), shape, &elements);
+    gw_dtype dtype = dtype_named(option(s, "type", "fp32"));
+    memory_kind memory = memory_named(option(s, "memory", "plain"));
+    tensor t = {.seed = count_option(s, "seed", 0)};
+    snprintf(t.name, sizeof t.name, "%s", subject(s, NULL));
+    const char *name = option(s, "name", t.name);
+    const char *settings = option(s, "settings", "rule=sgd lr=1");
+    if (!outcome(s, gw_declare(client, name, dtype, ndim, shape, settings, &t.handle)))
+        return;
+    if (tensor_count == MAX_TENSORS)
+        script_error("too many tensors");
+    t.grad = buffer_new(memory, dtype, elements);
+    t.values = buffer_new(memory, dtype, elements);
+    tensors[tensor_count++] = t;
+}
+
+/* init T [values=0]: a pattern is that of step 999. */
+static void do_init(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    buffer_fill(&t->values, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+    if (outcome(s, gw_init(t->handle, t->values.data)))
+        t->next_step = gw_step(t->handle);
+}
+
+static request *new_request(statement *s)
+{
+    if (!count_option(s, "async", 0))
+        return NULL;
+    if (request_count == MAX_REQUESTS)
+        script_error("too many requests");
+    requests[request_count] = (request){0};
+    return &requests[request_count++];
+}
+
+/* A request gets a buffer of its own, so that several can be unfinished on one tensor. */
+static const void *make_gradient(statement *s, tensor *t, request *r)
+{
+    const char *pattern = option(s, "grad", "1,2,6"), *poke = option(s, "poke", NULL);
+    uint64_t step = count_option(s, "step", t->next_step++);
+    const buffer *b = count_option(s, "in_place", 0) ? &t->values : r ? &r->grad : &t->grad;
+    if (strcmp(pattern, "null") == 0)
+        return NULL;
+    if (r && b == &r->grad)
+        r->grad = buffer_new(t->grad.memory, t->grad.dtype, t->grad.count);
+    buffer_fill(b, pattern, step, t->seed);
+    if (poke && *poke)
+        gw_element_set(b->dtype, b->data, to_count(poke), (float)to_real(option(s, "with", "nan")));
+    else
+        option(s, "with", NULL);
+    return b->data;
+}
+
+/*
+ * push T [grad=1,2,6] [weight=1] [async=1] [in_place=1] [step=N] [poke=INDEX [with=nan]]
+ * `grad` is a pattern or "null". A pattern's step counts pushes from the last blocking pull's
+ * gw_step().
+ */
+static void do_push(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    const void *grad = make_gradient(s, t, r);
+    outcome(s, gw_push(t->handle, grad, to_real(option(s, "weight", "1")), r ? &r->handle : NULL));
+}
+
+/* exchange T, with the options of push */
+static void do_exchange(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    const void *grad = make_gradient(s, t, r);
+    gw_status status = gw_exchange(t->handle, grad, to_real(option(s, "weight", "1")),
+                                   t->values.data, r ? &r->handle : NULL);
+    outcome(s, status);
+    if (!r && (status == GW_OK || status == GW_ERR_LATE))
+        t->next_step = gw_step(t->handle);
+}
+
+/* pull T [async=1] */
+static void do_pull(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    if (outcome(s, gw_pull(t->handle, t->values.data, r ? &r->handle : NULL)) && !r)
+        t->next_step = gw_step(t->handle);
+}
+
+static gw_status poll_until_done(gw_request *handle)
+{
+    for (bool done = false;; usleep(1000)) {
+        gw_status status = gw_test(handle, &done);
+        if (done || status)
+            return status;
+    }
+}
+
+/* wait [poll=1]: for every request, oldest first; with poll, through gw_test(). */
+static void do_wait(statement *s)
+{
+    bool poll = count_option(s, "poll", 0);
+    option(s, "expect", NULL);
+    for (request *r = requests; r < requests + request_count; r++) {
+        if (r->handle)
+            outcome(s, poll ? poll_until_done(r->handle) : gw_wait(r->handle));
+        buffer_free(&r->grad);
+    }
+    request_count = 0;
+}
+
+/* test: one gw_test() of the newest request; reports "tested", with "done" or "unfinished". */
+static void do_test(statement *s)
+{
+    bool done = false;
+    if (!request_count)
+        script_error("there is no request to test");
+    outcome(s, gw_test(requests[request_count - 1].handle, &done));
+    if (done)
+        requests[request_count - 1].handle = NULL;
+    report("tested", done ? "done" : "unfinished", "");
+}
+
+/* set T settings='lr=0.5' */
+static void do_set(statement *s)
+{
+    outcome(s, gw_set(subject_tensor(s)->handle, option(s, "settings", "")));
+}
+
+static void do_drop(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    if (!outcome(s, gw_drop(t->handle)))
+        return;
+    buffer_free(&t->grad);
+    buffer_free(&t->values);
+    *t = (tensor){0};
+}
+
+/* dump T [as=LABEL] [file=0]: reports the values that last arrived. */
+static void do_dump(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    buffer_dump(&t->values, option(s, "as", t->name), gw_step(t->handle),
+                count_option(s, "file", 1));
+}
+
+/* fill T values=PATTERN: overwrites this trainer's copy of the values. */
+static void do_fill(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    buffer_fill(&t->values, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+}
+
+/* remap T: puts fresh pages under both of its buffers. */
+static void do_remap(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    buffer_remap(&t->grad);
+    buffer_remap(&t->values);
+}
+
+static buffer state_buffer(const tensor *t, const char *state)
+{
+    return buffer_new(t->values.memory, GW_F32, strcmp(state, "step") == 0 ? 1 : t->values.count);
+}
+
+/* read_state T state=NAME [as=LABEL]: dumps it, by default as NAME. */
+static void do_read_state(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    const char *state = option(s, "state", ""), *label = option(s, "as", state);
+    buffer b = state_buffer(t, state);
+    if (outcome(s, gw_read_state(t->handle, state, b.data)))
+        buffer_dump(&b, label, gw_step(t->handle), true);
+    buffer_free(&b);
+}
+
+/* write_state T state=NAME values=PATTERN */
+static void do_write_state(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    const char *state = option(s, "state", "");
+    buffer b = state_buffer(t, state);
+    buffer_fill(&b, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+    outcome(s, gw_write_state(t->handle, state, b.data));
+    buffer_free(&b);
+}
+
+const verb tensor_verbs[] = {
+    {"declare", do_declare},
+    {"init", do_init},
+    {"push", do_push},
+    {"exchange", do_exchange},
+    {"pull", do_pull},
+    {"wait", do_wait},
+    {"test", do_test},
+    {"set", do_set},
+    {"drop", do_drop},
+    {"dump", do_dump},
+    {"fill", do_fill},
+    {"remap", do_remap},
+    {"read_state", do_read_state},
+    {"write_state", do_write_state},
+    {0},
+};
