@@ -204,6 +204,11 @@ class Job:
                     found.append(int(pid))
         return found
 
+    def kill(self, pid, number=signal.SIGKILL):
+        """Signals a process that `gradwire run` started."""
+        assert pid in self.living()
+        os.kill(pid, number)
+
     def kill_all(self):
         living = self.living()
         for pid in living:
