@@ -24,7 +24,8 @@ enum {
     POLY = SCHEDULE(GW_SCHEDULE_POLY),
     DECAYING = SCHEDULE(GW_SCHEDULE_LINEAR) | POLY | SCHEDULE(GW_SCHEDULE_COSINE),
     SOME_SCHEDULES = STEPPED | DECAYING,
-    FIXED = 1 << 16
+    FIXED = 1 << 16,
+    PROCEDURAL = 1 << 17
 };
 
 #define ROW(field, type, flags, ...)                                                               \
@@ -66,12 +67,14 @@ static const gw_setting rows[] = {
     HYPER(step_size, COUNT, OPTIMIZERS | STEPPED, NULL,
           "Steps between drops of the rate. Required.", .max = 1e15),
     HYPER(gamma, REAL, OPTIMIZERS | STEPPED, "0.1", "The factor of each drop.", .max = 1000),
-    ROW(nonfinite, CHOICE, EVERY_RULE, "error",
+    ROW(nonfinite, CHOICE, EVERY_RULE | PROCEDURAL, "error",
         "What a NaN or infinity in a gradient does. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
-    ROW(mode, CHOICE, EVERY_RULE, "sync", "Overrides the job's mode.", .choices = gw_mode_names),
-    ROW(deterministic, BOOL, EVERY_RULE, "false", "Overrides the job's deterministic.", .min = 0),
-    ROW(quorum, COUNT, EVERY_RULE, "0", "Overrides the job's quorum.", .max = 65536),
+    ROW(mode, CHOICE, EVERY_RULE | PROCEDURAL, "sync", "Overrides the job's mode.",
+        .choices = gw_mode_names),
+    ROW(deterministic, BOOL, EVERY_RULE | PROCEDURAL, "false", "Overrides the job's deterministic.",
+        .min = 0),
+    ROW(quorum, COUNT, EVERY_RULE | PROCEDURAL, "0", "Overrides the job's quorum.", .max = 65536),
 };
 
 const gw_table gw_options_table = {rows, GW_LENGTH(rows)};
@@ -193,6 +196,11 @@ gw_status gw_options_change(const char *text, gw_options *options, uint64_t *nam
 uint64_t gw_options_tunable(void)
 {
     return ((UINT64_C(1) << GW_LENGTH(rows)) - 1) & ~gw_table_flagged(&gw_options_table, FIXED);
+}
+
+uint64_t gw_options_procedural(void)
+{
+    return gw_table_flagged(&gw_options_table, PROCEDURAL);
 }
 
 uint64_t gw_options_chosen(const gw_options *options)

@@ -11,6 +11,9 @@ extern const char *const gw_mode_names[];
 /* The settings that gw_set() may change. */
 uint64_t gw_options_tunable(void);
 
+/* The fixed settings that say how a step is gathered, and not what is stored. */
+uint64_t gw_options_procedural(void);
+
 /* The settings that differ from the defaults of the rule, and the rule itself. */
 uint64_t gw_options_chosen(const gw_options *options);
 

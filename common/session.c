@@ -134,6 +134,8 @@ static void on_message(void *owner, const gw_msg *msg)
         s->stamp = msg->heartbeat.stamp;
         if (!gw_channel_ack(&s->channel, msg->heartbeat.received))
             hang_up(s, "it miscounted messages");
+    } else if (msg->type == GW_MSG_NOTICE) {
+        gw_log(s->context.log, GW_LOG_INFO, "%s", msg->outcome.text);
     } else if (gw_msg_numbered(msg)) {
         s->heard = now(s);
         s->channel.received++;
@@ -161,14 +163,14 @@ static void send_join(gw_session *s)
     gw_time waited = GW_MIN(now(s) - s->started, settings->join_timeout);
     gw_conn_send(s->joining, &(gw_msg){.type = GW_MSG_JOIN,
                                        .join = {.job = s->job,
-                                                .process = s->context.process,
+                                                .process = s->context.identity.process,
                                                 .received = s->channel.received,
                                                 .patience = settings->join_timeout - waited,
                                                 .role = s->role,
                                                 .rank = s->rank,
-                                                .pid = s->context.pid,
+                                                .pid = s->context.identity.pid,
                                                 .engines = s->engines,
-                                                .host = s->context.host,
+                                                .host = s->context.identity.host,
                                                 .address = address}});
 }
 

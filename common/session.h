@@ -3,6 +3,7 @@
 #define GW_COMMON_SESSION_H
 
 #include "common/channel.h"
+#include "common/identity.h"
 #include "common/settings.h"
 
 /* What protocol logic is given instead of the outside world. */
@@ -11,9 +12,7 @@ typedef struct gw_context {
     gw_logger *log;
     const gw_time *now;
     gw_dialer *dialer;
-    const char *host;
-    uint32_t pid;
-    uint64_t process; /* random, and never 0 */
+    gw_identity identity;
 } gw_context;
 
 typedef struct gw_session gw_session;

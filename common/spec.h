@@ -11,6 +11,9 @@
 
 enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_ATTACHED = 65536 };
 #define GW_MAX_ELEMENTS (UINT64_C(1) << 40)
+/* Weights are fp32 factors in the sum, so they must keep well within its range. */
+#define GW_MIN_WEIGHT 1e-18
+#define GW_MAX_WEIGHT 1e18
 
 typedef enum {
     GW_RULE_SGD,

@@ -55,6 +55,7 @@ void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
     GW_CODE(c, entry->tensor);
     gw_code_bool(c, &entry->whole);
     GW_CODE(c, entry->step);
+    GW_CODE(c, entry->barriers);
     code_hyper(c, &entry->hyper);
 }
 
@@ -91,6 +92,7 @@ static void code_welcome(gw_codec *c, gw_msg *m)
     gw_code_text(c, &m->welcome.rdma_address);
     GW_CODE(c, m->welcome.ticket);
     gw_code_text(c, &m->welcome.why_not);
+    gw_code_bool(c, &m->welcome.rdma_only);
     gw_code_bool(c, &m->welcome.unusable);
 }
 
@@ -275,6 +277,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_REPORT] = code_report,
     [GW_MSG_BYE] = code_nothing,
     [GW_MSG_STATUS] = code_outcome,
+    [GW_MSG_NOTICE] = code_outcome,
 
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,
@@ -302,6 +305,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_THAW] = code_save,
     [GW_MSG_SETTLE] = code_save,
     [GW_MSG_SETTLED] = code_save,
+    [GW_MSG_AMEND] = code_declaration,
 
     [GW_MSG_OPEN] = code_open,
     [GW_MSG_OPENED] = code_nothing,

@@ -39,6 +39,7 @@ typedef enum {
     GW_MSG_REPORT,
     GW_MSG_BYE,
     GW_MSG_STATUS,
+    GW_MSG_NOTICE,
 
     /* With the coordinator; numbered, and delivered exactly once (channel.h) */
     GW_MSG_VIEW = 32,
@@ -67,6 +68,7 @@ typedef enum {
     GW_MSG_THAW,
     GW_MSG_SETTLE,
     GW_MSG_SETTLED,
+    GW_MSG_AMEND,
 
     /* On a lane */
     GW_MSG_OPEN = 96,
@@ -117,10 +119,11 @@ typedef struct gw_welcome {
     const char *rdma_address; /* empty if there is no offer */
     uint8_t ticket[GW_NONCE_BYTES];
     const char *why_not;
-    bool unusable; /* there is a device, but it does not work */
+    bool rdma_only; /* the server has transport=rdma */
+    bool unusable;  /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, TRANSPORT */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;
@@ -152,7 +155,7 @@ typedef struct gw_report {
     gw_ranks stuck_on;
 } gw_report;
 
-/* DECLARE, DECLARED, CREATE */
+/* DECLARE, DECLARED, CREATE, AMEND */
 typedef struct gw_declaration {
     uint64_t id; /* the trainer's request */
     uint32_t tensor, status;
@@ -185,6 +188,7 @@ typedef struct gw_cut_entry {
     uint32_t tensor;
     bool whole; /* every chunk has values */
     uint64_t step;
+    uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */
     gw_hyper hyper;
 } gw_cut_entry;
 

@@ -79,7 +79,15 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
     static const gw_conn_events events = {.message = on_early_message, .closed = on_upgrade_failed};
     gw_error why;
     gw_error_set(&why, GW_OK, "%s", "");
-    if (!dial->hello.rdma || (*welcome->rdma_address && dial->request.avoid_rdma)) {
+    if (welcome->rdma_only) {
+        dial->request.transport = GW_TRANSPORT_RDMA;
+        dial->request.avoid_rdma = false;
+    }
+    if (welcome->rdma_only && !dial->hello.rdma) {
+        gw_error_set(&why, GW_ERR_LIMIT,
+                     "the server has transport=rdma, and this trainer cannot or may not use it");
+        finish(dial, NULL, &why);
+    } else if (!dial->hello.rdma || (*welcome->rdma_address && dial->request.avoid_rdma)) {
         finish(dial, &dial->socket, &why);
     } else if (!*welcome->rdma_address) {
         /* GW_OK with a text: the server has no device or was told not to use it, which is normal.

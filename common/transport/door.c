@@ -227,6 +227,14 @@ void gw_door_close(gw_door *door)
     gw_fd_close(door->watch.fd);
 }
 
+void gw_door_announce(const gw_door *door)
+{
+    gw_address address = gw_endpoint_address(&door->at);
+    char text[GW_ADDRESS_BYTES];
+    gw_address_format(&address, text);
+    gw_log(door->log, GW_LOG_INFO, "listening on %s", text);
+}
+
 void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
 {
     gw_address address = gw_endpoint_address(&door->at);

@@ -34,6 +34,9 @@ gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err);
 /* Does nothing to a door that is not open. */
 void gw_door_close(gw_door *door);
 
+/* Logs where it listens. */
+void gw_door_announce(const gw_door *door);
+
 /* Where a process on this host reaches the door. */
 void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES]);
 

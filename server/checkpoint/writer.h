@@ -1,0 +1,28 @@
+/* Writes an engine's part of a checkpoint on a thread of its own, while the engine trains on. */
+#ifndef GW_SERVER_CHECKPOINT_WRITER_H
+#define GW_SERVER_CHECKPOINT_WRITER_H
+
+#include <stdatomic.h>
+
+#include "common/loop.h"
+#include "server/engine/engine.h"
+
+/* Start from zero. Every call is for the engine's thread. */
+typedef struct gw_writer_thread {
+    gw_engine *engine;
+    gw_loop *loop;
+    gw_ckpt_job *job;
+    pthread_t thread;
+    bool running;
+    _Atomic bool cancelled;
+    gw_task finished;
+    gw_ckpt_part part;
+    gw_error outcome;
+} gw_writer_thread;
+
+void gw_writer_start(gw_writer_thread *writer, gw_engine *engine, gw_loop *loop, gw_ckpt_job *job);
+
+/* Waits for the thread. The engine hears of the end when its loop next runs. */
+void gw_writer_join(gw_writer_thread *writer);
+
+#endif

@@ -1,0 +1,236 @@
+/*
+ * The engine's part in a checkpoint. FREEZE stops each shard at the next whole step and reports
+ * it. CUT names a step for each tensor; a shard that gets there has its blocks held and runs on.
+ * WRITE hands the held blocks to the host, and THAW gives up.
+ */
+#include "server/engine/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct held_chunk {
+    gw_block *planes[GW_PLANE_COUNT];
+} held_chunk;
+
+/* Outlives the shard if the tensor is dropped. */
+typedef struct held_shard {
+    gw_spec spec;
+    gw_ckpt_chunk *chunks;
+    held_chunk *holds;
+} held_shard;
+
+struct gw_snapshot {
+    uint64_t id;
+    size_t wanted, count;
+    held_shard *shards;
+    gw_ckpt_slice *slices;
+    gw_buf entries; /* for HELD */
+    bool writing;
+    gw_ckpt_job job;
+};
+
+static void release(gw_engine *engine, held_chunk *held)
+{
+    for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
+        gw_block_release(&engine->store, &held->planes[plane]);
+}
+
+void gw_cut_discard(gw_engine *engine)
+{
+    gw_snapshot *snapshot = engine->snapshot;
+    if (!snapshot)
+        return;
+    for (size_t i = 0; i < snapshot->count; i++) {
+        for (size_t j = 0; j < snapshot->slices[i].chunk_count; j++)
+            release(engine, &snapshot->shards[i].holds[j]);
+        free((char *)snapshot->shards[i].spec.name);
+        free(snapshot->shards[i].chunks);
+        free(snapshot->shards[i].holds);
+    }
+    free((char *)snapshot->job.staging);
+    free(snapshot->shards);
+    free(snapshot->slices);
+    gw_buf_free(&snapshot->entries);
+    free(snapshot);
+    engine->snapshot = NULL;
+}
+
+static void out_of_memory(gw_engine *engine)
+{
+    gw_engine_break(engine, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a checkpoint"});
+}
+
+static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)
+{
+    gw_codec codec = gw_writer(list);
+    gw_code_cut_entry(&codec,
+                      &(gw_cut_entry){shard->tensor, shard->valued_count == shard->chunk_count,
+                                      step, shard->barriers, shard->applied});
+}
+
+static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf *list)
+{
+    if (list->failed)
+        out_of_memory(engine);
+    else
+        gw_engine_tell(
+            engine,
+            &(gw_msg){.type = type,
+                      .save = {.id = id, .engine = engine->number, .list = gw_buf_bytes(list)}});
+}
+
+static void run_on(gw_shard *shard)
+{
+    shard->in_cut = false;
+    shard->limit = shard->engine->gate;
+    gw_shard_touch(shard);
+}
+
+static void hold(gw_shard *shard)
+{
+    gw_snapshot *snapshot = shard->engine->snapshot;
+    held_shard *held = &snapshot->shards[snapshot->count];
+    gw_ckpt_slice *slice = &snapshot->slices[snapshot->count++];
+    *held = (held_shard){shard->spec, calloc(shard->chunk_count, sizeof *held->chunks),
+                         calloc(shard->chunk_count, sizeof *held->holds)};
+    held->spec.name = strdup(shard->spec.name);
+    if (!held->chunks || !held->holds || !held->spec.name) {
+        out_of_memory(shard->engine);
+        return;
+    }
+    *slice = (gw_ckpt_slice){&held->spec, shard->chunk_count, held->chunks};
+    for (uint32_t i = 0; i < shard->chunk_count; i++) {
+        const gw_chunk *chunk = &shard->chunks[i];
+        held->chunks[i] = (gw_ckpt_chunk){
+            .index = chunk->index, .updates = chunk->updates, .holder = &held->holds[i]};
+        for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++) {
+            held->holds[i].planes[plane] = gw_block_hold(chunk->planes[plane]);
+            held->chunks[i].planes[plane] =
+                chunk->planes[plane] ? chunk->planes[plane]->span.data : NULL;
+        }
+    }
+    add_entry(&snapshot->entries, shard, shard->step);
+    run_on(shard);
+    if (snapshot->count == snapshot->wanted)
+        reply(shard->engine, GW_MSG_HELD, snapshot->id, &snapshot->entries);
+}
+
+void gw_cut_step_closed(gw_shard *shard)
+{
+    gw_engine *engine = shard->engine;
+    if (shard->in_cut && shard->step >= shard->limit)
+        hold(shard);
+    /* Another shard has closed the step. Its only pusher may have died before it got here. */
+    if (shard->in_cut && shard->cut_barriers != GW_NO_STEP) {
+        gw_step_begin(shard, shard->cut_barriers);
+        gw_shard_touch(shard);
+    }
+    if (shard->step < engine->gate || engine->gate_reported)
+        return;
+    engine->gate_reported = true;
+    gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_SAVE,
+                                     .save = {.reason = GW_SAVE_PERIODIC, .step = engine->gate}});
+}
+
+static void on_freeze(gw_engine *engine, const gw_save *freeze)
+{
+    gw_buf list = {0};
+    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
+        shard->limit = shard->step + (shard->closed_count > 0);
+        add_entry(&list, shard, shard->limit);
+    }
+    reply(engine, GW_MSG_FROZEN, freeze->id, &list);
+    gw_buf_free(&list);
+}
+
+static void thaw(gw_engine *engine, uint64_t gate)
+{
+    engine->gate_reported &= gate == engine->gate;
+    engine->gate = gate;
+    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
+        run_on(shard);
+}
+
+static void on_cut(gw_engine *engine, const gw_save *cut)
+{
+    size_t wanted = 0;
+    thaw(engine, cut->step);
+    for (gw_codec list = gw_reader(cut->list); gw_codec_more(&list);) {
+        gw_cut_entry entry;
+        gw_code_cut_entry(&list, &entry);
+        gw_shard *shard = list.failed ? NULL : gw_shard_find(engine, entry.tensor);
+        if (shard && !shard->in_cut) {
+            shard->in_cut = true;
+            shard->limit = entry.step;
+            shard->cut_barriers = entry.barriers;
+            wanted++;
+        }
+    }
+    gw_snapshot *snapshot = engine->snapshot = calloc(1, sizeof *snapshot);
+    if (snapshot)
+        *snapshot = (gw_snapshot){.id = cut->id,
+                                  .wanted = wanted,
+                                  .shards = calloc(wanted + 1, sizeof(held_shard)),
+                                  .slices = calloc(wanted + 1, sizeof(gw_ckpt_slice))};
+    if (!snapshot || !snapshot->shards || !snapshot->slices) {
+        out_of_memory(engine);
+        return;
+    }
+    if (!wanted)
+        reply(engine, GW_MSG_HELD, cut->id, &snapshot->entries);
+    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
+        gw_cut_step_closed(shard);
+}
+
+static void on_write(gw_engine *engine, const gw_save *write)
+{
+    gw_snapshot *snapshot = engine->snapshot;
+    snapshot->job = (gw_ckpt_job){.staging = strdup(write->text),
+                                  .server = engine->number,
+                                  .chunk_elements = gw_chunk_elements(engine->config.settings),
+                                  .slice_count = snapshot->count,
+                                  .slices = snapshot->slices};
+    snapshot->writing = snapshot->job.staging;
+    if (snapshot->writing)
+        engine->config.host->save(engine->config.host, &snapshot->job);
+    else
+        out_of_memory(engine);
+}
+
+/* The coordinator starts no checkpoint until every write of the one before has been reported. */
+void gw_cut_control(gw_engine *engine, const gw_msg *msg)
+{
+    const gw_snapshot *snapshot = engine->snapshot;
+    if (msg->type == GW_MSG_FREEZE) {
+        on_freeze(engine, &msg->save);
+    } else if (msg->type == GW_MSG_CUT && !snapshot) {
+        on_cut(engine, &msg->save);
+    } else if (msg->type == GW_MSG_WRITE && snapshot && !snapshot->writing) {
+        on_write(engine, &msg->save);
+    } else if (msg->type == GW_MSG_THAW) {
+        thaw(engine, msg->save.step);
+        if (snapshot && snapshot->writing)
+            engine->config.host->cancel_save(engine->config.host);
+        else
+            gw_cut_discard(engine);
+    }
+}
+
+void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)
+{
+    release(engine, chunk->holder);
+    gw_engine_settle(engine);
+}
+
+void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_error *outcome)
+{
+    gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_WRITTEN,
+                                     .save = {.id = engine->snapshot->id,
+                                              .engine = engine->number,
+                                              .bytes = part->bytes,
+                                              .checksum = part->checksum,
+                                              .status = outcome->status,
+                                              .text = outcome->status ? outcome->text : ""}});
+    gw_cut_discard(engine);
+    gw_engine_settle(engine);
+}

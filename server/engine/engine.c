@@ -1,0 +1,227 @@
+/* An engine's life, what the coordinator tells it, and what it reports. */
+#include "server/engine/state.h"
+
+#include <stdlib.h>
+
+#include "common/options.h"
+
+gw_engine *gw_engine_new(const gw_engine_config *config)
+{
+    uint32_t trainers = (uint32_t)config->settings->trainers;
+    gw_engine *engine = malloc(sizeof *engine);
+    if (!engine)
+        return NULL;
+    *engine = (gw_engine){
+        .config = *config,
+        .store = {.heap = config->heap, .quota = config->quota},
+        .trainers = trainers,
+        .words = (trainers + 63) / 64,
+        .peers = calloc(trainers, sizeof(gw_peer)),
+        .slots = calloc(config->slots, sizeof(gw_slot)),
+        .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
+        .gate = GW_NO_STEP};
+    gw_link *lists[] = {&engine->shards,     &engine->lanes,   &engine->unopened, &engine->begun,
+                        &engine->dirty,      &engine->ready,   &engine->hungry,   &engine->stalled,
+                        &engine->free_slots, &engine->foldable};
+    for (size_t i = 0; i < GW_LENGTH(lists); i++)
+        gw_list_init(lists[i]);
+    if (!engine->peers || !engine->slots) {
+        gw_engine_free(engine);
+        return NULL;
+    }
+    for (uint32_t i = config->slots; i--;) {
+        engine->slots[i].span = (gw_span){
+            (char *)config->inbox.data + i * config->settings->chunk_size, config->inbox.region};
+        gw_slot_free(engine, &engine->slots[i]);
+    }
+    return engine;
+}
+
+void gw_engine_free(gw_engine *engine)
+{
+    if (!engine)
+        return;
+    GW_LIST_EACH (lane, &engine->lanes, gw_lane, in_engine)
+        gw_lane_close(lane);
+    GW_LIST_EACH (lane, &engine->unopened, gw_lane, in_engine)
+        gw_lane_close(lane);
+    gw_cut_discard(engine);
+    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
+        gw_shard_free(shard);
+    gw_buf_free(&engine->by_tensor);
+    gw_view_free(&engine->view);
+    free(engine->peers);
+    free(engine->slots);
+    free(engine);
+}
+
+void gw_engine_tell(gw_engine *engine, const gw_msg *msg)
+{
+    engine->config.host->tell(engine->config.host, msg);
+}
+
+/* The engine can no longer keep its promises, so it closes no more steps and ends the job. */
+void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *why)
+{
+    gw_error text = *why;
+    if (shard)
+        gw_error_set(&text, why->status, "cannot update '%s': %s", shard->spec.name, why->text);
+    gw_msg leave = gw_outcome_msg(GW_MSG_LEAVE, why->status, text.text);
+    if (!engine->broken)
+        gw_engine_tell(engine, &leave);
+    engine->broken = true;
+}
+
+static bool settle_one(gw_engine *engine)
+{
+    gw_link *link = gw_list_pop(&engine->dirty);
+    if (link) {
+        gw_shard_close_ready(GW_OWNER(link, gw_shard, dirty));
+        return true;
+    }
+    bool slot_to_be_had = !gw_list_empty(&engine->free_slots) || !gw_list_empty(&engine->foldable);
+    if (slot_to_be_had && (link = gw_list_pop(&engine->hungry))) {
+        gw_lane_grant(GW_OWNER(link, gw_lane, hungry));
+        return true;
+    }
+    if ((link = gw_list_pop(&engine->ready))) {
+        gw_lane_serve_pulls(GW_OWNER(link, gw_lane, ready));
+        gw_lane_grant(GW_OWNER(link, gw_lane, ready));
+        return true;
+    }
+    if (gw_list_empty(&engine->stalled))
+        return false;
+    gw_chunk *chunk = GW_OWNER(gw_list_pop(&engine->stalled), gw_chunk, stalled);
+    gw_chunk_try_close(chunk);
+    return !gw_linked(&chunk->stalled);
+}
+
+/* Handlers only note what may have become possible. This does it, and so nothing recurses. */
+void gw_engine_settle(gw_engine *engine)
+{
+    while (!engine->broken && settle_one(engine))
+        continue;
+}
+
+/* Closing the lane first is the fence: nothing that the old process sent can land afterwards. */
+static void update_peer(gw_engine *engine, uint32_t rank)
+{
+    gw_peer *peer = &engine->peers[rank];
+    const gw_view_trainer *now = &engine->view.trainers[rank];
+    engine->has_replacements |= now->presence == GW_LIVE && !now->founder;
+    if (now->incarnation == peer->view.incarnation && now->presence == peer->view.presence)
+        return;
+    if (peer->lane)
+        gw_lane_close(peer->lane);
+    *peer = (gw_peer){.view = *now};
+    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
+        gw_seat_reset(&shard->seats[rank]);
+        gw_seat_review(&shard->seats[rank]);
+    }
+}
+
+static void on_view(gw_engine *engine, gw_bytes bytes)
+{
+    gw_view *view = &engine->view;
+    gw_error err;
+    if (gw_view_read(bytes, view, &err)) {
+        gw_engine_break(engine, NULL, &err);
+        return;
+    }
+    if (view->trainer_count != engine->trainers || engine->config.server >= view->server_count) {
+        gw_error_set(&err, GW_ERR_TRANSPORT, "the coordinator's view is of another job");
+        gw_engine_break(engine, NULL, &err);
+        return;
+    }
+    engine->number = gw_view_first_engine(view, engine->config.server) + engine->config.index;
+    for (uint32_t rank = 0; rank < engine->trainers; rank++)
+        update_peer(engine, rank);
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
+        gw_shard_touch(shard); /* a pause may have ended */
+    gw_lanes_review(engine);
+}
+
+/* The first declaration of a restored tensor may change how its steps are gathered. */
+static gw_status amend(gw_engine *engine, const gw_declaration *amended, gw_error *err)
+{
+    gw_shard *shard = gw_shard_find(engine, amended->tensor);
+    if (gw_spec_check(&amended->spec, err))
+        return err->status;
+    if (shard)
+        gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
+    return GW_OK;
+}
+
+static void on_create(gw_engine *engine, const gw_msg *msg)
+{
+    const gw_declaration *create = &msg->declaration;
+    gw_error err;
+    gw_status status = (msg->type == GW_MSG_AMEND ? amend : gw_shard_create)(engine, create, &err);
+    gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_CREATED,
+                                     .outcome = {create->tensor, status, status ? err.text : ""}});
+}
+
+void gw_engine_control(gw_engine *engine, const gw_msg *msg)
+{
+    if (engine->broken)
+        return;
+    if (msg->type == GW_MSG_VIEW)
+        on_view(engine, msg->view);
+    else if (msg->type == GW_MSG_CREATE || msg->type == GW_MSG_AMEND)
+        on_create(engine, msg);
+    else if (msg->type == GW_MSG_DROP)
+        gw_shard_free(gw_shard_find(engine, msg->first.tensor));
+    else
+        gw_cut_control(engine, msg);
+    gw_engine_settle(engine);
+}
+
+/* Those who have not pushed, or else those whose payload is still on its way. */
+static gw_ranks missing_ranks(const gw_shard *shard)
+{
+    gw_ranks silent = {0}, slow = {0};
+    for (uint32_t rank = 0; rank < shard->engine->trainers; rank++) {
+        const gw_seat_push *push = &shard->seats[rank].push;
+        if (gw_bit(shard->awaited, rank) && push->state != GW_PUSH_ADMITTED)
+            gw_ranks_add(&silent, rank);
+        else if (gw_bit(shard->awaited, rank) && push->counted < shard->chunk_count)
+            gw_ranks_add(&slow, rank);
+    }
+    return silent.count ? silent : slow;
+}
+
+static void report(gw_engine *engine)
+{
+    gw_time now = *engine->config.now;
+    gw_msg msg = {.type = GW_MSG_REPORT, .report = engine->report};
+    const gw_shard *oldest = NULL;
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
+        if (engine->view.paused || shard->step >= shard->limit)
+            shard->since = now; /* the coordinator itself holds it back */
+        else if (!oldest || shard->since < oldest->since)
+            oldest = shard;
+    }
+    if (oldest) {
+        msg.report.stuck_tensor = oldest->tensor;
+        msg.report.stuck_step = oldest->step;
+        msg.report.stuck_for = now - oldest->since;
+        msg.report.stuck_on = missing_ranks(oldest);
+    }
+    msg.report.engine = engine->number;
+    msg.report.model_bytes = engine->store.owned_bytes;
+    msg.report.held_bytes = engine->store.retired_bytes;
+    msg.report.regions = engine->store.heap->regions;
+    gw_engine_tell(engine, &msg);
+}
+
+void gw_engine_tick(gw_engine *engine)
+{
+    const gw_settings *settings = engine->config.settings;
+    gw_lanes_review(engine);
+    gw_engine_settle(engine);
+    if (!engine->view.number || *engine->config.now < engine->next_report)
+        return;
+    engine->next_report =
+        *engine->config.now + GW_MIN(gw_heartbeat_interval(settings), settings->step_timeout / 10);
+    report(engine);
+}

@@ -1,0 +1,229 @@
+/*
+ * The inbox. A push only announces itself; the engine grants a slot for each chunk that it still
+ * needs, and the payload comes into that. A filled slot can always be freed by adding it to its
+ * chunk's partial sum, so no grant waits on another trainer.
+ */
+#include "server/engine/state.h"
+
+#include <string.h>
+
+#include "common/faults.h"
+
+/* The last slot freed is the next one used, while it is still in cache. */
+void gw_slot_free(gw_engine *engine, gw_slot *slot)
+{
+    gw_list_remove(&slot->link);
+    slot->lane = NULL;
+    gw_list_add(engine->free_slots.next, &slot->link);
+}
+
+/* The newest waiting payload is the one to fold: it is in cache, and has longest to wait. */
+static gw_slot *take_slot(gw_engine *engine)
+{
+    if (gw_list_empty(&engine->free_slots) && !gw_list_empty(&engine->foldable))
+        gw_chunk_fold(GW_OWNER(engine->foldable.prev, gw_chunk, foldable));
+    gw_link *link = gw_list_pop(&engine->free_slots);
+    return link ? GW_OWNER(link, gw_slot, link) : NULL;
+}
+
+void gw_push_wake(gw_seat *seat)
+{
+    gw_lane *lane = gw_seat_lane(seat, seat->push.serial);
+    if (!lane || (seat->push.state != GW_PUSH_ADMITTED && seat->push.state != GW_PUSH_STORING))
+        return;
+    gw_list_add(&lane->pushes, &seat->push.link);
+    gw_list_add(&lane->engine->ready, &lane->ready);
+}
+
+static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
+{
+    if (seat->push.state == GW_PUSH_STORING)
+        return true;
+    return seat->push.state == GW_PUSH_ADMITTED && chunk->step == seat->push.step &&
+           !gw_bit(chunk->counted, seat->rank);
+}
+
+static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
+{
+    return seat->push.state == GW_PUSH_STORING || !chunk->shard->options.deterministic ||
+           gw_chunk_first_missing(chunk) == seat->rank;
+}
+
+static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot)
+{
+    const gw_shard *shard = chunk->shard;
+    if (shard->options.nonfinite == GW_NONFINITE_PASS)
+        return true;
+    size_t at = shard->engine->config.kernels->find_nonfinite(shard->spec.dtype, slot->span.data,
+                                                              chunk->elements);
+    if (at == chunk->elements)
+        return true;
+    uint64_t index = gw_chunk_first(&shard->layout, chunk->index) + at;
+    seat->push.detail = seat->push.status ? GW_MIN(seat->push.detail, index) : index;
+    seat->push.status = GW_ERR_NONFINITE;
+    return false;
+}
+
+/* Counts the seat's gradient in the chunk. With no slot, the gradient is zeros. */
+static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
+{
+    gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    double weight = !slot || all_finite(seat, chunk, slot) ? seat->push.weight : 0;
+    gw_bit_set(chunk->counted, seat->rank, true);
+    chunk->counted_count++;
+    chunk->weight += weight;
+    seat->push.counted++;
+    if (slot && weight > 0) {
+        slot->weight = (float)weight;
+        gw_list_add(&chunk->waiting, &slot->link);
+        gw_list_add(&engine->foldable, &chunk->foldable);
+        chunk->waiting_count++;
+    } else if (slot) {
+        gw_slot_free(engine, slot);
+    }
+    uint32_t next = shard->options.deterministic ? gw_chunk_first_missing(chunk) : UINT32_MAX;
+    if (next != UINT32_MAX)
+        gw_push_wake(&shard->seats[next]);
+    gw_chunk_try_close(chunk);
+    if (chunk->waiting_count == GW_MAX_WAITING)
+        gw_chunk_fold(chunk);
+}
+
+/* A supplier of first values that has been replaced may still be writing; that is ignored. */
+static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
+{
+    gw_shard *shard = chunk->shard;
+    if (!seat->push.attempt || seat->push.attempt == shard->attempt)
+        gw_chunk_store(chunk, seat->push.plane, slot ? slot->span.data : "");
+    if (slot)
+        gw_slot_free(shard->engine, slot);
+    if (++seat->push.counted == shard->chunk_count)
+        gw_push_finish(seat);
+}
+
+static void arrive(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
+{
+    (seat->push.state == GW_PUSH_STORING ? store : count)(seat, chunk, slot);
+}
+
+void gw_push_take_inline(gw_seat *seat, gw_bytes data)
+{
+    gw_engine *engine = seat->shard->engine;
+    gw_chunk *chunk = seat->shard->chunks;
+    gw_slot *slot = wanted(seat, chunk) && its_turn(seat, chunk) ? take_slot(engine) : NULL;
+    if (!slot) /* it is asked for again, with a grant */
+        return;
+    memcpy(slot->span.data, data.data, data.size);
+    engine->report.bytes_in += data.size;
+    count(seat, chunk, slot);
+}
+
+static void grant(gw_lane *lane, gw_seat *seat, gw_slot *slot, uint32_t position)
+{
+    const gw_shard *shard = seat->shard;
+    const gw_chunk *chunk = &shard->chunks[position];
+    slot->lane = lane;
+    slot->tensor = shard->tensor;
+    slot->position = position;
+    slot->op = seat->push.op;
+    slot->bytes = gw_plane_bytes(chunk, seat->push.plane);
+    gw_list_add(&lane->grants, &slot->link);
+    lane->grant_count++;
+    gw_conn_send(
+        lane->conn,
+        &(gw_msg){.type = GW_MSG_GRANT,
+                  .transfer = {.tensor = shard->tensor,
+                               .op = slot->op,
+                               .chunk = chunk->index,
+                               .slot = (uint32_t)(slot - lane->engine->slots),
+                               .target = lane->conn->ops->expose(lane->conn, slot->span)}});
+}
+
+/* Deals with the next chunk of the lane's first push. False if the lane has to wait. */
+static bool grant_one(gw_lane *lane, gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    gw_seat_push *push = &seat->push;
+    while (push->cursor < shard->chunk_count && !wanted(seat, &shard->chunks[push->cursor]))
+        push->cursor++;
+    gw_chunk *chunk = shard->chunks + push->cursor;
+    if (push->cursor == shard->chunk_count || !its_turn(seat, chunk)) {
+        gw_list_remove(&push->link);
+        return true;
+    }
+    if (push->empty || !chunk->elements) {
+        push->cursor++;
+        arrive(seat, chunk, NULL);
+        return true;
+    }
+    if (lane->grant_count >= lane->engine->window)
+        return false;
+    gw_slot *slot = take_slot(lane->engine);
+    if (slot)
+        grant(lane, seat, slot, push->cursor++);
+    else
+        gw_list_add(&lane->engine->hungry, &lane->hungry);
+    return slot;
+}
+
+void gw_lane_grant(gw_lane *lane)
+{
+    while (!gw_list_empty(&lane->pushes) &&
+           grant_one(lane, GW_OWNER(lane->pushes.next, gw_seat, push.link)))
+        continue;
+}
+
+gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data)
+{
+    const gw_engine *engine = lane->engine;
+    gw_slot *slot =
+        data->transfer.slot < engine->config.slots ? &engine->slots[data->transfer.slot] : NULL;
+    return slot && slot->lane == lane && slot->bytes == data->payload ? slot : NULL;
+}
+
+/* Under quorum the step may have closed since the grant, and the payload is then dropped. */
+void gw_on_data(gw_lane *lane, gw_slot *slot)
+{
+    gw_engine *engine = lane->engine;
+    gw_shard *shard = gw_shard_find(engine, slot->tensor);
+    gw_seat *seat = shard ? &shard->seats[lane->open.rank] : NULL;
+    GW_FAULT_DELAY(engine_delay);
+    gw_list_remove(&slot->link);
+    slot->lane = NULL;
+    lane->grant_count--;
+    engine->report.bytes_in += slot->bytes;
+    gw_list_add(&engine->ready, &lane->ready);
+    if (seat && seat->push.op == slot->op && wanted(seat, &shard->chunks[slot->position]))
+        arrive(seat, &shard->chunks[slot->position], slot);
+    else
+        gw_slot_free(engine, slot);
+}
+
+/* A repeat on a new lane starts over, which does no harm: it writes the same bytes. */
+bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
+{
+    gw_shard *shard = seat->shard;
+    gw_seat_push *push = &seat->push;
+    bool repeat = push->state != GW_PUSH_NONE && push->op == request->op;
+    bool idle = push->state == GW_PUSH_NONE || push->state == GW_PUSH_FINISHED;
+    bool known = request->plane == GW_PLANE_UPDATES || gw_plane_name(&shard->spec, request->plane);
+    if (!known || (repeat ? push->serial == lane->open.serial || push->parked ||
+                                push->state == GW_PUSH_ADMITTED
+                          : !idle))
+        return false;
+    *push = (gw_seat_push){.serial = lane->open.serial,
+                           .op = request->op,
+                           .state = GW_PUSH_STORING,
+                           .plane = request->plane,
+                           .attempt = request->attempt};
+    shard->attempt = GW_MAX(shard->attempt, request->attempt);
+    bool done = repeat && idle;
+    for (uint32_t i = 0; request->plane == GW_PLANE_UPDATES && !done && i < shard->chunk_count; i++)
+        shard->chunks[i].updates = request->detail;
+    if (done || request->plane == GW_PLANE_UPDATES)
+        gw_push_finish(seat);
+    else
+        gw_push_wake(seat);
+    return true;
+}

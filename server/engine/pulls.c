@@ -1,0 +1,100 @@
+/* Pulls. Each chunk goes out as soon as it has closed the step, from a block that is held
+ * meanwhile. */
+#include "server/engine/state.h"
+
+#include <string.h>
+
+static void queue(gw_lane *lane, gw_seat *seat)
+{
+    gw_list_add(&lane->pulls, &seat->pull.link);
+    gw_list_add(&lane->engine->ready, &lane->ready);
+}
+
+static void answer(gw_lane *lane, gw_seat *seat, gw_status status, uint64_t detail,
+                   const char *text)
+{
+    gw_list_remove(&seat->pull.link);
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
+                                       .transfer = {.tensor = seat->shard->tensor,
+                                                    .op = seat->pull.op,
+                                                    .step = seat->shard->step,
+                                                    .status = status,
+                                                    .detail = detail,
+                                                    .text = text}});
+}
+
+bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
+{
+    const gw_shard *shard = seat->shard;
+    if (pull->plane != GW_PLANE_UPDATES && !gw_plane_name(&shard->spec, pull->plane))
+        return false;
+    gw_list_remove(&seat->pull.link);
+    seat->pull = (gw_seat_pull){
+        .serial = lane->open.serial, .op = pull->op, .step = pull->step, .plane = pull->plane};
+    if (pull->plane != GW_PLANE_UPDATES) {
+        queue(lane, seat);
+        return true;
+    }
+    uint64_t updates = 0;
+    for (uint32_t i = 0; i < shard->chunk_count; i++)
+        updates = GW_MAX(updates, shard->chunks[i].updates);
+    answer(lane, seat, GW_OK, updates, "");
+    return true;
+}
+
+void gw_readers_wake(gw_shard *shard)
+{
+    for (gw_link *link; (link = gw_list_pop(&shard->readers));) {
+        gw_seat *seat = GW_OWNER(link, gw_seat, pull.link);
+        gw_lane *lane = gw_seat_lane(seat, seat->pull.serial);
+        if (lane)
+            queue(lane, seat);
+    }
+}
+
+/* Optimizer state is not in published memory, so the reader gets a copy that is. */
+static gw_block *hold_published(gw_store *store, gw_block *block, gw_error *err)
+{
+    if (block->published)
+        return gw_block_hold(block);
+    gw_block *copy = gw_block_hold(gw_block_new(store, block->bytes, true, err));
+    if (copy)
+        memcpy(copy->span.data, block->span.data, block->bytes);
+    gw_block_retire(store, copy);
+    return copy;
+}
+
+static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
+{
+    gw_shard *shard = seat->shard;
+    const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
+    gw_error err;
+    if (chunk->step < seat->pull.step) {
+        gw_list_remove(&seat->pull.link);
+        gw_list_add(&shard->readers, &seat->pull.link);
+    } else if (!chunk->has_values) {
+        answer(lane, seat, GW_ERR_NO_VALUES, 0, "");
+    } else if (!(*hold =
+                     hold_published(&lane->engine->store, chunk->planes[seat->pull.plane], &err))) {
+        answer(lane, seat, err.status, 0, err.text);
+    } else {
+        gw_msg values = {.type = GW_MSG_VALUES,
+                         .payload = (*hold)->bytes,
+                         .transfer = {.tensor = shard->tensor,
+                                      .op = seat->pull.op,
+                                      .step = chunk->step,
+                                      .chunk = chunk->index}};
+        lane->conn->ops->send(lane->conn, &values,
+                              &(gw_cargo){.span = (*hold)->span, .cookie = hold});
+        lane->engine->report.bytes_out += values.payload;
+        if (++seat->pull.cursor == shard->chunk_count)
+            gw_list_remove(&seat->pull.link);
+    }
+}
+
+void gw_lane_serve_pulls(gw_lane *lane)
+{
+    for (gw_block **hold = lane->holds; hold < lane->holds + GW_PULL_WINDOW; hold++)
+        while (!*hold && !gw_list_empty(&lane->pulls))
+            send_chunk(lane, GW_OWNER(lane->pulls.next, gw_seat, pull.link), hold);
+}

@@ -1,0 +1,185 @@
+/* Making and freeing shards. */
+#include "server/engine/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static gw_shard **entry_for(const gw_engine *engine, uint32_t tensor)
+{
+    gw_shard **all = (gw_shard **)(void *)engine->by_tensor.data;
+    return tensor < engine->by_tensor.size / sizeof(gw_shard *) ? all + tensor : NULL;
+}
+
+gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor)
+{
+    gw_shard **entry = entry_for(engine, tensor);
+    return entry ? *entry : NULL;
+}
+
+void gw_seat_reset(gw_seat *seat)
+{
+    bool founder = seat->shard->engine->peers[seat->rank].view.founder;
+    gw_list_remove(&seat->push.link);
+    gw_list_remove(&seat->pull.link);
+    free(seat->push.parked);
+    *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
+}
+
+void gw_shard_free(gw_shard *shard)
+{
+    if (!shard)
+        return;
+    gw_engine *engine = shard->engine;
+    for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
+        gw_chunk_clear(chunk);
+        for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
+            gw_block_retire(&engine->store, chunk->planes[plane]);
+    }
+    for (uint32_t rank = 0; rank < engine->trainers && shard->chunk_count; rank++)
+        gw_seat_reset(&shard->seats[rank]);
+    if (gw_linked(&shard->in_engine))
+        *entry_for(engine, shard->tensor) = NULL;
+    gw_list_remove(&shard->in_engine);
+    gw_list_remove(&shard->begun);
+    gw_list_remove(&shard->dirty);
+    free((char *)shard->spec.name);
+    free(shard->conflict);
+    free(shard->chunks);
+    free(shard->seats);
+    free(shard->awaited);
+    free(shard);
+}
+
+static bool owns(const gw_engine *engine, const gw_layout *layout, uint64_t chunk)
+{
+    return engine->view.owners[gw_chunk_partition(layout, chunk)] == engine->number;
+}
+
+static uint64_t count_owned(const gw_engine *engine, const gw_layout *layout)
+{
+    uint64_t count = 0;
+    for (uint64_t chunk = 0; chunk < GW_MIN(layout->chunks, (uint64_t)GW_PARTITIONS); chunk++)
+        count += owns(engine, layout, chunk) ? gw_chunks_alongside(layout, chunk) : 0;
+    return count;
+}
+
+static uint64_t bytes_for(const gw_spec *spec, const gw_layout *layout, uint64_t chunks)
+{
+    uint64_t each = 0;
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
+        each += gw_plane_name(spec, plane) ? gw_dtype_size(gw_plane_dtype(spec, plane)) : 0;
+    return each * GW_MIN(chunks * layout->chunk_elements, layout->elements) +
+           chunks * sizeof(gw_chunk);
+}
+
+static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
+{
+    const gw_spec *spec = &chunk->shard->spec;
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        if (!gw_plane_name(spec, plane))
+            continue;
+        gw_block *block = gw_block_new(&chunk->shard->engine->store, gw_plane_bytes(chunk, plane),
+                                       plane == GW_PLANE_VALUES, err);
+        if (!block)
+            return err->status;
+        chunk->planes[plane] = block;
+        float start = spec->options.rule == GW_RULE_ADAGRAD
+                          ? (float)spec->options.initial_accumulator_value
+                          : 0;
+        float *state = block->span.data;
+        for (uint32_t i = 0; plane >= GW_PLANE_STATE0 && i < chunk->elements; i++)
+            state[i] = start;
+    }
+    return GW_OK;
+}
+
+/* A plain model has only values; the master copy then comes from those. */
+static gw_status load_chunk(gw_chunk *chunk, const char *source, gw_error *err)
+{
+    const gw_shard *shard = chunk->shard;
+    const gw_engine_config *config = &shard->engine->config;
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        if (!chunk->planes[plane])
+            continue;
+        void *data = chunk->planes[plane]->span.data;
+        gw_status status = config->host->read(config->host, source, &shard->spec, plane,
+                                              gw_chunk_first(&shard->layout, chunk->index),
+                                              chunk->elements, data, &chunk->updates, err);
+        if (status == GW_ERR_NO_VALUES && plane == GW_PLANE_MASTER)
+            config->kernels->widen(shard->spec.dtype, chunk->planes[GW_PLANE_VALUES]->span.data,
+                                   data, chunk->elements);
+        else if (status && (status != GW_ERR_NO_VALUES || plane == GW_PLANE_VALUES))
+            return status;
+    }
+    gw_chunk_mark_valued(chunk);
+    return GW_OK;
+}
+
+static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source, gw_error *err)
+{
+    gw_engine *engine = shard->engine;
+    shard->spec.name = strdup(shard->spec.name);
+    shard->chunks = calloc(count, sizeof *shard->chunks);
+    shard->seats = calloc(engine->trainers, sizeof *shard->seats);
+    shard->awaited = calloc((size_t)engine->words * (1 + count), sizeof *shard->awaited);
+    while (!entry_for(engine, shard->tensor) && !engine->by_tensor.failed)
+        gw_buf_add(&engine->by_tensor, &(gw_shard *){NULL}, sizeof(gw_shard *));
+    if (!shard->spec.name || !shard->chunks || !shard->seats || !shard->awaited ||
+        engine->by_tensor.failed)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+
+    for (uint32_t rank = 0; rank < engine->trainers; rank++) {
+        shard->seats[rank] = (gw_seat){.shard = shard, .rank = rank};
+        gw_seat_reset(&shard->seats[rank]);
+    }
+    for (uint64_t index = 0; shard->chunk_count < count; index++) {
+        if (!owns(engine, &shard->layout, index))
+            continue;
+        gw_chunk *chunk = &shard->chunks[shard->chunk_count++];
+        *chunk = (gw_chunk){.shard = shard,
+                            .index = index,
+                            .elements = gw_chunk_length(&shard->layout, index),
+                            .step = shard->step,
+                            .counted = shard->awaited + (size_t)engine->words * shard->chunk_count};
+        gw_list_init(&chunk->waiting);
+        if (fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err)))
+            return err->status;
+    }
+    return GW_OK;
+}
+
+gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err)
+{
+    if (!engine->view.number || gw_shard_find(engine, create->tensor))
+        return gw_fail(err, GW_ERR_TRANSPORT, "the coordinator created a tensor out of turn");
+    if (gw_spec_check(&create->spec, err))
+        return err->status;
+    gw_layout layout = gw_layout_of(&create->spec, gw_chunk_elements(engine->config.settings));
+    uint64_t count = count_owned(engine, &layout), bytes = bytes_for(&create->spec, &layout, count);
+    if (!count)
+        return GW_OK;
+    if (engine->store.heap->afford(engine->store.heap, engine->store.owned_bytes + bytes, err))
+        return err->status;
+    gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;
+    if (!shard)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    *shard = (gw_shard){.engine = engine,
+                        .tensor = create->tensor,
+                        .spec = create->spec,
+                        .layout = layout,
+                        .step = create->step,
+                        .limit = engine->gate,
+                        .applied = create->hyper,
+                        .options = create->spec.options};
+    gw_list_init(&shard->readers);
+    if (fill_shard(shard, (uint32_t)count, create->text, err)) {
+        gw_shard_free(shard);
+        if (err->status == GW_ERR_LIMIT)
+            gw_append(err->text, sizeof err->text, " (this engine's share of the tensor needs %s)",
+                      gw_size_text(bytes).text);
+        return err->status;
+    }
+    *entry_for(engine, shard->tensor) = shard;
+    gw_list_add(&engine->shards, &shard->in_engine);
+    return GW_OK;
+}

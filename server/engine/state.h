@@ -1,0 +1,241 @@
+/* An engine's state, shared by the files of this directory. */
+#ifndef GW_SERVER_ENGINE_STATE_H
+#define GW_SERVER_ENGINE_STATE_H
+
+#include "common/list.h"
+#include "common/view.h"
+#include "server/engine/engine.h"
+
+enum {
+    GW_PUSH_WINDOW = 8, /* slots that one lane may have been granted */
+    GW_PULL_WINDOW = 8, /* versions that one lane may hold */
+    GW_MAX_WAITING = 16 /* slots that one chunk keeps before it sums them */
+};
+
+typedef struct gw_shard gw_shard;
+typedef struct gw_lane gw_lane;
+
+/* Free, granted to a lane, or filled and waiting in a chunk. */
+typedef struct gw_slot {
+    gw_link link;
+    gw_span span;
+    gw_lane *lane; /* while granted */
+    uint32_t tensor, position, bytes;
+    uint64_t op;
+    float weight;
+} gw_slot;
+
+typedef struct gw_chunk {
+    gw_shard *shard;
+    uint64_t index; /* within the tensor */
+    uint32_t elements;
+    bool has_values;
+    uint64_t step; /* steps closed: the shard's, or one more */
+    uint64_t updates;
+    gw_block *planes[GW_PLANE_COUNT];
+
+    /* The open step. */
+    uint64_t *counted; /* a bit for each rank */
+    uint32_t counted_count, waiting_count;
+    double weight;
+    gw_block *partial; /* the sum of slots that could not wait */
+    gw_link waiting;   /* slots, in the order they arrived */
+    gw_link foldable, stalled;
+} gw_chunk;
+
+typedef enum {
+    GW_PUSH_NONE,
+    GW_PUSH_PARKED,   /* announced for a step that is not open yet */
+    GW_PUSH_ADMITTED, /* announced for the open step */
+    GW_PUSH_STORING,  /* first values or state, not a gradient */
+    GW_PUSH_FINISHED  /* kept, so that a repeat gets the same answer */
+} gw_push_state;
+
+typedef struct gw_seat_push {
+    gw_link link;    /* in its lane's queue while it can use a slot */
+    uint64_t serial; /* of the lane that last announced it */
+    uint64_t op, step, barriers, detail;
+    double weight;
+    gw_hyper *parked;
+    gw_push_state state;
+    gw_status status;
+    uint32_t cursor, counted, plane, attempt;
+    bool empty, joining;
+} gw_seat_push;
+
+typedef struct gw_seat_pull {
+    gw_link link; /* in its lane's queue, or among the shard's readers until a chunk closes */
+    uint64_t serial, op, step;
+    uint32_t cursor, plane;
+} gw_seat_pull;
+
+/* One rank's dealings with one shard. */
+typedef struct gw_seat {
+    gw_shard *shard;
+    uint32_t rank;
+    uint64_t from;     /* no step below this waits for the rank */
+    uint64_t reminded; /* 1 + the last step for which it was sent AWAITED */
+    gw_seat_push push;
+    gw_seat_pull pull;
+} gw_seat;
+
+/* The chunks of one tensor that this engine owns. */
+struct gw_shard {
+    gw_engine *engine;
+    uint32_t tensor;
+    gw_spec spec; /* owns its name */
+    gw_layout layout;
+    uint32_t chunk_count, valued_count;
+    gw_chunk *chunks;
+    gw_seat *seats;
+    gw_link in_engine, readers;
+    uint32_t attempt; /* the latest try at supplying first values */
+
+    uint64_t step;  /* closed in every chunk; the open step has this number */
+    uint64_t limit; /* no chunk may close this step yet: a checkpoint is being cut */
+    bool in_cut;    /* is to be held when it reaches `limit` */
+    uint64_t cut_barriers;
+    gw_hyper applied; /* as of the last step */
+
+    /* The open step. It has begun once anyone has announced it or a later one. */
+    gw_link begun, dirty;
+    gw_time since;
+    uint64_t barriers; /* the pushers have left this many behind */
+    uint64_t *awaited; /* a bit for each rank */
+    uint32_t closed_count, admitted_count, first_rank;
+    gw_options options; /* with the hyperparameters of its first push */
+    bool conflicted;
+    char *conflict; /* in words */
+};
+
+struct gw_lane {
+    gw_engine *engine;
+    gw_conn *conn;
+    gw_link in_engine, ready, hungry;
+    gw_time arrived;
+    gw_open open;
+    bool asked, opened;
+    gw_link pushes, pulls; /* seats */
+    gw_link grants;        /* slots */
+    uint32_t grant_count;
+    gw_block *holds[GW_PULL_WINDOW];
+};
+
+typedef struct gw_peer {
+    gw_view_trainer view;
+    uint64_t entered; /* barriers */
+    uint64_t serial;  /* of its latest lane */
+    gw_lane *lane;
+} gw_peer;
+
+typedef struct gw_snapshot gw_snapshot;
+
+struct gw_engine {
+    gw_engine_config config;
+    gw_store store;
+    gw_view view;
+    uint32_t number; /* within the job */
+    uint32_t trainers, words;
+    gw_peer *peers;
+    bool has_replacements, broken;
+
+    gw_buf by_tensor; /* of gw_shard *, NULL where it owns nothing */
+    gw_link shards, lanes, unopened;
+    gw_link begun; /* shards, oldest first */
+
+    /* Work that gw_engine_settle() has yet to do. */
+    gw_link dirty;         /* shards in which any chunk may now close */
+    gw_link ready, hungry; /* lanes; the hungry wait for a slot */
+    gw_link stalled;       /* chunks that wait for the quota */
+
+    gw_slot *slots;
+    gw_link free_slots, foldable;
+    uint32_t window;
+
+    uint64_t gate; /* the step of the next periodic checkpoint */
+    bool gate_reported;
+    gw_snapshot *snapshot;
+
+    gw_report report;
+    gw_time next_report;
+};
+
+static inline bool gw_bit(const uint64_t *bits, uint32_t index)
+{
+    return bits[index / 64] >> index % 64 & 1;
+}
+
+static inline void gw_bit_set(uint64_t *bits, uint32_t index, bool value)
+{
+    bits[index / 64] = (bits[index / 64] & ~(UINT64_C(1) << index % 64)) | (uint64_t)value
+                                                                               << index % 64;
+}
+
+static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
+{
+    return chunk->elements * (uint32_t)gw_dtype_size(gw_plane_dtype(&chunk->shard->spec, plane));
+}
+
+/* The seat's lane, if it is still the one with that serial. */
+static inline gw_lane *gw_seat_lane(const gw_seat *seat, uint64_t serial)
+{
+    gw_lane *lane = seat->shard->engine->peers[seat->rank].lane;
+    return lane && lane->open.serial == serial ? lane : NULL;
+}
+
+/* engine.c */
+void gw_engine_settle(gw_engine *engine);
+void gw_engine_tell(gw_engine *engine, const gw_msg *msg);
+void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *why);
+
+/* lanes.c */
+void gw_lane_close(gw_lane *lane);
+void gw_lanes_review(gw_engine *engine);
+
+/* shard.c */
+gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor);
+gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err);
+void gw_shard_free(gw_shard *shard);
+void gw_seat_reset(gw_seat *seat);
+
+/* steps.c: who a step waits for, and when it closes. Handlers return false for a breach of
+ * protocol. */
+bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter);
+bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip);
+bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
+void gw_step_begin(gw_shard *shard, uint64_t barriers);
+void gw_seat_review(gw_seat *seat);
+void gw_seat_remind(gw_seat *seat);
+void gw_push_finish(gw_seat *seat);
+void gw_shard_touch(gw_shard *shard);
+void gw_shard_close_ready(gw_shard *shard);
+void gw_chunk_try_close(gw_chunk *chunk);
+uint32_t gw_chunk_first_missing(const gw_chunk *chunk); /* a rank, or UINT32_MAX */
+
+/* inbox.c: slots, grants and arriving payloads */
+bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
+gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
+void gw_on_data(gw_lane *lane, gw_slot *slot);
+void gw_push_wake(gw_seat *seat);
+void gw_push_take_inline(gw_seat *seat, gw_bytes data);
+void gw_lane_grant(gw_lane *lane);
+void gw_slot_free(gw_engine *engine, gw_slot *slot);
+
+/* update.c: the arithmetic on one chunk */
+void gw_chunk_fold(gw_chunk *chunk);
+bool gw_chunk_apply(gw_chunk *chunk); /* false if it must wait for the quota */
+void gw_chunk_clear(gw_chunk *chunk);
+void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data);
+void gw_chunk_mark_valued(gw_chunk *chunk);
+
+/* pulls.c */
+bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull);
+void gw_readers_wake(gw_shard *shard);
+void gw_lane_serve_pulls(gw_lane *lane);
+
+/* cut.c: holding every chunk at one step */
+void gw_cut_control(gw_engine *engine, const gw_msg *msg);
+void gw_cut_step_closed(gw_shard *shard);
+void gw_cut_discard(gw_engine *engine);
+
+#endif

@@ -1,0 +1,336 @@
+/* Synchronous steps: whom the open step waits for, and when each chunk closes it. */
+#include "server/engine/state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_LEAD = 1024 }; /* steps; an honest trainer is ahead of a shard by very few */
+
+void gw_shard_touch(gw_shard *shard)
+{
+    gw_list_add(&shard->engine->dirty, &shard->dirty);
+}
+
+/* A trainer that has entered a barrier which the pushers have not left behind is waiting in it. */
+static bool awaited(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    const gw_peer *peer = &shard->engine->peers[seat->rank];
+    return seat->push.state == GW_PUSH_ADMITTED ||
+           (peer->view.presence == GW_LIVE && seat->from <= shard->step &&
+            peer->entered <= shard->barriers);
+}
+
+void gw_seat_review(gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    if (!gw_linked(&shard->begun))
+        return;
+    bool before = gw_bit(shard->awaited, seat->rank), now = awaited(seat);
+    gw_bit_set(shard->awaited, seat->rank, now);
+    if (before && !now)
+        gw_shard_touch(shard);
+}
+
+void gw_step_begin(gw_shard *shard, uint64_t barriers)
+{
+    if (gw_linked(&shard->begun))
+        return;
+    gw_list_add(&shard->engine->begun, &shard->begun);
+    shard->since = *shard->engine->config.now;
+    shard->barriers = barriers;
+    for (uint32_t rank = 0; rank < shard->engine->trainers; rank++)
+        gw_bit_set(shard->awaited, rank, awaited(&shard->seats[rank]));
+}
+
+/* ---- Replacements ----
+ *
+ * A replacement joins each tensor above its open step, so it can land one iteration further on in
+ * one tensor than in another: it then waits in the first for trainers that wait for it in the
+ * second. AWAITED lets it see that, and SKIP ends it.
+ */
+
+void gw_seat_remind(gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    const gw_peer *peer = &shard->engine->peers[seat->rank];
+    if (peer->view.founder || !peer->lane || !gw_bit(shard->awaited, seat->rank) ||
+        seat->push.state == GW_PUSH_ADMITTED || seat->reminded > shard->step)
+        return;
+    seat->reminded = shard->step + 1;
+    gw_conn_send(peer->lane->conn,
+                 &(gw_msg){.type = GW_MSG_AWAITED,
+                           .transfer = {.tensor = shard->tensor, .step = shard->step}});
+}
+
+/* Of two replacements that are both still joining, the higher rank gives way. */
+static void remind_others(const gw_seat *pusher)
+{
+    gw_shard *shard = pusher->shard;
+    const gw_engine *engine = shard->engine;
+    bool unsettled = pusher->push.joining && !engine->peers[pusher->rank].view.founder;
+    for (uint32_t rank = unsettled ? pusher->rank : 0;
+         engine->has_replacements && rank < engine->trainers; rank++)
+        gw_seat_remind(&shard->seats[rank]);
+}
+
+static bool pushing(const gw_seat *seat)
+{
+    return seat->push.state == GW_PUSH_PARKED || seat->push.state == GW_PUSH_ADMITTED;
+}
+
+/* From the answer on, no step that it names can close without the rank. */
+bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
+{
+    const gw_shard *shard = seat->shard;
+    if (pushing(seat))
+        return false;
+    uint64_t step = shard->step + (gw_linked(&shard->begun) && !gw_bit(shard->awaited, seat->rank));
+    seat->from = seat->from == GW_NO_STEP ? step : GW_MAX(seat->from, step);
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
+                                       .transfer = {.tensor = shard->tensor,
+                                                    .op = enter->op,
+                                                    .step = seat->from,
+                                                    .hyper = shard->applied}});
+    return true;
+}
+
+bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip)
+{
+    (void)lane;
+    if (skip->step > seat->shard->step + MAX_LEAD)
+        return false;
+    seat->from = GW_MAX(seat->from, skip->step);
+    gw_seat_review(seat);
+    return true;
+}
+
+/* ---- Pushes ---- */
+
+void gw_push_finish(gw_seat *seat)
+{
+    gw_seat_push *push = &seat->push;
+    const gw_shard *shard = seat->shard;
+    gw_lane *lane = gw_seat_lane(seat, push->serial);
+    push->state = GW_PUSH_FINISHED;
+    gw_list_remove(&push->link);
+    if (!lane)
+        return;
+    gw_conn_send(
+        lane->conn,
+        &(gw_msg){.type = GW_MSG_DONE,
+                  .transfer = {.tensor = shard->tensor,
+                               .op = push->op,
+                               .step = shard->step,
+                               .status = push->status,
+                               .detail = push->detail,
+                               .text = push->status == GW_ERR_MISMATCH ? shard->conflict : ""}});
+}
+
+static void finish_step_of(gw_seat *seat)
+{
+    gw_seat_push *push = &seat->push;
+    gw_shard *shard = seat->shard;
+    uint32_t missed = shard->chunk_count - push->counted;
+    shard->engine->report.late_pushes += missed > 0;
+    if (push->state == GW_PUSH_ADMITTED && shard->conflicted) {
+        push->status = GW_ERR_MISMATCH;
+    } else if (missed && !push->status) {
+        push->status = GW_ERR_LATE;
+        push->detail = missed;
+    }
+    gw_push_finish(seat);
+}
+
+/* Every engine sees every push before it closes a chunk, so all of them void the same step. */
+static void compare_hyper(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
+{
+    gw_options theirs = shard->options;
+    theirs.hyper = *hyper;
+    uint64_t differing = shard->conflicted ? 0 : gw_options_diff(&shard->options, &theirs);
+    if (!differing)
+        return;
+    char first[GW_OPTIONS_TEXT], second[GW_OPTIONS_TEXT], text[GW_ERROR_BYTES] = "";
+    gw_options_list(&shard->options, differing, first, sizeof first);
+    gw_options_list(&theirs, differing, second, sizeof second);
+    gw_append(text, sizeof text, "rank %u has %s and rank %u has %s", shard->first_rank, first,
+              rank, second);
+    free(shard->conflict);
+    shard->conflict = strdup(text);
+    shard->conflicted = true;
+}
+
+static void admit(gw_seat *seat, const gw_hyper *hyper)
+{
+    gw_shard *shard = seat->shard;
+    if (shard->admitted_count++) {
+        compare_hyper(shard, seat->rank, hyper);
+    } else {
+        shard->options.hyper = *hyper;
+        shard->first_rank = seat->rank;
+    }
+    seat->push.state = GW_PUSH_ADMITTED;
+    gw_push_wake(seat);
+}
+
+static bool plausible(const gw_shard *shard, const gw_transfer *push)
+{
+    gw_options options = shard->options;
+    gw_error ignored;
+    options.hyper = push->hyper;
+    bool fits_inline = shard->chunk_count == 1 &&
+                       push->data.size == gw_plane_bytes(shard->chunks, GW_PLANE_VALUES);
+    return push->step <= shard->step + MAX_LEAD && push->weight >= 0 &&
+           push->weight <= GW_MAX_WEIGHT && (!push->data.size || (fits_inline && !push->empty)) &&
+           (!gw_options_diff(&options, &shard->options) || !gw_options_check(&options, &ignored));
+}
+
+/* The same push on a new lane: what was counted stays counted, and the rest is asked for again. */
+static bool resume(gw_lane *lane, gw_seat *seat)
+{
+    if (seat->push.serial == lane->open.serial)
+        return false;
+    seat->push.serial = lane->open.serial;
+    seat->push.cursor = 0;
+    if (seat->push.state == GW_PUSH_FINISHED)
+        gw_push_finish(seat);
+    else
+        gw_push_wake(seat);
+    return true;
+}
+
+static void park(gw_seat *seat, const gw_hyper *hyper)
+{
+    seat->push.parked = malloc(sizeof *hyper);
+    if (!seat->push.parked) {
+        gw_engine_break(seat->shard->engine, seat->shard,
+                        &(gw_error){GW_ERR_LIMIT, "out of memory"});
+        return;
+    }
+    *seat->push.parked = *hyper;
+    seat->push.state = GW_PUSH_PARKED;
+    gw_shard_touch(seat->shard); /* the open step may wait for nobody */
+}
+
+bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
+{
+    gw_shard *shard = seat->shard;
+    if (seat->push.state != GW_PUSH_NONE && push->op == seat->push.op)
+        return resume(lane, seat);
+    if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
+        !plausible(shard, push))
+        return false;
+    seat->push = (gw_seat_push){.serial = lane->open.serial,
+                                .op = push->op,
+                                .step = push->step,
+                                .barriers = push->barriers,
+                                .weight = push->weight,
+                                .empty = push->empty,
+                                .joining = push->joining};
+    if (shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE) {
+        seat->push.status = GW_ERR_NO_VALUES;
+        gw_push_finish(seat);
+        return true;
+    }
+    seat->from = push->step;
+    if (push->step < shard->step) {
+        finish_step_of(seat);
+        return true;
+    }
+    if (push->step > shard->step)
+        park(seat, &push->hyper);
+    else
+        admit(seat, &push->hyper);
+    gw_step_begin(shard, push->barriers);
+    gw_seat_review(seat);
+    remind_others(seat);
+    if (push->data.size)
+        gw_push_take_inline(seat, push->data);
+    return true;
+}
+
+/* ---- Closing ---- */
+
+static void open_next_step(gw_shard *shard)
+{
+    gw_seat *seats = shard->seats, *end = seats + shard->engine->trainers;
+    bool any_parked = false;
+    uint64_t barriers = 0;
+    for (gw_seat *seat = seats; seat < end; seat++) {
+        if (seat->push.state != GW_PUSH_PARKED)
+            continue;
+        any_parked = true;
+        barriers = GW_MAX(barriers, seat->push.barriers);
+        if (seat->push.step == shard->step) {
+            admit(seat, seat->push.parked);
+            free(seat->push.parked);
+            seat->push.parked = NULL;
+        }
+    }
+    if (!any_parked)
+        return;
+    gw_step_begin(shard, barriers);
+    gw_shard_touch(shard);
+    for (gw_seat *seat = seats; seat < end; seat++)
+        if (pushing(seat))
+            remind_others(seat);
+}
+
+static void advance(gw_shard *shard)
+{
+    gw_engine *engine = shard->engine;
+    shard->step++;
+    engine->report.top_step = GW_MAX(engine->report.top_step, shard->step);
+    if (shard->admitted_count && !shard->conflicted)
+        shard->applied = shard->options.hyper;
+    for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
+        if (seat->push.state == GW_PUSH_ADMITTED)
+            finish_step_of(seat);
+    shard->closed_count = shard->admitted_count = 0;
+    shard->conflicted = false;
+    gw_list_remove(&shard->begun);
+    open_next_step(shard);
+    gw_cut_step_closed(shard);
+}
+
+uint32_t gw_chunk_first_missing(const gw_chunk *chunk)
+{
+    const gw_shard *shard = chunk->shard;
+    for (uint32_t word = 0; word < shard->engine->words; word++) {
+        uint64_t missing = shard->awaited[word] & ~chunk->counted[word];
+        if (missing)
+            return word * 64 + (uint32_t)__builtin_ctzll(missing);
+    }
+    return UINT32_MAX;
+}
+
+void gw_chunk_try_close(gw_chunk *chunk)
+{
+    gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    uint64_t quorum = shard->options.quorum;
+    if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->step >= shard->limit ||
+        engine->view.paused)
+        return;
+    if (!(quorum && chunk->counted_count >= quorum) && gw_chunk_first_missing(chunk) != UINT32_MAX)
+        return;
+    if (!gw_chunk_apply(chunk)) {
+        gw_list_add(&engine->stalled, &chunk->stalled);
+        return;
+    }
+    gw_chunk_clear(chunk);
+    chunk->step++;
+    engine->report.updates++;
+    gw_readers_wake(shard);
+    if (++shard->closed_count == shard->chunk_count)
+        advance(shard);
+}
+
+void gw_shard_close_ready(gw_shard *shard)
+{
+    uint64_t step = shard->step;
+    for (uint32_t i = 0; i < shard->chunk_count && shard->step == step; i++)
+        gw_chunk_try_close(&shard->chunks[i]);
+    for (uint32_t rank = 0; shard->options.deterministic && rank < shard->engine->trainers; rank++)
+        gw_push_wake(&shard->seats[rank]); /* it may be its turn now */
+}

@@ -1,0 +1,138 @@
+/* Changing one chunk's blocks. */
+#include "server/engine/state.h"
+
+#include <string.h>
+
+static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
+{
+    gw_sum sum = {.count = chunk->elements,
+                  .dtype = chunk->shard->spec.dtype,
+                  .partial = chunk->partial ? chunk->partial->span.data : NULL,
+                  .terms = terms};
+    GW_LIST_EACH (slot, &chunk->waiting, const gw_slot, link)
+        terms[sum.term_count++] = (gw_term){slot->span.data, slot->weight};
+    return sum;
+}
+
+static void free_waiting(gw_chunk *chunk)
+{
+    GW_LIST_EACH (slot, &chunk->waiting, gw_slot, link)
+        gw_slot_free(chunk->shard->engine, slot);
+    chunk->waiting_count = 0;
+    gw_list_remove(&chunk->foldable);
+}
+
+static gw_block *new_block(gw_chunk *chunk, uint32_t bytes, bool published)
+{
+    gw_engine *engine = chunk->shard->engine;
+    gw_error err;
+    gw_block *block = gw_block_new(&engine->store, bytes, published, &err);
+    if (!block)
+        gw_engine_break(engine, chunk->shard, &err);
+    return block;
+}
+
+void gw_chunk_fold(gw_chunk *chunk)
+{
+    gw_term terms[GW_MAX_WAITING];
+    gw_sum sum = pending_sum(chunk, terms);
+    if (!chunk->partial)
+        chunk->partial = new_block(chunk, chunk->elements * (uint32_t)sizeof(float), false);
+    if (chunk->partial)
+        chunk->shard->engine->config.kernels->accumulate(&sum, chunk->partial->span.data);
+    free_waiting(chunk);
+}
+
+void gw_chunk_clear(gw_chunk *chunk)
+{
+    gw_engine *engine = chunk->shard->engine;
+    free_waiting(chunk);
+    gw_list_remove(&chunk->stalled);
+    gw_block_retire(&engine->store, chunk->partial);
+    chunk->partial = NULL;
+    chunk->weight = 0;
+    chunk->counted_count = 0;
+    memset(chunk->counted, 0, engine->words * sizeof *chunk->counted);
+}
+
+void gw_chunk_mark_valued(gw_chunk *chunk)
+{
+    chunk->shard->valued_count += !chunk->has_values;
+    chunk->has_values = true;
+}
+
+/* Memory to write a plane's next version to. If that is new, the holds keep the old one alive. */
+static void *writable(gw_chunk *chunk, gw_plane plane)
+{
+    gw_block *old = chunk->planes[plane];
+    gw_block *block = old->holds ? new_block(chunk, old->bytes, old->published) : old;
+    if (block && block != old) {
+        gw_block_retire(&chunk->shard->engine->store, old);
+        chunk->planes[plane] = block;
+    }
+    return block ? block->span.data : NULL;
+}
+
+static uint64_t held_bytes(const gw_chunk *chunk)
+{
+    uint64_t bytes = 0;
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
+        bytes +=
+            chunk->planes[plane] && chunk->planes[plane]->holds ? chunk->planes[plane]->bytes : 0;
+    return bytes;
+}
+
+bool gw_chunk_apply(gw_chunk *chunk)
+{
+    gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    if (!chunk->elements)
+        gw_chunk_mark_valued(chunk);
+    if (shard->conflicted || (!chunk->partial && !chunk->waiting_count))
+        return !engine->broken;
+    if (engine->broken || !gw_store_has_room(&engine->store, held_bytes(chunk)))
+        return false;
+
+    gw_term terms[GW_MAX_WAITING];
+    gw_sum sum = pending_sum(chunk, terms);
+    gw_update update = {.options = &shard->options,
+                        .step = shard->step,
+                        .updates = chunk->updates,
+                        .weight = (float)chunk->weight};
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        if (!chunk->planes[plane])
+            continue;
+        update.in[plane] = chunk->planes[plane]->span.data;
+        update.out[plane] = writable(chunk, plane);
+        if (!update.out[plane])
+            return false;
+    }
+    engine->config.kernels->update(&sum, &update);
+    chunk->updates++;
+    gw_chunk_mark_valued(chunk);
+    return true;
+}
+
+/* The values and their master copy always change together. */
+void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
+{
+    const gw_shard *shard = chunk->shard;
+    const gw_kernels *kernels = shard->engine->config.kernels;
+    bool has_twin = plane <= GW_PLANE_MASTER && chunk->planes[GW_PLANE_MASTER];
+    void *to = writable(chunk, plane);
+    void *twin = has_twin
+                     ? writable(chunk, plane == GW_PLANE_VALUES ? GW_PLANE_MASTER : GW_PLANE_VALUES)
+                     : NULL;
+    if (!to || (has_twin && !twin))
+        return;
+    memcpy(to, data, chunk->planes[plane]->bytes);
+    if (has_twin && plane == GW_PLANE_VALUES)
+        kernels->widen(shard->spec.dtype, to, twin, chunk->elements);
+    else if (has_twin)
+        kernels->narrow(shard->spec.dtype, to, twin, chunk->elements);
+    if (plane <= GW_PLANE_MASTER)
+        gw_chunk_mark_valued(chunk);
+    else if (shard->spec.options.rule ==
+             GW_RULE_SGD) /* a first update would overwrite the buffer */
+        chunk->updates = GW_MAX(chunk->updates, UINT64_C(1));
+}

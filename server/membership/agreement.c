@@ -1,0 +1,127 @@
+/* What the trainers settle among themselves: who supplies first values, and when a barrier opens.
+ */
+#include "server/membership/state.h"
+
+/* ---- First values ---- */
+
+static void tell_verdict(gw_member *trainer, const gw_entry *entry, gw_first_verdict verdict)
+{
+    gw_member_tell(
+        trainer, &(gw_msg){.type = GW_MSG_VERDICT, .first = {entry->id, verdict, entry->attempt}});
+}
+
+static void conclude(gw_coordinator *c, gw_entry *entry)
+{
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
+        if (entry->stakes[rank].asked)
+            tell_verdict(&c->trainers[rank], entry,
+                         entry->committed ? GW_FIRST_READY : GW_FIRST_NONE);
+        entry->stakes[rank].asked = false;
+    }
+    gw_list_remove(&entry->waiting);
+}
+
+/* The lowest active rank, leaving out those that went straight to a push or a pull. */
+uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
+{
+    if (entry->supplying)
+        return entry->supplier;
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        if (gw_active(&c->trainers[rank]) &&
+            (!entry->stakes[rank].asked || entry->stakes[rank].want == GW_FIRST_OFFER))
+            return rank;
+    return UINT32_MAX;
+}
+
+static void elect(gw_coordinator *c, gw_entry *entry)
+{
+    bool anyone_asked = false, anyone_pushes = false;
+    for (const gw_stake *stake = entry->stakes; stake < entry->stakes + c->trainer_count; stake++) {
+        anyone_asked |= stake->asked;
+        anyone_pushes |= stake->asked && stake->want == GW_FIRST_PUSH;
+    }
+    uint32_t rank = gw_first_values_await(c, entry);
+    if (rank == UINT32_MAX || !anyone_asked) {
+        /* A mean needs no first values. */
+        entry->committed =
+            anyone_pushes && entry->spec.options.rule == GW_RULE_AVERAGE && !entry->attempt;
+        conclude(c, entry);
+    } else if (!entry->supplying && entry->stakes[rank].asked) {
+        entry->supplying = true;
+        entry->supplier = rank;
+        entry->attempt++;
+        tell_verdict(&c->trainers[rank], entry, GW_FIRST_SUPPLY);
+    }
+}
+
+bool gw_on_ask_first(gw_member *trainer, const gw_first *ask)
+{
+    gw_coordinator *c = trainer->coordinator;
+    gw_entry *entry = gw_entry_at(c, ask->tensor);
+    if (!entry || !entry->stakes[trainer->index].holds)
+        return false;
+    if (entry->committed) {
+        tell_verdict(trainer, entry, GW_FIRST_READY);
+        return true;
+    }
+    entry->stakes[trainer->index].asked = true;
+    entry->stakes[trainer->index].want = (uint8_t)ask->kind;
+    if (!gw_linked(&entry->waiting))
+        entry->since = gw_now(c);
+    gw_list_add(&c->waiting, &entry->waiting);
+    return true;
+}
+
+bool gw_on_supplied(gw_member *trainer, const gw_first *supplied)
+{
+    gw_entry *entry = gw_entry_at(trainer->coordinator, supplied->tensor);
+    if (!entry || !entry->supplying || entry->supplier != trainer->index ||
+        entry->attempt != supplied->attempt)
+        return false;
+    entry->supplying = false;
+    entry->committed = true;
+    conclude(trainer->coordinator, entry);
+    return true;
+}
+
+/* ---- Barriers ---- */
+
+bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier)
+{
+    gw_coordinator *c = trainer->coordinator;
+    if (trainer->in_barrier || barrier->count != c->view.barriers + 1)
+        return false;
+    trainer->in_barrier = true;
+    trainer->digest = barrier->digest;
+    c->barrier_since = gw_now(c);
+    return true;
+}
+
+/* If all made the same pushes, their step counters are right and need not be fetched again. */
+static void try_release(gw_coordinator *c)
+{
+    const gw_member *first = NULL;
+    bool even = !c->uneven;
+    for (const gw_member *m = c->trainers; m < c->servers; m++) {
+        if (gw_active(m))
+            return;
+        first = first || !m->in_barrier ? first : m;
+        even &= !m->in_barrier || m->digest == first->digest;
+    }
+    if (!first || c->view.paused)
+        return;
+    c->view.barriers++;
+    c->uneven = false;
+    for (gw_member *m = c->trainers; m < c->servers; m++) {
+        m->in_barrier = false;
+        gw_member_tell(m, &(gw_msg){.type = GW_MSG_RELEASE, .barrier = {c->view.barriers, even}});
+    }
+}
+
+void gw_agreements_review(gw_coordinator *c)
+{
+    GW_LIST_EACH (entry, &c->waiting, gw_entry, waiting)
+        if (entry->state == GW_MADE)
+            elect(c, entry);
+    try_release(c);
+}

@@ -1,0 +1,323 @@
+/* The job's tensors: declaring them, having the engines make them, and dropping them. */
+#include "server/membership/state.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+
+#include "common/options.h"
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const gw_entry *)a)->spec.name, ((const gw_entry *)b)->spec.name);
+}
+
+static gw_entry *find(const gw_coordinator *c, const char *name)
+{
+    gw_entry key;
+    key.spec.name = name;
+    gw_entry *const *found = tfind(&key, &c->names, by_name);
+    return found ? *found : NULL;
+}
+
+static void free_entry(gw_entry *entry)
+{
+    gw_list_remove(&entry->waiting);
+    free((char *)entry->spec.name);
+    free(entry->stakes);
+    free(entry->trouble_text);
+    free(entry);
+}
+
+static gw_status add(gw_coordinator *c, const gw_spec *spec, gw_entry **out, gw_error *err)
+{
+    if (gw_entry_count(c) == GW_MAX_TENSORS)
+        return gw_fail(err, GW_ERR_LIMIT, "a job can declare at most %d tensors in its life",
+                       GW_MAX_TENSORS);
+    gw_entry *entry = malloc(sizeof *entry);
+    if (!entry)
+        return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
+    *entry = (gw_entry){.spec = *spec,
+                        .id = (uint32_t)gw_entry_count(c),
+                        .stakes = calloc(c->trainer_count, sizeof(gw_stake))};
+    entry->spec.name = strdup(spec->name);
+    if (!entry->stakes || !entry->spec.name || !gw_buf_reserve(&c->entries, sizeof(gw_entry *)) ||
+        !tsearch(entry, &c->names, by_name)) {
+        free_entry(entry);
+        return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
+    }
+    gw_buf_add(&c->entries, &entry, sizeof(gw_entry *));
+    *out = entry;
+    return GW_OK;
+}
+
+static void ask_engines(gw_coordinator *c, gw_entry *entry, gw_msg msg)
+{
+    entry->state = GW_MAKING;
+    entry->unanswered = c->view.engine_count;
+    entry->trouble = GW_OK;
+    entry->since = gw_now(c);
+    gw_list_add(&c->waiting, &entry->waiting);
+    msg.declaration.tensor = entry->id;
+    msg.declaration.spec = entry->spec;
+    gw_tell_servers(c, &msg);
+}
+
+static void make(gw_coordinator *c, gw_entry *entry, uint64_t step, const gw_hyper *hyper)
+{
+    entry->original = entry->spec.options;
+    entry->committed = entry->inherited || entry->in_model;
+    ask_engines(c, entry,
+                (gw_msg){.type = GW_MSG_CREATE,
+                         .declaration = {.step = step,
+                                         .hyper = *hyper,
+                                         .text = entry->committed ? c->restore_path : ""}});
+}
+
+/* ---- Restoring ---- */
+
+/* A checkpoint's tensors are all made at the start. A model's wait to be declared, for their rule.
+ */
+gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_error *err)
+{
+    c->restore_path = strdup(c->config.restore_path);
+    if (!c->restore_path)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    for (const gw_ckpt_tensor *t = manifest->tensors;
+         t < manifest->tensors + manifest->tensor_count; t++) {
+        gw_entry *entry;
+        if (add(c, &t->spec, &entry, err))
+            return err->status;
+        entry->in_model = c->config.restore_is_model;
+        entry->inherited = !entry->in_model;
+        entry->cut = (gw_cut_entry){.step = t->step, .hyper = t->hyper};
+    }
+    for (size_t i = 0; i < manifest->attached_count; i++) {
+        const gw_ckpt_attached *state = &manifest->attached[i];
+        if (state->rank < c->trainer_count)
+            gw_member_attach(&c->trainers[state->rank], 0, (gw_bytes){state->data, state->bytes});
+    }
+    c->saver.step = manifest->step;
+    if (c->config.restore_is_model)
+        gw_log(c->config.log, GW_LOG_INFO, "taking first values from %s", c->restore_path);
+    else
+        gw_log(c->config.log, GW_LOG_INFO, "restoring step %" PRIu64 " from %s", manifest->step,
+               c->restore_path);
+    return GW_OK;
+}
+
+void gw_catalog_restore(gw_coordinator *c)
+{
+    gw_saver_arm(c, c->saver.step);
+    gw_tell_servers(c, &(gw_msg){.type = GW_MSG_THAW, .save.step = c->saver.gate});
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        gw_entry *entry = gw_entry_at(c, id);
+        if (entry->inherited) {
+            c->restoring++;
+            make(c, entry, entry->cut.step, &entry->cut.hyper);
+        }
+    }
+}
+
+/* ---- Declaring ---- */
+
+static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_status status,
+                   const char *text)
+{
+    gw_msg msg = {.type = GW_MSG_DECLARED,
+                  .declaration = {.id = request, .status = status, .text = text}};
+    gw_replace_text(&trainer->refusal, status ? text : NULL);
+    if (!status) {
+        entry->stakes[trainer->index].holds = true;
+        msg.declaration.tensor = entry->id;
+        msg.declaration.hyper = entry->original.hyper;
+    }
+    gw_member_tell(trainer, &msg);
+}
+
+static bool same_array(const gw_spec *a, const gw_spec *b)
+{
+    return a->dtype == b->dtype && a->ndim == b->ndim &&
+           memcmp(a->shape, b->shape, a->ndim * sizeof *a->shape) == 0;
+}
+
+/* After a restore the hyperparameters may change, but not what the servers store. */
+static bool agrees(const gw_entry *entry, const gw_spec *spec)
+{
+    if (entry->state == GW_UNMADE)
+        return !entry->in_model || same_array(&entry->spec, spec);
+    uint64_t differing = gw_options_diff(&entry->spec.options, &spec->options);
+    if (entry->inherited)
+        differing &= ~gw_options_tunable() & ~gw_options_procedural();
+    return same_array(&entry->spec, spec) && !differing &&
+           !gw_plane_name(&entry->spec, GW_PLANE_STATE0) == !gw_plane_name(spec, GW_PLANE_STATE0);
+}
+
+static gw_status disagree(const gw_member *trainer, const gw_entry *entry, const gw_spec *spec,
+                          gw_error *err)
+{
+    const gw_coordinator *c = trainer->coordinator;
+    char mine[GW_OPTIONS_TEXT], theirs[GW_OPTIONS_TEXT];
+    gw_spec_describe(spec, mine, sizeof mine);
+    gw_spec_describe(&entry->spec, theirs, sizeof theirs);
+    if (entry->state == GW_UNMADE) /* a model has no settings */
+        theirs[strcspn(theirs, "]") + 1] = '\0';
+    if (entry->state == GW_UNMADE || entry->inherited)
+        return gw_fail(
+            err, GW_ERR_MISMATCH,
+            "rank %u declared '%s' as %s, but %s has it as %s; declare it as it was saved",
+            trainer->index, spec->name, mine, c->restore_path, theirs);
+    return gw_fail(err, GW_ERR_MISMATCH,
+                   "rank %u declared '%s' as %s, but rank %u declared it as %s; every rank must "
+                   "declare it alike",
+                   trainer->index, spec->name, mine, entry->declarer, theirs);
+}
+
+static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out, gw_error *err)
+{
+    gw_coordinator *c = trainer->coordinator;
+    if (gw_spec_check(spec, err))
+        return err->status;
+    gw_entry *entry = find(c, spec->name);
+    if (!entry && c->restore_path)
+        gw_log(c->config.log, GW_LOG_WARNING,
+               "'%s' is not in %s, so it starts from the trainers' first values", spec->name,
+               c->restore_path);
+    if (!entry && add(c, spec, &entry, err))
+        return err->status;
+    const gw_stake *stake = &entry->stakes[trainer->index];
+    if (stake->holds || stake->request)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "this trainer has already declared '%s'; use that handle, or gw_drop() it",
+                       spec->name);
+    if (!agrees(entry, spec))
+        return disagree(trainer, entry, spec, err);
+    if (entry->state == GW_UNMADE || entry->inherited) {
+        const char *name = entry->spec.name;
+        entry->spec = *spec;
+        entry->spec.name = name;
+        entry->declarer = trainer->index;
+        if (entry->inherited)
+            ask_engines(c, entry, (gw_msg){.type = GW_MSG_AMEND});
+        else
+            make(c, entry, 0, &spec->options.hyper);
+        entry->inherited = false;
+    }
+    *out = entry;
+    return GW_OK;
+}
+
+bool gw_on_declare(gw_member *trainer, const gw_declaration *request)
+{
+    gw_entry *entry = NULL;
+    gw_error err;
+    if (!request->id)
+        return false;
+    if (declare(trainer, &request->spec, &entry, &err)) {
+        gw_log(trainer->coordinator->config.log, GW_LOG_WARNING, "%s", err.text);
+        answer(trainer, request->id, NULL, err.status, err.text);
+    } else if (entry->state == GW_MAKING) {
+        entry->stakes[trainer->index].request = request->id;
+    } else {
+        answer(trainer, request->id, entry, GW_OK, "");
+    }
+    return true;
+}
+
+static void made(gw_coordinator *c, gw_entry *entry)
+{
+    const char *text = entry->trouble_text ? entry->trouble_text : "a server ran out of memory";
+    gw_list_remove(&entry->waiting);
+    entry->state = entry->trouble ? GW_UNMADE : GW_MADE;
+    c->restoring -= entry->inherited;
+    if (entry->trouble && entry->inherited)
+        gw_coordinator_fail(c, entry->trouble, "%s", text);
+    else if (entry->trouble)
+        gw_tell_servers(c, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
+        if (entry->stakes[rank].request)
+            answer(&c->trainers[rank], entry->stakes[rank].request, entry, entry->trouble,
+                   entry->trouble ? text : "");
+        entry->stakes[rank].request = 0;
+    }
+}
+
+bool gw_on_created(gw_member *server, const gw_outcome *created)
+{
+    gw_coordinator *c = server->coordinator;
+    gw_entry *entry = gw_entry_at(c, created->id);
+    if (!entry || entry->state != GW_MAKING)
+        return false;
+    if (created->status && !entry->trouble) {
+        gw_error err;
+        gw_error_set(&err, (gw_status)created->status, "%s cannot %s '%s': %s",
+                     gw_member_name(server).text, entry->committed ? "restore" : "hold",
+                     entry->spec.name, created->text);
+        entry->trouble = err.status;
+        gw_replace_text(&entry->trouble_text, err.text);
+    }
+    if (!--entry->unanswered)
+        made(c, entry);
+    return true;
+}
+
+/* ---- Dropping ---- */
+
+static void sweep(gw_coordinator *c, gw_entry *entry)
+{
+    if (!entry || entry->state != GW_DROPPED || c->saver.phase != GW_SAVE_IDLE)
+        return;
+    gw_tell_servers(c, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
+    ((gw_entry **)(void *)c->entries.data)[entry->id] = NULL;
+    free_entry(entry);
+}
+
+/* A tensor that is dropped during a checkpoint stays until that ends. */
+void gw_catalog_sweep(gw_coordinator *c)
+{
+    for (size_t id = 0; id < gw_entry_count(c); id++)
+        sweep(c, gw_entry_at(c, id));
+}
+
+bool gw_on_drop(gw_member *trainer, uint32_t tensor)
+{
+    gw_coordinator *c = trainer->coordinator;
+    gw_entry *entry = gw_entry_at(c, tensor);
+    if (!entry || !entry->stakes[trainer->index].holds)
+        return false;
+    entry->stakes[trainer->index] = (gw_stake){0};
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        if (entry->stakes[rank].holds)
+            return true;
+    tdelete(entry, &c->names, by_name);
+    gw_list_remove(&entry->waiting);
+    entry->state = GW_DROPPED;
+    sweep(c, entry);
+    return true;
+}
+
+void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank)
+{
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        gw_entry *entry = gw_entry_at(c, id);
+        if (!entry)
+            continue;
+        entry->stakes[rank] = (gw_stake){0};
+        entry->supplying &= entry->supplier != rank;
+    }
+}
+
+static void keep(void *entry)
+{
+    (void)entry;
+}
+
+void gw_catalog_free(gw_coordinator *c)
+{
+    tdestroy(c->names, keep);
+    for (size_t id = 0; id < gw_entry_count(c); id++)
+        if (gw_entry_at(c, id))
+            free_entry(gw_entry_at(c, id));
+    gw_buf_free(&c->entries);
+    free(c->restore_path);
+}

@@ -1,0 +1,246 @@
+/* The course of a job: its start, its views and its end. */
+#include "server/membership/state.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
+                             gw_error *err)
+{
+    const gw_settings *settings = config->settings;
+    gw_coordinator *c = calloc(1, sizeof *c);
+    if (!c)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    c->config = *config;
+    c->settings = settings;
+    c->phase_since = gw_now(c);
+    c->join_deadline = gw_now(c) + settings->join_timeout;
+    c->next_notice = gw_now(c) + GW_SECOND;
+    c->saver.gate = GW_NO_STEP;
+    gw_list_init(&c->visitors);
+    gw_list_init(&c->waiting);
+    gw_list_init(&c->saver.requests);
+    c->view = (gw_view){.job = config->job,
+                        .server_count = (uint32_t)settings->servers,
+                        .trainer_count = (uint32_t)settings->trainers,
+                        .servers = calloc(settings->servers, sizeof(gw_view_server)),
+                        .trainers = calloc(settings->trainers, sizeof(gw_view_trainer))};
+    c->trainers = c->servers = calloc(settings->trainers + settings->servers, sizeof(gw_member));
+    if (!c->trainers || !c->view.servers || !c->view.trainers) {
+        gw_coordinator_free(c);
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    }
+    c->trainer_count = c->view.trainer_count;
+    c->server_count = c->view.server_count;
+    c->servers = c->trainers + c->trainer_count;
+    for (uint32_t i = 0; i < c->trainer_count; i++)
+        c->trainers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_TRAINER, .index = i};
+    for (uint32_t i = 0; i < c->server_count; i++)
+        c->servers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_SERVER, .index = i};
+    if (config->restore && gw_catalog_inherit(c, config->restore, err)) {
+        gw_coordinator_free(c);
+        return err->status;
+    }
+    *out = c;
+    return GW_OK;
+}
+
+void gw_coordinator_free(gw_coordinator *c)
+{
+    if (!c)
+        return;
+    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link)
+        gw_visitor_end(visitor, NULL);
+    gw_saver_free(c);
+    gw_catalog_free(c);
+    for (gw_member *m = c->trainers; m && m < gw_members_end(c); m++) {
+        gw_channel_reset(&m->channel);
+        free(m->transport);
+        free(m->fate);
+        free(m->refusal);
+        for (size_t i = 0; i < GW_ATTACHED_HISTORY; i++)
+            gw_buf_free(&m->attached[i].bytes);
+        gw_buf_free(&m->to_save.bytes);
+    }
+    gw_view_free(&c->view);
+    free(c->trainers);
+    free(c->reports);
+    free(c->pause_cause);
+    free(c);
+}
+
+void gw_replace_text(char **slot, const char *text)
+{
+    free(*slot);
+    *slot = text ? strdup(text) : NULL;
+}
+
+void gw_tell_servers(gw_coordinator *c, const gw_msg *msg)
+{
+    for (uint32_t i = 0; i < c->server_count; i++)
+        gw_member_tell(&c->servers[i], msg);
+}
+
+/* ---- Views ---- */
+
+static void send_view(gw_coordinator *c, gw_member *first, uint32_t count)
+{
+    gw_buf bytes = {0};
+    gw_view_write(&c->view, &bytes);
+    if (bytes.failed)
+        gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+    for (uint32_t i = 0; i < count; i++)
+        gw_member_tell(first + i, &(gw_msg){.type = GW_MSG_VIEW, .view = gw_buf_bytes(&bytes)});
+    gw_buf_free(&bytes);
+}
+
+void gw_send_view(gw_member *trainer)
+{
+    send_view(trainer->coordinator, trainer, 1);
+}
+
+/* Trainers need only the view that they start with, since servers and partitions stay as they are.
+ */
+void gw_publish_view(gw_coordinator *c)
+{
+    if (c->phase == GW_JOINING || c->phase == GW_ENDED)
+        return;
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
+        const gw_member *m = &c->trainers[rank];
+        c->view.trainers[rank] =
+            (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder};
+    }
+    c->view.number++;
+    send_view(c, c->servers, c->server_count);
+}
+
+/* ---- The end ---- */
+
+void gw_job_end(gw_coordinator *c, const gw_error *outcome)
+{
+    if (c->phase == GW_ENDED)
+        return;
+    c->phase = GW_ENDED;
+    c->phase_since = gw_now(c);
+    c->outcome.ended = true;
+    c->outcome.failure = *outcome;
+    gw_log(c->config.log, outcome->status ? GW_LOG_ERROR : GW_LOG_INFO, "%s", outcome->text);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_LIVE)
+            gw_member_dismiss(m);
+}
+
+void gw_coordinator_fail(gw_coordinator *c, gw_status status, const char *format, ...)
+{
+    gw_error failure = {status, "the job failed: "};
+    size_t used = strlen(failure.text);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(failure.text + used, sizeof failure.text - used, format, args);
+    va_end(args);
+    gw_job_end(c, &failure);
+}
+
+/* The end waits for the storage too, so that no half-made checkpoint is left behind. */
+static bool everyone_knows(const gw_coordinator *c)
+{
+    if (gw_now(c) - c->phase_since > c->settings->dead_after)
+        return true;
+    for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (!m->informed && (m->presence == GW_LIVE || m->presence == GW_CLOSED))
+            return false;
+    return c->saver.phase == GW_SAVE_IDLE;
+}
+
+/* ---- The course ---- */
+
+static void enter(gw_coordinator *c, gw_phase phase)
+{
+    c->phase = phase;
+    c->phase_since = c->progressed = gw_now(c);
+}
+
+static void place_servers(gw_coordinator *c)
+{
+    uint32_t engines = gw_view_first_engine(&c->view, c->server_count);
+    c->reports = engines <= GW_PARTITIONS ? calloc(engines, sizeof *c->reports) : NULL;
+    if (!c->reports) {
+        gw_coordinator_fail(c, GW_ERR_LIMIT,
+                            "the servers have %u engines, and a job can have %d; lower engines",
+                            engines, GW_PARTITIONS);
+        return;
+    }
+    gw_view_place(&c->view);
+    gw_publish_view(c);
+    gw_catalog_restore(c);
+}
+
+static void try_start(gw_coordinator *c)
+{
+    for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_ABSENT || c->view.paused)
+            return;
+    enter(c, GW_RESTORING);
+    if (!c->reports)
+        place_servers(c);
+}
+
+static void run(gw_coordinator *c)
+{
+    enter(c, GW_RUNNING);
+    gw_log(c->config.log, GW_LOG_INFO, "everyone has joined: %u server%s and %u trainer%s",
+           c->server_count, c->server_count == 1 ? "" : "s", c->trainer_count,
+           c->trainer_count == 1 ? "" : "s");
+    gw_publish_view(c);
+    send_view(c, c->trainers, c->trainer_count);
+}
+
+static void try_finish(gw_coordinator *c)
+{
+    uint32_t lost = gw_count_trainers(c, GW_DEAD);
+    if (gw_count_trainers(c, GW_LIVE) || c->view.paused || !gw_list_empty(&c->saver.requests))
+        return;
+    if (c->settings->linger) {
+        enter(c, GW_LINGERING);
+        gw_log(c->config.log, GW_LOG_INFO, "the last trainer has closed; lingering");
+        return;
+    }
+    gw_error done = {GW_OK, "the job finished"};
+    if (lost)
+        gw_append(done.text, sizeof done.text, ", having lost %u of %u trainers", lost,
+                  c->trainer_count);
+    gw_job_end(c, &done);
+}
+
+/* Takes whatever step the last event made possible. */
+void gw_job_review(gw_coordinator *c)
+{
+    gw_visitors_review(c);
+    if (c->phase == GW_JOINING)
+        try_start(c);
+    if (c->phase == GW_RESTORING && !c->restoring && !c->view.paused)
+        run(c);
+    if (c->phase == GW_RUNNING)
+        gw_agreements_review(c);
+    gw_saver_review(c);
+    if (c->phase == GW_RUNNING)
+        try_finish(c);
+    c->outcome.lingering = c->phase == GW_LINGERING;
+    if (c->phase == GW_ENDED)
+        c->outcome.everyone_knows = everyone_knows(c);
+}
+
+void gw_coordinator_tick(gw_coordinator *c)
+{
+    if (c->phase != GW_ENDED)
+        gw_members_tick(c);
+    if (c->phase != GW_ENDED)
+        gw_waits_tick(c);
+    gw_job_review(c);
+}
+
+const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *c)
+{
+    return &c->outcome;
+}

@@ -1,0 +1,76 @@
+/*
+ * The coordinator decides who is in the job, what tensors it has and why it ended. It takes
+ * messages and a clock and does no I/O; one thread makes every call.
+ */
+#ifndef GW_SERVER_COORDINATOR_H
+#define GW_SERVER_COORDINATOR_H
+
+#include "common/transport/transport.h"
+#include "common/view.h"
+#include "server/checkpoint/files.h"
+
+typedef struct gw_coordinator gw_coordinator;
+
+/* Storage, one operation at a time. None may call back before it returns. */
+typedef struct gw_coordinator_host {
+    /* These end with gw_coordinator_stored(). Their arguments are valid until then. */
+    void (*begin)(struct gw_coordinator_host *host, const char *directory);
+    void (*commit)(struct gw_coordinator_host *host, const char *directory, const char *staging,
+                   const gw_manifest *manifest, uint64_t keep);
+    void (*discard)(struct gw_coordinator_host *host, const char *staging);
+} gw_coordinator_host;
+
+typedef struct gw_coordinator_config {
+    gw_coordinator_host *host;
+    const gw_settings *settings;
+    const gw_logger *log;
+    const gw_time *now;
+    uint64_t job;         /* random, and never 0 */
+    const char *identity; /* "server 0, host a, pid 7" */
+    uint64_t own_process; /* of the server that it is embedded in, or 0 */
+
+    const gw_manifest *restore; /* may be NULL; needed only during gw_coordinator_new() */
+    const char *restore_path;
+    bool restore_is_model;
+} gw_coordinator_config;
+
+gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **coordinator,
+                             gw_error *err);
+
+/* No storage operation may be running. Takes NULL. */
+void gw_coordinator_free(gw_coordinator *coordinator);
+
+/* Adopts an authenticated connection. */
+void gw_coordinator_accept(gw_coordinator *coordinator, gw_conn *conn);
+
+void gw_coordinator_tick(gw_coordinator *coordinator);
+
+/* `path` is the staging directory after `begin`, and the checkpoint after `commit`. */
+void gw_coordinator_stored(gw_coordinator *coordinator, const char *path, const gw_error *outcome);
+
+/* A launcher saw a process end; `how` reads "was killed by SIGFPE". */
+void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, const char *how);
+void gw_coordinator_server_exited(gw_coordinator *coordinator, uint32_t pid, const char *how);
+
+/* Fails the job, unless it has already ended. */
+void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)
+    GW_PRINTF(3, 4);
+
+/* Ends the job as SIGTERM to a server does: after a checkpoint, if there is a checkpoint_dir. */
+void gw_coordinator_stop(gw_coordinator *coordinator, const char *cause);
+
+typedef struct gw_job_outcome {
+    bool lingering, ended;
+    bool everyone_knows; /* or has been silent for dead_after since */
+    bool server_lost;
+    bool stopped_cleanly;      /* by SIGTERM, with a checkpoint */
+    gw_error failure;          /* GW_OK if there was none */
+    char checkpoint[PATH_MAX]; /* the last one saved in checkpoint_dir */
+} gw_job_outcome;
+
+const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *coordinator);
+
+/* How the rank stands, and the id of the last process that held it. */
+gw_presence gw_coordinator_trainer(const gw_coordinator *coordinator, uint32_t rank, uint32_t *pid);
+
+#endif

@@ -1,0 +1,335 @@
+/* Members: their messages, their heartbeats, and how they leave. */
+#include "server/membership/state.h"
+
+#include <stdio.h>
+
+gw_words gw_member_name(const gw_member *m)
+{
+    gw_words name = {""};
+    gw_append(name.text, sizeof name.text, "%s %u", m->role == GW_ROLE_TRAINER ? "rank" : "server",
+              m->index);
+    if (m->process)
+        gw_append(name.text, sizeof name.text, " (host %s, pid %u)", m->host, m->pid);
+    return name;
+}
+
+uint32_t gw_count_trainers(const gw_coordinator *c, gw_presence presence)
+{
+    uint32_t count = 0;
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        count += c->trainers[rank].presence == presence;
+    return count;
+}
+
+void gw_member_tell(gw_member *m, const gw_msg *msg)
+{
+    if (m->presence == GW_LIVE && m->coordinator->phase != GW_ENDED)
+        gw_channel_send(&m->channel, msg);
+}
+
+/* Sends the END that the member is due. It is sent again if the member redials. */
+void gw_member_dismiss(gw_member *m)
+{
+    const gw_coordinator *c = m->coordinator;
+    const gw_error *failure = &c->outcome.failure;
+    gw_msg end = gw_outcome_msg(GW_MSG_END, GW_OK, "");
+    if (m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER)
+        end = gw_outcome_msg(GW_MSG_END, GW_ERR_EVICTED, m->fate);
+    else if (m->presence != GW_CLOSED && m->presence != GW_ABSENT &&
+             !(m->stopping && c->outcome.stopped_cleanly))
+        end = gw_outcome_msg(GW_MSG_END, failure->status, failure->text);
+    gw_channel_send(&m->channel, &end);
+}
+
+/* ---- Leaving ---- */
+
+static void vacate(gw_member *trainer, gw_presence presence)
+{
+    gw_coordinator *c = trainer->coordinator;
+    trainer->presence = presence;
+    trainer->in_barrier = trainer->unsettled = false;
+    c->uneven = true;
+    gw_catalog_forget_rank(c, trainer->index);
+}
+
+static uint32_t trainers_needed(const gw_coordinator *c)
+{
+    return c->settings->min_trainers ? (uint32_t)c->settings->min_trainers : c->trainer_count;
+}
+
+static bool too_few(const gw_coordinator *c)
+{
+    return c->trainer_count - gw_count_trainers(c, GW_DEAD) < trainers_needed(c) &&
+           !c->saver.stop_cause;
+}
+
+static void fail_for_want_of_trainers(gw_coordinator *c, const char *cause, const char *then)
+{
+    char limit[64] = "";
+    if (trainers_needed(c) < c->trainer_count)
+        snprintf(limit, sizeof limit, ", which left fewer than min_trainers=%u",
+                 trainers_needed(c));
+    gw_coordinator_fail(c, GW_ERR_JOB, "%s%s%s", cause, limit, then);
+}
+
+static void lose_trainer(gw_member *m, const char *cause)
+{
+    gw_coordinator *c = m->coordinator;
+    vacate(m, GW_DEAD);
+    if (too_few(c) && !c->view.paused) {
+        gw_replace_text(&c->pause_cause, cause);
+        c->paused_since = gw_now(c);
+        c->view.paused = true;
+    }
+    gw_error fate;
+    if (c->view.paused && !c->settings->rejoin_wait) {
+        fail_for_want_of_trainers(c, cause, "");
+        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted, and %s",
+                     c->outcome.failure.text);
+    } else {
+        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
+        gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
+               c->view.paused ? "steps wait for a replacement" : "the others go on");
+    }
+    gw_replace_text(&m->fate, fate.text);
+    gw_publish_view(c);
+}
+
+void gw_member_lose(gw_member *m, const char *how)
+{
+    gw_coordinator *c = m->coordinator;
+    gw_error cause;
+    gw_error_set(&cause, GW_ERR_JOB, "%s %s", gw_member_name(m).text, how);
+    if (m->refusal)
+        gw_append(cause.text, sizeof cause.text, ", after this error: %s", m->refusal);
+    if (m->role == GW_ROLE_TRAINER) {
+        lose_trainer(m, cause.text);
+    } else {
+        m->presence = GW_DEAD;
+        c->outcome.server_lost = true;
+        gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause.text);
+    }
+    gw_member_dismiss(m);
+}
+
+static void on_leave(gw_member *m, const gw_outcome *leave)
+{
+    if (leave->status || m->role == GW_ROLE_SERVER) {
+        gw_error how;
+        gw_error_set(&how, GW_ERR_JOB, "%s: %s",
+                     leave->status == GW_ERR_JOB ? "aborted" : "gave up", leave->text);
+        gw_member_lose(m, how.text);
+        return;
+    }
+    vacate(m, GW_CLOSED);
+    gw_member_dismiss(m);
+    gw_publish_view(m->coordinator);
+    gw_saver_reached(m->coordinator,
+                     leave->id); /* the engines' word of it may come after the end */
+}
+
+static void exited(gw_member *m, const char *how)
+{
+    gw_coordinator *c = m->coordinator;
+    char text[256];
+    bool quiet = m->role == GW_ROLE_TRAINER && strncmp(how, "exited", 6) == 0;
+    snprintf(text, sizeof text, "%s%s", how,
+             m->presence == GW_ABSENT ? " before it joined"
+             : quiet                  ? " without calling gw_close"
+                                      : "");
+    gw_channel_hang_up(&m->channel);
+    m->informed = true;
+    if (c->phase != GW_ENDED && (m->presence == GW_LIVE || m->presence == GW_ABSENT))
+        gw_member_lose(m, text);
+    gw_job_review(c);
+}
+
+void gw_coordinator_trainer_exited(gw_coordinator *c, uint32_t rank, const char *how)
+{
+    exited(&c->trainers[rank], how);
+}
+
+void gw_coordinator_server_exited(gw_coordinator *c, uint32_t pid, const char *how)
+{
+    for (gw_member *m = c->servers; m < gw_members_end(c); m++) {
+        if (m->process && m->pid == pid) {
+            exited(m, how);
+            return;
+        }
+    }
+    gw_coordinator_fail(c, GW_ERR_JOB, "a server (pid %u) %s before it joined", pid, how);
+}
+
+gw_presence gw_coordinator_trainer(const gw_coordinator *c, uint32_t rank, uint32_t *pid)
+{
+    *pid = c->trainers[rank].pid;
+    return c->trainers[rank].presence;
+}
+
+/* ---- Messages ---- */
+
+static bool on_report(gw_member *server, const gw_report *report)
+{
+    gw_coordinator *c = server->coordinator;
+    if (!c->reports || report->engine >= c->view.engine_count)
+        return false;
+    if (report->updates != c->reports[report->engine].updates)
+        c->progressed = gw_now(c);
+    c->reports[report->engine] = *report;
+    return true;
+}
+
+static bool from_trainer(gw_member *m, const gw_msg *msg)
+{
+    switch (msg->type) {
+    case GW_MSG_DECLARE:
+        return gw_on_declare(m, &msg->declaration);
+    case GW_MSG_DROP:
+        return gw_on_drop(m, msg->first.tensor);
+    case GW_MSG_ASK_FIRST:
+        return gw_on_ask_first(m, &msg->first);
+    case GW_MSG_SUPPLIED:
+        return gw_on_supplied(m, &msg->first);
+    case GW_MSG_BARRIER:
+        return gw_on_barrier(m, &msg->barrier);
+    default:
+        return gw_saver_message(m, msg);
+    }
+}
+
+static bool handle(gw_member *m, const gw_msg *msg)
+{
+    switch (msg->type) {
+    case GW_MSG_HEARTBEAT:
+        m->echoed = msg->heartbeat.stamp;
+        return gw_channel_ack(&m->channel, msg->heartbeat.received);
+    case GW_MSG_LEAVE:
+        on_leave(m, &msg->outcome);
+        return true;
+    case GW_MSG_TRANSPORT:
+        gw_replace_text(&m->transport, msg->outcome.text);
+        return true;
+    case GW_MSG_REPORT:
+        return m->role == GW_ROLE_SERVER && on_report(m, &msg->report);
+    case GW_MSG_CREATED:
+        return m->role == GW_ROLE_SERVER && gw_on_created(m, &msg->outcome);
+    default:
+        if (m->role == GW_ROLE_SERVER)
+            return gw_saver_message(m, msg);
+        return m->coordinator->phase == GW_RUNNING && from_trainer(m, msg);
+    }
+}
+
+static void on_message(void *owner, const gw_msg *msg)
+{
+    gw_member *m = owner;
+    gw_coordinator *c = m->coordinator;
+    if (msg->type == GW_MSG_BYE) {
+        m->informed = true;
+        gw_channel_hang_up(&m->channel);
+    } else if (m->presence == GW_LIVE && c->phase != GW_ENDED) {
+        m->heard = gw_now(c);
+        m->channel.received += gw_msg_numbered(msg);
+        if (!handle(m, msg)) {
+            gw_log(c->config.log, GW_LOG_WARNING,
+                   "hung up on %s: a message of type %u broke the protocol", gw_member_name(m).text,
+                   msg->type);
+            gw_channel_hang_up(&m->channel);
+        }
+    }
+    if (msg->type != GW_MSG_HEARTBEAT && msg->type != GW_MSG_REPORT && msg->type != GW_MSG_ATTACH)
+        gw_job_review(c);
+}
+
+/* A broken connection is no death: the member redials, and only its silence counts. */
+static void on_closed(void *owner, const gw_error *why)
+{
+    gw_member *m = owner;
+    m->channel.conn = NULL;
+    snprintf(m->trouble, sizeof m->trouble, "%s", why->text);
+}
+
+static void send_admit(gw_member *m, gw_conn *conn)
+{
+    const gw_coordinator *c = m->coordinator;
+    char settings[1024];
+    gw_table_format(&gw_settings_table, c->settings,
+                    gw_table_flagged(&gw_settings_table, GW_JOB_WIDE), settings, sizeof settings);
+    gw_conn_send(conn, &(gw_msg){.type = GW_MSG_ADMIT,
+                                 .join = {.job = c->config.job,
+                                          .received = m->channel.received,
+                                          .role = m->role,
+                                          .rank = m->index,
+                                          .incarnation = m->incarnation,
+                                          .host = c->config.identity,
+                                          .settings = settings}});
+}
+
+void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
+{
+    static const gw_conn_events events = {.message = on_message, .closed = on_closed};
+    gw_conn_adopt(conn, &events, m);
+    gw_channel_hang_up(&m->channel);
+    if (m->presence != GW_LIVE || m->coordinator->phase == GW_ENDED) {
+        m->channel.conn = conn;
+        gw_member_dismiss(m);
+    } else if (gw_channel_ack(&m->channel, received)) {
+        m->heard = gw_now(m->coordinator);
+        *m->trouble = '\0';
+        send_admit(m, conn);
+        gw_channel_resume(&m->channel, conn);
+    } else {
+        gw_conn_close(&conn); /* an attempt that a later one overtook */
+    }
+}
+
+/* ---- Time ---- */
+
+static void lose_to_silence(gw_member *m)
+{
+    char how[320] = "";
+    gw_append(how, sizeof how, "was silent for dead_after=%gs",
+              gw_seconds(m->coordinator->settings->dead_after));
+    if (!*m->trouble)
+        gw_append(how, sizeof how, ": it is stopped, stuck or cut off");
+    else
+        gw_append(how, sizeof how, " after its connection ended (%s): it died%s", m->trouble,
+                  m->role == GW_ROLE_TRAINER ? ", or exited without calling gw_close" : "");
+    gw_member_lose(m, how);
+}
+
+/* The one that fell silent first is judged first, so that it is the first cause. */
+static gw_member *longest_silent(const gw_coordinator *c)
+{
+    gw_member *found = NULL;
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_LIVE && gw_now(c) - m->heard > c->settings->dead_after &&
+            (!found || m->heard < found->heard))
+            found = m;
+    return found;
+}
+
+void gw_members_count_again(gw_coordinator *c)
+{
+    c->view.paused &= too_few(c);
+    gw_publish_view(c);
+}
+
+void gw_members_tick(gw_coordinator *c)
+{
+    for (gw_member *m; c->phase != GW_ENDED && (m = longest_silent(c));)
+        lose_to_silence(m);
+    if (c->view.paused && gw_now(c) - c->paused_since >= c->settings->rejoin_wait) {
+        char then[96] = "";
+        if (c->settings->rejoin_wait)
+            snprintf(then, sizeof then, ", and no replacement joined within rejoin_wait=%gs",
+                     gw_seconds(c->settings->rejoin_wait));
+        fail_for_want_of_trainers(c, c->pause_cause ? c->pause_cause : "a trainer died", then);
+    }
+    if (gw_now(c) < c->next_beat)
+        return;
+    c->next_beat = gw_now(c) + gw_heartbeat_interval(c->settings);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        gw_member_tell(
+            m, &(gw_msg){.type = GW_MSG_HEARTBEAT, .heartbeat = {m->channel.received, gw_now(c)}});
+}

@@ -1,0 +1,135 @@
+/* The job's state as JSON, for `gradwire status`. */
+#include "server/membership/state.h"
+
+#include <jansson.h>
+
+static const char *const presences[] = {"absent", "live", "closed", "dead"};
+
+/* A message may have been cut in the middle of a character, or quote a path that is not UTF-8. */
+static json_t *text_or_null(const char *text)
+{
+    char escaped[2 * PATH_MAX];
+    if (!text || !*text)
+        return json_null();
+    if (gw_utf8_valid(text))
+        return json_string(text);
+    gw_escape(escaped, sizeof escaped, text);
+    return json_string(escaped);
+}
+
+static void set_count(json_t *object, const char *key, uint64_t value)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)value));
+}
+
+/* Members give their transport as "tcp" or "tcp: the reason". */
+static json_t *describe_member(const gw_member *m)
+{
+    char transport[16] = "";
+    const char *said = m->transport ? m->transport : "", *reason = strstr(said, ": ");
+    gw_append(transport, sizeof transport, "%.*s", (int)strcspn(said, ":"), said);
+    return json_pack(
+        "{s:i, s:s, s:o, s:o, s:o, s:o}", m->role == GW_ROLE_TRAINER ? "rank" : "index",
+        (int)m->index, "state", presences[m->presence], "host", text_or_null(m->host), "pid",
+        m->process ? json_integer(m->pid) : json_null(), "transport", text_or_null(transport),
+        "transport_reason", text_or_null(reason ? reason + 2 : NULL));
+}
+
+static json_t *describe_trainer(const gw_member *m)
+{
+    json_t *object = describe_member(m);
+    set_count(object, "incarnation", m->incarnation);
+    json_object_set_new(object, "in_barrier", json_boolean(m->in_barrier));
+    return object;
+}
+
+static json_t *describe_server(const gw_member *m)
+{
+    const gw_coordinator *c = m->coordinator;
+    const gw_view_server *server = &c->view.servers[m->index];
+    uint32_t first = gw_view_first_engine(&c->view, m->index);
+    gw_report sum = {0};
+    for (uint32_t i = 0; c->reports && i < server->engines; i++) {
+        const gw_report *engine = &c->reports[first + i];
+        sum.updates += engine->updates;
+        sum.late_pushes += engine->late_pushes;
+        sum.bytes_in += engine->bytes_in;
+        sum.bytes_out += engine->bytes_out;
+        sum.model_bytes += engine->model_bytes;
+        sum.held_bytes += engine->held_bytes;
+        sum.regions += engine->regions;
+    }
+    json_t *object = describe_member(m);
+    json_object_set_new(object, "address", text_or_null(server->address));
+    set_count(object, "engines", server->engines);
+    set_count(object, "updates", sum.updates);
+    set_count(object, "late_pushes", sum.late_pushes);
+    set_count(object, "bytes_in", sum.bytes_in);
+    set_count(object, "bytes_out", sum.bytes_out);
+    set_count(object, "model_bytes", sum.model_bytes);
+    set_count(object, "held_bytes", sum.held_bytes);
+    set_count(object, "regions", sum.regions);
+    return object;
+}
+
+static json_t *describe_all(const gw_member *members, uint32_t count,
+                            json_t *(*describe)(const gw_member *))
+{
+    json_t *array = json_array();
+    for (uint32_t i = 0; i < count; i++)
+        json_array_append_new(array, describe(&members[i]));
+    return array;
+}
+
+static json_t *describe_tensors(const gw_coordinator *c)
+{
+    json_t *array = json_array();
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        const gw_entry *entry = gw_entry_at(c, id);
+        char declaration[2 * GW_OPTIONS_TEXT];
+        if (!entry || entry->state != GW_MADE)
+            continue;
+        gw_spec_describe(&entry->spec, declaration, sizeof declaration);
+        json_array_append_new(
+            array, json_pack("{s:s, s:s}", "name", entry->spec.name, "declaration", declaration));
+    }
+    return array;
+}
+
+static json_t *describe_waits(const gw_coordinator *c)
+{
+    gw_wait_note notes[GW_MAX_WAITS];
+    size_t count = gw_waits_list(c, notes);
+    json_t *array = json_array();
+    for (const gw_wait_note *note = notes; note < notes + count; note++) {
+        json_t *ranks = json_array();
+        for (size_t i = 0; i < GW_MIN((size_t)note->ranks.count, GW_LENGTH(note->ranks.first)); i++)
+            json_array_append_new(ranks, json_integer(note->ranks.first[i]));
+        json_array_append_new(array, json_pack("{s:o, s:f, s:o}", "text", text_or_null(note->text),
+                                               "seconds", gw_seconds(note->age), "ranks", ranks));
+    }
+    return array;
+}
+
+char *gw_status_json(const gw_coordinator *c)
+{
+    static const char *const phases[] = {"joining", "restoring", "running", "lingering",
+                                         "finished"};
+    const gw_error *failure = &c->outcome.failure;
+    uint64_t step = c->saver.step;
+    for (uint32_t i = 0; c->reports && i < c->view.engine_count; i++)
+        step = GW_MAX(step, c->reports[i].top_step);
+    json_t *root = json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "state",
+                             failure->status  ? "failed"
+                             : c->view.paused ? "paused"
+                                              : phases[c->phase],
+                             "view", (json_int_t)c->view.number, "step", (json_int_t)step,
+                             "failure", text_or_null(failure->status ? failure->text : NULL),
+                             "checkpoint", text_or_null(c->saver.last), "servers",
+                             describe_all(c->servers, c->server_count, describe_server), "trainers",
+                             describe_all(c->trainers, c->trainer_count, describe_trainer),
+                             "tensors", describe_tensors(c), "waiting", describe_waits(c));
+    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    json_decref(root);
+    return text;
+}

@@ -1,0 +1,143 @@
+#include "server/membership/service.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/identity.h"
+
+/* ---- Storage ---- */
+
+static void on_stored(gw_task *task)
+{
+    gw_service *service = GW_OWNER(task, gw_service, stored);
+    if (service->storing)
+        pthread_join(service->thread, NULL);
+    service->storing = false;
+    gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
+}
+
+static void *store(void *argument)
+{
+    gw_service *s = argument;
+    gw_status status = GW_OK;
+    if (s->manifest)
+        status =
+            gw_ckpt_commit(s->directory, s->staging, s->manifest, s->keep, s->path, &s->outcome);
+    else if (s->directory)
+        status = gw_ckpt_begin(s->directory, s->path, &s->outcome);
+    else
+        gw_ckpt_discard(s->staging);
+    s->outcome.status = status;
+    gw_loop_post(s->loop, &s->stored);
+    return NULL;
+}
+
+static void commit(gw_coordinator_host *host, const char *directory, const char *staging,
+                   const gw_manifest *manifest, uint64_t keep)
+{
+    gw_service *s = GW_OWNER(host, gw_service, host);
+    s->directory = directory;
+    s->staging = staging;
+    s->manifest = manifest;
+    s->keep = keep;
+    s->storing = !gw_thread_start(&s->thread, "gw-storage", store, s, &s->outcome);
+    if (!s->storing)
+        gw_loop_post(s->loop, &s->stored);
+}
+
+static void begin(gw_coordinator_host *host, const char *directory)
+{
+    commit(host, directory, NULL, NULL, 0);
+}
+
+static void discard(gw_coordinator_host *host, const char *staging)
+{
+    commit(host, NULL, staging, NULL, 0);
+}
+
+/* ---- Life ---- */
+
+static void on_tick(gw_task *task)
+{
+    gw_coordinator_tick(GW_OWNER(task, gw_service, ticker)->coordinator);
+}
+
+/* A directory that cannot be written should not be found out hours into the job. */
+static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
+{
+    char staging[PATH_MAX];
+    if (!*settings->checkpoint_dir)
+        return GW_OK;
+    if (gw_absolute_path(settings->checkpoint_dir, settings->checkpoint_dir,
+                         sizeof settings->checkpoint_dir, err) ||
+        gw_ckpt_begin(settings->checkpoint_dir, staging, err))
+        return gw_fail(err, GW_ERR_STORAGE, "cannot use checkpoint_dir: %s", err->text);
+    gw_ckpt_discard(staging);
+    return GW_OK;
+}
+
+gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, const char *role,
+                           uint64_t own_process, gw_error *err)
+{
+    gw_identity identity;
+    gw_ckpt *restore = NULL;
+    *s = (gw_service){.host = {begin, commit, discard},
+                      .loop = loop,
+                      .log = {settings->log_level, "coordinator"},
+                      .ticker.run = on_tick,
+                      .stored.run = on_stored};
+    if (gw_identity_make(&identity, err) || check_checkpoint_dir(settings, err))
+        return err->status;
+    if (*settings->restore && gw_ckpt_open(settings->restore, &restore, err))
+        return gw_fail(err, GW_ERR_STORAGE, "cannot restore: %s", err->text);
+    snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", role, *role ? ", " : "",
+             identity.host, identity.pid);
+    gw_coordinator_config config = {&s->host,
+                                    settings,
+                                    &s->log,
+                                    &loop->now,
+                                    identity.process,
+                                    s->identity,
+                                    own_process,
+                                    restore ? gw_ckpt_manifest(restore) : NULL,
+                                    restore ? gw_ckpt_path(restore) : NULL,
+                                    restore && gw_ckpt_is_model(restore)};
+    gw_status status = gw_coordinator_new(&config, &s->coordinator, err);
+    if (restore)
+        gw_ckpt_close(restore);
+    if (!status)
+        gw_loop_every_tick(loop, &s->ticker);
+    return status;
+}
+
+void gw_service_stop(gw_service *s)
+{
+    if (!s->coordinator)
+        return;
+    gw_coordinator_fail(s->coordinator, GW_ERR_JOB, "the coordinator's process is ending");
+    gw_coordinator_tick(s->coordinator);
+    while (s->storing) {
+        pthread_join(s->thread, NULL);
+        s->storing = false;
+        gw_loop_drain(s->loop); /* which may start the next operation */
+    }
+    gw_list_remove(&s->ticker.link);
+    gw_loop_drain(s->loop);
+    s->ending = *gw_coordinator_outcome(s->coordinator);
+    gw_coordinator_free(s->coordinator);
+    s->coordinator = NULL;
+}
+
+void gw_service_admit(gw_service *s, const gw_guest *guest)
+{
+    if (!s->coordinator || guest->hello.purpose != GW_PURPOSE_CONTROL) {
+        gw_guest_refuse(guest, s->loop,
+                        s->coordinator
+                            ? "this is a coordinator, not a server"
+                            : "this server does not host the coordinator; name the one that does");
+        return;
+    }
+    gw_conn *conn = gw_guest_welcome(guest, s->loop, (gw_welcome){0});
+    if (conn)
+        gw_coordinator_accept(s->coordinator, conn);
+}

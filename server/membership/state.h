@@ -1,0 +1,251 @@
+/* The coordinator's state, shared by the files of this directory. */
+#ifndef GW_SERVER_MEMBERSHIP_STATE_H
+#define GW_SERVER_MEMBERSHIP_STATE_H
+
+#include "common/channel.h"
+#include "common/list.h"
+#include "common/view.h"
+#include "server/membership/coordinator.h"
+
+enum { GW_ATTACHED_HISTORY = 4 };
+
+typedef enum { GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED } gw_phase;
+
+typedef struct gw_attachment {
+    uint64_t step;
+    gw_buf bytes;
+    bool present;
+} gw_attachment;
+
+typedef struct gw_member {
+    gw_coordinator *coordinator;
+    gw_role role;
+    uint32_t index; /* a trainer's rank */
+    gw_presence presence;
+    uint32_t incarnation, pid;
+    uint64_t process;
+    bool founder;
+    bool stopping; /* a server that was sent SIGTERM */
+    char host[68];
+    char *transport; /* in words */
+
+    gw_channel channel;
+    gw_time heard, echoed;
+    char trouble[96]; /* how its last connection ended, while it has none */
+    bool informed;    /* has acknowledged its END */
+    char *fate;       /* why the job last gave up on this rank */
+    char *refusal;    /* its declaration that failed, which may be why it then died */
+
+    bool in_barrier;
+    uint64_t digest;
+
+    gw_attachment attached[GW_ATTACHED_HISTORY]; /* newest first */
+    gw_attachment to_save;
+    bool unsettled; /* may yet attach state for the checkpoint being saved */
+} gw_member;
+
+/* A connection that is no member's: it has just arrived, claims a held rank, or is an operator. */
+typedef struct gw_visitor {
+    gw_link link;
+    gw_coordinator *coordinator;
+    gw_conn *conn;
+    gw_time since, answered;
+    bool claiming, saving;
+    gw_join claim;
+    char host[68];
+} gw_visitor;
+
+/* One rank's dealings with one tensor. */
+typedef struct gw_stake {
+    uint64_t request; /* its DECLARE, while that waits */
+    bool holds, asked;
+    uint8_t want; /* gw_first_want */
+} gw_stake;
+
+typedef enum { GW_UNMADE, GW_MAKING, GW_MADE, GW_DROPPED } gw_entry_state;
+
+typedef struct gw_entry {
+    gw_spec spec; /* owns its name */
+    uint32_t id;
+    gw_entry_state state;
+    bool in_model;       /* its first values are in the file being restored */
+    bool inherited;      /* from a checkpoint, and nobody has declared it since */
+    gw_options original; /* as the servers first had it */
+    uint32_t declarer;
+    gw_stake *stakes;
+    gw_link waiting; /* while it is being made, or first values are wanted */
+    gw_time since;
+    uint32_t unanswered; /* engines */
+    gw_status trouble;
+    char *trouble_text;
+
+    bool committed, supplying;
+    uint32_t supplier, attempt;
+
+    bool in_cut;
+    gw_cut_entry cut;
+} gw_entry;
+
+typedef enum {
+    GW_SAVE_IDLE,
+    GW_SAVE_STAGING,
+    GW_SAVE_FREEZING,
+    GW_SAVE_CUTTING,
+    GW_SAVE_WRITING,
+    GW_SAVE_COMMITTING,
+    GW_SAVE_DISCARDING
+} gw_save_phase;
+
+typedef struct gw_save_request {
+    gw_link link;
+    gw_save_reason reason;
+    char *directory;
+    gw_member *member; /* who asked, if anyone */
+    uint32_t incarnation;
+    gw_visitor *visitor;
+    uint64_t id;
+    bool passed; /* the gate, if it is periodic, has moved on */
+} gw_save_request;
+
+typedef struct gw_saver {
+    gw_link requests; /* the first is being served */
+    size_t request_count;
+    gw_save_phase phase;
+    uint64_t id, step;
+    uint64_t gate; /* the step of the next periodic checkpoint */
+    bool gate_reached, levelling;
+    uint32_t unanswered;
+    gw_time since;
+    gw_error trouble;
+    char staging[PATH_MAX], last[PATH_MAX];
+    gw_manifest manifest;
+    char *stop_cause; /* once a final checkpoint has been asked for */
+} gw_saver;
+
+struct gw_coordinator {
+    gw_coordinator_config config;
+    const gw_settings *settings;
+    gw_phase phase;
+    gw_job_outcome outcome;
+    gw_time phase_since, join_deadline, next_beat, next_notice, next_warning;
+
+    uint32_t trainer_count, server_count;
+    gw_member *trainers, *servers; /* one array, trainers first */
+    gw_link visitors;
+    gw_view view;
+    gw_time paused_since;
+    char *pause_cause;
+
+    gw_report *reports; /* for each engine */
+    gw_time progressed;
+
+    gw_time barrier_since;
+    bool uneven; /* since the last barrier, someone has left or come back */
+
+    void *names;    /* a search tree of entries */
+    gw_buf entries; /* of gw_entry *, by id; NULL once dropped */
+    gw_link waiting;
+    uint32_t restoring;
+    char *restore_path;
+
+    gw_saver saver;
+};
+
+static inline gw_time gw_now(const gw_coordinator *c)
+{
+    return *c->config.now;
+}
+
+static inline gw_member *gw_members_end(const gw_coordinator *c)
+{
+    return c->servers + c->server_count;
+}
+
+static inline bool gw_active(const gw_member *trainer)
+{
+    return trainer->presence == GW_LIVE && !trainer->in_barrier;
+}
+
+static inline size_t gw_entry_count(const gw_coordinator *c)
+{
+    return c->entries.size / sizeof(gw_entry *);
+}
+
+static inline gw_entry *gw_entry_at(const gw_coordinator *c, uint64_t id)
+{
+    return id < gw_entry_count(c) ? ((gw_entry **)(void *)c->entries.data)[id] : NULL;
+}
+
+/* coordinator.c: the job's course */
+void gw_job_review(gw_coordinator *c);
+void gw_job_end(gw_coordinator *c, const gw_error *outcome);
+void gw_publish_view(gw_coordinator *c);
+void gw_send_view(gw_member *trainer);
+void gw_tell_servers(gw_coordinator *c, const gw_msg *msg);
+void gw_replace_text(char **slot, const char *text);
+
+/* members.c: who is in, and how they leave */
+gw_words gw_member_name(const gw_member *member);
+uint32_t gw_count_trainers(const gw_coordinator *c, gw_presence presence);
+void gw_member_tell(gw_member *member, const gw_msg *msg);
+void gw_member_connect(gw_member *member, gw_conn *conn, uint64_t received);
+void gw_member_dismiss(gw_member *member);
+void gw_member_lose(gw_member *member, const char *how);
+void gw_members_count_again(gw_coordinator *c);
+void gw_members_tick(gw_coordinator *c);
+
+/* visitors.c: joining, and operators */
+void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word);
+void gw_visitors_review(gw_coordinator *c);
+
+/* catalog.c: declarations. Handlers return false for a breach of protocol. */
+gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_error *err);
+void gw_catalog_restore(gw_coordinator *c);
+bool gw_on_declare(gw_member *trainer, const gw_declaration *declare);
+bool gw_on_created(gw_member *server, const gw_outcome *created);
+bool gw_on_drop(gw_member *trainer, uint32_t tensor);
+void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank);
+void gw_catalog_sweep(gw_coordinator *c);
+void gw_catalog_free(gw_coordinator *c);
+
+/* agreement.c: first values and barriers */
+bool gw_on_ask_first(gw_member *trainer, const gw_first *ask);
+bool gw_on_supplied(gw_member *trainer, const gw_first *supplied);
+bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier);
+void gw_agreements_review(gw_coordinator *c);
+uint32_t gw_first_values_await(const gw_coordinator *c,
+                               const gw_entry *entry); /* a rank, or UINT32_MAX */
+
+/* saver.c: checkpoints */
+bool gw_saver_message(gw_member *member, const gw_msg *msg);
+void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *directory);
+void gw_saver_arm(gw_coordinator *c, uint64_t step);
+void gw_saver_reached(gw_coordinator *c, uint64_t step);
+void gw_saver_review(gw_coordinator *c);
+void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor);
+void gw_saver_free(gw_coordinator *c);
+
+/* contents.c: what goes into a checkpoint */
+void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes);
+void gw_contents_reset(gw_coordinator *c);
+bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held);
+void gw_contents_choose(gw_coordinator *c, gw_buf *list);
+void gw_contents_ask_trainers(gw_coordinator *c);
+gw_status gw_contents_describe(gw_coordinator *c, gw_error *err);
+
+/* waits.c: everything that the job is waiting for */
+typedef struct gw_wait_note {
+    gw_time age;
+    bool timed; /* by step_timeout; the others have deadlines of their own */
+    gw_ranks ranks;
+    char text[GW_MAX_NAME + 512];
+} gw_wait_note;
+
+enum { GW_MAX_WAITS = 5 };
+size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS]);
+void gw_waits_tick(gw_coordinator *c);
+
+/* report.c. The caller frees the text, which is NULL if memory ran out. */
+char *gw_status_json(const gw_coordinator *c);
+
+#endif

@@ -1,0 +1,233 @@
+/* Connections that are no member's yet: processes that join, and operators. */
+#include "server/membership/state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define VISIT_TIMEOUT (30 * GW_SECOND)
+
+void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
+{
+    if (last_word && visitor->conn)
+        gw_conn_send(visitor->conn, last_word);
+    gw_conn_close(&visitor->conn);
+    gw_saver_forget_visitor(visitor->coordinator, visitor);
+    gw_list_remove(&visitor->link);
+    free(visitor);
+}
+
+static void turn_away(gw_visitor *visitor, gw_status status, const char *text)
+{
+    gw_msg end = gw_outcome_msg(GW_MSG_END, status, text);
+    if (status == GW_ERR_REFUSED)
+        gw_log(visitor->coordinator->config.log, GW_LOG_WARNING, "refused host %s, pid %u: %s",
+               visitor->host, visitor->claim.pid, text);
+    gw_visitor_end(visitor, &end);
+}
+
+static void hand_over(gw_visitor *visitor, gw_member *m)
+{
+    gw_conn *conn = visitor->conn;
+    uint64_t received = visitor->claim.received;
+    visitor->conn = NULL;
+    gw_visitor_end(visitor, NULL);
+    gw_member_connect(m, conn, received);
+}
+
+static void admit(gw_visitor *visitor, gw_member *m)
+{
+    gw_coordinator *c = m->coordinator;
+    const gw_join *claim = &visitor->claim;
+    bool replaces = m->presence == GW_DEAD;
+    gw_channel_reset(&m->channel);
+    gw_replace_text(&m->refusal, NULL);
+    gw_replace_text(&m->transport, NULL);
+    m->presence = GW_LIVE;
+    m->incarnation++;
+    m->process = claim->process;
+    m->pid = claim->pid;
+    m->founder = c->phase != GW_RUNNING;
+    m->informed = false;
+    m->heard = gw_now(c);
+    memcpy(m->host, visitor->host, sizeof m->host);
+    c->join_deadline =
+        GW_MIN(c->join_deadline, gw_now(c) + GW_MIN(claim->patience, c->settings->join_timeout));
+    gw_log(c->config.log, replaces ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
+           gw_member_name(m).text, replaces ? "rejoined" : "joined");
+    hand_over(visitor, m);
+    if (m->attached[0].present)
+        gw_member_tell(
+            m, &(gw_msg){.type = GW_MSG_ATTACH, .save.list = gw_buf_bytes(&m->attached[0].bytes)});
+    c->uneven |= replaces;
+    gw_members_count_again(c);
+    if (c->phase == GW_RUNNING)
+        gw_send_view(m);
+}
+
+static void join_server(gw_visitor *visitor, const char *address)
+{
+    gw_coordinator *c = visitor->coordinator;
+    uint64_t own = c->config.own_process;
+    uint32_t index = own && own != visitor->claim.process;
+    while (index < c->server_count && c->servers[index].presence != GW_ABSENT)
+        index++;
+    gw_error err;
+    gw_address parsed;
+    if (index == c->server_count)
+        gw_error_set(
+            &err, GW_ERR_REFUSED,
+            "the job already has its %u servers, and a new one would hold none of its values",
+            c->server_count);
+    else if (!visitor->claim.engines || visitor->claim.engines > GW_MAX_ENGINES)
+        gw_error_set(&err, GW_ERR_REFUSED, "a server has 1 to %d engines", GW_MAX_ENGINES);
+    else if (!gw_address_parse(address, &parsed, &err)) {
+        gw_address_format(&parsed, c->view.servers[index].address);
+        c->view.servers[index].engines = visitor->claim.engines;
+        admit(visitor, &c->servers[index]);
+        return;
+    }
+    turn_away(visitor, GW_ERR_REFUSED, err.text);
+}
+
+static void expect_new_trainers(gw_coordinator *c)
+{
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        c->trainers[rank].presence = GW_ABSENT;
+    c->phase = GW_JOINING;
+    c->phase_since = gw_now(c);
+    c->join_deadline = gw_now(c) + c->settings->join_timeout;
+    c->next_notice = gw_now(c) + GW_SECOND;
+}
+
+/* A claim on a held rank waits until the holder has either answered since, or been evicted. */
+static void review_claim(gw_visitor *visitor)
+{
+    gw_coordinator *c = visitor->coordinator;
+    gw_member *holder = &c->trainers[visitor->claim.rank];
+    gw_error err;
+    if (c->phase == GW_LINGERING)
+        expect_new_trainers(c);
+    if (holder->process == visitor->claim.process) {
+        hand_over(visitor, holder);
+    } else if (c->phase == GW_ENDED) {
+        turn_away(visitor, c->outcome.failure.status ? c->outcome.failure.status : GW_ERR_REFUSED,
+                  c->outcome.failure.text);
+    } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD) {
+        admit(visitor, holder);
+    } else if (holder->presence == GW_CLOSED && !c->settings->linger) {
+        gw_error_set(&err, GW_ERR_REFUSED, "%s has already finished", gw_member_name(holder).text);
+        turn_away(visitor, err.status, err.text);
+    } else if (holder->presence == GW_LIVE && holder->echoed > visitor->since) {
+        gw_error_set(&err, GW_ERR_REFUSED,
+                     "the rank is taken: %s still answers; give each trainer its own rank",
+                     gw_member_name(holder).text);
+        turn_away(visitor, err.status, err.text);
+    }
+}
+
+static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
+{
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->process == join->process && m->role == join->role)
+            return m;
+    return NULL;
+}
+
+static void on_join(gw_visitor *visitor, const gw_join *join)
+{
+    gw_coordinator *c = visitor->coordinator;
+    gw_member *known = join->process ? member_of(c, join) : NULL;
+    bool trainer = join->role == GW_ROLE_TRAINER;
+    gw_error err;
+    visitor->claim = *join;
+    visitor->claim.host = visitor->claim.address = visitor->claim.settings = NULL;
+    visitor->since = gw_now(c);
+    gw_escape(visitor->host, sizeof visitor->host, join->host);
+    if (!join->process || (join->job && join->job != c->config.job)) {
+        turn_away(visitor, GW_ERR_REFUSED,
+                  "a new coordinator listens there, which has none of the job's state");
+    } else if (known) {
+        hand_over(visitor, known);
+    } else if (trainer && join->rank >= c->trainer_count) {
+        gw_error_set(&err, GW_ERR_REFUSED,
+                     "there is no rank %u: the job has trainers=%u, with ranks from 0", join->rank,
+                     c->trainer_count);
+        turn_away(visitor, err.status, err.text);
+    } else if (join->job) {
+        const char *fate = trainer ? c->trainers[join->rank].fate : NULL;
+        turn_away(visitor, GW_ERR_EVICTED, fate ? fate : "this process has been replaced");
+    } else if (trainer) {
+        visitor->claiming = true;
+    } else if (c->outcome.failure.status) {
+        turn_away(visitor, c->outcome.failure.status, c->outcome.failure.text);
+    } else {
+        join_server(visitor, join->address);
+    }
+}
+
+static void on_status(gw_visitor *visitor)
+{
+    char *json = gw_status_json(visitor->coordinator);
+    gw_msg answer = gw_outcome_msg(GW_MSG_STATUS, json ? GW_OK : GW_ERR_LIMIT,
+                                   json ? json : "the coordinator ran out of memory");
+    gw_conn_send(visitor->conn, &answer);
+    free(json);
+}
+
+static void on_message(void *owner, const gw_msg *msg)
+{
+    gw_visitor *visitor = owner;
+    gw_coordinator *c = visitor->coordinator;
+    bool idle = !visitor->claiming && !visitor->saving;
+    if (idle && msg->type == GW_MSG_JOIN) {
+        on_join(visitor, &msg->join);
+    } else if (idle && msg->type == GW_MSG_STATUS) {
+        on_status(visitor);
+    } else if (idle && msg->type == GW_MSG_SAVE) {
+        visitor->saving = true;
+        gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_ASKED, .visitor = visitor},
+                     msg->save.text);
+    } else {
+        gw_visitor_end(visitor, NULL);
+    }
+    gw_job_review(c);
+}
+
+static void on_closed(void *owner, const gw_error *why)
+{
+    (void)why;
+    gw_visitor *visitor = owner;
+    visitor->conn = NULL;
+    gw_visitor_end(visitor, NULL);
+}
+
+void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
+{
+    static const gw_conn_events events = {.message = on_message, .closed = on_closed};
+    gw_visitor *visitor = malloc(sizeof *visitor);
+    if (!visitor) {
+        gw_conn_close(&conn);
+        return;
+    }
+    *visitor =
+        (gw_visitor){.coordinator = c, .conn = conn, .since = gw_now(c), .answered = gw_now(c)};
+    gw_list_add(&c->visitors, &visitor->link);
+    gw_conn_adopt(conn, &events, visitor);
+}
+
+/* Those who are kept waiting hear heartbeats, so that they can tell waiting from a dead
+ * coordinator. */
+void gw_visitors_review(gw_coordinator *c)
+{
+    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
+        bool kept = visitor->claiming || visitor->saving;
+        if (kept && gw_now(c) - visitor->answered >= GW_SECOND) {
+            visitor->answered = gw_now(c);
+            gw_conn_send(visitor->conn, &(gw_msg){.type = GW_MSG_HEARTBEAT});
+        }
+        if (visitor->claiming)
+            review_claim(visitor);
+        else if (!kept && gw_now(c) - visitor->since > VISIT_TIMEOUT)
+            gw_visitor_end(visitor, NULL);
+    }
+}

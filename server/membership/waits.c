@@ -1,0 +1,157 @@
+/* Everything that the job is waiting for, in words: for warnings, for status, and for deadlines. */
+#include "server/membership/state.h"
+
+#include <inttypes.h>
+
+#define SAY(note, ...) gw_append((note)->text, sizeof(note)->text, __VA_ARGS__)
+
+static gw_ranks ranks_that_are(const gw_coordinator *c, gw_presence presence)
+{
+    gw_ranks ranks = {0};
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        if (c->trainers[rank].presence == presence && !c->trainers[rank].in_barrier)
+            gw_ranks_add(&ranks, rank);
+    return ranks;
+}
+
+static gw_words who(const gw_coordinator *c, const gw_ranks *ranks)
+{
+    bool one = ranks->count == 1 && ranks->first[0] < c->trainer_count;
+    return one ? gw_member_name(&c->trainers[ranks->first[0]]) : gw_ranks_text(ranks);
+}
+
+static bool for_members(const gw_coordinator *c, gw_wait_note *note)
+{
+    if (c->view.paused) {
+        note->age = gw_now(c) - c->paused_since;
+        note->ranks = ranks_that_are(c, GW_DEAD);
+        SAY(note, "steps wait for a replacement of %s", gw_ranks_text(&note->ranks).text);
+    } else if (c->phase == GW_JOINING) {
+        uint32_t servers = 0;
+        for (uint32_t i = 0; i < c->server_count; i++)
+            servers += c->servers[i].presence == GW_ABSENT;
+        note->age = gw_now(c) - c->phase_since;
+        note->ranks = ranks_that_are(c, GW_ABSENT);
+        SAY(note, "waiting for %s%s", gw_ranks_text(&note->ranks).text,
+            note->ranks.count && servers ? " and " : "");
+        if (servers)
+            SAY(note, "%u of %u servers", servers, c->server_count);
+        SAY(note, " to join");
+    }
+    note->timed = false;
+    return *note->text;
+}
+
+static bool for_step(const gw_coordinator *c, gw_wait_note *note)
+{
+    const gw_report *worst = NULL;
+    for (uint32_t i = 0; c->reports && i < c->view.engine_count; i++)
+        if (c->reports[i].stuck_for > (worst ? worst->stuck_for : 0) &&
+            gw_entry_at(c, c->reports[i].stuck_tensor))
+            worst = &c->reports[i];
+    if (!worst)
+        return false;
+    note->age = worst->stuck_for;
+    note->ranks = worst->stuck_on;
+    SAY(note, "step %" PRIu64 " of '%s' waits for %s", worst->stuck_step,
+        gw_entry_at(c, worst->stuck_tensor)->spec.name,
+        note->ranks.count ? who(c, &note->ranks).text
+                          : "readers or a checkpoint to release old versions");
+    return true;
+}
+
+/* While steps go on, those who are not in the barrier are merely working through more data. */
+static bool for_barrier(const gw_coordinator *c, gw_wait_note *note)
+{
+    note->ranks = ranks_that_are(c, GW_LIVE);
+    if (note->ranks.count == gw_count_trainers(c, GW_LIVE) || c->view.paused)
+        return false;
+    note->age = gw_now(c) - GW_MAX(c->barrier_since, c->progressed);
+    SAY(note, "a barrier waits for %s", who(c, &note->ranks).text);
+    return true;
+}
+
+static bool for_tensor(const gw_coordinator *c, gw_wait_note *note)
+{
+    if (gw_list_empty(&c->waiting))
+        return false;
+    const gw_entry *entry = GW_OWNER(c->waiting.next, const gw_entry, waiting);
+    note->age = gw_now(c) - entry->since;
+    if (entry->state == GW_MAKING) {
+        SAY(note, "'%s' waits for %u of the servers' engines to %s it", entry->spec.name,
+            entry->unanswered, entry->committed ? "load" : "make");
+        return true;
+    }
+    gw_ranks_add(&note->ranks, gw_first_values_await(c, entry));
+    SAY(note, "'%s' waits for first values (gw_init) from %s", entry->spec.name,
+        who(c, &note->ranks).text);
+    return true;
+}
+
+static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
+{
+    const gw_saver *saver = &c->saver;
+    if (saver->phase == GW_SAVE_IDLE)
+        return false;
+    note->age = gw_now(c) - saver->since;
+    if (saver->phase < GW_SAVE_FREEZING || saver->phase > GW_SAVE_WRITING)
+        SAY(note, "a checkpoint waits for the coordinator's file system");
+    else if (saver->unanswered)
+        SAY(note, "a checkpoint waits for %u of the servers' engines to %s", saver->unanswered,
+            saver->phase == GW_SAVE_WRITING ? "write their files" : "reach its step");
+    else
+        SAY(note, "a checkpoint waits for the trainers' attached state");
+    note->timed = saver->phase != GW_SAVE_CUTTING;
+    return true;
+}
+
+size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
+{
+    static bool (*const finders[GW_MAX_WAITS])(const gw_coordinator *, gw_wait_note *) = {
+        for_members, for_step, for_tensor, for_barrier, for_checkpoint};
+    size_t count = 0;
+    for (size_t i = 0; i < GW_MAX_WAITS && c->phase != GW_ENDED; i++) {
+        notes[count].timed = true;
+        notes[count].ranks = (gw_ranks){0};
+        *notes[count].text = '\0';
+        count += finders[i](c, &notes[count]);
+    }
+    return count;
+}
+
+static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
+{
+    if (gw_now(c) >= c->join_deadline && !c->view.paused) {
+        gw_coordinator_fail(c, GW_ERR_TIMEOUT, "join_timeout ran out after %.1fs, still %s",
+                            gw_seconds(note->age), note->text);
+    } else if (gw_now(c) >= c->next_notice) {
+        gw_msg notice = gw_outcome_msg(GW_MSG_NOTICE, GW_OK, note->text);
+        c->next_notice = gw_now(c) + GW_MIN(4 * note->age, 60 * GW_SECOND);
+        gw_log(c->config.log, GW_LOG_INFO, "%s", note->text);
+        for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+            gw_member_tell(m, &notice);
+    }
+}
+
+void gw_waits_tick(gw_coordinator *c)
+{
+    gw_time limit = c->settings->step_timeout, warn_after = GW_MIN(limit / 4, 30 * GW_SECOND);
+    gw_wait_note notes[GW_MAX_WAITS];
+    size_t count = gw_waits_list(c, notes);
+    bool may_warn = gw_now(c) >= c->next_warning;
+    if (c->phase == GW_JOINING) {
+        if (count)
+            tick_joining(c, notes);
+        return;
+    }
+    for (const gw_wait_note *note = notes; note < notes + count && c->phase != GW_ENDED; note++) {
+        if (note->timed && note->age >= limit) {
+            gw_coordinator_fail(c, GW_ERR_TIMEOUT, "%s, and has for step_timeout=%gs", note->text,
+                                gw_seconds(limit));
+        } else if (may_warn && note->age >= warn_after) {
+            c->next_warning = gw_now(c) + warn_after;
+            gw_log(c->config.log, GW_LOG_WARNING, "%s (%.1fs so far)", note->text,
+                   gw_seconds(note->age));
+        }
+    }
+}

@@ -1,0 +1,240 @@
+#include "server/server.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "common/fds.h"
+
+enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 8, SPARE_FILES = 16 };
+
+static void give_up(gw_server *s, const gw_error *why)
+{
+    gw_msg leave = gw_outcome_msg(GW_MSG_LEAVE, why->status, why->text);
+    s->serving = false;
+    gw_session_send(&s->session, &leave);
+}
+
+/* ---- Engines ---- */
+
+static void announce_transport(gw_server *s, gw_status status, const char *text)
+{
+    gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, status, text);
+    gw_log(&s->log, status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s", text);
+    gw_session_send(&s->session, &msg);
+}
+
+static void from_engine(void *owner, const gw_msg *msg)
+{
+    gw_server *s = owner;
+    if (msg->type != GW_MSG_TRANSPORT) {
+        gw_session_send(&s->session, msg);
+    } else if (!s->no_rdma.status) { /* its other engines are likely to say the same */
+        s->no_rdma.status = (gw_status)msg->outcome.status;
+        announce_transport(s, s->no_rdma.status, msg->outcome.text);
+    }
+}
+
+/* While a lane is set up or replaced, a trainer has two connections. */
+static gw_status reserve_files(const gw_server *s, gw_error *err)
+{
+    const gw_settings *settings = &s->settings;
+    uint64_t lanes = settings->trainers * settings->engines;
+    uint64_t members = s->service.coordinator ? settings->trainers + settings->servers : 0;
+    return gw_fds_reserve(lanes + lanes / 8 + members + FILES_PER_ENGINE * settings->engines +
+                              SPARE_FILES,
+                          "a lane from each trainer to each engine", err);
+}
+
+static void on_admitted(gw_session *session)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    gw_worker_config config = {&s->settings, &s->log,     s->kernels, session->rank, 0,
+                               s->rdma,      &s->no_rdma, s->loop,    from_engine,   s};
+    char transport[GW_ERROR_BYTES] = "";
+    gw_error err;
+    snprintf(s->log.who, sizeof s->log.who, "server %u", session->rank);
+    gw_append(transport, sizeof transport, "%s: %s", s->rdma ? "rdma" : "tcp",
+              s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
+    announce_transport(s, s->no_rdma.status, transport);
+    s->serving = !reserve_files(s, &err);
+    for (; s->serving && config.index < s->settings.engines; config.index++)
+        s->serving = !gw_worker_start(&config, &s->workers[config.index], &err);
+    if (!s->serving)
+        give_up(s, &err);
+}
+
+static void on_control(gw_session *session, const gw_msg *msg)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    for (size_t i = 0; s->serving && i < s->settings.engines; i++)
+        if (!gw_worker_control(s->workers[i], msg))
+            give_up(s, &(gw_error){GW_ERR_LIMIT, "out of memory for a message to an engine"});
+}
+
+static void on_guest(gw_door *door, const gw_guest *guest)
+{
+    gw_server *s = GW_OWNER(door, gw_server, door);
+    if (guest->hello.purpose != GW_PURPOSE_LANE)
+        gw_service_admit(&s->service, guest);
+    else if (!s->serving || guest->hello.engine >= s->settings.engines ||
+             !gw_worker_admit(s->workers[guest->hello.engine], guest))
+        gw_guest_refuse(guest, s->loop,
+                        "this server has no such engine, or is not part of a running job");
+}
+
+/* ---- The end ---- */
+
+static void review_end(gw_server *s)
+{
+    gw_coordinator *coordinator = s->service.coordinator;
+    if (s->session.ended && (!coordinator || gw_coordinator_outcome(coordinator)->everyone_knows))
+        s->loop->stopping = true;
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    gw_coordinator *coordinator = s->service.coordinator;
+    s->outcome = *why;
+    s->serving = false;
+    if (coordinator) /* which has said why, or does now */
+        gw_coordinator_fail(coordinator, GW_ERR_JOB,
+                            "server 0, which hosts the coordinator, left: %s", why->text);
+    else if (why->status)
+        gw_log(&s->log, GW_LOG_ERROR, "%s", why->text);
+    review_end(s);
+}
+
+static void on_tick(gw_task *task)
+{
+    gw_server *s = GW_OWNER(task, gw_server, ticker);
+    gw_session_tick(&s->session);
+    review_end(s);
+}
+
+/* A second signal does not wait for the checkpoint. */
+void gw_server_stop(gw_server *s, const char *signal_name)
+{
+    gw_error why;
+    gw_error_set(&why, GW_ERR_JOB, "stopped by %s", signal_name);
+    if (!s->session.job)
+        gw_session_end(&s->session, &why);
+    else if (s->stopping)
+        give_up(s, &why);
+    else
+        gw_session_send(
+            &s->session,
+            &(gw_msg){.type = GW_MSG_SAVE, .save = {.reason = GW_SAVE_FINAL, .text = signal_name}});
+    s->stopping = true;
+}
+
+void gw_server_destroy(gw_server *s)
+{
+    gw_door_close(&s->door);
+    gw_list_remove(&s->ticker.link);
+    if (s->session.events)
+        gw_session_end(&s->session, &(gw_error){GW_ERR_JOB, "the server is ending"});
+    for (size_t i = 0; i < GW_MAX_ENGINES; i++)
+        gw_worker_stop(s->workers[i]);
+    gw_service_stop(&s->service);
+    gw_loop_drain(s->loop);
+    gw_rdma_close(s->rdma);
+}
+
+/* ---- The start ---- */
+
+static uint64_t default_engines(void)
+{
+    cpu_set_t cpus;
+    int engines = sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : CPU_COUNT(&cpus) / CPUS_PER_ENGINE;
+    return (uint64_t)GW_MAX(1, GW_MIN(engines, (int)DEFAULT_MAX_ENGINES));
+}
+
+/* With no host, the session advertises the address from which it reaches the coordinator. */
+static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *err)
+{
+    const char *interface = s->settings.interface;
+    gw_endpoint at;
+    bool everywhere = gw_endpoint_is_any(&s->door.at);
+    *advertised = gw_endpoint_address(&s->door.at);
+    if (!*interface) {
+        if (everywhere)
+            *advertised->host = '\0';
+        return GW_OK;
+    }
+    if (!gw_interface_endpoints(interface, &at, 1))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "interface=%s does not exist or has no address; see 'ip address'",
+                       interface);
+    if (everywhere)
+        memcpy(advertised->host, gw_endpoint_address(&at).host, sizeof advertised->host);
+    else if (strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "interface=%s has the address %s, but the server listens only on %s; listen "
+                       "on every address, with a token",
+                       interface, gw_endpoint_address(&at).host, advertised->host);
+    return GW_OK;
+}
+
+static gw_status open_rdma(gw_server *s, gw_error *err)
+{
+    gw_endpoint preferred = s->door.at;
+    gw_address coordinator;
+    bool present = false;
+    bool has_preference = !gw_endpoint_is_any(&preferred) ||
+                          (!gw_address_parse(s->settings.coordinator, &coordinator, err) &&
+                           gw_route_source(&coordinator, &preferred));
+    if (s->settings.transport == GW_TRANSPORT_TCP)
+        gw_error_set(err, GW_OK, "it has transport=tcp");
+    else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
+             !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL, err))
+        return GW_OK;
+    gw_rdma_close(s->rdma);
+    s->rdma = NULL;
+    if (s->settings.transport == GW_TRANSPORT_RDMA)
+        return gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work here: %s", err->text);
+    gw_error_set(&s->no_rdma, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
+    return GW_OK;
+}
+
+static gw_status host_coordinator(gw_server *s, uint64_t process, gw_error *err)
+{
+    s->coordinator_settings = s->settings;
+    gw_door_local_address(&s->door, s->settings.coordinator);
+    return gw_service_start(&s->service, s->loop, &s->coordinator_settings, "server 0", process,
+                            err);
+}
+
+gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settings, gw_error *err)
+{
+    static const gw_session_events events = {on_admitted, on_control, on_ended};
+    bool hosting = !*settings->coordinator;
+    gw_session *session = &s->session;
+    memset(s, 0, sizeof *s);
+    s->settings = *settings;
+    s->settings.engines = settings->engines ? settings->engines : default_engines();
+    s->log = (gw_logger){settings->log_level, "server"};
+    s->loop = loop;
+    s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
+    s->kernels = gw_kernels_find(gw_kernel_names[settings->kernels]);
+    if (!s->kernels)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "this processor cannot run kernels=%s; leave it at auto",
+                       gw_kernel_names[settings->kernels]);
+    gw_net_dialer_init(&s->dialer, loop, &s->settings);
+    session->context =
+        (gw_context){&s->settings, &s->log, &loop->now, &s->dialer.dialer, {"", 0, 0}};
+    if (gw_identity_make(&session->context.identity, err) ||
+        gw_door_open(&s->door, hosting ? GW_DEFAULT_PORT : 0, err) ||
+        choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
+        (hosting && host_coordinator(s, session->context.identity.process, err)))
+        return err->status;
+    gw_door_announce(&s->door);
+    session->events = &events;
+    session->role = GW_ROLE_SERVER;
+    session->engines = (uint32_t)s->settings.engines;
+    s->ticker.run = on_tick;
+    gw_loop_every_tick(loop, &s->ticker);
+    gw_session_start(session);
+    return GW_OK;
+}

@@ -1,0 +1,40 @@
+/* A server: a member of the job that passes the coordinator's word on to its engines. */
+#ifndef GW_SERVER_SERVER_H
+#define GW_SERVER_SERVER_H
+
+#include "common/session.h"
+#include "common/transport/dial.h"
+#include "server/membership/service.h"
+#include "server/worker.h"
+
+typedef struct gw_server {
+    gw_settings settings;
+    gw_logger log;
+    gw_loop *loop;
+    gw_door door;
+    gw_net_dialer dialer;
+    gw_session session;
+    gw_task ticker;
+    const gw_kernels *kernels;
+    gw_rdma *rdma;
+    gw_error no_rdma;
+    gw_worker *workers[GW_MAX_ENGINES];
+    bool serving, stopping;
+    gw_error outcome; /* once the session has ended */
+
+    gw_settings coordinator_settings;
+    gw_service service;
+} gw_server;
+
+/*
+ * Hosts the coordinator if the settings name none. The loop is stopped when the job has ended.
+ * gw_server_destroy() must follow, after a failure too.
+ */
+gw_status gw_server_start(gw_server *server, gw_loop *loop, const gw_settings *settings,
+                          gw_error *err);
+void gw_server_destroy(gw_server *server);
+
+/* Ends the job because of a signal, after a checkpoint if it has a checkpoint_dir. */
+void gw_server_stop(gw_server *server, const char *signal_name);
+
+#endif

@@ -1,0 +1,224 @@
+#include "server/store/arena.h"
+
+#include <jemalloc/jemalloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "common/pages.h"
+
+enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20 };
+
+typedef struct pool {
+    extent_hooks_t hooks; /* first: jemalloc hands this pointer back */
+    struct arena *arena;
+    unsigned index;
+    bool made, published;
+    size_t largest;
+    gw_buf regions; /* of gw_region *, by address */
+} pool;
+
+typedef struct arena {
+    gw_heap heap;
+    gw_arena_config config;
+    bool registering;
+    pool pools[2]; /* by `published` */
+    gw_error failure;
+} arena;
+
+static gw_region **regions_of(const pool *p, size_t *count)
+{
+    *count = p->regions.size / sizeof(gw_region *);
+    return (gw_region **)(void *)p->regions.data;
+}
+
+/* How many regions start at or below the address. */
+static size_t rank_of(const pool *p, const void *address)
+{
+    size_t low = 0, high;
+    gw_region **regions = regions_of(p, &high);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)regions[middle]->base <= (uintptr_t)address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static const gw_region *region_at(const pool *p, const void *address)
+{
+    size_t count, rank = rank_of(p, address);
+    return rank ? regions_of(p, &count)[rank - 1] : NULL;
+}
+
+static void free_region(arena *a, gw_region *region)
+{
+    if (a->config.rdma)
+        gw_rdma_deregister(a->config.rdma, region);
+    gw_pages_unmap(region->base, region->bytes);
+    free(region);
+}
+
+static bool publish(arena *a, gw_region *region)
+{
+    if (!a->registering || !gw_rdma_register(a->config.rdma, region, GW_ACCESS_SHARD, &a->failure))
+        return true;
+    a->registering = !a->config.unregistered(a->config.owner, &a->failure);
+    return !a->registering;
+}
+
+static void *add_region(extent_hooks_t *hooks, void *at, size_t bytes, size_t alignment, bool *zero,
+                        bool *commit, unsigned index)
+{
+    (void)index;
+    pool *p = (pool *)hooks;
+    arena *a = p->arena;
+    gw_region *region = at || bytes > p->largest ? NULL : calloc(1, sizeof *region);
+    if (!region)
+        return NULL;
+    *region = (gw_region){.base = gw_pages_map(bytes), .bytes = bytes};
+    if (!region->base || (uintptr_t)region->base % alignment ||
+        !gw_buf_reserve(&p->regions, sizeof(gw_region *)) ||
+        (p->published && !publish(a, region))) {
+        free_region(a, region);
+        return NULL;
+    }
+    size_t count, rank = rank_of(p, region->base);
+    gw_region **regions = regions_of(p, &count);
+    memmove(regions + rank + 1, regions + rank, (count - rank) * sizeof(gw_region *));
+    regions[rank] = region;
+    p->regions.size += sizeof(gw_region *);
+    a->heap.regions += p->published;
+    *zero = *commit = true;
+    return region->base;
+}
+
+/* jemalloc's hooks answer false for "done". */
+static bool split(extent_hooks_t *hooks, void *at, size_t bytes, size_t first, size_t second,
+                  bool committed, unsigned index)
+{
+    (void)hooks, (void)at, (void)bytes, (void)first, (void)second, (void)committed, (void)index;
+    return false;
+}
+
+/* A block must lie within one registration. */
+static bool merge(extent_hooks_t *hooks, void *a, size_t a_bytes, void *b, size_t b_bytes,
+                  bool committed, unsigned index)
+{
+    (void)a_bytes, (void)b_bytes, (void)committed, (void)index;
+    return region_at((pool *)hooks, a) != region_at((pool *)hooks, b);
+}
+
+static int configure(const pool *p, const char *setting, void *value, size_t size)
+{
+    char name[64];
+    snprintf(name, sizeof name, "arena.%u.%s", p->index, setting);
+    return mallctl(name, NULL, NULL, value, size);
+}
+
+/*
+ * The hooks are set after the arena exists, which keeps its first metadata out of registered
+ * memory. With no purge or dalloc hook, and no decay, pages stay where the device has pinned them.
+ */
+static gw_status open_pool(arena *a, bool published, gw_error *err)
+{
+    pool *p = &a->pools[published];
+    size_t size = sizeof p->index;
+    ssize_t never = -1;
+    extent_hooks_t *hooks = &p->hooks;
+    *p = (pool){.hooks = {.alloc = add_region, .split = split, .merge = merge},
+                .arena = a,
+                .published = published};
+    p->largest =
+        published && a->config.rdma ? gw_rdma_max_region(a->config.rdma) : LARGEST_PRIVATE_REGION;
+    size_t growth = GW_MIN(p->largest, (size_t)LARGEST_PRIVATE_REGION / 4);
+    int code = mallctl("arenas.create", &p->index, &size, NULL, 0);
+    p->made = !code;
+    if (code || (code = configure(p, "dirty_decay_ms", &never, sizeof never)) ||
+        (code = configure(p, "extent_hooks", &hooks, sizeof(extent_hooks_t *))))
+        return gw_fail(err, GW_ERR_SYSTEM, "jemalloc cannot make an arena: %s",
+                       gw_errno_text(code));
+    configure(p, "retain_grow_limit", &growth, sizeof growth); /* absent if it does not retain */
+    return GW_OK;
+}
+
+static gw_status take(gw_heap *heap, size_t bytes, bool published, gw_span *span, gw_error *err)
+{
+    arena *a = GW_OWNER(heap, arena, heap);
+    const pool *p = &a->pools[published];
+    a->failure.status = GW_OK;
+    span->data =
+        mallocx(bytes, MALLOCX_ARENA(p->index) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(ALIGNMENT));
+    span->region = span->data ? region_at(p, span->data) : NULL;
+    if (span->data)
+        return GW_OK;
+    if (a->failure.status)
+        return gw_fail(err, GW_ERR_LIMIT, "%s", a->failure.text);
+    return gw_fail(err, GW_ERR_LIMIT, "out of memory for a block of %s, in regions of at most %s",
+                   gw_size_text(bytes).text, gw_size_text(p->largest).text);
+}
+
+static void give(gw_heap *heap, gw_span span)
+{
+    (void)heap;
+    dallocx(span.data, MALLOCX_TCACHE_NONE);
+}
+
+static uint64_t memory_total(void)
+{
+    char line[128];
+    uint64_t kib = 0;
+    FILE *file = fopen("/proc/meminfo", "re");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "MemTotal:", 9) == 0 || strncmp(line, "SwapTotal:", 10) == 0)
+            kib += strtoull(strchr(line, ':') + 1, NULL, 10);
+    if (file)
+        fclose(file);
+    return kib ? kib << 10 : UINT64_MAX;
+}
+
+static gw_status afford(gw_heap *heap, uint64_t bytes, gw_error *err)
+{
+    uint64_t needed = bytes * GW_OWNER(heap, arena, heap)->config.sharers;
+    uint64_t total = needed > LARGEST_PRIVATE_REGION ? memory_total() : UINT64_MAX;
+    if (needed <= total)
+        return GW_OK;
+    return gw_fail(err, GW_ERR_LIMIT,
+                   "the server would hold %s, and its host has %s of memory; add servers",
+                   gw_size_text(needed).text, gw_size_text(total).text);
+}
+
+gw_status gw_arena_open(const gw_arena_config *config, gw_heap **heap, gw_error *err)
+{
+    arena *a = calloc(1, sizeof *a);
+    if (!a)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    a->heap = (gw_heap){.take = take, .give = give, .afford = afford};
+    a->config = *config;
+    a->registering = config->rdma;
+    if (open_pool(a, false, err) || open_pool(a, true, err)) {
+        gw_arena_close(&a->heap);
+        return err->status;
+    }
+    *heap = &a->heap;
+    return GW_OK;
+}
+
+void gw_arena_close(gw_heap *heap)
+{
+    if (!heap)
+        return;
+    arena *a = GW_OWNER(heap, arena, heap);
+    for (pool *p = a->pools; p < a->pools + GW_LENGTH(a->pools); p++) {
+        size_t count;
+        if (p->made)
+            configure(p, "destroy", NULL, 0);
+        gw_region **regions = regions_of(p, &count);
+        for (size_t i = 0; i < count; i++)
+            free_region(a, regions[i]);
+        gw_buf_free(&p->regions);
+    }
+    free(a);
+}

@@ -1,0 +1,55 @@
+/*
+ * Versions. A chunk owns one block for each plane; readers and checkpoints hold them. An update
+ * writes in place unless the block is held, and a block that its chunk has let go of lives until
+ * its last hold ends. One thread uses a store and its blocks.
+ */
+#ifndef GW_SERVER_STORE_BLOCKS_H
+#define GW_SERVER_STORE_BLOCKS_H
+
+#include "common/transport/transport.h"
+
+/* Where blocks come from. Only `published` memory can be read by trainers. */
+typedef struct gw_heap {
+    gw_status (*take)(struct gw_heap *heap, size_t bytes, bool published, gw_span *span,
+                      gw_error *err);
+    void (*give)(struct gw_heap *heap, gw_span span);
+    /* Refuses an amount that the host plainly cannot hold, before any of it is touched. */
+    gw_status (*afford)(struct gw_heap *heap, uint64_t bytes, gw_error *err);
+    uint64_t regions; /* of published memory */
+} gw_heap;
+
+typedef struct gw_block {
+    gw_span span;
+    uint32_t bytes, holds;
+    bool published, retired;
+} gw_block;
+
+typedef struct gw_store {
+    gw_heap *heap;
+    uint64_t owned_bytes;
+    uint64_t retired_bytes, quota; /* of blocks that only holds keep alive */
+} gw_store;
+
+/* NULL on failure. */
+gw_block *gw_block_new(gw_store *store, uint32_t bytes, bool published, gw_error *err);
+
+/* The owner lets go. Takes NULL. */
+void gw_block_retire(gw_store *store, gw_block *block);
+
+static inline gw_block *gw_block_hold(gw_block *block)
+{
+    if (block)
+        block->holds++;
+    return block;
+}
+
+/* Ends a hold. Takes NULL, and leaves NULL. */
+void gw_block_release(gw_store *store, gw_block **block);
+
+/* Whether this many more bytes may be retired while held. One update always may. */
+static inline bool gw_store_has_room(const gw_store *store, uint64_t bytes)
+{
+    return !bytes || !store->retired_bytes || store->retired_bytes + bytes <= store->quota;
+}
+
+#endif

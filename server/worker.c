@@ -1,0 +1,290 @@
+#include "server/worker.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/pages.h"
+#include "server/checkpoint/writer.h"
+#include "server/store/arena.h"
+
+enum { SLOTS_PER_TRAINER = 8, MAX_SLOTS = 256 };
+
+struct gw_worker {
+    gw_worker_config config;
+    gw_engine_host host;
+    gw_engine *engine;
+    gw_heap *heap;
+    gw_region inbox;
+    gw_rdma_hub *hub;
+    gw_error no_rdma;
+
+    gw_loop loop;
+    pthread_t thread;
+    bool running;
+    gw_task ticker, stopper;
+
+    gw_writer_thread writer;
+    gw_ckpt *source; /* being restored from */
+};
+
+/* ---- Between threads ---- */
+
+typedef struct letter {
+    gw_task task;
+    void (*deliver)(void *to, const gw_msg *msg);
+    void *to;
+    gw_buf frame;
+} letter;
+
+static void on_letter(gw_task *task)
+{
+    letter *l = GW_OWNER(task, letter, task);
+    gw_msg msg;
+    gw_error ignored; /* it was written in this process */
+    if (gw_frame_read(gw_buf_bytes(&l->frame), &msg, &ignored))
+        l->deliver(l->to, &msg);
+    gw_buf_free(&l->frame);
+    free(l);
+}
+
+static bool post_letter(gw_loop *loop, void (*deliver)(void *, const gw_msg *), void *to,
+                        const gw_msg *msg)
+{
+    gw_buf frame = {0};
+    gw_frame_write(&frame, msg);
+    letter *l = frame.failed ? NULL : malloc(sizeof *l);
+    if (!l) {
+        gw_buf_free(&frame);
+        return false;
+    }
+    *l = (letter){{.run = on_letter}, deliver, to, frame};
+    gw_loop_post(loop, &l->task);
+    return true;
+}
+
+static void to_engine(void *engine, const gw_msg *msg)
+{
+    gw_engine_control(engine, msg);
+}
+
+bool gw_worker_control(gw_worker *w, const gw_msg *msg)
+{
+    return post_letter(&w->loop, to_engine, w->engine, msg);
+}
+
+typedef struct arrival {
+    gw_task task;
+    gw_worker *worker;
+    gw_guest guest;
+} arrival;
+
+/* The socket is a lane unless the trainer takes up the offer, and then it just closes. */
+static void on_arrival(gw_task *task)
+{
+    arrival *a = GW_OWNER(task, arrival, task);
+    gw_worker *w = a->worker;
+    gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
+    if (w->hub && a->guest.hello.rdma)
+        gw_rdma_offer(w->hub, &welcome);
+    welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
+    gw_conn *conn = gw_guest_welcome(&a->guest, &w->loop, welcome);
+    if (conn)
+        gw_engine_accept(w->engine, conn);
+    free(a);
+}
+
+bool gw_worker_admit(gw_worker *w, const gw_guest *guest)
+{
+    arrival *a = malloc(sizeof *a);
+    if (!a)
+        return false;
+    *a = (arrival){{.run = on_arrival}, w, *guest};
+    gw_loop_post(&w->loop, &a->task);
+    return true;
+}
+
+/* ---- The engine's host ---- */
+
+static void tell(gw_engine_host *host, const gw_msg *msg)
+{
+    const gw_worker_config *config = &GW_OWNER(host, gw_worker, host)->config;
+    if (!post_letter(config->home, config->tell, config->owner, msg))
+        gw_log(config->log, GW_LOG_ERROR, "out of memory for a message to the coordinator");
+}
+
+/* A job restores from one place only, so that stays open. */
+static gw_status read_source(gw_engine_host *host, const char *source, const gw_spec *spec,
+                             gw_plane plane, uint64_t first, uint64_t count, void *out,
+                             uint64_t *updates, gw_error *err)
+{
+    gw_worker *w = GW_OWNER(host, gw_worker, host);
+    if (!w->source && gw_ckpt_open(source, &w->source, err))
+        return err->status;
+    const gw_ckpt_tensor *tensor = gw_ckpt_find(w->source, spec->name);
+    if (!tensor || tensor->spec.dtype != spec->dtype)
+        return gw_fail(err, GW_ERR_STORAGE,
+                       "%s is not the same on this server as on the coordinator", source);
+    if (plane != GW_PLANE_VALUES && gw_ckpt_is_model(w->source))
+        return GW_ERR_NO_VALUES;
+    return gw_ckpt_read(w->source, tensor, plane, first, count, out, updates, err);
+}
+
+static void save(gw_engine_host *host, gw_ckpt_job *job)
+{
+    gw_worker *w = GW_OWNER(host, gw_worker, host);
+    gw_writer_start(&w->writer, w->engine, &w->loop, job);
+}
+
+static void cancel_save(gw_engine_host *host)
+{
+    GW_OWNER(host, gw_worker, host)->writer.cancelled = true;
+}
+
+/* ---- rdma ---- */
+
+/* Lanes that were on rdma break, and resume over tcp. */
+static bool fall_back(void *owner, const gw_error *why)
+{
+    gw_worker *w = owner;
+    char text[GW_ERROR_BYTES] = "";
+    if (w->config.settings->transport == GW_TRANSPORT_RDMA)
+        return false;
+    gw_error_set(&w->no_rdma, why->status, "%s", why->text);
+    if (w->hub)
+        gw_rdma_retire(w->hub, why->text);
+    gw_append(text, sizeof text, "tcp: %s", why->text);
+    gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, why->status, text);
+    tell(&w->host, &msg);
+    return true;
+}
+
+static void on_rdma_lane(void *owner, gw_conn *conn)
+{
+    gw_engine_accept(((gw_worker *)owner)->engine, conn);
+}
+
+static gw_status open_rdma(gw_worker *w, gw_error *err)
+{
+    gw_rdma *rdma = w->config.rdma;
+    if (!rdma)
+        return GW_OK;
+    if (!gw_rdma_register(rdma, &w->inbox, GW_ACCESS_INBOX, err) &&
+        !gw_rdma_hub_open(rdma, &w->loop, &w->hub, err) &&
+        !gw_rdma_listen(w->hub, (uint32_t)w->config.settings->trainers, on_rdma_lane, w, err)) {
+        gw_log(w->config.log, GW_LOG_DEBUG, "engine %u has %s", w->config.index,
+               gw_rdma_shares_receives(w->hub) ? "a shared receive queue"
+                                               : "a receive queue for each lane");
+        return GW_OK;
+    }
+    gw_rdma_hub_close(w->hub);
+    w->hub = NULL;
+    gw_rdma_deregister(rdma, &w->inbox);
+    return fall_back(w, err)
+               ? GW_OK
+               : gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work: %s", err->text);
+}
+
+/* ---- Life ---- */
+
+static void on_tick(gw_task *task)
+{
+    gw_engine_tick(GW_OWNER(task, gw_worker, ticker)->engine);
+}
+
+static void on_stop(gw_task *task)
+{
+    GW_OWNER(task, gw_worker, stopper)->loop.stopping = true;
+}
+
+static void *run(void *argument)
+{
+    gw_loop_run(&((gw_worker *)argument)->loop);
+    return NULL;
+}
+
+/* Up to half of an engine's share of the budget is inbox; the rest is for held versions. */
+static gw_status equip(gw_worker *w, gw_error *err)
+{
+    const gw_worker_config *config = &w->config;
+    const gw_settings *settings = config->settings;
+    uint64_t share = settings->budget / settings->engines,
+             affordable = share / 2 / settings->chunk_size;
+    uint64_t slots =
+        GW_MIN(affordable, GW_MIN(SLOTS_PER_TRAINER * settings->trainers, (uint64_t)MAX_SLOTS));
+    if (!slots)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "budget is too small: it must be at least %s, two chunks for each engine",
+                       gw_size_text(2 * settings->chunk_size * settings->engines).text);
+    w->inbox.bytes = slots * settings->chunk_size;
+    w->inbox.base = gw_pages_map(w->inbox.bytes);
+    if (!w->inbox.base)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory for an inbox of %s",
+                       gw_size_text(w->inbox.bytes).text);
+    if (open_rdma(w, err) ||
+        gw_arena_open(&(gw_arena_config){w->hub ? config->rdma : NULL, (uint32_t)settings->engines,
+                                         fall_back, w},
+                      &w->heap, err))
+        return err->status;
+    w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
+                                                  .heap = w->heap,
+                                                  .kernels = config->kernels,
+                                                  .settings = settings,
+                                                  .log = config->log,
+                                                  .now = &w->loop.now,
+                                                  .server = config->server,
+                                                  .index = config->index,
+                                                  .inbox = {w->inbox.base, &w->inbox},
+                                                  .slots = (uint32_t)slots,
+                                                  .quota = share - w->inbox.bytes});
+    return w->engine ? GW_OK : gw_fail(err, GW_ERR_LIMIT, "out of memory for an engine");
+}
+
+gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_error *err)
+{
+    gw_worker *w = calloc(1, sizeof *w);
+    if (!w)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory for an engine");
+    if (gw_loop_init(&w->loop, err)) {
+        free(w);
+        return err->status;
+    }
+    char name[16];
+    snprintf(name, sizeof name, "gw-engine-%u", config->index);
+    w->config = *config;
+    w->no_rdma = *config->no_rdma;
+    w->host = (gw_engine_host){tell, read_source, save, cancel_save};
+    w->ticker.run = on_tick;
+    w->stopper.run = on_stop;
+    gw_loop_every_tick(&w->loop, &w->ticker);
+    w->running = !equip(w, err) && !gw_thread_start(&w->thread, name, run, w, err);
+    if (!w->running) {
+        gw_worker_stop(w);
+        return err->status;
+    }
+    *out = w;
+    return GW_OK;
+}
+
+void gw_worker_stop(gw_worker *w)
+{
+    if (!w)
+        return;
+    if (w->running) {
+        gw_loop_post(&w->loop, &w->stopper);
+        pthread_join(w->thread, NULL);
+    }
+    w->writer.cancelled = true;
+    gw_writer_join(&w->writer);
+    gw_loop_drain(&w->loop);
+    gw_engine_free(w->engine);
+    gw_loop_drain(&w->loop);
+    gw_rdma_hub_close(w->hub);
+    gw_loop_destroy(&w->loop);
+    gw_arena_close(w->heap);
+    if (w->config.rdma)
+        gw_rdma_deregister(w->config.rdma, &w->inbox);
+    gw_pages_unmap(w->inbox.base, w->inbox.bytes);
+    if (w->source)
+        gw_ckpt_close(w->source);
+    free(w);
+}
