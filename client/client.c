@@ -1,0 +1,270 @@
+/* A client's life, and the calls that concern the whole job. */
+#include "client/client.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/fds.h"
+#include "common/identity.h"
+
+/* ---- The progress thread ---- */
+
+static void on_tick(gw_task *task)
+{
+    gw_trainer_tick(&GW_OWNER(task, gw_client, ticker)->trainer);
+}
+
+static void on_stop(gw_task *task)
+{
+    GW_OWNER(task, gw_client, stopper)->loop.stopping = true;
+}
+
+static void *progress(void *argument)
+{
+    gw_client *client = argument;
+    gw_loop_run(&client->loop);
+    return NULL;
+}
+
+static gw_status reserve_lanes(uint32_t lanes, gw_error *err)
+{
+    return gw_fds_reserve(lanes + 8, "its lanes to the servers", err);
+}
+
+/* ---- Starting and ending ---- */
+
+static gw_status read_settings(gw_client *client, const char *text, gw_error *err)
+{
+    gw_settings *settings = &client->settings;
+    gw_settings_init(settings);
+    if (gw_settings_parse(settings, text, err) || gw_settings_finish(settings, &client->log, err))
+        return err->status;
+    if (!*settings->coordinator)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "no coordinator is named: start this program with `gradwire run`, or set "
+                       "GW_COORDINATOR");
+    if (!gw_settings_given(settings, "rank"))
+        return gw_fail(err, GW_ERR_INVALID, "this trainer has no rank: set GW_RANK, from 0");
+    snprintf(client->log.who, sizeof client->log.who, "rank %" PRIu64, settings->rank);
+    return GW_OK;
+}
+
+static gw_status open_rdma(gw_client *client, gw_error *err)
+{
+    gw_error *why = &client->trainer.why_tcp;
+    bool present = true;
+    if (client->settings.transport == GW_TRANSPORT_TCP ||
+        (!gw_rdma_open(&client->settings, &client->rdma, &present, err) &&
+         !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err)))
+        return GW_OK;
+    if (client->settings.transport == GW_TRANSPORT_RDMA)
+        return gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work here: %s", err->text);
+    gw_error_set(why, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
+    return GW_OK;
+}
+
+/* Queue pairs go before the memory that they could touch. */
+static void destroy(gw_client *client)
+{
+    gw_trainer_destroy(&client->trainer);
+    gw_loop_drain(&client->loop);
+    gw_rdma_hub_close(client->dialer.hub);
+    gw_loop_destroy(&client->loop);
+    gw_requests_free(client);
+    GW_LIST_EACH (tensor, &client->tensors, gw_tensor, link)
+        gw_tensor_free(tensor);
+    gw_memory_free(client);
+    gw_rdma_close(client->rdma);
+    pthread_mutex_destroy(&client->lock);
+    free(client);
+}
+
+static void stop(gw_client *client)
+{
+    gw_loop_post(&client->loop, &client->stopper);
+    pthread_join(client->thread, NULL);
+    destroy(client);
+}
+
+static gw_status create(const char *settings, gw_client **out, gw_error *err)
+{
+    gw_client *client = calloc(1, sizeof *client);
+    if (!client)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    gw_context context = {
+        &client->settings, &client->log, &client->loop.now, &client->dialer.dialer, {"", 0, 0}};
+    client->log = (gw_logger){GW_LOG_INFO, "trainer"};
+    if (read_settings(client, settings, err) || gw_identity_make(&context.identity, err) ||
+        gw_loop_init(&client->loop, err)) {
+        free(client);
+        return err->status;
+    }
+    client->fork_depth = gw_fork_depth();
+    client->ticker.run = on_tick;
+    client->stopper.run = on_stop;
+    pthread_mutex_init(&client->lock, NULL);
+    gw_list_init(&client->tensors);
+    gw_list_init(&client->requests);
+    gw_list_init(&client->spare_requests);
+    gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
+    gw_trainer_init(&client->trainer, &context);
+    client->trainer.reserve_lanes = reserve_lanes;
+    gw_loop_every_tick(&client->loop, &client->ticker);
+    *out = client;
+    return GW_OK;
+}
+
+gw_status gw_connect(const char *settings, gw_client **out)
+{
+    gw_client *client = NULL;
+    gw_error err;
+    if (!out)
+        return gw_refuse(GW_ERR_INVALID, "gw_connect needs a place for the client");
+    *out = NULL;
+    if (create(settings, &client, &err) || !client)
+        return gw_raise(&err);
+    gw_request *request = gw_request_new(client, GW_OP_CONNECT, NULL);
+    if (!request || open_rdma(client, &err)) {
+        destroy(client);
+        return request ? gw_raise(&err) : GW_ERR_LIMIT;
+    }
+    gw_trainer_start(&client->trainer, &request->op);
+    if (gw_thread_start(&client->thread, "gw-progress", progress, client, &err)) {
+        destroy(client);
+        return gw_raise(&err);
+    }
+    gw_status status = gw_request_end(request, NULL);
+    if (status)
+        stop(client);
+    else
+        *out = client;
+    return status;
+}
+
+static gw_status leave(gw_client *client, gw_op_kind kind, const char *reason)
+{
+    gw_request *request = gw_request_new(client, kind, NULL);
+    if (request)
+        request->op.text = reason;
+    gw_status status = gw_request_run(request, NULL);
+    stop(client);
+    return status;
+}
+
+gw_status gw_close(gw_client *client)
+{
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status : leave(client, GW_OP_CLOSE, "");
+}
+
+/* The reason is often gw_last_error() itself, and the caller may print that afterwards. */
+void gw_abort(gw_client *client, const char *reason)
+{
+    gw_error before, why;
+    gw_error_set(&before, GW_OK, "%s", gw_last_error());
+    gw_error_set(&why, GW_ERR_JOB, "%s", reason && *reason ? reason : "no reason given");
+    if (!gw_check_client(client, __func__))
+        leave(client, GW_OP_ABORT, why.text);
+    gw_raise(&before);
+}
+
+/* ---- The job ---- */
+
+int gw_rank(const gw_client *client)
+{
+    return client ? (int)client->settings.rank : -1;
+}
+
+int gw_trainers(const gw_client *client)
+{
+    return client ? (int)client->settings.trainers : -1;
+}
+
+gw_status gw_barrier(gw_client *client)
+{
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status : gw_request_run(gw_request_new(client, GW_OP_BARRIER, NULL), NULL);
+}
+
+/* ---- Checkpoints ---- */
+
+static gw_status start_checkpoint(gw_client *client, const char *directory, gw_request **out,
+                                  const char *call)
+{
+    gw_status status = gw_check_client(client, call);
+    char path[PATH_MAX] = "";
+    gw_error err;
+    if (status)
+        return status;
+    if (directory && gw_absolute_path(directory, path, sizeof path, &err))
+        return gw_raise(&err);
+    gw_request *request = gw_request_new(client, GW_OP_SAVE, NULL);
+    if (!request)
+        return GW_ERR_LIMIT;
+    sem_t held;
+    sem_init(&held, 0, 0);
+    request->held = &held;
+    request->op.text = path; /* it is sent before the step is held */
+    gw_request_post(request);
+    gw_semaphore_wait(&held);
+    sem_destroy(&held);
+    *out = request;
+    return GW_OK;
+}
+
+gw_status gw_checkpoint_start(gw_client *client, const char *directory, gw_request **request)
+{
+    if (!request)
+        return gw_refuse(GW_ERR_INVALID, "gw_checkpoint_start needs a place for the request");
+    *request = NULL;
+    return start_checkpoint(client, directory, request, __func__);
+}
+
+gw_status gw_checkpoint(gw_client *client, const char *directory)
+{
+    gw_request *request = NULL;
+    gw_status status = start_checkpoint(client, directory, &request, __func__);
+    return request ? gw_request_end(request, NULL) : status;
+}
+
+gw_status gw_attach(gw_client *client, const void *state, size_t bytes)
+{
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    if (bytes && !state)
+        return gw_refuse(GW_ERR_INVALID, "gw_attach needs the state, not NULL");
+    if (bytes > GW_MAX_ATTACHED)
+        return gw_refuse(GW_ERR_LIMIT, "attached state may have at most %d bytes, and this has %zu",
+                         GW_MAX_ATTACHED, bytes);
+    gw_request *request = gw_request_new(client, GW_OP_ATTACH, NULL);
+    if (request) {
+        request->op.in.data = (void *)state;
+        request->op.number = bytes;
+    }
+    return gw_request_run(request, NULL);
+}
+
+gw_status gw_attached(gw_client *client, void *state, size_t capacity, size_t *bytes)
+{
+    if (!bytes || (capacity && !state))
+        return gw_refuse(GW_ERR_INVALID,
+                         "gw_attached needs a place for the state and for its size");
+    *bytes = 0;
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    const gw_buf *inherited = &client->trainer.inherited; /* fixed since gw_connect() returned */
+    *bytes = inherited->size;
+    if (inherited->failed)
+        return gw_refuse(GW_ERR_LIMIT, "out of memory for the attached state");
+    if (inherited->size > capacity)
+        return gw_refuse(GW_ERR_LIMIT, "the attached state has %zu bytes, and the buffer %zu",
+                         inherited->size, capacity);
+    if (inherited->size)
+        memcpy(state, inherited->data, inherited->size);
+    return GW_OK;
+}

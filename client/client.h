@@ -1,0 +1,83 @@
+/* The library around the protocol core: the progress thread, and what calls share. */
+#ifndef GW_CLIENT_CLIENT_H
+#define GW_CLIENT_CLIENT_H
+
+#include <limits.h>
+#include <semaphore.h>
+
+#include <gradwire.h>
+
+#include "client/core/trainer.h"
+#include "common/transport/dial.h"
+
+/* Memory from gw_alloc() or gw_register(). */
+typedef struct gw_pinned {
+    gw_region region;
+    size_t users; /* requests */
+    bool allocated;
+} gw_pinned;
+
+struct gw_client {
+    unsigned fork_depth;
+    gw_settings settings; /* the job-wide ones change only before gw_connect() returns */
+    gw_logger log;
+    gw_rdma *rdma; /* NULL if it is not in use */
+
+    /* The progress thread's. */
+    pthread_t thread;
+    gw_loop loop;
+    gw_net_dialer dialer;
+    gw_trainer trainer;
+    gw_task ticker, stopper;
+
+    pthread_mutex_t lock; /* guards the rest, and each tensor's options and users */
+    gw_link tensors, requests, spare_requests;
+    gw_buf pinned;         /* of gw_pinned *, by address */
+    _Atomic bool bouncing; /* has said that it could not register a buffer */
+};
+
+struct gw_tensor {
+    gw_handle handle;
+    gw_client *client;
+    gw_link link;
+    gw_options options;
+    uint64_t tuned;
+    size_t users; /* requests */
+};
+
+struct gw_request {
+    gw_op op;
+    gw_client *client;
+    gw_tensor *tensor; /* until it ends */
+    gw_pinned *pinned[2];
+    gw_link link;
+    gw_task task;
+    sem_t ended;
+    sem_t *held; /* gw_checkpoint_start() waits here */
+};
+
+/* errors.c: these set gw_last_error() */
+gw_status gw_raise(const gw_error *err);
+gw_status gw_refuse(gw_status status, const char *format, ...) GW_PRINTF(2, 3);
+
+/* Refuses NULL, and use in a forked child, before anything of the client's is touched. */
+gw_status gw_check_client(const gw_client *client, const char *call);
+
+/* requests.c */
+gw_request *gw_request_new(gw_client *client, gw_op_kind kind,
+                           gw_tensor *tensor); /* NULL: reported */
+void gw_request_post(gw_request *request);
+gw_status gw_request_end(gw_request *request, uint64_t *number);
+/* Posts the request. Blocks until it ends if `out` is NULL, and otherwise hands it over. */
+gw_status gw_request_run(gw_request *request, gw_request **out);
+void gw_requests_free(gw_client *client);
+void gw_semaphore_wait(sem_t *semaphore);
+
+/* memory.c. The caller holds the lock for the first. */
+gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **pinned);
+void gw_memory_free(gw_client *client);
+
+/* tensors.c */
+void gw_tensor_free(gw_tensor *tensor);
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * A replacement falling into step. It joins each tensor above the open step, which can put it one
+ * iteration further on in one tensor than in another. It would then wait in the first for trainers
+ * that wait for it in the second. Engines tell it of each step that waits for it, and while the
+ * program is blocked on a joining push it skips those steps. No gradient is lost, since it has
+ * made none for them.
+ */
+#include "client/core/state.h"
+
+void gw_align_note(gw_trainer *t, const gw_transfer *awaited)
+{
+    gw_handle *tensor = gw_handle_at(t, awaited->tensor);
+    if (!tensor)
+        return;
+    tensor->wanted_step = GW_MAX(tensor->wanted_step, awaited->step + 1);
+    gw_list_add(&t->wanted, &tensor->wanted);
+}
+
+static bool still_pushing(const gw_handle *tensor)
+{
+    for (uint32_t i = 0; i < tensor->part_count; i++)
+        if (tensor->parts[i].answer_due)
+            return true;
+    return false;
+}
+
+static bool blocked_joining(gw_trainer *t)
+{
+    GW_LIST_EACH (tensor, &t->joining, gw_handle, joining) {
+        bool awaited = !gw_list_empty(&t->held); /* a barrier or close waits for everything */
+        GW_LIST_EACH (op, &tensor->ops, gw_op, link)
+            awaited |= op->awaited;
+        if (awaited && still_pushing(tensor))
+            return true;
+    }
+    return false;
+}
+
+/* A lane that is down is told when it reopens, since its engine then asks again. */
+static void skip_to_next(gw_handle *tensor)
+{
+    for (const gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++)
+        if (part->lane->open)
+            gw_conn_send(part->lane->conn,
+                         &(gw_msg){.type = GW_MSG_SKIP,
+                                   .transfer = {.tensor = tensor->id, .step = tensor->next}});
+}
+
+void gw_align_review(gw_trainer *t)
+{
+    bool blocked = !gw_list_empty(&t->wanted) && blocked_joining(t);
+    GW_LIST_EACH (tensor, &t->wanted, gw_handle, wanted) {
+        if (tensor->pushes_queued || (tensor->wanted_step > tensor->next && !blocked))
+            continue;
+        if (tensor->wanted_step > tensor->next) {
+            tensor->next = tensor->wanted_step;
+            tensor->entered = false;
+        }
+        if (tensor->wanted_step > tensor->pushed)
+            skip_to_next(tensor);
+        gw_list_remove(&tensor->wanted);
+    }
+}

@@ -1,0 +1,256 @@
+/* One stage of a request on one lane. Any of it can be sent again on a new connection. */
+#include "client/core/state.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "common/faults.h"
+
+static uint32_t element_bytes(const gw_handle *tensor)
+{
+    uint32_t plane = gw_running(tensor)->plane;
+    return (uint32_t)gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
+}
+
+static uint32_t chunk_bytes(const gw_handle *tensor, uint64_t chunk)
+{
+    return gw_chunk_length(&tensor->layout, chunk) * element_bytes(tensor);
+}
+
+static gw_span chunk_of(const gw_handle *tensor, gw_span whole, uint64_t chunk)
+{
+    if (whole.data)
+        whole.data =
+            (char *)whole.data + gw_chunk_first(&tensor->layout, chunk) * element_bytes(tensor);
+    return whole;
+}
+
+static bool stores(const gw_handle *tensor)
+{
+    return tensor->stage == GW_SUPPLYING ||
+           (tensor->stage == GW_MOVING && gw_running(tensor)->kind == GW_OP_STORE);
+}
+
+static bool pulls(const gw_handle *tensor)
+{
+    gw_op_kind kind = gw_running(tensor)->kind;
+    return tensor->stage == GW_MOVING && kind != GW_OP_PUSH && kind != GW_OP_STORE;
+}
+
+/* ---- Sending ---- */
+
+static void send_request(gw_part *part)
+{
+    const gw_handle *tensor = part->tensor;
+    const gw_op *op = gw_running(tensor);
+    gw_msg msg = {.type = GW_MSG_ENTER,
+                  .transfer = {.tensor = tensor->id, .op = op->id, .step = tensor->next}};
+    gw_transfer *body = &msg.transfer;
+    if (stores(tensor)) {
+        msg.type = GW_MSG_STORE;
+        body->plane = op->plane;
+        body->attempt = tensor->stage == GW_SUPPLYING ? tensor->attempt : 0;
+        body->detail = op->number;
+    } else if (tensor->stage == GW_MOVING) {
+        uint32_t bytes = chunk_bytes(tensor, part->first_chunk);
+        msg.type = GW_MSG_PUSH;
+        body->barriers = tensor->trainer->barriers;
+        body->weight = op->weight;
+        body->hyper = tensor->hyper;
+        body->empty = !op->in.data;
+        body->joining = gw_linked(&tensor->joining);
+        if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES)
+            body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
+    }
+    gw_conn_send(part->lane->conn, &msg);
+}
+
+static void send_pull(gw_part *part)
+{
+    const gw_handle *tensor = part->tensor;
+    const gw_op *op = gw_running(tensor);
+    part->values_due = part->chunk_count;
+    gw_conn_send(
+        part->lane->conn,
+        &(gw_msg){.type = GW_MSG_PULL,
+                  .transfer = {.tensor = tensor->id,
+                               .op = op->id + 1,
+                               .step = gw_op_pushes(op) ? tensor->next + 1 : tensor->pushed,
+                               .plane = op->plane}});
+}
+
+static void send_due(gw_part *part)
+{
+    if (part->answer_due)
+        send_request(part);
+    if (part->values_due)
+        send_pull(part);
+}
+
+void gw_part_resend(gw_part *part)
+{
+    send_due(part);
+    gw_part_review(part); /* it may have waited only for the old connection to let go */
+}
+
+void gw_parts_start(gw_handle *tensor)
+{
+    bool asks = tensor->stage == GW_ENTERING || stores(tensor) || gw_op_pushes(gw_running(tensor));
+    tensor->parts_busy = tensor->part_count;
+    for (gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++) {
+        part->answer_due = asks;
+        part->values_due = pulls(tensor) ? part->chunk_count : 0;
+        gw_list_add(&part->lane->parts, &part->link);
+        if (part->lane->open)
+            send_due(part);
+    }
+}
+
+/* A request never ends while the transport may still touch its buffers. */
+void gw_part_review(gw_part *part)
+{
+    if (part->answer_due || part->values_due || part->sending || part->arriving)
+        return;
+    gw_list_remove(&part->link);
+    if (!--part->tensor->parts_busy)
+        gw_handle_stage_done(part->tensor);
+}
+
+/* ---- Receiving ---- */
+
+static int by_lane(const void *lane, const void *part)
+{
+    const gw_trainer_lane *a = lane, *b = ((const gw_part *)part)->lane;
+    return (a > b) - (a < b);
+}
+
+/* The part that the message answers, if its request is running. */
+static gw_part *part_for(const gw_trainer_lane *lane, const gw_transfer *body)
+{
+    const gw_handle *tensor = gw_handle_at(lane->trainer, body->tensor);
+    gw_part *part =
+        tensor ? bsearch(lane, tensor->parts, tensor->part_count, sizeof *part, by_lane) : NULL;
+    return part && gw_linked(&part->link) && gw_running(tensor)->id == (body->op & ~UINT64_C(1))
+               ? part
+               : NULL;
+}
+
+static bool is_its_chunk(const gw_part *part, uint64_t chunk)
+{
+    const gw_trainer *t = part->lane->trainer;
+    const gw_layout *layout = &part->tensor->layout;
+    return chunk < layout->chunks &&
+           t->lanes + t->view.owners[gw_chunk_partition(layout, chunk)] == part->lane;
+}
+
+static bool values_fit(const gw_part *part, const gw_msg *msg)
+{
+    return msg->transfer.op & 1 && gw_running(part->tensor)->plane != GW_PLANE_UPDATES &&
+           is_its_chunk(part, msg->transfer.chunk) &&
+           msg->payload == chunk_bytes(part->tensor, msg->transfer.chunk);
+}
+
+bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span)
+{
+    gw_part *part = msg->type == GW_MSG_VALUES ? part_for(lane, &msg->transfer) : NULL;
+    if (!part || part->arriving >= part->values_due || !values_fit(part, msg))
+        return false;
+    part->arriving++;
+    *span = chunk_of(part->tensor, gw_running(part->tensor)->out, msg->transfer.chunk);
+    return true;
+}
+
+static bool on_values(gw_part *part, const gw_msg *msg)
+{
+    if (!values_fit(part, msg))
+        return false;
+    GW_FAULT_DELAY(read_delay);
+    part->arriving -= msg->payload > 0;
+    part->values_due -= part->values_due > 0; /* an error may have overtaken it */
+    part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->transfer.step);
+    return true;
+}
+
+static bool on_grant(gw_part *part, const gw_transfer *grant)
+{
+    const gw_handle *tensor = part->tensor;
+    const gw_op *op = gw_running(tensor);
+    gw_conn *conn = part->lane->conn;
+    if (!part->answer_due || tensor->stage == GW_ENTERING || !op->in.data ||
+        !is_its_chunk(part, grant->chunk))
+        return false;
+    if (GW_FAULT_NTH(die_after_chunks))
+        raise(SIGKILL);
+    if (GW_FAULT_NTH(stop_after_chunks))
+        raise(SIGSTOP);
+    part->sending++;
+    conn->ops->send(conn,
+                    &(gw_msg){.type = GW_MSG_DATA,
+                              .payload = chunk_bytes(tensor, grant->chunk),
+                              .transfer.slot = grant->slot},
+                    &(gw_cargo){chunk_of(tensor, op->in, grant->chunk), grant->target, part});
+    return true;
+}
+
+/* Lateness gives way to any other failure; of NaNs, the first index is reported. */
+static void note_failure(gw_handle *tensor, const gw_transfer *done)
+{
+    gw_status status = (gw_status)done->status;
+    if (status == tensor->verdict) {
+        tensor->detail = status == GW_ERR_LATE ? tensor->detail + done->detail
+                                               : GW_MIN(tensor->detail, done->detail);
+    } else if (!tensor->verdict || tensor->verdict == GW_ERR_LATE || status == GW_ERR_NO_VALUES) {
+        tensor->verdict = status;
+        tensor->detail = done->detail;
+        free(tensor->verdict_text);
+        tensor->verdict_text = strdup(done->text);
+    }
+}
+
+static bool on_done(gw_part *part, const gw_transfer *done)
+{
+    gw_handle *tensor = part->tensor;
+    gw_op *op = gw_running(tensor);
+    bool of_pull = done->op & 1;
+    if (tensor->stage == GW_ENTERING || (of_pull ? !part->values_due : !part->answer_due))
+        return false;
+    if (done->status)
+        note_failure(tensor, done);
+    if (of_pull && !done->status)
+        op->number = GW_MAX(op->number, done->detail);
+    if (of_pull || done->status == GW_ERR_NO_VALUES)
+        part->values_due = 0;
+    if (!of_pull) {
+        part->answer_due = false;
+        tensor->reached = GW_MAX(tensor->reached, done->step);
+    }
+    return true;
+}
+
+/* Engines may be at different steps; the push goes to the highest, and the others catch up. */
+static bool on_entered(gw_part *part, const gw_transfer *entered)
+{
+    gw_handle *tensor = part->tensor;
+    if (tensor->stage != GW_ENTERING)
+        return false;
+    part->answer_due = false;
+    tensor->next = GW_MAX(tensor->next, entered->step);
+    gw_handle_inherit(tensor, &entered->hyper);
+    return true;
+}
+
+bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg)
+{
+    bool of_transfer = msg->type == GW_MSG_VALUES || msg->type == GW_MSG_GRANT ||
+                       msg->type == GW_MSG_DONE || msg->type == GW_MSG_ENTERED;
+    gw_part *part = of_transfer ? part_for(lane, &msg->transfer) : NULL;
+    if (!part)
+        return false;
+    bool valid = msg->type == GW_MSG_VALUES  ? on_values(part, msg)
+                 : msg->type == GW_MSG_GRANT ? on_grant(part, &msg->transfer)
+                 : msg->type == GW_MSG_DONE  ? on_done(part, &msg->transfer)
+                                             : on_entered(part, &msg->transfer);
+    if (valid)
+        gw_part_review(part);
+    return valid;
+}

@@ -1,0 +1,96 @@
+/* What the files of this directory share. */
+#ifndef GW_CLIENT_CORE_STATE_H
+#define GW_CLIENT_CORE_STATE_H
+
+#include "client/core/trainer.h"
+
+struct gw_trainer_lane {
+    gw_trainer *trainer;
+    uint32_t server, engine; /* `engine` counts within the server */
+    gw_conn *conn;
+    gw_dial *dial;
+    bool open, ever_open, upgrading, was_rdma;
+    uint64_t serial, activity, barriers_told;
+    gw_link parts; /* with a request under way */
+
+    gw_time heard, pinged, next_dial;
+    gw_time working; /* when it was last known to work */
+    unsigned failures, silences;
+    gw_time upgrade_at, upgrade_delay; /* after rdma broke under auto; otherwise 0 */
+    char trouble[640], rdma_trouble[256];
+};
+
+/* What one engine has of one tensor. */
+struct gw_part {
+    gw_handle *tensor;
+    gw_trainer_lane *lane;
+    gw_link link;
+    uint64_t chunk_count, first_chunk;
+    bool answer_due; /* ENTERED, or the DONE of a push or store */
+    uint64_t values_due;
+    uint32_t sending, arriving; /* payloads whose memory the transport is using */
+};
+
+static inline gw_time gw_trainer_now(const gw_trainer *trainer)
+{
+    return *trainer->session.context.now;
+}
+
+static inline const gw_settings *gw_trainer_settings(const gw_trainer *trainer)
+{
+    return trainer->session.context.settings;
+}
+
+static inline size_t gw_handle_count(const gw_trainer *trainer)
+{
+    return trainer->handles.size / sizeof(gw_handle *);
+}
+
+static inline gw_handle *gw_handle_at(const gw_trainer *trainer, size_t id)
+{
+    return id < gw_handle_count(trainer) ? ((gw_handle **)(void *)trainer->handles.data)[id] : NULL;
+}
+
+static inline gw_op *gw_running(const gw_handle *tensor)
+{
+    return GW_OWNER(tensor->ops.next, gw_op, link);
+}
+
+static inline bool gw_op_pushes(const gw_op *op)
+{
+    return op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE;
+}
+
+/* trainer.c */
+void gw_op_finish(gw_op *op, gw_status status, const char *text);
+void gw_trainer_advance(gw_trainer *trainer);
+void gw_trainer_connected(gw_trainer *trainer);
+void gw_trainer_give_up(gw_trainer *trainer, const gw_error *why);
+
+/* lanes.c */
+gw_status gw_lanes_start(gw_trainer *trainer, gw_error *err);
+void gw_lanes_tick(gw_trainer *trainer);
+void gw_lanes_tell(gw_trainer *trainer, const gw_msg *msg);
+void gw_lanes_close(gw_trainer *trainer);
+
+/* tensor.c: a tensor's requests, stage by stage */
+gw_status gw_handle_open(gw_trainer *trainer, gw_handle *tensor, const gw_declaration *declared,
+                         gw_error *err);
+void gw_handle_close(gw_handle *tensor, const gw_error *why);
+void gw_handle_submit(gw_op *op);
+void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict);
+void gw_handle_stage_done(gw_handle *tensor);
+void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper);
+
+/* parts.c: one stage on one lane. Handlers return false for a breach of protocol. */
+void gw_parts_start(gw_handle *tensor);
+void gw_part_resend(gw_part *part);
+void gw_part_review(gw_part *part);
+bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
+bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
+
+/* align.c: a replacement falling into step */
+void gw_align_note(gw_trainer *trainer, const gw_transfer *awaited);
+void gw_align_review(gw_trainer *trainer);
+
+#endif

@@ -1,0 +1,244 @@
+/*
+ * A tensor's requests run one at a time, in stages: asking the coordinator about first values,
+ * supplying them, asking the engines which step comes next, and moving the data.
+ */
+#include "client/core/state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/options.h"
+
+/* ---- Opening and closing ---- */
+
+static gw_status find_parts(gw_trainer *t, gw_handle *tensor, gw_error *err)
+{
+    const gw_layout *layout = &tensor->layout;
+    uint64_t distinct = GW_MIN(layout->chunks, (uint64_t)GW_PARTITIONS);
+    gw_part *parts = calloc(t->view.engine_count, sizeof *parts);
+    if (!parts)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    for (uint64_t chunk = distinct; chunk--;) {
+        gw_part *part = &parts[t->view.owners[gw_chunk_partition(layout, chunk)]];
+        part->chunk_count += gw_chunks_alongside(layout, chunk);
+        part->first_chunk = chunk;
+    }
+    for (uint32_t engine = 0; engine < t->view.engine_count; engine++) {
+        parts[engine].tensor = tensor;
+        parts[engine].lane = &t->lanes[engine];
+        if (parts[engine].chunk_count)
+            parts[tensor->part_count++] = parts[engine];
+    }
+    gw_part *fewer = realloc(parts, GW_MAX(tensor->part_count, 1U) * sizeof *parts);
+    tensor->parts = fewer ? fewer : parts;
+    return GW_OK;
+}
+
+gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration *declared,
+                         gw_error *err)
+{
+    while (gw_handle_count(t) <= declared->tensor && !t->handles.failed)
+        gw_buf_add(&t->handles, &(gw_handle *){NULL}, sizeof(gw_handle *));
+    tensor->trainer = t;
+    tensor->id = declared->tensor;
+    tensor->layout = gw_layout_of(&tensor->spec, gw_chunk_elements(gw_trainer_settings(t)));
+    tensor->base = tensor->spec.options;
+    gw_list_init(&tensor->ops);
+    if (t->handles.failed)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    if (find_parts(t, tensor, err))
+        return err->status;
+    gw_options original = tensor->base;
+    original.hyper = declared->hyper;
+    tensor->own_settings = gw_options_diff(&original, &tensor->base);
+    ((gw_handle **)(void *)t->handles.data)[tensor->id] = tensor;
+    return GW_OK;
+}
+
+static void end_request(gw_handle *tensor, gw_status status, const char *text)
+{
+    gw_op *op = GW_OWNER(gw_list_pop(&tensor->ops), gw_op, link);
+    tensor->stage = GW_IDLE;
+    tensor->pushes_queued -= gw_op_pushes(op);
+    tensor->trainer->unfinished--;
+    tensor->verdict = GW_OK;
+    free(tensor->verdict_text);
+    tensor->verdict_text = NULL;
+    gw_list_remove(&tensor->joining);
+    gw_op_finish(op, status, text);
+}
+
+void gw_handle_close(gw_handle *tensor, const gw_error *why)
+{
+    for (uint32_t i = 0; i < tensor->part_count; i++)
+        gw_list_remove(&tensor->parts[i].link);
+    free(tensor->parts);
+    tensor->parts = NULL;
+    tensor->part_count = 0;
+    gw_list_remove(&tensor->wanted);
+    ((gw_handle **)(void *)tensor->trainer->handles.data)[tensor->id] = NULL;
+    while (!gw_list_empty(&tensor->ops))
+        end_request(tensor, why->status, why->text);
+}
+
+/* ---- Hyperparameters ---- */
+
+/* A replacement or a restored trainer takes over what gw_set() changed before its time. */
+void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper)
+{
+    if (tensor->inherited)
+        return;
+    tensor->inherited = true;
+    tensor->base.hyper = *hyper;
+    gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
+}
+
+static gw_hyper hyper_for(const gw_handle *tensor, const gw_op *op)
+{
+    gw_options mine = tensor->spec.options, merged = tensor->base;
+    gw_error ignored;
+    mine.hyper = op->hyper;
+    gw_options_copy(&merged, &mine, op->tuned);
+    bool fits = !gw_options_diff(&merged, &mine) || !gw_options_check(&merged, &ignored);
+    return fits ? merged.hyper : mine.hyper;
+}
+
+/* ---- Stages ---- */
+
+static void start(gw_handle *tensor, gw_handle_stage stage)
+{
+    tensor->stage = stage;
+    tensor->pulled = GW_NO_STEP;
+    gw_parts_start(tensor);
+}
+
+static void tell_coordinator(gw_handle *tensor, gw_msg_type type, uint32_t kind)
+{
+    tensor->stage = GW_ASKING;
+    gw_session_send(&tensor->trainer->session,
+                    &(gw_msg){.type = type, .first = {tensor->id, kind, tensor->attempt}});
+}
+
+static void proceed(gw_handle *tensor)
+{
+    const gw_op *op = gw_running(tensor);
+    if (!tensor->ready) {
+        tell_coordinator(tensor, GW_MSG_ASK_FIRST,
+                         op->kind == GW_OP_INIT ? GW_FIRST_OFFER
+                         : gw_op_pushes(op)     ? GW_FIRST_PUSH
+                                                : GW_FIRST_READ);
+    } else if (gw_op_pushes(op) && !tensor->entered) {
+        start(tensor, GW_ENTERING);
+    } else {
+        if (gw_op_pushes(op))
+            tensor->hyper = hyper_for(tensor, op);
+        start(tensor, GW_MOVING);
+    }
+}
+
+static void note_top(gw_handle *tensor)
+{
+    gw_trainer *t = tensor->trainer;
+    t->top = GW_MAX(t->top, tensor->next + tensor->pushes_queued);
+}
+
+void gw_handle_submit(gw_op *op)
+{
+    gw_handle *tensor = op->tensor;
+    gw_list_add(&tensor->ops, &op->link);
+    tensor->trainer->unfinished++;
+    tensor->pushes_queued += gw_op_pushes(op);
+    note_top(tensor);
+    if (tensor->stage == GW_IDLE)
+        proceed(tensor);
+}
+
+static void explain(const gw_handle *tensor, gw_error *err)
+{
+    const char *name = tensor->spec.name, *said = tensor->verdict_text ? tensor->verdict_text : "";
+    uint64_t step = tensor->pushed - 1;
+    switch (tensor->verdict) {
+    case GW_ERR_NONFINITE:
+        gw_error_set(err, tensor->verdict,
+                     "the gradient of '%s' has a NaN or infinity at index %" PRIu64
+                     " in step %" PRIu64 "; each chunk with one counted with weight zero",
+                     name, tensor->detail, step);
+        break;
+    case GW_ERR_LATE:
+        gw_error_set(err, tensor->verdict,
+                     "the push to '%s' was late: step %" PRIu64
+                     " reached its quorum without it in %" PRIu64 " of %" PRIu64 " chunks",
+                     name, step, tensor->detail, tensor->layout.chunks);
+        break;
+    case GW_ERR_MISMATCH:
+        gw_error_set(err, tensor->verdict,
+                     "step %" PRIu64
+                     " of '%s' changed nothing, because %s; call gw_set() alike on every rank",
+                     step, name, said);
+        break;
+    case GW_ERR_NO_VALUES:
+        gw_error_set(err, tensor->verdict, "'%s' has no values yet; call gw_init() first", name);
+        break;
+    default:
+        gw_error_set(err, tensor->verdict, "a server could not serve '%s': %s", name, said);
+    }
+}
+
+static void finish(gw_handle *tensor)
+{
+    gw_error err;
+    bool more = tensor->ops.next->next !=
+                &tensor->ops; /* once the last has ended, the handle may be freed */
+    if (tensor->verdict)
+        explain(tensor, &err);
+    end_request(tensor, tensor->verdict, err.text);
+    if (more)
+        proceed(tensor);
+}
+
+void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
+{
+    if (tensor->stage != GW_ASKING)
+        return;
+    if (verdict->kind == GW_FIRST_READY) {
+        tensor->ready = true;
+        proceed(tensor);
+    } else if (verdict->kind == GW_FIRST_SUPPLY && gw_running(tensor)->kind == GW_OP_INIT) {
+        tensor->attempt = verdict->attempt;
+        start(tensor, GW_SUPPLYING);
+    } else {
+        tensor->verdict = GW_ERR_NO_VALUES;
+        finish(tensor);
+    }
+}
+
+static void moved(gw_handle *tensor)
+{
+    gw_op *op = gw_running(tensor);
+    if (gw_op_pushes(op) && tensor->verdict != GW_ERR_NO_VALUES) {
+        tensor->pushed = ++tensor->next;
+        tensor->next = GW_MAX(tensor->next, tensor->reached);
+    }
+    if (tensor->pulled != GW_NO_STEP && op->plane == GW_PLANE_VALUES &&
+        tensor->verdict != GW_ERR_NO_VALUES) {
+        tensor->step = tensor->pulled;
+        tensor->next = GW_MAX(tensor->next, tensor->pulled);
+    }
+    tensor->trainer->top =
+        GW_MAX(tensor->trainer->top, tensor->next + tensor->pushes_queued - gw_op_pushes(op));
+    finish(tensor);
+}
+
+void gw_handle_stage_done(gw_handle *tensor)
+{
+    if (tensor->stage == GW_SUPPLYING) {
+        tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
+    } else if (tensor->stage == GW_ENTERING) {
+        tensor->entered = true;
+        gw_list_add(&tensor->trainer->joining, &tensor->joining);
+        note_top(tensor);
+        proceed(tensor);
+    } else {
+        moved(tensor);
+    }
+}

@@ -1,0 +1,327 @@
+/* Requests that concern the whole job, and what the coordinator says. */
+#include "client/core/state.h"
+
+#include <stdlib.h>
+
+#include "common/random.h"
+
+#define SETTLE_TIMEOUT GW_SECOND
+
+void gw_op_finish(gw_op *op, gw_status status, const char *text)
+{
+    gw_list_remove(&op->link);
+    op->status = status;
+    op->failure = status ? strdup(text) : NULL;
+    op->done(op);
+}
+
+static void tell(gw_trainer *t, const gw_msg *msg)
+{
+    gw_session_send(&t->session, msg);
+}
+
+static gw_op *find_asked(gw_trainer *t, gw_op_kind kind, uint64_t id)
+{
+    GW_LIST_EACH (op, &t->asked, gw_op, link)
+        if (op->kind == kind && op->id == id)
+            return op;
+    return NULL;
+}
+
+/* ---- Leaving ---- */
+
+/* With the lanes closed, no transfer touches any buffer. */
+static void leave(gw_trainer *t, gw_status status, const char *text)
+{
+    if (t->leaving)
+        return;
+    t->leaving = true;
+    gw_lanes_close(t);
+    tell(t, &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {t->top, status, text}});
+}
+
+/* Requests fail only at the coordinator's answer, since the job may already have a first cause. */
+void gw_trainer_give_up(gw_trainer *t, const gw_error *why)
+{
+    if (!t->leaving)
+        t->own_failure = *why;
+    leave(t, why->status, why->text);
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    gw_trainer *t = GW_OWNER(session, gw_trainer, session);
+    bool own = t->own_failure.status && why->status == GW_ERR_EVICTED;
+    t->failure = own ? t->own_failure : *why;
+    if (!why->status)
+        gw_error_set(&t->failure, GW_ERR_JOB, "this trainer has left the job");
+    else if (session->job && !(own && t->failure.status == GW_ERR_JOB))
+        gw_log(session->context.log, GW_LOG_ERROR, "%s", t->failure.text);
+    t->leaving = true;
+    t->fence = NULL;
+    gw_lanes_close(t);
+    for (size_t id = 0; id < gw_handle_count(t); id++)
+        if (gw_handle_at(t, id))
+            gw_handle_close(gw_handle_at(t, id), &t->failure);
+    GW_LIST_EACH (op, &t->held, gw_op, link)
+        gw_op_finish(op, t->failure.status, t->failure.text);
+    GW_LIST_EACH (op, &t->asked, gw_op, link)
+        gw_op_finish(op, op->kind == GW_OP_CLOSE && !why->status ? GW_OK : t->failure.status,
+                     t->failure.text);
+}
+
+/* ---- Requests ---- */
+
+static uint64_t digest_of_steps(const gw_trainer *t)
+{
+    uint64_t digest = 0;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        digest += tensor && tensor->pushed ? gw_mix(gw_mix(id) + tensor->pushed) : 0;
+    }
+    return digest;
+}
+
+static void begin_fence(gw_trainer *t, gw_op *op)
+{
+    t->fence = op;
+    gw_list_add(&t->asked, &op->link);
+    if (op->kind == GW_OP_BARRIER) {
+        op->id = ++t->barriers;
+        gw_lanes_tell(t, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
+        tell(t, &(gw_msg){.type = GW_MSG_BARRIER, .barrier = {t->barriers, digest_of_steps(t)}});
+    } else if (op->kind == GW_OP_SAVE) {
+        t->saves++;
+        tell(t, &(gw_msg){.type = GW_MSG_SAVE, .save = {.id = op->id, .text = op->text}});
+    } else {
+        leave(t, GW_OK, "");
+    }
+}
+
+static void begin(gw_trainer *t, gw_op *op)
+{
+    switch (op->kind) {
+    case GW_OP_DECLARE:
+        t->unfinished++;
+        gw_list_add(&t->asked, &op->link);
+        tell(t, &(gw_msg){.type = GW_MSG_DECLARE,
+                          .declaration = {.id = op->id, .spec = op->tensor->spec}});
+        break;
+    case GW_OP_DROP:
+        tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
+        gw_handle_close(op->tensor, &(gw_error){GW_ERR_INVALID, "the tensor was dropped"});
+        gw_op_finish(op, GW_OK, "");
+        break;
+    case GW_OP_ATTACH:
+        tell(t, &(gw_msg){.type = GW_MSG_ATTACH,
+                          .save = {.step = t->top, .list = {op->in.data, (uint32_t)op->number}}});
+        t->settle_since = t->top == t->settle_step ? 0 : t->settle_since;
+        gw_op_finish(op, GW_OK, "");
+        break;
+    default:
+        gw_handle_submit(op);
+    }
+}
+
+static bool is_fence(const gw_op *op)
+{
+    return op->kind == GW_OP_BARRIER || op->kind == GW_OP_SAVE || op->kind == GW_OP_CLOSE;
+}
+
+/* The state for a step is final once the trainer has gone beyond it, or waits, or has had its time.
+ */
+static void review_settling(gw_trainer *t)
+{
+    gw_time now = gw_trainer_now(t);
+    if (!t->settle_id)
+        return;
+    if (t->unfinished && t->settle_since)
+        t->settle_since = now;
+    if (t->top <= t->settle_step && !t->fence && t->settle_since &&
+        now - t->settle_since < SETTLE_TIMEOUT)
+        return;
+    tell(t, &(gw_msg){.type = GW_MSG_SETTLED, .save.id = t->settle_id});
+    t->settle_id = 0;
+}
+
+/* A fence starts when everything before it has finished, and holds back everything after it. */
+void gw_trainer_advance(gw_trainer *t)
+{
+    while (!t->leaving && !t->fence && !gw_list_empty(&t->held)) {
+        gw_op *op = GW_OWNER(t->held.next, gw_op, link);
+        if (is_fence(op) && (t->unfinished || (op->kind == GW_OP_CLOSE && t->saves)))
+            break;
+        gw_list_pop(&t->held);
+        (is_fence(op) ? begin_fence : begin)(t, op);
+    }
+    if (t->leaving)
+        return;
+    gw_align_review(t);
+    review_settling(t);
+}
+
+void gw_trainer_submit(gw_trainer *t, gw_op *op)
+{
+    op->link = (gw_link){0};
+    op->id = t->last_id += 2; /* its pull has the odd number above */
+    if (t->session.ended) {
+        gw_op_finish(op, t->failure.status, t->failure.text);
+    } else if (op->kind == GW_OP_ABORT) {
+        gw_error why;
+        gw_error_set(&why, GW_ERR_JOB, "%s", op->text);
+        gw_list_add(&t->asked, &op->link);
+        gw_trainer_give_up(t, &why);
+    } else {
+        gw_list_add(&t->held, &op->link);
+        gw_trainer_advance(t);
+    }
+}
+
+/* ---- The coordinator's messages ---- */
+
+static void on_view(gw_trainer *t, gw_bytes bytes)
+{
+    gw_error err;
+    if (t->lanes)
+        return;
+    if (gw_view_read(bytes, &t->view, &err) ||
+        (t->reserve_lanes && t->reserve_lanes(t->view.engine_count, &err)) ||
+        gw_lanes_start(t, &err))
+        gw_trainer_give_up(t, &err);
+    t->barriers = t->view.barriers;
+}
+
+void gw_trainer_connected(gw_trainer *t)
+{
+    gw_op *op = find_asked(t, GW_OP_CONNECT, 0);
+    if (op)
+        gw_op_finish(op, GW_OK, "");
+}
+
+static void on_declared(gw_trainer *t, const gw_declaration *declared)
+{
+    gw_op *op = find_asked(t, GW_OP_DECLARE, declared->id);
+    gw_error err;
+    if (!op)
+        return;
+    t->unfinished--;
+    if (declared->status)
+        gw_op_finish(op, (gw_status)declared->status, declared->text);
+    else
+        gw_op_finish(op, gw_handle_open(t, op->tensor, declared, &err), err.text);
+}
+
+/* Unless everyone made the same pushes, each tensor asks its engines for the step again. */
+static void on_release(gw_trainer *t, const gw_barrier_body *release)
+{
+    gw_op *op = find_asked(t, GW_OP_BARRIER, release->count);
+    if (!op)
+        return;
+    for (size_t id = 0; id < gw_handle_count(t) && !release->digest; id++)
+        if (gw_handle_at(t, id))
+            gw_handle_at(t, id)->entered = false;
+    t->fence = NULL;
+    gw_op_finish(op, GW_OK, "");
+}
+
+static void on_save_news(gw_trainer *t, uint64_t id, const gw_outcome *saved)
+{
+    gw_op *op = find_asked(t, GW_OP_SAVE, id);
+    if (!op)
+        return;
+    if (t->fence == op)
+        t->fence = NULL;
+    if (saved) {
+        t->saves--;
+        gw_op_finish(op, (gw_status)saved->status, saved->text);
+    } else if (op->held) {
+        op->held(op);
+    }
+}
+
+static void on_message(gw_session *session, const gw_msg *msg)
+{
+    gw_trainer *t = GW_OWNER(session, gw_trainer, session);
+    if (t->leaving)
+        return;
+    switch (msg->type) {
+    case GW_MSG_VIEW:
+        on_view(t, msg->view);
+        break;
+    case GW_MSG_ATTACH:
+        if (!t->lanes)
+            gw_buf_add(&t->inherited, msg->save.list.data, msg->save.list.size);
+        break;
+    case GW_MSG_DECLARED:
+        on_declared(t, &msg->declaration);
+        break;
+    case GW_MSG_VERDICT:
+        if (gw_handle_at(t, msg->first.tensor))
+            gw_handle_verdict(gw_handle_at(t, msg->first.tensor), &msg->first);
+        break;
+    case GW_MSG_RELEASE:
+        on_release(t, &msg->barrier);
+        break;
+    case GW_MSG_SAVING:
+        on_save_news(t, msg->save.id, NULL);
+        break;
+    case GW_MSG_SAVED:
+        on_save_news(t, msg->outcome.id, &msg->outcome);
+        break;
+    case GW_MSG_SETTLE:
+        t->settle_id = msg->save.id;
+        t->settle_step = msg->save.step;
+        t->settle_since = gw_trainer_now(t);
+        break;
+    default:
+        break;
+    }
+    gw_trainer_advance(t);
+}
+
+static void on_admitted(gw_session *session)
+{
+    gw_log(session->context.log, GW_LOG_DEBUG, "admitted as incarnation %u", session->incarnation);
+}
+
+/* ---- Life ---- */
+
+void gw_trainer_init(gw_trainer *t, const gw_context *context)
+{
+    static const gw_session_events events = {on_admitted, on_message, on_ended};
+    memset(t, 0, sizeof *t);
+    t->session.context = *context;
+    t->session.events = &events;
+    t->session.role = GW_ROLE_TRAINER;
+    t->session.rank = (uint32_t)context->settings->rank;
+    gw_list_init(&t->asked);
+    gw_list_init(&t->held);
+    gw_list_init(&t->joining);
+    gw_list_init(&t->wanted);
+}
+
+void gw_trainer_start(gw_trainer *t, gw_op *connect)
+{
+    connect->id = 0;
+    connect->link = (gw_link){0};
+    gw_list_add(&t->asked, &connect->link);
+    gw_session_start(&t->session);
+}
+
+void gw_trainer_tick(gw_trainer *t)
+{
+    gw_session_tick(&t->session);
+    if (t->leaving)
+        return;
+    gw_lanes_tick(t);
+    gw_trainer_advance(t);
+}
+
+void gw_trainer_destroy(gw_trainer *t)
+{
+    gw_session_end(&t->session, &(gw_error){GW_OK, ""});
+    free(t->lanes);
+    gw_view_free(&t->view);
+    gw_buf_free(&t->handles);
+    gw_buf_free(&t->inherited);
+}

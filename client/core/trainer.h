@@ -1,0 +1,134 @@
+/*
+ * A trainer's side of the protocol: requests, lanes and retries. It takes messages and a clock and
+ * does no I/O; one thread makes every call.
+ */
+#ifndef GW_CLIENT_CORE_TRAINER_H
+#define GW_CLIENT_CORE_TRAINER_H
+
+#include <stdatomic.h>
+
+#include "common/list.h"
+#include "common/session.h"
+#include "common/view.h"
+
+typedef enum {
+    GW_OP_CONNECT,
+    GW_OP_DECLARE,
+    GW_OP_DROP,
+    GW_OP_INIT,
+    GW_OP_PUSH,
+    GW_OP_PULL, /* of any plane */
+    GW_OP_EXCHANGE,
+    GW_OP_STORE,
+    GW_OP_ATTACH,
+    GW_OP_BARRIER,
+    GW_OP_SAVE,
+    GW_OP_CLOSE,
+    GW_OP_ABORT
+} gw_op_kind;
+
+typedef struct gw_handle gw_handle;
+
+/* A request. The caller owns it, and what it points to, and leaves both alone until `done`. */
+typedef struct gw_op {
+    gw_op_kind kind;
+    gw_handle *tensor;
+    gw_span in, out;
+    uint32_t plane;
+    double weight;
+    gw_hyper hyper;
+    uint64_t tuned;   /* the settings in `hyper` that gw_set() has named */
+    uint64_t number;  /* GW_PLANE_UPDATES, in or out; the size of an attachment */
+    const char *text; /* a directory, or the reason for an abort */
+    void (*done)(struct gw_op *op);
+    void (*held)(struct gw_op *op); /* a checkpoint's step is held; may be NULL */
+    _Atomic bool awaited;           /* any thread sets it when the program starts to wait */
+
+    gw_status status;
+    char *failure; /* in words, if memory allowed; the caller frees it */
+
+    gw_link link;
+    uint64_t id;
+} gw_op;
+
+typedef struct gw_part gw_part;
+
+typedef enum { GW_IDLE, GW_ASKING, GW_SUPPLYING, GW_ENTERING, GW_MOVING } gw_handle_stage;
+
+/* A tensor. The caller zeroes it, fills in `spec`, and owns it. */
+struct gw_handle {
+    gw_spec spec;
+    _Atomic uint64_t step; /* as gw_step() has it */
+
+    struct gw_trainer *trainer;
+    uint32_t id;
+    gw_layout layout;
+    gw_part *parts; /* one for each engine that has chunks of it, by engine */
+    uint32_t part_count, parts_busy;
+    gw_link ops; /* the first is running */
+    gw_link joining, wanted;
+    gw_handle_stage stage;
+    bool ready;   /* it has first values */
+    bool entered; /* the engines agree that `next` is this trainer's next step */
+    bool inherited;
+    uint32_t attempt, pushes_queued;
+    uint64_t next;         /* the step of its next push, or of the running one */
+    uint64_t pushed;       /* 1 + the step of its last push */
+    uint64_t pulled;       /* the oldest chunk of the running pull */
+    uint64_t reached;      /* the furthest that an engine has said it is */
+    uint64_t wanted_step;  /* 1 + the last step that has waited for it */
+    uint64_t own_settings; /* declared otherwise than the servers first had them */
+    gw_options base;       /* for what gw_set() has not named */
+    gw_hyper hyper;        /* of the running push */
+    gw_status verdict;     /* of the running request, so far */
+    uint64_t detail;
+    char *verdict_text;
+};
+
+typedef struct gw_trainer_lane gw_trainer_lane;
+
+typedef struct gw_trainer {
+    gw_session session;
+    /* May be set before gw_trainer_start(). */
+    gw_error why_tcp; /* with GW_OK if that is to be expected here */
+    gw_status (*reserve_lanes)(uint32_t lanes, gw_error *err);
+
+    gw_view view;
+    gw_buf inherited; /* the attached state that this rank starts with */
+    gw_error failure; /* once there is one, every request gets it */
+    gw_error own_failure;
+    bool leaving;
+
+    gw_trainer_lane *lanes;
+    uint32_t lanes_open;
+    char transport[GW_ERROR_BYTES];
+
+    uint64_t last_id;
+    gw_buf handles; /* of gw_handle *, by id */
+    gw_link asked;  /* requests that wait for the coordinator */
+    gw_link held;   /* a barrier, checkpoint or close, and everything that came after it */
+    gw_op *fence;   /* the one of those that has begun */
+    size_t unfinished, saves;
+    gw_link joining, wanted; /* handles */
+    uint64_t barriers;       /* entered */
+    uint64_t top;            /* the furthest step that any push made so far leads to */
+
+    uint64_t settle_id,
+        settle_step; /* a checkpoint that waits for attached state, if id is not 0 */
+    gw_time settle_since;
+} gw_trainer;
+
+void gw_trainer_init(gw_trainer *trainer, const gw_context *context);
+
+/* `connect` ends once everyone has joined and every lane is open. */
+void gw_trainer_start(gw_trainer *trainer, gw_op *connect);
+
+/* `done` may be called before this returns. It must not call into the trainer. */
+void gw_trainer_submit(gw_trainer *trainer, gw_op *op);
+
+void gw_trainer_tick(gw_trainer *trainer);
+
+/* Ends whatever still runs. The handles may be freed afterwards. */
+void gw_trainer_destroy(gw_trainer *trainer);
+
+#endif

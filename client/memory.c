@@ -1,0 +1,170 @@
+/* Buffers that the program has asked to have registered. Nothing is registered behind its back. */
+#include "client/client.h"
+
+#include <stdlib.h>
+
+#include "common/pages.h"
+
+static gw_pinned **all_pinned(const gw_client *client, size_t *count)
+{
+    *count = client->pinned.size / sizeof(gw_pinned *);
+    return (gw_pinned **)(void *)client->pinned.data;
+}
+
+/* The first buffer that ends above the address. Buffers do not overlap. */
+static size_t first_above(const gw_client *client, const void *address)
+{
+    size_t low = 0, high;
+    gw_pinned **all = all_pinned(client, &high);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)all[middle]->region.base + all[middle]->region.bytes <= (uintptr_t)address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static gw_pinned *pinned_at(const gw_client *client, size_t index)
+{
+    size_t count;
+    gw_pinned **all = all_pinned(client, &count);
+    return index < count ? all[index] : NULL;
+}
+
+gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed)
+{
+    gw_pinned *pinned = data ? pinned_at(client, first_above(client, data)) : NULL;
+    uintptr_t offset = pinned ? (uintptr_t)data - (uintptr_t)pinned->region.base : 0;
+    if (!pinned || offset >= pinned->region.bytes)
+        return (gw_span){(void *)data, NULL};
+    pinned->users++;
+    *borrowed = pinned;
+    return (gw_span){(void *)data, bytes <= pinned->region.bytes - offset ? &pinned->region : NULL};
+}
+
+static void release(gw_client *client, gw_pinned *pinned)
+{
+    if (client->rdma)
+        gw_rdma_deregister(client->rdma, &pinned->region);
+    if (pinned->allocated)
+        gw_pages_unmap(pinned->region.base, pinned->region.bytes);
+    free(pinned);
+}
+
+/* A buffer that cannot be registered still works. That is an error only if rdma was named. */
+static gw_status pin(gw_client *client, gw_region *region)
+{
+    gw_error err;
+    if (!client->rdma || !gw_rdma_register(client->rdma, region, GW_ACCESS_USER, &err))
+        return GW_OK;
+    if (client->settings.transport == GW_TRANSPORT_RDMA && err.status != GW_ERR_SYSTEM)
+        return gw_raise(&err);
+    if (!atomic_exchange(&client->bouncing, true))
+        gw_log(&client->log, GW_LOG_WARNING, "buffers will be copied through the bounce ring: %s",
+               err.text);
+    return GW_OK;
+}
+
+static gw_status insert(gw_client *client, gw_pinned *pinned)
+{
+    const gw_region *region = &pinned->region;
+    size_t count, index = first_above(client, region->base);
+    const gw_pinned *next = pinned_at(client, index);
+    if (next && (uintptr_t)next->region.base < (uintptr_t)region->base + region->bytes)
+        return gw_refuse(
+            GW_ERR_INVALID,
+            "the buffer overlaps one that is already registered; gw_unregister() that first");
+    if (!gw_buf_reserve(&client->pinned, sizeof(gw_pinned *)))
+        return gw_refuse(GW_ERR_LIMIT, "out of memory");
+    gw_pinned **all = all_pinned(client, &count);
+    memmove(all + index + 1, all + index, (count - index) * sizeof(gw_pinned *));
+    all[index] = pinned;
+    client->pinned.size += sizeof(gw_pinned *);
+    return GW_OK;
+}
+
+/* With no buffer, makes one. */
+static gw_status add(gw_client *client, void **buffer, size_t bytes)
+{
+    gw_pinned *pinned = malloc(sizeof *pinned);
+    if (!pinned)
+        return gw_refuse(GW_ERR_LIMIT, "out of memory");
+    *pinned =
+        (gw_pinned){.region = {.base = *buffer ? *buffer : gw_pages_map(bytes), .bytes = bytes},
+                    .allocated = !*buffer};
+    void *base = pinned->region.base;
+    gw_status status = base ? pin(client, &pinned->region)
+                            : gw_refuse(GW_ERR_LIMIT, "out of memory for a buffer of %s",
+                                        gw_size_text(bytes).text);
+    if (!status) {
+        pthread_mutex_lock(&client->lock);
+        status = insert(client, pinned);
+        pthread_mutex_unlock(&client->lock);
+    }
+    if (status)
+        release(client, pinned);
+    else
+        *buffer = base;
+    return status;
+}
+
+static gw_status take_out(gw_client *client, void *buffer, bool allocated)
+{
+    size_t count;
+    gw_status status = GW_OK;
+    pthread_mutex_lock(&client->lock);
+    size_t index = first_above(client, buffer);
+    gw_pinned **all = all_pinned(client, &count), *pinned = pinned_at(client, index);
+    bool found = pinned && pinned->region.base == buffer && pinned->allocated == allocated;
+    if (!found) {
+        status = gw_refuse(GW_ERR_INVALID, "%p is not a buffer from %s", buffer,
+                           allocated ? "gw_alloc()" : "gw_register()");
+    } else if (pinned->users) {
+        status = gw_refuse(GW_ERR_BUSY, "requests still use the buffer; gw_wait() for them first");
+    } else {
+        memmove(all + index, all + index + 1, (count - index - 1) * sizeof(gw_pinned *));
+        client->pinned.size -= sizeof(gw_pinned *);
+    }
+    pthread_mutex_unlock(&client->lock);
+    if (found && !status)
+        release(client, pinned);
+    return status;
+}
+
+gw_status gw_alloc(gw_client *client, size_t bytes, void **buffer)
+{
+    if (!buffer)
+        return gw_refuse(GW_ERR_INVALID, "gw_alloc needs a place for the buffer");
+    *buffer = NULL;
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status : add(client, buffer, bytes ? bytes : 1);
+}
+
+gw_status gw_free(gw_client *client, void *buffer)
+{
+    gw_status status = gw_check_client(client, __func__);
+    return status || !buffer ? status : take_out(client, buffer, true);
+}
+
+gw_status gw_register(gw_client *client, void *buffer, size_t bytes)
+{
+    if (!buffer || !bytes || bytes > UINTPTR_MAX - (uintptr_t)buffer)
+        return gw_refuse(GW_ERR_INVALID, "gw_register needs a buffer of at least one byte");
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status : add(client, &buffer, bytes);
+}
+
+gw_status gw_unregister(gw_client *client, void *buffer)
+{
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status : take_out(client, buffer, false);
+}
+
+void gw_memory_free(gw_client *client)
+{
+    for (size_t i = 0; pinned_at(client, i); i++)
+        release(client, pinned_at(client, i));
+    gw_buf_free(&client->pinned);
+}

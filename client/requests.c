@@ -1,0 +1,138 @@
+/* Handing requests to the progress thread, and waiting for them. */
+#include "client/client.h"
+
+#include <stdlib.h>
+
+static void on_held(gw_op *op)
+{
+    gw_request *request = GW_OWNER(op, gw_request, op);
+    sem_t *held = request->held;
+    request->held = NULL;
+    if (held)
+        sem_post(held);
+}
+
+/* The buffers and the tensor are let go before the caller can learn of the end. */
+static void on_done(gw_op *op)
+{
+    gw_request *request = GW_OWNER(op, gw_request, op);
+    gw_client *client = request->client;
+    pthread_mutex_lock(&client->lock);
+    if (request->tensor)
+        request->tensor->users--;
+    for (size_t i = 0; i < GW_LENGTH(request->pinned); i++)
+        if (request->pinned[i])
+            request->pinned[i]->users--;
+    pthread_mutex_unlock(&client->lock);
+    on_held(op);
+    sem_post(&request->ended);
+}
+
+static void on_posted(gw_task *task)
+{
+    gw_request *request = GW_OWNER(task, gw_request, task);
+    gw_trainer_submit(&request->client->trainer, &request->op);
+}
+
+gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor)
+{
+    pthread_mutex_lock(&client->lock);
+    gw_link *spare = gw_list_pop(&client->spare_requests);
+    gw_request *request = spare ? GW_OWNER(spare, gw_request, link) : malloc(sizeof *request);
+    if (request) {
+        *request = (gw_request){.op = {.kind = kind, .done = on_done, .held = on_held},
+                                .client = client,
+                                .tensor = tensor,
+                                .task.run = on_posted};
+        sem_init(&request->ended, 0, 0);
+        gw_list_add(&client->requests, &request->link);
+    }
+    if (request && tensor) {
+        tensor->users++;
+        request->op.tensor = &tensor->handle;
+        request->op.hyper = tensor->options.hyper;
+        request->op.tuned = tensor->tuned;
+    }
+    pthread_mutex_unlock(&client->lock);
+    if (!request)
+        gw_refuse(GW_ERR_LIMIT, "out of memory for a request");
+    return request;
+}
+
+void gw_request_post(gw_request *request)
+{
+    gw_loop_post(&request->client->loop, &request->task);
+}
+
+static gw_status collect(gw_request *request)
+{
+    gw_client *client = request->client;
+    gw_status status = request->op.status;
+    if (status)
+        gw_refuse(status, "%s", request->op.failure ? request->op.failure : gw_status_text(status));
+    free(request->op.failure);
+    sem_destroy(&request->ended);
+    pthread_mutex_lock(&client->lock);
+    gw_list_remove(&request->link);
+    gw_list_add(&client->spare_requests, &request->link);
+    pthread_mutex_unlock(&client->lock);
+    return status;
+}
+
+void gw_semaphore_wait(sem_t *semaphore)
+{
+    while (sem_wait(semaphore))
+        continue; /* a signal handler ran */
+}
+
+gw_status gw_request_end(gw_request *request, uint64_t *number)
+{
+    request->op.awaited = true;
+    gw_semaphore_wait(&request->ended);
+    if (number)
+        *number = request->op.number;
+    return collect(request);
+}
+
+gw_status gw_request_run(gw_request *request, gw_request **out)
+{
+    if (!request)
+        return GW_ERR_LIMIT;
+    request->op.awaited = !out;
+    gw_request_post(request);
+    if (!out)
+        return gw_request_end(request, NULL);
+    *out = request;
+    return GW_OK;
+}
+
+void gw_requests_free(gw_client *client)
+{
+    while (!gw_list_empty(&client->requests)) {
+        gw_request *request = GW_OWNER(gw_list_pop(&client->requests), gw_request, link);
+        free(request->op.failure);
+        free(request);
+    }
+    for (gw_link *link; (link = gw_list_pop(&client->spare_requests));)
+        free(GW_OWNER(link, gw_request, link));
+}
+
+gw_status gw_wait(gw_request *request)
+{
+    gw_status status = gw_check_client(request ? request->client : NULL, __func__);
+    return status || !request ? status : gw_request_end(request, NULL);
+}
+
+gw_status gw_test(gw_request *request, bool *done)
+{
+    if (!request || !done)
+        return gw_refuse(GW_ERR_INVALID,
+                         "gw_test needs a request, and a place to say whether it is done");
+    *done = false;
+    gw_status status = gw_check_client(request->client, __func__);
+    if (status)
+        return status;
+    request->op.awaited = true;
+    *done = sem_trywait(&request->ended) == 0;
+    return *done ? collect(request) : GW_OK;
+}

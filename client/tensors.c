@@ -1,0 +1,272 @@
+/* The calls on tensors: checking their arguments, and making them requests. */
+#include "client/client.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "common/options.h"
+
+static gw_status check_tensor(const gw_tensor *tensor, const char *call)
+{
+    return gw_check_client(tensor ? tensor->client : NULL, call);
+}
+
+static const char *name_of(const gw_tensor *tensor)
+{
+    return tensor->handle.spec.name;
+}
+
+void gw_tensor_free(gw_tensor *tensor)
+{
+    pthread_mutex_lock(&tensor->client->lock);
+    gw_list_remove(&tensor->link);
+    pthread_mutex_unlock(&tensor->client->lock);
+    free((char *)tensor->handle.spec.name);
+    free(tensor);
+}
+
+/* ---- Declaring ---- */
+
+static bool has(uint64_t named, const char *name)
+{
+    return named & gw_table_bit(&gw_options_table, gw_table_find(&gw_options_table, name));
+}
+
+static gw_status read_options(const gw_client *client, const char *text, gw_options *options,
+                              gw_error *err)
+{
+    uint64_t named;
+    if (gw_options_read(text, options, &named, err))
+        return err->status;
+    if (!has(named, "mode"))
+        options->mode = client->settings.mode;
+    if (!has(named, "deterministic"))
+        options->deterministic = client->settings.deterministic;
+    if (!has(named, "quorum"))
+        options->quorum = client->settings.quorum;
+    if (options->quorum > client->settings.trainers)
+        return gw_fail(err, GW_ERR_INVALID, "quorum cannot be more than the job's %d trainers",
+                       gw_trainers(client));
+    return GW_OK;
+}
+
+gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t ndim,
+                     const uint64_t *shape, const char *settings, gw_tensor **out)
+{
+    if (!out || (ndim && !shape))
+        return gw_refuse(GW_ERR_INVALID, "gw_declare needs a shape, and a place for the tensor");
+    *out = NULL;
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    gw_spec spec = {
+        .name = name, .dtype = dtype, .ndim = (uint32_t)GW_MIN(ndim, (size_t)GW_MAX_DIMS + 1)};
+    gw_error err;
+    for (size_t i = 0; i < GW_MIN(ndim, (size_t)GW_MAX_DIMS); i++)
+        spec.shape[i] = shape[i];
+    if (read_options(client, settings, &spec.options, &err) || gw_spec_check(&spec, &err))
+        return gw_refuse(err.status, "cannot declare '%.200s': %s", name ? name : "", err.text);
+
+    gw_tensor *tensor = calloc(1, sizeof *tensor);
+    spec.name = tensor ? strdup(name) : NULL;
+    if (!spec.name) {
+        free(tensor);
+        return gw_refuse(GW_ERR_LIMIT, "out of memory for a tensor");
+    }
+    tensor->handle.spec = spec;
+    tensor->client = client;
+    tensor->options = spec.options;
+    pthread_mutex_lock(&client->lock);
+    gw_list_add(&client->tensors, &tensor->link);
+    pthread_mutex_unlock(&client->lock);
+    status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, tensor), NULL);
+    if (status)
+        gw_tensor_free(tensor);
+    else
+        *out = tensor;
+    return status;
+}
+
+gw_status gw_drop(gw_tensor *tensor)
+{
+    gw_status status = check_tensor(tensor, __func__);
+    if (status)
+        return status;
+    pthread_mutex_lock(&tensor->client->lock);
+    bool busy = tensor->users;
+    pthread_mutex_unlock(&tensor->client->lock);
+    if (busy)
+        return gw_refuse(GW_ERR_BUSY, "requests still use '%s'; gw_wait() for them first",
+                         name_of(tensor));
+    status = gw_request_run(gw_request_new(tensor->client, GW_OP_DROP, tensor), NULL);
+    if (!status)
+        gw_tensor_free(tensor);
+    return status;
+}
+
+gw_status gw_set(gw_tensor *tensor, const char *settings)
+{
+    gw_status status = check_tensor(tensor, __func__);
+    gw_error err;
+    if (status)
+        return status;
+    const gw_spec *spec = &tensor->handle.spec;
+    pthread_mutex_lock(&tensor->client->lock);
+    gw_options options = tensor->options;
+    uint64_t tuned = tensor->tuned;
+    status = gw_options_change(settings, &options, &tuned, &err);
+    if (!status && options.hyper.momentum != 0 && spec->options.hyper.momentum == 0)
+        status = gw_fail(&err, GW_ERR_INVALID,
+                         "it has no momentum buffer; declare it with momentum above 0");
+    if (!status) {
+        tensor->options = options;
+        tensor->tuned = tuned;
+    }
+    pthread_mutex_unlock(&tensor->client->lock);
+    return status ? gw_refuse(status, "cannot change '%s': %s", spec->name, err.text) : GW_OK;
+}
+
+uint64_t gw_step(const gw_tensor *tensor)
+{
+    return tensor ? tensor->handle.step : 0;
+}
+
+/* ---- Moving data ---- */
+
+typedef struct move {
+    const char *call;
+    gw_op_kind kind;
+    gw_plane plane;
+    const void *in;
+    void *out;
+    double weight;
+} move;
+
+static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes)
+{
+    bool pushes = m->kind == GW_OP_PUSH || m->kind == GW_OP_EXCHANGE;
+    const void *needed = m->kind == GW_OP_STORE ? m->in : m->out;
+    uintptr_t in = (uintptr_t)m->in, out = (uintptr_t)m->out;
+    if (m->kind != GW_OP_PUSH && !needed && bytes)
+        return gw_refuse(GW_ERR_INVALID, "%s on '%s' needs a buffer of values, not NULL", m->call,
+                         name_of(tensor));
+    if (pushes && m->weight != 0 && !(m->weight >= GW_MIN_WEIGHT && m->weight <= GW_MAX_WEIGHT))
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' has weight %g; it must be 0, or between %g and %g", m->call,
+                         name_of(tensor), m->weight, GW_MIN_WEIGHT, GW_MAX_WEIGHT);
+    if (in && out && in != out && GW_MAX(in, out) - GW_MIN(in, out) < bytes)
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' has buffers that overlap; they must be the same or apart",
+                         m->call, name_of(tensor));
+    return GW_OK;
+}
+
+static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
+{
+    if (out)
+        *out = NULL;
+    gw_status status = check_tensor(tensor, m.call);
+    if (status)
+        return status;
+    gw_client *client = tensor->client;
+    const gw_spec *spec = &tensor->handle.spec;
+    size_t bytes = gw_spec_elements(spec) * gw_dtype_size(gw_plane_dtype(spec, m.plane));
+    if ((status = check_move(tensor, &m, bytes)))
+        return status;
+    gw_request *request = gw_request_new(client, m.kind, tensor);
+    if (!request)
+        return GW_ERR_LIMIT;
+    request->op.plane = m.plane;
+    request->op.weight = m.weight;
+    pthread_mutex_lock(&client->lock);
+    request->op.in = gw_memory_borrow(client, m.in, bytes, &request->pinned[0]);
+    request->op.out = gw_memory_borrow(client, m.out, bytes, &request->pinned[1]);
+    pthread_mutex_unlock(&client->lock);
+    return gw_request_run(request, out);
+}
+
+gw_status gw_init(gw_tensor *tensor, void *values)
+{
+    return run_move(tensor, (move){__func__, GW_OP_INIT, .in = values, .out = values}, NULL);
+}
+
+gw_status gw_push(gw_tensor *tensor, const void *grad, double weight, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_PUSH, .in = grad, .weight = weight}, request);
+}
+
+gw_status gw_pull(gw_tensor *tensor, void *values, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_PULL, .out = values}, request);
+}
+
+gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *values,
+                      gw_request **request)
+{
+    return run_move(tensor,
+                    (move){__func__, GW_OP_EXCHANGE, .in = grad, .out = values, .weight = weight},
+                    request);
+}
+
+/* ---- Optimizer state ---- */
+
+static gw_status find_plane(const gw_tensor *tensor, const char *name, gw_plane *found)
+{
+    const gw_spec *spec = &tensor->handle.spec;
+    char known[128] = "step";
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        const char *its = plane != GW_PLANE_VALUES ? gw_plane_name(spec, plane)
+                          : spec->dtype == GW_F32  ? "master"
+                                                   : NULL;
+        *found = plane;
+        if (its && name && strcmp(its, name) == 0)
+            return GW_OK;
+        if (its)
+            gw_append(known, sizeof known, ", %s", its);
+    }
+    return gw_refuse(GW_ERR_INVALID, "'%s' has no state called '%.100s'; it has %s", spec->name,
+                     name ? name : "", known);
+}
+
+static gw_status move_count(gw_tensor *tensor, const move *m)
+{
+    const float *in = m->in;
+    uint64_t updates;
+    if (!in && !m->out)
+        return gw_refuse(GW_ERR_INVALID, "%s on '%s' needs a float, not NULL", m->call,
+                         name_of(tensor));
+    if (in && !(*in >= 0 && *in <= 1e15F && *in == floorf(*in)))
+        return gw_refuse(GW_ERR_INVALID, "the step of '%s' must be a whole number from 0, not %g",
+                         name_of(tensor), *in);
+    gw_request *request = gw_request_new(tensor->client, m->kind, tensor);
+    if (!request)
+        return GW_ERR_LIMIT;
+    request->op.plane = GW_PLANE_UPDATES;
+    request->op.number = in ? (uint64_t)*in : 0;
+    gw_request_post(request);
+    gw_status status = gw_request_end(request, &updates);
+    if (!status && m->out)
+        *(float *)m->out = (float)updates;
+    return status;
+}
+
+static gw_status move_state(gw_tensor *tensor, const char *name, move m)
+{
+    gw_status status = check_tensor(tensor, m.call);
+    if (status)
+        return status;
+    if (name && strcmp(name, "step") == 0)
+        return move_count(tensor, &m);
+    status = find_plane(tensor, name, &m.plane);
+    return status ? status : run_move(tensor, m, NULL);
+}
+
+gw_status gw_read_state(gw_tensor *tensor, const char *name, float *values)
+{
+    return move_state(tensor, name, (move){__func__, GW_OP_PULL, .out = values});
+}
+
+gw_status gw_write_state(gw_tensor *tensor, const char *name, const float *values)
+{
+    return move_state(tensor, name, (move){__func__, GW_OP_STORE, .in = values});
+}
