@@ -17,5 +17,6 @@ int gw_cmd_checkpoint_export(int argc, char **argv);
 
 int gw_cmd_perf_step(int argc, char **argv);
 int gw_cmd_perf_kernels(int argc, char **argv);
+int gw_cmd_perf_recovery(int argc, char **argv);
 
 #endif

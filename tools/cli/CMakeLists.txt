@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(gradwire_command ${sources})
+set_target_properties(gradwire_command PROPERTIES OUTPUT_NAME gradwire)
+target_link_libraries(gradwire_command PRIVATE gw_perf gw_server gw_client)
+install(TARGETS gradwire_command)

@@ -1,0 +1,96 @@
+/* `gradwire coordinator` */
+#include "tools/cli/coordinator.h"
+
+#include <stdio.h>
+
+#include "common/fds.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/process.h"
+
+enum { SPARE_FILES = 16 };
+
+static void on_guest(gw_door *door, const gw_guest *guest)
+{
+    gw_service_admit(&GW_OWNER(door, gw_standalone, door)->service, guest);
+}
+
+gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *settings,
+                              const char *role, gw_error *err)
+{
+    if (gw_fds_reserve(settings->trainers + settings->servers + SPARE_FILES,
+                       "a connection from each member", err) ||
+        gw_service_start(&s->service, loop, settings, role, 0, err))
+        return err->status;
+    s->door =
+        (gw_door){.loop = loop, .settings = settings, .log = &s->service.log, .admit = on_guest};
+    if (gw_door_open(&s->door, GW_DEFAULT_PORT, err)) {
+        s->service.log.level = GW_LOG_OFF; /* there was never a job to fail */
+        gw_service_stop(&s->service);
+        return err->status;
+    }
+    gw_door_announce(&s->door);
+    return GW_OK;
+}
+
+void gw_standalone_stop(gw_standalone *s, gw_job_outcome *outcome)
+{
+    gw_door_close(&s->door);
+    gw_service_stop(&s->service);
+    *outcome = s->service.ending;
+}
+
+static const gw_usage usage = {"coordinator",
+                               "usage: gradwire coordinator --servers N --trainers M [SETTINGS]\n\n"
+                               "Tracks the members of one job. Servers join it with `gradwire "
+                               "server --coordinator ADDRESS`.\n",
+                               GW_FOR_COORDINATOR, NULL, GW_NO_OPERANDS};
+
+typedef struct program {
+    gw_process process;
+    gw_standalone standalone;
+    gw_task ticker;
+    bool stopping;
+} program;
+
+/* A second signal does not wait for the checkpoint. */
+static void on_signal(gw_process *process, int number)
+{
+    program *p = GW_OWNER(process, program, process);
+    char cause[96];
+    if (number == SIGCHLD)
+        return;
+    snprintf(cause, sizeof cause, "the coordinator was stopped by %s", gw_signal_name(number));
+    if (p->stopping)
+        gw_coordinator_fail(p->standalone.service.coordinator, GW_ERR_JOB, "%s", cause);
+    else
+        gw_coordinator_stop(p->standalone.service.coordinator, cause);
+    p->stopping = true;
+}
+
+static void on_tick(gw_task *task)
+{
+    program *p = GW_OWNER(task, program, ticker);
+    p->process.loop.stopping =
+        gw_coordinator_outcome(p->standalone.service.coordinator)->everyone_knows;
+}
+
+int gw_cmd_coordinator(int argc, char **argv)
+{
+    static program p = {.ticker.run = on_tick};
+    gw_arguments arguments;
+    gw_error err;
+    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+        return arguments.exit_status;
+    if (gw_arguments_need_job(&arguments))
+        return GW_EXIT_USAGE;
+    if (gw_process_init(&p.process, on_signal, &err) ||
+        gw_standalone_start(&p.standalone, &p.process.loop, &arguments.settings, "", &err))
+        return gw_failure(&arguments, &err);
+    gw_loop_every_tick(&p.process.loop, &p.ticker);
+    gw_loop_run(&p.process.loop);
+    gw_job_outcome outcome;
+    gw_standalone_stop(&p.standalone, &outcome);
+    bool fine = !outcome.failure.status || (p.stopping && outcome.stopped_cleanly);
+    gw_process_destroy(&p.process);
+    return fine ? GW_EXIT_OK : GW_EXIT_FAILED;
+}

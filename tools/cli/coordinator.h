@@ -1,0 +1,16 @@
+/* A coordinator with a door of its own, as `gradwire coordinator` and `gradwire run` host it. */
+#ifndef GW_TOOLS_COORDINATOR_H
+#define GW_TOOLS_COORDINATOR_H
+
+#include "server/membership/service.h"
+
+typedef struct gw_standalone {
+    gw_door door;
+    gw_service service;
+} gw_standalone;
+
+gw_status gw_standalone_start(gw_standalone *standalone, gw_loop *loop, gw_settings *settings,
+                              const char *role, gw_error *err);
+void gw_standalone_stop(gw_standalone *standalone, gw_job_outcome *outcome);
+
+#endif

@@ -1,0 +1,12 @@
+/* Putting one request to a running job's coordinator. */
+#ifndef GW_TOOLS_INQUIRY_H
+#define GW_TOOLS_INQUIRY_H
+
+#include "common/settings.h"
+#include "common/wire.h"
+
+/* Waits for as long as the coordinator shows signs of life. The caller frees `*answer`. */
+gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
+                     gw_error *err);
+
+#endif

@@ -1,0 +1,57 @@
+/* `gradwire server` */
+#include "server/server.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/process.h"
+
+static const gw_usage usage = {
+    "server",
+    "usage: gradwire server --servers N --trainers M [SETTINGS]   host the job's coordinator too\n"
+    "       gradwire server --coordinator ADDRESS [SETTINGS]      join a job\n\n"
+    "Holds a share of the parameters until the last trainer has closed. SIGTERM ends the job, "
+    "after\n"
+    "a checkpoint if it has a checkpoint_dir.\n",
+    GW_FOR_SERVER | GW_FOR_COORDINATOR, NULL, GW_NO_OPERANDS};
+
+typedef struct program {
+    gw_process process;
+    gw_server server;
+} program;
+
+static void on_signal(gw_process *process, int number)
+{
+    if (number != SIGCHLD)
+        gw_server_stop(&GW_OWNER(process, program, process)->server, gw_signal_name(number));
+}
+
+int gw_cmd_server(int argc, char **argv)
+{
+    static program p;
+    gw_arguments arguments;
+    gw_settings *settings = &arguments.settings;
+    gw_error err;
+    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+        return arguments.exit_status;
+    /* A job described on the command line beats a GW_COORDINATOR that is meant for its trainers. */
+    if (gw_arguments_has_flag(&arguments, "servers") &&
+        !gw_arguments_has_flag(&arguments, "coordinator"))
+        *settings->coordinator = '\0';
+    if (*settings->coordinator)
+        gw_arguments_warn_unused(&arguments, GW_FOR_SERVER | GW_JOB_WIDE);
+    else if (!settings->servers && !settings->trainers)
+        return gw_usage_error(&arguments, "give --coordinator ADDRESS to join a job, or --servers "
+                                          "N and --trainers M to start one");
+    else if (gw_arguments_need_job(&arguments))
+        return GW_EXIT_USAGE;
+
+    if (gw_process_init(&p.process, on_signal, &err))
+        return gw_failure(&arguments, &err);
+    gw_status status = gw_server_start(&p.server, &p.process.loop, settings, &err);
+    if (!status)
+        gw_loop_run(&p.process.loop);
+    int exit_status = status                    ? gw_failure(&arguments, &err)
+                      : p.server.outcome.status ? GW_EXIT_FAILED
+                                                : GW_EXIT_OK;
+    gw_server_destroy(&p.server);
+    gw_process_destroy(&p.process);
+    return exit_status;
+}

@@ -1,0 +1,83 @@
+/* `gradwire settings`: the reference, from the tables. docs/settings.md is its Markdown form. */
+#include <stdio.h>
+#include <string.h>
+
+#include "common/list.h"
+#include "common/options.h"
+#include "common/text.h"
+#include "tools/cli/arguments.h"
+
+static const char job_intro[] =
+    "Each has three spellings: `--dead-after 5s` on a command, `GW_DEAD_AFTER=5s` in the "
+    "environment\n"
+    "and `dead_after=5s` in the text given to `gw_connect`. An explicit value beats the "
+    "environment,\n"
+    "which beats a launcher's variables. An unknown setting is an error; an unknown `GW_` variable "
+    "is a\n"
+    "warning. Members take settings marked \"job\" from the coordinator. `gradwire run` passes its "
+    "own\n"
+    "on to everyone.\n\n"
+    "Durations take `ms`, `s`, `min` or `h`. Sizes take `KiB`, `MiB` or `GiB` (also `K`, `M`, "
+    "`G`), or\n"
+    "the decimal `KB`, `MB`, `GB`. Put a value with spaces in quotes.\n";
+
+static const char tensor_intro[] = "These go in the text given to `gw_declare`, such as `rule=sgd "
+                                   "lr=0.1 momentum=0.9`. `gw_set` can\n"
+                                   "change those that are not marked \"fixed\". One that does not "
+                                   "apply to the rule or schedule is an\n"
+                                   "error.\n";
+
+static void job_scope(const gw_setting *row, char *out, size_t size)
+{
+    static const char *const names[] = {"trainer", "server", "coordinator", "run", "status", "job"};
+    uint32_t flags =
+        row->flags & GW_JOB_WIDE ? row->flags & ~(uint32_t)GW_FOR_COORDINATOR : row->flags;
+    *out = '\0';
+    for (size_t i = 0; i < GW_LENGTH(names); i++)
+        if (flags >> i & 1)
+            gw_append(out, size, "%s%s", *out ? ", " : "", names[i]);
+}
+
+static void tensor_scope(const gw_setting *row, char *out, size_t size)
+{
+    gw_option_scope(row, out, size);
+    if (!(gw_options_tunable() & gw_table_bit(&gw_options_table, row)))
+        gw_append(out, size, "; fixed");
+}
+
+static void print_table(const char *title, const char *intro, const gw_table *table,
+                        void (*scope_of)(const gw_setting *, char *, size_t), bool markdown)
+{
+    printf("\n%s%s\n\n%s\n", markdown ? "## " : "", title, intro);
+    if (markdown)
+        puts("| Setting | Default | Takes | For | Meaning |\n| --- | --- | --- | --- | --- |");
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        char accepts[256] = "text", scope[128];
+        const char *fallback = row->fallback ? row->fallback : "";
+        if (row->type != GW_TYPE_TEXT)
+            gw_setting_accepts(row, accepts, sizeof accepts);
+        scope_of(row, scope, sizeof scope);
+        if (markdown)
+            printf("| `%s` | %s | %s | %s | %s |\n", row->name, fallback, accepts, scope,
+                   row->help);
+        else
+            printf("%s%s%s  (%s; for %s)\n    %s\n", row->name, *fallback ? "=" : "", fallback,
+                   accepts, scope, row->help);
+    }
+}
+
+int gw_cmd_settings(int argc, char **argv)
+{
+    bool markdown = argc == 2 && strcmp(argv[1], "--markdown") == 0;
+    if (argc > 1 && !markdown) {
+        bool help = strcmp(argv[1], "--help") == 0;
+        fputs("usage: gradwire settings [--markdown]\n", help ? stdout : stderr);
+        return help ? GW_EXIT_OK : GW_EXIT_USAGE;
+    }
+    if (markdown)
+        puts("# Settings\n\n`gradwire settings --markdown` writes this page from the tables in the "
+             "code.");
+    print_table("Job and process settings", job_intro, &gw_settings_table, job_scope, markdown);
+    print_table("Tensor settings", tensor_intro, &gw_options_table, tensor_scope, markdown);
+    return GW_EXIT_OK;
+}
