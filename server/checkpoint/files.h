@@ -1,7 +1,7 @@
 /*
  * Checkpoints on disk; docs/checkpoints.md has the format.
  *
- * A save is: gw_ckpt_begin() on the coordinator, gw_ckpt_write_part() on every server at once,
+ * A save is: gw_ckpt_begin() on the coordinator, gw_ckpt_write_part() in every engine at once,
  * then gw_ckpt_commit() or gw_ckpt_discard(). These block, so they run on worker threads.
  * Every failure names the file.
  */
@@ -13,14 +13,14 @@
 #include "common/spec.h"
 
 typedef struct gw_ckpt_tensor {
-    gw_spec spec;    /* as declared */
-    gw_hyper hyper;  /* as of its last step, after any gw_set() */
+    gw_spec spec;   /* as declared */
+    gw_hyper hyper; /* as of its last step, after any gw_set() */
     uint64_t step;
 } gw_ckpt_tensor;
 
-/* What a server reports about the file it wrote. */
+/* What an engine reports about the file it wrote. */
 typedef struct gw_ckpt_part {
-    uint32_t server;
+    uint32_t engine;
     uint64_t bytes;
     uint64_t checksum; /* covers, directly or through the index, every byte of the file */
 } gw_ckpt_part;
@@ -50,7 +50,7 @@ typedef struct gw_ckpt_chunk {
     void *holder;                       /* the caller's */
 } gw_ckpt_chunk;
 
-/* One server's chunks of one tensor, by rising index. */
+/* One engine's chunks of one tensor, by rising index. */
 typedef struct gw_ckpt_slice {
     const gw_spec *spec;
     size_t chunk_count;
@@ -59,7 +59,7 @@ typedef struct gw_ckpt_slice {
 
 typedef struct gw_ckpt_job {
     const char *staging;
-    uint32_t server;
+    uint32_t engine;
     uint32_t chunk_elements;
     size_t slice_count;
     const gw_ckpt_slice *slices;
@@ -71,7 +71,7 @@ typedef struct gw_ckpt_job {
 /* Makes `directory` if need be, and a fresh hidden staging directory in it. */
 gw_status gw_ckpt_begin(const char *directory, char staging[PATH_MAX], gw_error *err);
 
-/* Writes and syncs one server's file. */
+/* Writes and syncs one engine's file. */
 gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err);
 
 /*

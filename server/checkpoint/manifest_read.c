@@ -117,13 +117,13 @@ static gw_status add_tensor(gw_manifest *manifest, const json_t *value, gw_error
 static gw_status add_part(gw_manifest *manifest, const json_t *value, gw_error *err)
 {
     gw_ckpt_part part;
-    uint64_t server;
+    uint64_t engine;
     const char *checksum = string_in(value, "checksum");
-    if (!gw_json_number(json_object_get(value, "server"), UINT32_MAX, &server) ||
+    if (!gw_json_number(json_object_get(value, "engine"), UINT32_MAX, &engine) ||
         !gw_json_number(json_object_get(value, "bytes"), INT64_MAX, &part.bytes) || !checksum ||
         strlen(checksum) != GW_CHECKSUM_DIGITS || !decode_checksum(checksum, &part.checksum))
-        return wrong("a part's server, bytes or checksum", err);
-    part.server = (uint32_t)server;
+        return wrong("a part's engine, bytes or checksum", err);
+    part.engine = (uint32_t)engine;
     gw_ckpt_part *list = gw_list_grow(manifest->parts, manifest->part_count, sizeof *list);
     if (!list)
         return out_of_memory(err);

@@ -29,7 +29,7 @@ static json_t *encode_part(const gw_manifest *manifest, size_t i)
     const gw_ckpt_part *part = &manifest->parts[i];
     char checksum[GW_CHECKSUM_DIGITS + 1];
     snprintf(checksum, sizeof checksum, "%016" PRIx64, part->checksum);
-    return json_pack("{s:I, s:I, s:s}", "server", (json_int_t)part->server, "bytes",
+    return json_pack("{s:I, s:I, s:s}", "engine", (json_int_t)part->engine, "bytes",
                      (json_int_t)part->bytes, "checksum", checksum);
 }
 

@@ -63,7 +63,7 @@ static gw_status adopt(gw_ckpt *ckpt, const gw_st_header *header, gw_error *err)
 {
     if (header->is_part)
         return gw_fail(err, GW_ERR_STORAGE,
-                       "%s is one server's part of a checkpoint; name its directory instead",
+                       "%s is one engine's part of a checkpoint; name its directory instead",
                        ckpt->path);
     gw_status status = list_tensors(ckpt, header, err);
     if (status == GW_OK)

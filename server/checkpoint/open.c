@@ -51,7 +51,7 @@ static gw_status open_part(gw_ckpt *ckpt, size_t part, gw_error *err)
 {
     char path[PATH_MAX];
     gw_file file;
-    gw_status status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].server, path, err);
+    gw_status status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, path, err);
     if (status == GW_OK)
         status = gw_file_open(&file, path, err);
     if (status != GW_OK)

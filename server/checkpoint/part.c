@@ -7,19 +7,19 @@
 
 #include "server/checkpoint/io.h"
 
-#define PREFIX "server-"
+#define PREFIX "engine-"
 
 enum { NAME_BYTES = 32 };
 
-static void format_name(uint32_t server, char out[NAME_BYTES])
+static void format_name(uint32_t engine, char out[NAME_BYTES])
 {
-    snprintf(out, NAME_BYTES, PREFIX "%05" PRIu32 ".safetensors", server);
+    snprintf(out, NAME_BYTES, PREFIX "%05" PRIu32 ".safetensors", engine);
 }
 
-gw_status gw_part_path(const char *directory, uint32_t server, char out[PATH_MAX], gw_error *err)
+gw_status gw_part_path(const char *directory, uint32_t engine, char out[PATH_MAX], gw_error *err)
 {
     char name[NAME_BYTES];
-    format_name(server, name);
+    format_name(engine, name);
     return gw_path_join(directory, name, out, err);
 }
 

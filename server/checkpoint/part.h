@@ -1,5 +1,5 @@
 /*
- * What the writer and the reader of a server's file agree on. For each tensor of which the server
+ * What the writer and the reader of an engine's file agree on. For each tensor of which the engine
  * has chunks, the file holds an entry "PLANE/NAME" per plane and an entry "index/NAME".
  */
 #ifndef GW_SERVER_CHECKPOINT_PART_H
@@ -16,7 +16,7 @@ enum { GW_ROW_MAX = GW_ROW_CHECKSUMS + GW_PLANE_COUNT };
 
 enum { GW_PART_KEY_BYTES = GW_MAX_NAME + 32 };
 
-gw_status gw_part_path(const char *directory, uint32_t server, char out[PATH_MAX], gw_error *err);
+gw_status gw_part_path(const char *directory, uint32_t engine, char out[PATH_MAX], gw_error *err);
 bool gw_part_is_name(const char *name);
 
 /* `kind` is a plane's name or GW_PART_INDEX. */

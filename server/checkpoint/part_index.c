@@ -163,7 +163,7 @@ static gw_status doubled(const gw_ckpt *ckpt, size_t tensor, uint64_t chunk, con
     const gw_stored_tensor *stored = &ckpt->stored[tensor];
     size_t part = stored->slices[stored->chunks[chunk].slice - 1].part;
     char other[PATH_MAX];
-    if (gw_part_path(ckpt->path, ckpt->manifest.parts[part].server, other, err) != GW_OK)
+    if (gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, other, err) != GW_OK)
         return err->status;
     return gw_io_damaged(err, file->path, "it has chunk %" PRIu64 " of '%s', and so has %s", chunk,
                          gw_shown(ckpt->manifest.tensors[tensor].spec.name).text, other);

@@ -1,4 +1,4 @@
-/* Writes one server's file, straight from the chunks' own memory. */
+/* Writes one engine's file, straight from the chunks' own memory. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -144,14 +144,14 @@ static gw_status write_data(part_writer *writer, uint64_t *checksum, gw_error *e
 static gw_status write_file(part_writer *writer, const char *path, gw_ckpt_part *part,
                             gw_error *err)
 {
-    gw_st_builder builder = gw_st_begin(GW_PART_FORMAT, "server", writer->job->server);
+    gw_st_builder builder = gw_st_begin(GW_PART_FORMAT, "engine", writer->job->engine);
     place_indexes(writer, &builder);
     place_planes(writer, &builder, gw_dtype_size(GW_F32));
     place_planes(writer, &builder, gw_dtype_size(GW_F16));
     gw_status status = gw_st_create(&builder, path, &writer->file, &writer->header, err);
     if (status != GW_OK)
         return status;
-    part->server = writer->job->server;
+    part->engine = writer->job->engine;
     part->bytes = writer->header.bytes + builder.data_bytes;
     status = gw_file_finish(&writer->file, write_data(writer, &part->checksum, err), err);
     gw_st_free(&writer->header);
@@ -172,7 +172,7 @@ static gw_status check_staging(const char *staging, gw_error *err)
 gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err)
 {
     char path[PATH_MAX];
-    gw_status status = gw_part_path(job->staging, job->server, path, err);
+    gw_status status = gw_part_path(job->staging, job->engine, path, err);
     if (status == GW_OK)
         status = check_staging(job->staging, err);
     if (status != GW_OK)

@@ -34,7 +34,7 @@ gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], 
     if (ckpt->is_model)
         strcpy(path, ckpt->path);
     else
-        status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].server, path, err);
+        status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, path, err);
     if (status == GW_OK)
         status = gw_file_open(file, path, err);
     if (status != GW_OK || same_file(&file->stat, &ckpt->checked[part]))

@@ -186,7 +186,7 @@ static void on_write(gw_engine *engine, const gw_save *write)
 {
     gw_snapshot *snapshot = engine->snapshot;
     snapshot->job = (gw_ckpt_job){.staging = strdup(write->text),
-                                  .server = engine->number,
+                                  .engine = engine->number,
                                   .chunk_elements = gw_chunk_elements(engine->config.settings),
                                   .slice_count = snapshot->count,
                                   .slices = snapshot->slices};

@@ -4,8 +4,8 @@
 #include "server/checkpoint/manifest.h"
 #include "tests/unit/checkpoint_support.h"
 
-static const char *const files[] = {"manifest.json", "server-00000.safetensors",
-                                    "server-00001.safetensors", "server-00002.safetensors"};
+static const char *const files[] = {"manifest.json", "engine-00000.safetensors",
+                                    "engine-00001.safetensors", "engine-00002.safetensors"};
 
 /* Three tensors have every type and plane, and keep the byte-by-byte runs short. */
 static path save_small(sample *job, const char *directory, uint32_t salt)
@@ -68,9 +68,9 @@ static void a_file_from_another_save_is_refused(void)
     path file = in(ours.text, files[1]);
     CHECK(rename(in(theirs.text, files[1]).text, file.text) == 0);
     CHECK(utimensat(AT_FDCWD, file.text, (struct timespec[]){{1, 0}, {1, 0}}, 0) == 0);
-    REFUSED(gw_ckpt_verify(ckpt, &err), "server-00000.safetensors changed while it was in use");
+    REFUSED(gw_ckpt_verify(ckpt, &err), "engine-00000.safetensors changed while it was in use");
     gw_ckpt_close(ckpt);
-    REFUSED(gw_ckpt_open(ours.text, &ckpt, &err), "server-00000.safetensors is damaged");
+    REFUSED(gw_ckpt_open(ours.text, &ckpt, &err), "engine-00000.safetensors is damaged");
 }
 
 static void a_short_read_checks_its_whole_chunk(void)
@@ -125,8 +125,8 @@ static void missing_and_doubled_chunks_are_refused(void)
     job.owns = lose_one;
     expect_no_commit(&job, "manifest.json lists hold only 4 of the 5 chunks of 'weight'");
     job.owns = double_one;
-    expect_no_commit(&job, "server-00002.safetensors is damaged: it has chunk 3 of 'weight'");
-    CHECK_HAS(err.text, "server-00001.safetensors");
+    expect_no_commit(&job, "engine-00002.safetensors is damaged: it has chunk 3 of 'weight'");
+    CHECK_HAS(err.text, "engine-00001.safetensors");
     job.owns = lose_and_double;
     expect_no_commit(&job, "chunk 3 of 'weight'");
 }

@@ -101,7 +101,7 @@ static void broken_models_are_explained(void)
     put_file(MODEL, "\xff\xff\0\0\0\0\0\0{", 9);
     REFUSED(open_and_verify(MODEL), "ends inside its header");
     REFUSED(open_and_verify("absent"), "absent: No such file");
-    REFUSED(open_and_verify(GW_FIXTURES "/checkpoint-v1/server-00000.safetensors"),
+    REFUSED(open_and_verify(GW_FIXTURES "/checkpoint-v1/engine-00000.safetensors"),
             "name its directory");
 }
 
@@ -143,7 +143,7 @@ static void a_failed_export_changes_nothing(void)
 {
     sample job;
     sample_init(&job, 9, 1, 8);
-    path saved = sample_save(&job, "failing", 0), part = in(saved.text, "server-00000.safetensors");
+    path saved = sample_save(&job, "failing", 0), part = in(saved.text, "engine-00000.safetensors");
     gw_ckpt *ckpt;
     OK(gw_ckpt_open(saved.text, &ckpt, &err));
     REFUSED(gw_ckpt_export(ckpt, part.text, &err), "being exported");
@@ -154,7 +154,7 @@ static void a_failed_export_changes_nothing(void)
     size_t bytes;
     put_file("failing/out", "before", 6);
     CHECK(unlink(part.text) == 0);
-    REFUSED(gw_ckpt_export(ckpt, "failing/out", &err), "server-00000.safetensors is missing");
+    REFUSED(gw_ckpt_export(ckpt, "failing/out", &err), "engine-00000.safetensors is missing");
     char *after = get_file("failing/out", &bytes);
     CHECK(strcmp(after, "before") == 0 && count_entries("failing") == 2);
     free(after);

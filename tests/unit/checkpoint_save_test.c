@@ -48,7 +48,7 @@ static void pruning_leaves_what_others_wrote(void)
     put_file("shared/notes", "mine", 4);
     CHECK(mkdir("shared/step-0000000001", 0777) == 0);
     put_file("shared/step-0000000001/manifest.json", "{}", 2);
-    put_file("shared/step-0000000001/server-00000.safetensors", "mine", 4);
+    put_file("shared/step-0000000001/engine-00000.safetensors", "mine", 4);
     CHECK(symlink(elsewhere.text, "shared/step-0000000002") == 0);
     CHECK(symlink(elsewhere.text, "shared/.gradwire-staging-link") == 0);
 
@@ -90,7 +90,7 @@ static void a_killed_writer_harms_nothing(void)
     int status;
     CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
     REFUSED(gw_ckpt_commit("killed", staging.text, &next.manifest, 1, saved.text, &err),
-            "server-00000.safetensors");
+            "engine-00000.safetensors");
     expect_sample("killed", &first);
 
     sample_save(&next, "killed", 1);
@@ -120,12 +120,12 @@ static void a_full_disk_harms_nothing(void)
     path staging, saved;
     begin_second_save("full", &first, &next, &staging);
     limit_files(100); /* SIGXFSZ would end the test */
-    REFUSED(sample_write(&next, staging.text, 0), "server-00000.safetensors: File too large");
+    REFUSED(sample_write(&next, staging.text, 0), "engine-00000.safetensors: File too large");
 
     limit_files(RLIM_INFINITY);
     signal(SIGXFSZ, SIG_IGN);
     next.written = fill_disk;
-    REFUSED(sample_write(&next, staging.text, 0), "server-00000.safetensors: File too large");
+    REFUSED(sample_write(&next, staging.text, 0), "engine-00000.safetensors: File too large");
     CHECK(count_entries(staging.text) == 0);
 
     limit_files(RLIM_INFINITY);

@@ -80,7 +80,7 @@ static void print_summary(const gw_ckpt *ckpt)
     if (!gw_ckpt_is_model(ckpt)) {
         say(stdout, "step       %" PRIu64, manifest->step);
         say(stdout, "trainers   %" PRIu32, manifest->trainers);
-        say(stdout, "servers    %zu, with %s in all", manifest->part_count,
+        say(stdout, "files      %zu, with %s in all", manifest->part_count,
             gw_size_text(total_bytes(manifest)).text);
     }
     for (size_t i = 0; i < manifest->attached_count; i++)
