@@ -214,7 +214,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     s->settings = *settings;
     s->settings.engines = settings->engines ? settings->engines : default_engines();
     s->log = (gw_logger){settings->log_level, "server"};
-    s->loop = loop;
+    s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
     s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
     s->kernels = gw_kernels_find(gw_kernel_names[settings->kernels]);
     if (!s->kernels)
