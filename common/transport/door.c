@@ -172,15 +172,20 @@ static bool own_name_on_loopback(const gw_address *address)
            gw_endpoint_is_loopback(&endpoint);
 }
 
+/* Not "localhost", which may stand for 127.0.0.1 alone on a host that has only IPv6. */
+static gw_address loopback(uint16_t port)
+{
+    const gw_address v4 = {"127.0.0.1", port}, v6 = {"::1", port};
+    gw_endpoint source;
+    return gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? v4 : v6;
+}
+
 static gw_status listen_as_set(gw_door *door, uint16_t default_port, bool may_go_public,
                                gw_error *err)
 {
     gw_address address = {"", default_port};
-    if (!*door->settings->listen && !may_go_public) {
-        const gw_address v4 = {"127.0.0.1", default_port}, v6 = {"::1", default_port};
-        gw_endpoint source;
-        address = gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? v4 : v6;
-    }
+    if (!*door->settings->listen && !may_go_public)
+        address = loopback(default_port);
     if (*door->settings->listen && gw_address_parse(door->settings->listen, &address, err))
         return err->status;
     if (own_name_on_loopback(&address)) {
@@ -239,7 +244,7 @@ void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
 {
     gw_address address = gw_endpoint_address(&door->at);
     if (gw_endpoint_is_any(&door->at))
-        snprintf(address.host, sizeof address.host, "localhost");
+        address = loopback(address.port);
     gw_address_format(&address, out);
 }
 
