@@ -63,9 +63,8 @@ def test_a_named_interface_is_advertised_instead(job, two_cables):
 
 
 def test_an_interface_that_does_not_exist_is_an_error(job):
-    server = job.coordinator(role="server", interface="nonesuch0").wait(None)
-    assert server.popen.returncode in (1, 2)
-    assert_mentions(server.log, "error", "nonesuch0")
+    server = job.coordinator(role="server", interface="nonesuch0").wait(2)
+    assert_mentions(server.log, "interface=nonesuch0", "does not exist")
 
 
 def test_hosts_with_only_ipv6_train(job, hosts):
@@ -85,8 +84,7 @@ def test_the_launcher_works_on_a_host_with_only_ipv6(job):
 
 def test_listening_beyond_loopback_needs_a_token_or_insecure(job):
     exposed = {"listen": "0.0.0.0:0", "env": {"GW_TOKEN": None}, "wrap": Host(job, "alone").wrap}
-    refusal = job.coordinator(**exposed).wait(None)
-    assert refusal.popen.returncode in (1, 2)
+    refusal = job.coordinator(**exposed).wait(2)
     assert_mentions(refusal.log, "GW_TOKEN", "--insecure")
     assert job.coordinator(insecure=True, **exposed).address.startswith("0.0.0.0:")
 
