@@ -1,0 +1,101 @@
+"""Starting from saved state, and reading it with no job."""
+
+import json
+
+import numpy as np
+import pytest
+from aftermath import CHUNK, CHUNK_SIZE, named
+from harness import assert_mentions
+from harness.reference import assert_same, descend, pattern, rounded
+from safetensors.numpy import load_file, save_file
+
+COUNT = 7 * CHUNK + 3
+ADAM = "rule=adam lr=0.1 amsgrad=true schedule=cosine warmup=2 steps=12"
+
+
+@pytest.mark.smoke
+def test_adam_resumed_on_fewer_servers_gives_the_bits_of_a_run_that_never_stopped(job):
+    script = f"""
+        connect
+        declare w shape={COUNT} settings='{ADAM}'; init w values=noise
+        declare h shape={COUNT} type=bf16 seed=1 settings='{ADAM}'; init h values=noise
+        declare empty shape=0; init empty
+        until w step=10
+            set h settings='lr=0.03' round=4 once=set0 rank=0
+            set h settings='lr=0.03' round=4 once=set1 rank=1
+            checkpoint saves round=6 rank=0
+            exchange w grad=noise; exchange h grad=noise; say stepped
+        end
+        dump w; dump h
+        read_state w state=exp_avg; read_state w state=max_exp_avg_sq; read_state h state=master
+        close
+    """
+    settings = {"trainers": 2, "deterministic": True, "chunk_size": CHUNK_SIZE}
+    whole = job.train(script, servers=3, **settings)
+    resumed = job.train(script, servers=2, restore="saves", **settings)
+    assert len(resumed.reports("said", rank=0)) == 4
+    for label in "w", "h", "exp_avg", "max_exp_avg_sq", "master":
+        assert resumed.values(label).tobytes() == whole.values(label).tobytes(), label
+
+
+@pytest.mark.tcp_only
+def test_a_declaration_that_differs_from_the_checkpoint_is_an_error(job):
+    job.train("connect; declare w shape=10; init w; checkpoint saves; close", trainers=1)
+    run = job.train(
+        """
+        connect; declare w shape=11 expect=MISMATCH
+        declare new; init new values=5; dump new; close
+        """,
+        trainers=1,
+        restore="saves",
+    )
+    assert_mentions(run.error().text, "'w'", "[10]", "[11]")
+    assert_same(run.values("new"), 5)
+
+
+@pytest.mark.tcp_only
+def test_the_offline_commands_read_what_a_job_saved(job):
+    job.train(
+        f"""
+        connect
+        declare w name=layer.weight shape=3x{COUNT}; init w
+        declare h name=layer.bias shape=5 type=fp16; init h
+        repeat 4; exchange w grad=vary; exchange h grad=vary; end
+        checkpoint saves rank=0; close
+        """,
+        chunk_size=CHUNK_SIZE,
+    )
+    listing = json.loads(job.gradwire("checkpoint", "inspect", "--json", "saves").wait().stdout)
+    assert (listing["step"], listing["trainers"]) == (4, 3)
+    assert listing["path"].endswith(*named(4))
+    shapes = {tensor["name"]: tensor["shape"] for tensor in listing["tensors"]}
+    assert shapes == {"layer.weight": [3, COUNT], "layer.bias": [5]}
+    job.gradwire("checkpoint", "verify", "saves").wait()
+
+    job.gradwire("checkpoint", "export", "saves", "model.safetensors").wait()
+    model = load_file(job.directory / "model.safetensors")
+    assert model.keys() == shapes.keys()
+    assert_same(model["layer.weight"], descend(3 * COUNT, 4).reshape(3, COUNT))
+    assert model["layer.bias"].dtype == np.float16
+    assert_same(model["layer.bias"], rounded(descend(5, 4), "fp16"))
+
+
+def test_a_plain_safetensors_model_gives_the_first_values(job):
+    first = pattern("vary", COUNT, seed=5)
+    model = {"w": first, "h": first.astype(np.float16), "batches": np.array([7])}
+    save_file(model, job.directory / "model.safetensors")
+    run = job.train(
+        f"""
+        connect
+        declare w shape={COUNT}; declare h shape={COUNT} type=fp16; declare new
+        init w values=1; init h values=1; init new values=1
+        repeat 2; exchange w grad=vary; exchange h grad=vary; end
+        dump w; dump h; dump new; close
+        """,
+        restore="model.safetensors",
+        chunk_size=CHUNK_SIZE,
+    )
+    assert run.step("w") == 2
+    assert_same(run.values("w"), descend(COUNT, 2, start=first))
+    assert_same(run.values("h"), rounded(descend(COUNT, 2, start=first), "fp16"))
+    assert_same(run.values("new"), 1)

@@ -1,0 +1,137 @@
+"""Queue pairs, devices and ports that fail in the middle of a job."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from aftermath import CHUNK, CHUNK_SIZE, injected
+from harness import Cluster, assert_mentions
+from harness.reference import assert_same, descend
+
+pytestmark = pytest.mark.rdma_only
+
+COUNT, STEPS = 4 * CHUNK + 100, 24
+RANKS = range(2)
+SPARE_ADDRESS = "198.18.1.1"
+SCRIPT = f"""
+    connect; declare w shape={COUNT} memory=plain,alloc; init w
+    say ready; await start
+    repeat {STEPS}; say stepping round=2; await faulted round={STEPS - 2}; exchange w grad=vary; end
+    dump w; await checked; close
+"""
+
+
+def run(command):
+    subprocess.run(command.split(), check=True)
+
+
+@pytest.fixture
+def spare_device():
+    """A device that a test may break: rxe1, on roce1. Ask for it before `job`, to outlive that."""
+    if not Path("/sys/class/net/roce0").exists():
+        pytest.skip("changes the network, so it runs only in the Soft-RoCE VM")
+    run("ip link add roce1 mtu 9000 type dummy")
+    run(f"ip address add {SPARE_ADDRESS}/24 dev roce1")
+    run("ip link set roce1 up")
+    run("rdma link add rxe1 type rxe netdev roce1")
+    yield
+    if Path("/sys/class/infiniband/rxe1").exists():
+        run("rdma link delete rxe1")
+    run("ip link delete roce1")
+
+
+def start(job, transport, *, server_faults=None, faults=None, listen="127.0.0.1:0", **settings):
+    job.settings["transport"] = transport
+    coordinator = job.coordinator(1, len(RANKS), chunk_size=CHUNK_SIZE, **settings)
+    server = job.server(coordinator.address, listen, faults=server_faults)
+    trainers = [job.trainer(coordinator.address, rank, SCRIPT, faults=faults) for rank in RANKS]
+    return Cluster(coordinator, [server], trainers)
+
+
+def wait_for_transport(job, cluster, name):
+    job.status_when(
+        cluster.address,
+        lambda status: all(trainer["transport"] == name for trainer in status["trainers"]),
+        f"every trainer to be on {name}",
+    )
+
+
+def finish_on(job, cluster, transport):
+    job.release("start")
+    job.release("faulted")
+    for trainer in cluster.trainers:
+        assert_same(trainer.values("w"), descend(COUNT, STEPS, RANKS))
+    wait_for_transport(job, cluster, transport)
+    job.release("checked")
+    cluster.wait()
+
+
+def assert_warned_of_tcp(cluster):
+    for trainer in cluster.trainers:
+        assert re.search(r"warning: .*\btcp\b", trainer.log)
+
+
+def step_on_the_spare_device(job, transport, **settings):
+    cluster = start(job, transport, listen=f"{SPARE_ADDRESS}:0", **settings)
+    cluster.servers[0].wait_for("rxe1")
+    wait_for_transport(job, cluster, "rdma")
+    job.release("start")
+    cluster.trainers[0].said("stepping")
+    return cluster
+
+
+@pytest.mark.smoke
+@pytest.mark.every_queue
+def test_lanes_resume_on_rdma_after_queue_pair_errors(job):
+    cluster = start(job, "rdma", faults="qp_error=0.01", server_faults="qp_error=0.01 seed=1")
+    finish_on(job, cluster, "rdma")
+    assert injected("qp_error", *cluster.trainers) and injected("qp_error", *cluster.servers)
+
+
+@pytest.mark.smoke
+def test_auto_resumes_over_tcp_after_a_queue_pair_error(job):
+    cluster = start(job, "auto", faults="qp_error=0.03")
+    finish_on(job, cluster, "tcp")
+    assert [injected("qp_error", trainer) for trainer in cluster.trainers] == [1, 1]
+    assert_warned_of_tcp(cluster)
+
+
+def test_auto_resumes_over_tcp_after_a_fatal_device_event(job):
+    cluster = start(job, "auto", faults="device_fatal_after=10")
+    finish_on(job, cluster, "tcp")
+    assert injected("device_fatal_after", *cluster.trainers) == len(RANKS)
+    assert_warned_of_tcp(cluster)
+
+
+def test_a_lane_resumes_on_rdma_after_a_device_event_in_the_server(job):
+    cluster = start(job, "rdma", server_faults="device_fatal_after=20")
+    finish_on(job, cluster, "rdma")
+    assert injected("device_fatal_after", *cluster.servers) == 1
+
+
+@pytest.mark.parametrize(
+    "loss", ["ip link set roce1 down", "rdma link delete rxe1"], ids=["down", "vanished"]
+)
+def test_auto_resumes_over_tcp_when_the_port_is_lost(spare_device, job, loss):
+    cluster = step_on_the_spare_device(job, "auto")
+    run(loss)
+    finish_on(job, cluster, "tcp")
+    assert_warned_of_tcp(cluster)
+
+
+def test_lanes_resume_on_rdma_when_the_port_comes_back(spare_device, job):
+    cluster = step_on_the_spare_device(job, "rdma")
+    run("ip link set roce1 down")
+    job.release("faulted")
+    run("ip link set roce1 up")
+    finish_on(job, cluster, "rdma")
+
+
+def test_a_job_that_names_rdma_fails_when_the_port_stays_down(spare_device, job):
+    cluster = step_on_the_spare_device(job, "rdma", dead_after=job.dead_after, lane_timeout=1)
+    run("ip link set roce1 down")
+    job.release("faulted")
+    for trainer in cluster.wait(1).trainers:
+        assert_mentions(trainer.error().text, "server 0")
+        assert not trainer.reports("dump")
