@@ -1,7 +1,6 @@
 /* `gradwire perf recovery`: how long a trainer's death holds up the others. */
 #include <inttypes.h>
 #include <signal.h>
-#include <unistd.h>
 
 #include "common/list.h"
 #include "perf/job.h"
@@ -54,11 +53,11 @@ static gw_status set_up(gw_client *client, worker *w)
     return status ? status : gw_init(w->tensor, w->values);
 }
 
-static gw_status step(const worker *w, float gradient, double weight, gw_error *err)
+static gw_status step(const worker *w, float gradient, gw_error *err)
 {
     for (size_t i = 0; i < w->count; i++)
         w->gradient[i] = gradient;
-    return gw_perf_call(gw_exchange(w->tensor, w->gradient, weight, w->values, NULL), err);
+    return gw_perf_call(gw_exchange(w->tensor, w->gradient, 1, w->values, NULL), err);
 }
 
 /* Ranks 0 to n - 1 push their rank, so the mean shows that all of them counted and no other. */
@@ -80,20 +79,16 @@ static gw_status work(gw_client *client, const void *options, json_t *result, gw
     if (gw_perf_call(set_up(client, &w), err))
         return err->status;
 
-    /* These steps hand round the victim's pid, which a float holds exactly. */
     for (int i = 0; i < WARMUP; i++)
-        if (step(&w, (float)getpid(), rank == victim, err))
+        if (step(&w, -1, err))
             return err->status;
-    pid_t stopped = asked->death == SILENT ? (pid_t)w.values[0] : 0;
     if (rank == victim)
         raise(asked->death == SILENT ? SIGSTOP : SIGKILL);
 
     gw_time start = gw_clock();
-    if (step(&w, (float)rank, 1, err))
+    if (step(&w, (float)rank, err))
         return err->status;
     json_object_set_new(result, "seconds", json_real(gw_seconds(gw_clock() - start)));
-    if (rank == 0 && stopped > 1 && getsid(stopped) == getsid(0))
-        kill(stopped, SIGKILL);
     return check_mean(&w, victim, err);
 }
 
