@@ -1,0 +1,10 @@
+add_executable(soak_trainer ballot.c trainer.c)
+target_link_libraries(soak_trainer PRIVATE gradwire)
+
+add_executable(soak_ballot_test ballot.c ballot_test.c)
+add_test(NAME soak_ballot_test COMMAND soak_ballot_test)
+set_tests_properties(soak_ballot_test PROPERTIES LABELS unit)
+
+add_test(NAME soak COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 20s --seed 1
+                           --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(soak PROPERTIES LABELS system TIMEOUT 300)
