@@ -4,6 +4,10 @@
  * that wait for it in the second. Engines tell it of each step that waits for it, and while the
  * program is blocked on a joining push it skips those steps. No gradient is lost, since it has
  * made none for them.
+ *
+ * Trainers that push several tensors at once also wait in the second, but would finish the first
+ * regardless. Skipping for them makes the next push a joining one again, without end. So only a
+ * tensor's first push skips at once; a later one must have been blocked for a while.
  */
 #include "client/core/state.h"
 
@@ -24,16 +28,33 @@ static bool still_pushing(const gw_handle *tensor)
     return false;
 }
 
-static bool blocked_joining(gw_trainer *t)
+static const gw_handle *blocked_joining(gw_trainer *t)
 {
     GW_LIST_EACH (tensor, &t->joining, gw_handle, joining) {
         bool awaited = !gw_list_empty(&t->held); /* a barrier or close waits for everything */
         GW_LIST_EACH (op, &tensor->ops, gw_op, link)
             awaited |= op->awaited;
         if (awaited && still_pushing(tensor))
-            return true;
+            return tensor;
     }
-    return false;
+    return NULL;
+}
+
+/* Patience doubles each time it runs out, so that it comes to exceed a slow push's own time. */
+static bool must_skip(gw_trainer *t)
+{
+    const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
+    if (!blocked || !blocked->pushed) {
+        t->skip_at = 0;
+        return blocked;
+    }
+    if (!t->skip_at)
+        t->skip_at = gw_trainer_now(t) + GW_MAX(t->skip_patience, GW_TICK);
+    if (gw_trainer_now(t) < t->skip_at)
+        return false;
+    t->skip_patience =
+        GW_MIN(2 * GW_MAX(t->skip_patience, GW_TICK), gw_trainer_settings(t)->dead_after / 2);
+    return true;
 }
 
 /* A lane that is down is told when it reopens, since its engine then asks again. */
@@ -48,7 +69,7 @@ static void skip_to_next(gw_handle *tensor)
 
 void gw_align_review(gw_trainer *t)
 {
-    bool blocked = !gw_list_empty(&t->wanted) && blocked_joining(t);
+    bool blocked = must_skip(t);
     GW_LIST_EACH (tensor, &t->wanted, gw_handle, wanted) {
         if (tensor->pushes_queued || (tensor->wanted_step > tensor->next && !blocked))
             continue;

@@ -110,8 +110,9 @@ typedef struct gw_trainer {
     gw_op *fence;   /* the one of those that has begun */
     size_t unfinished, saves;
     gw_link joining, wanted; /* handles */
-    uint64_t barriers;       /* entered */
-    uint64_t top;            /* the furthest step that any push made so far leads to */
+    gw_time skip_at, skip_patience;
+    uint64_t barriers; /* entered */
+    uint64_t top;      /* the furthest step that any push made so far leads to */
 
     uint64_t settle_id,
         settle_step; /* a checkpoint that waits for attached state, if id is not 0 */

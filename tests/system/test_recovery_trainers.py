@@ -139,6 +139,24 @@ def test_a_trainer_that_dies_between_two_tensors_rejoins_at_the_current_step(job
         assert_same(replacement.history(name)[-1], history[-1])
 
 
+@pytest.mark.tcp_only
+def test_a_replacement_stops_skipping_among_trainers_that_overlap_their_tensors(job):
+    start = "connect; declare a; declare b; init a; init b"
+    overlapped = "repeat 100; exchange a async=1; exchange b async=1; wait; end"
+    cluster = job.start(
+        f"{start}; barrier; raise KILL rank=2; await rejoined; {overlapped}; close",
+        dead_after=job.dead_after,
+        min_trainers=2,
+    )
+    cluster.trainers.pop().wait(-signal.SIGKILL)
+    turn = "exchange a; sleep 0.002; exchange b; say turn"
+    replacement = job.trainer(cluster.address, 2, f"{start}; until b step=90; {turn}; end; close")
+    wait_until_open(job, cluster.address, "step 0 of 'a'")
+    job.release("rejoined")
+    cluster.wait()
+    assert len(replacement.wait().reports("said")) >= 75
+
+
 def test_no_step_closes_below_min_trainers_and_the_job_fails_after_rejoin_wait(job):
     run = job.run(
         "connect; declare w; init w; repeat 9; raise KILL rank=1 round=3; exchange w; dump w; end",
