@@ -117,30 +117,30 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     return GW_OK;
 }
 
-gw_status gw_connect(const char *settings, gw_client **out)
+gw_status gw_connect(const char *settings, gw_client **client)
 {
-    gw_client *client = NULL;
+    gw_client *fresh = NULL;
     gw_error err;
-    if (!out)
+    if (!client)
         return gw_refuse(GW_ERR_INVALID, "gw_connect needs a place for the client");
-    *out = NULL;
-    if (create(settings, &client, &err) || !client)
+    *client = NULL;
+    if (create(settings, &fresh, &err) || !fresh)
         return gw_raise(&err);
-    gw_request *request = gw_request_new(client, GW_OP_CONNECT, NULL);
-    if (!request || open_rdma(client, &err)) {
-        destroy(client);
+    gw_request *request = gw_request_new(fresh, GW_OP_CONNECT, NULL);
+    if (!request || open_rdma(fresh, &err)) {
+        destroy(fresh);
         return request ? gw_raise(&err) : GW_ERR_LIMIT;
     }
-    gw_trainer_start(&client->trainer, &request->op);
-    if (gw_thread_start(&client->thread, "gw-progress", progress, client, &err)) {
-        destroy(client);
+    gw_trainer_start(&fresh->trainer, &request->op);
+    if (gw_thread_start(&fresh->thread, "gw-progress", progress, fresh, &err)) {
+        destroy(fresh);
         return gw_raise(&err);
     }
     gw_status status = gw_request_end(request, NULL);
     if (status)
-        stop(client);
+        stop(fresh);
     else
-        *out = client;
+        *client = fresh;
     return status;
 }
 
@@ -168,7 +168,7 @@ void gw_abort(gw_client *client, const char *reason)
     gw_error_set(&why, GW_ERR_JOB, "%s", reason && *reason ? reason : "no reason given");
     if (!gw_check_client(client, __func__))
         leave(client, GW_OP_ABORT, why.text);
-    gw_raise(&before);
+    gw_set_last_error("%s", before.text);
 }
 
 /* ---- The job ---- */

@@ -58,7 +58,8 @@ struct gw_request {
 
 /* errors.c: these set gw_last_error() */
 gw_status gw_raise(const gw_error *err);
-gw_status gw_refuse(gw_status status, const char *format, ...) GW_PRINTF(2, 3);
+void gw_set_last_error(const char *format, ...) GW_PRINTF(1, 2);
+#define gw_refuse(status, ...) (gw_set_last_error(__VA_ARGS__), (status))
 
 /* Refuses NULL, and use in a forked child, before anything of the client's is touched. */
 gw_status gw_check_client(const gw_client *client, const char *call);
@@ -74,7 +75,7 @@ void gw_requests_free(gw_client *client);
 void gw_semaphore_wait(sem_t *semaphore);
 
 /* memory.c. The caller holds the lock for the first. */
-gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **pinned);
+gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed);
 void gw_memory_free(gw_client *client);
 
 /* tensors.c */

@@ -8,7 +8,7 @@
 
 static _Thread_local char last_error[GW_ERROR_BYTES];
 
-gw_status gw_refuse(gw_status status, const char *format, ...)
+void gw_set_last_error(const char *format, ...)
 {
     char text[GW_ERROR_BYTES];
     va_list args;
@@ -16,7 +16,6 @@ gw_status gw_refuse(gw_status status, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     gw_escape(last_error, sizeof last_error, text);
-    return status;
 }
 
 gw_status gw_raise(const gw_error *err)

@@ -55,7 +55,7 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     }
     pthread_mutex_unlock(&client->lock);
     if (!request)
-        gw_refuse(GW_ERR_LIMIT, "out of memory for a request");
+        gw_set_last_error("out of memory for a request");
     return request;
 }
 
@@ -69,7 +69,7 @@ static gw_status collect(gw_request *request)
     gw_client *client = request->client;
     gw_status status = request->op.status;
     if (status)
-        gw_refuse(status, "%s", request->op.failure ? request->op.failure : gw_status_text(status));
+        gw_set_last_error("%s", request->op.failure ? request->op.failure : gw_status_text(status));
     free(request->op.failure);
     sem_destroy(&request->ended);
     pthread_mutex_lock(&client->lock);

@@ -51,11 +51,11 @@ static gw_status read_options(const gw_client *client, const char *text, gw_opti
 }
 
 gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t ndim,
-                     const uint64_t *shape, const char *settings, gw_tensor **out)
+                     const uint64_t *shape, const char *settings, gw_tensor **tensor)
 {
-    if (!out || (ndim && !shape))
+    if (!tensor || (ndim && !shape))
         return gw_refuse(GW_ERR_INVALID, "gw_declare needs a shape, and a place for the tensor");
-    *out = NULL;
+    *tensor = NULL;
     gw_status status = gw_check_client(client, __func__);
     if (status)
         return status;
@@ -67,23 +67,23 @@ gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t
     if (read_options(client, settings, &spec.options, &err) || gw_spec_check(&spec, &err))
         return gw_refuse(err.status, "cannot declare '%.200s': %s", name ? name : "", err.text);
 
-    gw_tensor *tensor = calloc(1, sizeof *tensor);
-    spec.name = tensor ? strdup(name) : NULL;
+    gw_tensor *fresh = calloc(1, sizeof *fresh);
+    spec.name = fresh ? strdup(name) : NULL;
     if (!spec.name) {
-        free(tensor);
+        free(fresh);
         return gw_refuse(GW_ERR_LIMIT, "out of memory for a tensor");
     }
-    tensor->handle.spec = spec;
-    tensor->client = client;
-    tensor->options = spec.options;
+    fresh->handle.spec = spec;
+    fresh->client = client;
+    fresh->options = spec.options;
     pthread_mutex_lock(&client->lock);
-    gw_list_add(&client->tensors, &tensor->link);
+    gw_list_add(&client->tensors, &fresh->link);
     pthread_mutex_unlock(&client->lock);
-    status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, tensor), NULL);
+    status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, fresh), NULL);
     if (status)
-        gw_tensor_free(tensor);
+        gw_tensor_free(fresh);
     else
-        *out = tensor;
+        *tensor = fresh;
     return status;
 }
 

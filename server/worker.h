@@ -24,7 +24,7 @@ typedef struct gw_worker_config {
 } gw_worker_config;
 
 /* Under transport=auto, a failure of rdma is no error: the worker tells TRANSPORT and uses tcp. */
-gw_status gw_worker_start(const gw_worker_config *config, gw_worker **worker, gw_error *err);
+gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_error *err);
 
 /* Takes NULL. */
 void gw_worker_stop(gw_worker *worker);

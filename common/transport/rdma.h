@@ -42,7 +42,7 @@ void gw_rdma_deregister(gw_rdma *rdma, gw_region *region);
 
 typedef struct gw_rdma_hub gw_rdma_hub;
 
-gw_status gw_rdma_hub_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_hub **hub, gw_error *err);
+gw_status gw_rdma_hub_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_hub **out, gw_error *err);
 
 /* Every connection must be closed, and the loop drained. */
 void gw_rdma_hub_close(gw_rdma_hub *hub);

@@ -143,7 +143,7 @@ gw_status gw_rdma_refused(gw_rdma *rdma, const gw_device *device, const char *wh
                           int code, gw_error *err);
 
 /* rdma_rail.c */
-gw_status gw_rail_get(gw_rdma_hub *hub, struct ibv_context *verbs, gw_rail **rail, gw_error *err);
+gw_status gw_rail_get(gw_rdma_hub *hub, struct ibv_context *verbs, gw_rail **found, gw_error *err);
 gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err);
 gw_status gw_rail_make_bounces(gw_rail *rail, gw_error *err);
 void *gw_rail_take_bounce(gw_rdma_lane *lane);

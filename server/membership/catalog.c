@@ -127,7 +127,7 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
     gw_msg msg = {.type = GW_MSG_DECLARED,
                   .declaration = {.id = request, .status = status, .text = text}};
     gw_replace_text(&trainer->refusal, status ? text : NULL);
-    if (!status) {
+    if (entry && !status) {
         entry->stakes[trainer->index].holds = true;
         msg.declaration.tensor = entry->id;
         msg.declaration.hyper = entry->original.hyper;
@@ -213,7 +213,7 @@ bool gw_on_declare(gw_member *trainer, const gw_declaration *request)
     gw_error err;
     if (!request->id)
         return false;
-    if (declare(trainer, &request->spec, &entry, &err)) {
+    if (declare(trainer, &request->spec, &entry, &err) || !entry) {
         gw_log(trainer->coordinator->config.log, GW_LOG_WARNING, "%s", err.text);
         answer(trainer, request->id, NULL, err.status, err.text);
     } else if (entry->state == GW_MAKING) {

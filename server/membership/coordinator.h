@@ -34,7 +34,7 @@ typedef struct gw_coordinator_config {
     bool restore_is_model;
 } gw_coordinator_config;
 
-gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **coordinator,
+gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
                              gw_error *err);
 
 /* No storage operation may be running. Takes NULL. */

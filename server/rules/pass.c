@@ -36,7 +36,7 @@ static void prepare_sgd(gw_pass *pass, const gw_update *update, double lr, size_
         .momentum = (float)hyper->momentum,
         .gain = (float)(1 - hyper->dampening),
     };
-    if (!pass->sgd.has_momentum && pass->state_out[0] != pass->state_in[0])
+    if (hyper->momentum == 0 && pass->state_out[0] && pass->state_out[0] != pass->state_in[0])
         memcpy(pass->state_out[0], pass->state_in[0], count * sizeof(float));
 }
 

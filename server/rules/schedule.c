@@ -23,7 +23,9 @@ double gw_schedule_rate(const gw_hyper *hyper, uint64_t step)
         return hyper->lr;
 
     uint64_t done = step - hyper->warmup;
-    if (hyper->schedule == GW_SCHEDULE_STEP)
-        return hyper->lr * pow(hyper->gamma, (double)(done / hyper->step_size));
+    if (hyper->schedule == GW_SCHEDULE_STEP) {
+        uint64_t drops = done / hyper->step_size;
+        return hyper->lr * pow(hyper->gamma, (double)drops);
+    }
     return hyper->lr_end + (hyper->lr - hyper->lr_end) * share_left(hyper, done);
 }

@@ -258,7 +258,7 @@ static gw_status make_token(gw_settings *settings, gw_error *err)
 
 static int launch(launcher *l)
 {
-    gw_job_outcome outcome;
+    gw_job_outcome outcome = {0};
     gw_error err;
     if (make_token(&l->arguments.settings, &err) || gw_process_init(&l->process, on_signal, &err))
         return gw_failure(&l->arguments, &err);
