@@ -64,6 +64,7 @@ def test_leaving_without_closing_is_a_failure_and_not_uneven_data(job, ending, r
     assert not run.reports("unexpected")
 
 
+@pytest.mark.tcp_only
 @pytest.mark.parametrize("ending", ["abort 'the data ran dry'", "exit 0"], ids=["abort", "exit"])
 def test_leaving_without_closing_is_noticed_with_no_launcher(job, ending):
     script = f"{START}; await leave rank=1; {ending} rank=1; exit 0 rank=1; {UNTIL_IT_FAILS}"
@@ -112,6 +113,7 @@ def test_everyone_names_a_dead_server(job, number):
     assert cause in first_error(survivor.wait(1))
 
 
+@pytest.mark.tcp_only
 def test_the_launcher_names_a_killed_server(job):
     run = job.run(STALLED)
     run.said("training", count=3)
@@ -144,6 +146,7 @@ def test_an_empty_replacement_for_a_server_never_serves_values(job):
     replacement.wait(1)
 
 
+@pytest.mark.tcp_only
 @pytest.mark.parametrize("embedded", [False, True], ids=["alone", "in_a_server"])
 def test_everyone_says_that_the_coordinator_died(job, embedded):
     cluster = stalled_cluster(job, embedded=embedded)

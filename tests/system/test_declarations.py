@@ -23,6 +23,7 @@ def test_ranks_may_declare_in_different_orders(job):
         assert_same(run.values(name), descend(size, 3, seed=size))
 
 
+@pytest.mark.tcp_only
 def test_ranks_may_offer_first_values_in_different_orders(job):
     run = job.train("""
         connect
@@ -58,6 +59,7 @@ def test_a_different_declaration_is_refused_with_both_descriptions(job):
     assert_same(run.values("rule.w"), -3)
 
 
+@pytest.mark.tcp_only
 def test_a_rank_that_gives_up_over_its_declaration_does_not_hang_the_others(job):
     run = job.run("""
         connect; declare w rank=0|2; barrier
@@ -104,12 +106,14 @@ def test_everyone_gets_the_first_values_of_the_lowest_rank_even_if_it_is_last(jo
     assert len(run.reports("dump", step=0)) == 3
 
 
+@pytest.mark.tcp_only
 def test_a_later_offer_returns_the_current_values(job):
     run = job.train("connect; declare w; init w; push w; init w values=7; dump w; close")
     assert_same(run.values("w"), -3)
     assert run.step("w") == 1
 
 
+@pytest.mark.tcp_only
 def test_a_tensor_without_first_values_is_never_served_as_zeros(job):
     run = job.train("""
         connect; declare orphan
@@ -138,6 +142,7 @@ def test_a_dropped_name_can_be_declared_anew(job):
     assert_same(run.values("kept"), -9)
 
 
+@pytest.mark.tcp_only
 def test_a_tensor_is_freed_when_the_last_trainer_drops_it(job):
     size = 4 * CHUNK
     cluster = job.start(
@@ -163,6 +168,7 @@ def test_a_tensor_is_freed_when_the_last_trainer_drops_it(job):
     cluster.wait()
 
 
+@pytest.mark.tcp_only
 def test_a_tensor_with_an_unfinished_request_cannot_be_dropped(job):
     run = job.train("""
         connect; declare w; init w

@@ -132,7 +132,7 @@ def test_gradients_cross_the_wire_as_writes_and_values_as_reads(job, cable):
     size, steps = 4 * CHUNK, 3
     rdma = {"transport": "rdma"}
     script = train(size, steps, memory="alloc")
-    _, trainer = train_pair(job, script, server={"interface": "far", **rdma}, trainer=rdma)
+    _, trainer = train_pair(job, script, server={"listen": "198.18.1.2:0", **rdma}, trainer=rdma)
     assert_same(trainer.values("w"), descend(size, steps, ranks=[0]))
 
     counts = captured_bytes(cable)

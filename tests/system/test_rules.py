@@ -60,6 +60,7 @@ def test_a_polynomial_schedule_counts_from_zero_and_ends_at_zero(job):
     assert list(rates[10:]) == [0, 0]
 
 
+@pytest.mark.tcp_only
 def test_a_changed_hyperparameter_holds_from_the_next_push(job):
     run = job.train(f"""
         connect; declare w shape={CHUNK + 1}; init w
@@ -70,6 +71,7 @@ def test_a_changed_hyperparameter_holds_from_the_next_push(job):
     assert_same(run.values("w"), -3 - 1.5 - 1.5 + 24)
 
 
+@pytest.mark.tcp_only
 def test_ranks_that_disagree_on_a_hyperparameter_all_get_an_error(job):
     run = job.train(f"""
         connect; declare dense shape={2 * CHUNK + 1}; init dense; exchange dense

@@ -93,6 +93,7 @@ def test_requests_on_one_tensor_run_in_order(job):
     assert_same(run.values("in_place"), descend(SIZE, 7))
 
 
+@pytest.mark.tcp_only
 def test_polling_does_not_block_and_sees_the_end(job):
     run = job.train("""
         connect; declare w; init w
@@ -141,6 +142,7 @@ def test_a_nonfinite_gradient_fails_its_pusher_and_only_its_chunk_is_left_out(jo
         assert_same(run.values(f"{dtype}.next"), expected - 3)
 
 
+@pytest.mark.tcp_only
 def test_an_average_can_let_a_nan_through(job):
     run = job.train("""
         connect; declare w settings='rule=average nonfinite=pass'
