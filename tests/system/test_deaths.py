@@ -120,8 +120,9 @@ def test_the_launcher_names_a_killed_server(job):
     victim = job.status(run.address)["servers"][1]["pid"]
     job.kill(victim)
     cause = named("server 1", victim) + " was killed by SIGKILL"
-    assert cause in first_error(run.wait(1))
     assert all(cause in run.error(rank=rank).text for rank in (0, 1))
+    job.release("dead")
+    assert cause in first_error(run.wait(1))
     assert not job.living()
 
 

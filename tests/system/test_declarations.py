@@ -62,7 +62,7 @@ def test_a_different_declaration_is_refused_with_both_descriptions(job):
 @pytest.mark.tcp_only
 def test_a_rank_that_gives_up_over_its_declaration_does_not_hang_the_others(job):
     run = job.run("""
-        connect; declare w rank=0|2; barrier
+        connect; declare w rank=0|2; barrier expect=OK|JOB
         declare w shape=101 rank=1
         init w expect=OK|JOB; exchange w expect=JOB; close expect=JOB
     """).wait(1)

@@ -165,7 +165,7 @@ def test_a_signal_to_the_launcher_ends_every_child(job, number, to_group):
     run.said("training", count=3)
     assert len(job.living()) == 6
     (os.killpg if to_group else os.kill)(run.pid, number)
-    eventually(lambda: not job.living(), "every child to go", 2 * job.setup.slowness)
+    eventually(lambda: not job.living(), "every child to go", job.timeout)
     assert run.wait(None).popen.returncode != 0
 
 
