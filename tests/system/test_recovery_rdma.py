@@ -84,7 +84,9 @@ def step_on_the_spare_device(job, transport, **settings):
 @pytest.mark.smoke
 @pytest.mark.every_queue
 def test_lanes_resume_on_rdma_after_queue_pair_errors(job):
-    cluster = start(job, "rdma", faults="qp_error=0.01", server_faults="qp_error=0.01 seed=1")
+    cluster = start(
+        job, "rdma", faults="qp_error=0.03 seed=1", server_faults="qp_error=0.01 seed=1"
+    )
     finish_on(job, cluster, "rdma")
     assert injected("qp_error", *cluster.trainers) and injected("qp_error", *cluster.servers)
 
@@ -104,20 +106,29 @@ def test_auto_resumes_over_tcp_after_a_fatal_device_event(job):
     assert_warned_of_tcp(cluster)
 
 
-def test_a_lane_resumes_on_rdma_after_a_device_event_in_the_server(job):
+def test_a_job_that_names_rdma_fails_when_a_servers_device_does(job):
     cluster = start(job, "rdma", server_faults="device_fatal_after=20")
-    finish_on(job, cluster, "rdma")
-    assert injected("device_fatal_after", *cluster.servers) == 1
+    job.release("start")
+    job.release("faulted")
+    for trainer in cluster.wait(1).trainers:
+        assert_mentions(trainer.error().text, "server 0", "transport=rdma", "catastrophic")
 
 
-@pytest.mark.parametrize(
-    "loss", ["ip link set roce1 down", "rdma link delete rxe1"], ids=["down", "vanished"]
-)
-def test_auto_resumes_over_tcp_when_the_port_is_lost(spare_device, job, loss):
+def test_auto_resumes_over_tcp_when_the_port_goes_down(spare_device, job):
     cluster = step_on_the_spare_device(job, "auto")
-    run(loss)
+    run("ip link set roce1 down")
     finish_on(job, cluster, "tcp")
     assert_warned_of_tcp(cluster)
+
+
+def test_auto_resumes_over_tcp_when_the_device_vanishes(spare_device, job):
+    """Soft-RoCE finishes removing a device only once every process has closed it."""
+    cluster = step_on_the_spare_device(job, "auto")
+    removal = job.spawn("rdma", ["rdma", "link", "delete", "rxe1"])
+    wait_for_transport(job, cluster, "tcp")
+    finish_on(job, cluster, "tcp")
+    assert_warned_of_tcp(cluster)
+    removal.wait()
 
 
 def test_lanes_resume_on_rdma_when_the_port_comes_back(spare_device, job):
