@@ -260,7 +260,8 @@ void gw_session_tick(gw_session *s)
         (s->job ? tick_admitted : tick_unadmitted)(s);
     if (s->ended || s->dial)
         return;
-    gw_time patience = s->job ? gw_redial_after(s->context.settings) : FIRST_DIAL_TIMEOUT;
+    /* Also before ADMIT: if that was lost, the coordinator is already counting the silence. */
+    gw_time patience = gw_redial_after(s->context.settings);
     if (!s->joining && !s->channel.conn) {
         if (now(s) >= s->next_dial)
             dial(s);

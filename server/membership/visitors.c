@@ -221,7 +221,7 @@ void gw_visitors_review(gw_coordinator *c)
 {
     GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
         bool kept = visitor->claiming || visitor->saving;
-        if (kept && gw_now(c) - visitor->answered >= GW_SECOND) {
+        if (kept && gw_now(c) - visitor->answered >= gw_heartbeat_interval(c->settings)) {
             visitor->answered = gw_now(c);
             gw_conn_send(visitor->conn, &(gw_msg){.type = GW_MSG_HEARTBEAT});
         }
