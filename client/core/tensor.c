@@ -215,7 +215,10 @@ void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
 static void moved(gw_handle *tensor)
 {
     gw_op *op = gw_running(tensor);
-    if (gw_op_pushes(op) && tensor->verdict != GW_ERR_NO_VALUES) {
+    /* A mean takes a push even while it has no values to give back. */
+    bool refused =
+        tensor->verdict == GW_ERR_NO_VALUES && tensor->spec.options.rule != GW_RULE_AVERAGE;
+    if (gw_op_pushes(op) && !refused) {
         tensor->pushed = ++tensor->next;
         tensor->next = GW_MAX(tensor->next, tensor->reached);
     }
