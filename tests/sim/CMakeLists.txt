@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(sim_objects OBJECT ${sources})
+target_link_libraries(sim_objects PUBLIC gw_server gw_client)
+add_executable(sim)
+target_link_libraries(sim PRIVATE sim_objects)

@@ -1,0 +1,57 @@
+/* The processes of a job: the real protocol logic, each piece with a simulated host. */
+#ifndef GW_SIM_CAST_H
+#define GW_SIM_CAST_H
+
+#include "server/engine/engine.h"
+#include "server/membership/coordinator.h"
+#include "tests/sim/net.h"
+
+/* ---- coordinator.c ---- */
+
+void sim_coordinator_start(void);
+const sim_process *sim_coordinator_process(void);
+
+/* NULL unless it is running. */
+gw_coordinator *sim_coordinator(void);
+
+/* ---- server.c ---- */
+
+void sim_server_start(uint32_t index);
+
+/* As SIGTERM does. */
+void sim_server_stop(sim_process *server);
+
+/* ---- trainer.c ---- */
+
+void sim_trainer_start(uint32_t rank);
+void sim_trainer_abort(sim_process *trainer);
+
+/* ---- launcher.c ---- */
+
+void sim_launch_job(void);
+
+/* A trainer or server has ended, by a crash or by itself. */
+void sim_launcher_note_exit(const sim_process *process);
+
+/* Whether a process is running or about to be started. */
+bool sim_launcher_busy(void);
+
+/* ---- storage.c ---- */
+
+typedef struct sim_writer {
+    gw_engine *engine;
+    const gw_ckpt_job *job;
+    size_t slice, chunk;
+    bool cancelled;
+    sim_event next;
+} sim_writer;
+
+typedef struct sim_attached {
+    uint64_t rank, step;
+} sim_attached;
+
+gw_coordinator_host *sim_storage_open(sim_process *coordinator);
+void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine,
+                      const gw_ckpt_job *job);
+
+#endif

@@ -1,0 +1,141 @@
+/*
+ * A mild fault must change nothing but timing. A grave one marks its victim as harmed, and only
+ * that excuses an eviction or a failed job.
+ */
+#include "tests/sim/faults.h"
+
+#include "tests/sim/cast.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/tally.h"
+
+#define MILD_OUTAGE (SIM_DEAD_AFTER * 2 / 5)
+
+typedef struct fault {
+    sim_event event;
+    sim_conn *conn;
+} fault;
+
+static uint32_t faults_left;
+static gw_time calm_until; /* mild faults on heartbeats must not add up to a grave one */
+
+void sim_faults_reset(void)
+{
+    faults_left = plan.faults;
+    calm_until = 0;
+}
+
+static bool is_trainer(const sim_process *process)
+{
+    return process->session && process->session->role == GW_ROLE_TRAINER;
+}
+
+static void pause_for(sim_process *victim, gw_time time)
+{
+    sim_trace("FAULT: %s pauses for %gs", victim->log.who, gw_seconds(time));
+    tally.pauses++;
+    victim->paused_until = GW_MAX(victim->paused_until, world.now + time);
+}
+
+static void cut_off(const sim_process *victim, const sim_process *from, gw_time until)
+{
+    sim_trace("FAULT: %s is cut off from %s until %g", victim->log.who,
+              from ? from->log.who : "all", gw_seconds(until));
+    tally.partitions++;
+    sim_partition(victim, from, until);
+}
+
+static void break_conn(sim_conn *conn)
+{
+    unsigned noticing = (unsigned)sim_below(3);
+    sim_trace("FAULT: a connection between %s and %s breaks, and %u ends notice",
+              conn->process->log.who, conn->peer->process->log.who, noticing);
+    tally.black_holes += !noticing;
+    tally.resets += noticing > 0;
+    sim_conn_mute(conn);
+    if (noticing)
+        sim_conn_reset(conn);
+    if (noticing == 2)
+        sim_conn_reset(conn->peer);
+}
+
+static void strike_mildly(sim_conn *conn)
+{
+    uint64_t kind = sim_below(6);
+    bool spares_heartbeats = conn->kind != SIM_CONTROL && kind >= 2;
+    if (!spares_heartbeats && world.now < calm_until)
+        return;
+    if (!spares_heartbeats)
+        calm_until = world.now + 2 * SIM_DEAD_AFTER;
+    if (kind == 0)
+        pause_for(conn->process, sim_below(MILD_OUTAGE));
+    else if (kind <= 2)
+        cut_off(conn->process, kind == 1 ? NULL : conn->peer->process,
+                world.now + sim_below(MILD_OUTAGE));
+    else
+        break_conn(conn);
+}
+
+static void crash(sim_process *victim)
+{
+    sim_trace("FAULT: %s crashes", victim->log.who);
+    tally.crashes++;
+    victim->vanished = sim_one_in(3);
+    sim_process_end(victim);
+}
+
+static void strike_gravely(sim_process *victim, const sim_process *peer)
+{
+    gw_time outage = sim_between(SIM_DEAD_AFTER / 2, 3 * SIM_DEAD_AFTER);
+    uint64_t kind = sim_below(8);
+    bool awake = victim->paused_until <= world.now;
+    if (kind == 2 && awake && victim->session && !is_trainer(victim)) {
+        tally.stops++;
+        victim->harm = victim->harm ? victim->harm : SIM_STOPPED;
+        sim_server_stop(victim);
+        return;
+    }
+    victim->harm = SIM_HARMED;
+    if (kind == 0) {
+        pause_for(victim, outage);
+    } else if (kind == 1) {
+        cut_off(victim, is_trainer(victim) && sim_one_in(2) ? peer : NULL,
+                !plan.large && sim_one_in(3) ? SIM_NEVER : world.now + outage);
+    } else if (kind == 2 && awake && is_trainer(victim)) {
+        tally.aborts++;
+        sim_trainer_abort(victim);
+    } else {
+        crash(victim);
+    }
+}
+
+/* A member that dies before it is known to anyone only makes the job wait out join_timeout. */
+static bool may_die(const sim_process *process)
+{
+    if (process->session && !process->session->job)
+        return false;
+    return is_trainer(process) ? plan.trainers_die : plan.anyone_dies;
+}
+
+static void strike(sim_event *event)
+{
+    sim_conn *conn = GW_OWNER(event, fault, event)->conn;
+    conn = sim_one_in(2) ? conn : conn->peer;
+    if (conn->process->ended)
+        return;
+    if (may_die(conn->process) && !sim_one_in(3))
+        strike_gravely(conn->process, conn->peer->process);
+    else
+        strike_mildly(conn);
+}
+
+void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
+{
+    bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
+                   msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
+    if (routine || !faults_left || !sim_one_in(plan.fault_odds))
+        return;
+    faults_left--;
+    fault *f = SIM_NEW(fault);
+    *f = (fault){{.run = strike}, conn};
+    sim_after(&f->event, sim_below(plan.latency));
+}

@@ -1,0 +1,12 @@
+/* Faults strike where messages flow, so that they fall in the middle of things. */
+#ifndef GW_SIM_FAULTS_H
+#define GW_SIM_FAULTS_H
+
+#include "tests/sim/net.h"
+
+void sim_faults_reset(void);
+
+/* A message is arriving on `conn`. Any fault follows as an event of its own. */
+void sim_faults_consider(sim_conn *conn, const gw_msg *msg);
+
+#endif

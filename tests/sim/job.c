@@ -1,0 +1,89 @@
+/* One run, and the judgement of how it ended. */
+#include "tests/sim/job.h"
+
+#include <stdio.h>
+
+#include "tests/sim/cast.h"
+#include "tests/sim/faults.h"
+#include "tests/sim/ledger.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/tally.h"
+
+#define LONGEST_JOB (200 * SIM_DEAD_AFTER)
+
+static bool survivable(void)
+{
+    const gw_settings *s = &plan.settings;
+    uint64_t lost = 0, spare = s->min_trainers ? s->trainers - s->min_trainers : 0;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        if (process->harm && (!process->session || process->session->role == GW_ROLE_SERVER))
+            return false;
+        lost += process->harm != SIM_UNHARMED;
+    }
+    return lost <= spare || (plan.launcher_restarts && s->rejoin_wait);
+}
+
+static bool names_a_victim(const char *cause)
+{
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        char name[32];
+        snprintf(name, sizeof name, "pid %u)", process->identity.pid);
+        if (process->harm && strstr(cause, name))
+            return true;
+    }
+    return false;
+}
+
+static void judge_cause(const sim_process *coordinator)
+{
+    const gw_error *failure = &coordinator->outcome;
+    SIM_REQUIRE(!strstr(failure->text, "step_timeout"), "the job got stuck: %s", failure->text);
+    if (!failure->status || coordinator->harm)
+        return;
+    SIM_REQUIRE(!survivable(), "the job should have survived: %s", failure->text);
+    SIM_REQUIRE(names_a_victim(failure->text), "the wrong process was blamed: %s", failure->text);
+}
+
+/* A trainer may have closed before the failure, and a replacement may have come after the end. */
+static void judge_survivor(const sim_process *survivor, const sim_process *coordinator)
+{
+    const gw_error *its = &survivor->outcome, *first = &coordinator->outcome;
+    bool trainer = survivor->session->role == GW_ROLE_TRAINER;
+    bool agrees = its->status == first->status && (!its->status || !strcmp(its->text, first->text));
+    bool excused = !survivor->session->job || (trainer && !its->status);
+    bool orphaned = coordinator->harm && (strstr(its->text, "died or is cut off") || !its->status ||
+                                          its->status == GW_ERR_EVICTED);
+    SIM_REQUIRE(agrees || excused || orphaned, "%s ended with \"%s\", but the job with \"%s\"",
+                survivor->log.who, its->text, first->text);
+}
+
+static void judge(void)
+{
+    const sim_process *coordinator = sim_coordinator_process();
+    judge_cause(coordinator);
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        if (process->session && !process->harm)
+            judge_survivor(process, coordinator);
+    SIM_REQUIRE(!sim_conns_open(), "%zu connections were never closed", sim_conns_open());
+    tally.coordinator_deaths += coordinator->harm != SIM_UNHARMED;
+    tally.failed_jobs += coordinator->outcome.status != GW_OK;
+    tally.finished_jobs += !coordinator->harm && !coordinator->outcome.status;
+}
+
+uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
+{
+    sim_world_begin(seed, verbose);
+    sim_plan_draw(large);
+    sim_routes_reset();
+    sim_faults_reset();
+    sim_ledger_begin();
+    sim_launch_job();
+    while (sim_launcher_busy()) {
+        SIM_REQUIRE(world.now < LONGEST_JOB, "the job does not end");
+        sim_step();
+    }
+    judge();
+    sim_ledger_end();
+    sim_world_end();
+    return world.digest;
+}

@@ -1,0 +1,80 @@
+/* Starts the processes in any order. It may see them exit, and may restart trainers. */
+#include "tests/sim/cast.h"
+#include "tests/sim/plan.h"
+
+typedef struct errand {
+    sim_event event;
+    uint32_t index;
+    const sim_process *exited;
+} errand;
+
+static unsigned errands;
+
+static void plan_errand(void (*run)(sim_event *), uint32_t index, const sim_process *exited,
+                        gw_time delay)
+{
+    errand *e = SIM_NEW(errand);
+    *e = (errand){{.run = run}, index, exited};
+    errands++;
+    sim_after(&e->event, delay);
+}
+
+static const errand *take_errand(sim_event *event)
+{
+    errands--;
+    return GW_OWNER(event, errand, event);
+}
+
+static void start_coordinator(sim_event *event)
+{
+    take_errand(event);
+    sim_coordinator_start();
+}
+
+static void start_server(sim_event *event)
+{
+    sim_server_start(take_errand(event)->index);
+}
+
+static void start_trainer(sim_event *event)
+{
+    sim_trainer_start(take_errand(event)->index);
+}
+
+static void on_exit_seen(sim_event *event)
+{
+    const errand *e = take_errand(event);
+    gw_coordinator *coordinator = sim_coordinator();
+    bool trainer = e->exited->session->role == GW_ROLE_TRAINER;
+    if (!coordinator)
+        return;
+    bool tells = plan.launcher_watches && sim_coordinator_process()->paused_until <= world.now;
+    if (tells && trainer)
+        gw_coordinator_trainer_exited(coordinator, e->index, "was killed");
+    else if (tells)
+        gw_coordinator_server_exited(coordinator, e->exited->identity.pid, "was killed");
+    if (trainer && plan.launcher_restarts && !gw_coordinator_outcome(coordinator)->ended)
+        plan_errand(start_trainer, e->index, NULL,
+                    sim_below(sim_one_in(4) ? 1500 * GW_MS : plan.think));
+}
+
+void sim_launcher_note_exit(const sim_process *process)
+{
+    if (process->outcome.status)
+        plan_errand(on_exit_seen, process->session->rank, process, sim_below(2 * GW_MS));
+}
+
+void sim_launch_job(void)
+{
+    gw_time spread = sim_one_in(8) ? 300 * GW_MS : GW_MS;
+    plan_errand(start_coordinator, 0, NULL, sim_below(spread));
+    for (uint32_t i = 0; i < plan.settings.servers; i++)
+        plan_errand(start_server, i, NULL, sim_below(spread));
+    for (uint32_t rank = 0; rank < plan.settings.trainers; rank++)
+        plan_errand(start_trainer, rank, NULL, sim_below(spread));
+}
+
+bool sim_launcher_busy(void)
+{
+    return errands || world.running;
+}

@@ -1,0 +1,63 @@
+/* The network: connections that keep the contract of transport.h and no more, and dialling. */
+#ifndef GW_SIM_NET_H
+#define GW_SIM_NET_H
+
+#include "tests/sim/world.h"
+
+/* Every span that the product is given has one of these as its region. */
+typedef struct sim_memory {
+    gw_region region;
+    unsigned transfers; /* that may still touch it */
+} sim_memory;
+
+gw_span sim_memory_new(size_t bytes);
+
+/* It is a violation if a transfer may still touch the memory. Takes an empty span. */
+void sim_memory_free(gw_span span, const char *what);
+
+typedef enum { SIM_CONTROL, SIM_TCP_LANE, SIM_RDMA_LANE, SIM_MAILBOX } sim_conn_kind;
+
+typedef struct sim_conn {
+    gw_conn conn;
+    sim_conn_kind kind;
+    sim_process *process;
+    struct sim_conn *peer;
+    bool closed, muted;
+    gw_time slowness;
+    const gw_region *exposed;       /* to the peer's writes */
+    gw_link outbox, inbox, fetches; /* parcels */
+    gw_link loans;
+    sim_event flush, receive, fetch, reset;
+} sim_conn;
+
+/* Returns the end that belongs to `a`. A mailbox joins two threads, and never fails. */
+sim_conn *sim_connect(sim_process *a, sim_process *b, sim_conn_kind kind);
+
+/* Nothing more gets through, and neither end is told. */
+void sim_conn_mute(sim_conn *conn);
+
+/* Mutes the connection, and tells this end. */
+void sim_conn_reset(sim_conn *conn);
+
+gw_time sim_latency(void);
+size_t sim_conns_open(void);
+
+/* ---- dial.c ---- */
+
+typedef struct sim_listener {
+    sim_process *process;
+    bool open;
+    void (*accept)(struct sim_listener *listener, uint32_t engine, gw_conn *conn);
+} sim_listener;
+
+void sim_routes_reset(void);
+void sim_listen(uint16_t port, sim_listener *listener);
+gw_context sim_context(sim_process *process, gw_settings *settings);
+
+/* Holds back traffic between two processes until then. If `b` is NULL, all traffic of `a`. */
+void sim_partition(const sim_process *a, const sim_process *b, gw_time until);
+
+/* When traffic can next pass, which may be in the past. */
+gw_time sim_reachable_at(const sim_process *a, const sim_process *b);
+
+#endif

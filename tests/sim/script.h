@@ -1,0 +1,17 @@
+/* The calls that one trainer's program makes after it has connected. */
+#ifndef GW_SIM_SCRIPT_H
+#define GW_SIM_SCRIPT_H
+
+#include "client/core/trainer.h"
+
+typedef struct sim_call {
+    gw_op_kind kind;
+    uint32_t tensor;
+    gw_time think; /* before the call */
+    bool waits;    /* afterwards, for every request so far, oldest first */
+} sim_call;
+
+/* Appends sim_calls, from the given epoch to the close. */
+void sim_script_draw(gw_buf *script, uint64_t epoch);
+
+#endif

@@ -1,0 +1,213 @@
+/* A server: a session, and engines that it reaches through mailboxes, as threads would. */
+#include <inttypes.h>
+
+#include "server/engine/state.h"
+#include "tests/sim/cast.h"
+#include "tests/sim/ledger.h"
+#include "tests/sim/plan.h"
+
+typedef struct server server;
+
+typedef struct worker {
+    server *server;
+    gw_engine *engine;
+    gw_engine_host host;
+    gw_heap heap;
+    uint64_t taken; /* from the heap, in whole elements */
+    gw_span inbox;
+    gw_conn *to_engine, *to_session;
+    sim_writer writer;
+} worker;
+
+struct server {
+    sim_process process;
+    sim_listener listener;
+    gw_settings settings;
+    gw_session session;
+    worker *workers;
+};
+
+static worker *workers_end(const server *s)
+{
+    return s->workers ? s->workers + plan.settings.engines : NULL;
+}
+
+/* ---- Memory ---- */
+
+/* Whatever the quota, one update of a chunk and its state may always go ahead. */
+static void check_quota(const worker *w)
+{
+    uint64_t held = w->taken - w->engine->store.owned_bytes;
+    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size),
+                "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
+                w->server->process.log.who, held, plan.quota);
+}
+
+static gw_status take(gw_heap *heap, size_t bytes, bool published, gw_span *span, gw_error *err)
+{
+    worker *w = GW_OWNER(heap, worker, heap);
+    (void)published;
+    (void)err;
+    check_quota(w);
+    w->taken += bytes - bytes % sizeof(float);
+    *span = sim_memory_new(bytes);
+    return GW_OK;
+}
+
+static void give(gw_heap *heap, gw_span span)
+{
+    GW_OWNER(heap, worker, heap)->taken -= span.region->bytes - span.region->bytes % sizeof(float);
+    sim_memory_free(span, "a block");
+}
+
+static gw_status afford(gw_heap *heap, uint64_t bytes, gw_error *err)
+{
+    (void)heap;
+    (void)bytes;
+    (void)err;
+    return GW_OK;
+}
+
+/* ---- Engines ---- */
+
+static void tell(gw_engine_host *host, const gw_msg *msg)
+{
+    gw_conn_send(GW_OWNER(host, worker, host)->to_session, msg);
+}
+
+static void save(gw_engine_host *host, gw_ckpt_job *job)
+{
+    worker *w = GW_OWNER(host, worker, host);
+    sim_writer_start(&w->writer, &w->server->process, w->engine, job);
+}
+
+static void cancel_save(gw_engine_host *host)
+{
+    GW_OWNER(host, worker, host)->writer.cancelled = true;
+}
+
+static void on_letter_to_engine(void *owner, const gw_msg *msg)
+{
+    gw_engine_control(((worker *)owner)->engine, msg);
+}
+
+static void on_letter_to_session(void *owner, const gw_msg *msg)
+{
+    gw_session_send(&((worker *)owner)->server->session, msg);
+}
+
+static void start_worker(server *s, worker *w)
+{
+    static const gw_conn_events engine_end = {.message = on_letter_to_engine};
+    static const gw_conn_events session_end = {.message = on_letter_to_session};
+    sim_conn *mailbox = sim_connect(&s->process, &s->process, SIM_MAILBOX);
+    *w = (worker){.server = s,
+                  .host = {.tell = tell, .save = save, .cancel_save = cancel_save},
+                  .heap = {.take = take, .give = give, .afford = afford},
+                  .inbox = sim_memory_new(plan.slots * plan.settings.chunk_size),
+                  .to_engine = &mailbox->conn,
+                  .to_session = &mailbox->peer->conn};
+    gw_conn_adopt(w->to_engine, &session_end, w);
+    gw_conn_adopt(w->to_session, &engine_end, w);
+    w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
+                                                  .heap = &w->heap,
+                                                  .kernels = &sim_kernels,
+                                                  .settings = &s->settings,
+                                                  .log = &s->process.log,
+                                                  .now = &s->process.now,
+                                                  .server = s->session.rank,
+                                                  .index = (uint32_t)(w - s->workers),
+                                                  .inbox = w->inbox,
+                                                  .slots = plan.slots,
+                                                  .quota = plan.quota});
+}
+
+static void stop_worker(worker *w)
+{
+    gw_engine_free(w->engine);
+    gw_conn_close(&w->to_engine);
+    gw_conn_close(&w->to_session);
+    sim_memory_free(w->inbox, "an inbox");
+    SIM_REQUIRE(!w->taken, "%s leaked %" PRIu64 " bytes of blocks", w->server->process.log.who,
+                w->taken);
+}
+
+/* ---- The session ---- */
+
+static void on_admitted(gw_session *session)
+{
+    server *s = GW_OWNER(session, server, session);
+    s->workers = sim_alloc(plan.settings.engines * sizeof *s->workers);
+    for (worker *w = s->workers; w < workers_end(s); w++)
+        start_worker(s, w);
+    s->listener.open = true;
+}
+
+static void on_control(gw_session *session, const gw_msg *msg)
+{
+    server *s = GW_OWNER(session, server, session);
+    for (worker *w = s->workers; w < workers_end(s); w++)
+        gw_conn_send(w->to_engine, msg);
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    server *s = GW_OWNER(session, server, session);
+    s->process.outcome = *why;
+    s->listener.open = false;
+}
+
+static void on_guest(sim_listener *listener, uint32_t engine, gw_conn *conn)
+{
+    gw_engine_accept(GW_OWNER(listener, server, listener)->workers[engine].engine, conn);
+}
+
+/* ---- Life ---- */
+
+static void tick(sim_process *process)
+{
+    server *s = GW_OWNER(process, server, process);
+    gw_session_tick(&s->session);
+    for (worker *w = s->workers; w && w < workers_end(s); w++) {
+        gw_engine_tick(w->engine);
+        check_quota(w);
+    }
+    if (s->session.ended)
+        sim_process_end(process);
+}
+
+static void destroy(sim_process *process)
+{
+    static const gw_error killed = {GW_ERR_SYSTEM, "killed"};
+    server *s = GW_OWNER(process, server, process);
+    gw_session_end(&s->session, &killed);
+    for (worker *w = s->workers; w && w < workers_end(s); w++)
+        stop_worker(w);
+    sim_launcher_note_exit(process);
+}
+
+void sim_server_start(uint32_t index)
+{
+    static const gw_session_events events = {on_admitted, on_control, on_ended};
+    server *s = SIM_NEW(server);
+    s->process.tick = tick;
+    s->process.destroy = destroy;
+    s->process.session = &s->session;
+    s->listener = (sim_listener){&s->process, false, on_guest};
+    sim_process_start(&s->process, "server", index);
+    sim_member_settings(&s->settings);
+    s->session = (gw_session){.context = sim_context(&s->process, &s->settings),
+                              .events = &events,
+                              .role = GW_ROLE_SERVER,
+                              .engines = (uint32_t)plan.settings.engines,
+                              .advertised = {"sim", (uint16_t)(SIM_COORDINATOR_PORT + 1 + index)}};
+    sim_listen(s->session.advertised.port, &s->listener);
+    gw_session_start(&s->session);
+}
+
+void sim_server_stop(sim_process *process)
+{
+    gw_session_send(
+        process->session,
+        &(gw_msg){.type = GW_MSG_SAVE, .save = {.reason = GW_SAVE_FINAL, .text = "SIGTERM"}});
+}

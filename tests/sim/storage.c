@@ -1,0 +1,160 @@
+/* A checkpoint store in memory that is slow, may fail, and checks what is committed to it. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/sim/cast.h"
+#include "tests/sim/ledger.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/tally.h"
+
+enum { MAX_CHUNKS = 64 };
+
+static const gw_error succeeded = {GW_OK, ""}, disk_full = {GW_ERR_STORAGE, "the disk is full"};
+
+static struct {
+    gw_coordinator_host host;
+    sim_event done;
+    const gw_error *outcome;
+    unsigned attempts;
+    char staging[16];
+    struct {
+        bool written;
+        sim_mark version;
+    } chunks[SIM_MAX_TENSORS][MAX_CHUNKS];
+} store;
+
+static uint32_t tensor_named(const gw_spec *spec)
+{
+    return (uint32_t)strtoul(spec->name, NULL, 10);
+}
+
+static const gw_error *draw_outcome(void)
+{
+    bool fails = sim_one_in(plan.disk_failure_odds);
+    tally.failed_writes += fails;
+    return fails ? &disk_full : &succeeded;
+}
+
+/* ---- Engines' parts ---- */
+
+static void write_chunk(const char *staging, uint32_t tensor, const gw_ckpt_chunk *chunk)
+{
+    const void *state = chunk->planes[GW_PLANE_STATE0];
+    sim_mark version = plan.tensors[tensor].layout.elements
+                           ? sim_read_version(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
+                           : 0;
+    SIM_REQUIRE(!state || !chunk->updates ||
+                    sim_read_version(tensor, chunk->index, state) == version,
+                "a checkpoint has values and optimizer state from different steps");
+    if (strcmp(staging, store.staging) != 0)
+        return;
+    SIM_REQUIRE(!store.chunks[tensor][chunk->index].written, "a checkpoint has a chunk twice");
+    store.chunks[tensor][chunk->index].written = true;
+    store.chunks[tensor][chunk->index].version = version;
+}
+
+static void write_next(sim_event *event)
+{
+    sim_writer *writer = GW_OWNER(event, sim_writer, next);
+    const gw_ckpt_job *job = writer->job;
+    const gw_error *outcome = writer->cancelled ? &disk_full : draw_outcome();
+    if (outcome->status || writer->slice == job->slice_count) {
+        gw_engine_part_saved(writer->engine, &(gw_ckpt_part){0}, outcome);
+        return;
+    }
+    const gw_ckpt_slice *slice = &job->slices[writer->slice];
+    const gw_ckpt_chunk *chunk = &slice->chunks[writer->chunk++];
+    if (writer->chunk == slice->chunk_count) {
+        writer->slice++;
+        writer->chunk = 0;
+    }
+    write_chunk(job->staging, tensor_named(slice->spec), chunk);
+    sim_after(event, sim_below(plan.disk_delay));
+    gw_engine_chunk_saved(writer->engine, chunk);
+}
+
+void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine,
+                      const gw_ckpt_job *job)
+{
+    SIM_REQUIRE(!writer->next.pending, "an engine writes two checkpoints at once");
+    *writer = (sim_writer){.engine = engine, .job = job, .next = {write_next, server, false}};
+    sim_after(&writer->next, sim_below(plan.disk_delay));
+}
+
+/* ---- The coordinator's side ---- */
+
+static void on_done(sim_event *event)
+{
+    (void)event;
+    gw_coordinator_stored(sim_coordinator(), store.staging, store.outcome);
+}
+
+static void finish_later(const gw_error *outcome)
+{
+    SIM_REQUIRE(!store.done.pending, "the coordinator runs two storage operations at once");
+    store.outcome = outcome;
+    sim_after(&store.done, sim_below(plan.disk_delay));
+}
+
+static void begin(gw_coordinator_host *host, const char *directory)
+{
+    (void)host;
+    (void)directory;
+    snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
+    memset(store.chunks, 0, sizeof store.chunks);
+    finish_later(draw_outcome());
+}
+
+static void check_tensor(const gw_ckpt_tensor *saved)
+{
+    uint32_t tensor = tensor_named(&saved->spec);
+    for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
+        SIM_REQUIRE(store.chunks[tensor][chunk].written,
+                    "a checkpoint lacks chunk %" PRIu64 " of tensor %u", chunk, tensor);
+        if (store.chunks[tensor][chunk].version)
+            sim_check_version(tensor, chunk, store.chunks[tensor][chunk].version, saved->step,
+                              true);
+    }
+}
+
+static void check_attached(const gw_ckpt_attached *saved, uint64_t step)
+{
+    sim_attached state;
+    SIM_REQUIRE(saved->bytes == sizeof state, "attached state has changed its size");
+    memcpy(&state, saved->data, sizeof state);
+    SIM_REQUIRE(state.rank == saved->rank && state.step <= step,
+                "the checkpoint of step %" PRIu64 " gives rank %u the state of rank %" PRIu64
+                " at step %" PRIu64,
+                step, saved->rank, state.rank, state.step);
+    tally.attached_states++;
+}
+
+static void commit(gw_coordinator_host *host, const char *directory, const char *staging,
+                   const gw_manifest *manifest, uint64_t keep)
+{
+    (void)host;
+    (void)keep;
+    sim_trace("committing step %" PRIu64 " from %s to %s", manifest->step, staging, directory);
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        check_tensor(&manifest->tensors[i]);
+    for (size_t i = 0; i < manifest->attached_count; i++)
+        check_attached(&manifest->attached[i], manifest->step);
+    tally.checkpoints++;
+    finish_later(draw_outcome());
+}
+
+static void discard(gw_coordinator_host *host, const char *staging)
+{
+    (void)host;
+    (void)staging;
+    finish_later(&succeeded);
+}
+
+gw_coordinator_host *sim_storage_open(sim_process *coordinator)
+{
+    memset(&store, 0, sizeof store);
+    store.host = (gw_coordinator_host){begin, commit, discard};
+    store.done = (sim_event){.run = on_done, .process = coordinator};
+    return &store.host;
+}

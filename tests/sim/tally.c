@@ -1,0 +1,75 @@
+#include "tests/sim/tally.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "tests/sim/world.h"
+
+sim_tally tally;
+
+static const char *type_name(uint32_t type)
+{
+#define N(name) [GW_MSG_##name] = #name
+    static const char *const names[GW_MSG_LIMIT] = {
+        N(END),      N(JOIN),   N(ADMIT),   N(BYE),       N(VIEW),    N(LEAVE),    N(DECLARE),
+        N(DECLARED), N(CREATE), N(CREATED), N(ASK_FIRST), N(VERDICT), N(SUPPLIED), N(BARRIER),
+        N(RELEASE),  N(ATTACH), N(SAVE),    N(SAVING),    N(SAVED),   N(FREEZE),   N(FROZEN),
+        N(CUT),      N(HELD),   N(WRITE),   N(WRITTEN),   N(THAW),    N(SETTLE),   N(SETTLED),
+        N(OPEN),     N(OPENED), N(IDLE),    N(ENTER),     N(ENTERED), N(PUSH),     N(STORE),
+        N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),  N(AWAITED),  N(SKIP)};
+#undef N
+    return names[type];
+}
+
+/* Heartbeats and their like have no name here, which keeps them out of the trace. */
+static void trace(const char *from, const char *to, const gw_msg *msg)
+{
+    const gw_transfer *t = &msg->transfer;
+    const char *name = type_name(msg->type);
+    if (name && msg->type >= GW_MSG_ENTER)
+        sim_trace("%s > %s: %s t%u op=%" PRIu64 " step=%" PRIu64 " chunk=%" PRIu64
+                  " barriers=%" PRIu64 " status=%u%s",
+                  from, to, name, t->tensor, t->op, t->step, t->chunk, t->barriers, t->status,
+                  t->joining ? " joining" : "");
+    else if (name)
+        sim_trace("%s > %s: %s", from, to, name);
+}
+
+void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
+{
+    tally.messages++;
+    tally.skips += msg->type == GW_MSG_SKIP;
+    tally.barriers += msg->type == GW_MSG_RELEASE;
+    tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;
+    tally.rejoins += msg->type == GW_MSG_ADMIT && msg->join.incarnation > 1;
+    tally.evictions += msg->type == GW_MSG_END && msg->outcome.status == GW_ERR_EVICTED;
+    tally.supplier_takeovers +=
+        msg->type == GW_MSG_VERDICT && msg->first.kind == GW_FIRST_SUPPLY && msg->first.attempt > 1;
+    if (world.verbose)
+        trace(from, to, msg);
+}
+
+/* Takes the place of common/log.c. Every peer here is honest, so none may be called a liar. */
+void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
+{
+    char text[GW_ERROR_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    sim_trace("%s logs at level %d: %s", log->who, level, text);
+    SIM_REQUIRE(!strstr(text, "broke the protocol") && !strstr(text, "miscounted"), "%s: %s",
+                log->who, text);
+}
+
+bool sim_tally_print(void)
+{
+    bool all = true;
+#define PRINT(name)                                                                                \
+    printf("%-20s %12" PRIu64 "\n", #name, tally.name);                                            \
+    all &= tally.name > 0;
+    SIM_TALLIES(PRINT)
+#undef PRINT
+    return all;
+}

@@ -1,0 +1,28 @@
+/* What a batch of runs has exercised, so that a check cannot pass for want of a case. */
+#ifndef GW_SIM_TALLY_H
+#define GW_SIM_TALLY_H
+
+#include "common/wire.h"
+
+#define SIM_TALLIES(X)                                                                             \
+    X(finished_jobs)                                                                               \
+    X(failed_jobs) X(messages) X(updates) X(partial_sums) X(copies_on_write) X(pulls) X(barriers)  \
+        X(late_pushes) X(nonfinite_pushes) X(null_pushes) X(one_sided_writes) X(overtaken_reads)   \
+            X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) X(stops)         \
+                X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers)                  \
+                    X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states)
+
+#define SIM_TALLY_FIELD(name) uint64_t name;
+typedef struct sim_tally {
+    SIM_TALLIES(SIM_TALLY_FIELD)
+} sim_tally;
+
+extern sim_tally tally;
+
+/* Counts, and traces, a message that is being delivered. */
+void sim_tally_message(const char *from, const char *to, const gw_msg *msg);
+
+/* Prints every count. False if any is zero. */
+bool sim_tally_print(void);
+
+#endif

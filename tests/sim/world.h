@@ -1,0 +1,79 @@
+/* One run's time, chance, processes and verdict. Everything follows from the seed. */
+#ifndef GW_SIM_WORLD_H
+#define GW_SIM_WORLD_H
+
+#include "common/list.h"
+#include "common/session.h"
+
+#define SIM_US (GW_MS / 1000)
+#define SIM_NEVER UINT64_MAX
+
+/* How a process was hurt beyond what heartbeats and redials should hide. */
+typedef enum { SIM_UNHARMED, SIM_HARMED, SIM_STOPPED } sim_harm;
+
+typedef struct sim_process sim_process;
+
+/* There is no cancelling: owners last for the whole run, and look at their state when called. */
+typedef struct sim_event {
+    void (*run)(struct sim_event *event);
+    sim_process *process; /* waits while that is paused, and is lost once it has ended */
+    bool pending;
+} sim_event;
+
+struct sim_process {
+    gw_time now; /* leaves out stalls, as a gw_loop's does */
+    gw_time last_ran, paused_until;
+    bool ended, vanished; /* a vanished process closes no connection */
+    sim_harm harm;
+    gw_error outcome;
+    gw_logger log;
+    gw_identity identity;
+    gw_dialer dialer;
+    gw_session *session; /* NULL for the coordinator */
+    sim_event ticker;
+    void (*tick)(sim_process *process);
+    void (*destroy)(sim_process *process);
+    gw_link link;
+};
+
+typedef struct sim_world {
+    gw_time now;
+    uint64_t chance, digest;
+    bool verbose;
+    gw_link processes;
+    uint32_t started, running;
+} sim_world;
+
+extern sim_world world;
+
+void sim_world_begin(uint64_t seed, bool verbose);
+void sim_world_end(void);
+
+/* Runs the next event. */
+void sim_step(void);
+
+/* Does nothing if the event is already pending. */
+void sim_after(sim_event *event, gw_time delay);
+
+/* Zeroed memory that lasts until the end of the run. */
+void *sim_alloc(size_t bytes);
+#define SIM_NEW(type) ((type *)sim_alloc(sizeof(type)))
+
+/* calloc() that does not fail. */
+void *sim_calloc(size_t bytes);
+
+uint64_t sim_below(uint64_t bound);
+uint64_t sim_between(uint64_t low, uint64_t high);
+bool sim_one_in(uint64_t odds);
+
+void sim_process_start(sim_process *process, const char *role, uint32_t index);
+void sim_process_wake(sim_process *process);
+void sim_process_end(sim_process *process);
+
+void sim_digest(const void *data, size_t bytes);
+void sim_trace(const char *format, ...) GW_PRINTF(1, 2);
+_Noreturn void sim_violation(const char *format, ...) GW_PRINTF(1, 2);
+
+#define SIM_REQUIRE(condition, ...) ((condition) ? (void)0 : sim_violation(__VA_ARGS__))
+
+#endif
