@@ -8,8 +8,26 @@
  * Trainers that push several tensors at once also wait in the second, but would finish the first
  * regardless. Skipping for them makes the next push a joining one again, without end. So only a
  * tensor's first push skips at once; a later one must have been blocked for a while.
+ *
+ * A trainer that a quorum has overtaken is in the same position. It cannot tell when it is in step
+ * again, since steps close without it, so all its pushes are joining ones until the next barrier.
  */
 #include "client/core/state.h"
+
+void gw_align_entered(gw_handle *tensor)
+{
+    gw_trainer *t = tensor->trainer;
+    if (t->session.rank >= t->view.trainer_count || !t->view.trainers[t->session.rank].founder)
+        gw_list_add(&t->joining, &tensor->joining);
+}
+
+void gw_align_push(gw_handle *tensor)
+{
+    gw_trainer *t = tensor->trainer;
+    t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
+    if (t->overtaken)
+        gw_list_add(&t->joining, &tensor->joining);
+}
 
 void gw_align_note(gw_trainer *t, const gw_transfer *awaited)
 {
@@ -44,7 +62,7 @@ static const gw_handle *blocked_joining(gw_trainer *t)
 static bool must_skip(gw_trainer *t)
 {
     const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
-    if (!blocked || !blocked->pushed) {
+    if (!blocked || (!blocked->pushed && !t->overtaken)) {
         t->skip_at = 0;
         return blocked;
     }

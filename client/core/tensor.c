@@ -130,8 +130,10 @@ static void proceed(gw_handle *tensor)
     } else if (gw_op_pushes(op) && !tensor->entered) {
         start(tensor, GW_ENTERING);
     } else {
-        if (gw_op_pushes(op))
+        if (gw_op_pushes(op)) {
             tensor->hyper = hyper_for(tensor, op);
+            gw_align_push(tensor);
+        }
         start(tensor, GW_MOVING);
     }
 }
@@ -238,7 +240,7 @@ void gw_handle_stage_done(gw_handle *tensor)
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = true;
-        gw_list_add(&tensor->trainer->joining, &tensor->joining);
+        gw_align_entered(tensor);
         note_top(tensor);
         proceed(tensor);
     } else {

@@ -220,6 +220,7 @@ static void on_release(gw_trainer *t, const gw_barrier_body *release)
     for (size_t id = 0; id < gw_handle_count(t) && !release->digest; id++)
         if (gw_handle_at(t, id))
             gw_handle_at(t, id)->entered = false;
+    t->overtaken = false;
     t->fence = NULL;
     gw_op_finish(op, GW_OK, "");
 }

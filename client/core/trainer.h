@@ -111,6 +111,7 @@ typedef struct gw_trainer {
     size_t unfinished, saves;
     gw_link joining, wanted; /* handles */
     gw_time skip_at, skip_patience;
+    bool overtaken; /* since the last barrier, a quorum has closed steps without it */
     uint64_t barriers; /* entered */
     uint64_t top;      /* the furthest step that any push made so far leads to */
 

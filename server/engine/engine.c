@@ -219,6 +219,9 @@ void gw_engine_tick(gw_engine *engine)
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
     gw_engine_settle(engine);
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
+        if (*engine->config.now - shard->since >= GW_TICK)
+            gw_step_remind(shard);
     if (!engine->view.number || *engine->config.now < engine->next_report)
         return;
     engine->next_report =

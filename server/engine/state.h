@@ -205,6 +205,7 @@ bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip);
 bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
 void gw_step_begin(gw_shard *shard, uint64_t barriers);
 void gw_seat_review(gw_seat *seat);
+void gw_step_remind(gw_shard *shard);
 void gw_seat_remind(gw_seat *seat);
 void gw_push_finish(gw_seat *seat);
 void gw_shard_touch(gw_shard *shard);

@@ -47,14 +47,15 @@ void gw_step_begin(gw_shard *shard, uint64_t barriers)
  *
  * A replacement joins each tensor above its open step, so it can land one iteration further on in
  * one tensor than in another: it then waits in the first for trainers that wait for it in the
- * second. AWAITED lets it see that, and SKIP ends it.
+ * second. AWAITED lets it see that, and SKIP ends it. Under quorum, any trainer can land so.
  */
 
 void gw_seat_remind(gw_seat *seat)
 {
     const gw_shard *shard = seat->shard;
     const gw_peer *peer = &shard->engine->peers[seat->rank];
-    if (peer->view.founder || !peer->lane || !gw_bit(shard->awaited, seat->rank) ||
+    bool in_step = peer->view.founder && !shard->options.quorum;
+    if (in_step || !peer->lane || !gw_bit(shard->awaited, seat->rank) ||
         seat->push.state == GW_PUSH_ADMITTED || seat->reminded > shard->step)
         return;
     seat->reminded = shard->step + 1;
@@ -63,20 +64,20 @@ void gw_seat_remind(gw_seat *seat)
                            .transfer = {.tensor = shard->tensor, .step = shard->step}});
 }
 
-/* Of two replacements that are both still joining, the higher rank gives way. */
-static void remind_others(const gw_seat *pusher)
-{
-    gw_shard *shard = pusher->shard;
-    const gw_engine *engine = shard->engine;
-    bool unsettled = pusher->push.joining && !engine->peers[pusher->rank].view.founder;
-    for (uint32_t rank = unsettled ? pusher->rank : 0;
-         engine->has_replacements && rank < engine->trainers; rank++)
-        gw_seat_remind(&shard->seats[rank]);
-}
-
 static bool pushing(const gw_seat *seat)
 {
     return seat->push.state == GW_PUSH_PARKED || seat->push.state == GW_PUSH_ADMITTED;
+}
+
+/* Of two trainers that are both still joining, the higher rank gives way. */
+void gw_step_remind(gw_shard *shard)
+{
+    gw_seat *end = shard->seats + shard->engine->trainers, *first = end;
+    for (gw_seat *seat = shard->seats; seat < end && first > shard->seats; seat++)
+        if (pushing(seat))
+            first = seat->push.joining ? GW_MIN(first, seat) : shard->seats;
+    for (; first < end; first++)
+        gw_seat_remind(first);
 }
 
 /* From the answer on, no step that it names can close without the rank. */
@@ -243,7 +244,8 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         admit(seat, &push->hyper);
     gw_step_begin(shard, push->barriers);
     gw_seat_review(seat);
-    remind_others(seat);
+    if (shard->engine->has_replacements)
+        gw_step_remind(shard);
     if (push->data.size)
         gw_push_take_inline(seat, push->data);
     return true;
@@ -271,9 +273,8 @@ static void open_next_step(gw_shard *shard)
         return;
     gw_step_begin(shard, barriers);
     gw_shard_touch(shard);
-    for (gw_seat *seat = seats; seat < end; seat++)
-        if (pushing(seat))
-            remind_others(seat);
+    if (shard->engine->has_replacements)
+        gw_step_remind(shard);
 }
 
 static void advance(gw_shard *shard)
