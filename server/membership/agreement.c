@@ -21,15 +21,32 @@ static void conclude(gw_coordinator *c, gw_entry *entry)
     gw_list_remove(&entry->waiting);
 }
 
-/* The lowest active rank, leaving out those that went straight to a push or a pull. */
+static bool askers_suffice(const gw_coordinator *c, const gw_entry *entry)
+{
+    bool is_mean = entry->spec.options.rule == GW_RULE_AVERAGE;
+    for (const gw_stake *stake = entry->stakes; stake < entry->stakes + c->trainer_count; stake++)
+        if (stake->asked &&
+            (stake->want == GW_FIRST_OFFER || (is_mean && stake->want == GW_FIRST_PUSH)))
+            return true;
+    return false;
+}
+
+/*
+ * The lowest active rank, leaving out those that went straight to a push or a pull. A replacement
+ * that has not asked may be waiting for the askers in another tensor, so it is a last resort.
+ */
 uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
 {
     if (entry->supplying)
         return entry->supplier;
-    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
-        if (gw_active(&c->trainers[rank]) &&
-            (!entry->stakes[rank].asked || entry->stakes[rank].want == GW_FIRST_OFFER))
+    bool needs_replacements = !askers_suffice(c, entry);
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
+        const gw_member *m = &c->trainers[rank];
+        const gw_stake *stake = &entry->stakes[rank];
+        if (gw_active(m) &&
+            (stake->asked ? stake->want == GW_FIRST_OFFER : m->founder || needs_replacements))
             return rank;
+    }
     return UINT32_MAX;
 }
 
