@@ -229,12 +229,18 @@ static void start_writing(gw_coordinator *c)
         tell_asker(current(c), &(gw_msg){.type = GW_MSG_SAVING, .save.id = current(c)->id});
 }
 
+/* A trainer that has not settled long after the cut is waiting too, perhaps for the one that asked.
+ */
 static void try_commit(gw_coordinator *c)
 {
     gw_saver *saver = &c->saver;
-    for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (m->unsettled && !saver->trouble.status)
+    bool patient = !saver->trouble.status &&
+                   gw_now(c) - saver->since < GW_SECOND + 2 * c->settings->dead_after;
+    for (gw_member *m = c->trainers; m < c->servers; m++) {
+        if (m->unsettled && patient)
             return;
+        m->unsettled = false;
+    }
     if (saver->trouble.status || gw_contents_describe(c, &saver->trouble)) {
         discard(c);
         return;
