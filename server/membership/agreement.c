@@ -21,30 +21,32 @@ static void conclude(gw_coordinator *c, gw_entry *entry)
     gw_list_remove(&entry->waiting);
 }
 
-static bool askers_suffice(const gw_coordinator *c, const gw_entry *entry)
+static bool anyone_wants(const gw_coordinator *c, const gw_entry *entry, gw_first_want want)
 {
-    bool is_mean = entry->spec.options.rule == GW_RULE_AVERAGE;
     for (const gw_stake *stake = entry->stakes; stake < entry->stakes + c->trainer_count; stake++)
-        if (stake->asked &&
-            (stake->want == GW_FIRST_OFFER || (is_mean && stake->want == GW_FIRST_PUSH)))
+        if (stake->asked && stake->want == want)
             return true;
     return false;
 }
 
 /*
  * The lowest active rank, leaving out those that went straight to a push or a pull. A replacement
- * that has not asked may be waiting for the askers in another tensor, so it is a last resort.
+ * that has not asked may be waiting for the askers in another tensor, so it is a last resort. So
+ * may anyone under quorum, where a mean's first step does not wait for those who have not asked.
  */
 uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
 {
     if (entry->supplying)
         return entry->supplier;
-    bool needs_replacements = !askers_suffice(c, entry);
+    const gw_options *options = &entry->spec.options;
+    bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(c, entry, GW_FIRST_PUSH);
+    bool awaits_replacements = !starts && !anyone_wants(c, entry, GW_FIRST_OFFER);
+    bool awaits_founders = !starts || !options->quorum;
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         const gw_stake *stake = &entry->stakes[rank];
-        if (gw_active(m) &&
-            (stake->asked ? stake->want == GW_FIRST_OFFER : m->founder || needs_replacements))
+        bool awaited = m->founder ? awaits_founders : awaits_replacements;
+        if (gw_active(m) && (stake->asked ? stake->want == GW_FIRST_OFFER : awaited))
             return rank;
     }
     return UINT32_MAX;
