@@ -99,7 +99,6 @@ def stalled_cluster(job, **options):
     return cluster
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_everyone_names_a_dead_server(job, number):
     cluster = stalled_cluster(job, embedded=True)

@@ -10,7 +10,6 @@ from harness.reference import CHUNK, assert_same, descend, digest, mean, pattern
 SIZE = CHUNK + 3000  # a whole chunk, and one that is just too large to travel inside a message
 
 
-@pytest.mark.smoke
 @pytest.mark.every_queue
 def test_tensors_of_awkward_sizes_are_exact(job):
     inline = 8192 // 4
@@ -52,7 +51,6 @@ def test_a_tensor_over_4_gib_is_exact(job):
     assert run.wait(timeout=600).report("dump").digest == expected % 2**64
 
 
-@pytest.mark.smoke
 @pytest.mark.every_queue
 def test_many_chunks_cross_several_engines_on_a_small_budget(job):
     size = job.size(150, rdma=20) * CHUNK + 17
@@ -220,7 +218,6 @@ def test_the_others_go_on_when_a_trainer_runs_out_of_data(job, ending):
     assert len(run.reports("dump")) == (4 if ending else 1)
 
 
-@pytest.mark.smoke
 @pytest.mark.every_queue
 def test_uneven_epochs_resume_together_after_each_barrier(job):
     batches, epochs = (1, 4, 2), job.size(10, rdma=3)
