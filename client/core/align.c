@@ -1,31 +1,23 @@
 /*
- * A replacement falling into step. It joins each tensor above the open step, which can put it one
- * iteration further on in one tensor than in another. It would then wait in the first for trainers
- * that wait for it in the second. Engines tell it of each step that waits for it, and while the
- * program is blocked on a joining push it skips those steps. No gradient is lost, since it has
- * made none for them.
+ * Falling into step. A replacement joins each tensor above the open step, and a trainer that a
+ * quorum has overtaken jumps ahead in each. Either can end up an iteration further on in one tensor
+ * than in another, and would then wait in the first for trainers that wait for it in the second.
+ * Engines tell it of each step that waits for it, and while the program is blocked on a push it
+ * skips those steps. No gradient is lost, since it has made none for them.
  *
- * Trainers that push several tensors at once also wait in the second, but would finish the first
- * regardless. Skipping for them makes the next push a joining one again, without end. So only a
- * tensor's first push skips at once; a later one must have been blocked for a while.
- *
- * A trainer that a quorum has overtaken is in the same position. It cannot tell when it is in step
- * again, since steps close without it, so all its pushes are joining ones until the next barrier.
+ * A push that completes does not show that the trainer is in step: the others may have been running
+ * ahead, or absent. So all its pushes are joining ones. Trainers that push several tensors at once
+ * also wait in the second tensor, but would finish the first regardless, so only a replacement's
+ * first push skips at once; any other must have been blocked for a while.
  */
 #include "client/core/state.h"
-
-void gw_align_entered(gw_handle *tensor)
-{
-    gw_trainer *t = tensor->trainer;
-    if (t->session.rank >= t->view.trainer_count || !t->view.trainers[t->session.rank].founder)
-        gw_list_add(&t->joining, &tensor->joining);
-}
 
 void gw_align_push(gw_handle *tensor)
 {
     gw_trainer *t = tensor->trainer;
+    uint32_t rank = t->session.rank;
     t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
-    if (t->overtaken)
+    if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].founder)
         gw_list_add(&t->joining, &tensor->joining);
 }
 
@@ -58,21 +50,22 @@ static const gw_handle *blocked_joining(gw_trainer *t)
     return NULL;
 }
 
-/* Patience doubles each time it runs out, so that it comes to exceed a slow push's own time. */
+/* Patience doubles for each push that exhausts it, so that it comes to exceed a slow step. */
 static bool must_skip(gw_trainer *t)
 {
     const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
-    if (!blocked || (!blocked->pushed && !t->overtaken)) {
-        t->skip_at = 0;
+    gw_time now = gw_trainer_now(t), patience = GW_MAX(t->skip_patience, GW_TICK);
+    if (!blocked || (!blocked->pushed && !t->overtaken))
         return blocked;
+    if (t->blocked_op != gw_running(blocked)->id) {
+        t->blocked_op = gw_running(blocked)->id;
+        t->skip_at = now + patience;
     }
-    if (!t->skip_at)
-        t->skip_at = gw_trainer_now(t) + GW_MAX(t->skip_patience, GW_TICK);
-    if (gw_trainer_now(t) < t->skip_at)
-        return false;
-    t->skip_patience =
-        GW_MIN(2 * GW_MAX(t->skip_patience, GW_TICK), gw_trainer_settings(t)->dead_after / 2);
-    return true;
+    if (t->skip_at && now >= t->skip_at) {
+        t->skip_at = 0;
+        t->skip_patience = GW_MIN(2 * patience, gw_trainer_settings(t)->step_timeout / 8);
+    }
+    return !t->skip_at;
 }
 
 /* A lane that is down is told when it reopens, since its engine then asks again. */

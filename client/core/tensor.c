@@ -240,7 +240,6 @@ void gw_handle_stage_done(gw_handle *tensor)
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = true;
-        gw_align_entered(tensor);
         note_top(tensor);
         proceed(tensor);
     } else {

@@ -110,8 +110,9 @@ typedef struct gw_trainer {
     gw_op *fence;   /* the one of those that has begun */
     size_t unfinished, saves;
     gw_link joining, wanted; /* handles */
+    uint64_t blocked_op;     /* the push that skip_at is for */
     gw_time skip_at, skip_patience;
-    bool overtaken; /* since the last barrier, a quorum has closed steps without it */
+    bool overtaken;    /* since the last barrier, a quorum has closed steps without it */
     uint64_t barriers; /* entered */
     uint64_t top;      /* the furthest step that any push made so far leads to */
 
