@@ -214,14 +214,25 @@ static void report(gw_engine *engine)
     gw_engine_tell(engine, &msg);
 }
 
+/* A reminder is repeated now and then, since its trainer may not have declared the tensor yet. */
+static void remind(gw_engine *engine)
+{
+    gw_time now = *engine->config.now;
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
+        if (now - shard->since < GW_TICK)
+            continue;
+        for (uint32_t rank = 0; now >= engine->next_report && rank < engine->trainers; rank++)
+            shard->seats[rank].reminded = 0;
+        gw_step_remind(shard);
+    }
+}
+
 void gw_engine_tick(gw_engine *engine)
 {
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
     gw_engine_settle(engine);
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
-        if (*engine->config.now - shard->since >= GW_TICK)
-            gw_step_remind(shard);
+    remind(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)
         return;
     engine->next_report =
