@@ -150,6 +150,8 @@ static void on_closed(void *owner, const gw_error *why)
     if (lane->opened)
         gw_log(engine->config.log, GW_LOG_DEBUG, "the lane of rank %u closed: %s", lane->open.rank,
                why->text);
+    else
+        gw_log(engine->config.log, GW_LOG_DEBUG, "an unopened lane closed: %s", why->text);
     lane->conn = NULL;
     gw_lane_close(lane);
     gw_engine_settle(engine);

@@ -13,6 +13,9 @@ foreach(source ${sources})
   target_link_libraries(${name} PRIVATE gradwire Threads::Threads m)
 endforeach()
 
+add_executable(raw_sender raw/raw_sender.c)
+target_link_libraries(raw_sender PRIVATE gw_common)
+
 set(pytest ${GW_PYTHON} -m pytest --build=${PROJECT_BINARY_DIR} --sanitize=${GW_SANITIZE})
 set(junit --junit-xml=${PROJECT_BINARY_DIR}/junit)
 

@@ -197,3 +197,27 @@ def test_a_wrong_frame_on_a_members_lane_closes_only_that_lane(job):
         f.receive_until(control, f.END)
         control.sendall(f.frame(f.BYE))
     assert_unharmed(job, cluster)
+
+
+@pytest.mark.rdma_only
+@pytest.mark.smoke
+def test_a_wrong_rdma_message_closes_only_its_lane_and_a_wrong_ticket_gets_none(job):
+    cluster = start_training(job, log_level="debug")
+    envelope = bytes(8)
+    cases = [
+        bytes(3),
+        struct.pack("<II", 1000, 0),
+        struct.pack("<II", 0, 1),
+        envelope + f.frame(f.PING)[:5],
+        envelope + f.frame(0),
+        envelope + f.frame(f.HEARTBEAT, length=4000),
+        envelope + f.frame(f.DATA, bytes(4), payload=2**20),
+        envelope + f.frame(f.DATA, bytes(4), payload=64, carriage=1),
+        envelope + f.frame(f.DATA, bytes(4), payload=64, carriage=2) + bytes(12),
+    ]
+    command = [job.program("raw_sender"), *(case.hex() for case in cases)]
+    sender = job.trainer(cluster.address, 0, command).wait()
+    assert sender.log.count("closed: the peer closed the connection") == len(cases)
+    assert_mentions(sender.log, "closed: the server rejected")
+    assert_unharmed(job, cluster)
+    assert cluster.servers[0].log.count("lane closed: malformed frame") == len(cases)
