@@ -21,6 +21,7 @@ typedef struct held_shard {
 
 struct gw_snapshot {
     uint64_t id;
+    gw_time since;
     size_t wanted, count;
     held_shard *shards;
     gw_ckpt_slice *slices;
@@ -81,7 +82,7 @@ static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf
 
 static void run_on(gw_shard *shard)
 {
-    shard->in_cut = false;
+    shard->in_cut = shard->overdue = false;
     shard->limit = shard->engine->gate;
     gw_shard_touch(shard);
 }
@@ -132,6 +133,22 @@ void gw_cut_step_closed(gw_shard *shard)
                                      .save = {.reason = GW_SAVE_PERIODIC, .step = engine->gate}});
 }
 
+/*
+ * A step that reached its quorum in some chunks may have lost those pushers in the rest, which then
+ * wait for whoever is waiting for this checkpoint.
+ */
+void gw_cut_tick(gw_engine *engine)
+{
+    if (!engine->snapshot ||
+        *engine->config.now - engine->snapshot->since < 2 * engine->config.settings->dead_after)
+        return;
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
+        shard->overdue = shard->in_cut && shard->cut_barriers != GW_NO_STEP;
+        if (shard->overdue)
+            gw_shard_touch(shard);
+    }
+}
+
 static void on_freeze(gw_engine *engine, const gw_save *freeze)
 {
     gw_buf list = {0};
@@ -169,6 +186,7 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
     gw_snapshot *snapshot = engine->snapshot = calloc(1, sizeof *snapshot);
     if (snapshot)
         *snapshot = (gw_snapshot){.id = cut->id,
+                                  .since = *engine->config.now,
                                   .wanted = wanted,
                                   .shards = calloc(wanted + 1, sizeof(held_shard)),
                                   .slices = calloc(wanted + 1, sizeof(gw_ckpt_slice))};

@@ -231,6 +231,7 @@ void gw_engine_tick(gw_engine *engine)
 {
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
+    gw_cut_tick(engine);
     gw_engine_settle(engine);
     remind(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)

@@ -94,6 +94,7 @@ struct gw_shard {
     uint64_t step;  /* closed in every chunk; the open step has this number */
     uint64_t limit; /* no chunk may close this step yet: a checkpoint is being cut */
     bool in_cut;    /* is to be held when it reaches `limit` */
+    bool overdue;   /* for the cut: its open step no longer waits for a quorum */
     uint64_t cut_barriers;
     gw_hyper applied; /* as of the last step */
 
@@ -237,6 +238,7 @@ void gw_lane_serve_pulls(gw_lane *lane);
 /* cut.c: holding every chunk at one step */
 void gw_cut_control(gw_engine *engine, const gw_msg *msg);
 void gw_cut_step_closed(gw_shard *shard);
+void gw_cut_tick(gw_engine *engine);
 void gw_cut_discard(gw_engine *engine);
 
 #endif

@@ -313,7 +313,8 @@ void gw_chunk_try_close(gw_chunk *chunk)
     if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->step >= shard->limit ||
         engine->view.paused)
         return;
-    if (!(quorum && chunk->counted_count >= quorum) && gw_chunk_first_missing(chunk) != UINT32_MAX)
+    bool quorate = quorum && (chunk->counted_count >= quorum || shard->overdue);
+    if (!quorate && gw_chunk_first_missing(chunk) != UINT32_MAX)
         return;
     if (!gw_chunk_apply(chunk)) {
         gw_list_add(&engine->stalled, &chunk->stalled);
