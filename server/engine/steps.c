@@ -244,7 +244,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         admit(seat, &push->hyper);
     gw_step_begin(shard, push->barriers);
     gw_seat_review(seat);
-    if (shard->engine->has_replacements)
+    if (shard->engine->has_replacements && shard->admitted_count <= 1) /* ticks do the rest */
         gw_step_remind(shard);
     if (push->data.size)
         gw_push_take_inline(seat, push->data);
