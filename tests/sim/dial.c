@@ -2,7 +2,7 @@
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 
-enum { MAX_PORTS = 128, MAX_PARTITIONS = 64 };
+enum { MAX_PORTS = 128, MAX_PARTITIONS = 128 };
 
 struct gw_dial {
     gw_dial_request request;

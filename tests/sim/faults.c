@@ -75,6 +75,16 @@ static void strike_mildly(sim_conn *conn)
         break_conn(conn);
 }
 
+/* A trainer's last messages to a server may arrive late, and the news of its death later still. */
+static void delay_last_words(const sim_process *trainer, const sim_process *server)
+{
+    if (world.now < calm_until)
+        return;
+    calm_until = world.now + 2 * SIM_DEAD_AFTER;
+    cut_off(trainer, server, world.now + sim_below(MILD_OUTAGE));
+    cut_off(sim_coordinator_process(), server, world.now + MILD_OUTAGE);
+}
+
 static void crash(sim_process *victim)
 {
     sim_trace("FAULT: %s crashes", victim->log.who);
@@ -95,6 +105,8 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
         return;
     }
     victim->harm = SIM_HARMED;
+    if (is_trainer(victim) && peer->session && sim_one_in(2))
+        delay_last_words(victim, peer);
     if (kind == 0) {
         pause_for(victim, outage);
     } else if (kind == 1) {
@@ -132,7 +144,8 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
 {
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
                    msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
-    if (routine || !faults_left || !sim_one_in(plan.fault_odds))
+    bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP;
+    if (routine || !faults_left || !sim_one_in(1 + plan.fault_odds / (rare ? 8 : 1)))
         return;
     faults_left--;
     fault *f = SIM_NEW(fault);

@@ -31,7 +31,7 @@ static void draw_settings(gw_settings *s)
     s->step_timeout = 40 * SIM_DEAD_AFTER;
     s->min_trainers = sim_one_in(3) ? 0 : sim_between(1, s->trainers);
     s->rejoin_wait = sim_one_in(2) ? 0 : (plan.launcher_restarts ? 20 : 1) * SIM_DEAD_AFTER;
-    if (sim_one_in(2)) {
+    if (plan.large || sim_one_in(2)) {
         snprintf(s->checkpoint_dir, sizeof s->checkpoint_dir, "periodic");
         s->checkpoint_every = sim_below(4);
     }
@@ -109,7 +109,11 @@ static void enlarge(void)
     plan.settings.min_trainers = 900;
     plan.slots = 256;
     plan.epochs = plan.steps = 2;
+    plan.settings.checkpoint_every = 3;
     plan.save_odds = 2000;
+    plan.disk_delay = GW_MS;
+    plan.disk_failure_odds = 0;
+    plan.rdma = true;
     plan.latency = 200 * SIM_US;
     plan.think = 2 * GW_MS;
     plan.stall_odds = 10000;

@@ -1,0 +1,19 @@
+# Fails unless every mutation applied, and the simulator that was built with it finds a violation.
+cmake_minimum_required(VERSION 3.21)
+
+function(plant name source correct wrong)
+  file(READ ${ROOT}/${source} original)
+  file(READ ${MUTANTS}/${name}.c mutated)
+  if(original STREQUAL mutated)
+    message(SEND_ERROR "${name} no longer applies to ${source}; update mutations.cmake")
+    return()
+  endif()
+  execute_process(COMMAND ${MUTANTS}/${name} --runs 20000 OUTPUT_VARIABLE output)
+  if(output MATCHES "VIOLATION: ([^\n]*)\nseed ([0-9]+) failed")
+    message(STATUS "${name}: caught by seed ${CMAKE_MATCH_2}: ${CMAKE_MATCH_1}")
+  else()
+    message(SEND_ERROR "${name} was not caught")
+  endif()
+endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/mutations.cmake)

@@ -1,0 +1,24 @@
+# Planted bugs: plant(NAME SOURCE CORRECT WRONG). The simulator must catch each.
+plant(resumed_push_counts_twice server/engine/inbox.c
+      "chunk->step == seat->push.step &&\n           !gw_bit(chunk->counted, seat->rank)"
+      "chunk->step == seat->push.step")
+plant(update_ignores_holds server/engine/update.c
+      "old->holds ? new_block(" "false ? new_block(")
+plant(update_ignores_quota server/engine/update.c
+      "!gw_store_has_room(&engine->store, held_bytes(chunk))" "held_bytes(chunk) == UINT64_MAX")
+plant(evicted_lane_stays_open server/engine/engine.c
+      "if (peer->lane)\n        gw_lane_close" "if (false)\n        gw_lane_close")
+plant(barrier_count_is_ignored server/engine/steps.c
+      "peer->entered <= shard->barriers" "!peer->entered")
+plant(stale_supplier_writes server/engine/inbox.c
+      "seat->push.attempt == shard->attempt" "seat->push.attempt <= shard->attempt")
+plant(pull_does_not_wait server/engine/pulls.c
+      "chunk->step < seat->pull.step" "chunk->step + 1 < seat->pull.step")
+plant(checkpoint_does_not_wait server/engine/cut.c
+      "shard->in_cut && shard->step >= shard->limit" "shard->in_cut")
+plant(replacement_never_skips client/core/align.c
+      "bool blocked = must_skip(t)" "bool blocked = must_skip(t) && false")
+plant(request_ends_during_transfer client/core/parts.c
+      "part->sending || part->arriving)" "part->arriving)")
+plant(channel_does_not_resend common/channel.c
+      "gw_conn_send(conn, &msg)" "(void)msg")

@@ -1,0 +1,23 @@
+# Fails unless a seed gives the same run every time, alone or after others, and seeds differ.
+cmake_minimum_required(VERSION 3.21)
+
+function(run out)
+  execute_process(COMMAND ${SIM} ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCH "digest [0-9a-f]+" digest "${output}")
+  string(REGEX REPLACE "\nfinished_jobs .*" "" trace "${output}")
+  set(${out} "${digest}" PARENT_SCOPE)
+  set(${out}_trace "${trace}" PARENT_SCOPE)
+endfunction()
+
+run(first --seeds 1..50)
+run(again --seeds 1..50 --verbose)
+run(other --seeds 2..51)
+run(alone --seed 50 --verbose)
+string(FIND "${again_trace}" "${alone_trace}" found)
+if(NOT first STREQUAL again)
+  message(FATAL_ERROR "the same seeds gave ${first}, then ${again}")
+elseif(first STREQUAL other)
+  message(FATAL_ERROR "different seeds gave the same ${first}")
+elseif(found EQUAL -1)
+  message(FATAL_ERROR "a seed ran otherwise alone than after others")
+endif()
