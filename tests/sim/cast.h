@@ -19,12 +19,12 @@ gw_coordinator *sim_coordinator(void);
 void sim_server_start(uint32_t index);
 
 /* As SIGTERM does. */
-void sim_server_stop(sim_process *server);
+void sim_server_stop(sim_process *process);
 
 /* ---- trainer.c ---- */
 
 void sim_trainer_start(uint32_t rank);
-void sim_trainer_abort(sim_process *trainer);
+void sim_trainer_abort(sim_process *process);
 
 /* ---- launcher.c ---- */
 

@@ -282,18 +282,19 @@ static void land_half(sim_conn *c, parcel *p)
     }
 }
 
-static void take(sim_conn *c, parcel *p)
+static void take_first(sim_conn *c)
 {
+    parcel *p = GW_OWNER(gw_list_pop(&c->inbox), parcel, link);
     c->conn.activity++;
     if (p->payload_bytes && p->kind != OFFER) {
         land_half(c, p);
         if (!p->half_landed) {
             p->half_landed = true;
             p->due = world.now + sim_latency() / 8;
+            gw_list_add(c->inbox.next, &p->link);
             return;
         }
     }
-    gw_list_pop(&c->inbox);
     if (p->kind == OFFER) {
         place(c, p);
         gw_list_add(&c->fetches, &p->link);
@@ -327,7 +328,7 @@ static void on_receive(sim_event *event)
 {
     sim_conn *c = GW_OWNER(event, sim_conn, receive);
     for (parcel *p; (p = first_of(&c->inbox)) && passable(c, event, p->due);)
-        take(c, p);
+        take_first(c);
 }
 
 static void on_fetch(sim_event *event)
