@@ -61,7 +61,9 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
          !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err)))
         return GW_OK;
     if (client->settings.transport == GW_TRANSPORT_RDMA)
-        return gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work here: %s", err->text);
+        return gw_fail(err, GW_ERR_TRANSPORT,
+                       "transport=rdma does not work here: %s; transport=auto would use tcp",
+                       err->text);
     gw_error_set(why, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
     return GW_OK;
 }

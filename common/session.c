@@ -220,17 +220,16 @@ void gw_session_start(gw_session *s)
 static void tick_unadmitted(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
-    const char *trouble = s->joining    ? "it has not admitted this process yet"
+    const char *trouble = s->joining    ? "it is checking whether another process holds this rank"
                           : *s->trouble ? s->trouble
                                         : "no answer";
     gw_time waited = now(s) - s->started;
     if (waited >= settings->join_timeout) {
         gw_error why;
-        gw_error_set(
-            &why, GW_ERR_TIMEOUT,
-            "could not join the coordinator at %s within join_timeout=%gs: %s; start it, or "
-            "check the address",
-            settings->coordinator, gw_seconds(settings->join_timeout), trouble);
+        gw_error_set(&why, GW_ERR_TIMEOUT,
+                     "could not join the coordinator at %s within join_timeout=%gs: %s; %s",
+                     settings->coordinator, gw_seconds(settings->join_timeout), trouble,
+                     s->joining ? "raise join_timeout" : "start it, or check the address");
         gw_session_end(s, &why);
     } else if (now(s) >= s->next_notice) {
         s->next_notice = now(s) + GW_MIN(4 * waited, 60 * GW_SECOND);

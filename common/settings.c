@@ -36,8 +36,8 @@ static const gw_setting rows[] = {
         "The coordinator's address: host, host:port or [v6]:port. The default port is 18600.",
         .min = 0),
     ROW(listen, TEXT, SERVER | COORDINATOR, NULL,
-        "Where to listen. By default on every address if there is a token, otherwise on loopback; "
-        "on port 18600 for a coordinator, otherwise on any.",
+        "Where to listen; port 0 is any. Unset, that is every address if there is a token and "
+        "otherwise loopback, on port 18600 for a coordinator and otherwise on any.",
         .min = 0),
     ROW(interface, TEXT, SERVER, NULL,
         "The network interface whose address a server advertises. By default, the one that "
@@ -52,7 +52,10 @@ static const gw_setting rows[] = {
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
         "The secret that a job's members share. There is no flag for it.", .min = 0),
-    ROW(token_file, TEXT, EVERYONE, NULL, "A file that holds the token, as one line.", .min = 0),
+    ROW(token_file, TEXT, EVERYONE, NULL,
+        "A file that holds the token, as one line. If both come from the environment, GW_TOKEN "
+        "wins.",
+        .min = 0),
     ROW(insecure, BOOL, SERVER | COORDINATOR, "false", "Listen beyond loopback without a token.",
         .min = 0),
 
@@ -65,7 +68,9 @@ static const gw_setting rows[] = {
         .max = GW_MAX_TRAINERS),
 
     ROW(join_timeout, DURATION, MEMBERS | COORDINATOR, "5min",
-        "How long to wait for the coordinator and for every member.", .min = 0.1, .max = YEAR),
+        "How long to wait for the coordinator and for every member. The job fails when any "
+        "member's runs out.",
+        .min = 0.1, .max = YEAR),
     ROW(dead_after, DURATION, JOB, "5s", "A member that is silent for this long is dead.",
         .min = 0.2, .max = 86400),
     ROW(step_timeout, DURATION, JOB, "30min",
@@ -135,6 +140,15 @@ void gw_settings_init(gw_settings *settings)
 gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err)
 {
     return gw_table_parse(&gw_settings_table, settings, text, &settings->given, err);
+}
+
+gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err)
+{
+    const gw_setting *row = gw_table_find_flag(&gw_settings_table, **words);
+    if (row && row->flags & GW_SECRET)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "other users can read a command line: set GW_TOKEN, or use --token-file");
+    return gw_table_read_flag(&gw_settings_table, settings, words, &settings->given, err);
 }
 
 bool gw_settings_given(const gw_settings *settings, const char *name)

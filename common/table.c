@@ -1,6 +1,7 @@
 #include "common/table.h"
 
 #include <stdalign.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/list.h"
@@ -79,7 +80,11 @@ static gw_status invalid(const gw_setting *row, const char *value, gw_error *err
     if (row->type == GW_TYPE_TEXT) /* it may be a secret */
         return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes %s", row->name, accepts);
     return gw_fail(err, GW_ERR_INVALID, "%s=%.100s is not valid: %s takes %s%s", row->name, value,
-                   row->name, accepts, strchr(value, '=') ? "; separate settings with spaces" : "");
+                   row->name, accepts,
+                   strchr(value, '=')              ? "; separate settings with spaces"
+                   : row->type == GW_TYPE_SIZE     ? ", in KiB, MiB, GiB or bytes"
+                   : row->type == GW_TYPE_DURATION ? ", in ms, s, min or h"
+                                                   : "");
 }
 
 gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
@@ -144,6 +149,39 @@ gw_status gw_table_parse(const gw_table *table, void *values, const char *text, 
     }
     *named |= seen;
     return GW_OK;
+}
+
+static void flag_name(const char *word, char name[MAX_NAME + 1])
+{
+    snprintf(name, MAX_NAME + 1, "%.*s", (int)strcspn(word + 2, "="), word + 2);
+    while ((name = strchr(name, '-')))
+        *name = '_';
+}
+
+const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
+{
+    char name[MAX_NAME + 1];
+    flag_name(word, name);
+    return gw_table_find(table, name);
+}
+
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, uint64_t *named,
+                             gw_error *err)
+{
+    const char *word = *(*words)++, *next = **words, *equals = strchr(word, '=');
+    char name[MAX_NAME + 1];
+    flag_name(word, name);
+    const gw_setting *row = gw_table_find(table, name);
+    if (!row)
+        return unknown(table, name, err);
+    if (equals)
+        return gw_table_set(table, values, name, equals + 1, named, err);
+    if (row->type == GW_TYPE_BOOL &&
+        !(next && (strcmp(next, "true") == 0 || strcmp(next, "false") == 0)))
+        return gw_table_set(table, values, name, "true", named, err);
+    if (!next || strncmp(next, "--", 2) == 0)
+        return gw_fail(err, GW_ERR_INVALID, "%s needs a value", word);
+    return gw_table_set(table, values, name, *(*words)++, named, err);
 }
 
 gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err)

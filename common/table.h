@@ -57,6 +57,13 @@ gw_status gw_table_set(const gw_table *table, void *values, const char *name, co
 gw_status gw_table_parse(const gw_table *table, void *values, const char *text, uint64_t *named,
                          gw_error *err);
 
+/* The row that "--dead-after" or "--dead-after=1s" names, or NULL. */
+const gw_setting *gw_table_find_flag(const gw_table *table, const char *word);
+
+/* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, uint64_t *named,
+                             gw_error *err);
+
 /* Checks values that did not come through the parser. */
 gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err);
 

@@ -116,7 +116,8 @@ static void on_tick(gw_task *task)
 void gw_server_stop(gw_server *s, const char *signal_name)
 {
     gw_error why;
-    gw_error_set(&why, GW_ERR_JOB, "stopped by %s", signal_name);
+    gw_error_set(&why, GW_ERR_JOB, "stopped by %s%s", s->stopping ? "a second signal, " : "",
+                 signal_name);
     if (!s->session.job)
         gw_session_end(&s->session, &why);
     else if (s->stopping)
@@ -192,7 +193,9 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
     gw_rdma_close(s->rdma);
     s->rdma = NULL;
     if (s->settings.transport == GW_TRANSPORT_RDMA)
-        return gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work here: %s", err->text);
+        return gw_fail(err, GW_ERR_TRANSPORT,
+                       "transport=rdma does not work here: %s; transport=auto would use tcp",
+                       err->text);
     gw_error_set(&s->no_rdma, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
     return GW_OK;
 }

@@ -80,8 +80,12 @@ static void on_proof(caller *c, const uint8_t *proof)
         gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, guest.proof, &err)) {
         refuse(c, err.text);
     } else if (!gw_secrets_equal(proof, expected, sizeof expected)) {
-        refuse(c,
-               "the token is wrong or missing; give every member the same GW_TOKEN or token_file");
+        refuse(
+            c,
+            *token
+                ? "the token is wrong or missing; give every member the same GW_TOKEN or token_file"
+                : "the caller has a token and this job has none; give every member the same "
+                  "GW_TOKEN, or none");
     } else {
         guest.fd = gw_tcp_unwrap(c->conn);
         c->conn = NULL;

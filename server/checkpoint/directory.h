@@ -25,7 +25,7 @@ gw_status gw_ckpt_id_path(const char *directory, gw_ckpt_id id, char out[PATH_MA
 /* The checkpoint that `directory` is, or else the newest in it. `*found` is false if neither. */
 gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found, gw_error *err);
 
-/* Removes all but the newest `keep` checkpoints (0 keeps all), and all staging directories. */
-void gw_ckpt_prune(const char *directory, uint64_t keep);
+/* Removes the checkpoints that `retention` does not keep, and all staging directories. */
+void gw_ckpt_prune(const char *directory, gw_retention retention);
 
 #endif

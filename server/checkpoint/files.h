@@ -74,13 +74,19 @@ gw_status gw_ckpt_begin(const char *directory, char staging[PATH_MAX], gw_error 
 /* Writes and syncs one engine's file. */
 gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err);
 
+/* Which checkpoints a commit leaves in the directory. */
+typedef struct gw_retention {
+    uint64_t keep;  /* this many of the newest; 0 keeps all */
+    uint64_t spare; /* and this many of the oldest */
+} gw_retention;
+
 /*
  * Writes the manifest and makes the checkpoint the directory's newest in one atomic step; `path`
- * is where it then lies. Afterwards removes all but the newest `keep` (0 keeps all), and what
+ * is where it then lies. Afterwards removes those that `retention` does not keep, and what
  * interrupted saves left.
  */
 gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_manifest *manifest,
-                         uint64_t keep, char path[PATH_MAX], gw_error *err);
+                         gw_retention retention, char path[PATH_MAX], gw_error *err);
 
 void gw_ckpt_discard(const char *staging);
 
@@ -90,6 +96,9 @@ typedef struct gw_ckpt gw_ckpt;
 
 /* Whether `directory` holds a committed checkpoint, whole or not. */
 bool gw_ckpt_exists(const char *directory);
+
+/* How many checkpoints in `directory` pruning could remove. */
+uint64_t gw_ckpt_count(const char *directory);
 
 /*
  * Opens one checkpoint, the newest in a directory of them, or a plain safetensors model. Checks

@@ -97,27 +97,35 @@ static bool is_ours(const char *path)
            gw_manifest_is_ours(manifest);
 }
 
-static void remove_old(const char *directory, uint64_t keep)
+/* Counts the checkpoints from 1, newest first, and removes those from `first` to `last`. */
+static uint64_t remove_range(const char *directory, uint64_t first, uint64_t last)
 {
     gw_ckpt_list list;
     gw_error err;
     if (gw_ckpt_list_read(directory, &list, &err) != GW_OK) {
         gw_log(&logger, GW_LOG_WARNING, "%s", err.text);
-        return;
+        return 0;
     }
     uint64_t seen = 0;
     for (size_t i = 0; i < list.count; i++) {
         char path[PATH_MAX];
         if (gw_ckpt_id_path(directory, list.ids[i], path, &err) == GW_OK && is_ours(path) &&
-            ++seen > keep)
+            ++seen >= first && seen <= last)
             remove_checkpoint(path);
     }
     free(list.ids);
+    return seen;
 }
 
-void gw_ckpt_prune(const char *directory, uint64_t keep)
+uint64_t gw_ckpt_count(const char *directory)
 {
+    return remove_range(directory, 1, 0);
+}
+
+void gw_ckpt_prune(const char *directory, gw_retention retention)
+{
+    uint64_t count = retention.keep ? gw_ckpt_count(directory) : 0;
     remove_unfinished(directory);
-    if (keep > 0)
-        remove_old(directory, keep);
+    if (count > retention.keep + retention.spare)
+        remove_range(directory, retention.keep + 1, count - retention.spare);
 }

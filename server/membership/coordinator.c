@@ -181,6 +181,9 @@ static void try_start(gw_coordinator *c)
     for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
         if (m->presence == GW_ABSENT || c->view.paused)
             return;
+    for (uint32_t rank = 0; rank < c->trainer_count; rank++)
+        if (gw_rank_claimed(c, rank)) /* its holder may be dead */
+            return;
     enter(c, GW_RESTORING);
     if (!c->reports)
         place_servers(c);
@@ -203,7 +206,8 @@ static void try_finish(gw_coordinator *c)
         return;
     if (c->settings->linger) {
         enter(c, GW_LINGERING);
-        gw_log(c->config.log, GW_LOG_INFO, "the last trainer has closed; lingering");
+        gw_log(c->config.log, GW_LOG_INFO,
+               "the last trainer has closed; lingering for new ones, until SIGTERM or Ctrl-C");
         return;
     }
     gw_error done = {GW_OK, "the job finished"};

@@ -75,8 +75,10 @@ static void fail_for_want_of_trainers(gw_coordinator *c, const char *cause, cons
 static void lose_trainer(gw_member *m, const char *cause)
 {
     gw_coordinator *c = m->coordinator;
+    bool relaunched =
+        c->phase == GW_JOINING && gw_rank_claimed(c, m->index); /* nothing is lost yet */
     vacate(m, GW_DEAD);
-    if (too_few(c) && !c->view.paused) {
+    if (too_few(c) && !c->view.paused && !relaunched) {
         gw_replace_text(&c->pause_cause, cause);
         c->paused_since = gw_now(c);
         c->view.paused = true;
@@ -89,7 +91,10 @@ static void lose_trainer(gw_member *m, const char *cause)
     } else {
         gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
         gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
-               c->view.paused ? "steps wait for a replacement" : "the others go on");
+               c->view.paused        ? "steps wait for a replacement"
+               : c->saver.stop_cause ? "the last checkpoint goes on"
+               : relaunched          ? "a new process takes its rank"
+                                     : "the others go on");
     }
     gw_replace_text(&m->fate, fate.text);
     gw_publish_view(c);
@@ -100,7 +105,7 @@ void gw_member_lose(gw_member *m, const char *how)
     gw_coordinator *c = m->coordinator;
     gw_error cause;
     gw_error_set(&cause, GW_ERR_JOB, "%s %s", gw_member_name(m).text, how);
-    if (m->refusal)
+    if (m->refusal && !strstr(how, m->refusal))
         gw_append(cause.text, sizeof cause.text, ", after this error: %s", m->refusal);
     if (m->role == GW_ROLE_TRAINER) {
         lose_trainer(m, cause.text);

@@ -1,6 +1,7 @@
 #include "server/membership/service.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/identity.h"
@@ -21,8 +22,8 @@ static void *store(void *argument)
     gw_service *s = argument;
     gw_status status = GW_OK;
     if (s->manifest)
-        status =
-            gw_ckpt_commit(s->directory, s->staging, s->manifest, s->keep, s->path, &s->outcome);
+        status = gw_ckpt_commit(s->directory, s->staging, s->manifest, s->retention, s->path,
+                                &s->outcome);
     else if (s->directory)
         status = gw_ckpt_begin(s->directory, s->path, &s->outcome);
     else
@@ -39,7 +40,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     s->directory = directory;
     s->staging = staging;
     s->manifest = manifest;
-    s->keep = keep;
+    s->retention.keep = keep;
     s->storing = !gw_thread_start(&s->thread, "gw-storage", store, s, &s->outcome);
     if (!s->storing)
         gw_loop_post(s->loop, &s->stored);
@@ -76,6 +77,23 @@ static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
     return GW_OK;
 }
 
+/* Pruning must not take another job's checkpoints, when someone has only forgotten --restore. */
+static void spare_earlier_checkpoints(gw_service *s, const char *directory, const gw_ckpt *restore)
+{
+    char real[PATH_MAX];
+    const char *from = restore ? gw_ckpt_path(restore) : "", *last_slash = strrchr(from, '/');
+    if (!*directory || !realpath(directory, real) ||
+        (last_slash == from + strlen(real) && strncmp(from, real, strlen(real)) == 0 &&
+         !gw_ckpt_is_model(restore)))
+        return;
+    s->retention.spare = gw_ckpt_count(directory);
+    if (s->retention.spare)
+        gw_log(&s->log, GW_LOG_WARNING,
+               "%s already has checkpoints, which this job neither restores nor prunes; pass "
+               "--restore %s to resume from them",
+               directory, directory);
+}
+
 gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, const char *role,
                            uint64_t own_process, gw_error *err)
 {
@@ -90,6 +108,7 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
         return err->status;
     if (*settings->restore && gw_ckpt_open(settings->restore, &restore, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot restore: %s", err->text);
+    spare_earlier_checkpoints(s, settings->checkpoint_dir, restore);
     snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", role, *role ? ", " : "",
              identity.host, identity.pid);
     gw_coordinator_config config = {&s->host,

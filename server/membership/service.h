@@ -20,7 +20,7 @@ typedef struct gw_service {
     gw_task stored;
     const char *directory, *staging;
     const gw_manifest *manifest;
-    uint64_t keep;
+    gw_retention retention;
     char path[PATH_MAX];
     gw_error outcome;
 } gw_service;

@@ -196,6 +196,7 @@ void gw_members_tick(gw_coordinator *c);
 
 /* visitors.c: joining, and operators */
 void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word);
+bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank);
 void gw_visitors_review(gw_coordinator *c);
 
 /* catalog.c: declarations. Handlers return false for a breach of protocol. */

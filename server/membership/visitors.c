@@ -125,6 +125,14 @@ static void review_claim(gw_visitor *visitor)
     }
 }
 
+bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank)
+{
+    GW_LIST_EACH (visitor, &c->visitors, const gw_visitor, link)
+        if (visitor->claiming && visitor->claim.rank == rank)
+            return true;
+    return false;
+}
+
 static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
 {
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++)

@@ -36,7 +36,8 @@ static bool for_members(const gw_coordinator *c, gw_wait_note *note)
             note->ranks.count && servers ? " and " : "");
         if (servers)
             SAY(note, "%u of %u servers", servers, c->server_count);
-        SAY(note, " to join");
+        SAY(note, "%s to join",
+            note->ranks.count || servers ? "" : "one of two processes with the same rank");
     }
     note->timed = false;
     return *note->text;
@@ -122,7 +123,8 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
 static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
 {
     if (gw_now(c) >= c->join_deadline && !c->view.paused) {
-        gw_coordinator_fail(c, GW_ERR_TIMEOUT, "join_timeout ran out after %.1fs, still %s",
+        gw_coordinator_fail(c, GW_ERR_TIMEOUT,
+                            "the shortest join_timeout of any member ran out after %.1fs, still %s",
                             gw_seconds(note->age), note->text);
     } else if (gw_now(c) >= c->next_notice) {
         gw_msg notice = gw_outcome_msg(GW_MSG_NOTICE, GW_OK, note->text);

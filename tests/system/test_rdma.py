@@ -142,6 +142,26 @@ def test_gradients_cross_the_wire_as_writes_and_values_as_reads(job, cable):
     assert counts.total() < 4 * size * steps / 20
 
 
+def test_a_lane_resumes_on_rdma_when_a_cut_cable_is_mended(job, cable):
+    """
+    The cable loses packets but the ports stay up: Soft-RoCE accepts no connection, for any program,
+    once it has tried to set one up through a port that was down.
+    """
+    size = 4 * CHUNK
+    script = train(size, steps=3).replace(
+        "repeat 3;", "repeat 3; say at round=1; await cut round=1;"
+    )
+    server = job.coordinator(1, 1, role="server", listen="198.18.1.2:0", transport="rdma")
+    trainer = job.trainer(server.address, 0, script, transport="rdma", log_level="debug")
+    trainer.said("at")
+    with changed("tc qdisc add dev near root netem loss 100%", "tc qdisc del dev near root"):
+        job.release("cut")
+        trainer.wait_for("redialling server 0: the queue pair .* failed")
+    assert_same(trainer.wait().values("w"), descend(size, 3, ranks=[0]))
+    assert "using tcp" not in trainer.log
+    server.wait()
+
+
 def test_a_shard_spans_several_regions(job):
     size = 40 * CHUNK
     script = train(size, steps=1).replace("close", "await seen; close")

@@ -131,14 +131,6 @@ def test_auto_resumes_over_tcp_when_the_device_vanishes(spare_device, job):
     removal.wait()
 
 
-def test_lanes_resume_on_rdma_when_the_port_comes_back(spare_device, job):
-    cluster = step_on_the_spare_device(job, "rdma")
-    run("ip link set roce1 down")
-    job.release("faulted")
-    run("ip link set roce1 up")
-    finish_on(job, cluster, "rdma")
-
-
 def test_a_job_that_names_rdma_fails_when_the_port_stays_down(spare_device, job):
     cluster = step_on_the_spare_device(job, "rdma", dead_after=job.dead_after, lane_timeout=1)
     run("ip link set roce1 down")

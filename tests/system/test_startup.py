@@ -234,3 +234,16 @@ def test_lingering_servers_keep_the_model_for_the_next_trainers(job):
             assert trainer.wait().step("w") == steps
             assert_same(trainer.values("w"), descend(1000, steps, start=pattern("vary", 1000)))
     assert all(process.running for process in (cluster.coordinator, *cluster.servers))
+
+
+@pytest.mark.tcp_only
+def test_a_trainer_that_is_relaunched_before_the_start_takes_its_rank(job):
+    script = "connect; declare w shape=13; init w; exchange w; dump w; close"
+    cluster = job.start(script, ranks=[0], dead_after=2 * job.dead_after)
+    job.status_when(cluster.address, lambda s: s["trainers"][0]["state"] == "live", "rank 0")
+    first = cluster.trainers[0]
+    job.kill(first.pid, signal.SIGSTOP)
+    second = job.trainer(cluster.address, 0, script)
+    cluster.coordinator.wait_for("a new process takes its rank")
+    for trainer in [second, *(job.trainer(cluster.address, rank, script) for rank in (1, 2))]:
+        assert_same(trainer.wait().values("w"), -3)

@@ -89,7 +89,8 @@ static void a_killed_writer_harms_nothing(void)
     }
     int status;
     CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
-    REFUSED(gw_ckpt_commit("killed", staging.text, &next.manifest, 1, saved.text, &err),
+    REFUSED(gw_ckpt_commit("killed", staging.text, &next.manifest, (gw_retention){.keep = 1},
+                           saved.text, &err),
             "engine-00000.safetensors");
     expect_sample("killed", &first);
 
@@ -133,7 +134,8 @@ static void a_full_disk_harms_nothing(void)
     OK(sample_write(&next, staging.text, 0));
     OK(sample_write(&next, staging.text, 1));
     limit_files(100);
-    REFUSED(gw_ckpt_commit("full", staging.text, &next.manifest, 1, saved.text, &err),
+    REFUSED(gw_ckpt_commit("full", staging.text, &next.manifest, (gw_retention){.keep = 1},
+                           saved.text, &err),
             "manifest.json: File too large");
     limit_files(RLIM_INFINITY);
     gw_ckpt_discard(staging.text);

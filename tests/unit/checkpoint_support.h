@@ -239,7 +239,8 @@ static inline path sample_stage(sample *job, const char *directory)
 static inline path sample_save(sample *job, const char *directory, uint64_t keep)
 {
     path staging = sample_stage(job, directory), saved;
-    OK(gw_ckpt_commit(directory, staging.text, &job->manifest, keep, saved.text, &err));
+    OK(gw_ckpt_commit(directory, staging.text, &job->manifest, (gw_retention){.keep = keep},
+                      saved.text, &err));
     return saved;
 }
 

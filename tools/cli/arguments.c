@@ -8,16 +8,11 @@
 
 static const gw_table *const table = &gw_settings_table;
 
-static void replace(char *text, char from, char to)
-{
-    while ((text = strchr(text, from)))
-        *text = to;
-}
-
 void gw_setting_flag(const gw_setting *row, char out[64])
 {
     snprintf(out, 64, "--%s", row->name);
-    replace(out, '_', '-');
+    while ((out = strchr(out, '_')))
+        *out = '-';
 }
 
 int gw_usage_error(const gw_arguments *arguments, const char *format, ...)
@@ -49,7 +44,8 @@ static void print_help(const gw_usage *usage)
            usage->text);
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char flag[64];
-        if (!(row->flags & usage->roles) || row->flags & GW_SECRET)
+        bool own_affair = usage->roles & GW_FOR_LAUNCHER && strcmp(row->name, "coordinator") == 0;
+        if (!(row->flags & usage->roles) || row->flags & GW_SECRET || own_affair)
             continue;
         gw_setting_flag(row, flag);
         const char *stop = strstr(row->help, ". ");
@@ -57,33 +53,12 @@ static void print_help(const gw_usage *usage)
                stop ? (int)(stop + 1 - row->help) : (int)strlen(row->help), row->help,
                row->fallback ? " [" : "", row->fallback ? row->fallback : "",
                row->fallback ? "]" : "");
+        if (row->type == GW_TYPE_CHOICE) {
+            char choices[256];
+            gw_setting_accepts(row, choices, sizeof choices);
+            printf("%22sIt takes %s.\n", "", choices);
+        }
     }
-}
-
-static bool is_truth(const char *word)
-{
-    return word && (strcmp(word, "true") == 0 || strcmp(word, "false") == 0);
-}
-
-/* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
-static gw_status read_flag(gw_settings *settings, char ***words, gw_error *err)
-{
-    const char *word = *(*words)++, *equals = strchr(word, '='),
-               *value = equals ? equals + 1 : NULL;
-    char name[80];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(word + 2, "="), word + 2);
-    replace(name, '-', '_');
-    const gw_setting *row = gw_table_find(table, name);
-    if (row && row->flags & GW_SECRET)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "other users can read a command line: set GW_TOKEN, or use --token-file");
-    if (row && !value && row->type == GW_TYPE_BOOL && !is_truth(**words))
-        value = "true";
-    if (row && !value && (!**words || strncmp(**words, "--", 2) == 0))
-        return gw_fail(err, GW_ERR_INVALID, "%s needs a value", word);
-    if (row && !value)
-        value = *(*words)++;
-    return gw_table_set(table, settings, name, value, &settings->given, err);
 }
 
 static gw_status read_words(gw_arguments *arguments, const gw_usage *usage, char **words,
@@ -105,7 +80,7 @@ static gw_status read_words(gw_arguments *arguments, const gw_usage *usage, char
             words++;
         } else if ((*words)[1] != '-') {
             return gw_fail(err, GW_ERR_INVALID, "there is no flag %s", *words);
-        } else if (read_flag(&arguments->settings, &words, err)) {
+        } else if (gw_settings_read_flag(&arguments->settings, &words, err)) {
             return err->status;
         }
     }

@@ -59,7 +59,8 @@ static void on_signal(gw_process *process, int number)
     char cause[96];
     if (number == SIGCHLD)
         return;
-    snprintf(cause, sizeof cause, "the coordinator was stopped by %s", gw_signal_name(number));
+    snprintf(cause, sizeof cause, "the coordinator was stopped by %s%s",
+             p->stopping ? "a second signal, " : "", gw_signal_name(number));
     if (p->stopping)
         gw_coordinator_fail(p->standalone.service.coordinator, GW_ERR_JOB, "%s", cause);
     else

@@ -22,7 +22,7 @@ static void on_lost(void *owner, const gw_error *why)
     inquiry *q = owner;
     q->conn = NULL;
     q->loop.stopping = true;
-    gw_error_set(q->err, GW_ERR_TRANSPORT, "no answer from a coordinator at %s: %s",
+    gw_error_set(q->err, GW_ERR_TRANSPORT, "cannot ask the coordinator at %s: %s",
                  q->settings->coordinator, why->text);
 }
 

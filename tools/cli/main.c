@@ -54,9 +54,11 @@ int main(int argc, char **argv)
         return GW_EXIT_OK;
     }
     bool help = asks_for_help(has_verbs ? verb : name);
-    if (!help && *name)
-        fprintf(stderr, "gradwire: there is no command '%s%s%s'\n", name,
-                has_verbs && *verb ? " " : "", has_verbs ? verb : "");
+    if (has_verbs && !*verb)
+        fprintf(stderr, "gradwire: %s needs one of the verbs below\n", name);
+    else if (!help && *name)
+        fprintf(stderr, "gradwire: there is no command '%s%s%s'\n", name, has_verbs ? " " : "",
+                has_verbs ? verb : "");
     usage(help ? stdout : stderr);
     return help ? GW_EXIT_OK : GW_EXIT_USAGE;
 }

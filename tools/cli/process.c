@@ -11,8 +11,15 @@ static void on_ready(gw_watch *watch, uint32_t events)
     (void)events;
     gw_process *process = GW_OWNER(watch, gw_process, signals);
     struct signalfd_siginfo info;
-    if (read(watch->fd, &info, sizeof info) == sizeof info)
-        process->on_signal(process, (int)info.ssi_signo);
+    if (read(watch->fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo != SIGCHLD) {
+        /* timeout(1) and schedulers signal a process and then its group: that is one request. */
+        if (process->loop.now < process->deaf_until)
+            return;
+        process->deaf_until = process->loop.now + GW_SECOND;
+    }
+    process->on_signal(process, (int)info.ssi_signo);
 }
 
 static struct rlimit raise_limit(int resource)

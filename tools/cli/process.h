@@ -12,6 +12,7 @@ typedef struct gw_process {
     /* SIGINT, SIGTERM, SIGHUP and SIGCHLD arrive here, on the loop. */
     void (*on_signal)(struct gw_process *process, int number);
     gw_watch signals;
+    gw_time deaf_until;
     sigset_t mask_before;
     struct rlimit files_before;
 } gw_process;

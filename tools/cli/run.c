@@ -96,7 +96,8 @@ static void trainer_ended(launcher *l, uint32_t rank, const char *how, bool clea
     gw_coordinator *coordinator = coordinator_of(l);
     const gw_job_outcome *outcome = gw_coordinator_outcome(coordinator);
     uint32_t pid;
-    bool closed = gw_coordinator_trainer(coordinator, rank, &pid) == GW_CLOSED;
+    gw_presence presence = gw_coordinator_trainer(coordinator, rank, &pid);
+    bool closed = presence == GW_CLOSED;
     if (!closed && !may_restart(l) && !gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = 0; /* no replacement is coming */
     gw_coordinator_trainer_exited(coordinator, rank, how);
@@ -105,7 +106,8 @@ static void trainer_ended(launcher *l, uint32_t rank, const char *how, bool clea
         l->child_failed = true;
     } else if (!closed && !outcome->ended && may_restart(l)) {
         gw_log(&l->arguments.log, GW_LOG_WARNING,
-               "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank, how,
+               "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank,
+               presence == GW_DEAD && l->children[rank].terminated ? "was evicted" : how,
                ++l->spawner.restarts, settings->restarts);
         start_child(l, rank);
     }
@@ -185,6 +187,10 @@ static void on_signal(gw_process *process, int number)
     if (number != SIGCHLD) {
         char cause[64];
         snprintf(cause, sizeof cause, "gradwire run was stopped by %s", gw_signal_name(number));
+        if (*l->arguments.settings.checkpoint_dir &&
+            !gw_coordinator_outcome(coordinator_of(l))->lingering)
+            gw_log(&l->arguments.log, GW_LOG_WARNING,
+                   "ending at once, with no checkpoint; SIGTERM to a server would save one first");
         l->interrupted = true;
         if (gw_coordinator_outcome(coordinator_of(l))->lingering)
             gw_coordinator_stop(coordinator_of(l), cause);
@@ -214,8 +220,11 @@ static gw_status attempt(launcher *l, gw_job_outcome *outcome, gw_error *err)
     char address[GW_ADDRESS_BYTES];
     if (!gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = may_restart(l) ? settings->join_timeout : 0;
+    uint64_t spared = l->standalone.service.retention.spare; /* by the attempt before */
     if (listen_on_loopback(l, err))
         return err->status;
+    if (l->spawner.restarts)
+        l->standalone.service.retention.spare = spared;
     gw_door_local_address(&l->standalone.door, address);
     gw_spawner_aim(&l->spawner, &l->standalone.door.at, address);
     for (uint32_t i = 0; i < l->count && !gw_coordinator_outcome(coordinator_of(l))->ended; i++)
@@ -230,9 +239,13 @@ static gw_status attempt(launcher *l, gw_job_outcome *outcome, gw_error *err)
 static bool prepare_restart(launcher *l, const gw_job_outcome *outcome)
 {
     gw_settings *settings = &l->arguments.settings;
-    if (!(outcome->server_lost || outcome->stopped_cleanly) || !*settings->checkpoint_dir ||
-        !may_restart(l))
+    if (!(outcome->server_lost || outcome->stopped_cleanly) || !may_restart(l))
         return false;
+    if (!*settings->checkpoint_dir) {
+        gw_log(&l->arguments.log, GW_LOG_WARNING,
+               "not restarting: after a dead server that needs --checkpoint-dir");
+        return false;
+    }
     if (*outcome->checkpoint)
         snprintf(settings->restore, sizeof settings->restore, "%s", settings->checkpoint_dir);
     gw_log(&l->arguments.log, GW_LOG_WARNING,

@@ -17,7 +17,8 @@ static const char job_intro[] =
     "warning. Members take settings marked \"job\" from the coordinator. `gradwire run` passes its "
     "own\n"
     "on to everyone.\n\n"
-    "Durations take `ms`, `s`, `min` or `h`. Sizes take `KiB`, `MiB` or `GiB` (also `K`, `M`, "
+    "Durations take `ms`, `s` (or no unit), `min` (or `m`) or `h`.\nSizes take `KiB`, `MiB` or "
+    "`GiB` (also `K`, `M`, "
     "`G`), or\n"
     "the decimal `KB`, `MB`, `GB`. Put a value with spaces in quotes.\n";
 
