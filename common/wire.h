@@ -207,7 +207,7 @@ typedef struct gw_transfer {
     uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
     double weight;
     bool empty;   /* PUSH: the gradient is NULL */
-    bool joining; /* PUSH: the step came from ENTERED */
+    bool joining; /* PUSH: its sender may be out of step, and would soon skip */
     gw_remote target;
     gw_hyper hyper;
     gw_bytes data;

@@ -5,17 +5,25 @@
  * Engines tell it of each step that waits for it, and while the program is blocked on a push it
  * skips those steps. No gradient is lost, since it has made none for them.
  *
- * A push that completes does not show that the trainer is in step: the others may have been running
- * ahead, or absent. So all its pushes are joining ones. Trainers that push several tensors at once
- * also wait in the second tensor, but would finish the first regardless, so only a replacement's
- * first push skips at once; any other must have been blocked for a while.
+ * A slow lane or a slow peer looks the same from here, and a needless skip makes a gradient a step
+ * old. So only a replacement's first push skips at once, and others after a short wait. Once two
+ * pushes of a tensor have gone through with no skip, the replacement is steady there. It may still
+ * be out of step, if the others were running ahead or absent, but skipping is then a last resort.
  */
 #include "client/core/state.h"
+
+enum { PUSHES_UNTIL_STEADY = 2 };
+
+bool gw_align_steady(const gw_handle *tensor)
+{
+    return !tensor->trainer->overtaken && tensor->pushes_since_skip > PUSHES_UNTIL_STEADY;
+}
 
 void gw_align_push(gw_handle *tensor)
 {
     gw_trainer *t = tensor->trainer;
     uint32_t rank = t->session.rank;
+    tensor->pushes_since_skip++;
     t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
     if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].founder)
         gw_list_add(&t->joining, &tensor->joining);
@@ -55,15 +63,16 @@ static bool must_skip(gw_trainer *t)
 {
     const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
     gw_time now = gw_trainer_now(t), patience = GW_MAX(t->skip_patience, GW_TICK);
+    gw_time longest = gw_trainer_settings(t)->step_timeout / 8;
     if (!blocked || (!blocked->pushed && !t->overtaken))
         return blocked;
     if (t->blocked_op != gw_running(blocked)->id) {
         t->blocked_op = gw_running(blocked)->id;
-        t->skip_at = now + patience;
+        t->skip_at = now + (gw_align_steady(blocked) ? longest : patience);
     }
     if (t->skip_at && now >= t->skip_at) {
         t->skip_at = 0;
-        t->skip_patience = GW_MIN(2 * patience, gw_trainer_settings(t)->step_timeout / 8);
+        t->skip_patience = GW_MIN(2 * patience, longest);
     }
     return !t->skip_at;
 }
@@ -78,16 +87,26 @@ static void skip_to_next(gw_handle *tensor)
                                    .transfer = {.tensor = tensor->id, .step = tensor->next}});
 }
 
+static void skip(gw_handle *tensor)
+{
+    const gw_trainer *t = tensor->trainer;
+    tensor->next = tensor->wanted_step;
+    tensor->entered = false;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        gw_handle *each = gw_handle_at(t, id);
+        if (each) /* a push that is under way is the first since */
+            each->pushes_since_skip = gw_linked(&each->joining);
+    }
+}
+
 void gw_align_review(gw_trainer *t)
 {
     bool blocked = must_skip(t);
     GW_LIST_EACH (tensor, &t->wanted, gw_handle, wanted) {
         if (tensor->pushes_queued || (tensor->wanted_step > tensor->next && !blocked))
             continue;
-        if (tensor->wanted_step > tensor->next) {
-            tensor->next = tensor->wanted_step;
-            tensor->entered = false;
-        }
+        if (tensor->wanted_step > tensor->next)
+            skip(tensor);
         if (tensor->wanted_step > tensor->pushed)
             skip_to_next(tensor);
         gw_list_remove(&tensor->wanted);

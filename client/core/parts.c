@@ -58,7 +58,7 @@ static void send_request(gw_part *part)
         body->weight = op->weight;
         body->hyper = tensor->hyper;
         body->empty = !op->in.data;
-        body->joining = gw_linked(&tensor->joining);
+        body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
         if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES)
             body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
     }

@@ -90,6 +90,7 @@ bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
 
 /* align.c: a replacement falling into step */
+bool gw_align_steady(const gw_handle *tensor);
 void gw_align_push(gw_handle *tensor);
 void gw_align_note(gw_trainer *trainer, const gw_transfer *awaited);
 void gw_align_review(gw_trainer *trainer);

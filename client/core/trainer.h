@@ -72,7 +72,8 @@ struct gw_handle {
     bool entered; /* the engines agree that `next` is this trainer's next step */
     bool inherited;
     uint32_t attempt, pushes_queued;
-    uint64_t next;         /* the step of its next push, or of the running one */
+    uint64_t next; /* the step of its next push, or of the running one */
+    uint64_t pushes_since_skip;
     uint64_t pushed;       /* 1 + the step of its last push */
     uint64_t pulled;       /* the oldest chunk of the running pull */
     uint64_t reached;      /* the furthest that an engine has said it is */
