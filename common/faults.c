@@ -69,10 +69,4 @@ bool gw_fault_count(uint64_t nth, _Atomic uint64_t *counter, const char *name)
 {
     return nth && announce(atomic_fetch_add(counter, 1) + 1 == nth, name);
 }
-
-void gw_fault_sleep(gw_time time)
-{
-    if (time)
-        nanosleep(&(struct timespec){(time_t)(time / GW_SECOND), (long)(time % GW_SECOND)}, NULL);
-}
 #endif

@@ -28,10 +28,8 @@ bool gw_fault_draw(double probability, const char *name);
 /* Counts one event, and says whether it is number `nth`. */
 bool gw_fault_count(uint64_t nth, _Atomic uint64_t *counter, const char *name);
 
-void gw_fault_sleep(gw_time time);
-
 #define GW_FAULT(name) gw_fault_draw(gw_faults_get()->name, #name)
-#define GW_FAULT_DELAY(name) gw_fault_sleep(gw_faults_get()->name)
+#define GW_FAULT_DELAY(name) gw_sleep(gw_faults_get()->name)
 #define GW_FAULT_NTH(name)                                                                         \
     __extension__({                                                                                \
         static _Atomic uint64_t counter;                                                           \

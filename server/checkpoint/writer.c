@@ -6,19 +6,31 @@
 
 #include "common/faults.h"
 
-enum { NICENESS = 10 };
+/* Priorities do not reach across sessions or control groups, so the writer also rests. */
+enum { NICENESS = 10, REST_PER_WORK = 3 };
 
 typedef struct receipt {
     gw_task task;
-    gw_engine *engine;
+    gw_writer_thread *writer;
     const gw_ckpt_chunk *chunk;
 } receipt;
 
 static void on_receipt(gw_task *task)
 {
     receipt *r = GW_OWNER(task, receipt, task);
-    gw_engine_chunk_saved(r->engine, r->chunk);
+    gw_engine_chunk_saved(r->writer->engine, r->chunk);
+    r->writer->yielding = gw_engine_training(r->writer->engine);
     free(r);
+}
+
+static void rest(gw_writer_thread *writer)
+{
+    gw_time used = gw_clock_of(CLOCK_THREAD_CPUTIME_ID), work = used - writer->rested_at;
+    if (work < GW_MS)
+        return;
+    writer->rested_at = used;
+    if (writer->yielding)
+        gw_sleep(GW_MIN(REST_PER_WORK * work, GW_TICK));
 }
 
 /* Without a receipt the chunk is merely held until the end. */
@@ -28,9 +40,10 @@ static bool on_written(void *context, const gw_ckpt_chunk *chunk)
     GW_FAULT_DELAY(checkpoint_delay);
     receipt *r = malloc(sizeof *r);
     if (r) {
-        *r = (receipt){{.run = on_receipt}, writer->engine, chunk};
+        *r = (receipt){{.run = on_receipt}, writer, chunk};
         gw_loop_post(writer->loop, &r->task);
     }
+    rest(writer);
     return !writer->cancelled;
 }
 

@@ -15,6 +15,8 @@ typedef struct gw_writer_thread {
     pthread_t thread;
     bool running;
     _Atomic bool cancelled;
+    _Atomic bool yielding; /* steps are running, and do not wait for the save */
+    gw_time rested_at;     /* in the thread's own processor time */
     gw_task finished;
     gw_ckpt_part part;
     gw_error outcome;

@@ -234,6 +234,12 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
     }
 }
 
+bool gw_engine_training(const gw_engine *engine)
+{
+    return *engine->config.now - engine->last_data < GW_SECOND && gw_list_empty(&engine->stalled) &&
+           !engine->gate_reported;
+}
+
 void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)
 {
     release(engine, chunk->holder);

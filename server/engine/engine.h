@@ -55,6 +55,9 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg);
 
 void gw_engine_tick(gw_engine *engine);
 
+/* Whether gradients are arriving, and nothing waits for the save that is being written. */
+bool gw_engine_training(const gw_engine *engine);
+
 void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk);
 void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_error *outcome);
 

@@ -193,6 +193,7 @@ void gw_on_data(gw_lane *lane, gw_slot *slot)
     slot->lane = NULL;
     lane->grant_count--;
     engine->report.bytes_in += slot->bytes;
+    engine->last_data = *engine->config.now;
     gw_list_add(&engine->ready, &lane->ready);
     if (seat && seat->push.op == slot->op && wanted(seat, &shard->chunks[slot->position]))
         arrive(seat, &shard->chunks[slot->position], slot);

@@ -158,7 +158,7 @@ struct gw_engine {
     gw_snapshot *snapshot;
 
     gw_report report;
-    gw_time next_report;
+    gw_time next_report, last_data;
 };
 
 static inline bool gw_bit(const uint64_t *bits, uint32_t index)
