@@ -9,6 +9,10 @@
 
 enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20 };
 
+/* By default jemalloc does not cut a block from a free run over 64 times its size, and grows
+ * instead. */
+const char *malloc_conf = "lg_extent_max_active_fit:63";
+
 typedef struct pool {
     extent_hooks_t hooks; /* first: jemalloc hands this pointer back */
     struct arena *arena;
