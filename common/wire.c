@@ -155,6 +155,7 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->declaration.tensor);
     code_status(c, &m->declaration.status);
     GW_CODE(c, m->declaration.step);
+    gw_code_bool(c, &m->declaration.saving);
     code_spec(c, &m->declaration.spec);
     code_hyper(c, &m->declaration.hyper);
     gw_code_text(c, &m->declaration.text);

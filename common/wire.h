@@ -160,6 +160,7 @@ typedef struct gw_declaration {
     uint64_t id; /* the trainer's request */
     uint32_t tensor, status;
     uint64_t step;
+    bool saving; /* CREATE: the job has a checkpoint_dir */
     gw_spec spec;
     gw_hyper hyper;
     const char *text; /* DECLARED: the failure. CREATE: the checkpoint to load from. */

@@ -152,6 +152,7 @@ void gw_cut_tick(gw_engine *engine)
 static void on_freeze(gw_engine *engine, const gw_save *freeze)
 {
     gw_buf list = {0};
+    gw_store_open_reserve(&engine->store);
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
         shard->limit = shard->step + (shard->closed_count > 0);
         add_entry(&list, shard, shard->limit);

@@ -48,6 +48,7 @@ void gw_engine_free(gw_engine *engine)
     gw_cut_discard(engine);
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
         gw_shard_free(shard);
+    gw_store_open_reserve(&engine->store);
     gw_buf_free(&engine->by_tensor);
     gw_view_free(&engine->view);
     free(engine->peers);

@@ -181,5 +181,9 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     }
     *entry_for(engine, shard->tensor) = shard;
     gw_list_add(&engine->shards, &shard->in_engine);
+    for (uint32_t i = 0; create->saving && i < shard->chunk_count; i++)
+        for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
+            if (shard->chunks[i].planes[plane])
+                gw_store_reserve(&engine->store, shard->chunks[i].planes[plane]);
     return GW_OK;
 }

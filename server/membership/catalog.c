@@ -60,6 +60,7 @@ static void ask_engines(gw_coordinator *c, gw_entry *entry, gw_msg msg)
     gw_list_add(&c->waiting, &entry->waiting);
     msg.declaration.tensor = entry->id;
     msg.declaration.spec = entry->spec;
+    msg.declaration.saving = *c->settings->checkpoint_dir;
     gw_tell_servers(c, &msg);
 }
 

@@ -1,6 +1,7 @@
 #include "server/store/blocks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/list.h"
 
@@ -46,4 +47,25 @@ void gw_block_release(gw_store *store, gw_block **block)
     (*block)->holds--;
     collect(store, *block);
     *block = NULL;
+}
+
+void gw_store_reserve(gw_store *store, const gw_block *block)
+{
+    gw_span span;
+    gw_error ignored;
+    if (!block->bytes || store->reserved_bytes + block->bytes > store->quota ||
+        !gw_buf_reserve(&store->reserve, sizeof span) ||
+        store->heap->take(store->heap, block->bytes, block->published, &span, &ignored))
+        return;
+    memset(span.data, 0, block->bytes);
+    gw_buf_add(&store->reserve, &span, sizeof span);
+    store->reserved_bytes += block->bytes;
+}
+
+void gw_store_open_reserve(gw_store *store)
+{
+    const gw_span *spans = (const void *)store->reserve.data;
+    for (size_t i = 0; i < store->reserve.size / sizeof *spans; i++)
+        store->heap->give(store->heap, spans[i]);
+    gw_buf_free(&store->reserve);
 }

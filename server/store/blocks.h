@@ -28,6 +28,8 @@ typedef struct gw_store {
     gw_heap *heap;
     uint64_t owned_bytes;
     uint64_t retired_bytes, quota; /* of blocks that only holds keep alive */
+    gw_buf reserve;                /* of gw_span */
+    uint64_t reserved_bytes;
 } gw_store;
 
 /* NULL on failure. */
@@ -45,6 +47,16 @@ static inline gw_block *gw_block_hold(gw_block *block)
 
 /* Ends a hold. Takes NULL, and leaves NULL. */
 void gw_block_release(gw_store *store, gw_block **block);
+
+/*
+ * Sets memory aside for a later version of the block, as far as the quota goes. Faulting in and
+ * registering it now spares the step that a first checkpoint falls on. It is only a help, so it
+ * does not report failure.
+ */
+void gw_store_reserve(gw_store *store, const gw_block *block);
+
+/* Hands all that to the heap, which keeps it ready. */
+void gw_store_open_reserve(gw_store *store);
 
 /* Whether this many more bytes may be retired while held. One update always may. */
 static inline bool gw_store_has_room(const gw_store *store, uint64_t bytes)
