@@ -143,7 +143,7 @@ static bool finish_exchange(tensor *t, ballot vote, bool aligned)
 /*
  * Odd lives overlap their tensors, and even ones finish each before the next. A replacement may
  * skip steps until it is aligned with the others, so until then its pushes to "state" have no
- * weight. Returns whether it is aligned now.
+ * weight. Returns whether every tensor moved by one step.
  */
 static bool take_turn(tensor *tensors, uint16_t life, uint64_t turn, bool aligned)
 {
@@ -182,9 +182,9 @@ int main(int argc, char **argv)
     must(gw_alloc(client, STATE * sizeof(float), (void **)&tensors[1].values));
     for (int i = 0; i < TENSORS; i++)
         declare(&tensors[i]);
-    bool aligned = false;
-    for (uint64_t turn = 0; !finishing; turn++) {
-        aligned = take_turn(tensors, life, turn, aligned);
+    /* A skip made while waiting in the second tensor shows only in the next turn's first. */
+    for (uint64_t turn = 0, steady = 0; !finishing; turn++) {
+        steady = take_turn(tensors, life, turn, steady >= 2) ? steady + 1 : 0;
         usleep(pause);
     }
     gw_client *closing = client;
