@@ -26,7 +26,7 @@ struct gw_snapshot {
     held_shard *shards;
     gw_ckpt_slice *slices;
     gw_buf entries; /* for HELD */
-    bool writing;
+    bool writing, urgent;
     gw_ckpt_job job;
 };
 
@@ -152,7 +152,7 @@ void gw_cut_tick(gw_engine *engine)
 static void on_freeze(gw_engine *engine, const gw_save *freeze)
 {
     gw_buf list = {0};
-    gw_store_open_reserve(&engine->store);
+
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
         shard->limit = shard->step + (shard->closed_count > 0);
         add_entry(&list, shard, shard->limit);
@@ -209,6 +209,7 @@ static void on_write(gw_engine *engine, const gw_save *write)
                                   .chunk_elements = gw_chunk_elements(engine->config.settings),
                                   .slice_count = snapshot->count,
                                   .slices = snapshot->slices};
+    snapshot->urgent = write->reason == GW_SAVE_FINAL;
     snapshot->writing = snapshot->job.staging;
     if (snapshot->writing)
         engine->config.host->save(engine->config.host, &snapshot->job);
@@ -238,7 +239,7 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
 bool gw_engine_training(const gw_engine *engine)
 {
     return *engine->config.now - engine->last_data < GW_SECOND && gw_list_empty(&engine->stalled) &&
-           !engine->gate_reported;
+           !engine->gate_reported && !engine->snapshot->urgent;
 }
 
 void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)

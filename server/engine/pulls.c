@@ -57,6 +57,7 @@ static gw_block *hold_published(gw_store *store, gw_block *block, gw_error *err)
 {
     if (block->published)
         return gw_block_hold(block);
+    gw_store_open_reserve(store);
     gw_block *copy = gw_block_hold(gw_block_new(store, block->bytes, true, err));
     if (copy)
         memcpy(copy->span.data, block->span.data, block->bytes);

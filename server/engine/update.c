@@ -65,6 +65,8 @@ void gw_chunk_mark_valued(gw_chunk *chunk)
 static void *writable(gw_chunk *chunk, gw_plane plane)
 {
     gw_block *old = chunk->planes[plane];
+    if (old->holds)
+        gw_store_open_reserve(&chunk->shard->engine->store);
     gw_block *block = old->holds ? new_block(chunk, old->bytes, old->published) : old;
     if (block && block != old) {
         gw_block_retire(&chunk->shard->engine->store, old);

@@ -19,10 +19,12 @@ static void enter(gw_coordinator *c, gw_save_phase phase)
 
 static void tell_engines(gw_coordinator *c, gw_msg_type type, const char *text, gw_bytes list)
 {
-    gw_tell_servers(
-        c,
-        &(gw_msg){.type = type,
-                  .save = {.id = c->saver.id, .step = c->saver.gate, .text = text, .list = list}});
+    gw_tell_servers(c, &(gw_msg){.type = type,
+                                 .save = {.id = c->saver.id,
+                                          .step = c->saver.gate,
+                                          .reason = current(c)->reason,
+                                          .text = text,
+                                          .list = list}});
 }
 
 static void tell_asker(const gw_save_request *request, const gw_msg *msg)

@@ -53,7 +53,8 @@ void gw_store_reserve(gw_store *store, const gw_block *block)
 {
     gw_span span;
     gw_error ignored;
-    if (!block->bytes || store->reserved_bytes + block->bytes > store->quota ||
+    if (!block->bytes ||
+        store->reserved_bytes + store->retired_bytes + block->bytes > store->quota ||
         !gw_buf_reserve(&store->reserve, sizeof span) ||
         store->heap->take(store->heap, block->bytes, block->published, &span, &ignored))
         return;

@@ -55,7 +55,7 @@ void gw_block_release(gw_store *store, gw_block **block);
  */
 void gw_store_reserve(gw_store *store, const gw_block *block);
 
-/* Hands all that to the heap, which keeps it ready. */
+/* Hands all that to the heap, which keeps it ready. Call it before the quota is drawn on. */
 void gw_store_open_reserve(gw_store *store);
 
 /* Whether this many more bytes may be retired while held. One update always may. */
