@@ -91,7 +91,7 @@ void gw_path_parent(const char *path, char out[PATH_MAX])
     if (slash)
         slash[slash == out] = '\0';
     else
-        strcpy(out, ".");
+        snprintf(out, PATH_MAX, ".");
 }
 
 gw_status gw_path_fresh(const char *directory, const char *prefix, char out[PATH_MAX],

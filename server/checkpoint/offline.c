@@ -1,10 +1,12 @@
 #include "server/checkpoint/offline.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
 #include "server/checkpoint/reader.h"
@@ -70,9 +72,9 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
 {
     if (strcmp(name, GW_ST_METADATA) != 0)
         return name;
-    strcpy(buffer, name);
+    snprintf(buffer, GW_MAX_NAME + 2, "%s", name);
     do
-        strcat(buffer, "_");
+        gw_append(buffer, GW_MAX_NAME + 2, "_");
     while (gw_ckpt_find(ckpt, buffer));
     return buffer;
 }
@@ -80,8 +82,10 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
 /* Counting `turn` to twice the tensors gives those of fp32, then the others. NULL: skip it. */
 static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t turn)
 {
-    const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
-    return (tensor->spec.dtype == GW_F32) == (turn < manifest->tensor_count) ? tensor : NULL;
+    bool first_round = turn < manifest->tensor_count;
+    const gw_ckpt_tensor *tensor =
+        &manifest->tensors[first_round ? turn : turn - manifest->tensor_count];
+    return (tensor->spec.dtype == GW_F32) == first_round ? tensor : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)

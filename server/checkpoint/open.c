@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,7 +86,7 @@ static gw_status open_path(gw_ckpt *ckpt, const char *path, gw_error *err)
     if (status != GW_OK)
         return status;
     if (!S_ISDIR(info.st_mode)) {
-        strcpy(ckpt->path, absolute);
+        snprintf(ckpt->path, sizeof ckpt->path, "%s", absolute);
         return gw_ckpt_load_model(ckpt, err);
     }
     bool found;

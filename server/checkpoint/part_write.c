@@ -129,15 +129,15 @@ static gw_status write_indexes(part_writer *writer, uint64_t *checksum, gw_error
 
 static gw_status write_data(part_writer *writer, uint64_t *checksum, gw_error *err)
 {
-    writer->indexes = calloc(writer->index_bytes + 1, 1);
-    if (!writer->indexes)
+    uint64_t *indexes = writer->indexes = calloc(writer->index_bytes + 1, 1);
+    if (!indexes)
         return gw_io_failed(err, "write", writer->file.path, ENOMEM);
     gw_status status = GW_OK;
     for (size_t i = 0; i < writer->job->slice_count && status == GW_OK; i++)
         status = write_slice(writer, &writer->job->slices[i], &writer->places[i], err);
     if (status == GW_OK)
         status = write_indexes(writer, checksum, err);
-    free(writer->indexes);
+    free(indexes);
     return status;
 }
 

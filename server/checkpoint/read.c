@@ -1,6 +1,7 @@
 /* Reads ranges of planes, checking every stored chunk that a range touches. */
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -32,7 +33,7 @@ gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], 
 {
     gw_status status = GW_OK;
     if (ckpt->is_model)
-        strcpy(path, ckpt->path);
+        snprintf(path, PATH_MAX, "%s", ckpt->path);
     else
         status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, path, err);
     if (status == GW_OK)

@@ -32,6 +32,7 @@ typedef vec block[UNROLL];
 INLINE void get(gw_dtype dtype, const void *array, size_t at, block x)
 {
     size_t width = gw_dtype_size(dtype);
+    /* NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): the scalar kernels do not prefetch */
     uintptr_t ahead = (uintptr_t)array + (at + PREFETCH_ELEMENTS) * width; /* may be past the end */
     for (size_t line = 0; LANES > 1 && line < BLOCK * width; line += CACHE_LINE)
         __builtin_prefetch((const void *)(ahead + line));

@@ -29,7 +29,7 @@ INLINE vec_bits vec_select(vec_bits mask, vec_bits yes, vec_bits no)
 
 INLINE vec_bits vec_is_nan(vec x)
 {
-    return (vec_bits)(x != x);
+    return (vec_bits)(x != x); /* NOLINT(misc-redundant-expression) */
 }
 
 INLINE vec vec_max(vec a, vec b)

@@ -7,10 +7,10 @@
 static void put_model(const char *header, size_t data_bytes)
 {
     uint64_t length = strlen(header);
-    char *file = malloc(sizeof length + length + data_bytes);
+    char *file = malloc(sizeof length + length + data_bytes + 1);
     CHECK(file);
     memcpy(file, &length, sizeof length);
-    memcpy(file + sizeof length, header, length);
+    memcpy(file + sizeof length, header, length + 1);
     for (size_t i = 0; i < data_bytes; i++)
         file[sizeof length + length + i] = (char)i;
     put_file(MODEL, file, sizeof length + length + data_bytes);
@@ -55,7 +55,7 @@ static void put_long_model(const char *prefix, const char *unit, size_t count, c
     char *end = stpcpy(header, prefix);
     for (size_t i = 0; i < count; i++)
         end = stpcpy(end, unit);
-    strcpy(end, suffix);
+    stpcpy(end, suffix);
     put_model(header, 0);
     free(header);
 }
