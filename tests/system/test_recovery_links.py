@@ -47,15 +47,15 @@ def exact_steps(job, steps, faults, **settings):
 @pytest.mark.smoke
 @pytest.mark.every_queue
 def test_every_push_counts_once_when_lanes_are_reset(job):
-    trainers = exact_steps(job, job.size(1000, 40), f"lane_reset={job.size(0.001, 0.003)}")
+    trainers = exact_steps(job, job.size(1000, 40), f"lane_reset={job.size(0.002, 0.01)}")
     assert injected("lane_reset", *trainers) >= job.size(20, 2)
     assert injected("lane_reset", *job.processes[1:3]) >= job.size(20, 2)
 
 
 def test_every_push_counts_once_when_lanes_fall_silent(job):
-    chance = job.size(0.00007, 0.0004)
+    chance = job.size(0.00018, 0.002)
     faults = f"lane_blackhole={chance} lane_reset={chance}"
-    exact_steps(job, job.size(1000, 60), faults, dead_after=job.dead_after)
+    exact_steps(job, job.size(1000, 40), faults, dead_after=job.dead_after)
     assert injected("lane_blackhole", *job.processes) >= job.size(3, 1)
 
 
