@@ -196,6 +196,12 @@ gw_status gw_table_check(const gw_table *table, const void *values, gw_error *er
     return GW_OK;
 }
 
+/* Text with both kinds of quote can only have been written bare. */
+static const char *quote_for(const char *value)
+{
+    return !strchr(value, '"') ? "\"" : !strchr(value, '\'') ? "'" : "";
+}
+
 void gw_table_format(const gw_table *table, const void *values, uint64_t which, char *out,
                      size_t size)
 {
@@ -205,9 +211,7 @@ void gw_table_format(const gw_table *table, const void *values, uint64_t which, 
             continue;
         char value[GW_SETTING_TEXT];
         gw_setting_format(&table->rows[i], values, value);
-        const char *quote = table->rows[i].type != GW_TYPE_TEXT ? ""
-                            : strchr(value, '"')                ? "'"
-                                                                : "\"";
+        const char *quote = table->rows[i].type == GW_TYPE_TEXT ? quote_for(value) : "";
         gw_append(out, size, "%s%s=%s%s%s", *out ? " " : "", table->rows[i].name, quote, value,
                   quote);
     }
