@@ -41,7 +41,6 @@ def test_one_trainer_saves_its_step_while_the_others_run_ahead(job, saves):
     assert restore(job, saves) == 5
 
 
-@pytest.mark.smoke
 def test_a_background_save_holds_the_step_at_which_it_began(job, saves):
     run = job.train(
         f"""

@@ -44,7 +44,6 @@ def test_one_crash_among_many_trainers_is_what_everyone_names(job):
     assert not job.living()
 
 
-@pytest.mark.smoke
 @pytest.mark.parametrize(
     ("ending", "reason"),
     [

@@ -70,7 +70,6 @@ def test_rdma_gives_the_bits_that_tcp_gives(job):
     assert rdma.values("w").tobytes() == tcp.values("w").tobytes()
 
 
-@pytest.mark.smoke
 def test_one_job_mixes_the_transports(job):
     cluster = job.coordinator(2, 3, role="server", transport="auto")
     server = job.server(cluster.address, transport="auto")

@@ -44,7 +44,6 @@ def exact_steps(job, steps, faults, **settings):
     return trainers
 
 
-@pytest.mark.smoke
 @pytest.mark.every_queue
 def test_every_push_counts_once_when_lanes_are_reset(job):
     trainers = exact_steps(job, job.size(1000, 40), f"lane_reset={job.size(0.002, 0.01)}")

@@ -55,7 +55,6 @@ def test_a_server_that_wakes_after_the_failure_cannot_reach_the_buffer(job, memo
     assert_untouched(job, trainer)
 
 
-@pytest.mark.smoke
 def test_forks_and_system_calls_between_and_during_steps_disturb_nothing(job):
     count, rounds = 3 * CHUNK + 7, job.size(20, 6)
     run = job.train(

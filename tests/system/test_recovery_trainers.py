@@ -34,7 +34,6 @@ def start_without(job, script, rank, **settings):
     )
 
 
-@pytest.mark.smoke
 def test_training_goes_on_after_a_trainer_is_killed_in_a_push(job):
     script = f"""
         connect; declare w shape={COUNT}; init w; dump w

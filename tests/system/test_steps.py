@@ -103,7 +103,6 @@ def test_polling_does_not_block_and_sees_the_end(job):
     assert_same(run.values("w"), -3)
 
 
-@pytest.mark.smoke
 def test_threads_share_one_client(job):
     assert job.train([job.program("threaded_trainer")]).log.count("every value was right") == 3
 
@@ -121,7 +120,6 @@ def test_an_fp16_sum_does_not_overflow(job):
     assert_same(run.values("w"), 40000)
 
 
-@pytest.mark.smoke
 def test_a_nonfinite_gradient_fails_its_pusher_and_only_its_chunk_is_left_out(job):
     cases = [("fp32", "nan", CHUNK + 77), ("fp16", "inf", 12345), ("bf16", "-inf", SIZE - 1)]
     script = ["connect"]
