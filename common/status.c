@@ -19,10 +19,24 @@ const char *gw_status_text(gw_status status)
 {
 #define NAME(constant) [constant] = #constant
     static const char *const names[GW_STATUS_COUNT] = {
-        NAME(GW_OK),          NAME(GW_ERR_INVALID),   NAME(GW_ERR_MISMATCH), NAME(GW_ERR_NONFINITE),
-        NAME(GW_ERR_LATE),    NAME(GW_ERR_NO_VALUES), NAME(GW_ERR_LIMIT),    NAME(GW_ERR_TIMEOUT),
-        NAME(GW_ERR_REFUSED), NAME(GW_ERR_TRANSPORT), NAME(GW_ERR_JOB),      NAME(GW_ERR_EVICTED),
-        NAME(GW_ERR_STORAGE), NAME(GW_ERR_FORKED),    NAME(GW_ERR_BUSY),     NAME(GW_ERR_SYSTEM),
+        NAME(GW_OK),
+        NAME(GW_ERR_INVALID),
+        NAME(GW_ERR_MISMATCH),
+        NAME(GW_ERR_NONFINITE),
+        NAME(GW_ERR_LATE),
+        NAME(GW_ERR_NO_VALUES),
+        NAME(GW_ERR_LIMIT),
+        NAME(GW_ERR_TIMEOUT),
+        NAME(GW_ERR_REFUSED),
+        NAME(GW_ERR_TRANSPORT),
+        NAME(GW_ERR_JOB),
+        NAME(GW_ERR_EVICTED),
+        NAME(GW_ERR_STORAGE),
+        NAME(GW_ERR_FORKED),
+        NAME(GW_ERR_BUSY),
+        NAME(GW_ERR_SYSTEM),
+        NAME(GW_ERR_INTERRUPTED),
+        NAME(GW_ERR_DEVICE),
     };
 #undef NAME
     return (unsigned)status < GW_STATUS_COUNT ? names[status] : "unknown status";

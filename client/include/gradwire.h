@@ -42,6 +42,12 @@ int gw_trainers(const gw_client *client);
 gw_status gw_barrier(gw_client *client);
 
 /**
+ * A barrier that also combines up to 4096 numbers, such as a validation loss, in place. Trainers
+ * that have closed or died are left out, and the others all get the same bits.
+ */
+gw_status gw_all_reduce(gw_client *client, double *values, size_t count, gw_reduction reduction);
+
+/**
  * Finishes the caller's requests and leaves; the others go on. Whatever it returns, it frees the
  * client with its tensors, requests and gw_alloc() memory, so no other call may be in progress.
  */
@@ -65,6 +71,9 @@ gw_status gw_init(gw_tensor *tensor, void *values);
 
 /** Changes hyperparameters ("lr=0.01") from the next push on. Ranks must agree in each step. */
 gw_status gw_set(gw_tensor *tensor, const char *settings);
+
+/** Writes one of the tensor's settings as text: as declared, or as gw_set() last had it. */
+gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacity);
 
 /** The number of steps closed in every chunk, as of the last pull. */
 uint64_t gw_step(const gw_tensor *tensor);
@@ -103,6 +112,44 @@ gw_status gw_wait(gw_request *request);
 
 /** Never blocks. Acts as gw_wait() if it sets `*done`; otherwise returns GW_OK. */
 gw_status gw_test(gw_request *request, bool *done);
+
+/** As gw_test(), but first waits up to `seconds`, or until a signal handler has run. */
+gw_status gw_wait_for(gw_request *request, double seconds, bool *done);
+
+/**
+ * Lets a language runtime interrupt the calling thread's blocking calls. They call `check` every
+ * 50 ms. If it returns true the trainer leaves the job as a failure, the call fails with
+ * GW_ERR_INTERRUPTED, and the client is good only for gw_close() or gw_abort(). gw_wait_for()
+ * does not call it. NULL ends this.
+ */
+void gw_set_interrupt(bool (*check)(void *context), void *context);
+
+/* ---- Steps in two phases ----
+ *
+ * With clip_norm or nonfinite=skip, the calls above take a group of tensors through both phases.
+ * These let the program decide instead. They block, or not, like those above, and all ranks must
+ * use them alike in a step. They cannot go with quorum.
+ */
+
+/** As gw_push(), but completes once the servers hold the mean. gw_apply() or gw_discard() follows.
+ */
+gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_request **request);
+
+/**
+ * The Euclidean norm of the mean gradient: the tensor's as of its last gw_stage(), or its whole
+ * group's as of its last push. Every rank gets the same bits. If it is not finite, that step
+ * changes nothing.
+ */
+double gw_grad_norm(const gw_tensor *tensor);
+
+/**
+ * Runs the rule on scale × the staged mean, with the hyperparameters as they are now. Then pulls,
+ * unless `values` is NULL.
+ */
+gw_status gw_apply(gw_tensor *tensor, double scale, void *values, gw_request **request);
+
+/** Closes the staged step, and changes nothing. */
+gw_status gw_discard(gw_tensor *tensor, gw_request **request);
 
 /* ---- Optimizer state ----
  *
