@@ -29,9 +29,9 @@ static void *progress(void *argument)
     return NULL;
 }
 
-static gw_status reserve_lanes(uint32_t lanes, gw_error *err)
+static gw_status reserve_lanes(uint32_t connections, gw_error *err)
 {
-    return gw_fds_reserve(lanes + 8, "its lanes to the servers", err);
+    return gw_fds_reserve(connections + 8, "its lanes to the servers", err);
 }
 
 /* ---- Starting and ending ---- */

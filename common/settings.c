@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/device_names.h"
 #include "common/list.h"
 #include "common/net.h"
 #include "common/options.h"
@@ -107,6 +108,9 @@ static const gw_setting rows[] = {
     ROW(transport, CHOICE, MEMBERS, "auto",
         "auto takes the best that works and says why. Naming one makes anything else an error.",
         .choices = transport_names),
+    ROW(streams, COUNT, JOB, "1",
+        "Connections in each tcp lane. More help where one cannot fill the link.", .min = 1,
+        .max = GW_MAX_STREAMS),
     ROW(engines, COUNT, SERVER, NULL,
         "Engine threads in a server. By default one for every 4 CPUs that it may use, from 1 to 8.",
         .min = 1, .max = GW_MAX_ENGINES),
@@ -118,6 +122,10 @@ static const gw_setting rows[] = {
         .min = 64, .max = 4 << 20),
     ROW(kernels, CHOICE, SERVER, "auto",
         "The instruction set of the update. All give the same bits.", .choices = gw_kernel_names),
+    ROW(rdma_devices, TEXT, MEMBERS, NULL,
+        "The RDMA devices that may be used, such as mlx5_0,mlx5_1:2, where :2 is a port. By "
+        "default, all.",
+        .min = 0),
     ROW(rdma_srq, BOOL, SERVER, "true", "Use a shared receive queue if the device has one.",
         .min = 0),
     ROW(rdma_queue, COUNT, MEMBERS, "128",
@@ -247,6 +255,16 @@ static gw_status check_address(const char *name, const char *text, gw_error *err
     return gw_fail(err, GW_ERR_INVALID, "%s: %s", name, err->text);
 }
 
+static gw_status check_devices(const char *list, gw_error *err)
+{
+    gw_device_name name;
+    for (const char *rest = list; *rest;)
+        if (!gw_device_name_next(&rest, &name))
+            return gw_fail(err, GW_ERR_INVALID,
+                           "rdma_devices=%s is not a list such as mlx5_0,mlx5_1:2", list);
+    return GW_OK;
+}
+
 static gw_status check(const gw_settings *s, gw_error *err)
 {
     if (s->trainers && GW_MAX(s->min_trainers, s->quorum) > s->trainers)
@@ -258,7 +276,7 @@ static gw_status check(const gw_settings *s, gw_error *err)
             "deterministic=true cannot go with quorum, which lets timing choose who counts");
     if (s->chunk_size % 64)
         return gw_fail(err, GW_ERR_INVALID, "chunk_size must be a multiple of 64 bytes");
-    if (check_address("coordinator", s->coordinator, err))
+    if (check_devices(s->rdma_devices, err) || check_address("coordinator", s->coordinator, err))
         return err->status;
     return check_address("listen", s->listen, err);
 }

@@ -6,7 +6,7 @@
 #include "common/log.h"
 #include "common/table.h"
 
-enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256 };
+enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256, GW_MAX_STREAMS = 16 };
 
 typedef enum { GW_TRANSPORT_AUTO, GW_TRANSPORT_RDMA, GW_TRANSPORT_TCP } gw_transport_choice;
 
@@ -45,8 +45,9 @@ typedef struct gw_settings {
     uint64_t checkpoint_every, checkpoint_keep;
 
     uint32_t transport;
-    uint64_t engines, budget, chunk_size;
+    uint64_t streams, engines, budget, chunk_size;
     uint32_t kernels;
+    char rdma_devices[GW_SETTING_TEXT];
     bool rdma_srq;
     uint64_t rdma_queue, rdma_max_region;
     uint32_t log_level;

@@ -91,7 +91,7 @@ typedef enum {
     GW_MSG_LIMIT
 } gw_msg_type;
 
-typedef enum { GW_PURPOSE_CONTROL, GW_PURPOSE_LANE } gw_purpose;
+typedef enum { GW_PURPOSE_CONTROL, GW_PURPOSE_LANE, GW_PURPOSE_STREAM } gw_purpose;
 typedef enum { GW_ROLE_TRAINER, GW_ROLE_SERVER } gw_role;
 
 /* What a rank needs a tensor's first values for, and the coordinator's answer. */
@@ -112,6 +112,7 @@ typedef struct gw_hello {
     uint32_t magic, protocol, purpose, engine;
     bool rdma; /* asks for an RDMA offer */
     uint8_t nonce[GW_NONCE_BYTES];
+    uint8_t lane[GW_NONCE_BYTES]; /* of a further stream: the nonce of its lane's first */
 } gw_hello;
 
 typedef struct gw_welcome {

@@ -38,7 +38,7 @@ static void from_engine(void *owner, const gw_msg *msg)
 static gw_status reserve_files(const gw_server *s, gw_error *err)
 {
     const gw_settings *settings = &s->settings;
-    uint64_t lanes = settings->trainers * settings->engines;
+    uint64_t lanes = settings->trainers * settings->engines * settings->streams;
     uint64_t members = s->service.coordinator ? settings->trainers + settings->servers : 0;
     return gw_fds_reserve(lanes + lanes / 8 + members + FILES_PER_ENGINE * settings->engines +
                               SPARE_FILES,
@@ -74,7 +74,7 @@ static void on_control(gw_session *session, const gw_msg *msg)
 static void on_guest(gw_door *door, const gw_guest *guest)
 {
     gw_server *s = GW_OWNER(door, gw_server, door);
-    if (guest->hello.purpose != GW_PURPOSE_LANE)
+    if (!gw_guest_is_for_engine(guest))
         gw_service_admit(&s->service, guest);
     else if (!s->serving || guest->hello.engine >= s->settings.engines ||
              !gw_worker_admit(s->workers[guest->hello.engine], guest))

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/pages.h"
+#include "common/transport/bundle.h"
 #include "server/checkpoint/writer.h"
 #include "server/store/arena.h"
 
@@ -17,6 +18,7 @@ struct gw_worker {
     gw_region inbox;
     gw_rdma_hub *hub;
     gw_error no_rdma;
+    gw_link bundles;
 
     gw_loop loop;
     pthread_t thread;
@@ -79,17 +81,38 @@ typedef struct arrival {
 } arrival;
 
 /* The socket is a lane unless the trainer takes up the offer, and then it just closes. */
+static void welcome_lane(gw_worker *w, const gw_guest *guest)
+{
+    gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
+    if (w->hub && guest->hello.rdma)
+        gw_rdma_offer(w->hub, &welcome);
+    welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
+    gw_conn *conn = gw_guest_welcome(guest, &w->loop, welcome);
+    if (conn && w->config.settings->streams > 1 && (conn = gw_bundle_new(conn)))
+        gw_bundle_enlist(conn, &w->bundles, guest->hello.nonce);
+    if (conn)
+        gw_engine_accept(w->engine, conn);
+}
+
+/* A bundle that never fills is never opened, and the engine closes it as it does any such lane. */
+static void welcome_stream(gw_worker *w, const gw_guest *guest)
+{
+    gw_conn *bundle =
+        gw_bundle_find(&w->bundles, guest->hello.lane, (uint32_t)w->config.settings->streams);
+    if (!bundle) {
+        gw_guest_refuse(guest, &w->loop, "no lane is waiting for this stream");
+        return;
+    }
+    gw_conn *stream = gw_guest_welcome(guest, &w->loop, (gw_welcome){.why_not = ""});
+    if (stream)
+        gw_bundle_add(bundle, stream);
+}
+
 static void on_arrival(gw_task *task)
 {
     arrival *a = GW_OWNER(task, arrival, task);
-    gw_worker *w = a->worker;
-    gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
-    if (w->hub && a->guest.hello.rdma)
-        gw_rdma_offer(w->hub, &welcome);
-    welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
-    gw_conn *conn = gw_guest_welcome(&a->guest, &w->loop, welcome);
-    if (conn)
-        gw_engine_accept(w->engine, conn);
+    bool further = a->guest.hello.purpose == GW_PURPOSE_STREAM;
+    (further ? welcome_stream : welcome_lane)(a->worker, &a->guest);
     free(a);
 }
 
@@ -253,6 +276,7 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     w->config = *config;
     w->no_rdma = *config->no_rdma;
     w->host = (gw_engine_host){tell, read_source, save, cancel_save};
+    gw_list_init(&w->bundles);
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
     gw_loop_every_tick(&w->loop, &w->ticker);

@@ -185,7 +185,9 @@ static void on_view(gw_trainer *t, gw_bytes bytes)
     if (t->lanes)
         return;
     if (gw_view_read(bytes, &t->view, &err) ||
-        (t->reserve_lanes && t->reserve_lanes(t->view.engine_count, &err)) ||
+        (t->reserve_lanes &&
+         t->reserve_lanes(t->view.engine_count * (uint32_t)gw_trainer_settings(t)->streams,
+                          &err)) ||
         gw_lanes_start(t, &err))
         gw_trainer_give_up(t, &err);
     t->barriers = t->view.barriers;

@@ -26,7 +26,8 @@ static void work(gw_task *task)
     }
 }
 
-void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop, gw_stage stage)
+void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop,
+                     gw_conn_stage stage)
 {
     *carrier =
         (gw_carrier){.conn.ops = &ops->transport, .loop = loop, .stage = stage, .work.run = work};
@@ -65,6 +66,15 @@ void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes)
 {
     gw_fifo_drop(&carrier->frames, bytes);
     carrier->frames_gone += bytes;
+}
+
+size_t gw_carrier_backlog(const gw_carrier *carrier)
+{
+    size_t bytes = 0;
+    const gw_parcel *parcel;
+    for (size_t at = 0; (parcel = gw_fifo_at(&carrier->parcels, at)); at += sizeof *parcel)
+        bytes += parcel->bytes;
+    return bytes;
 }
 
 void gw_carrier_close(gw_conn *conn)

@@ -7,7 +7,7 @@
 #include "common/transport/transport.h"
 
 /* The stage decides how long a body may be. */
-typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_stage;
+typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_conn_stage;
 
 typedef struct gw_parcel {
     uint64_t after; /* where its frame ends, counted in bytes of frames ever queued */
@@ -27,15 +27,17 @@ typedef struct gw_carrier_ops {
 struct gw_carrier {
     gw_conn conn;
     gw_loop *loop;
-    gw_stage stage;
+    gw_conn_stage stage;
     gw_fifo frames, parcels;
     uint64_t frames_gone;
     gw_task work;
+    void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
     bool closed;
     bool muted, doomed; /* injected faults */
 };
 
-void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop, gw_stage stage);
+void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop,
+                     gw_conn_stage stage);
 
 /* For gw_transport_ops. */
 void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
@@ -51,6 +53,9 @@ void gw_carrier_fail(gw_carrier *carrier, const char *format, ...) GW_PRINTF(2, 
 
 void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes);
 
+/* The bytes of the payloads that are queued. */
+size_t gw_carrier_backlog(const gw_carrier *carrier);
+
 /* These return false if the connection closed, because of the input or in the owner's handler. */
 bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame);
 bool gw_carrier_body(gw_carrier *carrier, const gw_frame *frame, const void *data, gw_msg *msg,
@@ -61,9 +66,11 @@ bool gw_carrier_sent(gw_carrier *carrier, void *cookie);
 static inline void gw_carrier_heard(gw_carrier *carrier)
 {
     carrier->conn.activity += !carrier->muted;
+    if (carrier->heard && !carrier->muted)
+        carrier->heard(carrier->conn.owner);
 }
 
-static inline void gw_conn_enter_stage(gw_conn *conn, gw_stage stage)
+static inline void gw_conn_enter_stage(gw_conn *conn, gw_conn_stage stage)
 {
     GW_OWNER(conn, gw_carrier, conn)->stage = stage;
 }

@@ -5,6 +5,7 @@
 
 #include "common/random.h"
 #include "common/transport/auth.h"
+#include "common/transport/bundle.h"
 #include "common/transport/tcp.h"
 
 #define UPGRADE_TIMEOUT                                                                            \
@@ -17,7 +18,8 @@ struct gw_dial {
     gw_time deadline;
     gw_endpoint endpoints[8];
     size_t endpoint_count, tried;
-    gw_conn *socket, *upgrade;
+    gw_conn *socket, *upgrade, *bundle;
+    gw_error why_tcp; /* kept while the bundle fills */
     gw_hello hello;
     bool challenged;
     uint8_t challenge[GW_PROOF_BYTES];
@@ -29,6 +31,7 @@ static void cancel(gw_dial *dial)
     gw_list_remove(&dial->ticker.link);
     gw_conn_close(&dial->socket);
     gw_conn_close(&dial->upgrade);
+    gw_conn_close(&dial->bundle);
     free(dial);
 }
 
@@ -37,18 +40,84 @@ static void finish(gw_dial *dial, gw_conn **winner, const gw_error *why)
 {
     gw_dial_request request = dial->request;
     gw_conn *conn = winner ? *winner : NULL;
-    if (conn) {
+    if (conn)
         *winner = NULL;
-        gw_conn_enter_stage(conn,
-                            request.purpose == GW_PURPOSE_LANE ? GW_STAGE_LANE : GW_STAGE_CONTROL);
-    }
     cancel(dial);
     request.done(request.owner, conn, why);
 }
 
+/* ---- Staying on tcp ---- */
+
+static void try_next(gw_dial *dial, const gw_error *last);
+
+/* Goes through the handshake again, with the address that has just worked. */
+static void dial_stream(gw_dial *dial)
+{
+    gw_error why;
+    dial->hello.purpose = GW_PURPOSE_STREAM;
+    dial->challenged = false;
+    dial->endpoint_count = dial->tried--;
+    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why))
+        finish(dial, NULL, &why);
+    else
+        try_next(dial, &dial->why_tcp);
+}
+
+static void take_stream(gw_dial *dial)
+{
+    uint32_t count = gw_bundle_add(dial->bundle, dial->socket);
+    dial->socket = NULL;
+    if (count < dial->dialer->settings->streams) {
+        dial_stream(dial);
+        return;
+    }
+    gw_error why = dial->why_tcp;
+    finish(dial, &dial->bundle, &why);
+}
+
+static void on_bundle_closed(void *owner, const gw_error *why)
+{
+    gw_dial *dial = owner;
+    dial->bundle = NULL;
+    finish(dial, NULL, why);
+}
+
+static void on_bundle_message(void *owner, const gw_msg *msg)
+{
+    (void)msg;
+    finish(owner, NULL, &(gw_error){GW_ERR_TRANSPORT, "the server spoke before the lane opened"});
+}
+
+static void stay_on_tcp(gw_dial *dial, const gw_error *why)
+{
+    static const gw_conn_events events = {.message = on_bundle_message, .closed = on_bundle_closed};
+    bool lane = dial->request.purpose == GW_PURPOSE_LANE;
+    gw_conn_close(&dial->upgrade);
+    gw_conn_enter_stage(dial->socket, lane ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    if (!lane || dial->dialer->settings->streams == 1) {
+        finish(dial, &dial->socket, why);
+        return;
+    }
+    dial->bundle = gw_bundle_new(dial->socket);
+    dial->socket = NULL;
+    if (!dial->bundle) {
+        finish(dial, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a lane"});
+        return;
+    }
+    gw_conn_adopt(dial->bundle, &events, dial);
+    dial->why_tcp = *why;
+    memcpy(dial->hello.lane, dial->hello.nonce, sizeof dial->hello.lane);
+    dial_stream(dial);
+}
+
+/* ---- Moving to rdma ---- */
+
 static void without_rdma(gw_dial *dial, const gw_error *why)
 {
-    finish(dial, dial->request.transport == GW_TRANSPORT_RDMA ? NULL : &dial->socket, why);
+    if (dial->request.transport == GW_TRANSPORT_RDMA)
+        finish(dial, NULL, why);
+    else
+        stay_on_tcp(dial, why);
 }
 
 static void on_upgrade_ready(void *owner)
@@ -88,7 +157,7 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
                      "the server has transport=rdma, and this trainer cannot or may not use it");
         finish(dial, NULL, &why);
     } else if (!dial->hello.rdma || (*welcome->rdma_address && dial->request.avoid_rdma)) {
-        finish(dial, &dial->socket, &why);
+        stay_on_tcp(dial, &why);
     } else if (!*welcome->rdma_address) {
         /* GW_OK with a text: the server has no device or was told not to use it, which is normal.
          */
@@ -104,6 +173,8 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
         dial->deadline = dial->dialer->loop->now + UPGRADE_TIMEOUT;
     }
 }
+
+/* ---- The handshake ---- */
 
 static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error *err)
 {
@@ -131,7 +202,10 @@ static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
     if (!gw_secrets_equal(answer.proof, msg->welcome.proof, GW_PROOF_BYTES))
         return gw_fail(err, GW_ERR_REFUSED, "what listens there does not know the token");
     gw_tcp_learn_addresses(dial->socket);
-    take_offer(dial, &msg->welcome);
+    if (dial->bundle)
+        take_stream(dial);
+    else
+        take_offer(dial, &msg->welcome);
     return GW_OK;
 }
 
@@ -141,8 +215,6 @@ static void on_message(void *owner, const gw_msg *msg)
     if (handshake(owner, msg, &err))
         finish(owner, NULL, &err);
 }
-
-static void try_next(gw_dial *dial, const gw_error *last);
 
 static void on_closed(void *owner, const gw_error *why)
 {

@@ -260,8 +260,7 @@ gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welco
     memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
     gw_tcp_learn_addresses(conn);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});
-    gw_conn_enter_stage(conn,
-                        guest->hello.purpose == GW_PURPOSE_LANE ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    gw_conn_enter_stage(conn, gw_guest_is_for_engine(guest) ? GW_STAGE_LANE : GW_STAGE_CONTROL);
     return conn;
 }
 

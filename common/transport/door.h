@@ -13,6 +13,11 @@ typedef struct gw_guest {
     uint8_t proof[GW_PROOF_BYTES];
 } gw_guest;
 
+static inline bool gw_guest_is_for_engine(const gw_guest *guest)
+{
+    return guest->hello.purpose == GW_PURPOSE_LANE || guest->hello.purpose == GW_PURPOSE_STREAM;
+}
+
 typedef struct gw_door {
     /* Set by the owner before gw_door_open(). */
     gw_loop *loop;

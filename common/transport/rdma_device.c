@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/device_names.h"
 #include "common/fds.h"
 
 /* 1 + the fork depth at which verbs were first used. A child has lost librdmacm's descriptors. */
@@ -54,6 +55,10 @@ static gw_status port_state(struct ibv_context *verbs, uint8_t number, struct ib
 gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, gw_error *err)
 {
     struct ibv_port_attr port;
+    const char *name = ibv_get_device_name(id->verbs->device);
+    if (!gw_device_named(rdma->settings->rdma_devices, name, id->port_num))
+        return gw_fail(err, GW_ERR_TRANSPORT, "port %u of %s is not in rdma_devices=%s",
+                       id->port_num, name, rdma->settings->rdma_devices);
     if (port_state(id->verbs, id->port_num, &port, err))
         return err->status;
     if (port.max_msg_sz < rdma->settings->chunk_size)

@@ -210,7 +210,7 @@ static void destroy(gw_carrier *carrier)
 static const gw_carrier_ops ops = {
     {"tcp", gw_carrier_send, expose, gw_carrier_close}, flush, stop, destroy};
 
-gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_stage stage)
+gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
 {
     tcp_conn *tcp = calloc(1, sizeof *tcp);
     if (tcp) {

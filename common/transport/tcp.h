@@ -5,7 +5,7 @@
 #include "common/transport/carrier.h"
 
 /* Takes the socket, which may still be connecting. On failure closes it and returns NULL. */
-gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_stage stage);
+gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage);
 
 /* Fills in the connection's two addresses, once it is connected. */
 void gw_tcp_learn_addresses(gw_conn *conn);

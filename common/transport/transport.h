@@ -35,7 +35,7 @@ typedef struct gw_cargo {
 typedef struct gw_conn_events {
     /* Says where an arriving payload belongs. False means that the peer broke the protocol. */
     bool (*place)(void *owner, const gw_msg *msg, gw_span *span);
-    /* In order, except that later messages may overtake a VALUES whose payload is being read. */
+    /* In order, except that one with a payload above GW_INLINE_BYTES may come early or late. */
     void (*message)(void *owner, const gw_msg *msg);
     void (*sent)(void *owner, void *cookie);
     /* The connection broke, and is already as after gw_conn_close(). */

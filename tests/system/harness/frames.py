@@ -6,7 +6,7 @@ import socket
 import struct
 
 MAGIC, PROTOCOL = 0x57445247, 1
-CONTROL, LANE = 0, 1
+CONTROL, LANE, STREAM = range(3)
 HELLO, CHALLENGE, PROOF, WELCOME, END = range(1, 6)
 JOIN, ADMIT, HEARTBEAT, REPORT, BYE, STATUS = range(16, 22)
 VIEW, LEAVE = 32, 33
@@ -29,9 +29,9 @@ def text(value):
     return struct.pack("<I", len(value) + 1) + value + b"\0"
 
 
-def hello(purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL):
+def hello(purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b""):
     fields = struct.pack("<IIII?", magic, protocol, purpose, engine, False)
-    return frame(HELLO, fields + os.urandom(16))
+    return frame(HELLO, fields + os.urandom(16) + lane)
 
 
 def join(rank):
