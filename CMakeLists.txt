@@ -5,6 +5,8 @@ option(GW_TESTS "Build the tests" OFF)
 option(GW_EXAMPLES "Build the examples" ON)
 option(GW_FAULTS "Compile in fault injection (GW_FAULTS), which the tests need" ${GW_TESTS})
 set(GW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
+include(CMakeDependentOption)
+cmake_dependent_option(GW_PYTHON_PACKAGE "Build the Python package" ${GW_TESTS} "NOT GW_SANITIZE" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
@@ -20,6 +22,10 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
                     -fno-semantic-interposition)
+# A newer compiler's warning must not stop `pip install`.
+if(SKBUILD)
+  add_compile_options(-Wno-error)
+endif()
 # Messages are cut to their buffers on purpose.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
 add_compile_definitions(_GNU_SOURCE GW_VERSION="${PROJECT_VERSION}"
@@ -31,18 +37,16 @@ if(GW_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(VERBS REQUIRED IMPORTED_TARGET libibverbs librdmacm)
-pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
-pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+include(cmake/libraries.cmake)
 
 add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(perf)
 add_subdirectory(tools/cli)
+if(GW_PYTHON_PACKAGE)
+  add_subdirectory(client/python)
+endif()
 if(GW_EXAMPLES)
   add_subdirectory(examples)
 endif()

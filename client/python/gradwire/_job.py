@@ -1,0 +1,179 @@
+"""Joining a job, and the calls that concern all of it."""
+
+import atexit
+import os
+import sys
+import weakref
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any, Literal, NoReturn, Self, SupportsIndex, overload
+
+from . import _native
+from ._arrays import Array, borrow
+from ._error import Error
+from ._native import Request
+from ._reduce import all_reduce
+from ._settings import c_string, settings_text
+from ._tensor import Tensor
+
+_Path = str | os.PathLike[str]
+
+
+def _reason(text: str) -> bytes:
+    return text.replace("\0", " ").encode(errors="backslashreplace")
+
+
+def _describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _is_failure(error: BaseException) -> bool:
+    return not (isinstance(error, SystemExit) and error.code in (None, 0))
+
+
+class Job:
+    """This trainer's part in a job. connect() makes one."""
+
+    __module__ = "gradwire"
+
+    def __init__(self, client: _native.Client) -> None:
+        self._client = client
+        self._rank, self._trainers = client.place()
+
+    @property
+    def rank(self) -> int:
+        return self._rank
+
+    @property
+    def trainers(self) -> int:
+        return self._trainers
+
+    @property
+    def closed(self) -> bool:
+        """True after close() or abort(), and in a forked child."""
+        return self._client.closed()
+
+    def declare(self, name: str, values: Array, **settings: object) -> Tensor:
+        """Declares a tensor like `values`, offers them, and overwrites them with the job's."""
+        return Tensor(self._client, name, values, settings)
+
+    def barrier(self) -> None:
+        """Finishes this trainer's requests, then waits until every other is here or has closed."""
+        self._client.barrier()
+
+    @overload
+    def all_reduce(self, value: float, op: str = "sum") -> float: ...
+    @overload
+    def all_reduce(self, value: Any, op: str = "sum") -> Any: ...
+    def all_reduce(self, value: Any, op: str = "sum") -> Any:
+        """A barrier that returns the sum, mean, min or max of up to 4096 numbers.
+
+        `value` is a number, a sequence, or a NumPy or torch array, and so is the result.
+        """
+        return all_reduce(self._client, value, op)
+
+    @overload
+    def checkpoint(self, directory: _Path | None = None, *, wait: Literal[False]) -> Request: ...
+    @overload
+    def checkpoint(self, directory: _Path | None = None, wait: bool = True) -> Any: ...
+    def checkpoint(self, directory: _Path | None = None, wait: bool = True) -> Any:
+        """Saves the job under a directory of the servers, by default checkpoint_dir.
+
+        Any one trainer calls it between its steps. With wait=False, it returns once the step is
+        held, and training goes on during the write.
+        """
+        if directory is None:
+            request = self._client.checkpoint()
+        else:
+            request = self._client.checkpoint(c_string(os.fsdecode(directory), "the directory"))
+        return request.wait() if wait else request
+
+    def attach(self, state: bytes | bytearray | memoryview) -> None:
+        """Has checkpoints keep up to 64 KiB of this rank's own state, such as its data position."""
+        if not isinstance(state, bytes | bytearray | memoryview):
+            raise Error(f"attach takes bytes, not {type(state).__name__}; encode or pickle it")
+        self._client.attach(bytes(state))
+
+    @property
+    def attached(self) -> bytes:
+        """What this rank had attached when the job or the rank was last restored; else empty."""
+        return self._client.attached()
+
+    def alloc(
+        self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: object = "float32"
+    ) -> Array:
+        """A zeroed NumPy array in registered memory, which torch.from_dlpack() can wrap.
+
+        It lives as long as anything refers to it, after close() too. For bfloat16, NumPy sees the
+        bits as uint16.
+        """
+        from ._numpy import new_array
+
+        return new_array(shape, dtype, self._client.alloc)
+
+    def register(self, array: Array) -> None:
+        """Lets RDMA move an array with no copy. The job keeps it until unregister() or close()."""
+        self._client.register(borrow(array, None, "the array to register"))
+
+    def unregister(self, array: Array) -> None:
+        self._client.unregister(borrow(array, None, "the array to unregister"))
+
+    def close(self) -> None:
+        """Finishes this trainer's requests and leaves; the others go on. It can be repeated."""
+        self._client.end()
+
+    def abort(self, reason: object = "") -> None:
+        """Leaves as a failure, with `reason` shown to the others."""
+        text = _describe(reason) if isinstance(reason, BaseException) else str(reason)
+        self._client.end(_reason(text))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is not None and _is_failure(error):
+            self.abort(error)
+        else:
+            self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a gradwire.Job cannot be pickled or copied; each process connects itself")
+
+    def __repr__(self) -> str:
+        state = ", closed" if self.closed else ""
+        return f"<gradwire.Job rank {self.rank} of {self.trainers}{state}>"
+
+
+_jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+
+
+def connect(text: str | None = None, /, **settings: object) -> Job:
+    """Joins a job, and returns once every member has.
+
+    Settings, as keywords or as text such as "coordinator=node1 rank=3", override the GW_ variables.
+    A job that is still open at exit is closed if the exit status is 0, and otherwise aborted.
+    """
+    job = Job(_native.connect(settings_text(settings, text)))
+    _jobs.add(job)
+    return job
+
+
+@atexit.register
+def _note_uncaught_exception() -> None:
+    """The native module ends open jobs later, when it knows the exit status."""
+    error = getattr(sys, "last_value", None)
+    if error is None or hasattr(sys, "ps1"):
+        return
+    _native.set_exit_reason(_reason(_describe(error)))
+    if isinstance(error, KeyboardInterrupt):  # Python then ends by the signal, with no status
+        for job in list(_jobs):
+            job.abort(error)

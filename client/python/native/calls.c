@@ -1,0 +1,114 @@
+/* Going into the library and coming back: the GIL, signals, and clients that are closing. */
+#include "client/python/native/native.h"
+
+#include <time.h>
+#include <unistd.h>
+
+#include "common/fds.h"
+
+static _Thread_local py_call *innermost;
+
+bool py_forked(const py_client *client)
+{
+    return client->fork_depth != gw_fork_depth();
+}
+
+/* Counts and then looks, and whoever ends the client does the reverse, so one sees the other. */
+bool py_try_enter(py_client *client, py_stage latest)
+{
+    client->calls++;
+    if (client->stage <= latest && !py_forked(client))
+        return true;
+    client->calls--;
+    return false;
+}
+
+void py_leave(py_client *client)
+{
+    client->calls--;
+}
+
+PyObject *py_refuse(const py_client *client)
+{
+    if (py_forked(client))
+        return py_fail(GW_ERR_FORKED, "this is a forked child; only the process that connected "
+                                      "can use its job, tensors and requests");
+    if (*client->reason)
+        return py_fail(GW_ERR_INVALID, "the job is closed: this trainer aborted (%s)",
+                       client->reason);
+    return py_fail(GW_ERR_INVALID, "the job is closed; use it and its tensors before close(), or "
+                                   "inside its `with` block");
+}
+
+bool py_enter(py_client *client)
+{
+    return py_try_enter(client, PY_OPEN) || py_refuse(client);
+}
+
+/* Only the main thread runs signal handlers. Another that asked for the GIL while the interpreter
+ * shuts down would never come back, and so never leave the library. */
+static bool interrupted(void *context)
+{
+    py_call *call = context;
+    bool raised = false;
+    if (gettid() == getpid()) {
+        PyEval_RestoreThread(call->thread);
+        raised = PyErr_Occurred() || PyErr_CheckSignals();
+        call->thread = PyEval_SaveThread();
+    }
+    return raised || call->client->aborting;
+}
+
+void py_call_begin(py_call *call, py_client *client)
+{
+    *call = (py_call){.client = client, .thread = PyEval_SaveThread(), .outer = innermost};
+    innermost = call;
+    gw_set_interrupt(interrupted, call);
+}
+
+void py_call_end(py_call *call)
+{
+    innermost = call->outer;
+    gw_set_interrupt(innermost ? interrupted : NULL, innermost);
+    PyEval_RestoreThread(call->thread);
+}
+
+bool py_in_call(const py_client *client)
+{
+    for (const py_call *call = innermost; call; call = call->outer)
+        if (call->client == client)
+            return true;
+    return false;
+}
+
+bool py_block(py_call *call, py_client *client)
+{
+    if (!py_enter(client))
+        return false;
+    py_call_begin(call, client);
+    return true;
+}
+
+PyObject *py_unblock(py_call *call, gw_status status)
+{
+    py_client *client = call->client;
+    py_leave(client);
+    py_call_end(call);
+    if (!PyErr_Occurred() && !client->aborting)
+        return py_outcome(status);
+
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *ended = py_end(client, "a wait was interrupted");
+    Py_XDECREF(ended);
+    if (type)
+        PyErr_Restore(type, value, traceback);
+    else if (ended)
+        py_fail(GW_ERR_INTERRUPTED, "this trainer aborted during the call: %s", client->reason);
+    return NULL;
+}
+
+void py_nap(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}

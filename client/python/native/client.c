@@ -1,0 +1,114 @@
+/* The calls that concern the whole job. */
+#include "client/python/native/native.h"
+
+static PyObject *client_barrier(py_client *self, PyObject *unused)
+{
+    py_call call;
+    (void)unused;
+    PyObject *outcome = py_block(&call, self) ? py_unblock(&call, gw_barrier(self->client)) : NULL;
+    if (outcome)
+        py_requests_reap(self, SIZE_MAX);
+    return outcome;
+}
+
+static PyObject *client_all_reduce(py_client *self, PyObject *args)
+{
+    Py_buffer doubles;
+    int reduction;
+    py_call call;
+    PyObject *outcome = NULL;
+    if (!PyArg_ParseTuple(args, "w*i", &doubles, &reduction))
+        return NULL;
+    size_t count = (size_t)doubles.len / sizeof(double);
+    if (py_block(&call, self))
+        outcome = py_unblock(
+            &call, gw_all_reduce(self->client, doubles.buf, count, (gw_reduction)reduction));
+    PyBuffer_Release(&doubles);
+    return outcome;
+}
+
+static PyObject *client_checkpoint(py_client *self, PyObject *args)
+{
+    const char *directory = NULL;
+    gw_request *started = NULL;
+    py_call call;
+    PyObject *outcome = NULL, *result = NULL;
+    py_request *request =
+        PyArg_ParseTuple(args, "|y", &directory) ? py_request_new(self, Py_None, Py_None) : NULL;
+    if (request && py_block(&call, self))
+        outcome = py_unblock(&call, gw_checkpoint_start(self->client, directory, &started));
+    if (outcome) /* another thread may have closed the client since, and freed the request */
+        result =
+            self->stage <= PY_DRAINING ? py_request_started(request, started) : py_refuse(self);
+    Py_XDECREF(outcome);
+    Py_XDECREF((PyObject *)request);
+    return result;
+}
+
+static PyObject *client_attach(py_client *self, PyObject *args)
+{
+    const char *state;
+    Py_ssize_t bytes;
+    py_call call;
+    if (!PyArg_ParseTuple(args, "y#", &state, &bytes) || !py_block(&call, self))
+        return NULL;
+    return py_unblock(&call, gw_attach(self->client, state, (size_t)bytes));
+}
+
+static PyObject *client_attached(py_client *self, PyObject *unused)
+{
+    static char state[64 * 1024];
+    size_t bytes;
+    (void)unused;
+    if (!py_enter(self))
+        return NULL;
+    gw_status status = gw_attached(self->client, state, sizeof state, &bytes);
+    py_leave(self);
+    return status ? py_outcome(status) : PyBytes_FromStringAndSize(state, (Py_ssize_t)bytes);
+}
+
+static PyObject *client_place(py_client *self, PyObject *unused)
+{
+    (void)unused;
+    if (!py_enter(self))
+        return NULL;
+    int rank = gw_rank(self->client), trainers = gw_trainers(self->client);
+    py_leave(self);
+    return Py_BuildValue("ii", rank, trainers);
+}
+
+static PyObject *client_closed(py_client *self, PyObject *unused)
+{
+    (void)unused;
+    return PyBool_FromLong(self->stage != PY_OPEN || py_forked(self));
+}
+
+static PyObject *client_end(py_client *self, PyObject *args)
+{
+    const char *reason = NULL;
+    return PyArg_ParseTuple(args, "|y", &reason) ? py_end(self, reason) : NULL;
+}
+
+static void client_free(py_client *self)
+{
+    Py_XDECREF(self->registered);
+    py_delete(self);
+}
+
+static PyMethodDef methods[] = {PY_METHOD("place", client_place, METH_NOARGS),
+                                PY_METHOD("closed", client_closed, METH_NOARGS),
+                                PY_METHOD("declare", py_declare, METH_VARARGS),
+                                PY_METHOD("barrier", client_barrier, METH_NOARGS),
+                                PY_METHOD("all_reduce", client_all_reduce, METH_VARARGS),
+                                PY_METHOD("checkpoint", client_checkpoint, METH_VARARGS),
+                                PY_METHOD("attach", client_attach, METH_VARARGS),
+                                PY_METHOD("attached", client_attached, METH_NOARGS),
+                                PY_METHOD("alloc", py_alloc, METH_VARARGS),
+                                PY_METHOD("register", py_register, METH_VARARGS),
+                                PY_METHOD("unregister", py_unregister, METH_VARARGS),
+                                PY_METHOD("end", client_end, METH_VARARGS),
+                                {0}};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, client_free}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec py_client_spec = {"gradwire._native.Client", sizeof(py_client), 0, PY_SEALED, slots};

@@ -1,0 +1,275 @@
+/* The calls on a tensor. No address reaches the library before its array has been checked. */
+#include "client/python/native/native.h"
+
+typedef struct py_handle {
+    PyObject ob_base;
+    py_client *client;
+    gw_tensor *tensor; /* NULL once it is dropped */
+    char *name;
+    gw_dtype dtype;
+    uint64_t elements;
+    size_t blocked; /* calls */
+} py_handle;
+
+/* As in _tensor.py. */
+typedef enum { PUSH, PULL, EXCHANGE, STAGE, APPLY, DISCARD } move_kind;
+
+static const char *const dtype_names[] = {
+    [GW_F32] = "float32", [GW_F16] = "float16", [GW_BF16] = "bfloat16"};
+
+static bool enter(py_handle *self)
+{
+    if (!self->tensor)
+        return py_fail(GW_ERR_INVALID, "'%s' has been dropped; declare it again", self->name);
+    return py_enter(self->client);
+}
+
+static bool fits(const py_handle *self, const py_view *view, const char *role, bool written,
+                 gw_dtype dtype, uint64_t elements)
+{
+    if (!view)
+        return true;
+    if (strcmp(view->dtype, dtype_names[dtype]) != 0)
+        return py_fail(GW_ERR_INVALID, "%s for '%s' holds %s; convert it to %s", role, self->name,
+                       view->dtype, dtype_names[dtype]);
+    if (view->elements != elements)
+        return py_fail(GW_ERR_INVALID, "%s for '%s' has %llu elements, and must have %llu", role,
+                       self->name, (unsigned long long)view->elements,
+                       (unsigned long long)elements);
+    return py_view_check(view, written, role, self->name);
+}
+
+/* Enters, with the tensor on the stream of whichever array is on a device. */
+static bool enter_with(py_handle *self, const py_view *in, const py_view *out)
+{
+    if ((in && in->on_device) || (out && out->on_device))
+        return py_fail(GW_ERR_INVALID, "arrays for '%s' must be in host memory", self->name);
+    return enter(self);
+}
+
+static bool block(py_handle *self, py_call *call, const py_view *view)
+{
+    if (!enter_with(self, view, NULL))
+        return false;
+    self->blocked++;
+    py_call_begin(call, self->client);
+    return true;
+}
+
+static PyObject *unblock(py_handle *self, py_call *call, gw_status status)
+{
+    PyObject *outcome = py_unblock(call, status);
+    self->blocked--;
+    return outcome;
+}
+
+/* ---- Declaring ---- */
+
+static bool describe(py_handle *self, const char *name, const py_view *values)
+{
+    self->name = strdup(name);
+    self->elements = values->elements;
+    if (!self->name)
+        return PyErr_NoMemory();
+    for (self->dtype = 0; self->dtype < GW_LENGTH(dtype_names); self->dtype++)
+        if (strcmp(values->dtype, dtype_names[self->dtype]) == 0)
+            return py_view_check(values, true, "values", name);
+    return py_fail(GW_ERR_INVALID,
+                   "values for '%s' holds %s; convert it to float32, float16 or bfloat16", name,
+                   values->dtype);
+}
+
+static PyObject *declare(py_handle *self, const py_view *values, const char *settings)
+{
+    py_call call;
+    if (!py_block(&call, self->client))
+        return NULL;
+    return py_unblock(&call, gw_declare(self->client->client, self->name, self->dtype,
+                                        (size_t)values->ndim, (const uint64_t *)values->shape,
+                                        settings, &self->tensor));
+}
+
+PyObject *py_declare(py_client *client, PyObject *args)
+{
+    const char *name, *settings;
+    py_view *values;
+    if (!PyArg_ParseTuple(args, "yO!y", &name, py_view_type, &values, &settings))
+        return NULL;
+    py_handle *self = py_new(py_handle_type);
+    if (!self)
+        return NULL;
+    self->client = (py_client *)Py_NewRef((PyObject *)client);
+    PyObject *outcome = describe(self, name, values) ? declare(self, values, settings) : NULL;
+    if (!outcome)
+        Py_CLEAR(self);
+    Py_XDECREF(outcome);
+    return (PyObject *)self;
+}
+
+static PyObject *handle_init(py_handle *self, PyObject *args)
+{
+    py_view *values;
+    py_call call;
+    if (!PyArg_ParseTuple(args, "O!", py_view_type, &values) ||
+        !fits(self, values, "values", true, self->dtype, self->elements) ||
+        !block(self, &call, values))
+        return NULL;
+    return unblock(self, &call, gw_init(self->tensor, values->data));
+}
+
+static PyObject *handle_drop(py_handle *self, PyObject *unused)
+{
+    gw_tensor *tensor = self->tensor;
+    py_call call;
+    (void)unused;
+    if (self->blocked)
+        return py_fail(GW_ERR_BUSY, "another thread is using '%s'; drop it afterwards", self->name);
+    if (!enter(self))
+        return NULL;
+    self->tensor = NULL;
+    py_call_begin(&call, self->client);
+    gw_status status = gw_drop(tensor);
+    PyObject *outcome = py_unblock(&call, status);
+    if (status)
+        self->tensor = tensor;
+    return outcome;
+}
+
+/* ---- Steps ---- */
+
+static gw_status start(gw_tensor *tensor, move_kind kind, const void *grad, double number,
+                       void *out, gw_request **request)
+{
+    switch (kind) {
+    case PUSH:
+        return gw_push(tensor, grad, number, request);
+    case PULL:
+        return gw_pull(tensor, out, request);
+    case EXCHANGE:
+        return gw_exchange(tensor, grad, number, out, request);
+    case STAGE:
+        return gw_stage(tensor, grad, number, request);
+    case APPLY:
+        return gw_apply(tensor, number, out, request);
+    default:
+        return gw_discard(tensor, request);
+    }
+}
+
+static int view_or_none(PyObject *object, py_view **view)
+{
+    *view = Py_IS_TYPE(object, py_view_type) ? (py_view *)object : NULL;
+    if (!*view && object != Py_None)
+        PyErr_BadArgument();
+    return *view || object == Py_None;
+}
+
+/* The request keeps the tuple of arguments, and so the arrays. */
+static PyObject *handle_start(py_handle *self, PyObject *args)
+{
+    int kind;
+    double number;
+    py_view *grad, *out;
+    PyObject *result;
+    gw_request *started;
+    if (!PyArg_ParseTuple(args, "iO&dO&O", &kind, view_or_none, &grad, &number, view_or_none, &out,
+                          &result) ||
+        !fits(self, grad, "grad", false, self->dtype, self->elements) ||
+        !fits(self, out, "out", true, self->dtype, self->elements))
+        return NULL;
+    py_requests_reap(self->client, 2);
+    py_request *request = py_request_new(self->client, args, result);
+    PyObject *outcome = NULL;
+    if (request && enter_with(self, grad, out)) {
+        gw_status status = start(self->tensor, (move_kind)kind, grad ? grad->data : NULL, number,
+                                 out ? out->data : NULL, &started);
+        py_leave(self->client);
+        outcome = status ? py_outcome(status) : py_request_started(request, started);
+    }
+    Py_XDECREF((PyObject *)request);
+    return outcome;
+}
+
+static PyObject *handle_step(py_handle *self, PyObject *unused)
+{
+    (void)unused;
+    if (!enter(self))
+        return NULL;
+    uint64_t step = gw_step(self->tensor);
+    py_leave(self->client);
+    return PyLong_FromUnsignedLongLong(step);
+}
+
+static PyObject *handle_grad_norm(py_handle *self, PyObject *unused)
+{
+    (void)unused;
+    if (!enter(self))
+        return NULL;
+    double norm = gw_grad_norm(self->tensor);
+    py_leave(self->client);
+    return PyFloat_FromDouble(norm);
+}
+
+/* ---- Settings and state ---- */
+
+static PyObject *handle_set(py_handle *self, PyObject *args)
+{
+    const char *settings;
+    if (!PyArg_ParseTuple(args, "y", &settings) || !enter(self))
+        return NULL;
+    gw_status status = gw_set(self->tensor, settings);
+    py_leave(self->client);
+    return py_outcome(status);
+}
+
+static PyObject *handle_get(py_handle *self, PyObject *args)
+{
+    const char *name;
+    char text[1024];
+    if (!PyArg_ParseTuple(args, "y", &name) || !enter(self))
+        return NULL;
+    gw_status status = gw_get(self->tensor, name, text, sizeof text);
+    py_leave(self->client);
+    return status ? py_outcome(status) : PyUnicode_DecodeFSDefault(text);
+}
+
+static PyObject *handle_move_state(py_handle *self, PyObject *args)
+{
+    const char *name;
+    py_view *view;
+    int reading;
+    py_call call;
+    if (!PyArg_ParseTuple(args, "yO!p", &name, py_view_type, &view, &reading))
+        return NULL;
+    bool count = strcmp(name, "step") == 0;
+    if (count && view->on_device)
+        return py_fail(GW_ERR_INVALID, "the step of '%s' must be in host memory", self->name);
+    if (!fits(self, view, reading ? "out" : "values", reading, GW_F32,
+              count ? 1 : self->elements) ||
+        !block(self, &call, view))
+        return NULL;
+    return unblock(self, &call,
+                   reading ? gw_read_state(self->tensor, name, view->data)
+                           : gw_write_state(self->tensor, name, view->data));
+}
+
+static void handle_free(py_handle *self)
+{
+    free(self->name);
+    Py_DECREF(self->client);
+    py_delete(self);
+}
+
+static PyMethodDef methods[] = {PY_METHOD("init", handle_init, METH_VARARGS),
+                                PY_METHOD("drop", handle_drop, METH_NOARGS),
+                                PY_METHOD("start", handle_start, METH_VARARGS),
+                                PY_METHOD("step", handle_step, METH_NOARGS),
+                                PY_METHOD("grad_norm", handle_grad_norm, METH_NOARGS),
+                                PY_METHOD("set", handle_set, METH_VARARGS),
+                                PY_METHOD("get", handle_get, METH_VARARGS),
+                                PY_METHOD("move_state", handle_move_state, METH_VARARGS),
+                                {0}};
+
+static PyType_Slot slots[] = {{Py_tp_dealloc, handle_free}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec py_handle_spec = {"gradwire._native.Handle", sizeof(py_handle), 0, PY_SEALED, slots};

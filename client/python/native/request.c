@@ -1,0 +1,214 @@
+/* gradwire.Request. The client owns a reference to each until it ends, so its arrays outlive it. */
+#include "client/python/native/native.h"
+
+#include <math.h>
+#include <time.h>
+
+/* A signal may be taken by another thread, and then nothing wakes the one that must handle it. */
+static const double slice = 0.05;
+
+struct py_request {
+    PyObject ob_base;
+    py_client *client;
+    gw_request *request; /* until it ends */
+    gw_link link;
+    PyObject *keep, *result;
+    gw_status status;
+    char *failure;
+    bool polled; /* by a thread, now */
+    bool reported;
+};
+
+py_request *py_request_new(py_client *client, PyObject *keep, PyObject *result)
+{
+    py_request *self = py_new(py_request_type);
+    if (self) {
+        self->client = (py_client *)Py_NewRef((PyObject *)client);
+        self->keep = Py_NewRef(keep);
+        self->result = Py_NewRef(result);
+    }
+    return self;
+}
+
+PyObject *py_request_started(py_request *self, gw_request *started)
+{
+    self->request = started;
+    gw_list_add(&self->client->requests, &self->link);
+    return Py_NewRef((PyObject *)self);
+}
+
+static void settle(py_request *self, gw_status status, const char *failure)
+{
+    self->request = NULL;
+    self->status = status;
+    self->failure = status ? strdup(failure) : NULL;
+    gw_list_remove(&self->link);
+    Py_CLEAR(self->keep);
+    Py_DECREF(self);
+}
+
+static const char *failure_of(const py_request *self)
+{
+    return self->failure ? self->failure : gw_status_name(self->status);
+}
+
+/* Waits up to `seconds`. The caller owns a reference. */
+static void advance(py_request *self, double seconds)
+{
+    bool done = false, entered = !self->polled && py_try_enter(self->client, PY_DRAINING);
+    gw_status status = entered ? gw_test(self->request, &done) : GW_OK;
+    if (!done && seconds > 0) {
+        self->polled |= entered;
+        PyThreadState *thread = PyEval_SaveThread();
+        if (entered) {
+            status = gw_wait_for(self->request, seconds, &done);
+            py_leave(self->client);
+        } else {
+            py_nap();
+        }
+        PyEval_RestoreThread(thread);
+        self->polled &= !entered;
+    } else if (entered) {
+        py_leave(self->client);
+    }
+    if (done && self->request)
+        settle(self, status, gw_last_error());
+}
+
+static py_request *oldest(const py_client *client)
+{
+    return gw_list_empty(&client->requests) ? NULL
+                                            : GW_OWNER(client->requests.next, py_request, link);
+}
+
+void py_requests_reap(py_client *client, size_t count)
+{
+    if (count == SIZE_MAX) {
+        count = 0;
+        GW_LIST_EACH (request, &client->requests, py_request, link)
+            count++;
+    }
+    for (py_request *request; count && (request = oldest(client)); count--) {
+        gw_list_remove(&request->link);
+        gw_list_add(&client->requests, &request->link);
+        if (Py_REFCNT((PyObject *)request) > 1)
+            continue;
+        Py_INCREF((PyObject *)request);
+        advance(request, 0);
+        Py_DECREF(request);
+    }
+}
+
+/* gw_close() would finish them too, but lose their outcomes. */
+void py_requests_drain(py_client *client)
+{
+    for (py_request *request; !client->aborting && (request = oldest(client));) {
+        Py_INCREF((PyObject *)request);
+        advance(request, slice);
+        Py_DECREF(request);
+        if (PyErr_CheckSignals())
+            return;
+    }
+}
+
+void py_requests_cancel(py_client *client)
+{
+    char text[sizeof client->reason + 64];
+    snprintf(text, sizeof text, "this trainer aborted during the request: %s", client->reason);
+    for (py_request *request; (request = oldest(client));)
+        settle(request, GW_ERR_INTERRUPTED, text);
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static bool await_end(py_request *self, double timeout)
+{
+    double deadline = now() + timeout, left = timeout;
+    while (self->request) {
+        if (py_forked(self->client))
+            return py_refuse(self->client);
+        advance(self, fmin(left, slice));
+        if (!self->request)
+            break;
+        if (PyErr_CheckSignals())
+            return false;
+        left = deadline - now();
+        if (self->request && left <= 0) {
+            PyErr_SetString(PyExc_TimeoutError, "the request has not ended, and still uses its "
+                                                "arrays; wait for it again");
+            return false;
+        }
+    }
+    return true;
+}
+
+static PyObject *request_wait(py_request *self, PyObject *args, PyObject *keywords)
+{
+    PyObject *limit = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:wait", (char *[]){"timeout", NULL},
+                                     &limit))
+        return NULL;
+    double timeout = limit == Py_None ? INFINITY : PyFloat_AsDouble(limit);
+    if (isnan(timeout))
+        return py_fail(GW_ERR_INVALID, "the timeout is NaN; give seconds, or None for no limit");
+    if (PyErr_Occurred() || !await_end(self, timeout))
+        return NULL;
+    self->reported = true;
+    return self->status ? py_fail(self->status, "%s", failure_of(self)) : Py_NewRef(self->result);
+}
+
+static PyObject *request_done(py_request *self, PyObject *unused)
+{
+    (void)unused;
+    if (self->request && py_forked(self->client))
+        return py_refuse(self->client);
+    if (self->request)
+        advance(self, 0);
+    return PyBool_FromLong(!self->request);
+}
+
+/* The end of the job needs no warning: every later call reports it. */
+static void warn_if_unreported(const py_request *self)
+{
+    PyObject *type, *value, *traceback;
+    if (!self->status || self->reported || self->status == GW_ERR_JOB ||
+        self->status == GW_ERR_EVICTED || self->client->aborting || py_forked(self->client))
+        return;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "a request that nobody waited for failed: %s",
+                         failure_of(self)))
+        PyErr_WriteUnraisable(NULL);
+    PyErr_Restore(type, value, traceback);
+}
+
+static void request_free(py_request *self)
+{
+    warn_if_unreported(self);
+    free(self->failure);
+    Py_XDECREF(self->keep);
+    Py_DECREF(self->result);
+    Py_DECREF(self->client);
+    py_delete(self);
+}
+
+static PyMethodDef methods[] = {
+    {"wait", (PyCFunction)(void (*)(void))request_wait, METH_VARARGS | METH_KEYWORDS,
+     "wait($self, /, timeout=None)\n--\n\n"
+     "Returns what the call would have with wait=True, or raises its Error.\n\n"
+     "After TimeoutError or KeyboardInterrupt the request goes on, and can be waited for again."},
+    {"done", (PyCFunction)(void (*)(void))request_done, METH_NOARGS,
+     "done($self, /)\n--\n\nWhether it has ended, well or not. Never blocks."},
+    {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "A call made with wait=False. Leave its arrays alone until it has ended."},
+    {Py_tp_dealloc, request_free},
+    {Py_tp_methods, methods},
+    {0}};
+
+PyType_Spec py_request_spec = {"gradwire.Request", sizeof(py_request), 0, PY_SEALED, slots};

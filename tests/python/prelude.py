@@ -1,0 +1,70 @@
+"""What the trainers of these tests start with."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+import gradwire
+
+__all__ = [
+    "GRAD",
+    "RANK",
+    "Path",
+    "await_file",
+    "fails",
+    "full",
+    "gradwire",
+    "np",
+    "os",
+    "say",
+    "signal",
+    "sys",
+    "threading",
+    "when_blocked",
+]
+
+RANK = int(os.environ.get("GW_RANK", "0"))
+GRAD = (1, 2, 6)[RANK % 3]
+
+
+def full(value, shape=1000, dtype=np.float32):
+    return np.full(shape, value, dtype)
+
+
+def say(text):
+    report = {"rank": RANK, "event": "said", "text": text, "pid": os.getpid()}
+    os.write(2, f"report: {json.dumps(report)}\n".encode())
+
+
+def await_file(name):
+    while not Path(name).exists():
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def fails(status, *words):
+    try:
+        yield
+    except gradwire.Error as error:
+        assert error.status == f"GW_ERR_{status}", (error.status, error)
+        assert all(word in str(error) for word in words), (words, error)
+    else:
+        raise AssertionError(f"no {status} that mentions {words}")
+
+
+def when_blocked(action):
+    """Runs `action` in a thread, once the caller has released the GIL of its own accord."""
+    sys.setswitchinterval(1000)
+    gate = threading.Lock()
+    gate.acquire()
+    thread = threading.Thread(target=lambda: gate.acquire() and action(), daemon=True)
+    thread.start()
+    gate.release()
+    return thread
