@@ -25,7 +25,7 @@ __all__ = ["Error", "Job", "Request", "Tensor", "__version__", "connect"]
 
 if not _TYPE_CHECKING:
 
-    def __getattr__(name):
+    def __getattr__(name: str) -> object:
         """`gradwire.torch` works after `import gradwire`, which does not itself import torch."""
         if name == "torch":
             return _import_module("gradwire.torch")
