@@ -22,6 +22,11 @@ static void on_stop(gw_task *task)
     GW_OWNER(task, gw_client, stopper)->loop.stopping = true;
 }
 
+static void on_interrupt(gw_task *task)
+{
+    gw_trainer_interrupt(&GW_OWNER(task, gw_client, interrupter)->trainer);
+}
+
 static void *progress(void *argument)
 {
     gw_client *client = argument;
@@ -107,6 +112,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     client->fork_depth = gw_fork_depth();
     client->ticker.run = on_tick;
     client->stopper.run = on_stop;
+    client->interrupter.run = on_interrupt;
     pthread_mutex_init(&client->lock, NULL);
     gw_list_init(&client->tensors);
     gw_list_init(&client->requests);
@@ -191,6 +197,28 @@ gw_status gw_barrier(gw_client *client)
     return status ? status : gw_request_run(gw_request_new(client, GW_OP_BARRIER, NULL), NULL);
 }
 
+gw_status gw_all_reduce(gw_client *client, double *values, size_t count, gw_reduction reduction)
+{
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    if ((count && !values) || (unsigned)reduction > GW_REDUCE_MAX)
+        return gw_refuse(GW_ERR_INVALID,
+                         "gw_all_reduce needs the values, and one of the GW_REDUCE_ constants");
+    if (count > GW_MAX_REDUCED)
+        return gw_refuse(GW_ERR_LIMIT,
+                         "an all-reduce takes at most %d numbers, and this has %zu; declare a "
+                         "tensor with rule=average",
+                         GW_MAX_REDUCED, count);
+    gw_request *request = gw_request_new(client, GW_OP_BARRIER, NULL);
+    if (request) {
+        request->op.out.data = values;
+        request->op.number = count;
+        request->op.reduction = reduction;
+    }
+    return gw_request_run(request, NULL);
+}
+
 /* ---- Checkpoints ---- */
 
 static gw_status start_checkpoint(gw_client *client, const char *directory, gw_request **out,
@@ -211,7 +239,7 @@ static gw_status start_checkpoint(gw_client *client, const char *directory, gw_r
     request->held = &held;
     request->op.text = path; /* it is sent before the step is held */
     gw_request_post(request);
-    gw_semaphore_wait(&held);
+    gw_client_await(client, &held);
     sem_destroy(&held);
     *out = request;
     return GW_OK;

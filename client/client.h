@@ -28,7 +28,8 @@ struct gw_client {
     gw_loop loop;
     gw_net_dialer dialer;
     gw_trainer trainer;
-    gw_task ticker, stopper;
+    gw_task ticker, stopper, interrupter;
+    _Atomic bool interrupted;
 
     pthread_mutex_t lock; /* guards the rest, and each tensor's options and users */
     gw_link tensors, requests, spare_requests;
@@ -72,7 +73,8 @@ gw_status gw_request_end(gw_request *request, uint64_t *number);
 /* Posts the request. Blocks until it ends if `out` is NULL, and otherwise hands it over. */
 gw_status gw_request_run(gw_request *request, gw_request **out);
 void gw_requests_free(gw_client *client);
-void gw_semaphore_wait(sem_t *semaphore);
+/* Waits for a semaphore that the progress thread posts. */
+void gw_client_await(gw_client *client, sem_t *semaphore);
 
 /* memory.c. The caller holds the lock for the first. */
 gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed);

@@ -2,6 +2,7 @@
 #include "client/client.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 static void on_held(gw_op *op)
 {
@@ -79,16 +80,37 @@ static gw_status collect(gw_request *request)
     return status;
 }
 
-void gw_semaphore_wait(sem_t *semaphore)
+static _Thread_local bool (*interrupt_check)(void *context);
+static _Thread_local void *interrupt_context;
+
+void gw_set_interrupt(bool (*check)(void *context), void *context)
 {
-    while (sem_wait(semaphore))
-        continue; /* a signal handler ran */
+    interrupt_check = check;
+    interrupt_context = context;
+}
+
+/* False when the time is up, or a signal handler has run. ThreadSanitizer knows only this clock. */
+static bool await_for(sem_t *semaphore, gw_time patience)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    gw_time end = (gw_time)now.tv_nsec + patience;
+    return sem_timedwait(semaphore, &(struct timespec){now.tv_sec + (time_t)(end / GW_SECOND),
+                                                       (long)(end % GW_SECOND)}) == 0;
+}
+
+void gw_client_await(gw_client *client, sem_t *semaphore)
+{
+    while (!await_for(semaphore, interrupt_check ? GW_TICK : 60 * GW_SECOND))
+        if (interrupt_check && !client->interrupted && interrupt_check(interrupt_context) &&
+            !atomic_exchange(&client->interrupted, true))
+            gw_loop_post(&client->loop, &client->interrupter);
 }
 
 gw_status gw_request_end(gw_request *request, uint64_t *number)
 {
     request->op.awaited = true;
-    gw_semaphore_wait(&request->ended);
+    gw_client_await(request->client, &request->ended);
     if (number)
         *number = request->op.number;
     return collect(request);
@@ -123,16 +145,30 @@ gw_status gw_wait(gw_request *request)
     return status || !request ? status : gw_request_end(request, NULL);
 }
 
-gw_status gw_test(gw_request *request, bool *done)
+static gw_status wait_for(gw_request *request, double seconds, bool *done, const char *call)
 {
     if (!request || !done)
         return gw_refuse(GW_ERR_INVALID,
-                         "gw_test needs a request, and a place to say whether it is done");
+                         "%s needs a request, and a place to say whether it is done", call);
     *done = false;
-    gw_status status = gw_check_client(request->client, __func__);
+    gw_status status = gw_check_client(request->client, call);
     if (status)
         return status;
+    if (!(seconds >= 0))
+        return gw_refuse(GW_ERR_INVALID, "%s cannot wait for %g seconds", call, seconds);
     request->op.awaited = true;
-    *done = sem_trywait(&request->ended) == 0;
+    *done =
+        sem_trywait(&request->ended) == 0 ||
+        (seconds > 0 && await_for(&request->ended, (gw_time)(GW_MIN(seconds, 1e9) * GW_SECOND)));
     return *done ? collect(request) : GW_OK;
+}
+
+gw_status gw_wait_for(gw_request *request, double seconds, bool *done)
+{
+    return wait_for(request, seconds, done, __func__);
+}
+
+gw_status gw_test(gw_request *request, bool *done)
+{
+    return wait_for(request, 0, done, __func__);
 }

@@ -126,6 +126,27 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
     return status ? gw_refuse(status, "cannot change '%s': %s", spec->name, err.text) : GW_OK;
 }
 
+gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacity)
+{
+    gw_status status = check_tensor(tensor, __func__);
+    const gw_setting *row = name ? gw_table_find(&gw_options_table, name) : NULL;
+    char value[GW_SETTING_TEXT];
+    if (status)
+        return status;
+    if (!row)
+        return gw_refuse(GW_ERR_INVALID,
+                         "a tensor has no setting '%.100s'; `gradwire settings` lists them",
+                         name ? name : "");
+    pthread_mutex_lock(&tensor->client->lock);
+    gw_setting_format(row, &tensor->options, value);
+    pthread_mutex_unlock(&tensor->client->lock);
+    if (!text || strlen(value) >= capacity)
+        return gw_refuse(GW_ERR_LIMIT, "the value of %s needs a buffer of %zu bytes", name,
+                         strlen(value) + 1);
+    memcpy(text, value, strlen(value) + 1);
+    return GW_OK;
+}
+
 uint64_t gw_step(const gw_tensor *tensor)
 {
     return tensor ? tensor->handle.step : 0;
@@ -144,16 +165,26 @@ typedef struct move {
 
 static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes)
 {
-    bool pushes = m->kind == GW_OP_PUSH || m->kind == GW_OP_EXCHANGE;
+    bool pushes = m->kind == GW_OP_PUSH || m->kind == GW_OP_EXCHANGE || m->kind == GW_OP_STAGE;
+    bool needs_values = m->kind == GW_OP_INIT || m->kind == GW_OP_PULL ||
+                        m->kind == GW_OP_EXCHANGE || m->kind == GW_OP_STORE;
     const void *needed = m->kind == GW_OP_STORE ? m->in : m->out;
     uintptr_t in = (uintptr_t)m->in, out = (uintptr_t)m->out;
-    if (m->kind != GW_OP_PUSH && !needed && bytes)
+    if (needs_values && !needed && bytes)
         return gw_refuse(GW_ERR_INVALID, "%s on '%s' needs a buffer of values, not NULL", m->call,
                          name_of(tensor));
     if (pushes && m->weight != 0 && !(m->weight >= GW_MIN_WEIGHT && m->weight <= GW_MAX_WEIGHT))
         return gw_refuse(GW_ERR_INVALID,
                          "%s on '%s' has weight %g; it must be 0, or between %g and %g", m->call,
                          name_of(tensor), m->weight, GW_MIN_WEIGHT, GW_MAX_WEIGHT);
+    if (m->kind == GW_OP_APPLY && !(m->weight >= 0 && m->weight <= GW_MAX_WEIGHT))
+        return gw_refuse(GW_ERR_INVALID, "%s on '%s' has scale %g; it must be between 0 and %g",
+                         m->call, name_of(tensor), m->weight, GW_MAX_WEIGHT);
+    if (m->kind == GW_OP_STAGE && tensor->handle.spec.options.quorum)
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' cannot go with quorum, since it waits for every trainer; "
+                         "declare the tensor with quorum=0",
+                         m->call, name_of(tensor));
     if (in && out && in != out && GW_MAX(in, out) - GW_MIN(in, out) < bytes)
         return gw_refuse(GW_ERR_INVALID,
                          "%s on '%s' has buffers that overlap; they must be the same or apart",
@@ -206,6 +237,28 @@ gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *
     return run_move(tensor,
                     (move){__func__, GW_OP_EXCHANGE, .in = grad, .out = values, .weight = weight},
                     request);
+}
+
+/* ---- Two phases ---- */
+
+gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_STAGE, .in = grad, .weight = weight}, request);
+}
+
+double gw_grad_norm(const gw_tensor *tensor)
+{
+    return tensor ? tensor->handle.norm : 0;
+}
+
+gw_status gw_apply(gw_tensor *tensor, double scale, void *values, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_APPLY, .out = values, .weight = scale}, request);
+}
+
+gw_status gw_discard(gw_tensor *tensor, gw_request **request)
+{
+    return run_move(tensor, (move){.call = __func__, .kind = GW_OP_DISCARD}, request);
 }
 
 /* ---- Optimizer state ---- */

@@ -55,7 +55,7 @@ void gw_loop_post(gw_loop *loop, gw_task *task)
 gw_status gw_loop_init(gw_loop *loop, gw_error *err)
 {
     *loop = (gw_loop){.bell.ready = on_bell, .mail_lock = PTHREAD_MUTEX_INITIALIZER};
-    loop->now = loop->real_now = gw_clock();
+    loop->now = loop->real_now = loop->started = gw_clock();
     gw_list_init(&loop->deferred);
     gw_list_init(&loop->tickers);
     gw_list_init(&loop->mail);
@@ -115,9 +115,11 @@ static void turn(gw_loop *loop)
 {
     bool idle = gw_list_empty(&loop->deferred) && loop->next_tick > loop->now;
     int timeout = idle ? (int)((loop->next_tick - loop->now + GW_MS - 1) / GW_MS) : 0;
+    gw_time before = gw_clock();
     loop->batch_size = epoll_wait(loop->epoll, loop->batch, GW_LENGTH(loop->batch), timeout);
 
     gw_time real_now = gw_clock();
+    loop->waited += real_now - before;
     loop->now += GW_MIN(real_now - loop->real_now, LONGEST_STEP);
     loop->real_now = real_now;
     if (loop->batch_size < 0) /* woken from a stop: look at the input before any deadline */

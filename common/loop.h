@@ -28,6 +28,7 @@ typedef struct gw_loop {
     gw_time now;
     bool stopping;
 
+    gw_time started, waited; /* real time; `waited` for events, asleep or spinning */
     gw_time real_now, next_tick;
     int epoll;
     gw_link deferred, tickers;

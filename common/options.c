@@ -9,7 +9,7 @@
 
 static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "average", NULL};
 static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
-static const char *const nonfinite_names[] = {"error", "pass", NULL};
+static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
 const char *const gw_mode_names[] = {"sync", NULL};
 
 /* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
@@ -25,7 +25,8 @@ enum {
     DECAYING = SCHEDULE(GW_SCHEDULE_LINEAR) | POLY | SCHEDULE(GW_SCHEDULE_COSINE),
     SOME_SCHEDULES = STEPPED | DECAYING,
     FIXED = 1 << 16,
-    PROCEDURAL = 1 << 17
+    PROCEDURAL = 1 << 17,
+    RARE = 1 << 18 /* written to a checkpoint only if it is not the default */
 };
 
 #define ROW(field, type, flags, ...)                                                               \
@@ -67,8 +68,16 @@ static const gw_setting rows[] = {
     HYPER(step_size, COUNT, OPTIMIZERS | STEPPED, NULL,
           "Steps between drops of the rate. Required.", .max = 1e15),
     HYPER(gamma, REAL, OPTIMIZERS | STEPPED, "0.1", "The factor of each drop.", .max = 1000),
+    HYPER(clip_norm, REAL, EVERY_RULE | RARE, "0",
+          "Scale the mean gradient down when the norm over its group exceeds this. 0 never does.",
+          .max = BIG),
+    ROW(group, WORD, EVERY_RULE | PROCEDURAL | RARE, NULL,
+        "Tensors with the same group are clipped and skipped together. By default a tensor is "
+        "alone.",
+        .min = 0),
     ROW(nonfinite, CHOICE, EVERY_RULE | PROCEDURAL, "error",
-        "What a NaN or infinity in a gradient does. pass lets it through, for rule=average only.",
+        "What a NaN or infinity in a gradient does. skip leaves the whole group unchanged in that "
+        "step. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
     ROW(mode, CHOICE, EVERY_RULE | PROCEDURAL, "sync", "Overrides the job's mode.",
         .choices = gw_mode_names),
@@ -150,6 +159,13 @@ gw_status gw_options_check(const gw_options *options, gw_error *err)
         return gw_fail(
             err, GW_ERR_INVALID,
             "nonfinite=pass is for rule=average: a NaN would stay in the optimizer's state");
+    if (options->nonfinite == GW_NONFINITE_PASS && gw_two_phases(options, hyper))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "nonfinite=pass cannot go with clip_norm or group: a NaN has no norm");
+    if (options->quorum && gw_two_phases(options, hyper))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "clip_norm, group and nonfinite=skip cannot go with quorum, since they wait "
+                       "for every trainer; declare the tensor with quorum=0");
     if (options->deterministic && options->quorum)
         return gw_fail(
             err, GW_ERR_INVALID,
@@ -229,5 +245,6 @@ void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT])
     uint64_t which = 0;
     for (size_t i = 0; i < GW_LENGTH(rows); i++)
         which |= (uint64_t)applies(&rows[i], options) << i;
+    which &= gw_options_chosen(options) | ~gw_table_flagged(&gw_options_table, RARE);
     gw_options_list(options, which, out, GW_OPTIONS_TEXT);
 }

@@ -151,6 +151,12 @@ static bool below_max(const gw_setting *row, double value)
     return value >= row->min && value < row->max;
 }
 
+static bool is_word(const char *text)
+{
+    return memchr(text, '\0', GW_SETTING_WORD) &&
+           !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-")];
+}
+
 bool gw_setting_valid(const gw_setting *row, const void *field)
 {
     const double *real = field;
@@ -159,6 +165,8 @@ bool gw_setting_valid(const gw_setting *row, const void *field)
     case GW_TYPE_BOOL:
     case GW_TYPE_TEXT:
         return true;
+    case GW_TYPE_WORD:
+        return is_word(field);
     case GW_TYPE_CHOICE:
         while (row->choices[choices])
             choices++;
@@ -183,9 +191,10 @@ bool gw_setting_read(const gw_setting *row, const char *text, void *field)
         return read_real(&text, field) && !*text;
     case GW_TYPE_PAIR:
         return read_pair(text, field);
+    case GW_TYPE_WORD:
     case GW_TYPE_TEXT:
-        memset(field, 0, GW_SETTING_TEXT);
-        return snprintf(field, GW_SETTING_TEXT, "%s", text) < GW_SETTING_TEXT;
+        memset(field, 0, gw_setting_size(row));
+        return (size_t)snprintf(field, gw_setting_size(row), "%s", text) < gw_setting_size(row);
     default:
         return read_whole(row, text, field);
     }
@@ -200,6 +209,8 @@ size_t gw_setting_size(const gw_setting *row)
         return sizeof(uint32_t);
     case GW_TYPE_PAIR:
         return 2 * sizeof(double);
+    case GW_TYPE_WORD:
+        return GW_SETTING_WORD;
     case GW_TYPE_TEXT:
         return GW_SETTING_TEXT;
     default:
@@ -227,8 +238,9 @@ void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SE
     case GW_TYPE_REAL:
         append_real(out, GW_SETTING_TEXT, *real);
         break;
+    case GW_TYPE_WORD:
     case GW_TYPE_TEXT:
-        gw_append(out, GW_SETTING_TEXT, "%s", (const char *)field);
+        gw_append(out, GW_SETTING_TEXT, "%.*s", (int)gw_setting_size(row), (const char *)field);
         break;
     default:
         append_whole(row, out, GW_SETTING_TEXT, *(const uint64_t *)field);
@@ -268,6 +280,10 @@ void gw_setting_accepts(const gw_setting *row, char *out, size_t size)
         break;
     case GW_TYPE_PAIR:
         gw_append(out, size, "two numbers a,b, each at least %g and below %g", row->min, row->max);
+        break;
+    case GW_TYPE_WORD:
+        gw_append(out, size, "up to %d letters, digits, dots, dashes and underscores",
+                  GW_SETTING_WORD - 1);
         break;
     case GW_TYPE_TEXT:
         gw_append(out, size, "text of at most %d bytes", GW_SETTING_TEXT - 1);

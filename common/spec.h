@@ -5,9 +5,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "common/numbers.h"
-#include "common/status.h"
+#include "common/table.h"
 
 enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_ATTACHED = 65536 };
 #define GW_MAX_ELEMENTS (UINT64_C(1) << 40)
@@ -34,7 +35,7 @@ typedef enum {
 } gw_schedule;
 
 typedef enum { GW_MODE_SYNC } gw_mode;
-typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS } gw_nonfinite;
+typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS, GW_NONFINITE_SKIP } gw_nonfinite;
 
 /* What gw_set() may change. It travels with every push. */
 typedef struct gw_hyper {
@@ -48,6 +49,7 @@ typedef struct gw_hyper {
     double lr_end;
     double power;
     double gamma;
+    double clip_norm;
     uint64_t steps;
     uint64_t step_size;
     uint64_t warmup;
@@ -55,6 +57,12 @@ typedef struct gw_hyper {
     bool nesterov;
     bool maximize;
 } gw_hyper;
+
+/* The fields have no gaps between them, and the padding at the end is left out. */
+static inline bool gw_hyper_equal(const gw_hyper *a, const gw_hyper *b)
+{
+    return memcmp(a, b, offsetof(gw_hyper, maximize) + sizeof a->maximize) == 0;
+}
 
 /* A tensor's settings. All but `hyper` are fixed by the declaration. */
 typedef struct gw_options {
@@ -65,8 +73,15 @@ typedef struct gw_options {
     bool deterministic;
     bool amsgrad;
     double initial_accumulator_value;
+    char group[GW_SETTING_WORD];
     gw_hyper hyper;
 } gw_options;
+
+/* Whether a plain push goes through both phases of a step. */
+static inline bool gw_two_phases(const gw_options *options, const gw_hyper *hyper)
+{
+    return *options->group || hyper->clip_norm > 0 || options->nonfinite == GW_NONFINITE_SKIP;
+}
 
 typedef struct gw_spec {
     const char *name; /* UTF-8; whoever fills the spec says who owns it */

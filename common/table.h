@@ -8,7 +8,7 @@
 
 #include "common/status.h"
 
-enum { GW_SETTING_TEXT = 1024 };
+enum { GW_SETTING_TEXT = 1024, GW_SETTING_WORD = 64 };
 
 typedef enum {
     GW_TYPE_BOOL,     /* bool */
@@ -18,6 +18,7 @@ typedef enum {
     GW_TYPE_DURATION, /* gw_time; its limits are in seconds */
     GW_TYPE_REAL,     /* double */
     GW_TYPE_PAIR,     /* double[2] */
+    GW_TYPE_WORD,     /* char[GW_SETTING_WORD]: letters, digits and "_.-" */
     GW_TYPE_TEXT      /* char[GW_SETTING_TEXT] */
 } gw_setting_type;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/list.h"
+#include "common/squares.h"
 
 _Static_assert(sizeof(gw_frame) == GW_FRAME_BYTES, "the header is copied as it is");
 
@@ -24,6 +25,7 @@ static void code_hyper(gw_codec *c, gw_hyper *hyper)
     GW_CODE(c, hyper->lr_end);
     GW_CODE(c, hyper->power);
     GW_CODE(c, hyper->gamma);
+    GW_CODE(c, hyper->clip_norm);
     GW_CODE(c, hyper->steps);
     GW_CODE(c, hyper->step_size);
     GW_CODE(c, hyper->warmup);
@@ -47,6 +49,7 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     gw_code_bool(c, &spec->options.deterministic);
     gw_code_bool(c, &spec->options.amsgrad);
     GW_CODE(c, spec->options.initial_accumulator_value);
+    GW_CODE(c, spec->options.group);
     code_hyper(c, &spec->options.hyper);
 }
 
@@ -139,6 +142,7 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.model_bytes);
     GW_CODE(c, m->report.held_bytes);
     GW_CODE(c, m->report.regions);
+    GW_CODE(c, m->report.time);
     GW_CODE(c, m->report.stuck_tensor);
     GW_CODE(c, m->report.stuck_step);
     GW_CODE(c, m->report.stuck_for);
@@ -176,6 +180,13 @@ static void code_barrier(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->barrier.count);
     GW_CODE(c, m->barrier.digest);
+    GW_CODE(c, m->barrier.reduction);
+    code_status(c, &m->barrier.status);
+    gw_code_bytes(c, &m->barrier.numbers);
+    gw_code_text(c, &m->barrier.text);
+    gw_code_require(c, m->barrier.reduction <= GW_REDUCE_MAX &&
+                           m->barrier.numbers.size % sizeof(double) == 0 &&
+                           m->barrier.numbers.size <= GW_MAX_REDUCED * sizeof(double));
 }
 
 static void code_save(gw_codec *c, gw_msg *m)
@@ -223,7 +234,16 @@ static void code_push(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.weight);
     gw_code_bool(c, &m->transfer.empty);
     gw_code_bool(c, &m->transfer.joining);
+    gw_code_bool(c, &m->transfer.staged);
     gw_code_bytes(c, &m->transfer.data);
+}
+
+static void code_decide(gw_codec *c, gw_msg *m)
+{
+    code_entered(c, m);
+    GW_CODE(c, m->transfer.decision);
+    GW_CODE(c, m->transfer.weight);
+    gw_code_require(c, m->transfer.decision <= GW_DECISION_ABSTAIN);
 }
 
 static void code_pull(gw_codec *c, gw_msg *m)
@@ -265,6 +285,13 @@ static void code_done(gw_codec *c, gw_msg *m)
     code_status(c, &m->transfer.status);
     GW_CODE(c, m->transfer.detail);
     gw_code_text(c, &m->transfer.text);
+}
+
+static void code_staged(gw_codec *c, gw_msg *m)
+{
+    code_done(c, m);
+    gw_code_bytes(c, &m->transfer.data);
+    gw_code_require(c, m->transfer.data.size == sizeof(gw_squares));
 }
 
 static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
@@ -326,6 +353,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_VALUES] = code_values,
     [GW_MSG_AWAITED] = code_step,
     [GW_MSG_SKIP] = code_step,
+    [GW_MSG_STAGED] = code_staged,
+    [GW_MSG_DECIDE] = code_decide,
 };
 
 void gw_frame_write(gw_buf *out, const gw_msg *msg)

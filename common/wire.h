@@ -11,10 +11,11 @@
 #define GW_NO_STEP UINT64_MAX
 
 enum {
-    GW_PROTOCOL = 1,
+    GW_PROTOCOL = 2,
     GW_NONCE_BYTES = 16,
     GW_PROOF_BYTES = 32,
     GW_INLINE_BYTES = 8192, /* a chunk up to this size travels inside a message */
+    GW_MAX_REDUCED = 4096,  /* numbers in an all-reduce */
     GW_MAX_PAYLOAD = 4 << 20,
     /* The longest body before the handshake has ended, on a lane, and otherwise. */
     GW_MAX_HANDSHAKE_BODY = GW_ERROR_BYTES + 512,
@@ -87,6 +88,8 @@ typedef enum {
     GW_MSG_VALUES,
     GW_MSG_AWAITED,
     GW_MSG_SKIP,
+    GW_MSG_STAGED,
+    GW_MSG_DECIDE,
 
     GW_MSG_LIMIT
 } gw_msg_type;
@@ -97,6 +100,8 @@ typedef enum { GW_ROLE_TRAINER, GW_ROLE_SERVER } gw_role;
 /* What a rank needs a tensor's first values for, and the coordinator's answer. */
 typedef enum { GW_FIRST_OFFER, GW_FIRST_PUSH, GW_FIRST_READ } gw_first_want;
 typedef enum { GW_FIRST_READY, GW_FIRST_SUPPLY, GW_FIRST_NONE } gw_first_verdict;
+
+typedef enum { GW_DECISION_APPLY, GW_DECISION_DISCARD, GW_DECISION_ABSTAIN } gw_decision;
 
 typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL } gw_save_reason;
 
@@ -146,10 +151,16 @@ typedef struct gw_heartbeat {
     gw_time stamp; /* the coordinator's clock; members echo the last they saw */
 } gw_heartbeat;
 
+/* Where an engine's time has gone. `wire` is all the work outside the kernels. */
+typedef struct gw_time_split {
+    gw_time accumulate, update, wire, idle;
+} gw_time_split;
+
 /* An engine's counters, and the open step that has waited longest. */
 typedef struct gw_report {
     uint32_t engine;
     uint64_t updates, top_step, late_pushes, bytes_in, bytes_out, model_bytes, held_bytes, regions;
+    gw_time_split time;
     uint32_t stuck_tensor;
     uint64_t stuck_step;
     gw_time stuck_for;
@@ -176,6 +187,9 @@ typedef struct gw_first {
 typedef struct gw_barrier_body {
     uint64_t count;
     uint64_t digest; /* of the sender's step counters; in RELEASE, 0 unless all agreed */
+    uint32_t reduction, status;
+    gw_bytes numbers; /* of an all-reduce */
+    const char *text;
 } gw_barrier_body;
 
 /* The checkpoint messages, and ATTACH. */
@@ -204,15 +218,16 @@ typedef struct gw_open {
  * that a repeat is known and a stale answer is ignored. Each type carries only some fields.
  */
 typedef struct gw_transfer {
-    uint32_t tensor, plane, slot, attempt, status;
+    uint32_t tensor, plane, slot, attempt, status, decision;
     uint64_t op, step, chunk, barriers;
     uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
-    double weight;
-    bool empty;   /* PUSH: the gradient is NULL */
-    bool joining; /* PUSH: its sender may be out of step, and would soon skip */
+    double weight;   /* DECIDE: the scale */
+    bool staged;     /* PUSH: the step has two phases */
+    bool empty;      /* PUSH: the gradient is NULL */
+    bool joining;    /* PUSH: its sender may be out of step, and would soon skip */
     gw_remote target;
     gw_hyper hyper;
-    gw_bytes data;
+    gw_bytes data; /* PUSH: a small gradient. STAGED: a gw_squares. */
     const char *text;
 } gw_transfer;
 

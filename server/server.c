@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/fds.h"
+#include "server/stopwatch.h"
 
 enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 8, SPARE_FILES = 16 };
 
@@ -219,7 +220,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     s->log = (gw_logger){settings->log_level, "server"};
     s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
     s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
-    s->kernels = gw_kernels_find(gw_kernel_names[settings->kernels]);
+    s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,
                        "this processor cannot run kernels=%s; leave it at auto",

@@ -6,6 +6,7 @@
 #include "common/pages.h"
 #include "common/transport/bundle.h"
 #include "server/checkpoint/writer.h"
+#include "server/stopwatch.h"
 #include "server/store/arena.h"
 
 enum { SLOTS_PER_TRAINER = 8, MAX_SLOTS = 256 };
@@ -130,8 +131,12 @@ bool gw_worker_admit(gw_worker *w, const gw_guest *guest)
 
 static void tell(gw_engine_host *host, const gw_msg *msg)
 {
-    const gw_worker_config *config = &GW_OWNER(host, gw_worker, host)->config;
-    if (!post_letter(config->home, config->tell, config->owner, msg))
+    const gw_worker *w = GW_OWNER(host, gw_worker, host);
+    const gw_worker_config *config = &w->config;
+    gw_msg told = *msg;
+    if (msg->type == GW_MSG_REPORT)
+        told.report.time = gw_stopwatch_read(&w->loop);
+    if (!post_letter(config->home, config->tell, config->owner, &told))
         gw_log(config->log, GW_LOG_ERROR, "out of memory for a message to the coordinator");
 }
 

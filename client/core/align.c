@@ -49,10 +49,9 @@ static bool still_pushing(const gw_handle *tensor)
 static const gw_handle *blocked_joining(gw_trainer *t)
 {
     GW_LIST_EACH (tensor, &t->joining, gw_handle, joining) {
-        bool awaited = !gw_list_empty(&t->held); /* a barrier or close waits for everything */
-        GW_LIST_EACH (op, &tensor->ops, gw_op, link)
-            awaited |= op->awaited;
-        if (awaited && still_pushing(tensor))
+        /* A barrier or close waits for everything. */
+        if (still_pushing(tensor) && (!gw_list_empty(&t->held) || gw_handle_awaited(tensor) ||
+                                      (tensor->group && gw_group_awaited(tensor->group))))
             return tensor;
     }
     return NULL;
@@ -77,20 +76,26 @@ static bool must_skip(gw_trainer *t)
     return !t->skip_at;
 }
 
+/* The first step for which it has made no push. A staged one may have closed without its word. */
+static uint64_t first_unpushed(const gw_handle *tensor)
+{
+    return tensor->staged ? GW_MAX(tensor->next + 1, tensor->reached) : tensor->next;
+}
+
 /* A lane that is down is told when it reopens, since its engine then asks again. */
 static void skip_to_next(gw_handle *tensor)
 {
     for (const gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++)
         if (part->lane->open)
-            gw_conn_send(part->lane->conn,
-                         &(gw_msg){.type = GW_MSG_SKIP,
-                                   .transfer = {.tensor = tensor->id, .step = tensor->next}});
+            gw_conn_send(part->lane->conn, &(gw_msg){.type = GW_MSG_SKIP,
+                                                     .transfer = {.tensor = tensor->id,
+                                                                  .step = first_unpushed(tensor)}});
 }
 
 static void skip(gw_handle *tensor)
 {
     const gw_trainer *t = tensor->trainer;
-    tensor->next = tensor->wanted_step;
+    *(tensor->staged ? &tensor->reached : &tensor->next) = tensor->wanted_step;
     tensor->entered = false;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
         gw_handle *each = gw_handle_at(t, id);
@@ -103,9 +108,10 @@ void gw_align_review(gw_trainer *t)
 {
     bool blocked = must_skip(t);
     GW_LIST_EACH (tensor, &t->wanted, gw_handle, wanted) {
-        if (tensor->pushes_queued || (tensor->wanted_step > tensor->next && !blocked))
+        bool unpushed = tensor->wanted_step > first_unpushed(tensor);
+        if ((tensor->pushes_queued && tensor->stage != GW_WAITING) || (unpushed && !blocked))
             continue;
-        if (tensor->wanted_step > tensor->next)
+        if (unpushed)
             skip(tensor);
         if (tensor->wanted_step > tensor->pushed)
             skip_to_next(tensor);

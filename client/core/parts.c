@@ -33,8 +33,15 @@ static bool stores(const gw_handle *tensor)
 
 static bool pulls(const gw_handle *tensor)
 {
-    gw_op_kind kind = gw_running(tensor)->kind;
-    return tensor->stage == GW_MOVING && kind != GW_OP_PUSH && kind != GW_OP_STORE;
+    const gw_op *op = gw_running(tensor);
+    return tensor->stage == GW_MOVING &&
+           (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE ||
+            (op->kind == GW_OP_APPLY && op->out.data));
+}
+
+static bool decides(const gw_handle *tensor)
+{
+    return tensor->stage == GW_MOVING && tensor->staged && gw_op_ends_step(gw_running(tensor));
 }
 
 /* ---- Sending ---- */
@@ -51,12 +58,18 @@ static void send_request(gw_part *part)
         body->plane = op->plane;
         body->attempt = tensor->stage == GW_SUPPLYING ? tensor->attempt : 0;
         body->detail = op->number;
-    } else if (tensor->stage == GW_MOVING) {
+    } else if (decides(tensor)) {
+        msg.type = GW_MSG_DECIDE;
+        body->decision = tensor->decision;
+        body->weight = tensor->scale;
+        body->hyper = tensor->hyper;
+    } else if (tensor->stage != GW_ENTERING) {
         uint32_t bytes = chunk_bytes(tensor, part->first_chunk);
         msg.type = GW_MSG_PUSH;
         body->barriers = tensor->trainer->barriers;
         body->weight = op->weight;
         body->hyper = tensor->hyper;
+        body->staged = tensor->stage == GW_STAGING;
         body->empty = !op->in.data;
         body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
         if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES)
@@ -75,7 +88,7 @@ static void send_pull(gw_part *part)
         &(gw_msg){.type = GW_MSG_PULL,
                   .transfer = {.tensor = tensor->id,
                                .op = op->id + 1,
-                               .step = gw_op_pushes(op) ? tensor->next + 1 : tensor->pushed,
+                               .step = gw_op_ends_step(op) ? tensor->next + 1 : tensor->pushed,
                                .plane = op->plane}});
 }
 
@@ -95,7 +108,7 @@ void gw_part_resend(gw_part *part)
 
 void gw_parts_start(gw_handle *tensor)
 {
-    bool asks = tensor->stage == GW_ENTERING || stores(tensor) || gw_op_pushes(gw_running(tensor));
+    bool asks = tensor->stage != GW_MOVING || stores(tensor) || gw_op_ends_step(gw_running(tensor));
     tensor->parts_busy = tensor->part_count;
     for (gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++) {
         part->answer_due = asks;
@@ -176,7 +189,7 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
     const gw_handle *tensor = part->tensor;
     const gw_op *op = gw_running(tensor);
     gw_conn *conn = part->lane->conn;
-    if (!part->answer_due || tensor->stage == GW_ENTERING || !op->in.data ||
+    if (!part->answer_due || tensor->stage == GW_ENTERING || decides(tensor) || !op->in.data ||
         !is_its_chunk(part, grant->chunk))
         return false;
     if (GW_FAULT_NTH(die_after_chunks))
@@ -192,30 +205,16 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
     return true;
 }
 
-/* Lateness gives way to any other failure; of NaNs, the first index is reported. */
-static void note_failure(gw_handle *tensor, const gw_transfer *done)
-{
-    gw_status status = (gw_status)done->status;
-    if (status == tensor->verdict) {
-        tensor->detail = status == GW_ERR_LATE ? tensor->detail + done->detail
-                                               : GW_MIN(tensor->detail, done->detail);
-    } else if (!tensor->verdict || tensor->verdict == GW_ERR_LATE || status == GW_ERR_NO_VALUES) {
-        tensor->verdict = status;
-        tensor->detail = done->detail;
-        free(tensor->verdict_text);
-        tensor->verdict_text = strdup(done->text);
-    }
-}
-
 static bool on_done(gw_part *part, const gw_transfer *done)
 {
     gw_handle *tensor = part->tensor;
     gw_op *op = gw_running(tensor);
     bool of_pull = done->op & 1;
-    if (tensor->stage == GW_ENTERING || (of_pull ? !part->values_due : !part->answer_due))
+    if (tensor->stage == GW_ENTERING || tensor->stage == GW_STAGING ||
+        (of_pull ? !part->values_due : !part->answer_due))
         return false;
-    if (done->status)
-        note_failure(tensor, done);
+    if (done->status && !(done->status == GW_ERR_NONFINITE && decides(tensor))) /* as STAGED said */
+        gw_handle_note_failure(tensor, (gw_status)done->status, done->detail, done->text);
     if (of_pull && !done->status)
         op->number = GW_MAX(op->number, done->detail);
     if (of_pull || done->status == GW_ERR_NO_VALUES)
@@ -224,6 +223,20 @@ static bool on_done(gw_part *part, const gw_transfer *done)
         part->answer_due = false;
         tensor->reached = GW_MAX(tensor->reached, done->step);
     }
+    return true;
+}
+
+static bool on_staged(gw_part *part, const gw_transfer *staged)
+{
+    gw_handle *tensor = part->tensor;
+    gw_squares squares;
+    if (tensor->stage != GW_STAGING || !part->answer_due)
+        return false;
+    if (staged->status && staged->status != GW_ERR_LATE) /* DONE will say that */
+        gw_handle_note_failure(tensor, (gw_status)staged->status, staged->detail, staged->text);
+    memcpy(&squares, staged->data.data, sizeof squares);
+    gw_squares_merge(&tensor->squares, &squares);
+    part->answer_due = false;
     return true;
 }
 
@@ -242,14 +255,16 @@ static bool on_entered(gw_part *part, const gw_transfer *entered)
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg)
 {
     bool of_transfer = msg->type == GW_MSG_VALUES || msg->type == GW_MSG_GRANT ||
-                       msg->type == GW_MSG_DONE || msg->type == GW_MSG_ENTERED;
+                       msg->type == GW_MSG_DONE || msg->type == GW_MSG_ENTERED ||
+                       msg->type == GW_MSG_STAGED;
     gw_part *part = of_transfer ? part_for(lane, &msg->transfer) : NULL;
     if (!part)
         return false;
-    bool valid = msg->type == GW_MSG_VALUES  ? on_values(part, msg)
-                 : msg->type == GW_MSG_GRANT ? on_grant(part, &msg->transfer)
-                 : msg->type == GW_MSG_DONE  ? on_done(part, &msg->transfer)
-                                             : on_entered(part, &msg->transfer);
+    bool valid = msg->type == GW_MSG_VALUES   ? on_values(part, msg)
+                 : msg->type == GW_MSG_GRANT  ? on_grant(part, &msg->transfer)
+                 : msg->type == GW_MSG_DONE   ? on_done(part, &msg->transfer)
+                 : msg->type == GW_MSG_STAGED ? on_staged(part, &msg->transfer)
+                                              : on_entered(part, &msg->transfer);
     if (valid)
         gw_part_review(part);
     return valid;

@@ -26,7 +26,7 @@ struct gw_part {
     gw_trainer_lane *lane;
     gw_link link;
     uint64_t chunk_count, first_chunk;
-    bool answer_due; /* ENTERED, or the DONE of a push or store */
+    bool answer_due; /* ENTERED, STAGED, or the DONE of a push or store */
     uint64_t values_due;
     uint32_t sending, arriving; /* payloads whose memory the transport is using */
 };
@@ -58,7 +58,26 @@ static inline gw_op *gw_running(const gw_handle *tensor)
 
 static inline bool gw_op_pushes(const gw_op *op)
 {
-    return op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE;
+    return op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE;
+}
+
+static inline bool gw_op_decides(const gw_op *op)
+{
+    return op->kind == GW_OP_APPLY || op->kind == GW_OP_DISCARD;
+}
+
+static inline bool gw_op_ends_step(const gw_op *op)
+{
+    return op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || gw_op_decides(op);
+}
+
+/* Whether the program has begun to wait for one of its requests. */
+static inline bool gw_handle_awaited(const gw_handle *tensor)
+{
+    GW_LIST_EACH (op, &tensor->ops, const gw_op, link)
+        if (op->awaited)
+            return true;
+    return false;
 }
 
 /* trainer.c */
@@ -80,6 +99,8 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why);
 void gw_handle_submit(gw_op *op);
 void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict);
 void gw_handle_stage_done(gw_handle *tensor);
+void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale);
+void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text);
 void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper);
 
 /* parts.c: one stage on one lane. Handlers return false for a breach of protocol. */
@@ -88,6 +109,14 @@ void gw_part_resend(gw_part *part);
 void gw_part_review(gw_part *part);
 bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
+
+/* group.c: tensors that step together */
+gw_status gw_group_join(gw_handle *tensor, gw_error *err);
+void gw_group_leave(gw_handle *tensor);
+void gw_group_arrive(gw_handle *tensor); /* its push is staged, or has failed before that */
+void gw_group_withdraw(gw_handle *tensor);
+bool gw_group_awaited(const gw_group *group);
+void gw_groups_review(gw_trainer *trainer);
 
 /* align.c: a replacement falling into step */
 bool gw_align_steady(const gw_handle *tensor);

@@ -1,10 +1,12 @@
 /*
  * A tensor's requests run one at a time, in stages: asking the coordinator about first values,
- * supplying them, asking the engines which step comes next, and moving the data.
+ * supplying them, asking the engines which step comes next, and moving the data. A step in two
+ * phases stages its gradient before that.
  */
 #include "client/core/state.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/options.h"
@@ -48,6 +50,10 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     if (find_parts(t, tensor, err))
         return err->status;
+    if (gw_group_join(tensor, err)) {
+        free(tensor->parts);
+        return err->status;
+    }
     gw_options original = tensor->base;
     original.hyper = declared->hyper;
     tensor->own_settings = gw_options_diff(&original, &tensor->base);
@@ -76,6 +82,7 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why)
     tensor->parts = NULL;
     tensor->part_count = 0;
     gw_list_remove(&tensor->wanted);
+    gw_group_leave(tensor);
     ((gw_handle **)(void *)tensor->trainer->handles.data)[tensor->id] = NULL;
     while (!gw_list_empty(&tensor->ops))
         end_request(tensor, why->status, why->text);
@@ -95,6 +102,8 @@ void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper)
 
 static gw_hyper hyper_for(const gw_handle *tensor, const gw_op *op)
 {
+    if (gw_hyper_equal(&op->hyper, &tensor->base.hyper))
+        return op->hyper;
     gw_options mine = tensor->spec.options, merged = tensor->base;
     gw_error ignored;
     mine.hyper = op->hyper;
@@ -119,29 +128,85 @@ static void tell_coordinator(gw_handle *tensor, gw_msg_type type, uint32_t kind)
                     &(gw_msg){.type = type, .first = {tensor->id, kind, tensor->attempt}});
 }
 
-static void proceed(gw_handle *tensor)
+void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale)
 {
-    const gw_op *op = gw_running(tensor);
-    if (!tensor->ready) {
+    tensor->decision = decision;
+    tensor->scale = scale;
+    start(tensor, GW_MOVING);
+}
+
+static void start_push(gw_handle *tensor, const gw_op *op)
+{
+    tensor->hyper = hyper_for(tensor, op);
+    gw_align_push(tensor);
+    if (op->kind != GW_OP_STAGE && !gw_two_phases(&tensor->spec.options, &tensor->hyper)) {
+        start(tensor, GW_MOVING);
+        return;
+    }
+    tensor->squares = (gw_squares){0};
+    gw_group_withdraw(tensor);
+    start(tensor, GW_STAGING);
+}
+
+static void start_decision(gw_handle *tensor, const gw_op *op)
+{
+    bool applies = op->kind == GW_OP_APPLY && isfinite(tensor->norm);
+    tensor->hyper = hyper_for(tensor, op);
+    gw_handle_decide(tensor, applies ? GW_DECISION_APPLY : GW_DECISION_DISCARD, op->weight);
+}
+
+/* Why the request cannot run between the phases of a step, or outside them; or NULL. */
+static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
+{
+    if (gw_op_decides(op) && !tensor->staged)
+        return "nothing is staged; call gw_stage() first";
+    if (tensor->staged && (gw_op_pushes(op) || op->kind == GW_OP_STORE))
+        return "a step is staged; call gw_apply() or gw_discard() first";
+    return NULL;
+}
+
+static void start_request(gw_handle *tensor, const gw_op *op)
+{
+    if (!tensor->ready)
         tell_coordinator(tensor, GW_MSG_ASK_FIRST,
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
                          : gw_op_pushes(op)     ? GW_FIRST_PUSH
                                                 : GW_FIRST_READ);
-    } else if (gw_op_pushes(op) && !tensor->entered) {
+    else if (gw_op_pushes(op) && !tensor->entered)
         start(tensor, GW_ENTERING);
-    } else {
-        if (gw_op_pushes(op)) {
-            tensor->hyper = hyper_for(tensor, op);
-            gw_align_push(tensor);
-        }
+    else if (gw_op_pushes(op))
+        start_push(tensor, op);
+    else if (gw_op_decides(op))
+        start_decision(tensor, op);
+    else
         start(tensor, GW_MOVING);
-    }
 }
 
-static void note_top(gw_handle *tensor)
+static bool has_second_request(const gw_handle *tensor)
+{
+    return tensor->ops.next->next != &tensor->ops;
+}
+
+/* Once its last request has ended, the handle may be freed. */
+static void proceed(gw_handle *tensor)
+{
+    for (const char *why; (why = out_of_turn(tensor, gw_running(tensor)));) {
+        gw_error err;
+        bool more = has_second_request(tensor);
+        gw_error_set(&err, GW_ERR_INVALID, "on '%s', %s", tensor->spec.name, why);
+        end_request(tensor, err.status, err.text);
+        if (!more)
+            return;
+    }
+    start_request(tensor, gw_running(tensor));
+}
+
+/* `finished` is how many of the queued pushes have already been counted in `next`. */
+static void note_top(gw_handle *tensor, uint32_t finished)
 {
     gw_trainer *t = tensor->trainer;
-    t->top = GW_MAX(t->top, tensor->next + tensor->pushes_queued);
+    bool staged = tensor->staged && !gw_op_pushes(gw_running(tensor));
+    t->top = GW_MAX(t->top, tensor->next + staged + tensor->pushes_queued - finished);
 }
 
 void gw_handle_submit(gw_op *op)
@@ -150,15 +215,29 @@ void gw_handle_submit(gw_op *op)
     gw_list_add(&tensor->ops, &op->link);
     tensor->trainer->unfinished++;
     tensor->pushes_queued += gw_op_pushes(op);
-    note_top(tensor);
+    note_top(tensor, 0);
     if (tensor->stage == GW_IDLE)
         proceed(tensor);
+}
+
+/* Lateness gives way to any other failure; of NaNs, the first index is reported. */
+void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text)
+{
+    if (status == tensor->verdict) {
+        tensor->detail =
+            status == GW_ERR_LATE ? tensor->detail + detail : GW_MIN(tensor->detail, detail);
+    } else if (!tensor->verdict || tensor->verdict == GW_ERR_LATE || status == GW_ERR_NO_VALUES) {
+        tensor->verdict = status;
+        tensor->detail = detail;
+        free(tensor->verdict_text);
+        tensor->verdict_text = strdup(text);
+    }
 }
 
 static void explain(const gw_handle *tensor, gw_error *err)
 {
     const char *name = tensor->spec.name, *said = tensor->verdict_text ? tensor->verdict_text : "";
-    uint64_t step = tensor->pushed - 1;
+    uint64_t step = tensor->staged ? tensor->next : tensor->pushed - 1;
     switch (tensor->verdict) {
     case GW_ERR_NONFINITE:
         gw_error_set(err, tensor->verdict,
@@ -175,8 +254,12 @@ static void explain(const gw_handle *tensor, gw_error *err)
     case GW_ERR_MISMATCH:
         gw_error_set(err, tensor->verdict,
                      "step %" PRIu64
-                     " of '%s' changed nothing, because %s; call gw_set() alike on every rank",
-                     step, name, said);
+                     " of '%s' changed nothing, because %s; call %s alike on every rank",
+                     step, name, said,
+                     strchr(said, '=') ? "gw_set()" : "gw_stage(), gw_apply() and gw_discard()");
+        break;
+    case GW_ERR_INVALID:
+        gw_error_set(err, tensor->verdict, "%s", said);
         break;
     case GW_ERR_NO_VALUES:
         gw_error_set(err, tensor->verdict, "'%s' has no values yet; call gw_init() first", name);
@@ -189,8 +272,7 @@ static void explain(const gw_handle *tensor, gw_error *err)
 static void finish(gw_handle *tensor)
 {
     gw_error err;
-    bool more = tensor->ops.next->next !=
-                &tensor->ops; /* once the last has ended, the handle may be freed */
+    bool more = has_second_request(tensor);
     if (tensor->verdict)
         explain(tensor, &err);
     end_request(tensor, tensor->verdict, err.text);
@@ -210,6 +292,8 @@ void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
         start(tensor, GW_SUPPLYING);
     } else {
         tensor->verdict = GW_ERR_NO_VALUES;
+        if (gw_op_ends_step(gw_running(tensor)))
+            gw_group_arrive(tensor);
         finish(tensor);
     }
 }
@@ -220,18 +304,30 @@ static void moved(gw_handle *tensor)
     /* A mean takes a push even while it has no values to give back. */
     bool refused =
         tensor->verdict == GW_ERR_NO_VALUES && tensor->spec.options.rule != GW_RULE_AVERAGE;
-    if (gw_op_pushes(op) && !refused) {
+    tensor->staged &= !gw_op_ends_step(op);
+    if (gw_op_ends_step(op) && !refused) {
         tensor->pushed = ++tensor->next;
         tensor->next = GW_MAX(tensor->next, tensor->reached);
     }
     if (tensor->pulled != GW_NO_STEP && op->plane == GW_PLANE_VALUES &&
         tensor->verdict != GW_ERR_NO_VALUES) {
         tensor->step = tensor->pulled;
-        tensor->next = GW_MAX(tensor->next, tensor->pulled);
+        tensor->next = tensor->staged ? tensor->next : GW_MAX(tensor->next, tensor->pulled);
     }
-    tensor->trainer->top =
-        GW_MAX(tensor->trainer->top, tensor->next + tensor->pushes_queued - gw_op_pushes(op));
+    note_top(tensor, gw_op_pushes(op));
     finish(tensor);
+}
+
+static void staged(gw_handle *tensor)
+{
+    tensor->staged = true;
+    if (gw_running(tensor)->kind == GW_OP_STAGE) {
+        tensor->norm = gw_squares_root(&tensor->squares);
+        finish(tensor);
+    } else {
+        tensor->stage = GW_WAITING;
+        gw_group_arrive(tensor);
+    }
 }
 
 void gw_handle_stage_done(gw_handle *tensor)
@@ -240,8 +336,10 @@ void gw_handle_stage_done(gw_handle *tensor)
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = true;
-        note_top(tensor);
+        note_top(tensor, 0);
         proceed(tensor);
+    } else if (tensor->stage == GW_STAGING) {
+        staged(tensor);
     } else {
         moved(tensor);
     }

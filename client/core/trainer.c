@@ -6,6 +6,7 @@
 #include "common/random.h"
 
 #define SETTLE_TIMEOUT GW_SECOND
+#define INTERRUPT_TIMEOUT (250 * GW_MS)
 
 void gw_op_finish(gw_op *op, gw_status status, const char *text)
 {
@@ -48,12 +49,25 @@ void gw_trainer_give_up(gw_trainer *t, const gw_error *why)
     leave(t, why->status, why->text);
 }
 
+static const gw_error interruption = {
+    GW_ERR_INTERRUPTED, "this trainer was interrupted while it waited, and has left the job"};
+
+void gw_trainer_interrupt(gw_trainer *t)
+{
+    t->interrupted = gw_trainer_now(t);
+    leave(t, GW_ERR_JOB, "it was interrupted");
+    if (!t->session.job)
+        gw_session_end(&t->session, &interruption);
+}
+
 static void on_ended(gw_session *session, const gw_error *why)
 {
     gw_trainer *t = GW_OWNER(session, gw_trainer, session);
     bool own = t->own_failure.status && why->status == GW_ERR_EVICTED;
     t->failure = own ? t->own_failure : *why;
-    if (!why->status)
+    if (t->interrupted)
+        t->failure = interruption;
+    else if (!why->status)
         gw_error_set(&t->failure, GW_ERR_JOB, "this trainer has left the job");
     else if (session->job && !(own && t->failure.status == GW_ERR_JOB))
         gw_log(session->context.log, GW_LOG_ERROR, "%s", t->failure.text);
@@ -89,13 +103,28 @@ static void begin_fence(gw_trainer *t, gw_op *op)
     if (op->kind == GW_OP_BARRIER) {
         op->id = ++t->barriers;
         gw_lanes_tell(t, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
-        tell(t, &(gw_msg){.type = GW_MSG_BARRIER, .barrier = {t->barriers, digest_of_steps(t)}});
+        tell(t, &(gw_msg){.type = GW_MSG_BARRIER,
+                          .barrier = {
+                              t->barriers, digest_of_steps(t), op->reduction,
+                              .numbers = {op->out.data, (uint32_t)(op->number * sizeof(double))}}});
     } else if (op->kind == GW_OP_SAVE) {
         t->saves++;
         tell(t, &(gw_msg){.type = GW_MSG_SAVE, .save = {.id = op->id, .text = op->text}});
     } else {
         leave(t, GW_OK, "");
     }
+}
+
+static void drop(gw_trainer *t, gw_op *op)
+{
+    if (op->tensor->staged) {
+        gw_op_finish(op, GW_ERR_BUSY,
+                     "the tensor has a staged step; call gw_apply() or gw_discard() first");
+        return;
+    }
+    tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
+    gw_handle_close(op->tensor, &(gw_error){GW_ERR_INVALID, "the tensor was dropped"});
+    gw_op_finish(op, GW_OK, "");
 }
 
 static void begin(gw_trainer *t, gw_op *op)
@@ -108,9 +137,7 @@ static void begin(gw_trainer *t, gw_op *op)
                           .declaration = {.id = op->id, .spec = op->tensor->spec}});
         break;
     case GW_OP_DROP:
-        tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
-        gw_handle_close(op->tensor, &(gw_error){GW_ERR_INVALID, "the tensor was dropped"});
-        gw_op_finish(op, GW_OK, "");
+        drop(t, op);
         break;
     case GW_OP_ATTACH:
         tell(t, &(gw_msg){.type = GW_MSG_ATTACH,
@@ -156,6 +183,7 @@ void gw_trainer_advance(gw_trainer *t)
     }
     if (t->leaving)
         return;
+    gw_groups_review(t);
     gw_align_review(t);
     review_settling(t);
 }
@@ -224,7 +252,9 @@ static void on_release(gw_trainer *t, const gw_barrier_body *release)
             gw_handle_at(t, id)->entered = false;
     t->overtaken = false;
     t->fence = NULL;
-    gw_op_finish(op, GW_OK, "");
+    if (release->numbers.size && release->numbers.size == op->number * sizeof(double))
+        memcpy(op->out.data, release->numbers.data, release->numbers.size);
+    gw_op_finish(op, (gw_status)release->status, release->text);
 }
 
 static void on_save_news(gw_trainer *t, uint64_t id, const gw_outcome *saved)
@@ -297,6 +327,7 @@ void gw_trainer_init(gw_trainer *t, const gw_context *context)
     t->session.events = &events;
     t->session.role = GW_ROLE_TRAINER;
     t->session.rank = (uint32_t)context->settings->rank;
+    gw_list_init(&t->groups);
     gw_list_init(&t->asked);
     gw_list_init(&t->held);
     gw_list_init(&t->joining);
@@ -314,6 +345,8 @@ void gw_trainer_start(gw_trainer *t, gw_op *connect)
 void gw_trainer_tick(gw_trainer *t)
 {
     gw_session_tick(&t->session);
+    if (t->interrupted && gw_trainer_now(t) - t->interrupted > INTERRUPT_TIMEOUT)
+        gw_session_end(&t->session, &interruption);
     if (t->leaving)
         return;
     gw_lanes_tick(t);

@@ -9,6 +9,7 @@
 
 #include "common/list.h"
 #include "common/session.h"
+#include "common/squares.h"
 #include "common/view.h"
 
 typedef enum {
@@ -19,6 +20,9 @@ typedef enum {
     GW_OP_PUSH,
     GW_OP_PULL, /* of any plane */
     GW_OP_EXCHANGE,
+    GW_OP_STAGE,
+    GW_OP_APPLY,
+    GW_OP_DISCARD,
     GW_OP_STORE,
     GW_OP_ATTACH,
     GW_OP_BARRIER,
@@ -35,7 +39,8 @@ typedef struct gw_op {
     gw_handle *tensor;
     gw_span in, out;
     uint32_t plane;
-    double weight;
+    gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
+    double weight;          /* or the scale to apply */
     gw_hyper hyper;
     uint64_t tuned;   /* the settings in `hyper` that gw_set() has named */
     uint64_t number;  /* GW_PLANE_UPDATES, in or out; the size of an attachment */
@@ -53,12 +58,23 @@ typedef struct gw_op {
 
 typedef struct gw_part gw_part;
 
-typedef enum { GW_IDLE, GW_ASKING, GW_SUPPLYING, GW_ENTERING, GW_MOVING } gw_handle_stage;
+typedef struct gw_group gw_group;
+
+typedef enum {
+    GW_IDLE,
+    GW_ASKING,
+    GW_SUPPLYING,
+    GW_ENTERING,
+    GW_STAGING, /* the first of two phases */
+    GW_WAITING, /* for the rest of its group */
+    GW_MOVING   /* a whole transfer, or the second phase */
+} gw_handle_stage;
 
 /* A tensor. The caller zeroes it, fills in `spec`, and owns it. */
 struct gw_handle {
     gw_spec spec;
     _Atomic uint64_t step; /* as gw_step() has it */
+    _Atomic double norm;   /* as gw_grad_norm() has it */
 
     struct gw_trainer *trainer;
     uint32_t id;
@@ -84,6 +100,14 @@ struct gw_handle {
     gw_status verdict;     /* of the running request, so far */
     uint64_t detail;
     char *verdict_text;
+
+    bool staged;        /* the engines hold the mean of step `next`, and await the decision */
+    gw_squares squares; /* of that mean */
+    gw_decision decision;
+    double scale;
+    gw_group *group;
+    gw_link in_group;
+    bool arrived; /* the group no longer waits for it in this step */
 };
 
 typedef struct gw_trainer_lane gw_trainer_lane;
@@ -99,6 +123,7 @@ typedef struct gw_trainer {
     gw_error failure; /* once there is one, every request gets it */
     gw_error own_failure;
     bool leaving;
+    gw_time interrupted; /* when, or 0 */
 
     gw_trainer_lane *lanes;
     uint32_t lanes_open;
@@ -106,9 +131,11 @@ typedef struct gw_trainer {
 
     uint64_t last_id;
     gw_buf handles; /* of gw_handle *, by id */
-    gw_link asked;  /* requests that wait for the coordinator */
-    gw_link held;   /* a barrier, checkpoint or close, and everything that came after it */
-    gw_op *fence;   /* the one of those that has begun */
+    gw_link groups;
+    bool has_skipped; /* a step that was not finite */
+    gw_link asked;    /* requests that wait for the coordinator */
+    gw_link held;     /* a barrier, checkpoint or close, and everything that came after it */
+    gw_op *fence;     /* the one of those that has begun */
     size_t unfinished, saves;
     gw_link joining, wanted; /* handles */
     uint64_t blocked_op;     /* the push that skip_at is for */
@@ -131,6 +158,9 @@ void gw_trainer_start(gw_trainer *trainer, gw_op *connect);
 void gw_trainer_submit(gw_trainer *trainer, gw_op *op);
 
 void gw_trainer_tick(gw_trainer *trainer);
+
+/* Leaves as a failure, and ends every request shortly, even if the coordinator does not answer. */
+void gw_trainer_interrupt(gw_trainer *trainer);
 
 /* Ends whatever still runs. The handles may be freed afterwards. */
 void gw_trainer_destroy(gw_trainer *trainer);

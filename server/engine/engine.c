@@ -48,7 +48,7 @@ void gw_engine_free(gw_engine *engine)
     gw_cut_discard(engine);
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
         gw_shard_free(shard);
-    gw_store_open_reserve(&engine->store);
+    gw_store_close(&engine->store);
     gw_buf_free(&engine->by_tensor);
     gw_view_free(&engine->view);
     free(engine->peers);
@@ -177,13 +177,14 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
     gw_engine_settle(engine);
 }
 
-/* Those who have not pushed, or else those whose payload is still on its way. */
+/* Those who have not pushed or decided, or else those whose payload is still on its way. */
 static gw_ranks missing_ranks(const gw_shard *shard)
 {
     gw_ranks silent = {0}, slow = {0};
     for (uint32_t rank = 0; rank < shard->engine->trainers; rank++) {
         const gw_seat_push *push = &shard->seats[rank].push;
-        if (gw_bit(shard->awaited, rank) && push->state != GW_PUSH_ADMITTED)
+        if ((gw_bit(shard->awaited, rank) && push->state != GW_PUSH_ADMITTED) ||
+            (push->told && gw_seat_undecided(&shard->seats[rank])))
             gw_ranks_add(&silent, rank);
         else if (gw_bit(shard->awaited, rank) && push->counted < shard->chunk_count)
             gw_ranks_add(&slow, rank);

@@ -39,8 +39,8 @@ static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
 {
     if (seat->push.state == GW_PUSH_STORING)
         return true;
-    return seat->push.state == GW_PUSH_ADMITTED && chunk->step == seat->push.step &&
-           !gw_bit(chunk->counted, seat->rank);
+    return seat->push.state == GW_PUSH_ADMITTED && !chunk->sealed &&
+           chunk->step == seat->push.step && !gw_bit(chunk->counted, seat->rank);
 }
 
 static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
@@ -52,7 +52,7 @@ static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
 static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot)
 {
     const gw_shard *shard = chunk->shard;
-    if (shard->options.nonfinite == GW_NONFINITE_PASS)
+    if (shard->options.nonfinite != GW_NONFINITE_ERROR)
         return true;
     size_t at = shard->engine->config.kernels->find_nonfinite(shard->spec.dtype, slot->span.data,
                                                               chunk->elements);
@@ -209,7 +209,7 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
     bool repeat = push->state != GW_PUSH_NONE && push->op == request->op;
     bool idle = push->state == GW_PUSH_NONE || push->state == GW_PUSH_FINISHED;
     bool known = request->plane == GW_PLANE_UPDATES || gw_plane_name(&shard->spec, request->plane);
-    if (!known || (repeat ? push->serial == lane->open.serial || push->parked ||
+    if (!known || (repeat ? push->serial == lane->open.serial || push->state == GW_PUSH_PARKED ||
                                 push->state == GW_PUSH_ADMITTED
                           : !idle))
         return false;

@@ -99,6 +99,8 @@ static bool handle(gw_lane *lane, const gw_msg *msg)
         return on_transfer(lane, msg, gw_on_skip);
     case GW_MSG_PUSH:
         return on_transfer(lane, msg, gw_on_push);
+    case GW_MSG_DECIDE:
+        return on_transfer(lane, msg, gw_on_decide);
     case GW_MSG_STORE:
         return on_transfer(lane, msg, gw_on_store);
     case GW_MSG_PULL:

@@ -21,7 +21,7 @@ void gw_seat_reset(gw_seat *seat)
     bool founder = seat->shard->engine->peers[seat->rank].view.founder;
     gw_list_remove(&seat->push.link);
     gw_list_remove(&seat->pull.link);
-    free(seat->push.parked);
+    free(seat->parked);
     *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
 }
 

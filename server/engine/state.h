@@ -3,6 +3,7 @@
 #define GW_SERVER_ENGINE_STATE_H
 
 #include "common/list.h"
+#include "common/squares.h"
 #include "common/view.h"
 #include "server/engine/engine.h"
 
@@ -37,6 +38,7 @@ typedef struct gw_chunk {
     /* The open step. */
     uint64_t *counted; /* a bit for each rank */
     uint32_t counted_count, waiting_count;
+    bool sealed; /* it takes no more gradients, and awaits the decision */
     double weight;
     gw_block *partial; /* the sum of slots that could not wait */
     gw_link waiting;   /* slots, in the order they arrived */
@@ -56,11 +58,11 @@ typedef struct gw_seat_push {
     uint64_t serial; /* of the lane that last announced it */
     uint64_t op, step, barriers, detail;
     double weight;
-    gw_hyper *parked;
     gw_push_state state;
     gw_status status;
     uint32_t cursor, counted, plane, attempt;
     bool empty, joining;
+    bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
 
 typedef struct gw_seat_pull {
@@ -75,9 +77,22 @@ typedef struct gw_seat {
     uint32_t rank;
     uint64_t from;     /* no step below this waits for the rank */
     uint64_t reminded; /* 1 + the last step for which it was sent AWAITED */
+    gw_hyper *parked;  /* of a parked push; kept for the next */
     gw_seat_push push;
     gw_seat_pull pull;
 } gw_seat;
+
+typedef enum { GW_NOBODY, GW_JOINER, GW_REGULAR } gw_authority;
+
+/* An open step that has two phases. */
+typedef struct gw_phases {
+    bool wanted;
+    uint32_t sealed_count;
+    gw_squares squares;
+    gw_authority authority; /* of the trainer whose decision this is */
+    bool applies, resolved;
+    double scale;
+} gw_phases;
 
 /* The chunks of one tensor that this engine owns. */
 struct gw_shard {
@@ -105,6 +120,7 @@ struct gw_shard {
     uint64_t *awaited; /* a bit for each rank */
     uint32_t closed_count, admitted_count, first_rank;
     gw_options options; /* with the hyperparameters of its first push */
+    gw_phases phases;
     bool conflicted;
     char *conflict; /* in words */
 };
@@ -184,6 +200,11 @@ static inline gw_lane *gw_seat_lane(const gw_seat *seat, uint64_t serial)
     return lane && lane->open.serial == serial ? lane : NULL;
 }
 
+static inline bool gw_seat_undecided(const gw_seat *seat)
+{
+    return seat->push.state == GW_PUSH_ADMITTED && seat->push.staged && !seat->push.decided;
+}
+
 /* engine.c */
 void gw_engine_settle(gw_engine *engine);
 void gw_engine_tell(gw_engine *engine, const gw_msg *msg);
@@ -204,6 +225,9 @@ void gw_seat_reset(gw_seat *seat);
 bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter);
 bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip);
 bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
+bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push);
+void gw_step_conflict(gw_shard *shard, const char *first_has, uint32_t rank, const char *it_has);
+void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper);
 void gw_step_begin(gw_shard *shard, uint64_t barriers);
 void gw_seat_review(gw_seat *seat);
 void gw_step_remind(gw_shard *shard);
@@ -213,6 +237,12 @@ void gw_shard_touch(gw_shard *shard);
 void gw_shard_close_ready(gw_shard *shard);
 void gw_chunk_try_close(gw_chunk *chunk);
 uint32_t gw_chunk_first_missing(const gw_chunk *chunk); /* a rank, or UINT32_MAX */
+
+/* phases.c: steps that wait for the trainers' decision */
+bool gw_on_decide(gw_lane *lane, gw_seat *seat, const gw_transfer *decide);
+void gw_push_tell_staged(gw_seat *seat);
+void gw_chunk_seal(gw_chunk *chunk);
+void gw_phases_review(gw_shard *shard);
 
 /* inbox.c: slots, grants and arriving payloads */
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);

@@ -115,7 +115,8 @@ void gw_push_finish(gw_seat *seat)
     gw_lane *lane = gw_seat_lane(seat, push->serial);
     push->state = GW_PUSH_FINISHED;
     gw_list_remove(&push->link);
-    if (!lane)
+    gw_push_tell_staged(seat);
+    if (!lane || (push->staged && !push->decided))
         return;
     gw_conn_send(
         lane->conn,
@@ -144,37 +145,52 @@ static void finish_step_of(gw_seat *seat)
 }
 
 /* Every engine sees every push before it closes a chunk, so all of them void the same step. */
-static void compare_hyper(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
+void gw_step_conflict(gw_shard *shard, const char *first_has, uint32_t rank, const char *it_has)
 {
-    gw_options theirs = shard->options;
-    theirs.hyper = *hyper;
-    uint64_t differing = shard->conflicted ? 0 : gw_options_diff(&shard->options, &theirs);
-    if (!differing)
+    char text[GW_ERROR_BYTES] = "";
+    if (shard->conflicted)
         return;
-    char first[GW_OPTIONS_TEXT], second[GW_OPTIONS_TEXT], text[GW_ERROR_BYTES] = "";
-    gw_options_list(&shard->options, differing, first, sizeof first);
-    gw_options_list(&theirs, differing, second, sizeof second);
-    gw_append(text, sizeof text, "rank %u has %s and rank %u has %s", shard->first_rank, first,
-              rank, second);
+    gw_append(text, sizeof text, "rank %u has %s and rank %u has %s", shard->first_rank, first_has,
+              rank, it_has);
     free(shard->conflict);
     shard->conflict = strdup(text);
     shard->conflicted = true;
 }
 
+void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
+{
+    if (gw_hyper_equal(hyper, &shard->options.hyper))
+        return;
+    gw_options theirs = shard->options;
+    theirs.hyper = *hyper;
+    uint64_t differing = gw_options_diff(&shard->options, &theirs);
+    char first[GW_OPTIONS_TEXT], second[GW_OPTIONS_TEXT];
+    gw_options_list(&shard->options, differing, first, sizeof first);
+    gw_options_list(&theirs, differing, second, sizeof second);
+    gw_step_conflict(shard, first, rank, second);
+}
+
+/* The hyperparameters of a step in two phases come with the decision. */
 static void admit(gw_seat *seat, const gw_hyper *hyper)
 {
+    static const char *const kinds[] = {"pushed it in one phase", "staged it"};
     gw_shard *shard = seat->shard;
-    if (shard->admitted_count++) {
-        compare_hyper(shard, seat->rank, hyper);
-    } else {
+    bool staged = seat->push.staged;
+    if (!shard->admitted_count++) {
         shard->options.hyper = *hyper;
         shard->first_rank = seat->rank;
+        shard->phases.wanted = staged && !shard->closed_count;
+    } else if (staged != shard->phases.wanted) {
+        gw_step_conflict(shard, kinds[!staged], seat->rank, kinds[staged]);
+    } else if (!staged) {
+        gw_step_compare(shard, seat->rank, hyper);
     }
     seat->push.state = GW_PUSH_ADMITTED;
     gw_push_wake(seat);
+    gw_push_tell_staged(seat);
 }
 
-static bool plausible(const gw_shard *shard, const gw_transfer *push)
+bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
 {
     gw_options options = shard->options;
     gw_error ignored;
@@ -183,7 +199,9 @@ static bool plausible(const gw_shard *shard, const gw_transfer *push)
                        push->data.size == gw_plane_bytes(shard->chunks, GW_PLANE_VALUES);
     return push->step <= shard->step + MAX_LEAD && push->weight >= 0 &&
            push->weight <= GW_MAX_WEIGHT && (!push->data.size || (fits_inline && !push->empty)) &&
-           (!gw_options_diff(&options, &shard->options) || !gw_options_check(&options, &ignored));
+           !(push->staged && options.quorum) &&
+           (gw_hyper_equal(&push->hyper, &shard->options.hyper) ||
+            !gw_options_check(&options, &ignored));
 }
 
 /* The same push on a new lane: what was counted stays counted, and the rest is asked for again. */
@@ -193,22 +211,23 @@ static bool resume(gw_lane *lane, gw_seat *seat)
         return false;
     seat->push.serial = lane->open.serial;
     seat->push.cursor = 0;
+    seat->push.told = false;
     if (seat->push.state == GW_PUSH_FINISHED)
         gw_push_finish(seat);
-    else
-        gw_push_wake(seat);
+    gw_push_wake(seat);
+    gw_push_tell_staged(seat);
     return true;
 }
 
 static void park(gw_seat *seat, const gw_hyper *hyper)
 {
-    seat->push.parked = malloc(sizeof *hyper);
-    if (!seat->push.parked) {
+    seat->parked = seat->parked ? seat->parked : malloc(sizeof *hyper);
+    if (!seat->parked) {
         gw_engine_break(seat->shard->engine, seat->shard,
                         &(gw_error){GW_ERR_LIMIT, "out of memory"});
         return;
     }
-    *seat->push.parked = *hyper;
+    *seat->parked = *hyper;
     seat->push.state = GW_PUSH_PARKED;
     gw_shard_touch(seat->shard); /* the open step may wait for nobody */
 }
@@ -219,7 +238,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     if (seat->push.state != GW_PUSH_NONE && push->op == seat->push.op)
         return resume(lane, seat);
     if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
-        !plausible(shard, push))
+        !gw_step_plausible(shard, push))
         return false;
     seat->push = (gw_seat_push){.serial = lane->open.serial,
                                 .op = push->op,
@@ -227,7 +246,8 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .barriers = push->barriers,
                                 .weight = push->weight,
                                 .empty = push->empty,
-                                .joining = push->joining};
+                                .joining = push->joining,
+                                .staged = push->staged};
     if (shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE) {
         seat->push.status = GW_ERR_NO_VALUES;
         gw_push_finish(seat);
@@ -263,11 +283,8 @@ static void open_next_step(gw_shard *shard)
             continue;
         any_parked = true;
         barriers = GW_MAX(barriers, seat->push.barriers);
-        if (seat->push.step == shard->step) {
-            admit(seat, seat->push.parked);
-            free(seat->push.parked);
-            seat->push.parked = NULL;
-        }
+        if (seat->push.step == shard->step)
+            admit(seat, seat->parked);
     }
     if (!any_parked)
         return;
@@ -289,6 +306,8 @@ static void advance(gw_shard *shard)
             finish_step_of(seat);
     shard->closed_count = shard->admitted_count = 0;
     shard->conflicted = false;
+    if (shard->phases.wanted)
+        shard->phases = (gw_phases){0};
     gw_list_remove(&shard->begun);
     open_next_step(shard);
     gw_cut_step_closed(shard);
@@ -305,16 +324,25 @@ uint32_t gw_chunk_first_missing(const gw_chunk *chunk)
     return UINT32_MAX;
 }
 
+static bool gathered(const gw_chunk *chunk)
+{
+    const gw_shard *shard = chunk->shard;
+    uint64_t quorum = shard->options.quorum;
+    return chunk->sealed || (quorum && (chunk->counted_count >= quorum || shard->overdue)) ||
+           gw_chunk_first_missing(chunk) == UINT32_MAX;
+}
+
+/* A chunk is sealed even at the limit, since the rest of its group may be needed for the cut. */
 void gw_chunk_try_close(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
-    uint64_t quorum = shard->options.quorum;
-    if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->step >= shard->limit ||
-        engine->view.paused)
+    if (!gw_linked(&shard->begun) || chunk->step > shard->step || engine->view.paused ||
+        !gathered(chunk))
         return;
-    bool quorate = quorum && (chunk->counted_count >= quorum || shard->overdue);
-    if (!quorate && gw_chunk_first_missing(chunk) != UINT32_MAX)
+    if (shard->phases.wanted && !chunk->sealed)
+        gw_chunk_seal(chunk);
+    if (shard->step >= shard->limit || (shard->phases.wanted && !shard->phases.resolved))
         return;
     if (!gw_chunk_apply(chunk)) {
         gw_list_add(&engine->stalled, &chunk->stalled);
@@ -331,6 +359,7 @@ void gw_chunk_try_close(gw_chunk *chunk)
 void gw_shard_close_ready(gw_shard *shard)
 {
     uint64_t step = shard->step;
+    gw_phases_review(shard);
     for (uint32_t i = 0; i < shard->chunk_count && shard->step == step; i++)
         gw_chunk_try_close(&shard->chunks[i]);
     for (uint32_t rank = 0; shard->options.deterministic && rank < shard->engine->trainers; rank++)

@@ -50,6 +50,7 @@ void gw_chunk_clear(gw_chunk *chunk)
     gw_list_remove(&chunk->stalled);
     gw_block_retire(&engine->store, chunk->partial);
     chunk->partial = NULL;
+    chunk->sealed = false;
     chunk->weight = 0;
     chunk->counted_count = 0;
     memset(chunk->counted, 0, engine->words * sizeof *chunk->counted);
@@ -88,9 +89,11 @@ bool gw_chunk_apply(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
+    const gw_phases *phases = &shard->phases;
     if (!chunk->elements)
         gw_chunk_mark_valued(chunk);
-    if (shard->conflicted || (!chunk->partial && !chunk->waiting_count))
+    if (shard->conflicted || (phases->wanted && !phases->applies) ||
+        (!chunk->partial && !chunk->waiting_count))
         return !engine->broken;
     if (engine->broken || !gw_store_has_room(&engine->store, held_bytes(chunk)))
         return false;
@@ -100,7 +103,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
     gw_update update = {.options = &shard->options,
                         .step = shard->step,
                         .updates = chunk->updates,
-                        .weight = (float)chunk->weight};
+                        .weight = (float)(chunk->weight / (phases->wanted ? phases->scale : 1))};
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
         if (!chunk->planes[plane])
             continue;

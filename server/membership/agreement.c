@@ -1,8 +1,5 @@
-/* What the trainers settle among themselves: who supplies first values, and when a barrier opens.
- */
+/* Electing the trainer that supplies a tensor's first values. */
 #include "server/membership/state.h"
-
-/* ---- First values ---- */
 
 static void tell_verdict(gw_member *trainer, const gw_entry *entry, gw_first_verdict verdict)
 {
@@ -103,44 +100,10 @@ bool gw_on_supplied(gw_member *trainer, const gw_first *supplied)
     return true;
 }
 
-/* ---- Barriers ---- */
-
-bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier)
-{
-    gw_coordinator *c = trainer->coordinator;
-    if (trainer->in_barrier || barrier->count != c->view.barriers + 1)
-        return false;
-    trainer->in_barrier = true;
-    trainer->digest = barrier->digest;
-    c->barrier_since = gw_now(c);
-    return true;
-}
-
-/* If all made the same pushes, their step counters are right and need not be fetched again. */
-static void try_release(gw_coordinator *c)
-{
-    const gw_member *first = NULL;
-    bool even = !c->uneven;
-    for (const gw_member *m = c->trainers; m < c->servers; m++) {
-        if (gw_active(m))
-            return;
-        first = first || !m->in_barrier ? first : m;
-        even &= !m->in_barrier || m->digest == first->digest;
-    }
-    if (!first || c->view.paused)
-        return;
-    c->view.barriers++;
-    c->uneven = false;
-    for (gw_member *m = c->trainers; m < c->servers; m++) {
-        m->in_barrier = false;
-        gw_member_tell(m, &(gw_msg){.type = GW_MSG_RELEASE, .barrier = {c->view.barriers, even}});
-    }
-}
-
 void gw_agreements_review(gw_coordinator *c)
 {
     GW_LIST_EACH (entry, &c->waiting, gw_entry, waiting)
         if (entry->state == GW_MADE)
             elect(c, entry);
-    try_release(c);
+    gw_barrier_review(c);
 }

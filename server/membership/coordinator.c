@@ -56,6 +56,7 @@ void gw_coordinator_free(gw_coordinator *c)
     gw_catalog_free(c);
     for (gw_member *m = c->trainers; m && m < gw_members_end(c); m++) {
         gw_channel_reset(&m->channel);
+        gw_buf_free(&m->numbers);
         free(m->transport);
         free(m->fate);
         free(m->refusal);

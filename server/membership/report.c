@@ -22,6 +22,11 @@ static void set_count(json_t *object, const char *key, uint64_t value)
     json_object_set_new(object, key, json_integer((json_int_t)value));
 }
 
+static void set_seconds(json_t *object, const char *key, gw_time value)
+{
+    json_object_set_new(object, key, json_real(gw_seconds(value)));
+}
+
 /* Members give their transport as "tcp" or "tcp: the reason". */
 static json_t *describe_member(const gw_member *m)
 {
@@ -58,6 +63,10 @@ static json_t *describe_server(const gw_member *m)
         sum.model_bytes += engine->model_bytes;
         sum.held_bytes += engine->held_bytes;
         sum.regions += engine->regions;
+        sum.time.accumulate += engine->time.accumulate;
+        sum.time.update += engine->time.update;
+        sum.time.wire += engine->time.wire;
+        sum.time.idle += engine->time.idle;
     }
     json_t *object = describe_member(m);
     json_object_set_new(object, "address", text_or_null(server->address));
@@ -69,6 +78,10 @@ static json_t *describe_server(const gw_member *m)
     set_count(object, "model_bytes", sum.model_bytes);
     set_count(object, "held_bytes", sum.held_bytes);
     set_count(object, "regions", sum.regions);
+    set_seconds(object, "accumulate_seconds", sum.time.accumulate);
+    set_seconds(object, "update_seconds", sum.time.update);
+    set_seconds(object, "wire_seconds", sum.time.wire);
+    set_seconds(object, "idle_seconds", sum.time.idle);
     return object;
 }
 
@@ -129,7 +142,7 @@ char *gw_status_json(const gw_coordinator *c)
                              describe_all(c->servers, c->server_count, describe_server), "trainers",
                              describe_all(c->trainers, c->trainer_count, describe_trainer),
                              "tensors", describe_tensors(c), "waiting", describe_waits(c));
-    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(root);
     return text;
 }

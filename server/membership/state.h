@@ -38,6 +38,8 @@ typedef struct gw_member {
 
     bool in_barrier;
     uint64_t digest;
+    gw_reduction reduction;
+    gw_buf numbers; /* that it brought to the barrier */
 
     gw_attachment attached[GW_ATTACHED_HISTORY]; /* newest first */
     gw_attachment to_save;
@@ -209,13 +211,16 @@ void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank);
 void gw_catalog_sweep(gw_coordinator *c);
 void gw_catalog_free(gw_coordinator *c);
 
-/* agreement.c: first values and barriers */
+/* agreement.c: first values */
 bool gw_on_ask_first(gw_member *trainer, const gw_first *ask);
 bool gw_on_supplied(gw_member *trainer, const gw_first *supplied);
-bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier);
 void gw_agreements_review(gw_coordinator *c);
 uint32_t gw_first_values_await(const gw_coordinator *c,
                                const gw_entry *entry); /* a rank, or UINT32_MAX */
+
+/* barriers.c */
+bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier);
+void gw_barrier_review(gw_coordinator *c);
 
 /* saver.c: checkpoints */
 bool gw_saver_message(gw_member *member, const gw_msg *msg);

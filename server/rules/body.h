@@ -233,6 +233,22 @@ static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
     return at;
 }
 
+/* The number of running sums fixes the order of the additions, whatever the vectors' width. */
+static double squares(const float *data, size_t count)
+{
+    enum { SUMS = 16 };
+    double sums[SUMS] = {0}, total = 0;
+    size_t at = 0;
+    for (; at + SUMS <= count; at += SUMS)
+        _Pragma("GCC unroll 16") for (size_t i = 0; i < SUMS; i++) sums[i] +=
+            (double)data[at + i] * data[at + i];
+    for (; at < count; at++)
+        total += (double)data[at] * data[at];
+    for (size_t i = 0; i < SUMS; i++)
+        total += sums[i];
+    return total;
+}
+
 INLINE void convert(gw_dtype from_type, const void *from, gw_dtype to_type, void *to, size_t count)
 {
     size_t at = 0;
@@ -264,7 +280,7 @@ static void narrow(gw_dtype dtype, const float *from, void *to, size_t count)
 
 #define KERNELS(label)                                                                             \
     {                                                                                              \
-        label, accumulate, update, find_nonfinite, widen, narrow                                   \
+        label, accumulate, update, find_nonfinite, squares, widen, narrow                          \
     }
 
 #endif

@@ -42,6 +42,8 @@ typedef struct gw_kernels {
     void (*update)(const gw_sum *sum, const gw_update *update);
     /* The index of the first NaN or infinity, or `count`. */
     size_t (*find_nonfinite)(gw_dtype dtype, const void *data, size_t count);
+    /* The sum of the squares, in double precision. */
+    double (*squares)(const float *data, size_t count);
     void (*widen)(gw_dtype dtype, const void *from, float *to, size_t count);
     void (*narrow)(gw_dtype dtype, const float *from, void *to, size_t count);
 } gw_kernels;

@@ -7,7 +7,11 @@
 
 gw_block *gw_block_new(gw_store *store, uint32_t bytes, bool published, gw_error *err)
 {
-    gw_block *block = malloc(sizeof *block);
+    gw_block *block = store->spares;
+    if (block)
+        store->spares = block->next_spare;
+    else
+        block = malloc(sizeof *block);
     if (!block) {
         gw_error_set(err, GW_ERR_LIMIT, "out of memory");
         return NULL;
@@ -27,7 +31,8 @@ static void collect(gw_store *store, gw_block *block)
         return;
     store->retired_bytes -= block->bytes;
     store->heap->give(store->heap, block->span);
-    free(block);
+    block->next_spare = store->spares;
+    store->spares = block;
 }
 
 void gw_block_retire(gw_store *store, gw_block *block)
@@ -69,4 +74,11 @@ void gw_store_open_reserve(gw_store *store)
     for (size_t i = 0; i < store->reserve.size / sizeof *spans; i++)
         store->heap->give(store->heap, spans[i]);
     gw_buf_free(&store->reserve);
+}
+
+void gw_store_close(gw_store *store)
+{
+    gw_store_open_reserve(store);
+    for (gw_block *block; (block = store->spares); free(block))
+        store->spares = block->next_spare;
 }

@@ -22,6 +22,7 @@ typedef struct gw_block {
     gw_span span;
     uint32_t bytes, holds;
     bool published, retired;
+    struct gw_block *next_spare;
 } gw_block;
 
 typedef struct gw_store {
@@ -30,6 +31,7 @@ typedef struct gw_store {
     uint64_t retired_bytes, quota; /* of blocks that only holds keep alive */
     gw_buf reserve;                /* of gw_span */
     uint64_t reserved_bytes;
+    gw_block *spares; /* kept, so that a step allocates nothing */
 } gw_store;
 
 /* NULL on failure. */
@@ -57,6 +59,9 @@ void gw_store_reserve(gw_store *store, const gw_block *block);
 
 /* Hands all that to the heap, which keeps it ready. Call it before the quota is drawn on. */
 void gw_store_open_reserve(gw_store *store);
+
+/* Every block must have been retired and released. */
+void gw_store_close(gw_store *store);
 
 /* Whether this many more bytes may be retired while held. One update always may. */
 static inline bool gw_store_has_room(const gw_store *store, uint64_t bytes)

@@ -25,7 +25,7 @@ typedef struct record {
     bool completed;
 } record;
 
-enum { MAX_CHUNKS = 64 };
+enum { MAX_CHUNKS = 64, MAX_STEPS = 1024 };
 
 typedef struct history {
     sim_mark latest; /* 0 before the first update */
@@ -36,11 +36,13 @@ static record records[MAX_MARKS];
 static sim_mark mark_count;
 static sim_mark first_values[SIM_MAX_TENSORS];
 static history histories[SIM_MAX_TENSORS][MAX_CHUNKS];
+static double norms[SIM_MAX_TENSORS][MAX_STEPS]; /* 1 + each */
 
 void sim_ledger_begin(void)
 {
     mark_count = 1;
     memset(first_values, 0, sizeof first_values);
+    memset(norms, 0, sizeof norms);
     memset(histories, 0, sizeof histories);
 }
 
@@ -231,9 +233,15 @@ static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
     return real->find_nonfinite(dtype, data, count);
 }
 
+static double squares(const float *data, size_t count)
+{
+    return read_marks(data, first_index(data), count, "a sum");
+}
+
 const gw_kernels sim_kernels = {.name = "ledger",
                                 .accumulate = accumulate,
                                 .update = update_chunk,
+                                .squares = squares,
                                 .find_nonfinite = find_nonfinite};
 
 /* ---- Pushes ---- */
@@ -261,6 +269,35 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
                 "the push of rank %u to step %" PRIu64 " of tensor %u counts in %" PRIu64
                 " chunks, not %" PRIu64,
                 r->rank, step, r->tensor, counted, tensor->layout.chunks - missed);
+}
+
+gw_status sim_staged_status(sim_mark gradient)
+{
+    return records[gradient].nan_at == SIM_NO_NAN ? GW_OK : GW_ERR_NONFINITE;
+}
+
+void sim_check_staged(sim_mark gradient, gw_status status)
+{
+    SIM_REQUIRE(status == sim_staged_status(gradient),
+                "rank %u was told wrongly whether its staged gradient had a NaN",
+                records[gradient].rank);
+}
+
+void sim_check_discarded(sim_mark gradient)
+{
+    SIM_REQUIRE(!records[gradient].counted, "a discarded gradient of rank %u counts",
+                records[gradient].rank);
+    tally.discards++;
+}
+
+void sim_check_norm(uint32_t tensor, uint64_t step, double norm)
+{
+    SIM_REQUIRE(step < MAX_STEPS, "the job is too long for the ledger");
+    double *known = &norms[tensor][step];
+    SIM_REQUIRE(!*known || *known == 1 + norm,
+                "trainers disagree on the norm of step %" PRIu64 " of tensor %u", step, tensor);
+    tally.norms += *known != 0;
+    *known = 1 + norm;
 }
 
 static void check_null_weight(const record *version)

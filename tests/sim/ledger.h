@@ -28,6 +28,14 @@ sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_
 /* The push ended with GW_OK, GW_ERR_NONFINITE or, having missed some chunks, GW_ERR_LATE. */
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed);
 
+/* A gradient in two phases hears of its NaN in the first. */
+gw_status sim_staged_status(sim_mark gradient);
+void sim_check_staged(sim_mark gradient, gw_status status);
+void sim_check_discarded(sim_mark gradient);
+
+/* Every trainer that is in step must be told the same. */
+void sim_check_norm(uint32_t tensor, uint64_t step, double norm);
+
 /* Whether the chunk is whole, and if so which version it is. */
 sim_mark sim_read_version(uint32_t tensor, uint64_t chunk, const void *values);
 

@@ -22,3 +22,5 @@ plant(request_ends_during_transfer client/core/parts.c
       "part->sending || part->arriving)" "part->arriving)")
 plant(channel_does_not_resend common/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
+plant(decision_is_not_awaited server/engine/steps.c
+      "(shard->phases.wanted && !shard->phases.resolved)" "false")

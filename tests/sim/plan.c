@@ -59,6 +59,8 @@ static void draw_tensor(sim_tensor *tensor, uint32_t index, uint64_t quorum, boo
                 err.text);
     options->quorum = quorum;
     options->deterministic = deterministic;
+    if (plan.grouped && !sim_one_in(5))
+        snprintf(options->group, sizeof options->group, "g");
     tensor->layout = gw_layout_of(&tensor->spec, CHUNK_ELEMENTS);
     tensor->initialized = options->rule != GW_RULE_AVERAGE || sim_one_in(2);
     sim_trace("tensor '%s': %u chunks, rule %u, quorum %u, deterministic %d, initialized %d", name,
@@ -70,6 +72,8 @@ static void draw_work(void)
 {
     uint64_t quorum = !plan.large && sim_one_in(5) ? sim_between(1, plan.settings.trainers) : 0;
     bool deterministic = !plan.large && !quorum && sim_one_in(4);
+    plan.grouped = !plan.large && !quorum && sim_one_in(5);
+    plan.staged = !plan.large && !quorum && !plan.grouped && sim_one_in(5);
     plan.tensor_count = plan.large ? 2 : sim_between(1, SIM_MAX_TENSORS);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         draw_tensor(&plan.tensors[i], i, quorum, deterministic);

@@ -29,8 +29,13 @@ static void add_for_all(gw_buf *script, gw_op_kind kind, bool blocking, bool wai
 static void add_step(gw_buf *script, style how)
 {
     bool waits = !how.runs_ahead || sim_one_in(2);
-    add_for_all(script, how.exchanges ? GW_OP_EXCHANGE : GW_OP_PUSH, how.blocking,
-                how.exchanges && waits);
+    if (plan.staged)
+        add_for_all(script, GW_OP_STAGE, false, true);
+    add_for_all(script,
+                plan.staged     ? GW_OP_APPLY
+                : how.exchanges ? GW_OP_EXCHANGE
+                                : GW_OP_PUSH,
+                how.blocking, how.exchanges && waits);
     if (!how.exchanges)
         add_for_all(script, GW_OP_PULL, how.blocking, waits);
     if (plan.attaches)
@@ -42,7 +47,7 @@ static void add_step(gw_buf *script, style how)
 void sim_script_draw(gw_buf *script, uint64_t epoch)
 {
     style how;
-    how.blocking = sim_one_in(2);
+    how.blocking = !plan.grouped && !plan.staged && sim_one_in(2);
     how.exchanges = sim_one_in(2);
     how.runs_ahead = sim_one_in(4);
     add_for_all(script, GW_OP_DECLARE, true, true);

@@ -17,7 +17,8 @@ static const char *type_name(uint32_t type)
         N(RELEASE),  N(ATTACH), N(SAVE),    N(SAVING),    N(SAVED),   N(FREEZE),   N(FROZEN),
         N(CUT),      N(HELD),   N(WRITE),   N(WRITTEN),   N(THAW),    N(SETTLE),   N(SETTLED),
         N(OPEN),     N(OPENED), N(IDLE),    N(ENTER),     N(ENTERED), N(PUSH),     N(STORE),
-        N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),  N(AWAITED),  N(SKIP)};
+        N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),  N(AWAITED),  N(SKIP),
+        N(STAGED),   N(DECIDE)};
 #undef N
     return names[type];
 }

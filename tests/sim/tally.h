@@ -10,7 +10,8 @@
     X(pulls) X(barriers) X(late_pushes) X(nonfinite_pushes) X(null_pushes) X(one_sided_writes) \
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
     X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
-    X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states)
+    X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
+    X(discards)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;

@@ -12,6 +12,7 @@ typedef struct trainer {
     gw_settings settings;
     gw_trainer core;
     gw_handle handles[SIM_MAX_TENSORS];
+    sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
     gw_buf script;
     size_t done;      /* bytes of the script */
     gw_link requests; /* unfinished, oldest first */
@@ -59,8 +60,21 @@ static void check_result(const request *r)
     bool moved = !op->status ||
                  (r->gradient && (op->status == GW_ERR_LATE || op->status == GW_ERR_NONFINITE));
     SIM_REQUIRE(moved, "a request of %s failed: %s", who, op->failure);
-    if (r->gradient)
-        sim_check_push(r->gradient, op->status, op->tensor->pushed - 1, op->tensor->detail);
+    const gw_trainer *core = &r->trainer->core;
+    if (r->gradient && (op->kind == GW_OP_STAGE || op->tensor->group) &&
+        core->view.trainers[core->session.rank].founder)
+        sim_check_norm(r->tensor,
+                       op->kind == GW_OP_STAGE ? op->tensor->next : op->tensor->pushed - 1,
+                       op->tensor->norm);
+    if (op->kind == GW_OP_STAGE)
+        sim_check_staged(r->gradient, op->status);
+    else if (op->kind == GW_OP_DISCARD)
+        sim_check_discarded(r->gradient);
+    else if (r->gradient)
+        sim_check_push(r->gradient,
+                       op->kind == GW_OP_APPLY && !op->status ? sim_staged_status(r->gradient)
+                                                              : op->status,
+                       op->tensor->pushed - 1, op->tensor->detail);
     if (op->out.data)
         check_values(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
@@ -115,6 +129,17 @@ static void give_gradient(request *r, size_t bytes)
                                     nan_at, op->in.data);
 }
 
+/* Every rank discards the same steps. */
+static void give_decision(request *r, size_t bytes)
+{
+    r->gradient = r->trainer->staged[r->tensor];
+    r->op.weight = 1;
+    if (r->op.tensor->next % 4 == 2)
+        r->op.kind = GW_OP_DISCARD;
+    else if (sim_one_in(2))
+        r->op.out = sim_memory_new(bytes);
+}
+
 static void make_call(trainer *t, const sim_call *call)
 {
     request *r = new_request(t, call->kind);
@@ -126,8 +151,11 @@ static void make_call(trainer *t, const sim_call *call)
     op->hyper = tensor->spec.options.hyper;
     if (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE)
         op->out = sim_memory_new(bytes);
-    if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE) {
+    if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
         give_gradient(r, bytes);
+        t->staged[call->tensor] = r->gradient;
+    } else if (op->kind == GW_OP_APPLY) {
+        give_decision(r, bytes);
     } else if (op->kind == GW_OP_INIT) {
         op->in = op->out;
         sim_offer_first_values(call->tensor, op->in.data);

@@ -296,6 +296,21 @@ static void test_find_nonfinite(gw_dtype dtype, size_t count)
     array_destroy(a);
 }
 
+static void test_squares(size_t count)
+{
+    array a = array_create(GW_F32, count);
+    double plain = 0;
+    for (size_t i = 0; i < count; i++) {
+        float value = (float)(i * 7919 % 1009) / 333 - 1;
+        gw_element_set(GW_F32, a.data, i, value);
+        plain += (double)value * value;
+    }
+    double sum = tested->squares(a.data, count);
+    CHECK_THAT(sum == gw_kernels_find("scalar")->squares(a.data, count), "%s", context);
+    CHECK_THAT(fabs(sum - plain) <= 1e-12 * plain, "%s", context);
+    array_destroy(a);
+}
+
 static void test_length(gw_dtype dtype, size_t count)
 {
     for (size_t i = 0; i < CASES; i++) {
@@ -310,6 +325,7 @@ static void test_length(gw_dtype dtype, size_t count)
     test_convert(array_random(dtype, count, false), GW_F32);
     test_convert(array_random(GW_F32, count, false), dtype);
     test_find_nonfinite(dtype, count);
+    test_squares(count);
 }
 
 static void test_choice(void)

@@ -23,6 +23,24 @@ static void do_barrier(statement *s)
     outcome(s, gw_barrier(client));
 }
 
+/* all_reduce NUMBER [how=sum] [count=1]: reports "reduced", with the last of `count` copies. */
+static void do_all_reduce(statement *s)
+{
+    static const char *const names[] = {"sum", "mean", "min", "max"};
+    static double numbers[8192];
+    size_t count = count_option(s, "count", 1);
+    gw_reduction reduction = GW_REDUCE_SUM;
+    char text[32];
+    while (reduction < GW_REDUCE_MAX && strcmp(names[reduction], option(s, "how", "sum")) != 0)
+        reduction++;
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = to_real(subject(s, NULL));
+    if (!outcome(s, gw_all_reduce(client, numbers, count, reduction)))
+        return;
+    snprintf(text, sizeof text, "%.17g", numbers[count - 1]);
+    report("reduced", text, "");
+}
+
 static void do_close(statement *s)
 {
     gw_status status = gw_close(client);
@@ -82,6 +100,7 @@ static void do_attached(statement *s)
 const verb job_verbs[] = {
     {"connect", do_connect},
     {"barrier", do_barrier},
+    {"all_reduce", do_all_reduce},
     {"close", do_close},
     {"abort", do_abort},
     {"checkpoint", do_checkpoint},

@@ -148,6 +148,46 @@ static void do_exchange(statement *s)
         t->next_step = gw_step(t->handle);
 }
 
+/* stage T, with the options of push */
+static void do_stage(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    const void *grad = make_gradient(s, t, r);
+    outcome(s, gw_stage(t->handle, grad, to_real(option(s, "weight", "1")), r ? &r->handle : NULL));
+}
+
+/* apply T [scale=1] [async=1] */
+static void do_apply(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    outcome(s, gw_apply(t->handle, to_real(option(s, "scale", "1")), t->values.data,
+                        r ? &r->handle : NULL));
+}
+
+static void do_discard(statement *s)
+{
+    outcome(s, gw_discard(subject_tensor(s)->handle, NULL));
+}
+
+/* norm T: reports "norm", with gw_grad_norm() as its text. */
+static void do_norm(statement *s)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.17g", gw_grad_norm(subject_tensor(s)->handle));
+    report("norm", text, "");
+}
+
+/* get T setting=NAME [capacity=64]: reports "setting". */
+static void do_get(statement *s)
+{
+    char text[64];
+    if (outcome(s, gw_get(subject_tensor(s)->handle, option(s, "setting", ""), text,
+                          count_option(s, "capacity", sizeof text))))
+        report("setting", text, "");
+}
+
 /* pull T [async=1] */
 static void do_pull(statement *s)
 {
@@ -262,6 +302,11 @@ const verb tensor_verbs[] = {
     {"init", do_init},
     {"push", do_push},
     {"exchange", do_exchange},
+    {"stage", do_stage},
+    {"apply", do_apply},
+    {"discard", do_discard},
+    {"norm", do_norm},
+    {"get", do_get},
     {"pull", do_pull},
     {"wait", do_wait},
     {"test", do_test},

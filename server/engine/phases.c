@@ -1,0 +1,114 @@
+/*
+ * Steps in two phases. A chunk that has every gradient is sealed, which adds its mean's square to
+ * the shard's. Once all are, the pushers get STAGED, and the chunks close on their DECIDE.
+ */
+#include "server/engine/state.h"
+
+#include <string.h>
+
+void gw_push_tell_staged(gw_seat *seat)
+{
+    static const gw_squares nothing;
+    gw_seat_push *push = &seat->push;
+    const gw_shard *shard = seat->shard;
+    gw_lane *lane = gw_seat_lane(seat, push->serial);
+    bool open = push->state == GW_PUSH_ADMITTED;
+    if (!lane || !push->staged || push->told || push->state == GW_PUSH_PARKED ||
+        (open && shard->phases.sealed_count < shard->chunk_count))
+        return;
+    push->told = true;
+    gw_conn_send(
+        lane->conn,
+        &(gw_msg){
+            .type = GW_MSG_STAGED,
+            .transfer = {.tensor = shard->tensor,
+                         .op = push->op,
+                         .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
+                         .detail = push->detail,
+                         .data = {open ? &shard->phases.squares : &nothing, sizeof(gw_squares)}}});
+}
+
+void gw_chunk_seal(gw_chunk *chunk)
+{
+    gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    if (chunk->waiting_count)
+        gw_chunk_fold(chunk);
+    if (chunk->partial)
+        gw_squares_add(&shard->phases.squares,
+                       engine->config.kernels->squares(chunk->partial->span.data, chunk->elements) /
+                           (chunk->weight * chunk->weight));
+    chunk->sealed = true;
+    if (++shard->phases.sealed_count < shard->chunk_count)
+        return;
+    for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
+        gw_push_tell_staged(seat);
+    gw_shard_touch(shard); /* its pushers may all have died */
+}
+
+/*
+ * A trainer that is still falling into step may have staged different steps of different tensors,
+ * and cannot decide on this one until the others have gone on. It is heard only if they are absent.
+ */
+void gw_phases_review(gw_shard *shard)
+{
+    gw_phases *phases = &shard->phases;
+    if (phases->resolved || phases->sealed_count < shard->chunk_count)
+        return;
+    for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
+        if (gw_seat_undecided(seat) && (!seat->push.joining || phases->authority == GW_NOBODY))
+            return;
+    phases->resolved = true;
+    phases->applies &= !phases->squares.nonfinite;
+}
+
+static void describe(char *out, size_t size, bool applies, double scale)
+{
+    *out = '\0';
+    if (applies)
+        gw_append(out, size, "a scale of %.17g", scale);
+    else
+        gw_append(out, size, "discarded it");
+}
+
+static void hear(gw_seat *seat, const gw_transfer *decide)
+{
+    gw_shard *shard = seat->shard;
+    gw_phases *phases = &shard->phases;
+    gw_authority authority = seat->push.joining ? GW_JOINER : GW_REGULAR;
+    bool applies = decide->decision == GW_DECISION_APPLY;
+    if (authority > phases->authority) {
+        phases->authority = authority;
+        phases->applies = applies;
+        phases->scale = decide->weight;
+        shard->options.hyper = decide->hyper;
+        shard->first_rank = seat->rank;
+    } else if (authority == GW_REGULAR &&
+               (applies != phases->applies || (applies && decide->weight != phases->scale))) {
+        char first[64], second[64];
+        describe(first, sizeof first, phases->applies, phases->scale);
+        describe(second, sizeof second, applies, decide->weight);
+        gw_step_conflict(shard, first, seat->rank, second);
+    } else if (authority == GW_REGULAR && applies) {
+        gw_step_compare(shard, seat->rank, &decide->hyper);
+    }
+}
+
+bool gw_on_decide(gw_lane *lane, gw_seat *seat, const gw_transfer *decide)
+{
+    gw_shard *shard = seat->shard;
+    gw_seat_push *push = &seat->push;
+    bool repeat = push->decided;
+    if (!push->staged || !push->told || push->step != decide->step ||
+        (repeat && push->serial == lane->open.serial) || !gw_step_plausible(shard, decide))
+        return false;
+    push->serial = lane->open.serial;
+    push->op = decide->op;
+    push->decided = true;
+    if (push->state == GW_PUSH_FINISHED)
+        gw_push_finish(seat);
+    else if (!repeat && !shard->phases.resolved && decide->decision != GW_DECISION_ABSTAIN)
+        hear(seat, decide);
+    gw_shard_touch(shard);
+    return true;
+}

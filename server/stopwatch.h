@@ -1,0 +1,15 @@
+/* Kernels that also count the time that each thread spends in them. */
+#ifndef GW_SERVER_STOPWATCH_H
+#define GW_SERVER_STOPWATCH_H
+
+#include "common/loop.h"
+#include "common/wire.h"
+#include "server/rules/rules.h"
+
+/* A process has one set of kernels, so every call must name the same. */
+const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels);
+
+/* Splits the time so far of the calling thread, which runs `loop`. */
+gw_time_split gw_stopwatch_read(const gw_loop *loop);
+
+#endif
