@@ -21,7 +21,6 @@ class Request:
 
 @final
 class Handle:
-    def init(self, values: View, /) -> None: ...
     def drop(self) -> None: ...
     def start(
         self, kind: int, grad: View | None, number: float, out: View | None, result: object, /

@@ -1,6 +1,5 @@
 """The calls on a tensor."""
 
-import contextlib
 import operator
 from array import array
 from collections.abc import Mapping
@@ -32,12 +31,6 @@ class Tensor:
         self._empty = maker_like(values)
         self._stream: int | None = None
         self._handle = client.declare(encoded, view, settings_text(settings))
-        try:
-            self._handle.init(view)
-        except Error:
-            with contextlib.suppress(Error):
-                self._handle.drop()
-            raise
 
     @property
     def name(self) -> str:

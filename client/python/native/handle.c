@@ -1,6 +1,8 @@
 /* The calls on a tensor. No address reaches the library before its array has been checked. */
 #include "client/python/native/native.h"
 
+#include "common/status.h"
+
 typedef struct py_handle {
     PyObject ob_base;
     py_client *client;
@@ -79,14 +81,27 @@ static bool describe(py_handle *self, const char *name, const py_view *values)
                    values->dtype);
 }
 
+/* A tensor that gets no first values is dropped, so that its name can be declared again. */
 static PyObject *declare(py_handle *self, const py_view *values, const char *settings)
 {
+    char failure[GW_ERROR_BYTES];
     py_call call;
     if (!py_block(&call, self->client))
         return NULL;
-    return py_unblock(&call, gw_declare(self->client->client, self->name, self->dtype,
-                                        (size_t)values->ndim, (const uint64_t *)values->shape,
-                                        settings, &self->tensor));
+    gw_status status =
+        gw_declare(self->client->client, self->name, self->dtype, (size_t)values->ndim,
+                   (const uint64_t *)values->shape, settings, &self->tensor);
+    if (!status)
+        status = gw_init(self->tensor, values->data);
+    snprintf(failure, sizeof failure, "%s", gw_last_error());
+    if (status && status != GW_ERR_INTERRUPTED && self->tensor)
+        gw_drop(self->tensor);
+    PyObject *outcome = py_unblock(&call, GW_OK);
+    if (outcome && status) {
+        Py_DECREF(outcome);
+        return py_fail(status, "%s", failure);
+    }
+    return outcome;
 }
 
 PyObject *py_declare(py_client *client, PyObject *args)
@@ -104,17 +119,6 @@ PyObject *py_declare(py_client *client, PyObject *args)
         Py_CLEAR(self);
     Py_XDECREF(outcome);
     return (PyObject *)self;
-}
-
-static PyObject *handle_init(py_handle *self, PyObject *args)
-{
-    py_view *values;
-    py_call call;
-    if (!PyArg_ParseTuple(args, "O!", py_view_type, &values) ||
-        !fits(self, values, "values", true, self->dtype, self->elements) ||
-        !block(self, &call, values))
-        return NULL;
-    return unblock(self, &call, gw_init(self->tensor, values->data));
 }
 
 static PyObject *handle_drop(py_handle *self, PyObject *unused)
@@ -260,8 +264,7 @@ static void handle_free(py_handle *self)
     py_delete(self);
 }
 
-static PyMethodDef methods[] = {PY_METHOD("init", handle_init, METH_VARARGS),
-                                PY_METHOD("drop", handle_drop, METH_NOARGS),
+static PyMethodDef methods[] = {PY_METHOD("drop", handle_drop, METH_NOARGS),
                                 PY_METHOD("start", handle_start, METH_VARARGS),
                                 PY_METHOD("step", handle_step, METH_NOARGS),
                                 PY_METHOD("grad_norm", handle_grad_norm, METH_NOARGS),

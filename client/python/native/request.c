@@ -34,6 +34,7 @@ PyObject *py_request_started(py_request *self, gw_request *started)
 {
     self->request = started;
     gw_list_add(&self->client->requests, &self->link);
+    Py_INCREF((PyObject *)self);
     return Py_NewRef((PyObject *)self);
 }
 
