@@ -7,6 +7,8 @@
 
 #include "common/text.h"
 #include "perf/child.h"
+#include "perf/spread.h"
+#include "tools/cli/inquiry.h"
 
 enum { MAX_FLAGS = 2 * 64, MAX_WORDS = MAX_FLAGS + 8 };
 
@@ -67,19 +69,38 @@ gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
     return status;
 }
 
-/* Adds "tcp" or "rdma" to `result`; or "rdma, tcp" if the trainers differ. */
-static gw_status add_transport(json_t *result, gw_error *err)
+gw_status gw_perf_environment(gw_settings *settings, gw_error *err)
 {
-    char self[PATH_MAX], names[128] = "";
-    const char *const argv[] = {self, "status", "--json", NULL};
+    gw_logger quiet = {GW_LOG_OFF, "perf"};
+    gw_settings_init(settings);
+    if (gw_settings_parse(settings, "log_level=off", err))
+        return err->status;
+    return gw_settings_finish(settings, &quiet, err);
+}
+
+gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_error *err)
+{
+    gw_settings inherited;
+    char *answer;
+    if ((!settings && gw_perf_environment(&inherited, err)) ||
+        gw_inquire(settings ? settings : &inherited, &(gw_msg){.type = GW_MSG_STATUS}, &answer,
+                   err))
+        return err->status;
+    *status = json_loads(answer, 0, NULL);
+    free(answer);
+    return *status ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "the job's status is not JSON");
+}
+
+gw_status gw_perf_add_transport(const gw_settings *settings, json_t *result, gw_error *err)
+{
+    char names[128] = "";
     json_t *status;
-    if (find_self(self, err) || gw_child_json("gradwire status", argv, &status, err))
+    if (gw_perf_job_status(settings, &status, err))
         return err->status;
     const json_t *trainers = json_object_get(status, "trainers");
     for (size_t i = 0; i < json_array_size(trainers); i++) {
-        const json_t *trainer = json_array_get(trainers, i);
-        const char *name = json_string_value(json_object_get(trainer, "transport"));
-        if (name && !strstr(names, name))
+        const char *name = gw_text_at(json_array_get(trainers, i), "transport");
+        if (!strstr(names, name))
             gw_append(names, sizeof names, "%s%s", *names ? ", " : "", name);
     }
     json_decref(status);
@@ -92,7 +113,8 @@ static gw_status work_and_report(gw_client *client, gw_perf_work *work, const vo
 {
     bool reports = gw_rank(client) == 0;
     json_t *result = json_object();
-    bool failed = work(client, options, result, err) || (reports && add_transport(result, err)) ||
+    bool failed = work(client, options, result, err) ||
+                  (reports && gw_perf_add_transport(NULL, result, err)) ||
                   gw_perf_call(gw_barrier(client), err);
     if (reports && !failed)
         json_dumpf(result, stdout, JSON_COMPACT);

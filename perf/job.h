@@ -18,6 +18,15 @@ typedef gw_status gw_perf_work(gw_client *client, const void *options, json_t *r
 /* Joins the job, works and leaves. Rank 0 prints its result, with "transport" added. */
 gw_status gw_perf_be_worker(gw_perf_work *work, const void *options, gw_error *err);
 
+/* The settings in this process's GW_ variables. */
+gw_status gw_perf_environment(gw_settings *settings, gw_error *err);
+
+/* What `gradwire status --json` prints. NULL settings mean the environment's, here and below. */
+gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_error *err);
+
+/* Adds "transport" to `result`: "tcp", or "rdma, tcp" if the trainers differ. */
+gw_status gw_perf_add_transport(const gw_settings *settings, json_t *result, gw_error *err);
+
 /* Passes on the outcome of a library call, with its explanation in `err`. */
 static inline gw_status gw_perf_call(gw_status status, gw_error *err)
 {

@@ -33,11 +33,13 @@ static const gw_setting rows[] = {
 };
 
 static const gw_perf_command command = {
-    "kernels",
-    "Times the server's kernels on one core, beside a plain loop that streams the same arrays.\n"
-    "Each sums two gradients, which come from memory or, as in an engine, from the cache.\n"
-    "The run allocates 6.5 times --size.",
-    {rows, GW_LENGTH(rows)}};
+    .name = "kernels",
+    .about =
+        "Times the server's kernels on one core, beside a plain loop that streams the same "
+        "arrays.\n"
+        "Each sums two gradients, which come from memory or, as in an engine, from the cache.\n"
+        "The run allocates 6.5 times --size.",
+    .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct workload {
     const char *name;

@@ -29,12 +29,15 @@ static const gw_setting rows[] = {
 };
 
 static const gw_perf_command command = {
-    "recovery",
-    "Runs jobs on this machine in which the last trainer dies between two steps, and times the\n"
-    "survivors' next step. A silent death is a SIGSTOP; an exit is seen by the launcher. Any\n"
-    "setting of `gradwire run` is an option too; the defaults are --servers 2 --trainers 3, with\n"
-    "--min-trainers one less.",
-    {rows, GW_LENGTH(rows)}};
+    .name = "recovery",
+    .about =
+        "Runs jobs on this machine in which the last trainer dies between two steps, and times "
+        "the\n"
+        "survivors' next step. A silent death is a SIGSTOP; an exit is seen by the launcher. Any\n"
+        "setting of `gradwire run` is an option too; the defaults are --servers 2 --trainers 3, "
+        "with\n"
+        "--min-trainers one less.",
+    .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct worker {
     gw_tensor *tensor;

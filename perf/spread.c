@@ -1,6 +1,9 @@
 #include "perf/spread.h"
 
+#include <errno.h>
 #include <stdlib.h>
+
+#define STYLE (JSON_INDENT(2) | JSON_REAL_PRECISION(6))
 
 static int compare(const void *a, const void *b)
 {
@@ -38,7 +41,25 @@ json_t *gw_spread_json(gw_spread spread)
 
 void gw_perf_print_json(json_t *result)
 {
-    json_dumpf(result, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    json_dumpf(result, stdout, STYLE);
     putchar('\n');
     json_decref(result);
+}
+
+gw_status gw_perf_save_json(const json_t *result, const char *path, gw_error *err)
+{
+    if (json_dump_file(result, path, STYLE))
+        return gw_fail(err, GW_ERR_STORAGE, "cannot write %s: %s", path, gw_errno_text(errno));
+    return GW_OK;
+}
+
+double gw_number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+const char *gw_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
 }

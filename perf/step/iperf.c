@@ -1,4 +1,4 @@
-#include "perf/iperf.h"
+#include "perf/step/iperf.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

@@ -1,0 +1,32 @@
+/* One trainer's tensors and buffers in `gradwire perf step`, and a step on them. */
+#ifndef GW_PERF_STEPPER_H
+#define GW_PERF_STEPPER_H
+
+#include "perf/pattern.h"
+#include "perf/step/step.h"
+
+typedef struct gw_stepper {
+    gw_client *client;
+    const gw_step_options *options;
+    gw_error *err;
+    gw_history history;
+    char settings[GW_STEP_SETTINGS];
+    size_t count; /* elements in all tensors */
+    void *gradient, *values;
+    struct gw_stepper_part *parts;
+} gw_stepper;
+
+/* Needs the first three fields set. gw_stepper_close() must follow, after a failure too. */
+gw_status gw_stepper_open(gw_stepper *stepper, uint64_t size, bool in_place);
+
+gw_status gw_stepper_run(gw_stepper *stepper, uint64_t steps);
+
+/* Counts this trainer's wrong values. The stepper's error describes the first. */
+gw_status gw_stepper_check(gw_stepper *stepper, uint64_t *wrong);
+
+/* Gives the tensors and the registered memory back, for the next size. */
+gw_status gw_stepper_drop(gw_stepper *stepper);
+
+void gw_stepper_close(gw_stepper *stepper);
+
+#endif
