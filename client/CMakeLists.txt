@@ -1,14 +1,22 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c core/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c core/*.c device/*.c)
 add_library(gw_client_objects OBJECT ${sources})
 target_include_directories(gw_client_objects PRIVATE include)
+
+# The toolkit is not needed. Where its header is, the build checks our declarations against it.
+find_path(GW_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include DOC "The directory of the CUDA toolkit's cuda.h")
+if(GW_CUDA_INCLUDE_DIR)
+  add_library(gw_cuda_check OBJECT device/check/cuda.c)
+  target_include_directories(gw_cuda_check SYSTEM PRIVATE ${GW_CUDA_INCLUDE_DIR})
+endif()
 
 # For the gradwire command and the simulator.
 add_library(gw_client STATIC $<TARGET_OBJECTS:gw_client_objects>)
 target_include_directories(gw_client PUBLIC include)
-target_link_libraries(gw_client PUBLIC gw_common)
+target_link_libraries(gw_client PUBLIC gw_common ${CMAKE_DL_LIBS})
 
 add_library(gradwire SHARED $<TARGET_OBJECTS:gw_client_objects>)
-target_link_libraries(gradwire PRIVATE gw_common)
+target_link_libraries(gradwire PRIVATE gw_common ${CMAKE_DL_LIBS})
 target_include_directories(gradwire INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # The library cannot be unloaded, because its fork handlers stay registered.

@@ -14,7 +14,9 @@
 
 static void on_tick(gw_task *task)
 {
-    gw_trainer_tick(&GW_OWNER(task, gw_client, ticker)->trainer);
+    gw_client *client = GW_OWNER(task, gw_client, ticker);
+    gw_devices_tick(client);
+    gw_trainer_tick(&client->trainer);
 }
 
 static void on_stop(gw_task *task)
@@ -77,6 +79,7 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
 static void destroy(gw_client *client)
 {
     gw_trainer_destroy(&client->trainer);
+    gw_devices_stop(client);
     gw_loop_drain(&client->loop);
     gw_rdma_hub_close(client->dialer.hub);
     gw_loop_destroy(&client->loop);
@@ -84,6 +87,7 @@ static void destroy(gw_client *client)
     GW_LIST_EACH (tensor, &client->tensors, gw_tensor, link)
         gw_tensor_free(tensor);
     gw_memory_free(client);
+    gw_devices_free(client);
     gw_rdma_close(client->rdma);
     pthread_mutex_destroy(&client->lock);
     free(client);
@@ -120,6 +124,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
     gw_trainer_init(&client->trainer, &context);
     client->trainer.reserve_lanes = reserve_lanes;
+    gw_devices_init(client);
     gw_loop_every_tick(&client->loop, &client->ticker);
     *out = client;
     return GW_OK;

@@ -8,12 +8,14 @@
 #include <gradwire.h>
 
 #include "client/core/trainer.h"
+#include "client/device/devices.h"
 #include "common/transport/dial.h"
 
 /* Memory from gw_alloc() or gw_register(). */
 typedef struct gw_pinned {
     gw_region region;
-    size_t users; /* requests */
+    gw_registration *on_device; /* may be NULL */
+    size_t users;               /* requests */
     bool allocated;
 } gw_pinned;
 
@@ -22,6 +24,7 @@ struct gw_client {
     gw_settings settings; /* the job-wide ones change only before gw_connect() returns */
     gw_logger log;
     gw_rdma *rdma; /* NULL if it is not in use */
+    gw_devices devices;
 
     /* The progress thread's. */
     pthread_t thread;
@@ -43,7 +46,9 @@ struct gw_tensor {
     gw_link link;
     gw_options options;
     uint64_t tuned;
-    size_t users; /* requests */
+    void *_Atomic stream;
+    uint64_t gated_in; /* the event loop's; see device/gate.c */
+    size_t users;      /* requests */
 };
 
 struct gw_request {
@@ -51,7 +56,8 @@ struct gw_request {
     gw_client *client;
     gw_tensor *tensor; /* until it ends */
     gw_pinned *pinned[2];
-    gw_link link;
+    gw_loans *loans; /* NULL unless a buffer is on a device */
+    gw_link link, gated;
     gw_task task;
     sem_t ended;
     sem_t *held; /* gw_checkpoint_start() waits here */

@@ -1,4 +1,4 @@
-/* Buffers that the program has asked to have registered. Nothing is registered behind its back. */
+/* Buffers that the program has asked to have registered. No other host memory ever is. */
 #include "client/client.h"
 
 #include <stdlib.h>
@@ -41,11 +41,15 @@ gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_p
         return (gw_span){(void *)data, NULL};
     pinned->users++;
     *borrowed = pinned;
-    return (gw_span){(void *)data, bytes <= pinned->region.bytes - offset ? &pinned->region : NULL};
+    bool usable =
+        bytes <= pinned->region.bytes - offset && !pinned->region.on_device; /* see gw_loans */
+    return (gw_span){(void *)data, usable ? &pinned->region : NULL};
 }
 
 static void release(gw_client *client, gw_pinned *pinned)
 {
+    if (pinned->on_device)
+        gw_devices_unregister(client, pinned->on_device);
     if (client->rdma)
         gw_rdma_deregister(client->rdma, &pinned->region);
     if (pinned->allocated)
@@ -54,9 +58,14 @@ static void release(gw_client *client, gw_pinned *pinned)
 }
 
 /* A buffer that cannot be registered still works. That is an error only if rdma was named. */
-static gw_status pin(gw_client *client, gw_region *region)
+static gw_status pin(gw_client *client, gw_pinned *pinned)
 {
+    gw_region *region = &pinned->region;
+    gw_status status =
+        pinned->allocated ? GW_OK : gw_devices_register(client, region, &pinned->on_device);
     gw_error err;
+    if (status || region->on_device)
+        return status;
     if (!client->rdma || !gw_rdma_register(client->rdma, region, GW_ACCESS_USER, &err))
         return GW_OK;
     if (client->settings.transport == GW_TRANSPORT_RDMA && err.status != GW_ERR_SYSTEM)
@@ -95,7 +104,7 @@ static gw_status add(gw_client *client, void **buffer, size_t bytes)
         (gw_pinned){.region = {.base = *buffer ? *buffer : gw_pages_map(bytes), .bytes = bytes},
                     .allocated = !*buffer};
     void *base = pinned->region.base;
-    gw_status status = base ? pin(client, &pinned->region)
+    gw_status status = base ? pin(client, pinned)
                             : gw_refuse(GW_ERR_LIMIT, "out of memory for a buffer of %s",
                                         gw_size_text(bytes).text);
     if (!status) {

@@ -18,6 +18,8 @@ static void on_done(gw_op *op)
 {
     gw_request *request = GW_OWNER(op, gw_request, op);
     gw_client *client = request->client;
+    if (request->loans && !gw_loans_return(request))
+        return;
     pthread_mutex_lock(&client->lock);
     if (request->tensor)
         request->tensor->users--;
@@ -31,8 +33,7 @@ static void on_done(gw_op *op)
 
 static void on_posted(gw_task *task)
 {
-    gw_request *request = GW_OWNER(task, gw_request, task);
-    gw_trainer_submit(&request->client->trainer, &request->op);
+    gw_gate_submit(GW_OWNER(task, gw_request, task));
 }
 
 gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor)

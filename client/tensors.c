@@ -202,17 +202,22 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
     gw_client *client = tensor->client;
     const gw_spec *spec = &tensor->handle.spec;
     size_t bytes = gw_spec_elements(spec) * gw_dtype_size(gw_plane_dtype(spec, m.plane));
-    if ((status = check_move(tensor, &m, bytes)))
+    gw_loans *loans;
+    if ((status = check_move(tensor, &m, bytes)) ||
+        (status = gw_loans_take(tensor, m.in, m.out, bytes, &loans)))
         return status;
     gw_request *request = gw_request_new(client, m.kind, tensor);
-    if (!request)
+    if (!request) {
+        gw_loans_cancel(loans);
         return GW_ERR_LIMIT;
+    }
     request->op.plane = m.plane;
     request->op.weight = m.weight;
     pthread_mutex_lock(&client->lock);
     request->op.in = gw_memory_borrow(client, m.in, bytes, &request->pinned[0]);
     request->op.out = gw_memory_borrow(client, m.out, bytes, &request->pinned[1]);
     pthread_mutex_unlock(&client->lock);
+    gw_loans_give(loans, request);
     return gw_request_run(request, out);
 }
 
@@ -283,24 +288,26 @@ static gw_status find_plane(const gw_tensor *tensor, const char *name, gw_plane 
 
 static gw_status move_count(gw_tensor *tensor, const move *m)
 {
-    const float *in = m->in;
+    float step = 0;
     uint64_t updates;
-    if (!in && !m->out)
+    if (!m->in && !m->out)
         return gw_refuse(GW_ERR_INVALID, "%s on '%s' needs a float, not NULL", m->call,
                          name_of(tensor));
-    if (in && !(*in >= 0 && *in <= 1e15F && *in == floorf(*in)))
+    gw_status status = m->in ? gw_copy_from_user(tensor, &step, m->in, sizeof step) : GW_OK;
+    if (status)
+        return status;
+    if (!(step >= 0 && step <= 1e15F && step == floorf(step)))
         return gw_refuse(GW_ERR_INVALID, "the step of '%s' must be a whole number from 0, not %g",
-                         name_of(tensor), *in);
+                         name_of(tensor), step);
     gw_request *request = gw_request_new(tensor->client, m->kind, tensor);
     if (!request)
         return GW_ERR_LIMIT;
     request->op.plane = GW_PLANE_UPDATES;
-    request->op.number = in ? (uint64_t)*in : 0;
+    request->op.number = (uint64_t)step;
     gw_request_post(request);
-    gw_status status = gw_request_end(request, &updates);
-    if (!status && m->out)
-        *(float *)m->out = (float)updates;
-    return status;
+    status = gw_request_end(request, &updates);
+    step = (float)updates;
+    return status || !m->out ? status : gw_copy_to_user(tensor, m->out, &step, sizeof step);
 }
 
 static gw_status move_state(gw_tensor *tensor, const char *name, move m)

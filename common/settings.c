@@ -14,6 +14,7 @@
 #include "common/options.h"
 
 static const char *const transport_names[] = {"auto", "rdma", "tcp", NULL};
+static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};
 static const char *const level_names[] = {"off", "error", "warning", "info", "debug", NULL};
 const char *const gw_kernel_names[] = {"auto", "scalar", "avx2", "avx512", "neon", NULL};
 
@@ -133,6 +134,13 @@ static const gw_setting rows[] = {
     ROW(rdma_max_region, SIZE, SERVER, "256MiB",
         "The largest memory region that a server registers, if the device allows it.",
         .min = 2 << 20, .max = 0x1p40),
+    ROW(device_path, CHOICE, TRAINER, "auto",
+        "Whether the NIC reaches GPU and NPU memory itself, or it is staged through the host. auto "
+        "takes the best that works and says why; with direct, anything else is an error.",
+        .choices = device_path_names),
+    ROW(device_staging, SIZE, TRAINER, "32MiB",
+        "Pinned host memory for each GPU or NPU in use. It is made 2 to 512 chunks.", .min = 128,
+        .max = 0x1p31),
     ROW(log_level, CHOICE, EVERYONE, "info", "How much goes to standard error.",
         .choices = level_names),
 };

@@ -10,6 +10,8 @@ enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256, GW_
 
 typedef enum { GW_TRANSPORT_AUTO, GW_TRANSPORT_RDMA, GW_TRANSPORT_TCP } gw_transport_choice;
 
+typedef enum { GW_DEVICE_AUTO, GW_DEVICE_DIRECT, GW_DEVICE_STAGED } gw_device_choice;
+
 /* A row's flags say who reads it. */
 enum {
     GW_FOR_TRAINER = 1 << 0,
@@ -50,6 +52,8 @@ typedef struct gw_settings {
     char rdma_devices[GW_SETTING_TEXT];
     bool rdma_srq;
     uint64_t rdma_queue, rdma_max_region;
+    uint32_t device_path;
+    uint64_t device_staging;
     uint32_t log_level;
 } gw_settings;
 

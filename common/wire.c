@@ -312,6 +312,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,
     [GW_MSG_TRANSPORT] = code_outcome,
+    [GW_MSG_DEVICES] = code_outcome,
     [GW_MSG_DECLARE] = code_declaration,
     [GW_MSG_DECLARED] = code_declaration,
     [GW_MSG_CREATE] = code_declaration,

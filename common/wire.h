@@ -70,6 +70,7 @@ typedef enum {
     GW_MSG_SETTLE,
     GW_MSG_SETTLED,
     GW_MSG_AMEND,
+    GW_MSG_DEVICES,
 
     /* On a lane */
     GW_MSG_OPEN = 96,
@@ -129,7 +130,7 @@ typedef struct gw_welcome {
     bool unusable;  /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT, DEVICES */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;

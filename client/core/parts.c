@@ -72,7 +72,8 @@ static void send_request(gw_part *part)
         body->staged = tensor->stage == GW_STAGING;
         body->empty = !op->in.data;
         body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
-        if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES)
+        if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
+            !gw_span_on_device(op->in))
             body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
     }
     gw_conn_send(part->lane->conn, &msg);

@@ -117,6 +117,7 @@ typedef struct gw_trainer {
     /* May be set before gw_trainer_start(). */
     gw_error why_tcp; /* with GW_OK if that is to be expected here */
     gw_status (*reserve_lanes)(uint32_t connections, gw_error *err);
+    gw_conn *(*wrap_lane)(struct gw_trainer *trainer, gw_conn *conn); /* NULL: out of memory */
 
     gw_view view;
     gw_buf inherited; /* the attached state that this rank starts with */

@@ -72,6 +72,13 @@ gw_status gw_init(gw_tensor *tensor, void *values);
 /** Changes hyperparameters ("lr=0.01") from the next push on. Ranks must agree in each step. */
 gw_status gw_set(gw_tensor *tensor, const char *settings);
 
+/**
+ * Names the stream (a cudaStream_t, CUstream or aclrtStream) that orders the tensor's device
+ * buffers; at first it is NULL, the default stream. A request waits for the work that is queued
+ * there when it is made. Work that is queued after its end sees its result, on any stream.
+ */
+gw_status gw_set_stream(gw_tensor *tensor, void *stream);
+
 /** Writes one of the tensor's settings as text: as declared, or as gw_set() last had it. */
 gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacity);
 
@@ -165,7 +172,8 @@ gw_status gw_write_state(gw_tensor *tensor, const char *name, const float *value
 
 /* ---- Memory ----
  *
- * Any buffer works. Over RDMA, these move with no copy and all others through a bounce ring.
+ * Any buffer works. Over RDMA, these move with no copy and other host memory through a bounce ring.
+ * A tensor's buffers may also be on a CUDA or Ascend device, whose context must outlive the client.
  */
 
 /** Zeroed, page-aligned, registered memory. It lives until gw_free() or the end of the client. */

@@ -55,6 +55,13 @@ static gw_remote expose(gw_conn *conn, gw_span span)
     return first->ops->expose(first, span);
 }
 
+static void pause_all(gw_conn *conn, bool paused)
+{
+    bundle *b = GW_OWNER(conn, bundle, conn);
+    for (uint32_t i = 0; i < b->count; i++)
+        gw_carrier_pause(b->streams[i].conn, paused);
+}
+
 static void close_all(gw_conn *conn)
 {
     bundle *b = GW_OWNER(conn, bundle, conn);
@@ -134,8 +141,11 @@ uint32_t gw_bundle_add(gw_conn *conn, gw_conn *stream)
 
 gw_conn *gw_bundle_new(gw_conn *first)
 {
-    static const gw_transport_ops ops = {
-        .name = "tcp", .send = send_message, .expose = expose, .close = close_all};
+    static const gw_transport_ops ops = {.name = "tcp",
+                                         .send = send_message,
+                                         .expose = expose,
+                                         .close = close_all,
+                                         .pause = pause_all};
     bundle *b = calloc(1, sizeof *b);
     if (!b) {
         gw_conn_close(&first);

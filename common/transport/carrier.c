@@ -21,7 +21,7 @@ static void work(gw_task *task)
         gw_carrier_fail(carrier, "an injected fault reset the connection");
     } else if (carrier->frames.buf.failed || carrier->parcels.buf.failed) {
         gw_carrier_fail(carrier, "out of memory for outgoing messages");
-    } else {
+    } else if (!carrier->paused) {
         ops_of(carrier)->flush(carrier);
     }
 }
@@ -82,6 +82,14 @@ void gw_carrier_close(gw_conn *conn)
     gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
     carrier->closed = true;
     ops_of(carrier)->stop(carrier);
+    gw_carrier_wake(carrier);
+}
+
+/* With no flush, the peer gets no credits and no releases. */
+void gw_carrier_pause(gw_conn *conn, bool paused)
+{
+    gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
+    carrier->paused = paused;
     gw_carrier_wake(carrier);
 }
 

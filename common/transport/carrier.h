@@ -32,7 +32,7 @@ struct gw_carrier {
     uint64_t frames_gone;
     gw_task work;
     void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
-    bool closed;
+    bool closed, paused;
     bool muted, doomed; /* injected faults */
 };
 
@@ -42,6 +42,7 @@ void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *lo
 /* For gw_transport_ops. */
 void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
 void gw_carrier_close(gw_conn *conn);
+void gw_carrier_pause(gw_conn *conn, bool paused);
 
 static inline void gw_carrier_wake(gw_carrier *carrier)
 {

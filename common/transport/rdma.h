@@ -38,6 +38,10 @@ size_t gw_rdma_max_region(gw_rdma *rdma);
 gw_status gw_rdma_register(gw_rdma *rdma, gw_region *region, gw_access access, gw_error *err);
 void gw_rdma_deregister(gw_rdma *rdma, gw_region *region);
 
+/* The same for a GPU's or NPU's memory: at `offset` in a dma-buf, or with -1 as peer memory. */
+gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf, size_t offset,
+                                  gw_error *err);
+
 /* ---- One loop's connections. ---- */
 
 typedef struct gw_rdma_hub gw_rdma_hub;

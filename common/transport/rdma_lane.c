@@ -121,7 +121,10 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 }
 
 static const gw_carrier_ops ops = {
-    {"rdma", gw_carrier_send, expose, gw_carrier_close}, gw_rdma_flush, stop, destroy};
+    {"rdma", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause},
+    gw_rdma_flush,
+    stop,
+    destroy};
 
 gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub)
 {

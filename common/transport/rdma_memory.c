@@ -88,6 +88,31 @@ gw_status gw_rdma_register(gw_rdma *rdma, gw_region *region, gw_access access, g
     return GW_OK;
 }
 
+/* Such memory is not locked memory, and a fork does not copy it. */
+gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf, size_t offset,
+                                  gw_error *err)
+{
+    uint32_t count = devices_in_use(rdma);
+    uintptr_t address = (uintptr_t)region->base;
+    region->on_device = true;
+    if (!count)
+        return gw_fail(err, GW_ERR_TRANSPORT, "no RDMA device is in use");
+    for (const gw_device *device = rdma->devices; device < rdma->devices + count; device++) {
+        unsigned flags = access_flags(device, GW_ACCESS_USER);
+        region->keys[device->index] =
+            dma_buf < 0 ? ibv_reg_mr_iova2(device->pd, region->base, region->bytes, address, flags)
+                        : ibv_reg_dmabuf_mr(device->pd, offset, region->bytes, address, dma_buf,
+                                            (int)flags);
+        if (!region->keys[device->index]) {
+            gw_error_set(err, GW_ERR_TRANSPORT, "%s refused it: %s", device->name,
+                         gw_errno_text(errno));
+            gw_rdma_deregister(rdma, region);
+            return err->status;
+        }
+    }
+    return GW_OK;
+}
+
 void gw_rdma_deregister(gw_rdma *rdma, gw_region *region)
 {
     for (size_t i = 0; i < GW_MAX_DEVICES; i++) {
@@ -95,7 +120,7 @@ void gw_rdma_deregister(gw_rdma *rdma, gw_region *region)
             continue;
         ibv_dereg_mr(region->keys[i]);
         region->keys[i] = NULL;
-        count_pinned(rdma, 0, region->bytes);
+        count_pinned(rdma, 0, region->on_device ? 0 : region->bytes);
     }
 }
 

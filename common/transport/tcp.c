@@ -175,6 +175,10 @@ static bool receive(tcp_conn *tcp)
 static void on_ready(gw_watch *watch, uint32_t events)
 {
     tcp_conn *tcp = GW_OWNER(watch, tcp_conn, watch);
+    if (tcp->carrier.paused) { /* the flush that follows the pause watches again */
+        gw_loop_watch(tcp->carrier.loop, watch, 0);
+        return;
+    }
     if (events & EPOLLOUT)
         gw_carrier_wake(&tcp->carrier);
     for (int i = 0; events & ~(uint32_t)EPOLLOUT && i < READS_PER_TURN && receive(tcp); i++)
@@ -208,7 +212,7 @@ static void destroy(gw_carrier *carrier)
 }
 
 static const gw_carrier_ops ops = {
-    {"tcp", gw_carrier_send, expose, gw_carrier_close}, flush, stop, destroy};
+    {"tcp", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause}, flush, stop, destroy};
 
 gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
 {

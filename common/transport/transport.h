@@ -17,12 +17,18 @@ typedef struct gw_region {
     void *base;
     size_t bytes;
     struct ibv_mr *keys[GW_MAX_DEVICES]; /* NULL where it is not */
+    bool on_device;                      /* a GPU's or NPU's: the CPU must not touch it */
 } gw_region;
 
 typedef struct gw_span {
     void *data;
     const gw_region *region; /* may be NULL */
 } gw_span;
+
+static inline bool gw_span_on_device(gw_span span)
+{
+    return span.region && span.region->on_device;
+}
 
 /* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
 typedef struct gw_cargo {
@@ -53,6 +59,8 @@ typedef struct gw_transport_ops {
     gw_remote (*expose)(gw_conn *conn, gw_span span);
     /* On return, no transfer touches any payload or placed memory, and no event follows. */
     void (*close)(gw_conn *conn);
+    /* While paused, only a bounded number of further payloads arrive, and sending may stop too. */
+    void (*pause)(gw_conn *conn, bool paused);
 } gw_transport_ops;
 
 struct gw_conn {

@@ -58,6 +58,7 @@ void gw_coordinator_free(gw_coordinator *c)
         gw_channel_reset(&m->channel);
         gw_buf_free(&m->numbers);
         free(m->transport);
+        free(m->devices);
         free(m->fate);
         free(m->refusal);
         for (size_t i = 0; i < GW_ATTACHED_HISTORY; i++)

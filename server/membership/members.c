@@ -214,6 +214,9 @@ static bool handle(gw_member *m, const gw_msg *msg)
     case GW_MSG_TRANSPORT:
         gw_replace_text(&m->transport, msg->outcome.text);
         return true;
+    case GW_MSG_DEVICES:
+        gw_replace_text(&m->devices, msg->outcome.text);
+        return true;
     case GW_MSG_REPORT:
         return m->role == GW_ROLE_SERVER && on_report(m, &msg->report);
     case GW_MSG_CREATED:

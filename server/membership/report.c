@@ -40,11 +40,30 @@ static json_t *describe_member(const gw_member *m)
         "transport_reason", text_or_null(reason ? reason + 2 : NULL));
 }
 
+/* Trainers give a line for each: "cuda:0 staged: the reason". */
+static json_t *describe_devices(const char *said)
+{
+    json_t *array = json_array();
+    for (const char *end; said && (end = strchr(said, '\n')); said = end + 1) {
+        char line[GW_ERROR_BYTES] = "", *path = line;
+        gw_append(line, sizeof line, "%.*s", (int)(end - said), said);
+        strsep(&path, " ");
+        char *reason = path;
+        strsep(&reason, ":");
+        json_array_append_new(
+            array,
+            json_pack("{s:o, s:o, s:o}", "device", text_or_null(line), "path", text_or_null(path),
+                      "reason", text_or_null(reason ? reason + strspn(reason, " ") : NULL)));
+    }
+    return array;
+}
+
 static json_t *describe_trainer(const gw_member *m)
 {
     json_t *object = describe_member(m);
     set_count(object, "incarnation", m->incarnation);
     json_object_set_new(object, "in_barrier", json_boolean(m->in_barrier));
+    json_object_set_new(object, "devices", describe_devices(m->devices));
     return object;
 }
 

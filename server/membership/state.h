@@ -27,7 +27,7 @@ typedef struct gw_member {
     bool founder;
     bool stopping; /* a server that was sent SIGTERM */
     char host[68];
-    char *transport; /* in words */
+    char *transport, *devices; /* in words */
 
     gw_channel channel;
     gw_time heard, echoed;

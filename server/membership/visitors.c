@@ -42,6 +42,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     gw_channel_reset(&m->channel);
     gw_replace_text(&m->refusal, NULL);
     gw_replace_text(&m->transport, NULL);
+    gw_replace_text(&m->devices, NULL);
     m->presence = GW_LIVE;
     m->incarnation++;
     m->process = claim->process;

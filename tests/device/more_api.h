@@ -29,7 +29,6 @@ typedef struct cuda_access {
     X(CUDA_ERROR_INVALID_HANDLE, 400)                                                              \
     X(CUDA_ERROR_NOT_FOUND, 500)                                                                   \
     X(CUDA_ERROR_ILLEGAL_ADDRESS, 700)                                                             \
-    X(CUDA_ERROR_NOT_SUPPORTED, 801)                                                               \
     X(CU_MEMORYTYPE_HOST, 1)                                                                       \
     X(CU_MEM_ATTACH_GLOBAL, 1)                                                                     \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                            \

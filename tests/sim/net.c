@@ -361,8 +361,8 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 
 static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
 {
-    static const gw_transport_ops tcp = {"tcp", send_message, expose, close_conn};
-    static const gw_transport_ops rdma = {"rdma", send_message, expose, close_conn};
+    static const gw_transport_ops tcp = {"tcp", send_message, expose, close_conn, NULL};
+    static const gw_transport_ops rdma = {"rdma", send_message, expose, close_conn, NULL};
     sim_conn *c = SIM_NEW(sim_conn);
     c->conn.ops = kind == SIM_RDMA_LANE ? &rdma : &tcp;
     c->kind = kind;

@@ -44,6 +44,18 @@ static void print_member(const json_t *member, const char *role, const char *num
     puts(json_is_true(json_object_get(member, "in_barrier")) ? ", in a barrier" : "");
 }
 
+static void print_trainer(const json_t *trainer)
+{
+    const json_t *device;
+    size_t i;
+    print_member(trainer, "rank", "rank");
+    json_array_foreach (json_object_get(trainer, "devices"), i, device) {
+        shown reason = text_of(device, "reason");
+        printf("%20s%s, %s", "", text_of(device, "device").text, text_of(device, "path").text);
+        printf(*reason.text ? " (%s)\n" : "%s\n", reason.text);
+    }
+}
+
 static void print_server(const json_t *server)
 {
     print_member(server, "server", "index");
@@ -72,7 +84,7 @@ static void print_job(const json_t *job)
     json_array_foreach (json_object_get(job, "servers"), i, item)
         print_server(item);
     json_array_foreach (json_object_get(job, "trainers"), i, item)
-        print_member(item, "rank", "rank");
+        print_trainer(item);
     for (i = 0; i < TENSORS_SHOWN && (item = json_array_get(tensors, i)); i++)
         printf("%s'%s'  %s\n", i ? "" : "\n", text_of(item, "name").text,
                text_of(item, "declaration").text);

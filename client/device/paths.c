@@ -1,0 +1,72 @@
+/* Saying which path each device's buffers got, in the log and to the coordinator. */
+#include "client/device/state.h"
+
+#include <stdio.h>
+
+typedef struct usage {
+    const char *device;
+    unsigned paths; /* a bit for each gw_path */
+    char reason[GW_REASON_BYTES];
+} usage;
+
+static usage *usages_end(const gw_buf *usages)
+{
+    return usages->size ? (usage *)(void *)(usages->data + usages->size)
+                        : (usage *)(void *)usages->data;
+}
+
+static usage *usage_of(gw_buf *usages, const gw_unit *unit)
+{
+    for (usage *u = (usage *)(void *)usages->data; u < usages_end(usages); u++)
+        if (strcmp(u->device, unit->name) == 0)
+            return u;
+    gw_buf_add(usages, &(usage){.device = unit->name}, sizeof(usage));
+    return usages->failed ? NULL : usages_end(usages) - 1;
+}
+
+/* "cuda:0 peer-memory and staged: the reason" */
+static void describe(const usage *u, char *out, size_t size)
+{
+    const char *joint = " ";
+    gw_append(out, size, "%s", u->device);
+    for (gw_path path = 0; path < GW_PATH_COUNT; path++) {
+        if (u->paths >> path & 1) {
+            gw_append(out, size, "%s%s", joint, gw_path_names[path]);
+            joint = " and ";
+        }
+    }
+    gw_append(out, size, "%s%s", *u->reason ? ": " : "", u->reason);
+}
+
+static void tell_coordinator(gw_client *client)
+{
+    const gw_buf *usages = &client->devices.usages;
+    char text[16 * (GW_REASON_BYTES + 64)] = "";
+    for (const usage *u = (usage *)(void *)usages->data; u < usages_end(usages); u++) {
+        describe(u, text, sizeof text);
+        gw_append(text, sizeof text, "\n");
+    }
+    gw_session_send(&client->trainer.session,
+                    &(gw_msg){.type = GW_MSG_DEVICES, .outcome.text = text});
+}
+
+/* The reason that is kept is that of the slowest path. */
+void gw_paths_note(gw_client *client, const gw_unit *unit, gw_path path, const char *reason)
+{
+    usage *u = client->trainer.leaving ? NULL : usage_of(&client->devices.usages, unit);
+    if (!u || u->paths >> path & 1)
+        return;
+    if (!(u->paths >> path))
+        gw_escape(u->reason, sizeof u->reason, reason);
+    u->paths |= 1U << path;
+    char text[GW_ERROR_BYTES] = "";
+    describe(u, text, sizeof text);
+    gw_log(&client->log, GW_LOG_INFO, "device path for %s", text);
+    tell_coordinator(client);
+}
+
+void gw_paths_note_loan(const gw_loan *loan)
+{
+    gw_client *client = loan->loans->client;
+    gw_paths_note(client, loan->unit, loan->path, loan->reason);
+}
