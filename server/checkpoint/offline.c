@@ -85,7 +85,8 @@ static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t
     bool first_round = turn < manifest->tensor_count;
     const gw_ckpt_tensor *tensor =
         &manifest->tensors[first_round ? turn : turn - manifest->tensor_count];
-    return (tensor->spec.dtype == GW_F32) == first_round ? tensor : NULL;
+    bool bookkeeping = strncmp(tensor->spec.name, ".gradwire.", strlen(".gradwire.")) == 0;
+    return !bookkeeping && (tensor->spec.dtype == GW_F32) == first_round ? tensor : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)

@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self, SupportsIndex, overload
 
@@ -43,6 +43,7 @@ class Job:
     def __init__(self, client: _native.Client) -> None:
         self._client = client
         self._rank, self._trainers = client.place()
+        self._after_barrier: list[Callable[[], None]] = []  # gradwire.torch catches up in these
 
     @property
     def rank(self) -> int:
@@ -64,6 +65,11 @@ class Job:
     def barrier(self) -> None:
         """Finishes this trainer's requests, then waits until every other is here or has closed."""
         self._client.barrier()
+        self._leave_barrier()
+
+    def _leave_barrier(self) -> None:
+        for callback in self._after_barrier:
+            callback()
 
     @overload
     def all_reduce(self, value: float, op: str = "sum") -> float: ...
@@ -74,7 +80,9 @@ class Job:
 
         `value` is a number, a sequence, or a NumPy or torch array, and so is the result.
         """
-        return all_reduce(self._client, value, op)
+        result = all_reduce(self._client, value, op)
+        self._leave_barrier()
+        return result
 
     @overload
     def checkpoint(self, directory: _Path | None = None, *, wait: Literal[False]) -> Request: ...
