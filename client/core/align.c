@@ -23,7 +23,7 @@ void gw_align_push(gw_handle *tensor)
 {
     gw_trainer *t = tensor->trainer;
     uint32_t rank = t->session.rank;
-    tensor->pushes_since_skip++;
+    tensor->pushes_since_skip += !tensor->staged;
     t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
     if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].founder)
         gw_list_add(&t->joining, &tensor->joining);

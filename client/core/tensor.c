@@ -152,6 +152,7 @@ static void start_decision(gw_handle *tensor, const gw_op *op)
 {
     bool applies = op->kind == GW_OP_APPLY && isfinite(tensor->norm);
     tensor->hyper = hyper_for(tensor, op);
+    gw_align_push(tensor);
     gw_handle_decide(tensor, applies ? GW_DECISION_APPLY : GW_DECISION_DISCARD, op->weight);
 }
 
@@ -246,10 +247,16 @@ static void explain(const gw_handle *tensor, gw_error *err)
                      name, tensor->detail, step);
         break;
     case GW_ERR_LATE:
-        gw_error_set(err, tensor->verdict,
-                     "the push to '%s' was late: step %" PRIu64
-                     " reached its quorum without it in %" PRIu64 " of %" PRIu64 " chunks",
-                     name, step, tensor->detail, tensor->layout.chunks);
+        if (!tensor->spec.options.quorum)
+            gw_error_set(err, tensor->verdict,
+                         "step %" PRIu64 " of '%s' was discarded: this trainer was still joining "
+                         "the job, and the step held up others",
+                         step, name);
+        else
+            gw_error_set(err, tensor->verdict,
+                         "the push to '%s' was late: step %" PRIu64
+                         " reached its quorum without it in %" PRIu64 " of %" PRIu64 " chunks",
+                         name, step, tensor->detail, tensor->layout.chunks);
         break;
     case GW_ERR_MISMATCH:
         gw_error_set(err, tensor->verdict,

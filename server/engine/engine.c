@@ -234,6 +234,8 @@ void gw_engine_tick(gw_engine *engine)
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
     gw_cut_tick(engine);
+    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
+        gw_phases_tick(shard);
     gw_engine_settle(engine);
     remind(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)

@@ -47,19 +47,49 @@ void gw_chunk_seal(gw_chunk *chunk)
 }
 
 /*
- * A trainer that is still falling into step may have staged different steps of different tensors,
- * and cannot decide on this one until the others have gone on. It is heard only if they are absent.
+ * A replacement may have staged different steps of different tensors, and cannot decide on this one
+ * until the others have gone on. It is heard only if no founder has pushed.
  */
+static gw_authority authority_of(const gw_seat *seat)
+{
+    return seat->shard->engine->peers[seat->rank].view.founder ? GW_FOUNDER : GW_REPLACEMENT;
+}
+
 void gw_phases_review(gw_shard *shard)
 {
     gw_phases *phases = &shard->phases;
     if (phases->resolved || phases->sealed_count < shard->chunk_count)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
-        if (gw_seat_undecided(seat) && (!seat->push.joining || phases->authority == GW_NOBODY))
+        if (gw_seat_undecided(seat) &&
+            (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
             return;
     phases->resolved = true;
     phases->applies &= !phases->squares.nonfinite;
+}
+
+/* Two replacements can each hold up, in one tensor, what the other needs in order to decide. */
+void gw_phases_tick(gw_shard *shard)
+{
+    gw_seat *seats = shard->seats, *end = seats + shard->engine->trainers;
+    const gw_engine_config *config = &shard->engine->config;
+    bool holds_up = false;
+    if (shard->phases.resolved || shard->phases.sealed_count < shard->chunk_count ||
+        *config->now - shard->since < config->settings->dead_after)
+        return;
+    for (const gw_seat *seat = seats; seat < end; seat++) {
+        if (seat->push.state == GW_PUSH_ADMITTED && authority_of(seat) == GW_FOUNDER)
+            return;
+        holds_up |= seat->push.state == GW_PUSH_PARKED;
+    }
+    for (gw_seat *seat = seats; holds_up && seat < end; seat++) {
+        if (seat->push.state == GW_PUSH_ADMITTED) {
+            seat->push.status = GW_ERR_LATE;
+            seat->push.detail = shard->chunk_count;
+        }
+    }
+    shard->phases.resolved = holds_up;
+    gw_shard_touch(shard);
 }
 
 static void describe(char *out, size_t size, bool applies, double scale)
@@ -75,7 +105,7 @@ static void hear(gw_seat *seat, const gw_transfer *decide)
 {
     gw_shard *shard = seat->shard;
     gw_phases *phases = &shard->phases;
-    gw_authority authority = seat->push.joining ? GW_JOINER : GW_REGULAR;
+    gw_authority authority = authority_of(seat);
     bool applies = decide->decision == GW_DECISION_APPLY;
     if (authority > phases->authority) {
         phases->authority = authority;
@@ -83,13 +113,13 @@ static void hear(gw_seat *seat, const gw_transfer *decide)
         phases->scale = decide->weight;
         shard->options.hyper = decide->hyper;
         shard->first_rank = seat->rank;
-    } else if (authority == GW_REGULAR &&
+    } else if (authority == GW_FOUNDER &&
                (applies != phases->applies || (applies && decide->weight != phases->scale))) {
         char first[64], second[64];
         describe(first, sizeof first, phases->applies, phases->scale);
         describe(second, sizeof second, applies, decide->weight);
         gw_step_conflict(shard, first, seat->rank, second);
-    } else if (authority == GW_REGULAR && applies) {
+    } else if (authority == GW_FOUNDER && applies) {
         gw_step_compare(shard, seat->rank, &decide->hyper);
     }
 }

@@ -82,7 +82,7 @@ typedef struct gw_seat {
     gw_seat_pull pull;
 } gw_seat;
 
-typedef enum { GW_NOBODY, GW_JOINER, GW_REGULAR } gw_authority;
+typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
 
 /* An open step that has two phases. */
 typedef struct gw_phases {
@@ -243,6 +243,7 @@ bool gw_on_decide(gw_lane *lane, gw_seat *seat, const gw_transfer *decide);
 void gw_push_tell_staged(gw_seat *seat);
 void gw_chunk_seal(gw_chunk *chunk);
 void gw_phases_review(gw_shard *shard);
+void gw_phases_tick(gw_shard *shard);
 
 /* inbox.c: slots, grants and arriving payloads */
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);

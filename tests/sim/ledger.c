@@ -252,7 +252,7 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
     const sim_tensor *tensor = &plan.tensors[r->tensor];
     bool quorum = tensor->spec.options.quorum, has_nan = r->nan_at != SIM_NO_NAN;
     uint64_t counted = (uint64_t)__builtin_popcountll(r->counted);
-    SIM_REQUIRE(status != GW_ERR_LATE || quorum,
+    SIM_REQUIRE(status != GW_ERR_LATE || quorum || plan.grouped || plan.staged,
                 "the push of rank %u missed step %" PRIu64 " of tensor %u, which has no quorum",
                 r->rank, step, r->tensor);
     SIM_REQUIRE(status == GW_ERR_LATE || (status == GW_ERR_NONFINITE) == has_nan,
