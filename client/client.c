@@ -65,8 +65,11 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
     bool present = true;
     if (client->settings.transport == GW_TRANSPORT_TCP ||
         (!gw_rdma_open(&client->settings, &client->rdma, &present, err) &&
-         !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err)))
+         !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err))) {
+        if (client->rdma && gw_rdma_caveat(client->rdma))
+            gw_log(&client->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(client->rdma));
         return GW_OK;
+    }
     if (client->settings.transport == GW_TRANSPORT_RDMA)
         return gw_fail(err, GW_ERR_TRANSPORT,
                        "transport=rdma does not work here: %s; transport=auto would use tcp",

@@ -30,6 +30,7 @@ gw_library(JEMALLOC MODULES jemalloc DEBIAN libjemalloc-dev FEDORA jemalloc-deve
            ARCHIVES libjemalloc_pic.a)
 gw_library(JANSSON MODULES jansson DEBIAN libjansson-dev FEDORA jansson-devel
            ARCHIVES libjansson.a)
+gw_library(HWLOC MODULES hwloc DEBIAN libhwloc-dev FEDORA hwloc-devel) # its header only
 gw_library(XXHASH MODULES libxxhash DEBIAN libxxhash-dev FEDORA xxhash-devel ARCHIVES libxxhash.a)
 
 if(missing)

@@ -1,5 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c transport/*.c)
 add_library(gw_common STATIC ${sources})
-target_link_libraries(gw_common PUBLIC PkgConfig::VERBS PkgConfig::CRYPTO Threads::Threads m)
-# Placement hashes inline, so that trainers do not need the xxHash library.
-target_include_directories(gw_common PRIVATE ${XXHASH_INCLUDE_DIRS})
+target_link_libraries(gw_common PUBLIC PkgConfig::VERBS PkgConfig::CRYPTO Threads::Threads m
+                                       ${CMAKE_DL_LIBS})
+# Placement hashes inline, so that trainers do not need the xxHash library. hwloc is loaded at run
+# time, and only on a host with several NICs or NUMA nodes.
+target_include_directories(gw_common PRIVATE ${XXHASH_INCLUDE_DIRS} ${HWLOC_INCLUDE_DIRS})

@@ -113,7 +113,8 @@ static const gw_setting rows[] = {
         "Connections in each tcp lane. More help where one cannot fill the link.", .min = 1,
         .max = GW_MAX_STREAMS),
     ROW(engines, COUNT, SERVER, NULL,
-        "Engine threads in a server. By default one for every 4 CPUs that it may use, from 1 to 8.",
+        "Engine threads in a server. By default one for every 4 CPUs that it may use, from 1 to 8, "
+        "rounded up so that each NIC has as many.",
         .min = 1, .max = GW_MAX_ENGINES),
     ROW(budget, SIZE, SERVER, "1GiB",
         "The most that a server spends on inbox slots, and on old versions that readers and "
@@ -127,6 +128,12 @@ static const gw_setting rows[] = {
         "The RDMA devices that may be used, such as mlx5_0,mlx5_1:2, where :2 is a port. By "
         "default, all.",
         .min = 0),
+    ROW(rdma_near, TEXT, TRAINER, NULL,
+        "Prefer the NICs nearest to the GPU or other device at this PCI address, such as "
+        "0000:3b:00.0. By default, those nearest to the CPUs that the trainer may use.",
+        .min = 0),
+    ROW(numa, BOOL, SERVER, "true",
+        "Keep each engine's thread, and so its memory, on the NUMA node of its NIC.", .min = 0),
     ROW(rdma_srq, BOOL, SERVER, "true", "Use a shared receive queue if the device has one.",
         .min = 0),
     ROW(rdma_queue, COUNT, MEMBERS, "128",

@@ -50,7 +50,8 @@ typedef struct gw_settings {
     uint64_t streams, engines, budget, chunk_size;
     uint32_t kernels;
     char rdma_devices[GW_SETTING_TEXT];
-    bool rdma_srq;
+    char rdma_near[GW_SETTING_TEXT];
+    bool numa, rdma_srq;
     uint64_t rdma_queue, rdma_max_region;
     uint32_t device_path;
     uint64_t device_staging;

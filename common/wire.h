@@ -123,7 +123,7 @@ typedef struct gw_hello {
 
 typedef struct gw_welcome {
     uint8_t proof[GW_PROOF_BYTES];
-    const char *rdma_address; /* empty if there is no offer */
+    const char *rdma_address; /* one for each port; empty if there is no offer */
     uint8_t ticket[GW_NONCE_BYTES];
     const char *why_not;
     bool rdma_only; /* the server has transport=rdma */

@@ -41,25 +41,53 @@ static gw_status reserve_files(const gw_server *s, gw_error *err)
     const gw_settings *settings = &s->settings;
     uint64_t lanes = settings->trainers * settings->engines * settings->streams;
     uint64_t members = s->service.coordinator ? settings->trainers + settings->servers : 0;
-    return gw_fds_reserve(lanes + lanes / 8 + members + FILES_PER_ENGINE * settings->engines +
-                              SPARE_FILES,
+    uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
+    return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->engines + SPARE_FILES,
                           "a lane from each trainer to each engine", err);
+}
+
+/* The engine's thread inherits these CPUs, and pages come from the node that first touches them. */
+static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
+{
+    gw_worker_config config = {.settings = &s->settings,
+                               .log = &s->log,
+                               .kernels = s->kernels,
+                               .server = s->session.rank,
+                               .index = index,
+                               .rdma = s->rdma,
+                               .no_rdma = &s->no_rdma,
+                               .home = s->loop,
+                               .tell = from_engine,
+                               .owner = s};
+    cpu_set_t granted;
+    if (s->rdma)
+        config.plan = gw_rdma_plan(s->rdma, index);
+    bool bound = config.plan.bound && s->settings.numa &&
+                 !sched_getaffinity(0, sizeof granted, &granted) &&
+                 !sched_setaffinity(0, sizeof granted, &config.plan.cpus);
+    if (s->rdma)
+        gw_log(&s->log, bound ? GW_LOG_INFO : GW_LOG_DEBUG, "engine %u prefers %s%s", index,
+               gw_rdma_plan_device(s->rdma, &config.plan), bound ? ", and stays on its node" : "");
+    gw_status status = gw_worker_start(&config, &s->workers[index], err);
+    if (bound)
+        sched_setaffinity(0, sizeof granted, &granted);
+    return status;
 }
 
 static void on_admitted(gw_session *session)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
-    gw_worker_config config = {&s->settings, &s->log,     s->kernels, session->rank, 0,
-                               s->rdma,      &s->no_rdma, s->loop,    from_engine,   s};
     char transport[GW_ERROR_BYTES] = "";
     gw_error err;
     snprintf(s->log.who, sizeof s->log.who, "server %u", session->rank);
     gw_append(transport, sizeof transport, "%s: %s", s->rdma ? "rdma" : "tcp",
               s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
     announce_transport(s, s->no_rdma.status, transport);
+    if (s->rdma && gw_rdma_caveat(s->rdma))
+        gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
     s->serving = !reserve_files(s, &err);
-    for (; s->serving && config.index < s->settings.engines; config.index++)
-        s->serving = !gw_worker_start(&config, &s->workers[config.index], &err);
+    for (uint32_t i = 0; s->serving && i < s->settings.engines; i++)
+        s->serving = !start_engine(s, i, &err);
     if (!s->serving)
         give_up(s, &err);
 }
@@ -145,11 +173,13 @@ void gw_server_destroy(gw_server *s)
 
 /* ---- The start ---- */
 
-static uint64_t default_engines(void)
+static uint64_t default_engines(const gw_rdma *rdma)
 {
     cpu_set_t cpus;
     int engines = sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : CPU_COUNT(&cpus) / CPUS_PER_ENGINE;
-    return (uint64_t)GW_MAX(1, GW_MIN(engines, (int)DEFAULT_MAX_ENGINES));
+    uint64_t wanted = (uint64_t)GW_MAX(1, GW_MIN(engines, (int)DEFAULT_MAX_ENGINES));
+    uint64_t nics = rdma ? gw_rdma_engines_wanted(rdma) : 1;
+    return (wanted + nics - 1) / nics * nics;
 }
 
 /* With no host, the session advertises the address from which it reaches the coordinator. */
@@ -189,7 +219,8 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
     if (s->settings.transport == GW_TRANSPORT_TCP)
         gw_error_set(err, GW_OK, "it has transport=tcp");
     else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
-             !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL, err))
+             !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL,
+                             !gw_endpoint_is_any(&s->door.at), err))
         return GW_OK;
     gw_rdma_close(s->rdma);
     s->rdma = NULL;
@@ -216,7 +247,6 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     gw_session *session = &s->session;
     memset(s, 0, sizeof *s);
     s->settings = *settings;
-    s->settings.engines = settings->engines ? settings->engines : default_engines();
     s->log = (gw_logger){settings->log_level, "server"};
     s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
     s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
@@ -233,6 +263,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
         choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
         (hosting && host_coordinator(s, session->context.identity.process, err)))
         return err->status;
+    s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
     gw_door_announce(&s->door);
     session->events = &events;
     session->role = GW_ROLE_SERVER;

@@ -198,7 +198,8 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
         return GW_OK;
     if (!gw_rdma_register(rdma, &w->inbox, GW_ACCESS_INBOX, err) &&
         !gw_rdma_hub_open(rdma, &w->loop, &w->hub, err) &&
-        !gw_rdma_listen(w->hub, (uint32_t)w->config.settings->trainers, on_rdma_lane, w, err)) {
+        !gw_rdma_listen(w->hub, &w->config.plan, (uint32_t)w->config.settings->trainers,
+                        on_rdma_lane, w, err)) {
         gw_log(w->config.log, GW_LOG_DEBUG, "engine %u has %s", w->config.index,
                gw_rdma_shares_receives(w->hub) ? "a shared receive queue"
                                                : "a receive queue for each lane");

@@ -16,6 +16,7 @@ typedef struct gw_worker_config {
 
     gw_rdma *rdma;           /* NULL if the server does not use it, */
     const gw_error *no_rdma; /* and then why; with GW_OK if that is to be expected */
+    gw_engine_plan plan;     /* with rdma */
 
     /* What the engine has to tell the coordinator arrives here, on this loop. */
     gw_loop *home;

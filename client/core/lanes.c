@@ -39,6 +39,33 @@ static void note_why_tcp(gw_trainer_lane *lane, gw_status status, const char *wh
         gw_error_set(kept, status, "server %u: %s%s", lane->server, what, why);
 }
 
+static void name_devices(const gw_trainer *t, char *text, size_t room)
+{
+    const char *separator = ": ";
+    for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++) {
+        const char *device = lane->conn->device;
+        const gw_trainer_lane *first = t->lanes;
+        while (first->conn->device != device)
+            first++;
+        if (device && first == lane) {
+            gw_append(text, room, "%s%s", separator, device);
+            separator = ", ";
+        }
+    }
+}
+
+static void note_path(gw_trainer_lane *lane)
+{
+    char path[sizeof lane->path];
+    snprintf(path, sizeof path, "%s to %s", lane->conn->device, lane->conn->peer.host);
+    if (*lane->path && strcmp(path, lane->path) != 0)
+        gw_log(lane->trainer->session.context.log, lane->upgrading ? GW_LOG_INFO : GW_LOG_WARNING,
+               "the lane to engine %u of server %u now goes from %s, not from %s: %s", lane->engine,
+               lane->server, path, lane->path,
+               lane->upgrading ? "that path works again" : lane->rdma_trouble);
+    memcpy(lane->path, path, sizeof path);
+}
+
 static void announce_transport(gw_trainer *t)
 {
     uint32_t rdma = 0, all = t->view.engine_count;
@@ -53,6 +80,8 @@ static void announce_transport(gw_trainer *t)
               : rdma      ? "rdma and tcp"
                           : "tcp",
               *why ? ": " : "", why);
+    if (!*why)
+        name_devices(t, text, sizeof text);
     if (strcmp(text, t->transport) == 0)
         return;
     /* Further lanes that fall back for the same reason are no news. */
@@ -99,10 +128,10 @@ static void drop(gw_trainer_lane *lane, const char *why)
 {
     gw_trainer *t = lane->trainer;
     gw_log(t->session.context.log, GW_LOG_DEBUG, "redialling server %u: %s", lane->server, why);
-    if (lane->was_rdma && gw_trainer_settings(t)->transport == GW_TRANSPORT_AUTO) {
+    if (lane->was_rdma)
         snprintf(lane->rdma_trouble, sizeof lane->rdma_trouble, "%s", why);
+    if (lane->was_rdma && gw_trainer_settings(t)->transport == GW_TRANSPORT_AUTO)
         postpone_upgrade(lane);
-    }
     gw_dial_cancel(t->session.context.dialer, &lane->dial);
     hang_up(lane);
     try_again(lane, why);
@@ -192,8 +221,12 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
     lane->heard = gw_trainer_now(t);
     lane->activity = conn->activity;
     lane->barriers_told = t->barriers;
-    if (lane->was_rdma)
-        lane->upgrade_at = 0;
+    if (conn->device)
+        note_path(lane);
+    if (conn->detour && lane->upgrade_at <= gw_trainer_now(t))
+        postpone_upgrade(lane);
+    else if (lane->was_rdma)
+        lane->upgrade_at = conn->detour ? lane->upgrade_at : 0;
     else if (*why_tcp->text)
         note_why_tcp(lane, why_tcp->status, "", why_tcp->text);
     else if (lane->upgrade_at)
@@ -226,7 +259,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     }
 }
 
-/* An upgrade runs beside the working tcp connection, and replaces it only if it succeeds. */
+/* An upgrade runs beside the working connection, and replaces it only if it succeeds. */
 static void dial(gw_trainer_lane *lane, bool upgrading)
 {
     const gw_context *context = &lane->trainer->session.context;
@@ -236,6 +269,7 @@ static void dial(gw_trainer_lane *lane, bool upgrading)
         .engine = lane->engine,
         .transport = upgrading ? GW_TRANSPORT_RDMA : context->settings->transport,
         .avoid_rdma = !upgrading && lane->upgrade_at,
+        .no_detour = upgrading && on_rdma(lane),
         .timeout = gw_redial_after(context->settings) << GW_MIN(lane->failures / 2, 2U),
         .done = on_dialled,
         .owner = lane};

@@ -17,6 +17,7 @@ struct gw_trainer_lane {
     gw_time working; /* when it was last known to work */
     unsigned failures, silences;
     gw_time upgrade_at, upgrade_delay; /* after rdma broke under auto; otherwise 0 */
+    char path[128];                    /* of its last rdma connection */
     char trouble[640], rdma_trouble[256];
 };
 

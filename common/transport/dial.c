@@ -19,7 +19,10 @@ struct gw_dial {
     gw_endpoint endpoints[8];
     size_t endpoint_count, tried;
     gw_conn *socket, *upgrade, *bundle;
-    gw_error why_tcp; /* kept while the bundle fills */
+    gw_error why_tcp;           /* kept while the bundle fills */
+    char offer[GW_ERROR_BYTES]; /* the rdma addresses */
+    uint8_t ticket[GW_NONCE_BYTES];
+    gw_time offer_ends;
     gw_hello hello;
     bool challenged;
     uint8_t challenge[GW_PROOF_BYTES];
@@ -128,11 +131,13 @@ static void on_upgrade_ready(void *owner)
     finish(dial, &dial->upgrade, &none);
 }
 
+static void try_path(gw_dial *dial, const gw_error *last);
+
 static void on_upgrade_failed(void *owner, const gw_error *why)
 {
     gw_dial *dial = owner;
     dial->upgrade = NULL;
-    without_rdma(dial, why);
+    try_path(dial, why);
 }
 
 static void on_early_message(void *owner, const gw_msg *msg)
@@ -143,20 +148,44 @@ static void on_early_message(void *owner, const gw_msg *msg)
     without_rdma(owner, &why);
 }
 
-static void take_offer(gw_dial *dial, const gw_welcome *welcome)
+/* With `last`, which says why, only a path that has not failed lately is worth trying. */
+static void try_path(gw_dial *dial, const gw_error *last)
 {
     static const gw_conn_events events = {.message = on_early_message, .closed = on_upgrade_failed};
+    gw_rdma_hub *hub = dial->dialer->hub;
+    gw_time now = dial->dialer->loop->now;
+    gw_error why, refusal;
+    gw_way way;
+    gw_conn_close(&dial->upgrade);
+    while (!gw_rdma_find_way(hub, dial->offer, &way, &why)) {
+        gw_error_set(&why, GW_ERR_TRANSPORT, "no better path is open");
+        if ((last && !way.fresh) || now >= dial->offer_ends ||
+            (way.detour && dial->request.no_detour))
+            break;
+        if (!gw_rdma_connect(hub, &way, dial->ticket, on_upgrade_ready, &dial->upgrade, &refusal)) {
+            gw_conn_adopt(dial->upgrade, &events, dial);
+            dial->deadline =
+                GW_MIN(dial->offer_ends, now + UPGRADE_TIMEOUT / (way.fresh > 1 ? 2 : 1));
+            return;
+        }
+        last = &refusal;
+        if (refusal.status == GW_ERR_LIMIT)
+            break;
+    }
+    without_rdma(dial, last ? last : &why);
+}
+
+static void take_offer(gw_dial *dial, const gw_welcome *welcome)
+{
     gw_error why;
     gw_error_set(&why, GW_OK, "%s", "");
-    if (welcome->rdma_only) {
+    if (welcome->rdma_only)
         dial->request.transport = GW_TRANSPORT_RDMA;
-        dial->request.avoid_rdma = false;
-    }
     if (welcome->rdma_only && !dial->hello.rdma) {
         gw_error_set(&why, GW_ERR_LIMIT,
                      "the server has transport=rdma, and this trainer cannot or may not use it");
         finish(dial, NULL, &why);
-    } else if (!dial->hello.rdma || (*welcome->rdma_address && dial->request.avoid_rdma)) {
+    } else if (!dial->hello.rdma) {
         stay_on_tcp(dial, &why);
     } else if (!*welcome->rdma_address) {
         /* GW_OK with a text: the server has no device or was told not to use it, which is normal.
@@ -165,12 +194,12 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
         gw_error_set(&why, normal ? GW_OK : GW_ERR_LIMIT, "the server offers no rdma: %s",
                      welcome->why_not);
         without_rdma(dial, &why);
-    } else if (gw_rdma_connect(dial->dialer->hub, welcome, on_upgrade_ready, &dial->upgrade,
-                               &why)) {
-        without_rdma(dial, &why);
     } else {
-        gw_conn_adopt(dial->upgrade, &events, dial);
-        dial->deadline = dial->dialer->loop->now + UPGRADE_TIMEOUT;
+        bool wary = dial->request.avoid_rdma && dial->request.transport != GW_TRANSPORT_RDMA;
+        gw_append(dial->offer, sizeof dial->offer, "%s", welcome->rdma_address);
+        memcpy(dial->ticket, welcome->ticket, sizeof dial->ticket);
+        dial->offer_ends = dial->dialer->loop->now + UPGRADE_TIMEOUT;
+        try_path(dial, wary ? &why : NULL);
     }
 }
 
@@ -250,7 +279,7 @@ static void on_tick(gw_task *task)
         return;
     gw_error_set(&why, GW_ERR_TIMEOUT,
                  dial->upgrade ? "the rdma connection got no answer" : "no answer");
-    (dial->upgrade ? without_rdma : try_next)(dial, &why);
+    (dial->upgrade ? try_path : try_next)(dial, &why);
 }
 
 static void on_start(gw_task *task)

@@ -3,6 +3,7 @@
 #define GW_COMMON_TRANSPORT_RDMA_H
 
 #include "common/transport/carrier.h"
+#include "common/transport/choice.h"
 
 /* ---- The devices of one server or trainer. Thread-safe. ---- */
 
@@ -16,20 +17,27 @@ typedef enum {
 } gw_access;
 
 /*
- * Fails with the reason if no device has a working port. `*present` then tells a host that has no
- * RDMA at all from one where it is broken.
+ * Fails with the reason if no device has a working port with an address. `*present` then tells a
+ * host that has no RDMA at all from one where it is broken.
  */
 gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *present, gw_error *err);
 void gw_rdma_close(gw_rdma *rdma);
 
-/*
- * For a server: picks the device to listen on. That is the one with the settings' interface, or
- * else with the address `preferred` (which may be NULL), or else any with an address.
- */
-gw_status gw_rdma_choose(gw_rdma *rdma, const gw_endpoint *preferred, gw_error *err);
+/* What it could not do as the settings asked, or NULL. */
+const char *gw_rdma_caveat(const gw_rdma *rdma);
 
-/* "mlx5_0 at 10.0.0.7", after gw_rdma_choose(). */
+/*
+ * For a server: picks the ports to listen on. Those are the ones with the settings' interface, or
+ * else all, starting with the one that has the address `preferred`, which may be NULL. With
+ * `alone`, that one is enough, unless the settings name devices.
+ */
+gw_status gw_rdma_choose(gw_rdma *rdma, const gw_endpoint *preferred, bool alone, gw_error *err);
+
+/* After gw_rdma_choose(). The first says "mlx5_0 at 10.0.0.7, mlx5_1 at 10.0.1.7". */
 const char *gw_rdma_chosen(const gw_rdma *rdma);
+uint32_t gw_rdma_engines_wanted(const gw_rdma *rdma);
+gw_engine_plan gw_rdma_plan(const gw_rdma *rdma, uint32_t engine);
+const char *gw_rdma_plan_device(const gw_rdma *rdma, const gw_engine_plan *plan);
 
 /* The largest region that the settings and the devices in use allow. */
 size_t gw_rdma_max_region(gw_rdma *rdma);
@@ -51,17 +59,27 @@ gw_status gw_rdma_hub_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_hub **out, gw_e
 /* Every connection must be closed, and the loop drained. */
 void gw_rdma_hub_close(gw_rdma_hub *hub);
 
-/* Takes up an offer. `ready` is called with the connection's owner once it may send. */
-gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_welcome *offer, void (*ready)(void *owner),
-                          gw_conn **conn, gw_error *err);
+typedef struct gw_way {
+    const struct gw_nic *nic;
+    gw_endpoint to;
+    bool detour;    /* a better one is down or in doubt */
+    uint32_t fresh; /* how many have not failed lately, counting this one if any */
+} gw_way;
 
-/* Listens on the chosen device, with receive buffers for `lanes` trainers. */
-gw_status gw_rdma_listen(gw_rdma_hub *hub, uint32_t lanes,
+/* The best way to the addresses of an offer. */
+gw_status gw_rdma_find_way(gw_rdma_hub *hub, const char *addresses, gw_way *way, gw_error *err);
+
+/* Takes up an offer. `ready` is called with the connection's owner once it may send. */
+gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t ticket[GW_NONCE_BYTES],
+                          void (*ready)(void *owner), gw_conn **conn, gw_error *err);
+
+/* Listens on every chosen port, with receive buffers for `lanes` trainers on the plan's first. */
+gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t lanes,
                          void (*accepted)(void *owner, gw_conn *conn), void *owner, gw_error *err);
 
 bool gw_rdma_shares_receives(const gw_rdma_hub *hub);
 
-/* Fills in an address and a ticket for one connection, or why there is none. */
+/* Fills in addresses and a ticket for one lane, or why there is none. */
 void gw_rdma_offer(gw_rdma_hub *hub, gw_welcome *welcome);
 
 /* Breaks every connection by the next tick, and makes no more offers. */

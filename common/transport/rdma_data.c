@@ -181,7 +181,7 @@ static bool fetch_one(gw_rdma_lane *lane)
 void gw_rdma_flush(gw_carrier *carrier)
 {
     gw_rdma_lane *lane = GW_OWNER(carrier, gw_rdma_lane, carrier);
-    for (bool moved = !*lane->hub->retired; moved && !carrier->closed;) {
+    for (bool moved = !gw_rdma_lane_is_cut_off(lane); moved && !carrier->closed;) {
         moved = send_one(lane);
         moved |= !carrier->closed && fetch_one(lane);
     }

@@ -55,10 +55,6 @@ static gw_status port_state(struct ibv_context *verbs, uint8_t number, struct ib
 gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, gw_error *err)
 {
     struct ibv_port_attr port;
-    const char *name = ibv_get_device_name(id->verbs->device);
-    if (!gw_device_named(rdma->settings->rdma_devices, name, id->port_num))
-        return gw_fail(err, GW_ERR_TRANSPORT, "port %u of %s is not in rdma_devices=%s",
-                       id->port_num, name, rdma->settings->rdma_devices);
     if (port_state(id->verbs, id->port_num, &port, err))
         return err->status;
     if (port.max_msg_sz < rdma->settings->chunk_size)
@@ -87,7 +83,7 @@ static gw_status probe_device(struct ibv_device *device, gw_error *err)
     return status;
 }
 
-static gw_status probe(bool *present, gw_error *err)
+static gw_status probe(const char *wanted, bool *present, gw_error *err)
 {
     glob_t found;
     *present = glob("/sys/class/infiniband/*", 0, NULL, &found) == 0;
@@ -103,9 +99,13 @@ static gw_status probe(bool *present, gw_error *err)
     globfree(&found);
 
     struct ibv_device **devices = ibv_get_device_list(NULL);
+    if (*wanted && devices && *devices)
+        gw_error_set(err, status,
+                     "this host has none of rdma_devices=%s; 'rdma link' lists its own", wanted);
     for (size_t i = 0; devices && devices[i] && status; i++) {
         *present = true;
-        status = probe_device(devices[i], err);
+        if (gw_device_named(wanted, ibv_get_device_name(devices[i]), 0))
+            status = probe_device(devices[i], err);
     }
     if (devices)
         ibv_free_device_list(devices);
@@ -118,7 +118,7 @@ gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *presen
     if (first_use && first_use != 1 + gw_fork_depth())
         return gw_fail(err, GW_ERR_TRANSPORT,
                        "this process was forked from one that used rdma; exec it instead");
-    if (probe(present, err))
+    if (probe(settings->rdma_devices, present, err))
         return err->status;
     first_use = 1 + gw_fork_depth();
     *rdma = calloc(1, sizeof **rdma);
@@ -127,7 +127,11 @@ gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *presen
     (*rdma)->settings = settings;
     (*rdma)->fork_safe = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
     pthread_mutex_init(&(*rdma)->lock, NULL);
-    return GW_OK;
+    if (!gw_nics_find(*rdma, err))
+        return GW_OK;
+    gw_rdma_close(*rdma);
+    *rdma = NULL;
+    return err->status;
 }
 
 void gw_rdma_close(gw_rdma *rdma)
@@ -174,50 +178,13 @@ gw_status gw_rdma_device(gw_rdma *rdma, struct ibv_context *verbs, gw_device **d
     return status;
 }
 
-/* Sets `err` only if a device has the address. */
-static bool try_address(gw_rdma *rdma, struct rdma_event_channel *channel, gw_endpoint at,
-                        gw_error *err)
+const char *gw_rdma_why_lost(gw_rdma *rdma, const struct ibv_context *verbs)
 {
-    struct rdma_cm_id *id;
-    gw_device *device;
-    gw_endpoint_set_port(&at, 0);
-    if (gw_endpoint_is_loopback(&at) || rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
-        return false;
-    bool works = rdma_bind_addr(id, gw_sockaddr(&at)) == 0 && id->verbs &&
-                 !gw_rdma_check_port(rdma, id, err) &&
-                 !gw_rdma_device(rdma, id->verbs, &device, err);
-    if (works) {
-        rdma->chosen_at = at;
-        snprintf(rdma->chosen, sizeof rdma->chosen, "%s at %s", device->name,
-                 gw_endpoint_address(&at).host);
-    }
-    rdma_destroy_id(id);
-    return works;
-}
-
-gw_status gw_rdma_choose(gw_rdma *rdma, const gw_endpoint *preferred, gw_error *err)
-{
-    const char *interface = rdma->settings->interface;
-    struct rdma_event_channel *channel;
-    gw_endpoint candidates[64];
-    size_t count = 0;
-    if (preferred && !*interface)
-        candidates[count++] = *preferred;
-    count += gw_interface_endpoints(interface, candidates + count, GW_LENGTH(candidates) - count);
-    if (gw_rdma_channel_open(&channel, err))
-        return err->status;
-    gw_error_set(err, GW_ERR_TRANSPORT,
-                 "no RDMA device has an IP address%s%s, so there is no route to one; give its "
-                 "interface an address (IPoIB on InfiniBand)",
-                 *interface ? " on interface " : "", interface);
-    bool found = false;
-    for (size_t i = 0; i < count && !found; i++)
-        found = try_address(rdma, channel, candidates[i], err);
-    gw_rdma_channel_close(channel);
-    return found ? GW_OK : err->status;
-}
-
-const char *gw_rdma_chosen(const gw_rdma *rdma)
-{
-    return rdma->chosen;
+    const char *why = NULL;
+    pthread_mutex_lock(&rdma->lock);
+    for (uint32_t i = 0; i < rdma->device_count; i++)
+        if (rdma->devices[i].verbs == verbs)
+            why = rdma->devices[i].lost;
+    pthread_mutex_unlock(&rdma->lock);
+    return why;
 }

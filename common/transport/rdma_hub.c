@@ -1,24 +1,18 @@
-/* Making connections: librdmacm's events, on the calling and on the listening side. */
+/* Making connections: librdmacm's events, and the calling side. */
 #include "common/transport/rdma_private.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/random.h"
-#include "common/transport/auth.h"
-
-#define TICKET_LIFE (10 * GW_SECOND)
-
 enum {
     RESOLVE_MS = 2000,
     ACK_TIMEOUT = 16, /* 4.096 us * 2^16 for each try */
     RETRIES = 6,      /* 7 can mean for ever */
-    MAX_READS = 16,
-    SHARED_RECEIVES = 2048 /* beyond this many, lanes get fewer each */
+    MAX_READS = 16
 };
 
-static struct rdma_conn_param parameters(gw_rdma_lane *lane)
+struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane)
 {
     uint8_t timeout = ACK_TIMEOUT;
     rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
@@ -29,7 +23,7 @@ static struct rdma_conn_param parameters(gw_rdma_lane *lane)
                                     .rnr_retry_count = RETRIES};
 }
 
-static bool take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
+bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
 {
     lane->credits = greeting->depth;
     return greeting->depth >= GW_RDMA_MIN_DEPTH && greeting->depth <= GW_RDMA_DEPTH;
@@ -37,29 +31,26 @@ static bool take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
 
 /* ---- Calling ---- */
 
-gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_welcome *offer, void (*ready)(void *owner),
-                          gw_conn **conn, gw_error *err)
+gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t ticket[GW_NONCE_BYTES],
+                          void (*ready)(void *owner), gw_conn **conn, gw_error *err)
 {
-    gw_address address;
-    gw_endpoint endpoint;
-    size_t count = 1;
-    if (*hub->retired)
-        return gw_fail(err, GW_ERR_LIMIT, "%s", hub->retired);
-    if (gw_address_parse(offer->rdma_address, &address, err) ||
-        gw_address_resolve(&address, &endpoint, &count, err))
-        return err->status;
+    gw_endpoint from = way->nic->origin.at;
     gw_rdma_lane *lane = gw_rdma_lane_new(hub);
     if (!lane)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for a lane");
     *conn = &lane->carrier.conn;
-    (*conn)->peer = address;
+    (*conn)->peer = gw_endpoint_address(&way->to);
+    (*conn)->device = way->nic->name;
+    (*conn)->detour = way->detour;
+    lane->way = *way;
     lane->ready = ready;
-    memcpy(lane->greeting.ticket, offer->ticket, sizeof offer->ticket);
+    memcpy(lane->greeting.ticket, ticket, sizeof lane->greeting.ticket);
     if (rdma_create_id(hub->channel, &lane->id, lane, RDMA_PS_TCP) == 0 &&
-        rdma_resolve_addr(lane->id, NULL, gw_sockaddr(&endpoint), RESOLVE_MS) == 0)
+        rdma_resolve_addr(lane->id, gw_sockaddr(&from), gw_sockaddr(&lane->way.to), RESOLVE_MS) ==
+            0)
         return GW_OK;
-    gw_error_set(err, GW_ERR_TRANSPORT, "no RDMA device has a route to %s: %s", address.host,
-                 gw_errno_text(errno));
+    gw_error_set(err, GW_ERR_TRANSPORT, "%s has no route to %s: %s", way->nic->name,
+                 (*conn)->peer.host, gw_errno_text(errno));
     gw_conn_close(conn);
     return err->status;
 }
@@ -72,7 +63,7 @@ static void on_route(gw_rdma_lane *lane)
         return;
     }
     /* Only trainers read. The server lowers the depth to its own limit when it accepts. */
-    struct rdma_conn_param wanted = parameters(lane);
+    struct rdma_conn_param wanted = gw_rdma_parameters(lane);
     wanted.initiator_depth =
         (uint8_t)GW_MIN(lane->rail->device->limits.max_qp_init_rd_atom, MAX_READS);
     if (rdma_connect(lane->id, &wanted))
@@ -93,15 +84,15 @@ static void on_lane_event(gw_rdma_lane *lane, const struct rdma_cm_event *event,
         on_route(lane);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
-        if (!lane->serving && take_credits(lane, greeting))
+        if (!lane->serving && gw_rdma_take_credits(lane, greeting))
             lane->ready(carrier->conn.owner);
         else if (!lane->serving)
             gw_carrier_fail(carrier, "the server accepted with a malformed greeting");
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
-        gw_carrier_fail(carrier, "no RDMA device has a route to %s: %s", carrier->conn.peer.host,
-                        gw_errno_text(abs(event->status)));
+        gw_carrier_fail(carrier, "%s has no route to %s: %s", carrier->conn.device,
+                        carrier->conn.peer.host, gw_errno_text(abs(event->status)));
         break;
     case RDMA_CM_EVENT_REJECTED:
         gw_carrier_fail(carrier, "the server rejected the rdma connection (reason %d)",
@@ -115,109 +106,6 @@ static void on_lane_event(gw_rdma_lane *lane, const struct rdma_cm_event *event,
     default:
         gw_carrier_fail(carrier, "the rdma connection ended with %s", rdma_event_str(event->event));
     }
-}
-
-/* ---- Listening ---- */
-
-void gw_rdma_offer(gw_rdma_hub *hub, gw_welcome *welcome)
-{
-    gw_ticket *ticket = &hub->tickets[hub->next_ticket++ % hub->max_lanes];
-    gw_error err;
-    if (*hub->retired || gw_random(ticket->secret, sizeof ticket->secret, &err)) {
-        welcome->why_not = *hub->retired ? hub->retired : "the kernel gave no random bytes";
-        welcome->unusable = true;
-        return;
-    }
-    ticket->expires = hub->loop->now + TICKET_LIFE;
-    memcpy(welcome->ticket, ticket->secret, sizeof ticket->secret);
-    welcome->rdma_address = hub->address;
-}
-
-static bool redeem(gw_rdma_hub *hub, const uint8_t *secret)
-{
-    for (gw_ticket *ticket = hub->tickets; ticket < hub->tickets + hub->max_lanes; ticket++) {
-        if (ticket->expires > hub->loop->now &&
-            gw_secrets_equal(ticket->secret, secret, GW_NONCE_BYTES)) {
-            ticket->expires = 0;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool accept_lane(gw_rdma_lane *lane, const struct rdma_conn_param *asked,
-                        const gw_greeting *greeting)
-{
-    gw_error err;
-    if (!take_credits(lane, greeting))
-        return false;
-    gw_status status = gw_rdma_lane_build(lane, &err);
-    if (status == GW_ERR_LIMIT) /* the next caller is told why */
-        gw_rdma_retire(lane->hub, err.text);
-    if (status)
-        return false;
-    /* librdmacm has already turned the caller's figures round to our point of view. */
-    struct rdma_conn_param granted = parameters(lane);
-    granted.responder_resources =
-        (uint8_t)GW_MIN(lane->rail->device->limits.max_qp_rd_atom, asked->responder_resources);
-    return rdma_accept(lane->id, &granted) == 0;
-}
-
-/* Without a ticket from the token's handshake, a caller gets no queue pair. */
-static void on_request(gw_rdma_hub *hub, const struct rdma_cm_event *event,
-                       const gw_greeting *greeting)
-{
-    bool invited =
-        !*hub->retired && hub->lane_count < hub->max_lanes && redeem(hub, greeting->ticket);
-    gw_rdma_lane *lane = invited ? gw_rdma_lane_new(hub) : NULL;
-    if (!lane) {
-        rdma_reject(event->id, NULL, 0);
-        rdma_destroy_id(event->id);
-        return;
-    }
-    gw_conn *conn = &lane->carrier.conn;
-    lane->serving = true;
-    lane->id = event->id;
-    lane->id->context = lane;
-    if (accept_lane(lane, &event->param.conn, greeting)) {
-        hub->accepted(hub->owner, conn);
-    } else {
-        rdma_reject(lane->id, NULL, 0);
-        gw_conn_close(&conn);
-    }
-}
-
-gw_status gw_rdma_listen(gw_rdma_hub *hub, uint32_t lanes,
-                         void (*accepted)(void *owner, gw_conn *conn), void *owner, gw_error *err)
-{
-    gw_endpoint at = hub->rdma->chosen_at;
-    gw_rail *rail;
-    hub->accepted = accepted;
-    hub->owner = owner;
-    hub->max_lanes = 2 * lanes; /* a redial overlaps the lane that it replaces */
-    hub->depth = GW_MAX((uint32_t)GW_RDMA_MIN_DEPTH,
-                        GW_MIN(SHARED_RECEIVES / hub->max_lanes, (uint32_t)GW_RDMA_DEPTH));
-    hub->tickets = calloc(hub->max_lanes, sizeof *hub->tickets);
-    if (!hub->tickets || rdma_create_id(hub->channel, &hub->listener, NULL, RDMA_PS_TCP) ||
-        rdma_bind_addr(hub->listener, gw_sockaddr(&at)) ||
-        rdma_listen(hub->listener, (int)hub->max_lanes))
-        return gw_fail(err, GW_ERR_TRANSPORT, "cannot listen on %s: %s", hub->rdma->chosen,
-                       gw_errno_text(errno));
-    gw_address address = gw_endpoint_address(&at);
-    address.port = be16toh(rdma_get_src_port(hub->listener));
-    gw_address_format(&address, hub->address);
-    if (gw_rdma_check_port(hub->rdma, hub->listener, err) ||
-        gw_rail_get(hub, hub->listener->verbs, &rail, err))
-        return err->status;
-    /* Every credit that can be out at once has a receive behind it. */
-    return hub->rdma->settings->rdma_srq
-               ? gw_rail_share_receives(rail, hub->max_lanes * hub->depth, err)
-               : GW_OK;
-}
-
-bool gw_rdma_shares_receives(const gw_rdma_hub *hub)
-{
-    return hub->rails[0].srq;
 }
 
 /* ---- The hub ---- */
@@ -243,13 +131,11 @@ static void on_event(gw_watch *watch, uint32_t events)
     rdma_ack_cm_event(pending);
 
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        on_request(hub, &event, &greeting);
+        gw_listener_on_request(hub, &event, &greeting);
     } else if (event.id->context) {
         on_lane_event(event.id->context, &event, &greeting);
     } else if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-        gw_rdma_retire(hub, "the RDMA device was removed");
-        rdma_destroy_id(hub->listener);
-        hub->listener = NULL;
+        gw_listener_on_removal(hub, event.id);
     }
 }
 
@@ -291,11 +177,13 @@ void gw_rdma_hub_close(gw_rdma_hub *hub)
         return;
     gw_list_remove(&hub->ticker.link);
     gw_loop_watch(hub->loop, &hub->watch, 0);
-    if (hub->listener)
-        rdma_destroy_id(hub->listener);
+    for (uint32_t i = 0; i < hub->listener_count; i++)
+        if (hub->listeners[i].id)
+            rdma_destroy_id(hub->listeners[i].id);
     for (size_t i = 0; i < GW_MAX_DEVICES; i++)
         gw_rail_close(&hub->rails[i]);
     gw_rdma_channel_close(hub->channel);
+    gw_fifo_free(&hub->failures);
     free(hub->tickets);
     free(hub);
 }

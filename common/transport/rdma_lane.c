@@ -99,6 +99,8 @@ static void stop(gw_carrier *carrier)
     const gw_posted *posted;
     for (size_t at = 0; (posted = gw_fifo_at(&lane->posted, at)); at += sizeof *posted)
         gw_rail_return_bounce(lane->rail, posted->bounce);
+    if (lane->way.nic)
+        gw_path_leave(lane);
     gw_list_remove(&lane->in_hub);
     lane->hub->lane_count--;
 }
@@ -142,7 +144,7 @@ gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub)
 static gw_rdma_lane *first_broken(gw_rdma_hub *hub)
 {
     GW_LIST_EACH (lane, &hub->lanes, gw_rdma_lane, in_hub)
-        if (lane->alarm || *hub->retired)
+        if (lane->alarm || gw_rdma_lane_is_cut_off(lane))
             return lane;
     return NULL;
 }
@@ -155,12 +157,11 @@ void gw_rdma_lanes_check(gw_rdma_hub *hub)
             gw_carrier_fail(&lane->carrier, "%s", hub->retired);
             continue;
         }
+        gw_device *device = lane->rail->device;
         enum ibv_event_type event = (enum ibv_event_type)(lane->alarm - 1);
-        char why[256] = "";
-        gw_append(why, sizeof why, "%s reports: %s", lane->rail->device->name,
-                  ibv_event_type_str(event));
+        const char *why = lane->alarm ? ibv_event_type_str(event) : device->lost;
         if (event == IBV_EVENT_DEVICE_FATAL || event == IBV_EVENT_SRQ_ERR)
-            gw_rdma_retire(hub, why);
-        gw_carrier_fail(&lane->carrier, "%s", why);
+            device->lost = why;
+        gw_carrier_fail(&lane->carrier, "%s reports: %s", device->name, why);
     }
 }

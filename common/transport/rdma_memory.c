@@ -80,7 +80,7 @@ gw_status gw_rdma_register(gw_rdma *rdma, gw_region *region, gw_access access, g
     if (access != GW_ACCESS_USER)
         madvise(region->base, region->bytes, MADV_DONTFORK);
     for (uint32_t i = 0; i < count; i++) {
-        if (register_with(rdma, &rdma->devices[i], region, access, err)) {
+        if (!rdma->devices[i].lost && register_with(rdma, &rdma->devices[i], region, access, err)) {
             gw_rdma_deregister(rdma, region);
             return err->status;
         }

@@ -6,13 +6,15 @@
 #include <rdma/rdma_cma.h>
 #include <stdatomic.h>
 
+#include "common/route.h"
 #include "common/transport/rdma.h"
 
 enum {
     GW_RDMA_MESSAGE = GW_INLINE_BYTES + 4096, /* one SEND: an envelope, then whole frames */
     GW_RDMA_DEPTH = 16,                       /* receives, and send buffers, of a lane at most */
     GW_RDMA_MIN_DEPTH = 4,                    /* fewer, and returning credits would never end */
-    GW_RDMA_BOUNCES = 16
+    GW_RDMA_BOUNCES = 16,
+    GW_MAX_NICS = 64
 };
 _Static_assert(GW_RDMA_MESSAGE >= GW_MAX_LANE_BODY + 256, "any lane frame fits a message");
 
@@ -35,7 +37,17 @@ typedef struct gw_device {
     uint32_t index;
     bool iwarp;
     const char *name;
+    _Atomic(const char *) lost; /* why it is of no more use, or NULL */
 } gw_device;
+
+/* One address of one port. */
+typedef struct gw_nic {
+    struct ibv_context *verbs;
+    char name[IBV_SYSFS_NAME_MAX];
+    uint8_t port;
+    gw_origin origin;
+    gw_nic_facts facts;
+} gw_nic;
 
 struct gw_rdma {
     const gw_settings *settings;
@@ -44,9 +56,18 @@ struct gw_rdma {
     uint32_t device_count;
     size_t pinned;
     bool fork_safe; /* the kernel copies pinned pages at fork */
-    gw_endpoint chosen_at;
-    char chosen[GW_ADDRESS_BYTES + IBV_SYSFS_NAME_MAX];
+
+    gw_nic nics[GW_MAX_NICS];
+    uint32_t nic_count;
+    gw_site process, anchor; /* a trainer wants the NICs nearest to the anchor */
+    char caveat[GW_ERROR_BYTES];
+
+    const gw_nic *served[GW_MAX_RAILS]; /* a server's: one address of each port */
+    uint32_t served_count;
+    char chosen[GW_ERROR_BYTES];
 };
+
+#define GW_DEVICE_GONE "it failed or was removed"
 
 /* A hub's use of one device. */
 typedef struct gw_rail {
@@ -67,7 +88,15 @@ typedef struct gw_rail {
 typedef struct gw_ticket {
     uint8_t secret[GW_NONCE_BYTES];
     gw_time expires;
+    uint32_t used; /* a bit for each listener */
 } gw_ticket;
+
+typedef struct gw_listener {
+    const gw_nic *nic;
+    struct rdma_cm_id *id;
+    gw_device *device;
+    char address[GW_ADDRESS_BYTES];
+} gw_listener;
 
 struct gw_rdma_hub {
     gw_rdma *rdma;
@@ -79,9 +108,11 @@ struct gw_rdma_hub {
     gw_link lanes;
     uint32_t lane_count;
     char retired[GW_ERROR_BYTES]; /* why, or empty */
+    gw_fifo failures;             /* of paths, oldest first */
 
-    struct rdma_cm_id *listener;
-    char address[GW_ADDRESS_BYTES];
+    gw_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
+    uint32_t listener_count;
+    char offer[GW_ERROR_BYTES];
     uint32_t depth, max_lanes;
     gw_ticket *tickets; /* a ring of max_lanes */
     uint32_t next_ticket;
@@ -110,6 +141,7 @@ typedef struct gw_rdma_lane {
     struct ibv_qp *qp;
     struct ibv_cq *cq;
     bool serving; /* the accepting side */
+    gw_way way;   /* of the calling side */
     gw_greeting greeting;
     void (*ready)(void *owner);
 
@@ -134,6 +166,24 @@ gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, g
 gw_status gw_rdma_channel_open(struct rdma_event_channel **channel, gw_error *err);
 void gw_rdma_channel_close(struct rdma_event_channel *channel);
 void gw_rdma_adopt_fd(int fd);
+const char *gw_rdma_why_lost(gw_rdma *rdma, const struct ibv_context *verbs);
+
+/* rdma_nics.c */
+gw_status gw_nics_find(gw_rdma *rdma, gw_error *err);
+/* GW_ERR_LIMIT means that it will not work again. */
+gw_status gw_nic_check(gw_rdma *rdma, const gw_nic *nic, gw_error *err);
+
+/* rdma_paths.c. A trainer closes a lane only if it failed, has a successor, or is the last. */
+void gw_path_leave(gw_rdma_lane *lane);
+
+/* rdma_listen.c */
+void gw_listener_on_request(gw_rdma_hub *hub, const struct rdma_cm_event *event,
+                            const gw_greeting *greeting);
+void gw_listener_on_removal(gw_rdma_hub *hub, struct rdma_cm_id *id);
+
+/* rdma_hub.c */
+struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane);
+bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting);
 
 /* rdma_memory.c */
 gw_status gw_rdma_buffers_map(gw_rdma *rdma, const gw_device *device, size_t bytes,
@@ -170,6 +220,12 @@ void gw_rdma_poll(gw_rdma_lane *lane);
 static inline void *gw_receive_buffer(const struct ibv_wc *completion)
 {
     return (void *)(uintptr_t)completion->wr_id; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Memory may since have been made that has no key for this lane. */
+static inline bool gw_rdma_lane_is_cut_off(const gw_rdma_lane *lane)
+{
+    return *lane->hub->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);
 }
 
 static inline const struct ibv_mr *gw_key_of(const gw_rail *rail, const gw_region *region)

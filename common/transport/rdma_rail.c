@@ -2,7 +2,6 @@
 #include "common/transport/rdma_private.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "common/faults.h"
 #include "common/fds.h"
@@ -31,10 +30,8 @@ static void on_alarms(gw_watch *watch, uint32_t events)
     (void)events;
     gw_rail *rail = GW_OWNER(watch, gw_rail, alarms);
     if (!gw_alarms_read(rail)) {
-        char why[128];
-        snprintf(why, sizeof why, "the device %s failed or was removed", rail->device->name);
         gw_loop_watch(rail->hub->loop, watch, 0);
-        gw_rdma_retire(rail->hub, why);
+        rail->device->lost = GW_DEVICE_GONE;
     }
     gw_rdma_lanes_check(rail->hub);
 }

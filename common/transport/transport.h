@@ -70,6 +70,8 @@ struct gw_conn {
     uint64_t activity; /* changes whenever something arrives, part of a payload included */
     gw_address local, peer;
     bool loopback;
+    const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
+    bool detour;        /* a better rdma path is down or in doubt */
 };
 
 static inline void gw_conn_adopt(gw_conn *conn, const gw_conn_events *events, void *owner)
@@ -98,7 +100,8 @@ typedef struct gw_dial_request {
     gw_purpose purpose;
     uint32_t engine;    /* within its server */
     uint32_t transport; /* gw_transport_choice */
-    bool avoid_rdma;    /* under auto: learn whether there is an offer, but stay on tcp */
+    bool avoid_rdma; /* under auto: stay on tcp, unless a path is left that has not just failed */
+    bool no_detour;  /* fail, and do not take one */
     gw_time timeout;
     /*
      * With a connection, which the owner must adopt, `why` says what kept it from being rdma, if

@@ -1,6 +1,7 @@
 """Options, markers and the `job` fixture. README.md says how to run and write these tests."""
 
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Job, Setup  # noqa: E402
+from harness.hosts import SPARE_ADDRESS  # noqa: E402
 
 MARKERS = {
     "tcp_only": "left out of the run on Soft-RoCE",
@@ -73,3 +75,22 @@ def job(setup, queues, tmp_path):
     job = Job(setup, tmp_path, queues)
     yield job
     job.end()
+
+
+def run(command):
+    subprocess.run(command.split(), check=True)
+
+
+@pytest.fixture
+def spare_device():
+    """A device that a test may break: rxe1, on roce1. Ask for it before `job`, to outlive that."""
+    if not Path("/sys/class/net/roce0").exists():
+        pytest.skip("changes the network, so it runs only in the Soft-RoCE VM")
+    run("ip link add roce1 mtu 9000 type dummy")
+    run(f"ip address add {SPARE_ADDRESS}/24 dev roce1")
+    run("ip link set roce1 up")
+    run("rdma link add rxe1 type rxe netdev roce1")
+    yield
+    if Path("/sys/class/infiniband/rxe1").exists():
+        run("rdma link delete rxe1")
+    run("ip link delete roce1")

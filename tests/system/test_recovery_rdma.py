@@ -2,18 +2,17 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE, injected
 from harness import Cluster, assert_mentions
+from harness.hosts import SPARE_ADDRESS
 from harness.reference import assert_same, descend
 
 pytestmark = pytest.mark.rdma_only
 
 COUNT, STEPS = 4 * CHUNK + 100, 24
 RANKS = range(2)
-SPARE_ADDRESS = "198.18.1.1"
 SCRIPT = f"""
     connect; declare w shape={COUNT} memory=plain,alloc; init w
     say ready; await start
@@ -24,21 +23,6 @@ SCRIPT = f"""
 
 def run(command):
     subprocess.run(command.split(), check=True)
-
-
-@pytest.fixture
-def spare_device():
-    """A device that a test may break: rxe1, on roce1. Ask for it before `job`, to outlive that."""
-    if not Path("/sys/class/net/roce0").exists():
-        pytest.skip("changes the network, so it runs only in the Soft-RoCE VM")
-    run("ip link add roce1 mtu 9000 type dummy")
-    run(f"ip address add {SPARE_ADDRESS}/24 dev roce1")
-    run("ip link set roce1 up")
-    run("rdma link add rxe1 type rxe netdev roce1")
-    yield
-    if Path("/sys/class/infiniband/rxe1").exists():
-        run("rdma link delete rxe1")
-    run("ip link delete roce1")
 
 
 def start(job, transport, *, server_faults=None, faults=None, listen="127.0.0.1:0", **settings):

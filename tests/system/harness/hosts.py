@@ -1,5 +1,7 @@
 """Hosts made of namespaces, which reach each other and nothing else."""
 
+SPARE_ADDRESS = "198.18.1.1"  # of the `spare_device` fixture
+
 
 class Host:
     """

@@ -83,8 +83,10 @@ int main(int argc, char **argv)
     char address[GW_ADDRESS_BYTES];
     gw_conn *conn = NULL;
     gw_address_format(&rdma_address, address);
+    gw_way way;
     CHECK_THAT(
-        !gw_rdma_connect(dialer.hub, &(gw_welcome){.rdma_address = address}, on_ready, &conn, &err),
+        !gw_rdma_find_way(dialer.hub, address, &way, &err) &&
+            !gw_rdma_connect(dialer.hub, &way, (uint8_t[GW_NONCE_BYTES]){0}, on_ready, &conn, &err),
         "%s", err.text);
     gw_conn_adopt(conn, &events, NULL);
     run_until_closed();
