@@ -4,8 +4,10 @@ import os
 import runpy
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 HERE = Path(__file__).parent
@@ -30,3 +32,35 @@ def script(tmp_path):
         return [sys.executable, str(path)]
 
     return write
+
+
+@pytest.fixture
+def connect(job):
+    """connect(N) starts a job of N trainers, all inside this process, and returns their Jobs."""
+    import gradwire
+
+    joined = []
+
+    def start(trainers, **settings):
+        address = job.coordinator(1, trainers, role="server", **settings).address
+        member = {"coordinator": address, "token": job.token, "transport": job.transport}
+        with ThreadPoolExecutor(trainers) as pool:
+            members = list(pool.map(lambda r: gradwire.connect(rank=r, **member), range(trainers)))
+        joined.extend(members)
+        return members
+
+    yield start
+    for member in joined:
+        member.abort("the test is over")
+
+
+@pytest.fixture
+def solo(connect):
+    return connect(1)[0]
+
+
+@pytest.fixture
+def pair(connect):
+    """Two trainers, and the tensor "w" of each, with 1000 zeros and lr=1."""
+    jobs = connect(2)
+    return *jobs, *(member.declare("w", np.zeros(1000, np.float32), lr=1) for member in jobs)

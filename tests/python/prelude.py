@@ -1,4 +1,4 @@
-"""What the trainers of these tests start with."""
+"""What these tests share, and what their trainers start with."""
 
 import contextlib
 import json
@@ -7,28 +7,15 @@ import signal
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from pathlib import Path
 
 import numpy as np
 
 import gradwire
 
-__all__ = [
-    "GRAD",
-    "RANK",
-    "Path",
-    "await_file",
-    "fails",
-    "full",
-    "gradwire",
-    "np",
-    "os",
-    "say",
-    "signal",
-    "sys",
-    "threading",
-    "when_blocked",
-]
+__all__ = ["GRAD", "RANK", "await_file", "fails", "full", "gradwire", "np", "os", "say", "signal"]
+__all__ += ["sys", "threading", "when_blocked"]
 
 RANK = int(os.environ.get("GW_RANK", "0"))
 GRAD = (1, 2, 6)[RANK % 3]
@@ -60,11 +47,18 @@ def fails(status, *words):
 
 
 def when_blocked(action):
-    """Runs `action` in a thread, once the caller has released the GIL of its own accord."""
-    sys.setswitchinterval(1000)
-    gate = threading.Lock()
-    gate.acquire()
-    thread = threading.Thread(target=lambda: gate.acquire() and action(), daemon=True)
-    thread.start()
-    gate.release()
-    return thread
+    """Runs `action` in a thread once the caller releases the GIL, and returns its Future."""
+    interval, gate, future = sys.getswitchinterval(), threading.Lock(), Future()
+
+    def run():
+        with gate:
+            sys.setswitchinterval(interval)
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
+
+    sys.setswitchinterval(1000)  # so that the thread cannot ask for the GIL
+    with gate:
+        threading.Thread(target=run, daemon=True).start()
+    return future
