@@ -171,7 +171,8 @@ static void send_join(gw_session *s)
                                                 .pid = s->context.identity.pid,
                                                 .engines = s->engines,
                                                 .host = s->context.identity.host,
-                                                .address = address}});
+                                                .address = address,
+                                                .settings = settings->run_id}});
 }
 
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)

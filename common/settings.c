@@ -95,15 +95,33 @@ static const gw_setting rows[] = {
         .max = 1e9),
     ROW(linger, BOOL, COORDINATOR, "false",
         "Keep serving after the last trainer has closed, for another set of trainers.", .min = 0),
+    ROW(run_id, TEXT, MEMBERS | COORDINATOR, NULL,
+        "Names this start of the job. A member that has one joins only a coordinator with the "
+        "same.",
+        .min = 0),
+    ROW(rendezvous, TEXT, GW_FOR_LAUNCHER, NULL,
+        "A shared directory in which the tasks of srun or mpirun find each other. By default, the "
+        "current one.",
+        .min = 0),
+    ROW(server_nodes, COUNT, GW_FOR_LAUNCHER, "0",
+        "Under srun or mpirun, the last this many nodes run servers and no trainers. 0 puts "
+        "servers "
+        "beside the trainers.",
+        .max = GW_MAX_SERVERS),
 
     ROW(checkpoint_dir, TEXT, COORDINATOR, NULL,
-        "Where periodic checkpoints go, and the one that SIGTERM to a server saves.", .min = 0),
+        "Where periodic checkpoints go, and the one that SIGTERM saves.", .min = 0),
     ROW(checkpoint_every, COUNT, COORDINATOR, "0",
         "Save at every multiple of this step. 0 never does.", .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
         "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
     ROW(restore, TEXT, COORDINATOR, NULL,
         "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
+        .min = 0),
+    ROW(resume, BOOL, COORDINATOR, NULL,
+        "Start from the newest checkpoint in checkpoint_dir if there is one, instead of restore. "
+        "By "
+        "default, only `gradwire run` does so, in a job that Slurm has requeued.",
         .min = 0),
 
     ROW(transport, CHOICE, MEMBERS, "auto",

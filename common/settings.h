@@ -42,8 +42,13 @@ typedef struct gw_settings {
     uint64_t min_trainers, restarts;
     bool linger;
 
+    char run_id[GW_SETTING_TEXT];
+    char rendezvous[GW_SETTING_TEXT];
+    uint64_t server_nodes;
+
     char checkpoint_dir[GW_SETTING_TEXT];
     char restore[GW_SETTING_TEXT];
+    bool resume;
     uint64_t checkpoint_every, checkpoint_keep;
 
     uint32_t transport;

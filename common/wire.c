@@ -336,6 +336,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_THAW] = code_save,
     [GW_MSG_SETTLE] = code_save,
     [GW_MSG_SETTLED] = code_save,
+    [GW_MSG_ORDER] = code_outcome,
     [GW_MSG_AMEND] = code_declaration,
 
     [GW_MSG_OPEN] = code_open,

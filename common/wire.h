@@ -71,6 +71,7 @@ typedef enum {
     GW_MSG_SETTLED,
     GW_MSG_AMEND,
     GW_MSG_DEVICES,
+    GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
 
     /* On a lane */
     GW_MSG_OPEN = 96,
@@ -130,7 +131,7 @@ typedef struct gw_welcome {
     bool unusable;  /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT, DEVICES */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT, DEVICES, ORDER */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/fds.h"
+#include "server/cpus.h"
 #include "server/stopwatch.h"
 
 enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 8, SPARE_FILES = 16 };
@@ -175,8 +176,7 @@ void gw_server_destroy(gw_server *s)
 
 static uint64_t default_engines(const gw_rdma *rdma)
 {
-    cpu_set_t cpus;
-    int engines = sched_getaffinity(0, sizeof cpus, &cpus) ? 1 : CPU_COUNT(&cpus) / CPUS_PER_ENGINE;
+    int engines = (int)gw_granted_cpus() / CPUS_PER_ENGINE;
     uint64_t wanted = (uint64_t)GW_MAX(1, GW_MIN(engines, (int)DEFAULT_MAX_ENGINES));
     uint64_t nics = rdma ? gw_rdma_engines_wanted(rdma) : 1;
     return (wanted + nics - 1) / nics * nics;

@@ -32,6 +32,12 @@ typedef struct gw_coordinator_config {
     const gw_manifest *restore; /* may be NULL; needed only during gw_coordinator_new() */
     const char *restore_path;
     bool restore_is_model;
+
+    /*
+     * A scheduler signals every process at once, so a trainer's end can overtake the stop that is
+     * to save a checkpoint. A job that it would fail waits this long for one.
+     */
+    gw_time stop_wait;
 } gw_coordinator_config;
 
 gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
@@ -50,7 +56,8 @@ void gw_coordinator_stored(gw_coordinator *coordinator, const char *path, const 
 
 /* A launcher saw a process end; `how` reads "was killed by SIGFPE". */
 void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, const char *how);
-void gw_coordinator_server_exited(gw_coordinator *coordinator, uint32_t pid, const char *how);
+void gw_coordinator_server_exited(gw_coordinator *coordinator, const char *host, uint32_t pid,
+                                  const char *how);
 
 /* Fails the job, unless it has already ended. */
 void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)

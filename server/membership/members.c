@@ -72,6 +72,11 @@ static void fail_for_want_of_trainers(gw_coordinator *c, const char *cause, cons
     gw_coordinator_fail(c, GW_ERR_JOB, "%s%s%s", cause, limit, then);
 }
 
+static gw_time longest_pause(const gw_coordinator *c)
+{
+    return GW_MAX(c->settings->rejoin_wait, c->stop_wait);
+}
+
 static void lose_trainer(gw_member *m, const char *cause)
 {
     gw_coordinator *c = m->coordinator;
@@ -81,20 +86,22 @@ static void lose_trainer(gw_member *m, const char *cause)
     if (too_few(c) && !c->view.paused && !relaunched) {
         gw_replace_text(&c->pause_cause, cause);
         c->paused_since = gw_now(c);
+        c->stop_wait = m->stopping && c->phase == GW_RUNNING ? c->config.stop_wait : 0;
         c->view.paused = true;
     }
     gw_error fate;
-    if (c->view.paused && !c->settings->rejoin_wait) {
+    if (c->view.paused && !longest_pause(c)) {
         fail_for_want_of_trainers(c, cause, "");
         gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted, and %s",
                      c->outcome.failure.text);
     } else {
         gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
         gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
-               c->view.paused        ? "steps wait for a replacement"
-               : c->saver.stop_cause ? "the last checkpoint goes on"
-               : relaunched          ? "a new process takes its rank"
-                                     : "the others go on");
+               c->view.paused && !c->settings->rejoin_wait ? "the job is ending"
+               : c->view.paused                            ? "steps wait for a replacement"
+               : c->saver.stop_cause                       ? "the last checkpoint goes on"
+               : relaunched                                ? "a new process takes its rank"
+                                                           : "the others go on");
     }
     gw_replace_text(&m->fate, fate.text);
     gw_publish_view(c);
@@ -123,6 +130,7 @@ static void on_leave(gw_member *m, const gw_outcome *leave)
         gw_error how;
         gw_error_set(&how, GW_ERR_JOB, "%s: %s",
                      leave->status == GW_ERR_JOB ? "aborted" : "gave up", leave->text);
+        m->stopping |= m->role == GW_ROLE_TRAINER && leave->status == GW_ERR_JOB;
         gw_member_lose(m, how.text);
         return;
     }
@@ -144,6 +152,7 @@ static void exited(gw_member *m, const char *how)
                                       : "");
     gw_channel_hang_up(&m->channel);
     m->informed = true;
+    m->stopping |= quiet || (m->role == GW_ROLE_TRAINER && strstr(how, "SIGTERM"));
     if (c->phase != GW_ENDED && (m->presence == GW_LIVE || m->presence == GW_ABSENT))
         gw_member_lose(m, text);
     gw_job_review(c);
@@ -154,15 +163,17 @@ void gw_coordinator_trainer_exited(gw_coordinator *c, uint32_t rank, const char 
     exited(&c->trainers[rank], how);
 }
 
-void gw_coordinator_server_exited(gw_coordinator *c, uint32_t pid, const char *how)
+void gw_coordinator_server_exited(gw_coordinator *c, const char *host, uint32_t pid,
+                                  const char *how)
 {
     for (gw_member *m = c->servers; m < gw_members_end(c); m++) {
-        if (m->process && m->pid == pid) {
+        if (m->process && m->pid == pid && strcmp(m->host, host) == 0) {
             exited(m, how);
             return;
         }
     }
-    gw_coordinator_fail(c, GW_ERR_JOB, "a server (pid %u) %s before it joined", pid, how);
+    gw_coordinator_fail(c, GW_ERR_JOB, "a server (host %s, pid %u) %s before it joined", host, pid,
+                        how);
 }
 
 gw_presence gw_coordinator_trainer(const gw_coordinator *c, uint32_t rank, uint32_t *pid)
@@ -327,7 +338,7 @@ void gw_members_tick(gw_coordinator *c)
 {
     for (gw_member *m; c->phase != GW_ENDED && (m = longest_silent(c));)
         lose_to_silence(m);
-    if (c->view.paused && gw_now(c) - c->paused_since >= c->settings->rejoin_wait) {
+    if (c->view.paused && gw_now(c) - c->paused_since >= longest_pause(c)) {
         char then[96] = "";
         if (c->settings->rejoin_wait)
             snprintf(then, sizeof then, ", and no replacement joined within rejoin_wait=%gs",

@@ -6,6 +6,8 @@
 
 #include "common/identity.h"
 
+#define STOP_WAIT GW_SECOND
+
 /* ---- Storage ---- */
 
 static void on_stored(gw_task *task)
@@ -106,7 +108,9 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
                       .stored.run = on_stored};
     if (gw_identity_make(&identity, err) || check_checkpoint_dir(settings, err))
         return err->status;
-    if (*settings->restore && gw_ckpt_open(settings->restore, &restore, err))
+    bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);
+    const char *start = resuming ? settings->checkpoint_dir : settings->restore;
+    if (*start && gw_ckpt_open(start, &restore, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot restore: %s", err->text);
     spare_earlier_checkpoints(s, settings->checkpoint_dir, restore);
     snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", role, *role ? ", " : "",
@@ -120,7 +124,8 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
                                     own_process,
                                     restore ? gw_ckpt_manifest(restore) : NULL,
                                     restore ? gw_ckpt_path(restore) : NULL,
-                                    restore && gw_ckpt_is_model(restore)};
+                                    restore && gw_ckpt_is_model(restore),
+                                    *settings->checkpoint_dir ? STOP_WAIT : 0};
     gw_status status = gw_coordinator_new(&config, &s->coordinator, err);
     if (restore)
         gw_ckpt_close(restore);

@@ -25,7 +25,7 @@ typedef struct gw_member {
     uint32_t incarnation, pid;
     uint64_t process;
     bool founder;
-    bool stopping; /* a server that was sent SIGTERM */
+    bool stopping; /* a server that was sent SIGTERM, or a trainer that ended as if it was */
     char host[68];
     char *transport, *devices; /* in words */
 
@@ -135,7 +135,7 @@ struct gw_coordinator {
     gw_member *trainers, *servers; /* one array, trainers first */
     gw_link visitors;
     gw_view view;
-    gw_time paused_since;
+    gw_time paused_since, stop_wait;
     char *pause_cause;
 
     gw_report *reports; /* for each engine */

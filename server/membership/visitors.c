@@ -48,7 +48,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     m->process = claim->process;
     m->pid = claim->pid;
     m->founder = c->phase != GW_RUNNING;
-    m->informed = false;
+    m->informed = m->stopping = false;
     m->heard = gw_now(c);
     memcpy(m->host, visitor->host, sizeof m->host);
     c->join_deadline =
@@ -155,6 +155,13 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
     if (!join->process || (join->job && join->job != c->config.job)) {
         turn_away(visitor, GW_ERR_REFUSED,
                   "a new coordinator listens there, which has none of the job's state");
+    } else if (*join->settings && strcmp(join->settings, c->settings->run_id) != 0) {
+        gw_error_set(
+            &err, GW_ERR_REFUSED,
+            "this process has run_id='%.200s' and the job run_id='%.200s': it is left from "
+            "another start, or was given the wrong one",
+            join->settings, c->settings->run_id);
+        turn_away(visitor, err.status, err.text);
     } else if (known) {
         hand_over(visitor, known);
     } else if (trainer && join->rank >= c->trainer_count) {

@@ -52,7 +52,8 @@ static void on_exit_seen(sim_event *event)
     if (tells && trainer)
         gw_coordinator_trainer_exited(coordinator, e->index, "was killed");
     else if (tells)
-        gw_coordinator_server_exited(coordinator, e->exited->identity.pid, "was killed");
+        gw_coordinator_server_exited(coordinator, e->exited->identity.host, e->exited->identity.pid,
+                                     "was killed");
     if (trainer && plan.launcher_restarts && !gw_coordinator_outcome(coordinator)->ended)
         plan_errand(start_trainer, e->index, NULL,
                     sim_below(sim_one_in(4) ? 1500 * GW_MS : plan.think));

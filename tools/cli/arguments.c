@@ -140,5 +140,7 @@ int gw_arguments_need_job(const gw_arguments *arguments)
         return gw_usage_error(arguments, "a job needs --servers N and --trainers M");
     if (settings->checkpoint_every && !*settings->checkpoint_dir)
         return gw_usage_error(arguments, "--checkpoint-every needs --checkpoint-dir");
+    if (settings->resume && !*settings->checkpoint_dir)
+        return gw_usage_error(arguments, "--resume needs --checkpoint-dir");
     return GW_EXIT_OK;
 }

@@ -129,7 +129,9 @@ static void child_ended(launcher *l, uint32_t index, int status)
         trainer_ended(l, index, how, !status);
         return;
     }
-    gw_coordinator_server_exited(coordinator_of(l), (uint32_t)ended.pid, how);
+    char host[68] = "";
+    gethostname(host, sizeof host - 1);
+    gw_coordinator_server_exited(coordinator_of(l), host, (uint32_t)ended.pid, how);
     if (status && !outcome->failure.status) {
         gw_log(&l->arguments.log, GW_LOG_ERROR, "a server (pid %d) %s after the job had finished",
                ended.pid, how);
