@@ -3,7 +3,6 @@
 import atexit
 import os
 import sys
-import weakref
 from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self, SupportsIndex, overload
@@ -132,12 +131,19 @@ class Job:
 
     def close(self) -> None:
         """Finishes this trainer's requests and leaves; the others go on. It can be repeated."""
-        self._client.end()
+        self._end()
 
     def abort(self, reason: object = "") -> None:
         """Leaves as a failure, with `reason` shown to the others."""
         text = _describe(reason) if isinstance(reason, BaseException) else str(reason)
-        self._client.end(_reason(text))
+        self._end(_reason(text))
+
+    def _end(self, *reason: bytes) -> None:
+        try:
+            self._client.end(*reason)
+        finally:
+            if self.closed:
+                _jobs.discard(self)
 
     def __enter__(self) -> Self:
         return self
@@ -161,7 +167,7 @@ class Job:
         return f"<gradwire.Job rank {self.rank} of {self.trainers}{state}>"
 
 
-_jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+_jobs: set[Job] = set()  # a job stays open even if the program keeps no reference to it
 
 
 def connect(text: str | None = None, /, **settings: object) -> Job:

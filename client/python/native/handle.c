@@ -44,9 +44,18 @@ static bool fits(const py_handle *self, const py_view *view, const char *role, b
 /* Enters, with the tensor on the stream of whichever array is on a device. */
 static bool enter_with(py_handle *self, const py_view *in, const py_view *out)
 {
-    if ((in && in->on_device) || (out && out->on_device))
-        return py_fail(GW_ERR_INVALID, "arrays for '%s' must be in host memory", self->name);
-    return enter(self);
+    in = in && in->on_device ? in : NULL;
+    out = out && out->on_device ? out : NULL;
+    if (in && out && in->stream != out->stream)
+        return py_fail(GW_ERR_INVALID,
+                       "grad and out for '%s' are on different streams; push and pull separately",
+                       self->name);
+    if (!enter(self))
+        return false;
+    gw_status status = in || out ? gw_set_stream(self->tensor, (in ? in : out)->stream) : GW_OK;
+    if (status)
+        py_leave(self->client);
+    return !status || py_outcome(status);
 }
 
 static bool block(py_handle *self, py_call *call, const py_view *view)
@@ -91,6 +100,8 @@ static PyObject *declare(py_handle *self, const py_view *values, const char *set
     gw_status status =
         gw_declare(self->client->client, self->name, self->dtype, (size_t)values->ndim,
                    (const uint64_t *)values->shape, settings, &self->tensor);
+    if (!status && values->on_device)
+        status = gw_set_stream(self->tensor, values->stream);
     if (!status)
         status = gw_init(self->tensor, values->data);
     snprintf(failure, sizeof failure, "%s", gw_last_error());
@@ -246,8 +257,6 @@ static PyObject *handle_move_state(py_handle *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "yO!p", &name, py_view_type, &view, &reading))
         return NULL;
     bool count = strcmp(name, "step") == 0;
-    if (count && view->on_device)
-        return py_fail(GW_ERR_INVALID, "the step of '%s' must be in host memory", self->name);
     if (!fits(self, view, reading ? "out" : "values", reading, GW_F32,
               count ? 1 : self->elements) ||
         !block(self, &call, view))

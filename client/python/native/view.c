@@ -1,6 +1,7 @@
 /* Reading an array's description, from a DLPack capsule or by the buffer protocol. */
 #include "client/python/native/native.h"
 
+#include "client/device/driver.h"
 #include "client/python/native/dlpack.h"
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "shapes are read in place");
@@ -39,19 +40,33 @@ static bool in_c_order(const dl_tensor *tensor)
     return true;
 }
 
+/* Any vendor may use DL_EXTENSION, and the library takes what no driver claims for host memory. */
+static bool claimed(const void *address)
+{
+    gw_place place;
+    gw_error err;
+    return !address || gw_locate(address, &place, &err) || place.driver;
+}
+
+static bool reachable(py_view *self, const dl_tensor *tensor)
+{
+    int device = tensor->device_type;
+    self->on_device = device == DL_CUDA || device == DL_CUDA_MANAGED ||
+                      (device == DL_EXTENSION && claimed(tensor->data));
+    if (self->on_device || device == DL_CPU || device == DL_CUDA_HOST)
+        return true;
+    return PyErr_Format(PyExc_BufferError,
+                        "it is on DLPack device type %d, and gradwire reaches only host, CUDA and "
+                        "Ascend memory",
+                        device);
+}
+
 static bool read_capsule(py_view *self, PyObject *capsule)
 {
     uint64_t flags;
     const dl_tensor *tensor = open_capsule(capsule, &flags);
-    if (!tensor)
+    if (!tensor || !reachable(self, tensor))
         return false;
-    int device = tensor->device_type;
-    self->on_device = device == DL_CUDA || device == DL_CUDA_MANAGED || device == DL_EXTENSION;
-    if (!self->on_device && device != DL_CPU && device != DL_CUDA_HOST)
-        return PyErr_Format(PyExc_BufferError,
-                            "it is on DLPack device type %d, and gradwire reaches only host, CUDA "
-                            "and Ascend memory",
-                            device);
     self->capsule = Py_NewRef(capsule);
     self->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     self->ndim = tensor->ndim;
