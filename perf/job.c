@@ -91,20 +91,25 @@ gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_er
     return *status ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "the job's status is not JSON");
 }
 
-gw_status gw_perf_add_transport(const gw_settings *settings, json_t *result, gw_error *err)
+gw_words gw_perf_transport(const json_t *status)
 {
-    char names[128] = "";
-    json_t *status;
-    if (gw_perf_job_status(settings, &status, err))
-        return err->status;
+    gw_words names = {""};
     const json_t *trainers = json_object_get(status, "trainers");
     for (size_t i = 0; i < json_array_size(trainers); i++) {
         const char *name = gw_text_at(json_array_get(trainers, i), "transport");
-        if (!strstr(names, name))
-            gw_append(names, sizeof names, "%s%s", *names ? ", " : "", name);
+        if (!strstr(names.text, name))
+            gw_append(names.text, sizeof names.text, "%s%s", *names.text ? ", " : "", name);
     }
+    return *names.text ? names : (gw_words){"an unknown transport"};
+}
+
+static gw_status add_transport(json_t *result, gw_error *err)
+{
+    json_t *status;
+    if (gw_perf_job_status(NULL, &status, err))
+        return err->status;
+    json_object_set_new(result, "transport", json_string(gw_perf_transport(status).text));
     json_decref(status);
-    json_object_set_new(result, "transport", json_string(*names ? names : "an unknown transport"));
     return GW_OK;
 }
 
@@ -113,8 +118,7 @@ static gw_status work_and_report(gw_client *client, gw_perf_work *work, const vo
 {
     bool reports = gw_rank(client) == 0;
     json_t *result = json_object();
-    bool failed = work(client, options, result, err) ||
-                  (reports && gw_perf_add_transport(NULL, result, err)) ||
+    bool failed = work(client, options, result, err) || (reports && add_transport(result, err)) ||
                   gw_perf_call(gw_barrier(client), err);
     if (reports && !failed)
         json_dumpf(result, stdout, JSON_COMPACT);

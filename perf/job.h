@@ -5,6 +5,7 @@
 #include <gradwire.h>
 #include <jansson.h>
 
+#include "common/text.h"
 #include "perf/flags.h"
 
 /* Runs the job to its end. Its workers get `options`, and `*result` is what rank 0 printed. */
@@ -21,11 +22,11 @@ gw_status gw_perf_be_worker(gw_perf_work *work, const void *options, gw_error *e
 /* The settings in this process's GW_ variables. */
 gw_status gw_perf_environment(gw_settings *settings, gw_error *err);
 
-/* What `gradwire status --json` prints. NULL settings mean the environment's, here and below. */
+/* What `gradwire status --json` prints. NULL settings mean the environment's. */
 gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_error *err);
 
-/* Adds "transport" to `result`: "tcp", or "rdma, tcp" if the trainers differ. */
-gw_status gw_perf_add_transport(const gw_settings *settings, json_t *result, gw_error *err);
+/* From that status: "tcp", or "rdma, tcp" if the trainers differ. */
+gw_words gw_perf_transport(const json_t *status);
 
 /* Passes on the outcome of a library call, with its explanation in `err`. */
 static inline gw_status gw_perf_call(gw_status status, gw_error *err)

@@ -27,6 +27,16 @@ void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes)
         fill(&trainer->to_save, step, bytes);
 }
 
+void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state)
+{
+    gw_member_attach(&coordinator->trainers[rank], 0, state);
+}
+
+gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank)
+{
+    return gw_buf_bytes(&coordinator->trainers[rank].attached[0].bytes);
+}
+
 /* A trainer attaches after its step has closed, so the state may trail the cut by a moment. */
 void gw_contents_ask_trainers(gw_coordinator *c)
 {

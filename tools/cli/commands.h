@@ -16,6 +16,7 @@ int gw_cmd_checkpoint_verify(int argc, char **argv);
 int gw_cmd_checkpoint_export(int argc, char **argv);
 
 int gw_cmd_perf_step(int argc, char **argv);
+int gw_cmd_perf_fabric(int argc, char **argv); /* push_bw, pull_bw, push_lat and pull_lat */
 int gw_cmd_perf_kernels(int argc, char **argv);
 int gw_cmd_perf_recovery(int argc, char **argv);
 

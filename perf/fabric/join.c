@@ -1,0 +1,91 @@
+#include "perf/fabric/join.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/list.h"
+#include "common/net.h"
+#include "common/random.h"
+#include "common/text.h"
+#include "perf/spread.h"
+
+static gw_status connect_as_set(const gw_settings *job, gw_client **client, gw_error *err)
+{
+    char text[8 * GW_SETTING_TEXT];
+    gw_table_format(&gw_settings_table, job, job->given, text, sizeof text);
+    return gw_perf_call(gw_connect(text, client), err);
+}
+
+/* Clients that start together would all take the first free rank, so each draws one. */
+static bool draw_free_rank(gw_settings *job)
+{
+    json_t *status;
+    gw_error ignored;
+    if (gw_perf_job_status(job, &status, &ignored))
+        return false;
+    const json_t *trainers = json_object_get(status, "trainers");
+    size_t count = json_array_size(trainers), first = gw_mix(gw_clock() + (uint64_t)getpid()) >> 1;
+    bool found = false;
+    for (size_t i = 0; i < count && !found; i++) {
+        job->rank = (first + i) % count;
+        found = strcmp(gw_text_at(json_array_get(trainers, job->rank), "state"), "absent") == 0;
+    }
+    json_decref(status);
+    return found;
+}
+
+/* A client whose own transport is broken still tells the server why it is not coming. */
+static void send_regrets(gw_settings job, const gw_error *why)
+{
+    gw_client *client;
+    gw_error ignored;
+    if (job.transport != GW_TRANSPORT_TCP &&
+        !gw_settings_parse(&job, "transport=tcp join_timeout=2s log_level=off", &ignored) &&
+        !connect_as_set(&job, &client, &ignored))
+        gw_abort(client, why->text);
+}
+
+static void explain(const gw_fabric_options *options, const gw_settings *job, gw_error *err)
+{
+    if (err->status == GW_ERR_TRANSPORT)
+        send_regrets(*job, err);
+    else if (err->status == GW_ERR_TIMEOUT)
+        gw_append(err->text, sizeof err->text,
+                  "; run 'gradwire perf %s' there first. It listens beyond loopback only with "
+                  "GW_TOKEN, the same on both sides, or with --insecure",
+                  options->test->name);
+}
+
+static gw_status aim(const gw_fabric_options *options, gw_settings *job, gw_error *err)
+{
+    gw_logger log = {GW_LOG_WARNING, "perf"};
+    gw_address server;
+    char address[GW_ADDRESS_BYTES];
+    if (gw_address_parse(options->host, &server, err))
+        return err->status;
+    if (server.port == GW_DEFAULT_PORT)
+        server.port = (uint16_t)options->port;
+    gw_address_format(&server, address);
+    if (gw_perf_set(job, "coordinator", err, "%s", address) ||
+        gw_perf_set(job, "rank", err, "%" PRIu64, job->rank) || gw_settings_finish(job, &log, err))
+        return err->status;
+    return gw_settings_given(job, "join_timeout") ? GW_OK
+                                                  : gw_perf_set(job, "join_timeout", err, "1min");
+}
+
+gw_status gw_fabric_join(const gw_fabric_options *options, gw_settings *job, gw_client **client,
+                         gw_error *err)
+{
+    bool any_rank = !gw_settings_given(job, "rank");
+    if (aim(options, job, err))
+        return err->status;
+    gw_status status = connect_as_set(job, client, err);
+    for (int tries = 0; status == GW_ERR_REFUSED && any_rank && tries < GW_FABRIC_MAX_CLIENTS &&
+                        draw_free_rank(job);
+         tries++)
+        status = connect_as_set(job, client, err);
+    if (status)
+        explain(options, job, err);
+    return status;
+}

@@ -1,0 +1,130 @@
+/*
+ * The side with no host. Its terms reach each client as that rank's attached state, and rank 0's
+ * report comes back the same way, so both travel over the job's own authenticated links.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "perf/fabric/fabric.h"
+#include "server/server.h"
+#include "tools/cli/process.h"
+
+enum { CHUNK_UNIT = 64, LARGEST_CHUNK = 4 << 20 };
+
+typedef struct program {
+    gw_process process;
+    gw_server server;
+} program;
+
+static void on_signal(gw_process *process, int number)
+{
+    if (number != SIGCHLD)
+        gw_server_stop(&GW_OWNER(process, program, process)->server, gw_signal_name(number));
+}
+
+static uint64_t chunk_for(uint64_t size)
+{
+    uint64_t as_fp32 = gw_fabric_dtype(size) == GW_F32 ? size : 2 * size;
+    return GW_MIN((as_fp32 + CHUNK_UNIT - 1) / CHUNK_UNIT * CHUNK_UNIT, (uint64_t)LARGEST_CHUNK);
+}
+
+/* A small message fits the usual chunk, and a client may well ask for larger ones. */
+static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_error *err)
+{
+    gw_logger log = {GW_LOG_WARNING, "perf"};
+    if (gw_perf_set(job, "servers", err, "1") ||
+        gw_perf_set(job, "trainers", err, "%" PRIu64, o->clients) ||
+        gw_settings_finish(job, &log, err))
+        return err->status;
+    *job->coordinator = '\0';
+    if (!gw_settings_given(job, "chunk_size") && o->size >= 65536)
+        job->chunk_size = chunk_for(o->size);
+
+    gw_address at = {"", 0};
+    gw_endpoint source;
+    if (*job->listen && gw_address_parse(job->listen, &at, err))
+        return err->status;
+    if (!*job->listen && !*job->token && !job->insecure)
+        snprintf(at.host, sizeof at.host, "%s",
+                 gw_route_source(&(gw_address){"127.0.0.1", 1}, &source) ? "127.0.0.1" : "::1");
+    if (!*job->listen || at.port == GW_DEFAULT_PORT)
+        at.port = (uint16_t)o->port;
+    gw_address_format(&at, job->listen);
+    return GW_OK;
+}
+
+static gw_status offer_terms(const gw_fabric_options *o, const gw_server *server, gw_error *err)
+{
+    json_t *terms = json_pack("{ss sb sf sf sI sI sI}", "test", o->test->name, "verify", o->verify,
+                              "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
+                              (json_int_t)server->settings.chunk_size, "streams",
+                              (json_int_t)server->settings.streams, "engines",
+                              (json_int_t)server->settings.engines);
+    char *text = json_dumps(terms, JSON_COMPACT);
+    json_decref(terms);
+    if (!text)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    for (uint32_t rank = 0; rank < o->clients; rank++)
+        gw_coordinator_attach(server->service.coordinator, rank,
+                              (gw_bytes){text, (uint32_t)strlen(text)});
+    free(text);
+    return GW_OK;
+}
+
+static void announce(const gw_fabric_options *o, const gw_server *server)
+{
+    char address[GW_ADDRESS_BYTES];
+    gw_address at = gw_endpoint_address(&server->door.at);
+    gw_address_format(&at, address);
+    fprintf(stderr, "Waiting for %" PRIu64 " client%s; listening on %s\n", o->clients,
+            o->clients == 1 ? "" : "s", address);
+    if (!*server->settings.token && !server->settings.insecure)
+        fputs("Only this host can connect. For others, set GW_TOKEN to the same secret on both "
+              "sides, or pass --insecure here on a network that you trust.\n",
+              stderr);
+    if (*o->use_cuda)
+        fputs("--use_cuda applies to clients: a server keeps parameters in host memory.\n", stderr);
+}
+
+static gw_status print_report(const gw_fabric_options *o, const gw_server *server, gw_error *err)
+{
+    gw_bytes text = gw_coordinator_attached(server->service.coordinator, 0);
+    json_t *report = json_loadb(text.data, text.size, 0, NULL), *row;
+    const json_t *rows = json_object_get(report, "all_results");
+    gw_status status = GW_OK;
+    size_t i;
+    if (json_array_size(rows)) {
+        gw_fabric_print_heading(o, json_object_get(report, "test_info"));
+        json_array_foreach (rows, i, row)
+            gw_fabric_print_row(o, row);
+        status = gw_fabric_finish(o, report, err);
+    }
+    json_decref(report);
+    return status;
+}
+
+static gw_status serve(const gw_fabric_options *o, program *p, gw_error *err)
+{
+    if (offer_terms(o, &p->server, err))
+        return err->status;
+    announce(o, &p->server);
+    gw_loop_run(&p->process.loop);
+    gw_status status = print_report(o, &p->server, err);
+    return p->server.outcome.status ? gw_fail(err, GW_ERR_JOB, "%s", p->server.outcome.text)
+                                    : status;
+}
+
+gw_status gw_fabric_serve(const gw_fabric_options *options, const gw_settings *job, gw_error *err)
+{
+    static program p;
+    gw_settings settings = *job;
+    if (describe_job(options, &settings, err) || gw_process_init(&p.process, on_signal, err))
+        return err->status;
+    gw_status status = gw_server_start(&p.server, &p.process.loop, &settings, err);
+    if (!status)
+        status = serve(options, &p, err);
+    gw_server_destroy(&p.server);
+    gw_process_destroy(&p.process);
+    return status;
+}

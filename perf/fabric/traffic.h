@@ -1,0 +1,35 @@
+/* Messages of one size. A tensor's requests run one at a time, so each in flight has its own. */
+#ifndef GW_PERF_FABRIC_TRAFFIC_H
+#define GW_PERF_FABRIC_TRAFFIC_H
+
+#include "perf/fabric/buffers.h"
+#include "perf/fabric/statistics.h"
+
+typedef struct gw_traffic {
+    gw_client *client;
+    gw_buffers *buffers;
+    const gw_fabric_options *options;
+    uint64_t size;
+    gw_error *err;
+    uint64_t depth;
+    struct gw_traffic_slot *slots;
+} gw_traffic;
+
+/* -t, or less where that many messages would take too much of the server's memory. */
+uint64_t gw_traffic_depth(const gw_fabric_options *options, uint64_t size);
+
+/* The room that a client's buffers need for this size and every smaller one. */
+uint64_t gw_traffic_bytes(const gw_fabric_options *options, uint64_t size);
+
+/* Needs the first five fields set. gw_traffic_free() must follow, after a failure too. */
+gw_status gw_traffic_open(gw_traffic *traffic);
+
+/* Sends `count` messages and waits for them. `flights` may be NULL. */
+gw_status gw_traffic_run(gw_traffic *traffic, uint64_t count, gw_flight *flights);
+
+/* With --verify, checks what the pushes added up to. Then drops the tensors. */
+gw_status gw_traffic_finish(gw_traffic *traffic);
+
+void gw_traffic_free(gw_traffic *traffic);
+
+#endif

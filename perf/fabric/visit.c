@@ -1,0 +1,170 @@
+/* The side with a host: one client, from the server's terms to the verdict. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/list.h"
+#include "perf/fabric/join.h"
+#include "perf/fabric/measure.h"
+#include "perf/spread.h"
+
+typedef struct visit {
+    gw_fabric_options options;
+    gw_settings job;
+    gw_client *client;
+    gw_buffers *buffers;
+    json_t *terms, *report;
+    gw_error *err;
+} visit;
+
+/* Whatever either side asks to have checked is checked. */
+static gw_status accept_terms(visit *v)
+{
+    gw_fabric_options *o = &v->options;
+    char text[1024];
+    size_t bytes;
+    if (gw_perf_call(gw_attached(v->client, text, sizeof text, &bytes), v->err))
+        return v->err->status;
+    v->terms = json_loadb(text, bytes, 0, NULL);
+    const char *test = gw_text_at(v->terms, "test");
+    if (strcmp(test, o->test->name) != 0)
+        return gw_fail(v->err, GW_ERR_MISMATCH,
+                       "the server runs %s and the client %s; run the same test on both sides",
+                       *test ? test : "no benchmark", o->test->name);
+    if (o->qp && (double)o->qp != gw_number_at(v->terms, "streams"))
+        return gw_fail(v->err, GW_ERR_MISMATCH, "give -q %" PRIu64 " to the server too", o->qp);
+    o->verify |= json_is_true(json_object_get(v->terms, "verify"));
+    o->min_gbps = GW_MAX(o->min_gbps, gw_number_at(v->terms, "min_gbps"));
+    o->limit_msgrate = GW_MAX(o->limit_msgrate, gw_number_at(v->terms, "min_mpps"));
+    return GW_OK;
+}
+
+static gw_status agree_with_other_clients(visit *v)
+{
+    static const char *const flags[] = {"-a", "-s", "-n", "-D", "-t", "-b", "--verify"};
+    const gw_fabric_options *o = &v->options;
+    const double own[] = {o->all,      o->size,          o->iters, o->duration,
+                          o->tx_depth, o->bidirectional, o->verify};
+    double most[GW_LENGTH(own)];
+    memcpy(most, own, sizeof own);
+    if (gw_perf_call(gw_all_reduce(v->client, most, GW_LENGTH(most), GW_REDUCE_MAX), v->err))
+        return v->err->status;
+    for (size_t i = 0; i < GW_LENGTH(own); i++)
+        if (own[i] != most[i])
+            return gw_fail(v->err, GW_ERR_MISMATCH,
+                           "the clients differ in %s; give them all the same flags", flags[i]);
+    return gw_perf_call(gw_barrier(v->client), v->err);
+}
+
+/* "host", or a device and the path that the library chose for it: "cuda:0, dma-buf". */
+static gw_words memory_in(const json_t *status, int rank)
+{
+    const json_t *own = json_array_get(json_object_get(status, "trainers"), (size_t)rank);
+    const json_t *device = json_array_get(json_object_get(own, "devices"), 0);
+    gw_words words = {"host"};
+    if (device)
+        snprintf(words.text, sizeof words.text, "%s, %s", gw_text_at(device, "device"),
+                 gw_text_at(device, "path"));
+    return words;
+}
+
+static json_t *test_info(const visit *v, const json_t *status)
+{
+    const gw_fabric_options *o = &v->options;
+    char name[32];
+    snprintf(name, sizeof name, "%s", o->test->title);
+    for (char *space; (space = strchr(name, ' '));)
+        *space = '_';
+    return json_pack(
+        "{ss ss ss ss* si sO sO sO sI sb sb sf}", "test", name, "Transport_type",
+        gw_perf_transport(status).text, "Memory", memory_in(status, gw_rank(v->client)).text,
+        "Device", *o->ib_dev ? o->ib_dev : NULL, "Clients", gw_trainers(v->client), "Engines",
+        json_object_get(v->terms, "engines"), "Streams", json_object_get(v->terms, "streams"),
+        "Chunk_size", json_object_get(v->terms, "chunk_size"), "TX_depth",
+        (json_int_t)gw_traffic_depth(o, o->all ? 2 : o->size), "Bidirectional", o->bidirectional,
+        "Verified", o->verify, "Duration", gw_seconds(o->duration));
+}
+
+/* Only after the first measurement are the lanes and the device's path known. */
+static gw_status describe(visit *v)
+{
+    json_t *status;
+    if (gw_perf_job_status(&v->job, &status, v->err))
+        return v->err->status;
+    json_t *info = test_info(v, status);
+    json_decref(status);
+    json_object_set_new(v->report, "test_info", info);
+    const char *transport = gw_text_at(info, "Transport_type"),
+               *memory = gw_text_at(info, "Memory");
+    if (v->options.qp > 1 && !strstr(transport, "tcp"))
+        return gw_fail(v->err, GW_ERR_MISMATCH,
+                       "-q sets tcp streams, but the transport is %s, with one lane to each "
+                       "engine; give the server --engines instead",
+                       transport);
+    if (v->options.use_cuda_dmabuf && !strstr(memory, "dma-buf"))
+        return gw_fail(v->err, GW_ERR_DEVICE,
+                       "--use_cuda_dmabuf was given, but the memory is %s; leave the flag out to "
+                       "measure that, or add --log-level info to see why",
+                       memory);
+    gw_fabric_print_heading(&v->options, info);
+    return GW_OK;
+}
+
+static gw_status measure_sizes(visit *v)
+{
+    const gw_fabric_options *o = &v->options;
+    json_t *rows = json_object_get(v->report, "all_results"), *row;
+    for (uint64_t size = o->all ? 2 : o->size; size <= o->size; size *= 2) {
+        if (gw_fabric_measure(v->client, v->buffers, o, size, &row, v->err))
+            return v->err->status;
+        json_array_append_new(rows, row);
+        if (json_array_size(rows) == 1 && describe(v))
+            return v->err->status;
+        gw_fabric_print_row(o, row);
+    }
+    return GW_OK;
+}
+
+static gw_status send_report(visit *v)
+{
+    char *text = json_dumps(v->report, JSON_COMPACT);
+    if (!text)
+        return gw_fail(v->err, GW_ERR_LIMIT, "out of memory");
+    gw_status status = gw_rank(v->client) ? GW_OK : gw_attach(v->client, text, strlen(text));
+    free(text);
+    return gw_perf_call(status ? status : gw_barrier(v->client), v->err);
+}
+
+static gw_status judge(const visit *v)
+{
+    const json_t *rows = json_object_get(v->report, "all_results");
+    const json_t *last = json_array_get(rows, json_array_size(rows) - 1);
+    double gbps = gw_number_at(last, "BW_average"), mpps = gw_number_at(last, "MsgRate");
+    if (gbps < v->options.min_gbps)
+        return gw_fail(v->err, GW_ERR_LIMIT, "%.3f Gb/s is below the %g Gb/s that was asked for",
+                       gbps, v->options.min_gbps);
+    if (mpps < v->options.limit_msgrate)
+        return gw_fail(v->err, GW_ERR_LIMIT, "%.6f Mpps is below the %g Mpps that was asked for",
+                       mpps, v->options.limit_msgrate);
+    return GW_OK;
+}
+
+gw_status gw_fabric_visit(const gw_fabric_options *options, const gw_settings *job, gw_error *err)
+{
+    visit v = {.options = *options, .job = *job, .err = err};
+    if (gw_fabric_join(options, &v.job, &v.client, err))
+        return err->status;
+    v.report = json_pack("{s[]}", "all_results");
+    bool failed = accept_terms(&v) || agree_with_other_clients(&v) ||
+                  gw_buffers_open(v.client, &v.options, &v.buffers, err) || measure_sizes(&v) ||
+                  send_report(&v) || gw_fabric_finish(options, v.report, err) || judge(&v) ||
+                  gw_perf_call(gw_barrier(v.client), err);
+    if (failed)
+        gw_abort(v.client, err->text);
+    else
+        failed = gw_perf_call(gw_close(v.client), err);
+    gw_buffers_close(v.buffers);
+    json_decref(v.terms);
+    json_decref(v.report);
+    return failed ? err->status : GW_OK;
+}
