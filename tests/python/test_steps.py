@@ -15,6 +15,7 @@ from prelude import fails, full, when_blocked
 import gradwire
 
 
+@pytest.mark.smoke
 def test_trainers_descend_from_plain_registered_and_allocated_arrays(job, script):
     trainer = script(f"""
         sys.path.append({str(Path(__file__).parents[1] / "system" / "harness")!r})

@@ -93,7 +93,7 @@ PyObject *py_set_exit_reason(PyObject *module, PyObject *args);
 typedef struct py_request py_request;
 /* `keep` lives until the request ends, and wait() returns `result`. */
 py_request *py_request_new(py_client *client, PyObject *keep, PyObject *result);
-PyObject *py_request_started(py_request *request, gw_request *started);
+PyObject *py_request_started(py_request *self, gw_request *started);
 /* Lets go of the finished requests that the program has dropped, among the next `count`. */
 void py_requests_reap(py_client *client, size_t count);
 void py_requests_drain(py_client *client);
