@@ -8,5 +8,6 @@ foreach(source ${sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS unit)
 endforeach()
+target_link_libraries(perf_figures_test PRIVATE gw_perf)
 
 include(kernels.cmake)
