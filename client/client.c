@@ -17,6 +17,7 @@ static void on_tick(gw_task *task)
     gw_client *client = GW_OWNER(task, gw_client, ticker);
     gw_devices_tick(client);
     gw_trainer_tick(&client->trainer);
+    gw_timeline_tick(client->timeline);
 }
 
 static void on_stop(gw_task *task)
@@ -92,6 +93,7 @@ static void destroy(gw_client *client)
     gw_memory_free(client);
     gw_devices_free(client);
     gw_rdma_close(client->rdma);
+    gw_timeline_close(client->timeline);
     pthread_mutex_destroy(&client->lock);
     free(client);
 }
@@ -110,7 +112,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     gw_context context = {
         &client->settings, &client->log, &client->loop.now, &client->dialer.dialer, {"", 0, 0}};
-    client->log = (gw_logger){GW_LOG_INFO, "trainer"};
+    client->log = (gw_logger){GW_LOG_INFO, "trainer", GW_LOG_TEXT};
     if (read_settings(client, settings, err) || gw_identity_make(&context.identity, err) ||
         gw_loop_init(&client->loop, err)) {
         free(client);
@@ -143,7 +145,9 @@ gw_status gw_connect(const char *settings, gw_client **client)
     if (create(settings, &fresh, &err) || !fresh)
         return gw_raise(&err);
     gw_request *request = gw_request_new(fresh, GW_OP_CONNECT, NULL);
-    if (!request || open_rdma(fresh, &err)) {
+    if (!request ||
+        gw_timeline_open(fresh->settings.timeline, &fresh->log, &fresh->timeline, &err) ||
+        open_rdma(fresh, &err)) {
         destroy(fresh);
         return request ? gw_raise(&err) : GW_ERR_LIMIT;
     }

@@ -9,6 +9,7 @@
 
 #include "client/core/trainer.h"
 #include "client/device/devices.h"
+#include "common/timeline.h"
 #include "common/transport/dial.h"
 
 /* Memory from gw_alloc() or gw_register(). */
@@ -31,6 +32,7 @@ struct gw_client {
     gw_loop loop;
     gw_net_dialer dialer;
     gw_trainer trainer;
+    gw_timeline *timeline;
     gw_task ticker, stopper, interrupter;
     _Atomic bool interrupted;
 
@@ -85,6 +87,10 @@ void gw_client_await(gw_client *client, sem_t *semaphore);
 /* memory.c. The caller holds the lock for the first. */
 gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed);
 void gw_memory_free(gw_client *client);
+
+/* tracing.c: requests in the timeline, on the progress thread */
+void gw_trace_begin(const gw_request *request);
+void gw_trace_end(const gw_request *request);
 
 /* tensors.c */
 void gw_tensor_free(gw_tensor *tensor);

@@ -20,6 +20,7 @@ static void on_done(gw_op *op)
     gw_client *client = request->client;
     if (request->loans && !gw_loans_return(request))
         return;
+    gw_trace_end(request);
     pthread_mutex_lock(&client->lock);
     if (request->tensor)
         request->tensor->users--;
@@ -33,7 +34,9 @@ static void on_done(gw_op *op)
 
 static void on_posted(gw_task *task)
 {
-    gw_gate_submit(GW_OWNER(task, gw_request, task));
+    gw_request *request = GW_OWNER(task, gw_request, task);
+    gw_trace_begin(request);
+    gw_gate_submit(request);
 }
 
 gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor)

@@ -30,7 +30,7 @@ static const gw_setting rows[] = {
     ROW(device_fatal_after, COUNT, 1e15, "Handle IBV_EVENT_DEVICE_FATAL at this completion event."),
 };
 
-static const gw_logger logger = {GW_LOG_INFO, "fault"};
+static const gw_logger logger = {GW_LOG_INFO, "fault", GW_LOG_TEXT};
 static gw_faults faults;
 static _Atomic uint64_t draws;
 

@@ -7,10 +7,12 @@
 #include "common/status.h"
 
 typedef enum { GW_LOG_OFF, GW_LOG_ERROR, GW_LOG_WARNING, GW_LOG_INFO, GW_LOG_DEBUG } gw_log_level;
+typedef enum { GW_LOG_TEXT, GW_LOG_JSON } gw_log_format;
 
 typedef struct gw_logger {
-    uint32_t level; /* gw_log_level */
-    char who[32];   /* "rank 3" */
+    uint32_t level;  /* gw_log_level */
+    char who[32];    /* "rank 3" */
+    uint32_t format; /* gw_log_format */
 } gw_logger;
 
 /* Escapes the whole message, so names and paths cannot forge a line. */

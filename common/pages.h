@@ -11,4 +11,7 @@ enum { GW_HUGE_PAGE = 2 << 20 };
 void *gw_pages_map(size_t bytes);
 void gw_pages_unmap(void *pages, size_t bytes);
 
+/* The memory that this process has resident, or 0 if the kernel does not say. */
+size_t gw_resident_bytes(void);
+
 #endif

@@ -16,6 +16,7 @@
 static const char *const transport_names[] = {"auto", "rdma", "tcp", NULL};
 static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};
 static const char *const level_names[] = {"off", "error", "warning", "info", "debug", NULL};
+static const char *const format_names[] = {"text", "json", NULL};
 const char *const gw_kernel_names[] = {"auto", "scalar", "avx2", "avx512", "neon", NULL};
 
 enum {
@@ -168,6 +169,14 @@ static const gw_setting rows[] = {
         .max = 0x1p31),
     ROW(log_level, CHOICE, EVERYONE, "info", "How much goes to standard error.",
         .choices = level_names),
+    ROW(log_format, CHOICE, EVERYONE, "text", "With json, each line of the log is one object.",
+        .choices = format_names),
+    ROW(metrics, TEXT, SERVER | COORDINATOR, NULL,
+        "Serve /metrics, /healthz and /readyz over HTTP at host:port. A port alone listens on "
+        "every address. These routes need no token.",
+        .min = 0),
+    ROW(timeline, TEXT, MEMBERS, NULL,
+        "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
 };
 
 const gw_table gw_settings_table = {rows, GW_LENGTH(rows)};
@@ -319,6 +328,7 @@ gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *er
     if (read_environment(settings, err))
         return err->status;
     log->level = settings->log_level;
+    log->format = settings->log_format;
     warn_of_unknown_variables(log);
     if (!*settings->token && *settings->token_file && read_token_file(settings, err))
         return err->status;

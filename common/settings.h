@@ -60,7 +60,9 @@ typedef struct gw_settings {
     uint64_t rdma_queue, rdma_max_region;
     uint32_t device_path;
     uint64_t device_staging;
-    uint32_t log_level;
+    uint32_t log_level, log_format;
+    char metrics[GW_SETTING_TEXT];
+    char timeline[GW_SETTING_TEXT];
 } gw_settings;
 
 extern const gw_table gw_settings_table;

@@ -61,6 +61,32 @@ size_t gw_escape(char *out, size_t size, const char *text)
     return used;
 }
 
+size_t gw_escape_json(char *out, size_t size, const char *text)
+{
+    size_t used = 0;
+    while (*text) {
+        char piece[8] = "";
+        uint32_t code;
+        size_t length = decode((const unsigned char *)text, &code);
+        if (!length)
+            snprintf(piece, sizeof piece, "\\\\x%02x", (unsigned char)*text);
+        else if (code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029)
+            snprintf(piece, sizeof piece, "\\u%04x", code);
+        else if (code == '"' || code == '\\')
+            snprintf(piece, sizeof piece, "\\%c", *text);
+        else
+            memcpy(piece, text, length);
+        size_t bytes = strlen(piece);
+        if (used + bytes >= size)
+            break;
+        memcpy(out + used, piece, bytes);
+        used += bytes;
+        text += length ? length : 1;
+    }
+    out[used] = '\0';
+    return used;
+}
+
 void gw_append(char *out, size_t size, const char *format, ...)
 {
     size_t used = strlen(out);

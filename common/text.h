@@ -16,6 +16,9 @@ bool gw_utf8_valid(const char *text);
  */
 size_t gw_escape(char *out, size_t size, const char *text);
 
+/* The same for the inside of a JSON string, where only stray bytes are read back as \xNN. */
+size_t gw_escape_json(char *out, size_t size, const char *text);
+
 /* Appends to the string in `out`, cutting what does not fit. */
 void gw_append(char *out, size_t size, const char *format, ...) GW_PRINTF(3, 4);
 

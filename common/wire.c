@@ -148,6 +148,9 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.stuck_for);
     GW_CODE(c, m->report.stuck_on.count);
     GW_CODE(c, m->report.stuck_on.first);
+    GW_CODE(c, m->report.resident_bytes);
+    gw_code_bytes(c, &m->report.delays);
+    gw_code_bytes(c, &m->report.steps);
 }
 
 static void code_view(gw_codec *c, gw_msg *m)

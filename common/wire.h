@@ -158,6 +158,12 @@ typedef struct gw_time_split {
     gw_time accumulate, update, wire, idle;
 } gw_time_split;
 
+enum { GW_REPORTED_TENSORS = 256 };
+
+typedef struct gw_tensor_step {
+    uint64_t tensor, step;
+} gw_tensor_step;
+
 /* An engine's counters, and the open step that has waited longest. */
 typedef struct gw_report {
     uint32_t engine;
@@ -167,6 +173,9 @@ typedef struct gw_report {
     uint64_t stuck_step;
     gw_time stuck_for;
     gw_ranks stuck_on;
+    uint64_t resident_bytes; /* of its whole process */
+    gw_bytes delays; /* a uint32_t a rank: microseconds waited for it since the last report */
+    gw_bytes steps;  /* gw_tensor_step, of its oldest GW_REPORTED_TENSORS shards */
 } gw_report;
 
 /* DECLARE, DECLARED, CREATE, AMEND */

@@ -71,7 +71,7 @@ gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
 
 gw_status gw_perf_environment(gw_settings *settings, gw_error *err)
 {
-    gw_logger quiet = {GW_LOG_OFF, "perf"};
+    gw_logger quiet = {GW_LOG_OFF, "perf", GW_LOG_TEXT};
     gw_settings_init(settings);
     if (gw_settings_parse(settings, "log_level=off", err))
         return err->status;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/fds.h"
+#include "common/pages.h"
 #include "server/cpus.h"
 #include "server/stopwatch.h"
 
@@ -25,10 +26,20 @@ static void announce_transport(gw_server *s, gw_status status, const char *text)
     gw_session_send(&s->session, &msg);
 }
 
+static void pass_report(gw_server *s, gw_msg msg)
+{
+    msg.report.resident_bytes = gw_resident_bytes();
+    gw_session_send(&s->session, &msg);
+    msg.report.delays = msg.report.steps = (gw_bytes){0};
+    s->reports[msg.report.engine % s->settings.engines] = msg.report;
+}
+
 static void from_engine(void *owner, const gw_msg *msg)
 {
     gw_server *s = owner;
-    if (msg->type != GW_MSG_TRANSPORT) {
+    if (msg->type == GW_MSG_REPORT) {
+        pass_report(s, *msg);
+    } else if (msg->type != GW_MSG_TRANSPORT) {
         gw_session_send(&s->session, msg);
     } else if (!s->no_rdma.status) { /* its other engines are likely to say the same */
         s->no_rdma.status = (gw_status)msg->outcome.status;
@@ -247,7 +258,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     gw_session *session = &s->session;
     memset(s, 0, sizeof *s);
     s->settings = *settings;
-    s->log = (gw_logger){settings->log_level, "server"};
+    s->log = (gw_logger){settings->log_level, "server", settings->log_format};
     s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
     s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
     s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));

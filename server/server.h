@@ -19,6 +19,7 @@ typedef struct gw_server {
     gw_rdma *rdma;
     gw_error no_rdma;
     gw_worker *workers[GW_MAX_ENGINES];
+    gw_report reports[GW_MAX_ENGINES]; /* each engine's last, in no order and without its lists */
     bool serving, stopping;
     gw_error outcome; /* once the session has ended */
 

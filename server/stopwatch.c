@@ -3,19 +3,27 @@
 static const gw_kernels *real;
 static gw_kernels timed;
 static _Thread_local gw_time accumulating, updating;
+static _Thread_local gw_timeline *timeline;
+
+static gw_time lap(const char *what, gw_time start, size_t elements)
+{
+    gw_time end = gw_clock();
+    gw_timeline_work(timeline, what, start, end, elements);
+    return end - start;
+}
 
 static void accumulate(const gw_sum *sum, float *out)
 {
     gw_time start = gw_clock();
     real->accumulate(sum, out);
-    accumulating += gw_clock() - start;
+    accumulating += lap("accumulate", start, sum->count);
 }
 
 static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
 {
     gw_time start = gw_clock();
     size_t at = real->find_nonfinite(dtype, data, count);
-    accumulating += gw_clock() - start;
+    accumulating += lap("check", start, count);
     return at;
 }
 
@@ -23,7 +31,7 @@ static double squares(const float *data, size_t count)
 {
     gw_time start = gw_clock();
     double sum = real->squares(data, count);
-    accumulating += gw_clock() - start;
+    accumulating += lap("norm", start, count);
     return sum;
 }
 
@@ -31,7 +39,7 @@ static void update(const gw_sum *sum, const gw_update *step)
 {
     gw_time start = gw_clock();
     real->update(sum, step);
-    updating += gw_clock() - start;
+    updating += lap("update", start, sum->count);
 }
 
 const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels)
@@ -45,6 +53,11 @@ const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels)
     timed.squares = squares;
     timed.update = update;
     return &timed;
+}
+
+void gw_stopwatch_record(gw_timeline *to)
+{
+    timeline = to;
 }
 
 gw_time_split gw_stopwatch_read(const gw_loop *loop)

@@ -3,11 +3,15 @@
 #define GW_SERVER_STOPWATCH_H
 
 #include "common/loop.h"
+#include "common/timeline.h"
 #include "common/wire.h"
 #include "server/rules/rules.h"
 
 /* A process has one set of kernels, so every call must name the same. */
 const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels);
+
+/* From now on the calling thread's kernels appear in this timeline, which may be NULL. */
+void gw_stopwatch_record(gw_timeline *to);
 
 /* Splits the time so far of the calling thread, which runs `loop`. */
 gw_time_split gw_stopwatch_read(const gw_loop *loop);

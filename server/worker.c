@@ -25,6 +25,7 @@ struct gw_worker {
     pthread_t thread;
     bool running;
     gw_task ticker, stopper;
+    gw_timeline *timeline;
 
     gw_writer_thread writer;
     gw_ckpt *source; /* being restored from */
@@ -217,7 +218,9 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
 
 static void on_tick(gw_task *task)
 {
-    gw_engine_tick(GW_OWNER(task, gw_worker, ticker)->engine);
+    gw_worker *w = GW_OWNER(task, gw_worker, ticker);
+    gw_engine_tick(w->engine);
+    gw_timeline_tick(w->timeline);
 }
 
 static void on_stop(gw_task *task)
@@ -227,7 +230,9 @@ static void on_stop(gw_task *task)
 
 static void *run(void *argument)
 {
-    gw_loop_run(&((gw_worker *)argument)->loop);
+    gw_worker *w = argument;
+    gw_stopwatch_record(w->timeline);
+    gw_loop_run(&w->loop);
     return NULL;
 }
 
@@ -249,7 +254,7 @@ static gw_status equip(gw_worker *w, gw_error *err)
     if (!w->inbox.base)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an inbox of %s",
                        gw_size_text(w->inbox.bytes).text);
-    if (open_rdma(w, err) ||
+    if (gw_timeline_open(settings->timeline, config->log, &w->timeline, err) || open_rdma(w, err) ||
         gw_arena_open(&(gw_arena_config){w->hub ? config->rdma : NULL, (uint32_t)settings->engines,
                                          fall_back, w},
                       &w->heap, err))
@@ -316,5 +321,6 @@ void gw_worker_stop(gw_worker *w)
     gw_pages_unmap(w->inbox.base, w->inbox.bytes);
     if (w->source)
         gw_ckpt_close(w->source);
+    gw_timeline_close(w->timeline);
     free(w);
 }

@@ -213,7 +213,7 @@ static void report(gw_engine *engine)
     msg.report.model_bytes = engine->store.owned_bytes;
     msg.report.held_bytes = engine->store.retired_bytes;
     msg.report.regions = engine->store.heap->regions;
-    gw_engine_tell(engine, &msg);
+    gw_delays_report(engine, oldest, &msg);
 }
 
 /* A reminder is repeated now and then, since its trainer may not have declared the tensor yet. */

@@ -73,7 +73,8 @@ static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
     gw_bit_set(chunk->counted, seat->rank, true);
     chunk->counted_count++;
     chunk->weight += weight;
-    seat->push.counted++;
+    if (++seat->push.counted == shard->chunk_count)
+        gw_delays_note_whole(seat);
     if (slot && weight > 0) {
         slot->weight = (float)weight;
         gw_list_add(&chunk->waiting, &slot->link);

@@ -116,6 +116,8 @@ struct gw_shard {
     /* The open step. It has begun once anyone has announced it or a later one. */
     gw_link begun, dirty;
     gw_time since;
+    uint64_t led;      /* 1 + the last step in which some rank's gradient was whole, */
+    gw_time led_at;    /* and when the first was */
     uint64_t barriers; /* the pushers have left this many behind */
     uint64_t *awaited; /* a bit for each rank */
     uint32_t closed_count, admitted_count, first_rank;
@@ -138,7 +140,12 @@ struct gw_lane {
     gw_block *holds[GW_PULL_WINDOW];
 };
 
+typedef struct gw_delay {
+    gw_time unreported, until;
+} gw_delay;
+
 typedef struct gw_peer {
+    gw_delay delay;
     gw_view_trainer view;
     uint64_t entered; /* barriers */
     uint64_t serial;  /* of its latest lane */
@@ -260,6 +267,10 @@ bool gw_chunk_apply(gw_chunk *chunk); /* false if it must wait for the quota */
 void gw_chunk_clear(gw_chunk *chunk);
 void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data);
 void gw_chunk_mark_valued(gw_chunk *chunk);
+
+/* delays.c: stragglers */
+void gw_delays_note_whole(const gw_seat *seat);
+void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report); /* sends it */
 
 /* pulls.c */
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull);

@@ -68,6 +68,7 @@ void gw_coordinator_free(gw_coordinator *c)
     gw_view_free(&c->view);
     free(c->trainers);
     free(c->reports);
+    gw_gauges_free(c->gauges);
     free(c->pause_cause);
     free(c);
 }

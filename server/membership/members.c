@@ -191,7 +191,7 @@ static bool on_report(gw_member *server, const gw_report *report)
         return false;
     if (report->updates != c->reports[report->engine].updates)
         c->progressed = gw_now(c);
-    c->reports[report->engine] = *report;
+    gw_gauges_take(c, report);
     return true;
 }
 

@@ -1,7 +1,6 @@
-/* The job's state as JSON, for `gradwire status`. */
-#include "server/membership/state.h"
+#include "server/membership/report.h"
 
-#include <jansson.h>
+#include "server/membership/state.h"
 
 static const char *const presences[] = {"absent", "live", "closed", "dead"};
 
@@ -22,9 +21,14 @@ static void set_count(json_t *object, const char *key, uint64_t value)
     json_object_set_new(object, key, json_integer((json_int_t)value));
 }
 
+static void set_real(json_t *object, const char *key, double value)
+{
+    json_object_set_new(object, key, json_real(value));
+}
+
 static void set_seconds(json_t *object, const char *key, gw_time value)
 {
-    json_object_set_new(object, key, json_real(gw_seconds(value)));
+    set_real(object, key, gw_seconds(value));
 }
 
 /* Members give their transport as "tcp" or "tcp: the reason". */
@@ -63,18 +67,18 @@ static json_t *describe_trainer(const gw_member *m)
     json_t *object = describe_member(m);
     set_count(object, "incarnation", m->incarnation);
     json_object_set_new(object, "in_barrier", json_boolean(m->in_barrier));
+    set_seconds(object, "awaited_seconds", gw_rank_delay(m->coordinator, m->index));
+    set_real(object, "awaited_share", gw_rank_delay_share(m->coordinator, m->index));
     json_object_set_new(object, "devices", describe_devices(m->devices));
     return object;
 }
 
-static json_t *describe_server(const gw_member *m)
+json_t *gw_describe_engines(const gw_report *reports, uint32_t count)
 {
-    const gw_coordinator *c = m->coordinator;
-    const gw_view_server *server = &c->view.servers[m->index];
-    uint32_t first = gw_view_first_engine(&c->view, m->index);
     gw_report sum = {0};
-    for (uint32_t i = 0; c->reports && i < server->engines; i++) {
-        const gw_report *engine = &c->reports[first + i];
+    for (uint32_t i = 0; reports && i < count; i++) {
+        const gw_report *engine = &reports[i];
+        sum.resident_bytes = GW_MAX(sum.resident_bytes, engine->resident_bytes);
         sum.updates += engine->updates;
         sum.late_pushes += engine->late_pushes;
         sum.bytes_in += engine->bytes_in;
@@ -87,20 +91,52 @@ static json_t *describe_server(const gw_member *m)
         sum.time.wire += engine->time.wire;
         sum.time.idle += engine->time.idle;
     }
-    json_t *object = describe_member(m);
-    json_object_set_new(object, "address", text_or_null(server->address));
-    set_count(object, "engines", server->engines);
+    json_t *object = json_object();
+    set_count(object, "engines", count);
     set_count(object, "updates", sum.updates);
     set_count(object, "late_pushes", sum.late_pushes);
     set_count(object, "bytes_in", sum.bytes_in);
     set_count(object, "bytes_out", sum.bytes_out);
     set_count(object, "model_bytes", sum.model_bytes);
     set_count(object, "held_bytes", sum.held_bytes);
+    set_count(object, "resident_bytes", sum.resident_bytes);
     set_count(object, "regions", sum.regions);
     set_seconds(object, "accumulate_seconds", sum.time.accumulate);
     set_seconds(object, "update_seconds", sum.time.update);
     set_seconds(object, "wire_seconds", sum.time.wire);
     set_seconds(object, "idle_seconds", sum.time.idle);
+    return object;
+}
+
+/* A step goes at the pace of the busiest engine, so the shares are that one's. */
+static void add_rates(json_t *object, const gw_coordinator *c, uint32_t first, uint32_t count)
+{
+    gw_rates sum = {0}, top = {0};
+    for (uint32_t i = first; i < first + count; i++) {
+        gw_rates rates = gw_engine_rates(c, i);
+        sum.bytes_in += rates.bytes_in;
+        sum.bytes_out += rates.bytes_out;
+        if (rates.accumulate + rates.update + rates.wire > top.accumulate + top.update + top.wire)
+            top = rates;
+    }
+    set_real(object, "bytes_in_per_second", sum.bytes_in);
+    set_real(object, "bytes_out_per_second", sum.bytes_out);
+    set_real(object, "accumulate_share", top.accumulate);
+    set_real(object, "update_share", top.update);
+    set_real(object, "wire_share", top.wire);
+}
+
+static json_t *describe_server(const gw_member *m)
+{
+    const gw_coordinator *c = m->coordinator;
+    const gw_view_server *server = &c->view.servers[m->index];
+    uint32_t first = gw_view_first_engine(&c->view, m->index);
+    json_t *object = describe_member(m);
+    json_t *counters = gw_describe_engines(c->reports ? c->reports + first : NULL, server->engines);
+    json_object_set_new(object, "address", text_or_null(server->address));
+    json_object_update(object, counters);
+    json_decref(counters);
+    add_rates(object, c, first, server->engines);
     return object;
 }
 
@@ -113,19 +149,28 @@ static json_t *describe_all(const gw_member *members, uint32_t count,
     return array;
 }
 
-static json_t *describe_tensors(const gw_coordinator *c)
+static json_t *describe_tensor(const gw_entry *entry, bool reported)
+{
+    char declaration[2 * GW_OPTIONS_TEXT];
+    gw_spec_describe(&entry->spec, declaration, sizeof declaration);
+    json_t *object = json_pack("{s:s, s:s}", "name", entry->spec.name, "declaration", declaration);
+    set_count(object, "bytes", gw_spec_elements(&entry->spec) * gw_dtype_size(entry->spec.dtype));
+    if (reported)
+        set_count(object, "step", entry->step);
+    return object;
+}
+
+static void add_tensors(json_t *root, const gw_coordinator *c, size_t most)
 {
     json_t *array = json_array();
+    size_t count = 0;
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         const gw_entry *entry = gw_entry_at(c, id);
-        char declaration[2 * GW_OPTIONS_TEXT];
-        if (!entry || entry->state != GW_MADE)
-            continue;
-        gw_spec_describe(&entry->spec, declaration, sizeof declaration);
-        json_array_append_new(
-            array, json_pack("{s:s, s:s}", "name", entry->spec.name, "declaration", declaration));
+        if (entry && entry->state == GW_MADE && count++ < most)
+            json_array_append_new(array, describe_tensor(entry, count <= GW_REPORTED_TENSORS));
     }
-    return array;
+    set_count(root, "tensor_count", count);
+    json_object_set_new(root, "tensors", array);
 }
 
 static json_t *describe_waits(const gw_coordinator *c)
@@ -143,24 +188,34 @@ static json_t *describe_waits(const gw_coordinator *c)
     return array;
 }
 
-char *gw_status_json(const gw_coordinator *c)
+static const char *state_of(const gw_coordinator *c)
 {
     static const char *const phases[] = {"joining", "restoring", "running", "lingering",
                                          "finished"};
+    return c->outcome.failure.status ? "failed" : c->view.paused ? "paused" : phases[c->phase];
+}
+
+json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
+{
     const gw_error *failure = &c->outcome.failure;
-    uint64_t step = c->saver.step;
-    for (uint32_t i = 0; c->reports && i < c->view.engine_count; i++)
-        step = GW_MAX(step, c->reports[i].top_step);
-    json_t *root = json_pack("{s:s, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "state",
-                             failure->status  ? "failed"
-                             : c->view.paused ? "paused"
-                                              : phases[c->phase],
-                             "view", (json_int_t)c->view.number, "step", (json_int_t)step,
-                             "failure", text_or_null(failure->status ? failure->text : NULL),
-                             "checkpoint", text_or_null(c->saver.last), "servers",
-                             describe_all(c->servers, c->server_count, describe_server), "trainers",
-                             describe_all(c->trainers, c->trainer_count, describe_trainer),
-                             "tensors", describe_tensors(c), "waiting", describe_waits(c));
+    json_t *root = json_pack("{s:s}", "state", state_of(c));
+    set_count(root, "view", c->view.number);
+    set_count(root, "step", gw_job_step(c));
+    set_real(root, "steps_per_second", gw_steps_per_second(c));
+    json_object_set_new(root, "failure", text_or_null(failure->status ? failure->text : NULL));
+    json_object_set_new(root, "checkpoint", text_or_null(c->saver.last));
+    json_object_set_new(root, "servers",
+                        describe_all(c->servers, c->server_count, describe_server));
+    json_object_set_new(root, "trainers",
+                        describe_all(c->trainers, c->trainer_count, describe_trainer));
+    add_tensors(root, c, most_tensors);
+    json_object_set_new(root, "waiting", describe_waits(c));
+    return root;
+}
+
+char *gw_status_json(const gw_coordinator *c)
+{
+    json_t *root = gw_describe_job(c, SIZE_MAX);
     char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
     json_decref(root);
     return text;

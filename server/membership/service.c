@@ -103,7 +103,7 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
     gw_ckpt *restore = NULL;
     *s = (gw_service){.host = {begin, commit, discard},
                       .loop = loop,
-                      .log = {settings->log_level, "coordinator"},
+                      .log = {settings->log_level, "coordinator", settings->log_format},
                       .ticker.run = on_tick,
                       .stored.run = on_stored};
     if (gw_identity_make(&identity, err) || check_checkpoint_dir(settings, err))

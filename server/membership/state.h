@@ -6,6 +6,7 @@
 #include "common/list.h"
 #include "common/view.h"
 #include "server/membership/coordinator.h"
+#include "server/membership/gauges.h"
 
 enum { GW_ATTACHED_HISTORY = 4 };
 
@@ -53,6 +54,7 @@ typedef struct gw_visitor {
     gw_conn *conn;
     gw_time since, answered;
     bool claiming, saving;
+    bool watching; /* has asked for the status, and gets it once more when the job ends */
     gw_join claim;
     char host[68];
 } gw_visitor;
@@ -83,6 +85,8 @@ typedef struct gw_entry {
 
     bool committed, supplying;
     uint32_t supplier, attempt;
+
+    uint64_t step; /* as last reported */
 
     bool in_cut;
     gw_cut_entry cut;
@@ -139,6 +143,7 @@ struct gw_coordinator {
     char *pause_cause;
 
     gw_report *reports; /* for each engine */
+    gw_gauges *gauges;
     gw_time progressed;
 
     gw_time barrier_since;

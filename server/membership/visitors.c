@@ -188,6 +188,8 @@ static void on_status(gw_visitor *visitor)
                                    json ? json : "the coordinator ran out of memory");
     gw_conn_send(visitor->conn, &answer);
     free(json);
+    visitor->since = gw_now(visitor->coordinator);
+    visitor->watching = visitor->coordinator->phase != GW_ENDED;
 }
 
 static void on_message(void *owner, const gw_msg *msg)
@@ -241,6 +243,8 @@ void gw_visitors_review(gw_coordinator *c)
             visitor->answered = gw_now(c);
             gw_conn_send(visitor->conn, &(gw_msg){.type = GW_MSG_HEARTBEAT});
         }
+        if (visitor->watching && !kept && c->phase == GW_ENDED)
+            on_status(visitor);
         if (visitor->claiming)
             review_claim(visitor);
         else if (!kept && gw_now(c) - visitor->since > VISIT_TIMEOUT)

@@ -22,6 +22,12 @@ int gw_usage_error(const gw_arguments *arguments, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    if (arguments->log.format == GW_LOG_JSON) {
+        gw_logger loud = arguments->log;
+        loud.level = GW_LOG_ERROR;
+        gw_log(&loud, GW_LOG_ERROR, "%s", text);
+        return GW_EXIT_USAGE;
+    }
     gw_escape(shown, sizeof shown, text);
     fprintf(stderr, "gradwire %s: %s\nSee 'gradwire %s --help'.\n", arguments->log.who, shown,
             arguments->log.who);

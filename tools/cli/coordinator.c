@@ -23,7 +23,10 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
         return err->status;
     s->door =
         (gw_door){.loop = loop, .settings = settings, .log = &s->service.log, .admit = on_guest};
-    if (gw_door_open(&s->door, GW_DEFAULT_PORT, err)) {
+    if (gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
+        gw_monitor_start(&(gw_monitored){loop, settings, &s->service.log, &s->service, NULL},
+                         &s->monitor, err)) {
+        gw_door_close(&s->door);
         s->service.log.level = GW_LOG_OFF; /* there was never a job to fail */
         gw_service_stop(&s->service);
         return err->status;
@@ -34,6 +37,7 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
 
 void gw_standalone_stop(gw_standalone *s, gw_job_outcome *outcome)
 {
+    gw_monitor_stop(s->monitor);
     gw_door_close(&s->door);
     gw_service_stop(&s->service);
     *outcome = s->service.ending;

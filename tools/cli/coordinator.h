@@ -3,10 +3,12 @@
 #define GW_TOOLS_COORDINATOR_H
 
 #include "server/membership/service.h"
+#include "tools/cli/metrics/monitor.h"
 
 typedef struct gw_standalone {
     gw_door door;
     gw_service service;
+    gw_monitor *monitor;
 } gw_standalone;
 
 gw_status gw_standalone_start(gw_standalone *standalone, gw_loop *loop, gw_settings *settings,

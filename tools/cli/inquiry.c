@@ -1,5 +1,6 @@
 #include "tools/cli/inquiry.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/transport/dial.h"
@@ -12,7 +13,8 @@ typedef struct inquiry {
     const gw_settings *settings;
     const gw_msg *request;
     gw_conn *conn;
-    gw_time heard;
+    gw_time heard, next_request; /* 0 while an answer is due */
+    gw_follower *follower;
     char *answer;
     gw_error *err;
 } inquiry;
@@ -32,6 +34,10 @@ static void on_message(void *owner, const gw_msg *msg)
     q->heard = q->loop.now;
     if (msg->type != GW_MSG_STATUS && msg->type != GW_MSG_SAVED && msg->type != GW_MSG_END)
         return;
+    if (q->follower && !msg->outcome.status && q->follower->more(q->follower, msg->outcome.text)) {
+        q->next_request = q->loop.now + q->follower->interval;
+        return;
+    }
     q->answer = msg->outcome.status ? NULL : strdup(msg->outcome.text);
     gw_error_set(q->err, GW_ERR_JOB, "%s",
                  msg->outcome.status ? msg->outcome.text : "out of memory");
@@ -56,16 +62,24 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 static void on_tick(gw_task *task)
 {
     inquiry *q = GW_OWNER(task, inquiry, ticker);
+    if (q->conn && q->next_request && q->loop.now >= q->next_request) {
+        q->next_request = 0;
+        gw_conn_send(q->conn, q->request);
+    }
     if (q->conn && q->loop.now - q->heard > PATIENCE) {
         gw_conn_close(&q->conn);
         on_lost(q, &(gw_error){GW_ERR_TIMEOUT, "it fell silent"});
     }
 }
 
-gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
-                     gw_error *err)
+static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
+                         char **answer, gw_error *err)
 {
-    inquiry q = {.ticker.run = on_tick, .settings = settings, .request = request, .err = err};
+    inquiry q = {.ticker.run = on_tick,
+                 .follower = follower,
+                 .settings = settings,
+                 .request = request,
+                 .err = err};
     gw_dial_request dial = {
         .transport = GW_TRANSPORT_TCP, .timeout = PATIENCE, .done = on_dialled, .owner = &q};
     gw_net_dialer dialer;
@@ -81,4 +95,19 @@ gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **
     gw_loop_destroy(&q.loop);
     *answer = q.answer;
     return q.answer ? GW_OK : err->status;
+}
+
+gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
+                     gw_error *err)
+{
+    return inquire(settings, request, NULL, answer, err);
+}
+
+gw_status gw_follow(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
+                    gw_error *err)
+{
+    char *last = NULL;
+    gw_status status = inquire(settings, request, follower, &last, err);
+    free(last);
+    return status;
 }

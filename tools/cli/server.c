@@ -1,6 +1,7 @@
 /* `gradwire server` */
 #include "server/server.h"
 #include "tools/cli/arguments.h"
+#include "tools/cli/metrics/monitor.h"
 #include "tools/cli/process.h"
 
 static const gw_usage usage = {
@@ -15,6 +16,7 @@ static const gw_usage usage = {
 typedef struct program {
     gw_process process;
     gw_server server;
+    gw_monitor *monitor;
 } program;
 
 static void on_signal(gw_process *process, int number)
@@ -47,7 +49,12 @@ int gw_cmd_server(int argc, char **argv)
         return gw_failure(&arguments, &err);
     gw_status status = gw_server_start(&p.server, &p.process.loop, settings, &err);
     if (!status)
+        status = gw_monitor_start(&(gw_monitored){&p.process.loop, &p.server.settings,
+                                                  &p.server.log, &p.server.service, &p.server},
+                                  &p.monitor, &err);
+    if (!status)
         gw_loop_run(&p.process.loop);
+    gw_monitor_stop(p.monitor);
     int exit_status = status                    ? gw_failure(&arguments, &err)
                       : p.server.outcome.status ? GW_EXIT_FAILED
                                                 : GW_EXIT_OK;

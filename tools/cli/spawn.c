@@ -53,6 +53,7 @@ static void export_settings(const gw_spawner *spawner)
     }
     setenv("GW_COORDINATOR", spawner->coordinator, 1);
     setenv("GW_TOKEN", spawner->settings->token, 1);
+    unsetenv("GW_METRICS");
     unsetenv("GW_LISTEN");
     unsetenv(
         "GW_RESTORE"); /* these two are the coordinator's, and a child may start one of its own */

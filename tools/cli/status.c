@@ -1,116 +1,147 @@
 /* `gradwire status` */
-#include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
+#include "common/list.h"
 #include "tools/cli/arguments.h"
 #include "tools/cli/inquiry.h"
-
-enum { TENSORS_SHOWN = 20 };
+#include "tools/cli/status_text.h"
 
 static const gw_usage usage = {
     "status",
-    "usage: gradwire status [--json] --coordinator ADDRESS\n\n"
-    "Shows a running job's members, their transports, its tensors and what it is waiting for.\n",
+    "usage: gradwire status [--json] [--watch] --coordinator ADDRESS\n\n"
+    "Shows a running job's pace, what holds it back, its members and its tensors. With --watch it\n"
+    "does so every second until the job ends, and fails if the job does.\n",
     GW_FOR_OPERATOR, "--json", GW_NO_OPERANDS};
 
-typedef struct shown {
-    char text[GW_ERROR_BYTES];
-} shown;
+static const gw_msg request = {.type = GW_MSG_STATUS};
+static const gw_error garbled = {GW_ERR_TRANSPORT, "the coordinator's answer is not JSON"};
 
-static shown text_of(const json_t *object, const char *key)
+static int show_once(const gw_arguments *arguments)
 {
-    const char *text = json_string_value(json_object_get(object, key));
-    shown safe;
-    gw_escape(safe.text, sizeof safe.text, text ? text : "");
-    return safe;
+    char *answer = NULL;
+    gw_error err;
+    if (gw_inquire(&arguments->settings, &request, &answer, &err))
+        return gw_failure(arguments, &err);
+    json_t *job = json_loads(answer, 0, NULL);
+    if (job && arguments->flag)
+        puts(answer);
+    else if (job)
+        gw_status_print(stdout, job, false);
+    int status = job ? GW_EXIT_OK : gw_failure(arguments, &garbled);
+    json_decref(job);
+    free(answer);
+    return status;
 }
 
-static unsigned long long count_of(const json_t *object, const char *key)
+/* ---- --watch ---- */
+
+typedef struct watcher {
+    gw_follower follower;
+    const gw_arguments *arguments;
+    uint64_t frames;
+    int exit_status;
+} watcher;
+
+static bool on_a_terminal(void)
 {
-    return (unsigned long long)json_integer_value(json_object_get(object, key));
+    const char *kind = getenv("TERM");
+    return isatty(STDOUT_FILENO) && kind && strcmp(kind, "dumb") != 0;
 }
 
-static void print_member(const json_t *member, const char *role, const char *number)
+/* Draws over the last frame, with as many lines as fit. Long ones wrap, and take more rows. */
+static void draw(const char *frame)
 {
-    shown reason = text_of(member, "transport_reason");
-    printf("%-6s %-4llu %-7s", role, count_of(member, number), text_of(member, "state").text);
-    if (count_of(member, "pid"))
-        printf(" host %s, pid %llu", text_of(member, "host").text, count_of(member, "pid"));
-    if (*text_of(member, "transport").text)
-        printf(", %s", text_of(member, "transport").text);
-    if (*reason.text)
-        printf(" (%s)", reason.text);
-    puts(json_is_true(json_object_get(member, "in_barrier")) ? ", in a barrier" : "");
-}
-
-static void print_trainer(const json_t *trainer)
-{
-    const json_t *device;
-    size_t i;
-    print_member(trainer, "rank", "rank");
-    json_array_foreach (json_object_get(trainer, "devices"), i, device) {
-        shown reason = text_of(device, "reason");
-        printf("%20s%s, %s", "", text_of(device, "device").text, text_of(device, "path").text);
-        printf(*reason.text ? " (%s)\n" : "%s\n", reason.text);
+    struct winsize size = {0};
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) || !size.ws_row || !size.ws_col)
+        size = (struct winsize){.ws_row = 24, .ws_col = 80};
+    fputs("\033[H", stdout);
+    for (size_t rows = 1; *frame;) {
+        size_t length = strcspn(frame, "\n");
+        rows += length / size.ws_col + 1;
+        if (rows > size.ws_row)
+            break;
+        printf("%.*s%s\n", (int)length, frame, length && length % size.ws_col == 0 ? "" : "\033[K");
+        frame += length + (frame[length] == '\n');
     }
+    fputs("\033[J", stdout);
 }
 
-static void print_server(const json_t *server)
+static void show_frame(const watcher *w, const json_t *job)
 {
-    print_member(server, "server", "index");
-    if (count_of(server, "engines"))
-        printf("%20sat %s, engines %llu, model %s, in %s, out %s, late pushes %llu\n", "",
-               text_of(server, "address").text, count_of(server, "engines"),
-               gw_size_text(count_of(server, "model_bytes")).text,
-               gw_size_text(count_of(server, "bytes_in")).text,
-               gw_size_text(count_of(server, "bytes_out")).text, count_of(server, "late_pushes"));
+    char *frame = NULL, clock[16];
+    size_t size;
+    FILE *out = open_memstream(&frame, &size);
+    if (!out)
+        return;
+    strftime(clock, sizeof clock, "%T", localtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    fprintf(out, "%s ", clock);
+    gw_status_print(out, job, true);
+    fclose(out);
+    if (frame && on_a_terminal())
+        draw(frame);
+    else if (frame)
+        printf("%s%s", w->frames ? "\n" : "", frame);
+    free(frame);
 }
 
-static void print_job(const json_t *job)
+static bool is_in_state(const json_t *job, const char *wanted)
 {
-    const json_t *tensors = json_object_get(job, "tensors"), *item;
-    size_t i;
-    printf("%s, at step %llu, view %llu\n", text_of(job, "state").text, count_of(job, "step"),
-           count_of(job, "view"));
-    if (*text_of(job, "failure").text)
-        puts(text_of(job, "failure").text);
-    if (*text_of(job, "checkpoint").text)
-        printf("last checkpoint: %s\n", text_of(job, "checkpoint").text);
-    json_array_foreach (json_object_get(job, "waiting"), i, item)
-        printf("for %.1fs: %s\n", json_number_value(json_object_get(item, "seconds")),
-               text_of(item, "text").text);
-    putchar('\n');
-    json_array_foreach (json_object_get(job, "servers"), i, item)
-        print_server(item);
-    json_array_foreach (json_object_get(job, "trainers"), i, item)
-        print_trainer(item);
-    for (i = 0; i < TENSORS_SHOWN && (item = json_array_get(tensors, i)); i++)
-        printf("%s'%s'  %s\n", i ? "" : "\n", text_of(item, "name").text,
-               text_of(item, "declaration").text);
-    if (json_array_size(tensors) > TENSORS_SHOWN)
-        printf("and %zu more tensors; --json lists all\n",
-               json_array_size(tensors) - TENSORS_SHOWN);
+    const char *state = json_string_value(json_object_get(job, "state"));
+    return state && strcmp(state, wanted) == 0;
+}
+
+static bool on_answer(gw_follower *follower, const char *answer)
+{
+    watcher *w = GW_OWNER(follower, watcher, follower);
+    json_t *job = json_loads(answer, 0, NULL);
+    if (!job) {
+        w->exit_status = gw_failure(w->arguments, &garbled);
+        return false;
+    }
+    if (w->arguments->flag) {
+        json_dumpf(job, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
+        putchar('\n');
+    } else {
+        show_frame(w, job);
+    }
+    w->frames++;
+    bool failed = fflush(stdout) || is_in_state(job, "failed");
+    bool more = !failed && !is_in_state(job, "finished");
+    w->exit_status = failed ? GW_EXIT_FAILED : GW_EXIT_OK;
+    json_decref(job);
+    return more;
+}
+
+/* A connection that has served is dialled again: it is also lost while the output is blocked. */
+static int watch(const gw_arguments *arguments)
+{
+    watcher w = {.follower = {GW_SECOND, on_answer}, .arguments = arguments};
+    gw_error err;
+    for (uint64_t before = 0; gw_follow(&arguments->settings, &request, &w.follower, &err);
+         before = w.frames)
+        if (w.frames == before)
+            return gw_failure(arguments, &err);
+    return w.exit_status;
+}
+
+static bool take_flag(char **words, const char *flag)
+{
+    char **kept = words;
+    for (; *words; words++)
+        if (strcmp(*words, flag) != 0)
+            *kept++ = *words;
+    *kept = NULL;
+    return kept != words;
 }
 
 int gw_cmd_status(int argc, char **argv)
 {
     gw_arguments arguments;
-    char *answer = NULL;
-    gw_error err;
+    bool watching = take_flag(argv + 1, "--watch");
     if (!gw_arguments_read(&arguments, &usage, argc, argv))
         return arguments.exit_status;
-    if (gw_inquire(&arguments.settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, &err))
-        return gw_failure(&arguments, &err);
-    json_t *job = json_loads(answer, 0, NULL);
-    if (job && arguments.flag)
-        puts(answer);
-    else if (job)
-        print_job(job);
-    int status = job ? GW_EXIT_OK
-                     : gw_failure(&arguments, &(gw_error){GW_ERR_TRANSPORT,
-                                                          "the coordinator's answer is not JSON"});
-    json_decref(job);
-    free(answer);
-    return status;
+    return watching ? watch(&arguments) : show_once(&arguments);
 }

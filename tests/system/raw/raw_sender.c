@@ -58,7 +58,7 @@ static void run_until_closed(void)
 int main(int argc, char **argv)
 {
     static gw_settings settings;
-    gw_logger log = {GW_LOG_INFO, "raw"};
+    gw_logger log = {GW_LOG_INFO, "raw", GW_LOG_TEXT};
     gw_dial_request request = {.purpose = GW_PURPOSE_LANE,
                                .transport = GW_TRANSPORT_RDMA,
                                .timeout = 60 * GW_SECOND,

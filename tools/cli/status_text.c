@@ -1,0 +1,206 @@
+#include "tools/cli/status_text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/list.h"
+#include "common/text.h"
+
+enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, STRAGGLERS_SHOWN = 3 };
+/* In percent of the time: from these on a rank is a straggler, and an engine the limit. */
+enum { STRAGGLING = 20, SATURATED = 80 };
+
+typedef struct shown {
+    char text[GW_ERROR_BYTES];
+} shown;
+
+static shown text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    shown safe;
+    gw_escape(safe.text, sizeof safe.text, text ? text : "");
+    return safe;
+}
+
+static unsigned long long count_of(const json_t *object, const char *key)
+{
+    return (unsigned long long)json_integer_value(json_object_get(object, key));
+}
+
+static double real_of(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static gw_words size_of(const json_t *object, const char *key)
+{
+    return gw_size_text((uint64_t)real_of(object, key));
+}
+
+static double awaited_percent(const json_t *trainer)
+{
+    return 100 * real_of(trainer, "awaited_share");
+}
+
+static double busy_percent(const json_t *server)
+{
+    return 100 * (real_of(server, "accumulate_share") + real_of(server, "update_share") +
+                  real_of(server, "wire_share"));
+}
+
+/* ---- Members ---- */
+
+static void print_member(FILE *out, const json_t *member, const char *role, const char *number)
+{
+    shown reason = text_of(member, "transport_reason");
+    fprintf(out, "%-6s %-4llu %-7s", role, count_of(member, number), text_of(member, "state").text);
+    if (count_of(member, "pid"))
+        fprintf(out, " host %s, pid %llu", text_of(member, "host").text, count_of(member, "pid"));
+    if (real_of(member, "awaited_seconds") >= 0.05)
+        fprintf(out, ", awaited %.0f%% (%.1fs in all)", awaited_percent(member),
+                real_of(member, "awaited_seconds"));
+    if (*text_of(member, "transport").text)
+        fprintf(out, ", %s", text_of(member, "transport").text);
+    if (*reason.text)
+        fprintf(out, " (%s)", reason.text);
+    fputs(json_is_true(json_object_get(member, "in_barrier")) ? ", in a barrier\n" : "\n", out);
+}
+
+static void print_server(FILE *out, const json_t *server)
+{
+    print_member(out, server, "server", "index");
+    if (!count_of(server, "engines"))
+        return;
+    fprintf(out, "%20sat %s, engines %llu, model %s, in %s, out %s, late pushes %llu\n", "",
+            text_of(server, "address").text, count_of(server, "engines"),
+            size_of(server, "model_bytes").text, size_of(server, "bytes_in").text,
+            size_of(server, "bytes_out").text, count_of(server, "late_pushes"));
+    fprintf(out, "%20sin %s/s, out %s/s, busy %.0f%%, resident %s, held %s\n", "",
+            size_of(server, "bytes_in_per_second").text,
+            size_of(server, "bytes_out_per_second").text, busy_percent(server),
+            size_of(server, "resident_bytes").text, size_of(server, "held_bytes").text);
+}
+
+/* The dead come before the most awaited, and those before the rest. */
+static double concern(const json_t *trainer)
+{
+    const char *state = json_string_value(json_object_get(trainer, "state"));
+    return state && strcmp(state, "dead") == 0 ? 200 : awaited_percent(trainer);
+}
+
+/* Fills `top` with the items that score highest, in falling order. Returns how many. */
+static size_t highest(const json_t *array, double (*score)(const json_t *), const json_t **top,
+                      size_t room)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        size_t at = count;
+        for (; at && score(item) > score(top[at - 1]); at--)
+            if (at < room)
+                top[at] = top[at - 1];
+        if (at < room)
+            top[at] = item;
+        count += count < room;
+    }
+    return count;
+}
+
+static void print_trainers(FILE *out, const json_t *trainers, bool brief)
+{
+    const json_t *top[RANKS_IN_BRIEF];
+    size_t all = json_array_size(trainers);
+    bool few = brief && all > RANKS_IN_BRIEF;
+    size_t count = few ? highest(trainers, concern, top, RANKS_IN_BRIEF) : all;
+    for (size_t i = 0; i < count; i++)
+        print_member(out, few ? top[i] : json_array_get(trainers, i), "rank", "rank");
+    if (few)
+        fprintf(out, "and %zu ranks that are awaited less\n", all - count);
+}
+
+/* ---- Why it goes at this pace ---- */
+
+static bool print_stragglers(FILE *out, const json_t *trainers)
+{
+    const json_t *top[STRAGGLERS_SHOWN];
+    size_t count = highest(trainers, awaited_percent, top, STRAGGLERS_SHOWN), i = 0;
+    for (; i < count && awaited_percent(top[i]) >= STRAGGLING; i++)
+        fprintf(out, "straggler: steps wait for rank %llu (host %s, pid %llu) %.0f%% of the time\n",
+                count_of(top[i], "rank"), text_of(top[i], "host").text, count_of(top[i], "pid"),
+                awaited_percent(top[i]));
+    return i;
+}
+
+static bool print_saturation(FILE *out, const json_t *servers)
+{
+    const json_t *top;
+    if (!highest(servers, busy_percent, &top, 1) || busy_percent(top) < SATURATED)
+        return false;
+    fprintf(out,
+            "saturated: an engine of server %llu is busy %.0f%% of the time (wire %.0f%%, sums "
+            "%.0f%%, update %.0f%%); add engines or servers\n",
+            count_of(top, "index"), busy_percent(top), 100 * real_of(top, "wire_share"),
+            100 * real_of(top, "accumulate_share"), 100 * real_of(top, "update_share"));
+    return true;
+}
+
+static gw_words sum_of(const json_t *array, const char *key)
+{
+    double sum = 0;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        sum += real_of(json_array_get(array, i), key);
+    return gw_size_text((uint64_t)sum);
+}
+
+static void print_pace(FILE *out, const json_t *job)
+{
+    const json_t *servers = json_object_get(job, "servers");
+    double rate = real_of(job, "steps_per_second");
+    fprintf(out, "%.*f steps/s, in %s/s, out %s/s, server memory %s\n", rate < 100 ? 2 : 0, rate,
+            sum_of(servers, "bytes_in_per_second").text,
+            sum_of(servers, "bytes_out_per_second").text, sum_of(servers, "resident_bytes").text);
+    bool straggling = print_stragglers(out, json_object_get(job, "trainers"));
+    if (print_saturation(out, servers) || straggling)
+        return;
+    if (rate > 0)
+        fputs("no straggler and no saturated server: the trainers' own work, or the network, sets "
+              "the pace\n",
+              out);
+    else if (!json_array_size(json_object_get(job, "waiting")))
+        fputs("no step is open: every trainer is busy with something else\n", out);
+}
+
+/* ---- The whole ---- */
+
+static void print_tensors(FILE *out, const json_t *tensors)
+{
+    const json_t *item;
+    for (size_t i = 0; i < TENSORS_SHOWN && (item = json_array_get(tensors, i)); i++)
+        fprintf(out, "%s'%s'  %s, at step %llu\n", i ? "" : "\n", text_of(item, "name").text,
+                text_of(item, "declaration").text, count_of(item, "step"));
+    if (json_array_size(tensors) > TENSORS_SHOWN)
+        fprintf(out, "and %zu more tensors; --json lists all\n",
+                json_array_size(tensors) - TENSORS_SHOWN);
+}
+
+void gw_status_print(FILE *out, const json_t *job, bool brief)
+{
+    const json_t *item;
+    size_t i;
+    fprintf(out, "%s, at step %llu, view %llu\n", text_of(job, "state").text, count_of(job, "step"),
+            count_of(job, "view"));
+    if (*text_of(job, "failure").text)
+        fprintf(out, "%s\n", text_of(job, "failure").text);
+    if (strcmp(text_of(job, "state").text, "running") == 0)
+        print_pace(out, job);
+    json_array_foreach (json_object_get(job, "waiting"), i, item)
+        fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);
+    if (*text_of(job, "checkpoint").text)
+        fprintf(out, "last checkpoint: %s\n", text_of(job, "checkpoint").text);
+    fputc('\n', out);
+    json_array_foreach (json_object_get(job, "servers"), i, item)
+        print_server(out, item);
+    print_trainers(out, json_object_get(job, "trainers"), brief);
+    if (!brief)
+        print_tensors(out, json_object_get(job, "tensors"));
+}
