@@ -87,12 +87,6 @@ static void show_frame(const watcher *w, const json_t *job)
     free(frame);
 }
 
-static bool is_in_state(const json_t *job, const char *wanted)
-{
-    const char *state = json_string_value(json_object_get(job, "state"));
-    return state && strcmp(state, wanted) == 0;
-}
-
 static bool on_answer(gw_follower *follower, const char *answer)
 {
     watcher *w = GW_OWNER(follower, watcher, follower);
@@ -108,8 +102,8 @@ static bool on_answer(gw_follower *follower, const char *answer)
         show_frame(w, job);
     }
     w->frames++;
-    bool failed = fflush(stdout) || is_in_state(job, "failed");
-    bool more = !failed && !is_in_state(job, "finished");
+    bool failed = fflush(stdout) || gw_is_in_state(job, "failed");
+    bool more = !failed && !gw_is_in_state(job, "finished");
     w->exit_status = failed ? GW_EXIT_FAILED : GW_EXIT_OK;
     json_decref(job);
     return more;

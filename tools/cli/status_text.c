@@ -37,6 +37,12 @@ static gw_words size_of(const json_t *object, const char *key)
     return gw_size_text((uint64_t)real_of(object, key));
 }
 
+bool gw_is_in_state(const json_t *object, const char *wanted)
+{
+    const char *state = json_string_value(json_object_get(object, "state"));
+    return state && strcmp(state, wanted) == 0;
+}
+
 static double awaited_percent(const json_t *trainer)
 {
     return 100 * real_of(trainer, "awaited_share");
@@ -84,8 +90,7 @@ static void print_server(FILE *out, const json_t *server)
 /* The dead come before the most awaited, and those before the rest. */
 static double concern(const json_t *trainer)
 {
-    const char *state = json_string_value(json_object_get(trainer, "state"));
-    return state && strcmp(state, "dead") == 0 ? 200 : awaited_percent(trainer);
+    return gw_is_in_state(trainer, "dead") ? 200 : awaited_percent(trainer);
 }
 
 /* Fills `top` with the items that score highest, in falling order. Returns how many. */
@@ -120,11 +125,21 @@ static void print_trainers(FILE *out, const json_t *trainers, bool brief)
 
 /* ---- Why it goes at this pace ---- */
 
+/* When ranks take turns at being last, all are awaited and none is to blame. */
+static double least_awaited(const json_t *trainers)
+{
+    double least = 100;
+    for (size_t i = 0; i < json_array_size(trainers); i++)
+        if (gw_is_in_state(json_array_get(trainers, i), "live"))
+            least = GW_MIN(least, awaited_percent(json_array_get(trainers, i)));
+    return least;
+}
+
 static bool print_stragglers(FILE *out, const json_t *trainers)
 {
     const json_t *top[STRAGGLERS_SHOWN];
     size_t count = highest(trainers, awaited_percent, top, STRAGGLERS_SHOWN), i = 0;
-    for (; i < count && awaited_percent(top[i]) >= STRAGGLING; i++)
+    for (; i < count && awaited_percent(top[i]) >= least_awaited(trainers) + STRAGGLING; i++)
         fprintf(out, "straggler: steps wait for rank %llu (host %s, pid %llu) %.0f%% of the time\n",
                 count_of(top[i], "rank"), text_of(top[i], "host").text, count_of(top[i], "pid"),
                 awaited_percent(top[i]));
@@ -191,7 +206,7 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
             count_of(job, "view"));
     if (*text_of(job, "failure").text)
         fprintf(out, "%s\n", text_of(job, "failure").text);
-    if (strcmp(text_of(job, "state").text, "running") == 0)
+    if (gw_is_in_state(job, "running"))
         print_pace(out, job);
     json_array_foreach (json_object_get(job, "waiting"), i, item)
         fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);
