@@ -59,7 +59,7 @@ static void explain(const gw_fabric_options *options, const gw_settings *job, gw
 
 static gw_status aim(const gw_fabric_options *options, gw_settings *job, gw_error *err)
 {
-    gw_logger log = {GW_LOG_WARNING, "perf"};
+    gw_logger log = {.level = GW_LOG_WARNING, .who = "perf"};
     gw_address server;
     char address[GW_ADDRESS_BYTES];
     if (gw_address_parse(options->host, &server, err))

@@ -32,7 +32,7 @@ static uint64_t chunk_for(uint64_t size)
 /* A small message fits the usual chunk, and a client may well ask for larger ones. */
 static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_error *err)
 {
-    gw_logger log = {GW_LOG_WARNING, "perf"};
+    gw_logger log = {.level = GW_LOG_WARNING, .who = "perf"};
     if (gw_perf_set(job, "servers", err, "1") ||
         gw_perf_set(job, "trainers", err, "%" PRIu64, o->clients) ||
         gw_settings_finish(job, &log, err))
