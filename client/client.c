@@ -98,7 +98,7 @@ static void destroy(gw_client *client)
     free(client);
 }
 
-static void stop(gw_client *client)
+void gw_client_stop(gw_client *client)
 {
     gw_loop_post(&client->loop, &client->stopper);
     pthread_join(client->thread, NULL);
@@ -158,19 +158,24 @@ gw_status gw_connect(const char *settings, gw_client **client)
     }
     gw_status status = gw_request_end(request, NULL);
     if (status)
-        stop(fresh);
+        gw_client_stop(fresh);
     else
         *client = fresh;
     return status;
 }
 
-static gw_status leave(gw_client *client, gw_op_kind kind, const char *reason)
+gw_status gw_client_leave(gw_client *client, gw_op_kind kind, const char *reason)
 {
     gw_request *request = gw_request_new(client, kind, NULL);
     if (request)
         request->op.text = reason;
-    gw_status status = gw_request_run(request, NULL);
-    stop(client);
+    return gw_request_run(request, NULL);
+}
+
+static gw_status leave(gw_client *client, gw_op_kind kind, const char *reason)
+{
+    gw_status status = gw_client_leave(client, kind, reason);
+    gw_client_stop(client);
     return status;
 }
 

@@ -73,6 +73,10 @@ void gw_set_last_error(const char *format, ...) GW_PRINTF(1, 2);
 /* Refuses NULL, and use in a forked child, before anything of the client's is touched. */
 gw_status gw_check_client(const gw_client *client, const char *call);
 
+/* client.c: the halves of gw_close(). Between them, the Python package collects its requests. */
+gw_status gw_client_leave(gw_client *client, gw_op_kind kind, const char *reason);
+void gw_client_stop(gw_client *client);
+
 /* requests.c */
 gw_request *gw_request_new(gw_client *client, gw_op_kind kind,
                            gw_tensor *tensor); /* NULL: reported */

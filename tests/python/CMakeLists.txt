@@ -12,10 +12,10 @@ foreach(file ${files})
   set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 900)
 endforeach()
 
+# Python starts slowly in the emulated machine, so these tests stay inside pytest's process.
 add_test(NAME python_rdma
          COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${GW_PYTHON} -m pytest
                  --build=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/test_steps.py
-                 ${CMAKE_CURRENT_SOURCE_DIR}/test_exits.py --transport=rdma -m smoke
-                 ${junit}/python_rdma.xml
+                 --transport=rdma -m smoke ${junit}/python_rdma.xml
          WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
 set_tests_properties(python_rdma PROPERTIES LABELS rdma TIMEOUT 1000 PROCESSORS 2)

@@ -126,9 +126,6 @@ class DeviceTensor(torch.Tensor):
     is_cpu = False
     device = property(lambda self: self.place)
 
-    def detach(self):
-        return self
-
 
 @pytest.fixture(params=["cuda", "cuda without the raw call", "npu"])
 def accelerator(request, monkeypatch):

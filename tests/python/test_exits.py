@@ -94,7 +94,6 @@ def test_a_waiting_daemon_thread_does_not_hold_up_a_failing_exit(job, script, ca
     job.start(trainer, 1, 2, embedded=True).trainers[1].wait(3)
 
 
-@pytest.mark.smoke
 def test_forked_children_disturb_nothing(job, script):
     trainer = script("""
         def child(way):

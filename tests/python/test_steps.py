@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness.reference import assert_same, descend
+from harness.reference import assert_same, descend, pattern
 from prelude import fails, full, when_blocked
 
 import gradwire
 
 
-@pytest.mark.smoke
 def test_trainers_descend_from_plain_registered_and_allocated_arrays(job, script):
     trainer = script(f"""
         sys.path.append({str(Path(__file__).parents[1] / "system" / "harness")!r})
@@ -35,6 +34,22 @@ def test_trainers_descend_from_plain_registered_and_allocated_arrays(job, script
     job.train(trainer)
     for rank in range(3):
         assert_same(np.load(job.directory / f"rank{rank}.npy").ravel(), descend(70007, steps=5))
+
+
+@pytest.mark.smoke
+def test_memory_that_is_freed_and_allocated_again_sends_its_new_contents(solo):
+    values, expected = full(0, 70007), full(0, 70007)
+    solo.register(values)
+    w = solo.declare("w", values, lr=1)
+    for step in range(4):
+        grad = solo.alloc(values.size)
+        grad[:] = pattern("vary", values.size, step=step)
+        expected -= grad
+        assert_same(w.exchange(grad, values if step % 2 else None), expected)
+        del grad
+    kept = w.pull(solo.alloc(values.size))
+    solo.close()
+    assert_same(kept, expected)
 
 
 def test_a_tensor_describes_itself_and_makes_its_own_destinations(solo):
@@ -109,6 +124,14 @@ def test_a_request_keeps_its_outcome_after_close(solo):
     assert_same(good.wait(), -2)
     with fails("NONFINITE", "'w'"):
         bad.wait()
+
+
+def test_close_does_not_wait_for_the_rest_of_a_group(solo):
+    first, _ = (solo.declare(name, full(0), clip_norm=1, group="g") for name in "ab")
+    request = first.push(full(1), wait=False)
+    solo.close()
+    with fails("INVALID", "'b'", "not pushed"):
+        request.wait()
 
 
 def test_an_error_survives_pickling(solo):

@@ -36,8 +36,9 @@ def _from_torch(tensor: Array, stream: int | None) -> View:
         raise BufferError("it is negated lazily; pass tensor.resolve_neg()")
     if stream is None:
         stream = 0 if tensor.is_cpu else _current_stream(torch, tensor.device)
-    # The alias keeps the storage even if `tensor.data` is assigned. torch_npu replaces to_dlpack.
-    return View(torch.utils.dlpack.to_dlpack(tensor.detach()), stream)
+    # A capsule keeps the tensor, which loses its storage if `data` is assigned.
+    # torch_npu replaces to_dlpack, so it is looked up each time.
+    return View(torch.utils.dlpack.to_dlpack(tensor), stream, tensor.untyped_storage())
 
 
 def _capsule(array: Array, **order: int) -> object:

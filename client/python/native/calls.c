@@ -1,7 +1,6 @@
 /* Going into the library and coming back: the GIL, signals, and clients that are closing. */
 #include "client/python/native/native.h"
 
-#include <time.h>
 #include <unistd.h>
 
 #include "common/fds.h"
@@ -14,10 +13,10 @@ bool py_forked(const py_client *client)
 }
 
 /* Counts and then looks, and whoever ends the client does the reverse, so one sees the other. */
-bool py_try_enter(py_client *client, py_stage latest)
+bool py_try_enter(py_client *client)
 {
     client->calls++;
-    if (client->stage <= latest && !py_forked(client))
+    if (client->stage == PY_OPEN && !py_forked(client))
         return true;
     client->calls--;
     return false;
@@ -42,7 +41,7 @@ PyObject *py_refuse(const py_client *client)
 
 bool py_enter(py_client *client)
 {
-    return py_try_enter(client, PY_OPEN) || py_refuse(client);
+    return py_try_enter(client) || py_refuse(client);
 }
 
 /* Only the main thread runs signal handlers. Another that asked for the GIL while the interpreter
@@ -110,5 +109,7 @@ PyObject *py_unblock(py_call *call, gw_status status)
 
 void py_nap(void)
 {
-    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    PyThreadState *thread = PyEval_SaveThread();
+    usleep(1000);
+    PyEval_RestoreThread(thread);
 }

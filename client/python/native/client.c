@@ -38,8 +38,7 @@ static PyObject *client_checkpoint(py_client *self, PyObject *args)
     if (request && py_block(&call, self))
         outcome = py_unblock(&call, gw_checkpoint_start(self->client, directory, &started));
     if (outcome) /* another thread may have closed the client since, and freed the request */
-        result =
-            self->stage <= PY_DRAINING ? py_request_started(request, started) : py_refuse(self);
+        result = self->stage == PY_OPEN ? py_request_started(request, started) : py_refuse(self);
     Py_XDECREF(outcome);
     Py_XDECREF((PyObject *)request);
     return result;

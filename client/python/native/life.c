@@ -2,17 +2,13 @@
 #include "client/python/native/native.h"
 
 #include <stdatomic.h>
+#include <unistd.h>
 
+#include "client/client.h"
 #include "common/fds.h"
 
 static gw_link open_clients = {&open_clients, &open_clients};
 static char exit_reason[1024];
-
-static void await_calls(const py_client *client)
-{
-    while (client->calls)
-        py_nap();
-}
 
 /* ---- With the process ---- */
 
@@ -20,10 +16,11 @@ static void end_at_exit(py_client *client, int status)
 {
     char reason[64];
     py_stage open = PY_OPEN;
-    if (py_forked(client) || !atomic_compare_exchange_strong(&client->stage, &open, PY_LEAVING))
+    if (py_forked(client) || !atomic_compare_exchange_strong(&client->stage, &open, PY_ENDING))
         return;
     client->aborting = true; /* for daemon threads */
-    await_calls(client);
+    while (client->calls)
+        usleep(1000);
     snprintf(reason, sizeof reason, "Python exited with status %d", status);
     if (status)
         gw_abort(client->client, *exit_reason ? exit_reason : reason);
@@ -98,52 +95,52 @@ static void want_abort(py_client *client, const char *reason)
     client->aborting = true;
 }
 
-static bool nap_interrupted(void)
+static void await_other_threads(py_client *client)
 {
-    PyThreadState *thread = PyEval_SaveThread();
-    py_nap();
-    PyEval_RestoreThread(thread);
-    return PyErr_CheckSignals();
+    while (client->calls || client->pollers) {
+        py_nap();
+        if (!PyErr_Occurred() && PyErr_CheckSignals())
+            want_abort(client, "closing was interrupted");
+    }
 }
 
-static gw_status leave(py_client *client)
+static void leave(py_client *client)
 {
-    gw_status status = GW_OK;
     py_call call;
-    client->stage = PY_DRAINING;
-    py_requests_drain(client);
-    client->stage = PY_LEAVING;
-    while (!PyErr_Occurred() && client->calls)
-        nap_interrupted();
+    py_call_begin(&call, client);
+    gw_status status = gw_client_leave(client->client, GW_OP_CLOSE, "");
+    py_call_end(&call);
     if (PyErr_Occurred())
         want_abort(client, "closing was interrupted");
-    py_call_begin(&call, client);
-    await_calls(client);
-    if (client->aborting) {
-        gw_set_interrupt(NULL, NULL);
-        gw_abort(client->client, client->reason);
-    } else {
-        status = gw_close(client->client);
-    }
-    py_call_end(&call);
-    return status;
+    else if (status)
+        py_outcome(status);
 }
 
-static PyObject *end_here(py_client *client)
+/* Any exception is left raised. */
+static void end_here(py_client *client)
 {
     PyObject *type, *value, *traceback;
     client->ender = PyThread_get_thread_ident();
-    gw_status status = leave(client);
-    if (status && !PyErr_Occurred())
-        py_outcome(status);
+    client->stage = PY_ENDING;
+    await_other_threads(client);
+    bool closes = !client->aborting;
+    if (closes)
+        leave(client);
+    PyErr_Fetch(&type, &value, &traceback);
+    if (closes)
+        py_requests_collect(client);
+    PyThreadState *thread = PyEval_SaveThread();
+    if (closes)
+        gw_client_stop(client->client);
+    else
+        gw_abort(client->client, client->reason);
+    PyEval_RestoreThread(thread);
     client->stage = PY_CLOSED;
     gw_list_remove(&client->link);
-    PyErr_Fetch(&type, &value, &traceback);
     py_requests_cancel(client);
     PyDict_Clear(client->registered);
     Py_DECREF(client);
     PyErr_Restore(type, value, traceback);
-    return type ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *py_end(py_client *client, const char *reason)
@@ -159,9 +156,8 @@ PyObject *py_end(py_client *client, const char *reason)
         return py_fail(GW_ERR_BUSY, "a signal handler cannot close the job while the call that it "
                                     "interrupted waits; set a flag, and close after that call");
     if (client->stage == PY_OPEN)
-        return end_here(client);
-    while (client->stage != PY_CLOSED)
-        if (nap_interrupted())
-            return NULL;
-    return py_outcome(GW_OK);
+        end_here(client);
+    while (client->stage != PY_CLOSED && !PyErr_CheckSignals())
+        py_nap();
+    return PyErr_Occurred() ? NULL : py_outcome(GW_OK);
 }

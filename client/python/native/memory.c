@@ -48,7 +48,7 @@ PyObject *py_alloc(py_client *client, PyObject *args)
 static void pages_free(py_pages *self)
 {
     gw_status status = GW_OK;
-    if (self->client && py_try_enter(self->client, PY_DRAINING)) {
+    if (self->client && py_try_enter(self->client)) {
         status = gw_unregister(self->client->client, self->base);
         py_leave(self->client);
     }

@@ -17,12 +17,7 @@
 
 #include "common/list.h"
 
-typedef enum {
-    PY_OPEN,
-    PY_DRAINING, /* requests can be waited for, but nothing can start */
-    PY_LEAVING,  /* the handle is not to be touched */
-    PY_CLOSED
-} py_stage;
+typedef enum { PY_OPEN, PY_ENDING, PY_CLOSED } py_stage;
 
 /* An open client owns a reference to itself, so that it lasts until the process exits. */
 typedef struct py_client {
@@ -33,6 +28,7 @@ typedef struct py_client {
     _Atomic py_stage stage;
     _Atomic size_t calls;  /* inside the library */
     _Atomic bool aborting; /* interrupts those calls */
+    size_t pollers;        /* threads that have yet to note what they learned of a request */
     char reason[1024];
     unsigned long ender;  /* the thread that is closing it */
     gw_link requests;     /* the unfinished ones, each with a reference */
@@ -42,7 +38,7 @@ typedef struct py_client {
 /* An array's memory, which stays where it is while this object lives. */
 typedef struct py_view {
     PyObject ob_base;
-    PyObject *capsule;
+    PyObject *capsule, *keep;
     Py_buffer buffer; /* if there is no capsule */
     void *data;
     int ndim;
@@ -72,7 +68,7 @@ void py_delete(void *object);
 
 /* calls.c: between entering and leaving, the client cannot be freed. */
 bool py_forked(const py_client *client);
-bool py_try_enter(py_client *client, py_stage latest);
+bool py_try_enter(py_client *client);
 bool py_enter(py_client *client); /* false: raised */
 void py_leave(py_client *client);
 PyObject *py_refuse(const py_client *client);
@@ -96,7 +92,8 @@ py_request *py_request_new(py_client *client, PyObject *keep, PyObject *result);
 PyObject *py_request_started(py_request *self, gw_request *started);
 /* Lets go of the finished requests that the program has dropped, among the next `count`. */
 void py_requests_reap(py_client *client, size_t count);
-void py_requests_drain(py_client *client);
+/* These end every request: before the library frees the client, or after. */
+void py_requests_collect(py_client *client);
 void py_requests_cancel(py_client *client);
 
 /* view.c */

@@ -53,27 +53,39 @@ static const char *failure_of(const py_request *self)
     return self->failure ? self->failure : gw_status_name(self->status);
 }
 
-/* Waits up to `seconds`. The caller owns a reference. */
-static void advance(py_request *self, double seconds)
+static void note(py_request *self, gw_status status, bool done)
 {
-    bool done = false, entered = !self->polled && py_try_enter(self->client, PY_DRAINING);
-    gw_status status = entered ? gw_test(self->request, &done) : GW_OK;
-    if (!done && seconds > 0) {
-        self->polled |= entered;
-        PyThreadState *thread = PyEval_SaveThread();
-        if (entered) {
-            status = gw_wait_for(self->request, seconds, &done);
-            py_leave(self->client);
-        } else {
-            py_nap();
-        }
-        PyEval_RestoreThread(thread);
-        self->polled &= !entered;
-    } else if (entered) {
-        py_leave(self->client);
-    }
-    if (done && self->request)
+    if (done)
         settle(self, status, gw_last_error());
+}
+
+static void poll_now(py_request *self)
+{
+    bool done;
+    if (self->polled || !py_try_enter(self->client))
+        return;
+    gw_status status = gw_test(self->request, &done);
+    py_leave(self->client);
+    note(self, status, done);
+}
+
+/* One thread at a time may ask the library, since the answer frees the request. */
+static void poll_for(py_request *self, double seconds)
+{
+    bool done;
+    if (self->polled || !py_try_enter(self->client)) {
+        py_nap();
+        return;
+    }
+    self->polled = true;
+    self->client->pollers++;
+    PyThreadState *thread = PyEval_SaveThread();
+    gw_status status = gw_wait_for(self->request, seconds, &done);
+    py_leave(self->client);
+    PyEval_RestoreThread(thread);
+    self->client->pollers--;
+    self->polled = false;
+    note(self, status, done);
 }
 
 static py_request *oldest(const py_client *client)
@@ -92,24 +104,15 @@ void py_requests_reap(py_client *client, size_t count)
     for (py_request *request; count && (request = oldest(client)); count--) {
         gw_list_remove(&request->link);
         gw_list_add(&client->requests, &request->link);
-        if (Py_REFCNT((PyObject *)request) > 1)
-            continue;
-        Py_INCREF((PyObject *)request);
-        advance(request, 0);
-        Py_DECREF(request);
+        if (Py_REFCNT((PyObject *)request) == 1)
+            poll_now(request);
     }
 }
 
-/* gw_close() would finish them too, but lose their outcomes. */
-void py_requests_drain(py_client *client)
+void py_requests_collect(py_client *client)
 {
-    for (py_request *request; !client->aborting && (request = oldest(client));) {
-        Py_INCREF((PyObject *)request);
-        advance(request, slice);
-        Py_DECREF(request);
-        if (PyErr_CheckSignals())
-            return;
-    }
+    for (py_request *request; (request = oldest(client));)
+        note(request, gw_wait(request->request), true);
 }
 
 void py_requests_cancel(py_client *client)
@@ -133,7 +136,9 @@ static bool await_end(py_request *self, double timeout)
     while (self->request) {
         if (py_forked(self->client))
             return py_refuse(self->client);
-        advance(self, fmin(left, slice));
+        poll_now(self);
+        if (self->request && left > 0)
+            poll_for(self, fmin(left, slice));
         if (!self->request)
             break;
         if (PyErr_CheckSignals())
@@ -169,7 +174,7 @@ static PyObject *request_done(py_request *self, PyObject *unused)
     if (self->request && py_forked(self->client))
         return py_refuse(self->client);
     if (self->request)
-        advance(self, 0);
+        poll_now(self);
     return PyBool_FromLong(!self->request);
 }
 

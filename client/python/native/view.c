@@ -146,12 +146,13 @@ bool py_view_check(const py_view *view, bool written, const char *role, const ch
 
 static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    PyObject *source;
+    PyObject *source, *keep = NULL;
     unsigned long long stream = 0;
     (void)keywords;
-    py_view *self = PyArg_ParseTuple(args, "O|K", &source, &stream) ? py_new(type) : NULL;
+    py_view *self = PyArg_ParseTuple(args, "O|KO", &source, &stream, &keep) ? py_new(type) : NULL;
     if (!self)
         return NULL;
+    self->keep = Py_XNewRef(keep);
     self->stream = (void *)(uintptr_t)stream;
     if (!(PyCapsule_CheckExact(source) ? read_capsule(self, source) : read_buffer(self, source)))
         Py_CLEAR(self);
@@ -161,6 +162,7 @@ static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords
 static void view_free(py_view *self)
 {
     Py_XDECREF(self->capsule);
+    Py_XDECREF(self->keep);
     PyBuffer_Release(&self->buffer);
     py_delete(self);
 }
