@@ -46,6 +46,15 @@ void gw_chunk_seal(gw_chunk *chunk)
     gw_shard_touch(shard); /* its pushers may all have died */
 }
 
+/* It waits in a barrier that the trainer who decided has yet to reach. */
+static bool is_away(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    const gw_peer *peers = shard->engine->peers;
+    return shard->phases.authority == GW_FOUNDER &&
+           peers[seat->rank].entered > peers[shard->first_rank].entered;
+}
+
 /*
  * A replacement may have staged different steps of different tensors, and cannot decide on this one
  * until the others have gone on. It is heard only if no founder has pushed.
@@ -61,7 +70,7 @@ void gw_phases_review(gw_shard *shard)
     if (phases->resolved || phases->sealed_count < shard->chunk_count)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
-        if (gw_seat_undecided(seat) &&
+        if (gw_seat_undecided(seat) && !is_away(seat) &&
             (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
             return;
     phases->resolved = true;

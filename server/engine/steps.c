@@ -28,7 +28,7 @@ void gw_seat_review(gw_seat *seat)
         return;
     bool before = gw_bit(shard->awaited, seat->rank), now = awaited(seat);
     gw_bit_set(shard->awaited, seat->rank, now);
-    if (before && !now)
+    if ((before && !now) || gw_seat_undecided(seat))
         gw_shard_touch(shard);
 }
 

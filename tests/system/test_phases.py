@@ -147,6 +147,18 @@ def test_calls_out_of_turn_are_refused_and_harm_nothing(job):
 
 
 @pytest.mark.tcp_only
+def test_a_decision_goes_on_without_a_trainer_that_waits_in_a_barrier(job):
+    run = job.train("""
+        connect; declare w; init w; stage w
+        barrier rank=0; discard w
+        stage w rank=1; apply w rank=1; stage w rank=2; apply w rank=2
+        barrier rank=1; barrier rank=2
+        stage w; apply w; dump w; close
+    """)
+    assert_same(run.values("w"), -7)
+
+
+@pytest.mark.tcp_only
 def test_a_trainer_that_never_decides_is_named(job):
     script = "connect; declare w; init w; stage w; await never rank=1; apply w"
     run = job.run(script, step_timeout="1s").wait(1)
