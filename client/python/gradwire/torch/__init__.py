@@ -1,0 +1,10 @@
+"""Training PyTorch models on gradwire's servers.
+
+optimizer = gradwire.torch.DistributedOptimizer(torch.optim.AdamW(model.parameters()), model)
+"""
+
+from ._buffers import load_export
+from ._ddp import ddp_hook
+from ._optimizer import DistributedOptimizer
+
+__all__ = ["DistributedOptimizer", "ddp_hook", "load_export"]

@@ -1,0 +1,259 @@
+"""A parameter's gradient, from the backward pass to step().
+
+Under DistributedDataParallel `p.grad` is the mean of all ranks. Here the mean is on the servers,
+and `p.grad` is a tensor subclass that answers for it where they can: it has the mean's norm, and
+scaling it scales the mean. That is all that clip_grad_norm_ and GradScaler ask of a gradient.
+Everything else reaches this rank's own gradient, and step() refuses one that was edited.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .._error import Error
+from .._native import Request
+from ._autograd import uncompiled
+from ._parameter import Parameter
+
+if TYPE_CHECKING:
+    from ._round import Round
+
+
+class Gradient:
+    def __init__(self, parameter: Parameter, round: "Round") -> None:
+        self.parameter, self.round = parameter, round
+        self.value = parameter.value
+        self.local: torch.Tensor | None = None  # this rank's own
+        self.shown: MeanGradient | None = None  # what p.grad was set to
+        self.version = 0
+        self.sent = False
+        self.request: Request | None = None
+        self.scale = 1.0
+
+    def watch(self) -> None:
+        """Stands in for p.grad, as it is now."""
+        local = self.value.grad
+        if local is None:
+            self.local = self.shown = None
+            return
+        if isinstance(local, MeanGradient):
+            local = local.plain
+        if local.is_sparse:
+            raise Error(
+                f"'{self.parameter.name}' has a sparse gradient, and the servers take dense ones; "
+                "use sparse=False"
+            )
+        self.local = local
+        self._show(local)
+
+    def _show(self, plain: torch.Tensor) -> None:
+        shown = plain.as_subclass(MeanGradient)
+        shown.plain, shown.owner = plain, self
+        self.value.grad = self.shown = shown
+        self.version = plain._version
+
+    def send(self) -> None:
+        self.sent = True
+        local = self.local
+        if self.round.two_phase:
+            dense = None if local is None else local.contiguous()
+            self.request = self.parameter.remote.stage(dense, wait=False)
+        if local is None and self.value.requires_grad:
+            # Another rank may have one, so whatever goes through all gradients must find this.
+            self._show(torch.zeros_like(self.value))
+
+    def make_way(self) -> None:
+        """Autograd is about to add to p.grad."""
+        if self.shown is None or self.value.grad is not self.shown:
+            return
+        if self.local is None:
+            self.value.grad = self.shown = None
+        elif (spare := self._spare()) is not self.local:
+            self.local = spare
+            self._show(spare)
+
+    def _spare(self) -> Any:
+        """This rank's gradient, in memory that the transport is not reading."""
+        busy = self.request is not None and not self.request.done()
+        return self.local.clone() if busy and self.local is not None else self.local
+
+    def release(self) -> None:
+        """Makes p.grad an ordinary tensor again, or None."""
+        if self.shown is not None and self.value.grad is self.shown:
+            self.value.grad = self._spare()
+        self.local = self.shown = self.request = None
+        self.sent, self.scale = False, 1.0
+
+    @property
+    def dropped(self) -> bool:
+        """Whether the script has set p.grad to None, which makes an optimizer pass over p."""
+        return self.shown is not None and self.value.grad is None
+
+    @property
+    def edited(self) -> bool:
+        grad, shown = self.value.grad, self.shown
+        if grad is None:
+            return False
+        return shown is None or grad is not shown or shown.plain._version != self.version
+
+    @property
+    def norm(self) -> float:
+        """That of the mean, once the round has settled."""
+        return self.parameter.remote.grad_norm * abs(self.scale)
+
+    @property
+    def moves_nothing(self) -> bool:
+        """Whether it is frozen here, and no other rank has given it a direction either."""
+        frozen = self.shown is None and self.round.two_phase
+        return frozen and self.parameter.remote.grad_norm == 0
+
+    def apply(self, out: torch.Tensor | None) -> list[Request]:
+        remote = self.parameter.remote
+        if not self.round.two_phase:
+            local = None if self.local is None or self.dropped else self.local.contiguous()
+            return [remote.exchange(local, out, wait=False)]
+        if self.dropped:
+            return [remote.discard(wait=False), remote.pull(out, wait=False)]
+        return [remote.apply(self.scale, out, wait=False)]
+
+    def rescale(self, factor: float) -> None:
+        """This rank's own gradient follows, in case the script goes on adding to it."""
+        self.scale *= factor
+        if factor != 1 and self.local is not None:
+            data = self.local.data  # which leaves the version counter to edits
+            data.mul_(factor) if factor else data.zero_()
+
+
+class MeanGradient(torch.Tensor):
+    plain: torch.Tensor
+    owner: Gradient
+
+    @classmethod
+    @uncompiled
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        answer = _ANSWERS.get(func)
+        result = answer(*args, **kwargs) if answer and args else NotImplemented
+        if result is NotImplemented:
+            return func(*_plain(args), **{name: _plain(item) for name, item in kwargs.items()})
+        return result
+
+
+def _plain(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(map(_plain, item))
+    return item.plain if isinstance(item, MeanGradient) else item
+
+
+def _is_current(grad: object) -> bool:
+    return isinstance(grad, MeanGradient) and grad.owner.shown is grad
+
+
+def _is_mean(grad: object) -> bool:
+    """Not so under no_sync(), during backward, or after step()."""
+    return isinstance(grad, MeanGradient) and _is_current(grad) and grad.owner.round.complete
+
+
+def _is_number(factor: object) -> bool:
+    if isinstance(factor, torch.Tensor):
+        return factor.numel() == 1 and not isinstance(factor, MeanGradient)
+    return isinstance(factor, int | float)
+
+
+def _itself(grad: MeanGradient) -> Any:
+    """For .data and detach(): an alias would escape, and .data has a version counter of its own."""
+    return grad if _is_current(grad) and not grad.plain.requires_grad else NotImplemented
+
+
+def _replace_data(grad: MeanGradient, data: torch.Tensor) -> Any:
+    if data is grad:  # as `p.grad.data *= 2` ends
+        return None
+    if _is_current(grad):
+        grad.owner.value.grad = _plain(data)
+        return None
+    return NotImplemented
+
+
+def _norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
+    given = {name: item for name, item in options.items() if item is not None and item is not False}
+    order = args[0] if args else given.pop("p", given.pop("ord", 2))
+    dtype = given.pop("dtype", None)
+    if not _is_mean(grad) or args[1:] or given or order not in (2, "fro", None):
+        return NotImplemented
+    grad.owner.round.settle("the norm of a gradient, as in clipping,")
+    return grad.plain.new_full((), grad.owner.norm, dtype=torch.float64).to(dtype or grad.dtype)
+
+
+def _clipping_norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
+    order = args[0] if args else options.get("ord", 2)
+    if _is_mean(grad) and order != 2:
+        raise Error(
+            f"the servers give the 2-norm of the mean gradient, not the {order}-norm; "
+            "clip with norm_type=2, or use DistributedDataParallel with gradwire.torch.ddp_hook"
+        )
+    return _norm(grad, *args, **options)
+
+
+def _multiply(grad: MeanGradient, factor: Any = None, **options: Any) -> Any:
+    if not _is_mean(grad) or not _is_number(factor) or factor < 0 or options:
+        return NotImplemented
+    grad.owner.round.settle("scaling a gradient, as in clipping,")
+    grad.owner.rescale(float(factor))
+    return grad
+
+
+def _divide(grad: MeanGradient, divisor: Any = None, **options: Any) -> Any:
+    if not _is_number(divisor):
+        return NotImplemented
+    return _multiply(grad, 1 / float(divisor) if divisor else math.inf, **options)
+
+
+def _zero(grad: MeanGradient) -> Any:
+    return _multiply(grad, 0) if grad.owner.round.two_phase else NotImplemented
+
+
+def _each_norm(grads: list[torch.Tensor], *args: Any, **options: Any) -> Any:
+    return [torch.linalg.vector_norm(grad, *args, **options) for grad in grads]
+
+
+def _each_multiply(grads: list[torch.Tensor], factor: Any = None) -> Any:
+    return [grad.mul_(factor) for grad in grads] if _is_number(factor) else NotImplemented
+
+
+def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, inverse: torch.Tensor) -> Any:
+    """GradScaler's one operation. It covers an optimizer's gradients of one type and device."""
+    current = [grad for grad in grads if isinstance(grad, MeanGradient) and _is_current(grad)]
+    if not current:
+        return NotImplemented
+    round, factor = current[0].owner.round, float(inverse)
+    round.settle("GradScaler")
+    kind = current[0].plain.dtype, current[0].plain.device
+    for gradient in round.gradients:
+        if (gradient.value.dtype, gradient.value.device) == kind:
+            gradient.rescale(factor)
+    if round.nonfinite():
+        found_inf.fill_(1)
+    return None
+
+
+_Tensor: Any = torch.Tensor
+_ANSWERS: dict[object, Callable[..., Any]] = {
+    _Tensor.data.__get__: _itself,
+    _Tensor.data.__set__: _replace_data,
+    _Tensor.detach: _itself,
+    _Tensor.norm: _norm,
+    torch.norm: _norm,
+    torch.linalg.vector_norm: _clipping_norm,
+    torch._foreach_norm: _each_norm,
+    _Tensor.mul_: _multiply,
+    _Tensor.__imul__: _multiply,
+    _Tensor.div_: _divide,
+    _Tensor.__itruediv__: _divide,
+    _Tensor.zero_: _zero,
+    torch._foreach_mul_: _each_multiply,
+    torch._amp_foreach_non_finite_check_and_unscale_: _unscale,
+}

@@ -1,0 +1,60 @@
+"""Which models can train on the servers, and what their tensors are called there."""
+
+import torch
+from torch import nn
+
+from .._error import Error
+from ._rules import USE_DDP_HOOK
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+_WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
+
+
+def check_model(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    for module in model.modules():
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            raise Error(
+                "DistributedOptimizer takes the place of DistributedDataParallel; pass the model "
+                f"unwrapped, or keep a local optimizer and {USE_DDP_HOOK}"
+            )
+
+
+def check_belonging(values: set[torch.Tensor], model: nn.Module) -> None:
+    trained = [value for value in model.parameters() if value.requires_grad]
+    if trained and values.isdisjoint(model.parameters()):
+        raise Error("the optimizer has none of the model's parameters; pass its own model")
+
+
+def check_parameter(name: str, value: torch.Tensor) -> None:
+    if nn.parameter.is_lazy(value) or value.is_meta:
+        raise Error(f"'{name}' has no values yet; materialize the model before you wrap it")
+    if type(value.data) is not torch.Tensor or value.layout != torch.strided:
+        raise Error(f"'{name}' is sparse, sharded or quantized; the servers take plain tensors")
+    if value.dtype not in DTYPES:
+        raise Error(f"'{name}' is {value.dtype}; the servers take float32, float16 and bfloat16")
+
+
+def without_compile(model: nn.Module) -> nn.Module:
+    return getattr(model, "_orig_mod", model)
+
+
+def parameter_names(model: nn.Module) -> dict[torch.Tensor, str]:
+    """As in the state_dict() of the model without its wrappers. A tied one has its first name."""
+    wrappers = {
+        f"{path}.module".lstrip(".")
+        for path, module in model.named_modules()
+        if isinstance(module, nn.DataParallel)
+    }
+
+    def plain(name: str) -> str:
+        parts = name.split(".")
+        return ".".join(
+            part
+            for i, part in enumerate(parts, 1)
+            if part not in _WRAPPERS and ".".join(parts[:i]) not in wrappers
+        )
+
+    return {value: plain(name) for name, value in model.named_parameters()}
