@@ -57,13 +57,27 @@ static gw_status read_settings(gw_client *client, const char *text, gw_error *er
     if (!gw_settings_given(settings, "rank"))
         return gw_fail(err, GW_ERR_INVALID, "this trainer has no rank: set GW_RANK, from 0");
     snprintf(client->log.who, sizeof client->log.who, "rank %" PRIu64, settings->rank);
+    if (*settings->interface &&
+        !gw_interface_endpoints(settings->interface, &(gw_endpoint){0}, 1)) {
+        /* No error: GW_INTERFACE may be meant for servers on other hosts. */
+        gw_log(
+            &client->log, GW_LOG_WARNING,
+            "ignoring interface=%s, which does not exist here or has no address; see 'ip address'",
+            settings->interface);
+        *settings->interface = '\0';
+    }
     return GW_OK;
 }
 
 static gw_status open_rdma(gw_client *client, gw_error *err)
 {
     gw_error *why = &client->trainer.why_tcp;
+    const char *barred = gw_tls_bars_rdma(&client->settings);
     bool present = true;
+    if (barred && client->settings.transport == GW_TRANSPORT_AUTO) {
+        gw_error_set(why, GW_OK, "%s", barred);
+        return GW_OK;
+    }
     if (client->settings.transport == GW_TRANSPORT_TCP ||
         (!gw_rdma_open(&client->settings, &client->rdma, &present, err) &&
          !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err))) {
@@ -85,6 +99,7 @@ static void destroy(gw_client *client)
     gw_trainer_destroy(&client->trainer);
     gw_devices_stop(client);
     gw_loop_drain(&client->loop);
+    gw_net_dialer_close(&client->dialer);
     gw_rdma_hub_close(client->dialer.hub);
     gw_loop_destroy(&client->loop);
     gw_requests_free(client);

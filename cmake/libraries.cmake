@@ -25,7 +25,7 @@ endmacro()
 
 gw_library(VERBS MODULES libibverbs librdmacm DEBIAN libibverbs-dev librdmacm-dev
            FEDORA rdma-core-devel)
-gw_library(CRYPTO MODULES libcrypto DEBIAN libssl-dev FEDORA openssl-devel)
+gw_library(CRYPTO MODULES libssl libcrypto DEBIAN libssl-dev FEDORA openssl-devel)
 gw_library(JEMALLOC MODULES jemalloc DEBIAN libjemalloc-dev FEDORA jemalloc-devel
            ARCHIVES libjemalloc_pic.a)
 gw_library(JANSSON MODULES jansson DEBIAN libjansson-dev FEDORA jansson-devel

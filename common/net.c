@@ -21,7 +21,7 @@ static bool read_port(const char *text, uint16_t *port)
     return digits && digits <= 5 && !text[digits] && value <= UINT16_MAX;
 }
 
-gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err)
+gw_status gw_address_parse_or(const char *text, uint16_t port, gw_address *address, gw_error *err)
 {
     const char *host = text, *colon = strchr(text, ':');
     size_t length = strlen(text);
@@ -35,7 +35,7 @@ gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err)
     } else if (colon) {
         length = (size_t)(colon - text);
     }
-    *address = (gw_address){.port = GW_DEFAULT_PORT};
+    *address = (gw_address){.port = port};
     if (!valid || length >= sizeof address->host || strpbrk(text, " \t\r\n/,") ||
         strcspn(host, "[]") < length || (colon && !read_port(colon + 1, &address->port)))
         return gw_fail(
@@ -45,6 +45,11 @@ gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err)
             text);
     memcpy(address->host, host, length);
     return GW_OK;
+}
+
+gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err)
+{
+    return gw_address_parse_or(text, GW_DEFAULT_PORT, address, err);
 }
 
 void gw_address_format(const gw_address *address, char out[GW_ADDRESS_BYTES])
@@ -60,6 +65,17 @@ static gw_endpoint endpoint_from(const struct sockaddr *address)
                                                                     : sizeof(struct sockaddr_in6)};
     memcpy(&endpoint.storage, address, endpoint.length);
     return endpoint;
+}
+
+bool gw_address_is_number(const gw_address *address, gw_endpoint *endpoint)
+{
+    struct addrinfo *found, hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+    if (getaddrinfo(address->host, NULL, &hints, &found))
+        return false;
+    *endpoint = endpoint_from(found->ai_addr);
+    gw_endpoint_set_port(endpoint, address->port);
+    freeaddrinfo(found);
+    return true;
 }
 
 gw_status gw_address_resolve(const gw_address *address, gw_endpoint *endpoints, size_t *count,
@@ -217,7 +233,21 @@ gw_status gw_socket_listen(const gw_address *address, int *fd, gw_error *err)
                                       : "give --listen an address of this host");
 }
 
-int gw_socket_connect(gw_endpoint *endpoint)
+static bool bind_to(int fd, const char *interface, const gw_endpoint *peer)
+{
+    gw_endpoint own[16];
+    bool chosen = *interface && !gw_endpoint_is_loopback(peer);
+    size_t count = chosen ? gw_interface_endpoints(interface, own, GW_LENGTH(own)) : 0;
+    for (size_t i = 0; i < count; i++) {
+        if (own[i].storage.ss_family == peer->storage.ss_family) {
+            set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+            return bind(fd, gw_sockaddr(&own[i]), own[i].length) == 0;
+        }
+    }
+    return true;
+}
+
+int gw_socket_connect_from(const char *interface, gw_endpoint *endpoint)
 {
     int fd = open_socket(endpoint->storage.ss_family, SOCK_STREAM);
     if (fd < 0)
@@ -225,10 +255,16 @@ int gw_socket_connect(gw_endpoint *endpoint)
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     /* Otherwise this socket's port, chosen by the kernel, could later refuse a listener. */
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (connect(fd, gw_sockaddr(endpoint), endpoint->length) == 0 || errno == EINPROGRESS)
+    if (bind_to(fd, interface, endpoint) &&
+        (connect(fd, gw_sockaddr(endpoint), endpoint->length) == 0 || errno == EINPROGRESS))
         return fd;
     gw_fd_close(fd);
     return -1;
+}
+
+int gw_socket_connect(gw_endpoint *endpoint)
+{
+    return gw_socket_connect_from("", endpoint);
 }
 
 int gw_socket_accept(int listener)

@@ -26,6 +26,12 @@ typedef struct gw_endpoint {
 gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err);
 void gw_address_format(const gw_address *address, char out[GW_ADDRESS_BYTES]);
 
+/* The same, with `port` if the text names none. */
+gw_status gw_address_parse_or(const char *text, uint16_t port, gw_address *address, gw_error *err);
+
+/* Whether the host needs no name service, and if so its endpoint. */
+bool gw_address_is_number(const gw_address *address, gw_endpoint *endpoint);
+
 /* Blocks if the host is a name. `*count` is the room in `endpoints`, and then how many it holds. */
 gw_status gw_address_resolve(const gw_address *address, gw_endpoint *endpoints, size_t *count,
                              gw_error *err);
@@ -56,5 +62,8 @@ size_t gw_interface_endpoints(const char *name, gw_endpoint *endpoints, size_t r
 gw_status gw_socket_listen(const gw_address *address, int *fd, gw_error *err);
 int gw_socket_connect(gw_endpoint *endpoint); /* -1 with errno */
 int gw_socket_accept(int listener);           /* -1 with errno */
+
+/* Connects from the interface's address, if it has one that suits the endpoint. */
+int gw_socket_connect_from(const char *interface, gw_endpoint *endpoint);
 
 #endif

@@ -188,7 +188,11 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     } else if (why->status != GW_ERR_REFUSED) {
         note_trouble(s, why->text);
     } else if (s->job) {
-        coordinator_died(s, "another job now listens there");
+        gw_error how;
+        gw_error_set(&how, GW_ERR_JOB, "another job now listens there%s%s",
+                     s->context.settings->tls ? ", or TLS no longer works: " : "",
+                     s->context.settings->tls ? why->text : "");
+        coordinator_died(s, how.text);
     } else {
         gw_error refusal;
         gw_error_set(&refusal, GW_ERR_REFUSED, "cannot join the coordinator at %s: %s",

@@ -42,9 +42,13 @@ static const gw_setting rows[] = {
         "Where to listen; port 0 is any. Unset, that is every address if there is a token and "
         "otherwise loopback, on port 18600 for a coordinator and otherwise on any.",
         .min = 0),
-    ROW(interface, TEXT, SERVER, NULL,
-        "The network interface whose address a server advertises. By default, the one that "
-        "reaches the coordinator.",
+    ROW(advertise, TEXT, SERVER, NULL,
+        "The address at which trainers reach this server, if that is a forwarded one or a name. "
+        "With no port, the one that it listens on.",
+        .min = 0),
+    ROW(interface, TEXT, MEMBERS, NULL,
+        "The network interface for lanes: a server advertises its address, and a trainer dials "
+        "from it. By default, the one that reaches the coordinator, or for a trainer the server.",
         .min = 0),
     ROW(servers, COUNT, JOB, NULL, "How many servers the job has.", .min = 1,
         .max = GW_MAX_SERVERS),
@@ -60,6 +64,17 @@ static const gw_setting rows[] = {
         "wins.",
         .min = 0),
     ROW(insecure, BOOL, SERVER | COORDINATOR, "false", "Listen beyond loopback without a token.",
+        .min = 0),
+    ROW(tls, BOOL, EVERYONE, "false",
+        "Encrypt every tcp connection with TLS 1.3, keyed by the token unless there is a tls_cert.",
+        .min = 0),
+    ROW(tls_cert, TEXT, EVERYONE, NULL,
+        "A PEM file with this process's certificate, and then any intermediates. Turns tls on.",
+        .min = 0),
+    ROW(tls_key, TEXT, EVERYONE, NULL,
+        "A PEM file with the certificate's private key. By default, tls_cert.", .min = 0),
+    ROW(tls_ca, TEXT, EVERYONE, NULL,
+        "A PEM file with the authorities whose certificates are let in. Required with tls_cert.",
         .min = 0),
 
     ROW(mode, CHOICE, JOB | TRAINER, "sync", "When a step closes.", .choices = gw_mode_names),
@@ -178,6 +193,8 @@ static const gw_setting rows[] = {
     ROW(timeline, TEXT, MEMBERS, NULL,
         "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
 };
+
+_Static_assert(GW_LENGTH(rows) <= 64, "a set of rows is one 64-bit mask");
 
 const gw_table gw_settings_table = {rows, GW_LENGTH(rows)};
 
@@ -307,6 +324,18 @@ static gw_status check_devices(const char *list, gw_error *err)
     return GW_OK;
 }
 
+static gw_status settle_tls(gw_settings *s, gw_error *err)
+{
+    if (!*s->tls_cert && !*s->tls_key && !*s->tls_ca)
+        return GW_OK;
+    if (!*s->tls_cert || !*s->tls_ca)
+        return gw_fail(err, GW_ERR_INVALID, "TLS with certificates needs both tls_cert and tls_ca");
+    if (!s->tls && gw_settings_given(s, "tls"))
+        return gw_fail(err, GW_ERR_INVALID, "tls=false cannot go with tls_cert; unset one of them");
+    s->tls = true;
+    return GW_OK;
+}
+
 static gw_status check(const gw_settings *s, gw_error *err)
 {
     if (s->trainers && GW_MAX(s->min_trainers, s->quorum) > s->trainers)
@@ -318,7 +347,8 @@ static gw_status check(const gw_settings *s, gw_error *err)
             "deterministic=true cannot go with quorum, which lets timing choose who counts");
     if (s->chunk_size % 64)
         return gw_fail(err, GW_ERR_INVALID, "chunk_size must be a multiple of 64 bytes");
-    if (check_devices(s->rdma_devices, err) || check_address("coordinator", s->coordinator, err))
+    if (check_devices(s->rdma_devices, err) || check_address("coordinator", s->coordinator, err) ||
+        check_address("advertise", s->advertise, err))
         return err->status;
     return check_address("listen", s->listen, err);
 }
@@ -332,5 +362,5 @@ gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *er
     warn_of_unknown_variables(log);
     if (!*settings->token && *settings->token_file && read_token_file(settings, err))
         return err->status;
-    return check(settings, err);
+    return settle_tls(settings, err) ? err->status : check(settings, err);
 }

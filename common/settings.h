@@ -28,11 +28,13 @@ typedef struct gw_settings {
 
     char coordinator[GW_SETTING_TEXT];
     char listen[GW_SETTING_TEXT];
+    char advertise[GW_SETTING_TEXT];
     char interface[GW_SETTING_TEXT];
     uint64_t rank, trainers, servers;
     char token[GW_SETTING_TEXT];
     char token_file[GW_SETTING_TEXT];
-    bool insecure;
+    bool insecure, tls;
+    char tls_cert[GW_SETTING_TEXT], tls_key[GW_SETTING_TEXT], tls_ca[GW_SETTING_TEXT];
 
     uint32_t mode;
     bool deterministic;
@@ -86,6 +88,14 @@ bool gw_settings_given(const gw_settings *settings, const char *name);
 
 /* "GW_DEAD_AFTER" */
 void gw_setting_variable(const gw_setting *row, char out[64]);
+
+/* Why TLS keeps this process off rdma, or NULL. */
+static inline const char *gw_tls_bars_rdma(const gw_settings *settings)
+{
+    return settings->tls && settings->transport != GW_TRANSPORT_RDMA
+               ? "TLS is on, and rdma is not encrypted; transport=rdma would use it all the same"
+               : NULL;
+}
 
 /* Members and coordinators speak this often. */
 static inline gw_time gw_heartbeat_interval(const gw_settings *settings)

@@ -180,6 +180,7 @@ void gw_server_destroy(gw_server *s)
         gw_worker_stop(s->workers[i]);
     gw_service_stop(&s->service);
     gw_loop_drain(s->loop);
+    gw_net_dialer_close(&s->dialer);
     gw_rdma_close(s->rdma);
 }
 
@@ -200,6 +201,8 @@ static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *
     gw_endpoint at;
     bool everywhere = gw_endpoint_is_any(&s->door.at);
     *advertised = gw_endpoint_address(&s->door.at);
+    if (*s->settings.advertise)
+        return gw_address_parse_or(s->settings.advertise, advertised->port, advertised, err);
     if (!*interface) {
         if (everywhere)
             *advertised->host = '\0';
@@ -229,6 +232,8 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
                            gw_route_source(&coordinator, &preferred));
     if (s->settings.transport == GW_TRANSPORT_TCP)
         gw_error_set(err, GW_OK, "it has transport=tcp");
+    else if (gw_tls_bars_rdma(&s->settings))
+        gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
     else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
              !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL,
                              !gw_endpoint_is_any(&s->door.at), err))

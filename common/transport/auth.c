@@ -4,18 +4,36 @@
 #include <openssl/hmac.h>
 #include <string.h>
 
+static gw_status sign(const char *token, gw_buf *text, uint8_t out[GW_PROOF_BYTES], gw_error *err)
+{
+    bool done = !text->failed &&
+                HMAC(EVP_sha256(), token, (int)strlen(token), text->data, text->size, out, NULL);
+    gw_buf_free(text);
+    return done ? GW_OK : gw_fail(err, GW_ERR_SYSTEM, "OpenSSL could not compute an HMAC-SHA256");
+}
+
 gw_status gw_prove(const char *token, gw_prover prover, const gw_hello *hello,
-                   const uint8_t challenge[GW_PROOF_BYTES], uint8_t proof[GW_PROOF_BYTES],
-                   gw_error *err)
+                   const uint8_t challenge[GW_PROOF_BYTES], const gw_tls_stream *tls,
+                   uint8_t proof[GW_PROOF_BYTES], gw_error *err)
 {
     gw_buf text = {0};
+    uint8_t binding[GW_TLS_BINDING_BYTES];
+    if (tls && !gw_tls_binding(tls, binding))
+        return gw_fail(err, GW_ERR_SYSTEM, "OpenSSL could not export a channel binding");
     gw_buf_add(&text, &(uint8_t){(uint8_t)prover}, 1);
     gw_frame_write(&text, &(gw_msg){.type = GW_MSG_HELLO, .hello = *hello});
     gw_buf_add(&text, challenge, GW_PROOF_BYTES);
-    bool done = !text.failed &&
-                HMAC(EVP_sha256(), token, (int)strlen(token), text.data, text.size, proof, NULL);
-    gw_buf_free(&text);
-    return done ? GW_OK : gw_fail(err, GW_ERR_SYSTEM, "OpenSSL could not compute an HMAC-SHA256");
+    if (tls)
+        gw_buf_add(&text, binding, sizeof binding);
+    return sign(token, &text, proof, err);
+}
+
+gw_status gw_derive_tls_key(const char *token, uint8_t key[GW_PROOF_BYTES], gw_error *err)
+{
+    static const char label[] = "gradwire tls 1.3 psk";
+    gw_buf text = {0};
+    gw_buf_add(&text, label, sizeof label - 1);
+    return sign(token, &text, key, err);
 }
 
 bool gw_secrets_equal(const void *a, const void *b, size_t bytes)

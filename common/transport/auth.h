@@ -2,14 +2,21 @@
 #ifndef GW_COMMON_TRANSPORT_AUTH_H
 #define GW_COMMON_TRANSPORT_AUTH_H
 
+#include "common/transport/tls.h"
 #include "common/wire.h"
 
 typedef enum { GW_PROOF_OF_CALLER = 1, GW_PROOF_OF_LISTENER = 2 } gw_prover;
 
-/* HMAC-SHA256 under the token of who is proving, the whole HELLO and the challenge. */
+/*
+ * HMAC-SHA256 under the token of who is proving, the whole HELLO and the challenge. With `tls`, the
+ * proof is good on that connection only, so that nobody in between can pass it on.
+ */
 gw_status gw_prove(const char *token, gw_prover prover, const gw_hello *hello,
-                   const uint8_t challenge[GW_PROOF_BYTES], uint8_t proof[GW_PROOF_BYTES],
-                   gw_error *err);
+                   const uint8_t challenge[GW_PROOF_BYTES], const gw_tls_stream *tls,
+                   uint8_t proof[GW_PROOF_BYTES], gw_error *err);
+
+/* The pre-shared key of TLS, which no proof reveals. */
+gw_status gw_derive_tls_key(const char *token, uint8_t key[GW_PROOF_BYTES], gw_error *err);
 
 /* Compares in constant time. */
 bool gw_secrets_equal(const void *a, const void *b, size_t bytes);

@@ -93,17 +93,22 @@ void gw_carrier_pause(gw_conn *conn, bool paused)
     gw_carrier_wake(carrier);
 }
 
-void gw_carrier_fail(gw_carrier *carrier, const char *format, ...)
+void gw_carrier_end(gw_carrier *carrier, const gw_error *why)
 {
     if (carrier->closed)
         return;
+    gw_carrier_close(&carrier->conn);
+    carrier->conn.events->closed(carrier->conn.owner, why);
+}
+
+void gw_carrier_fail(gw_carrier *carrier, const char *format, ...)
+{
     gw_error why = {.status = GW_ERR_TRANSPORT};
     va_list args;
     va_start(args, format);
     vsnprintf(why.text, sizeof why.text, format, args);
     va_end(args);
-    gw_carrier_close(&carrier->conn);
-    carrier->conn.events->closed(carrier->conn.owner, &why);
+    gw_carrier_end(carrier, &why);
 }
 
 bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame)

@@ -51,6 +51,7 @@ static inline void gw_carrier_wake(gw_carrier *carrier)
 
 /* Closes the connection and tells its owner. */
 void gw_carrier_fail(gw_carrier *carrier, const char *format, ...) GW_PRINTF(2, 3);
+void gw_carrier_end(gw_carrier *carrier, const gw_error *why);
 
 void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes);
 

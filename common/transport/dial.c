@@ -16,8 +16,8 @@ struct gw_dial {
     gw_dial_request request;
     gw_task start, ticker;
     gw_time deadline;
-    gw_endpoint endpoints[8];
-    size_t endpoint_count, tried;
+    gw_answer found; /* has no endpoint while the name is being resolved */
+    size_t tried;
     gw_conn *socket, *upgrade, *bundle;
     gw_error why_tcp;           /* kept while the bundle fills */
     char offer[GW_ERROR_BYTES]; /* the rdma addresses */
@@ -59,7 +59,7 @@ static void dial_stream(gw_dial *dial)
     gw_error why;
     dial->hello.purpose = GW_PURPOSE_STREAM;
     dial->challenged = false;
-    dial->endpoint_count = dial->tried--;
+    dial->found.count = dial->tried--;
     if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why))
         finish(dial, NULL, &why);
     else
@@ -207,8 +207,8 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
 
 static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error *err)
 {
-    return gw_prove(dial->dialer->settings->token, prover, &dial->hello, dial->challenge, proof,
-                    err);
+    return gw_prove(dial->dialer->settings->token, prover, &dial->hello, dial->challenge,
+                    gw_tcp_tls(dial->socket), proof, err);
 }
 
 static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
@@ -249,17 +249,23 @@ static void on_closed(void *owner, const gw_error *why)
 {
     gw_dial *dial = owner;
     dial->socket = NULL;
-    try_next(dial, why);
+    if (why->status == GW_ERR_REFUSED)
+        finish(dial, NULL, why);
+    else
+        try_next(dial, why);
 }
 
 static void try_next(gw_dial *dial, const gw_error *last)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
+    const gw_net_dialer *dialer = dial->dialer;
+    const char *interface =
+        dial->request.purpose == GW_PURPOSE_LANE ? dialer->settings->interface : "";
     gw_error why = *last;
     gw_conn_close(&dial->socket);
-    while (!dial->challenged && dial->tried < dial->endpoint_count) {
-        int fd = gw_socket_connect(&dial->endpoints[dial->tried++]);
-        dial->socket = fd < 0 ? NULL : gw_tcp_wrap(dial->dialer->loop, fd, GW_STAGE_HANDSHAKE);
+    while (!dial->challenged && dial->tried < dial->found.count) {
+        int fd = gw_socket_connect_from(interface, &dial->found.endpoints[dial->tried++]);
+        dial->socket = fd < 0 ? NULL : gw_tcp_start(dialer->loop, fd, dialer->tls);
         if (dial->socket) {
             dial->deadline = dial->dialer->loop->now + dial->request.timeout;
             gw_conn_adopt(dial->socket, &events, dial);
@@ -271,10 +277,27 @@ static void try_next(gw_dial *dial, const gw_error *last)
     finish(dial, NULL, &why);
 }
 
+/* While the name service is slow or failing, the name's last addresses keep the job alive. */
+static void await_name(gw_dial *dial)
+{
+    gw_time left = dial->deadline - dial->dialer->loop->now, timeout = dial->request.timeout;
+    gw_answer answer;
+    gw_error why;
+    gw_resolver_answer(&dial->dialer->resolver, &dial->request.address, &answer, &why);
+    if (answer.awaited && left > (answer.count ? timeout - GW_MIN(timeout / 4, GW_SECOND) : 0))
+        return;
+    dial->found = answer;
+    try_next(dial, &why);
+}
+
 static void on_tick(gw_task *task)
 {
     gw_dial *dial = GW_OWNER(task, gw_dial, ticker);
     gw_error why;
+    if (!dial->found.count) {
+        await_name(dial);
+        return;
+    }
     if (dial->dialer->loop->now < dial->deadline)
         return;
     gw_error_set(&why, GW_ERR_TIMEOUT,
@@ -285,16 +308,21 @@ static void on_tick(gw_task *task)
 static void on_start(gw_task *task)
 {
     gw_dial *dial = GW_OWNER(task, gw_dial, start);
+    gw_net_dialer *dialer = dial->dialer;
     gw_error why;
-    gw_error_set(&why, GW_ERR_TRANSPORT, "the name has no address");
-    dial->endpoint_count = GW_LENGTH(dial->endpoints);
-    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
-        gw_address_resolve(&dial->request.address, dial->endpoints, &dial->endpoint_count, &why)) {
+    if (!dialer->tls && gw_tls_open(dialer->settings, GW_TLS_CALLER, &dialer->tls, &why)) {
+        why.status = GW_ERR_REFUSED;
         finish(dial, NULL, &why);
         return;
     }
-    gw_loop_every_tick(dial->dialer->loop, &dial->ticker);
-    try_next(dial, &why);
+    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
+        gw_resolver_ask(&dialer->resolver, &dial->request.address, &why)) {
+        finish(dial, NULL, &why);
+        return;
+    }
+    dial->deadline = dialer->loop->now + dial->request.timeout;
+    gw_loop_every_tick(dialer->loop, &dial->ticker);
+    await_name(dial);
 }
 
 static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
@@ -317,4 +345,14 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
 void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings)
 {
     *dialer = (gw_net_dialer){.dialer = {start, cancel}, .loop = loop, .settings = settings};
+    gw_resolver_init(&dialer->resolver);
+}
+
+void gw_net_dialer_close(gw_net_dialer *dialer)
+{
+    if (!dialer->loop)
+        return;
+    gw_resolver_close(&dialer->resolver);
+    gw_tls_close(dialer->tls);
+    dialer->tls = NULL;
 }

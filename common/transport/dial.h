@@ -2,15 +2,22 @@
 #ifndef GW_COMMON_TRANSPORT_DIAL_H
 #define GW_COMMON_TRANSPORT_DIAL_H
 
+#include "common/resolver.h"
 #include "common/transport/rdma.h"
+#include "common/transport/tls.h"
 
 typedef struct gw_net_dialer {
     gw_dialer dialer;
     gw_loop *loop;
     const gw_settings *settings;
     gw_rdma_hub *hub; /* NULL if this process cannot use rdma */
+    gw_tls *tls;      /* from the first dial on, if the settings ask for it */
+    gw_resolver resolver;
 } gw_net_dialer;
 
 void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings);
+
+/* No dial may be under way. Its connections may outlive it. */
+void gw_net_dialer_close(gw_net_dialer *dialer);
 
 #endif

@@ -15,7 +15,9 @@
 typedef struct caller {
     gw_link link;
     gw_door *door;
+    gw_watch silent; /* its socket, until the first bytes show whether it speaks TLS */
     gw_conn *conn;
+    gw_endpoint from;
     gw_time arrived;
     bool challenged;
     gw_hello hello;
@@ -24,6 +26,8 @@ typedef struct caller {
 
 static void forget(caller *c)
 {
+    gw_loop_watch(c->door->loop, &c->silent, 0);
+    gw_fd_close(c->silent.fd);
     gw_conn_close(&c->conn);
     gw_list_remove(&c->link);
     c->door->caller_count--;
@@ -39,12 +43,16 @@ static gw_log_level complaint_level(gw_door *door)
     return GW_LOG_WARNING;
 }
 
+static void complain(const caller *c, const char *why)
+{
+    gw_log(c->door->log, complaint_level(c->door), "refused a caller from %s: %s",
+           gw_endpoint_address(&c->from).host, why);
+}
+
 static void refuse(caller *c, const char *why)
 {
     gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED, why);
-    gw_tcp_learn_addresses(c->conn);
-    gw_log(c->door->log, complaint_level(c->door), "refused a caller from %s: %s",
-           c->conn->peer.host, why);
+    complain(c, why);
     gw_conn_send(c->conn, &end);
     forget(c);
 }
@@ -53,7 +61,11 @@ static void on_hello(caller *c, const gw_hello *hello)
 {
     gw_msg challenge = {.type = GW_MSG_CHALLENGE};
     gw_error err;
-    if (hello->protocol != GW_PROTOCOL) {
+    if (c->door->tls && !gw_tcp_tls(c->conn)) {
+        refuse(
+            c,
+            "the job uses TLS, and the caller does not; give every member the same tls settings");
+    } else if (hello->protocol != GW_PROTOCOL) {
         snprintf(err.text, sizeof err.text,
                  "the caller speaks protocol %u and the listener %d; run one version of gradwire "
                  "everywhere",
@@ -73,11 +85,12 @@ static void on_proof(caller *c, const uint8_t *proof)
 {
     gw_door *door = c->door;
     const char *token = door->settings->token;
+    const gw_tls_stream *tls = gw_tcp_tls(c->conn);
     gw_guest guest = {.hello = c->hello};
     uint8_t expected[GW_PROOF_BYTES];
     gw_error err;
-    if (gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, expected, &err) ||
-        gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, guest.proof, &err)) {
+    if (gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, tls, expected, &err) ||
+        gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, tls, guest.proof, &err)) {
         refuse(c, err.text);
     } else if (!gw_secrets_equal(proof, expected, sizeof expected)) {
         refuse(
@@ -87,7 +100,7 @@ static void on_proof(caller *c, const uint8_t *proof)
                 : "the caller has a token and this job has none; give every member the same "
                   "GW_TOKEN, or none");
     } else {
-        guest.fd = gw_tcp_unwrap(c->conn);
+        guest.fd = gw_tcp_unwrap(c->conn, &guest.tls);
         c->conn = NULL;
         forget(c);
         door->admit(door, &guest);
@@ -108,12 +121,39 @@ static void on_message(void *owner, const gw_msg *msg)
 static void on_closed(void *owner, const gw_error *why)
 {
     caller *c = owner;
-    gw_log(c->door->log, GW_LOG_DEBUG, "dropped a caller: %s", why->text);
+    if (why->status == GW_ERR_REFUSED)
+        complain(c, why->text);
+    else
+        gw_log(c->door->log, GW_LOG_DEBUG, "dropped a caller: %s", why->text);
     c->conn = NULL;
     forget(c);
 }
 
 static const gw_conn_events caller_events = {.message = on_message, .closed = on_closed};
+
+/* A caller without the job's TLS gets as far as its HELLO, and is then told why not. */
+static void on_first_bytes(gw_watch *watch, uint32_t events)
+{
+    (void)events;
+    caller *c = GW_OWNER(watch, caller, silent);
+    gw_door *door = c->door;
+    uint8_t first[2] = {0, 3}; /* one byte is judged by itself */
+    int fd = watch->fd;
+    if (recv(fd, first, sizeof first, MSG_PEEK) < 0 && errno == EAGAIN)
+        return;
+    bool speaks_tls = gw_looks_like_tls(first);
+    gw_loop_watch(door->loop, watch, 0);
+    watch->fd = -1;
+    c->conn = gw_tcp_start(door->loop, fd, speaks_tls ? door->tls : NULL);
+    if (!c->conn)
+        forget(c);
+    else if (speaks_tls && !door->tls)
+        refuse(
+            c,
+            "the caller uses TLS, and the job does not; give every member the same tls settings");
+    else
+        gw_conn_adopt(c->conn, &caller_events, c);
+}
 
 static void drop_oldest(gw_door *door)
 {
@@ -122,18 +162,21 @@ static void drop_oldest(gw_door *door)
 
 static void greet(gw_door *door, int fd)
 {
-    gw_conn *conn = gw_tcp_wrap(door->loop, fd, GW_STAGE_HANDSHAKE);
-    caller *c = conn ? malloc(sizeof *c) : NULL;
+    caller *c = malloc(sizeof *c);
     if (!c) {
-        gw_conn_close(&conn);
+        gw_fd_close(fd);
         return;
     }
     if (door->caller_count == GW_MAX_HANDSHAKES)
         drop_oldest(door);
-    *c = (caller){.door = door, .conn = conn, .arrived = door->loop->now};
-    gw_conn_adopt(conn, &caller_events, c);
+    *c = (caller){.door = door,
+                  .silent = {.fd = fd, .ready = on_first_bytes},
+                  .from = gw_socket_peer(fd),
+                  .arrived = door->loop->now};
     gw_list_add(&door->callers, &c->link);
     door->caller_count++;
+    if (!gw_loop_watch(door->loop, &c->silent, EPOLLIN))
+        forget(c);
 }
 
 static void on_knock(gw_watch *watch, uint32_t events)
@@ -203,9 +246,9 @@ static gw_status listen_as_set(gw_door *door, uint16_t default_port, bool may_go
     return gw_socket_listen(&address, &door->watch.fd, err);
 }
 
-gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
+static gw_status listen_safely(gw_door *door, uint16_t default_port, gw_error *err)
 {
-    bool may_go_public = *door->settings->token || door->settings->insecure;
+    bool may_go_public = *door->settings->token || door->tls || door->settings->insecure;
     if (listen_as_set(door, default_port, may_go_public, err))
         return err->status;
     door->at = gw_socket_local(door->watch.fd);
@@ -214,8 +257,18 @@ gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
         return gw_fail(
             err, GW_ERR_INVALID,
             "listening on %s, beyond loopback, needs a token: set GW_TOKEN or --token-file, "
-            "or pass --insecure",
+            "use certificates (--tls-cert), or pass --insecure",
             door->settings->listen);
+    }
+    return GW_OK;
+}
+
+gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
+{
+    if (gw_tls_open(door->settings, GW_TLS_LISTENER, &door->tls, err) ||
+        listen_safely(door, default_port, err)) {
+        gw_tls_close(door->tls);
+        return err->status;
     }
     door->watch.ready = on_knock;
     door->ticker.run = on_tick;
@@ -234,6 +287,7 @@ void gw_door_close(gw_door *door)
         forget(c);
     gw_loop_watch(door->loop, &door->watch, 0);
     gw_fd_close(door->watch.fd);
+    gw_tls_close(door->tls);
 }
 
 void gw_door_announce(const gw_door *door)
@@ -241,7 +295,7 @@ void gw_door_announce(const gw_door *door)
     gw_address address = gw_endpoint_address(&door->at);
     char text[GW_ADDRESS_BYTES];
     gw_address_format(&address, text);
-    gw_log(door->log, GW_LOG_INFO, "listening on %s", text);
+    gw_log(door->log, GW_LOG_INFO, "listening on %s%s", text, door->tls ? " with TLS" : "");
 }
 
 void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
@@ -254,7 +308,7 @@ void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
 
 gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welcome)
 {
-    gw_conn *conn = gw_tcp_wrap(loop, guest->fd, GW_STAGE_HANDSHAKE);
+    gw_conn *conn = gw_tcp_wrap_stream(loop, guest->fd, guest->tls);
     if (!conn)
         return NULL;
     memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
@@ -267,7 +321,7 @@ gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welco
 void gw_guest_refuse(const gw_guest *guest, gw_loop *loop, const char *why)
 {
     gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED, why);
-    gw_conn *conn = gw_tcp_wrap(loop, guest->fd, GW_STAGE_HANDSHAKE);
+    gw_conn *conn = gw_tcp_wrap_stream(loop, guest->fd, guest->tls);
     if (conn)
         gw_conn_send(conn, &end);
     gw_conn_close(&conn);

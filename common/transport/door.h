@@ -3,12 +3,14 @@
 #define GW_COMMON_TRANSPORT_DOOR_H
 
 #include "common/transport/carrier.h"
+#include "common/transport/tls.h"
 
 enum { GW_MAX_HANDSHAKES = 1024 };
 
 /* A caller that has proved the token, and awaits WELCOME. Any thread may take it over. */
 typedef struct gw_guest {
     int fd;
+    gw_tls_stream *tls; /* may be NULL */
     gw_hello hello;
     uint8_t proof[GW_PROOF_BYTES];
 } gw_guest;
@@ -25,6 +27,7 @@ typedef struct gw_door {
     const gw_logger *log;
     void (*admit)(struct gw_door *door, const gw_guest *guest);
 
+    gw_tls *tls;
     gw_endpoint at;
     gw_watch watch;
     gw_task ticker;

@@ -16,6 +16,8 @@ enum {
 typedef struct tcp_conn {
     gw_carrier carrier;
     gw_watch watch;
+    gw_tls_stream *tls; /* may be NULL */
+    gw_task reader;     /* for input that TLS holds, of which the socket gives no sign */
     int write_error;
     uint32_t parcel_sent; /* of the first parcel */
 
@@ -74,16 +76,28 @@ static bool advance(tcp_conn *tcp, size_t bytes)
     return true;
 }
 
+static ssize_t transmit(tcp_conn *tcp, struct iovec *pieces, size_t count)
+{
+    if (tcp->tls)
+        return gw_tls_send(tcp->tls, pieces, count);
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+    return count ? sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL) : 0;
+}
+
+static bool has_more_to_send(const tcp_conn *tcp)
+{
+    return (gw_fifo_size(&tcp->carrier.frames) || gw_fifo_size(&tcp->carrier.parcels)) &&
+           (!tcp->tls || gw_tls_established(tcp->tls));
+}
+
 static void flush(gw_carrier *carrier)
 {
     tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
     struct iovec pieces[MAX_PIECES];
-    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = gather(tcp, pieces)};
-    size_t offered = 0;
-    for (size_t i = 0; i < message.msg_iovlen; i++)
+    size_t count = gather(tcp, pieces), offered = 0;
+    for (size_t i = 0; i < count; i++)
         offered += pieces[i].iov_len;
-    ssize_t taken =
-        offered && !tcp->write_error ? sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL) : 0;
+    ssize_t taken = tcp->write_error ? 0 : transmit(tcp, pieces, count);
     if (taken < 0 && errno != EAGAIN && errno != EINTR) {
         /* The reader reports it, after whatever the peer said last. */
         tcp->write_error = errno;
@@ -91,11 +105,11 @@ static void flush(gw_carrier *carrier)
     }
     if (taken > 0 && !advance(tcp, (size_t)taken))
         return;
-    bool full = !tcp->write_error && taken < (ssize_t)offered;
+    bool full =
+        !tcp->write_error && (tcp->tls ? gw_tls_has_output(tcp->tls) : taken < (ssize_t)offered);
     if (!gw_loop_watch(carrier->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
         gw_carrier_fail(carrier, "cannot watch a socket: %s", gw_errno_text(errno));
-    else if (!full && !tcp->write_error &&
-             (gw_fifo_size(&carrier->frames) || gw_fifo_size(&carrier->parcels)))
+    else if (!full && !tcp->write_error && has_more_to_send(tcp))
         gw_carrier_wake(carrier);
 }
 
@@ -135,6 +149,20 @@ static bool take_frame(tcp_conn *tcp)
     return more;
 }
 
+/* `code` is an errno value, or 0 if the peer closed the connection. */
+static void lose(tcp_conn *tcp, int code)
+{
+    gw_error why;
+    if (tcp->tls && code == EPROTO) {
+        gw_tls_explain(tcp->tls, &why);
+    } else {
+        code = tcp->write_error ? tcp->write_error : code;
+        gw_error_set(&why, GW_ERR_TRANSPORT, "%s",
+                     code ? gw_errno_text(code) : "the peer closed the connection");
+    }
+    gw_carrier_end(&tcp->carrier, &why);
+}
+
 /* Reads once. True if there may be more to read. */
 static bool receive(tcp_conn *tcp)
 {
@@ -150,12 +178,11 @@ static bool receive(tcp_conn *tcp)
     struct iovec pieces[] = {{tcp->payload_at, tcp->payload_left}, {buf->data + buf->size, room}};
     struct msghdr message = {.msg_iov = pieces + !tcp->payload_left,
                              .msg_iovlen = 2 - !tcp->payload_left};
-    ssize_t got = recvmsg(tcp->watch.fd, &message, 0);
+    ssize_t got = tcp->tls ? gw_tls_receive(tcp->tls, message.msg_iov, message.msg_iovlen)
+                           : recvmsg(tcp->watch.fd, &message, 0);
     if (got <= 0) {
-        int code = tcp->write_error ? tcp->write_error : got ? errno : 0;
-        if (code != EAGAIN && code != EINTR)
-            gw_carrier_fail(carrier, "%s",
-                            code ? gw_errno_text(code) : "the peer closed the connection");
+        if (!got || tcp->write_error || (errno != EAGAIN && errno != EINTR))
+            lose(tcp, got ? errno : 0);
         return false;
     }
     gw_carrier_heard(carrier);
@@ -172,6 +199,24 @@ static bool receive(tcp_conn *tcp)
     return !carrier->closed && (size_t)got - placed == room;
 }
 
+/* Reading may have moved the handshake on, or left records in OpenSSL's buffer. */
+static void follow_tls(tcp_conn *tcp)
+{
+    if (gw_tls_has_input(tcp->tls))
+        gw_loop_defer(tcp->carrier.loop, &tcp->reader);
+    if (!(tcp->watch.events & EPOLLOUT) && (gw_tls_has_output(tcp->tls) || has_more_to_send(tcp)))
+        gw_carrier_wake(&tcp->carrier);
+}
+
+static void take_turn(gw_task *reader)
+{
+    tcp_conn *tcp = GW_OWNER(reader, tcp_conn, reader);
+    for (int i = 0; i < READS_PER_TURN && receive(tcp); i++)
+        continue;
+    if (tcp->tls && !tcp->carrier.closed)
+        follow_tls(tcp);
+}
+
 static void on_ready(gw_watch *watch, uint32_t events)
 {
     tcp_conn *tcp = GW_OWNER(watch, tcp_conn, watch);
@@ -181,8 +226,8 @@ static void on_ready(gw_watch *watch, uint32_t events)
     }
     if (events & EPOLLOUT)
         gw_carrier_wake(&tcp->carrier);
-    for (int i = 0; events & ~(uint32_t)EPOLLOUT && i < READS_PER_TURN && receive(tcp); i++)
-        continue;
+    if (events & ~(uint32_t)EPOLLOUT)
+        take_turn(&tcp->reader);
 }
 
 /* ---- Life ---- */
@@ -197,9 +242,10 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 static void stop(gw_carrier *carrier)
 {
     tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
-    size_t last_words = gw_fifo_size(&carrier->frames);
-    if (tcp->watch.fd >= 0 && last_words && !gw_fifo_size(&carrier->parcels))
-        send(tcp->watch.fd, gw_fifo_at(&carrier->frames, 0), last_words, MSG_NOSIGNAL);
+    struct iovec last_words = {gw_fifo_at(&carrier->frames, 0), gw_fifo_size(&carrier->frames)};
+    if (tcp->watch.fd >= 0)
+        transmit(tcp, &last_words, last_words.iov_len && !gw_fifo_size(&carrier->parcels));
+    gw_list_remove(&tcp->reader.link);
     gw_loop_watch(carrier->loop, &tcp->watch, 0);
     gw_fd_close(tcp->watch.fd);
 }
@@ -207,6 +253,7 @@ static void stop(gw_carrier *carrier)
 static void destroy(gw_carrier *carrier)
 {
     tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    gw_tls_stream_free(tcp->tls);
     gw_fifo_free(&tcp->input);
     free(tcp);
 }
@@ -220,12 +267,41 @@ gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
     if (tcp) {
         gw_carrier_init(&tcp->carrier, &ops, loop, stage);
         tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
+        tcp->reader.run = take_turn;
         if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
             return &tcp->carrier.conn;
     }
     free(tcp);
     gw_fd_close(fd);
     return NULL;
+}
+
+gw_conn *gw_tcp_wrap_stream(gw_loop *loop, int fd, gw_tls_stream *tls)
+{
+    gw_conn *conn = gw_tcp_wrap(loop, fd, GW_STAGE_HANDSHAKE);
+    if (conn && tls) {
+        tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+        tcp->tls = tls;
+        follow_tls(tcp);
+    } else {
+        gw_tls_stream_free(tls);
+    }
+    return conn;
+}
+
+gw_conn *gw_tcp_start(gw_loop *loop, int fd, const gw_tls *keys)
+{
+    gw_tls_stream *tls = keys ? gw_tls_stream_new(keys, fd) : NULL;
+    if (tls || !keys)
+        return gw_tcp_wrap_stream(loop, fd, tls);
+    gw_fd_close(fd);
+    errno = ENOMEM;
+    return NULL;
+}
+
+const gw_tls_stream *gw_tcp_tls(const gw_conn *conn)
+{
+    return GW_OWNER(conn, const tcp_conn, carrier.conn)->tls;
 }
 
 void gw_tcp_learn_addresses(gw_conn *conn)
@@ -237,12 +313,14 @@ void gw_tcp_learn_addresses(gw_conn *conn)
     conn->loopback = gw_endpoint_is_loopback(&local);
 }
 
-int gw_tcp_unwrap(gw_conn *conn)
+int gw_tcp_unwrap(gw_conn *conn, gw_tls_stream **tls)
 {
     tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
     int fd = tcp->watch.fd;
     gw_loop_watch(tcp->carrier.loop, &tcp->watch, 0);
     tcp->watch.fd = -1;
+    *tls = tcp->tls;
+    tcp->tls = NULL;
     gw_carrier_close(conn);
     return fd;
 }

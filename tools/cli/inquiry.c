@@ -93,6 +93,7 @@ static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_
     if (dialer.dialer.dial(&dialer.dialer, &dial))
         gw_loop_run(&q.loop);
     gw_loop_destroy(&q.loop);
+    gw_net_dialer_close(&dialer);
     *answer = q.answer;
     return q.answer ? GW_OK : err->status;
 }

@@ -1,0 +1,163 @@
+/* Setting TLS up. Everything is set on a context of our own, and nothing on the process. */
+#include "common/transport/tls_private.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+
+/* Both hash with SHA-256, as a pre-shared key must be tied to one hash. */
+#define SUITES "TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256"
+
+enum { READ_AHEAD = 64 << 10 };
+
+static const unsigned char identity[] = "gradwire";
+
+/* ---- The token ---- */
+
+static SSL_SESSION *session_from_token(SSL *ssl)
+{
+    static const unsigned char aes_128_gcm[] = {0x13, 0x01};
+    const gw_tls_stream *stream = SSL_get_app_data(ssl);
+    const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, aes_128_gcm);
+    SSL_SESSION *session = cipher ? SSL_SESSION_new() : NULL;
+    if (session &&
+        SSL_SESSION_set1_master_key(session, stream->keys.key, sizeof stream->keys.key) &&
+        SSL_SESSION_set_cipher(session, cipher) &&
+        SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+        return session;
+    SSL_SESSION_free(session);
+    return NULL;
+}
+
+static int offer_token(SSL *ssl, const EVP_MD *hash, const unsigned char **name, size_t *length,
+                       SSL_SESSION **session)
+{
+    (void)hash;
+    *name = identity;
+    *length = sizeof identity - 1;
+    *session = session_from_token(ssl);
+    return *session != NULL;
+}
+
+/* A listener with certificates only notes the offer, to explain the failure that follows. */
+static int accept_token(SSL *ssl, const unsigned char *name, size_t length, SSL_SESSION **session)
+{
+    gw_tls_stream *stream = SSL_get_app_data(ssl);
+    bool ours = length == sizeof identity - 1 && memcmp(name, identity, length) == 0;
+    stream->offered_token |= ours;
+    *session = ours && stream->keys.by_token ? session_from_token(ssl) : NULL;
+    return 1;
+}
+
+/* No CA is trusted, so a listener cannot get round the token by showing a certificate. */
+static gw_status use_token(gw_tls *tls, const char *token, gw_error *err)
+{
+    if (!*token)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "tls=true needs a key: set GW_TOKEN or token_file, or tls_cert and tls_ca");
+    /* OpenSSL takes the key for a resumed session, which a verifying listener must have named. */
+    if (tls->side == GW_TLS_LISTENER)
+        SSL_CTX_set_session_id_context(tls->context, identity, sizeof identity - 1);
+    SSL_CTX_set_psk_use_session_callback(tls->context, offer_token);
+    return gw_derive_tls_key(token, tls->key, err);
+}
+
+/* ---- Certificates ---- */
+
+/* OpenSSL would otherwise ask at the terminal. */
+static int no_passphrase(char *out, int size, int writing, void *context)
+{
+    (void)out, (void)size, (void)writing, (void)context;
+    return -1;
+}
+
+static gw_status unusable(const char *setting, const char *path, const char *fix, gw_error *err)
+{
+    return gw_fail(err, GW_ERR_INVALID, "cannot use %s %s: %s; %s", setting, path,
+                   gw_tls_reason(ERR_peek_error()), fix);
+}
+
+/* Every caller would refuse it, and only they would learn why. */
+static gw_status check_fit_to_listen(X509 *certificate, const char *path, gw_error *err)
+{
+    const char *flaw = NULL;
+    if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
+        flaw = "it has expired; renew it";
+    else if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
+        flaw = "it is not valid yet; check this host's clock";
+    else if (X509_check_purpose(certificate, X509_PURPOSE_SSL_SERVER, 0) != 1)
+        flaw = "it is not for servers; issue one for both serverAuth and clientAuth";
+    return flaw ? gw_fail(err, GW_ERR_INVALID, "cannot use tls_cert %s: %s", path, flaw) : GW_OK;
+}
+
+static gw_status use_certificates(gw_tls *tls, const gw_settings *settings, gw_error *err)
+{
+    SSL_CTX *context = tls->context;
+    const char *key = *settings->tls_key ? settings->tls_key : settings->tls_cert;
+    SSL_CTX_set_default_passwd_cb(context, no_passphrase);
+    if (SSL_CTX_use_certificate_chain_file(context, settings->tls_cert) != 1)
+        return unusable("tls_cert", settings->tls_cert, "name a readable PEM certificate", err);
+    if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
+        return unusable("tls_key", key,
+                        "name the key of tls_cert, in a readable PEM file with no passphrase", err);
+    if (SSL_CTX_load_verify_locations(context, settings->tls_ca, NULL) != 1)
+        return unusable("tls_ca", settings->tls_ca, "name a readable PEM certificate", err);
+    /* So that tls_ca may name an intermediate, and admit only those whom that has signed. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    return tls->side == GW_TLS_LISTENER
+               ? check_fit_to_listen(SSL_CTX_get0_certificate(context), settings->tls_cert, err)
+               : GW_OK;
+}
+
+/* ---- The context ---- */
+
+/* Every connection has a key exchange of its own: none is resumed, or keyed by the token alone. */
+static bool restrict_protocol(SSL_CTX *context)
+{
+    SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    SSL_CTX_set_psk_find_session_callback(context, accept_token);
+    SSL_CTX_set_read_ahead(context, 1);
+    SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD);
+    return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
+           SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
+           SSL_CTX_set_ciphersuites(context, SUITES) && SSL_CTX_set_num_tickets(context, 0);
+}
+
+static gw_status set_up(gw_tls *tls, const gw_settings *settings, gw_error *err)
+{
+    tls->context =
+        SSL_CTX_new(tls->side == GW_TLS_LISTENER ? TLS_server_method() : TLS_client_method());
+    if (!tls->context || !restrict_protocol(tls->context))
+        return gw_fail(err, GW_ERR_SYSTEM, "OpenSSL cannot set up TLS 1.3: %s",
+                       gw_tls_reason(ERR_peek_error()));
+    return tls->by_token ? use_token(tls, settings->token, err)
+                         : use_certificates(tls, settings, err);
+}
+
+gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **out, gw_error *err)
+{
+    *out = NULL;
+    if (!settings->tls)
+        return GW_OK;
+    gw_tls *tls = malloc(sizeof *tls);
+    if (!tls)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory for TLS");
+    *tls = (gw_tls){.side = side, .by_token = !*settings->tls_cert};
+    gw_status status = set_up(tls, settings, err);
+    ERR_clear_error();
+    if (status)
+        gw_tls_close(tls);
+    else
+        *out = tls;
+    return status;
+}
+
+void gw_tls_close(gw_tls *tls)
+{
+    if (tls)
+        SSL_CTX_free(tls->context);
+    free(tls);
+}
