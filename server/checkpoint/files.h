@@ -10,6 +10,7 @@
 
 #include <limits.h>
 
+#include "common/log.h"
 #include "common/spec.h"
 
 typedef struct gw_ckpt_tensor {
@@ -89,6 +90,9 @@ gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_ma
                          gw_retention retention, char path[PATH_MAX], gw_error *err);
 
 void gw_ckpt_discard(const char *staging);
+
+/* How those two warn of what they cannot remove. Neither may be running. */
+void gw_ckpt_log_as(gw_log_format format);
 
 /* ---- Reading ---- */
 

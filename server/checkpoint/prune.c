@@ -6,14 +6,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/log.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
 
 /* The save has succeeded or failed by now, so a failure to tidy up is only a warning. */
-static const gw_logger logger = {.level = GW_LOG_WARNING, .who = "checkpoint"};
+static gw_logger logger = {.level = GW_LOG_WARNING, .who = "checkpoint"};
+
+void gw_ckpt_log_as(gw_log_format format)
+{
+    logger.format = format;
+}
 
 /* The manifest goes last, so that the next save recognizes and finishes an interrupted removal. */
 static int remove_files(DIR *entries)

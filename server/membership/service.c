@@ -106,6 +106,7 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
                       .log = {settings->log_level, "coordinator", settings->log_format},
                       .ticker.run = on_tick,
                       .stored.run = on_stored};
+    gw_ckpt_log_as(settings->log_format);
     if (gw_identity_make(&identity, err) || check_checkpoint_dir(settings, err))
         return err->status;
     bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);

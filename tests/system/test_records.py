@@ -51,6 +51,13 @@ def test_wrong_usage_is_logged_as_json_too(job):
     assert_mentions(entry["message"], "--servers")
 
 
+def test_a_checkpoint_that_cannot_be_pruned_is_logged_as_json_too(job):
+    (job.directory / "saves" / ".gradwire-staging-left" / "manifest.json").mkdir(parents=True)
+    script = "connect; declare w; init w; checkpoint; close"
+    run = job.train(script, servers=1, trainers=1, checkpoint_dir="saves", log_format="json")
+    assert [e for e in entries(run) if "cannot remove" in e["message"]]
+
+
 # ---- The timeline ----
 
 

@@ -14,7 +14,7 @@
 enum { MAX_CONNECTIONS = 128, MAX_FROM_ONE_ADDRESS = 32, IDLE_SECONDS = 10 };
 
 #define LIBRARY "libmicrohttpd.so.12"
-#define FUNCTION(name) __typeof__(MHD_##name) *(name)
+#define FUNCTION(name) __typeof__(&MHD_##name) name
 #define FIND(library, name) (mhd.name = (__typeof__(mhd.name))dlsym(library, "MHD_" #name))
 
 static struct {
