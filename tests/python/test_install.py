@@ -113,7 +113,7 @@ def test_the_wheel_is_typed_and_needs_few_libraries(wheel, tmp_path):
     for name in binaries:
         headers = run("readelf", "--dynamic", tmp_path / name)
         needed = set(re.findall(r"NEEDED.*\[lib(\w+)\.so", headers))
-        assert {"ibverbs"} <= needed <= {"c", "m", "gcc_s", "ibverbs", "rdmacm", "crypto"}
+        assert {"ibverbs"} <= needed <= {"c", "m", "gcc_s", "ibverbs", "rdmacm", "ssl", "crypto"}
         assert "PATH" not in headers
     exported = run("nm", "--dynamic", "--defined-only", tmp_path / "gradwire/_native.abi3.so")
     assert exported.split()[2:] == ["PyInit__native"]

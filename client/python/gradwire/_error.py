@@ -4,6 +4,7 @@
 _PACKAGES = {
     "libibverbs": ("libibverbs1 ibverbs-providers", "libibverbs"),
     "librdmacm": ("librdmacm1", "librdmacm"),
+    "libssl": ("libssl3", "openssl-libs"),
     "libcrypto": ("libssl3", "openssl-libs"),
 }
 
