@@ -144,6 +144,12 @@ int gw_arguments_need_job(const gw_arguments *arguments)
     const gw_settings *settings = &arguments->settings;
     if (!settings->servers || !settings->trainers)
         return gw_usage_error(arguments, "a job needs --servers N and --trainers M");
+    return gw_arguments_check_job(arguments);
+}
+
+int gw_arguments_check_job(const gw_arguments *arguments)
+{
+    const gw_settings *settings = &arguments->settings;
     if (settings->checkpoint_every && !*settings->checkpoint_dir)
         return gw_usage_error(arguments, "--checkpoint-every needs --checkpoint-dir");
     if (settings->resume && !*settings->checkpoint_dir)

@@ -30,8 +30,9 @@ bool gw_arguments_has_flag(const gw_arguments *arguments, const char *setting);
 /* Warns of flags that mean nothing to these roles. */
 void gw_arguments_warn_unused(const gw_arguments *arguments, uint32_t roles);
 
-/* Checks what a coordinator needs. Like the next two, prints and returns an exit status. */
+/* Checks what a coordinator needs. Like the next three, prints and returns an exit status. */
 int gw_arguments_need_job(const gw_arguments *arguments);
+int gw_arguments_check_job(const gw_arguments *arguments); /* all but its size */
 int gw_usage_error(const gw_arguments *arguments, const char *format, ...) GW_PRINTF(2, 3);
 int gw_failure(const gw_arguments *arguments, const gw_error *err);
 

@@ -10,7 +10,7 @@ static const struct command {
     int (*run)(int argc, char **argv);
     const char *summary;
 } commands[] = {
-    {"run", NULL, gw_cmd_run, "start a whole job on this host"},
+    {"run", NULL, gw_cmd_run, "start a whole job, on this host or under srun or mpirun"},
     {"server", NULL, gw_cmd_server, "hold a share of the parameters"},
     {"coordinator", NULL, gw_cmd_coordinator, "track a job's members, apart from any server"},
     {"status", NULL, gw_cmd_status, "show a running job, and what it waits for"},

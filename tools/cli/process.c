@@ -37,6 +37,7 @@ gw_status gw_process_init(gw_process *process, void (*on_signal)(gw_process *, i
     sigemptyset(&taken);
     sigaddset(&taken, SIGINT);
     sigaddset(&taken, SIGTERM);
+    sigaddset(&taken, SIGUSR1);
     sigaddset(&taken, SIGCHLD);
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* not under nohup */
         sigaddset(&taken, SIGHUP);

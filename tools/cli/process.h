@@ -9,7 +9,7 @@
 
 typedef struct gw_process {
     gw_loop loop;
-    /* SIGINT, SIGTERM, SIGHUP and SIGCHLD arrive here, on the loop. */
+    /* SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGCHLD arrive here, on the loop. */
     void (*on_signal)(struct gw_process *process, int number);
     gw_watch signals;
     gw_time deaf_until;

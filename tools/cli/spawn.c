@@ -8,31 +8,18 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "common/fds.h"
-
-static uint16_t free_port(const char *host)
+void gw_spawner_aim(gw_spawner *spawner, const char *coordinator_host, const char *server_host)
 {
-    gw_address address = {"", 0};
-    gw_error ignored;
-    int fd;
-    snprintf(address.host, sizeof address.host, "%s", host);
-    if (gw_socket_listen(&address, &fd, &ignored))
-        return 29500; /* torchrun's own default */
-    gw_endpoint at = gw_socket_local(fd);
-    gw_fd_close(fd);
-    return gw_endpoint_address(&at).port;
+    snprintf(spawner->coordinator.host, GW_HOST_BYTES, "%s", coordinator_host);
+    snprintf(spawner->server_listen.host, GW_HOST_BYTES, "%s", server_host);
 }
 
-void gw_spawner_aim(gw_spawner *spawner, const gw_endpoint *door, const char *address)
+bool gw_signal_saves(int number, const gw_settings *settings)
 {
-    gw_address listen = gw_endpoint_address(door);
-    listen.port = 0;
-    if (gw_endpoint_is_any(door) || *spawner->settings->interface)
-        *listen.host = '\0';
-    gw_address_format(&listen, spawner->server_listen);
-    snprintf(spawner->coordinator, sizeof spawner->coordinator, "%s", address);
-    spawner->master_port = free_port("127.0.0.1");
+    return (number == SIGTERM || number == SIGUSR1) && *settings->checkpoint_dir;
 }
+
+/* ---- In the child ---- */
 
 static void export_number(const char *variable, uint64_t value)
 {
@@ -41,76 +28,132 @@ static void export_number(const char *variable, uint64_t value)
     setenv(variable, text, 1);
 }
 
-static void export_settings(const gw_spawner *spawner)
+static void export_settings(const gw_settings *settings)
 {
     const gw_table *table = &gw_settings_table;
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char variable[64], value[GW_SETTING_TEXT];
         gw_setting_variable(row, variable);
-        gw_setting_format(row, spawner->settings, value);
-        if (spawner->settings->given & gw_table_bit(table, row))
+        gw_setting_format(row, settings, value);
+        if (settings->given & gw_table_bit(table, row))
             setenv(variable, value, 1);
     }
-    setenv("GW_COORDINATOR", spawner->coordinator, 1);
-    setenv("GW_TOKEN", spawner->settings->token, 1);
-    unsetenv("GW_METRICS");
+    setenv("GW_TOKEN", settings->token, 1);
+    /* These are the coordinator's, and a child may start one of its own. */
     unsetenv("GW_LISTEN");
-    unsetenv(
-        "GW_RESTORE"); /* these two are the coordinator's, and a child may start one of its own */
+    unsetenv("GW_RESTORE");
+    unsetenv("GW_RESUME");
 }
 
-/* A session keeps Ctrl-C for the launcher, and lets it signal a child's descendants too. */
-static pid_t fork_child(const gw_spawner *spawner)
+static void export_job(const gw_order *order, const char *coordinator)
 {
-    pid_t parent = getpid(), pid = fork();
-    if (pid)
-        return pid;
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(1);
-    gw_process_restore(spawner->process);
-    export_settings(spawner);
-    return 0;
+    bool opens_its_node = order->child >= order->trainers && !order->local_rank;
+    setenv("GW_COORDINATOR", coordinator, 1);
+    export_number("GW_TRAINERS", order->trainers);
+    export_number("GW_SERVERS", order->servers);
+    if (*order->run_id)
+        setenv("GW_RUN_ID", order->run_id, 1);
+    if (!order->node_rank || !opens_its_node) /* on the first node, the coordinator has the port */
+        unsetenv("GW_METRICS");
+}
+
+static void export_torchruns(const gw_settings *settings, const gw_order *order)
+{
+    export_number("RANK", order->child);
+    export_number("ROLE_RANK", order->child);
+    export_number("WORLD_SIZE", order->trainers);
+    export_number("ROLE_WORLD_SIZE", order->trainers);
+    export_number("LOCAL_RANK", order->local_rank);
+    export_number("LOCAL_WORLD_SIZE", order->local_size);
+    export_number("GROUP_RANK", order->node_rank);
+    export_number("GROUP_WORLD_SIZE", order->nodes);
+    setenv("MASTER_ADDR", order->master, 1);
+    export_number("MASTER_PORT", order->master_port);
+    export_number("TORCHELASTIC_RUN_ID", order->pid);
+    export_number("TORCHELASTIC_RESTART_COUNT", order->restarts);
+    export_number("TORCHELASTIC_MAX_RESTARTS", settings->restarts);
 }
 
 static _Noreturn void execute(const gw_spawner *spawner, char **command)
 {
     execvp(command[0], command);
-    gw_log(spawner->log, GW_LOG_ERROR, "cannot run '%s': %s", command[0], gw_errno_text(errno));
-    _exit(127);
+    gw_log(&spawner->arguments->log, GW_LOG_ERROR, "cannot run '%s': %s", command[0],
+           gw_errno_text(errno));
+    _exit(GW_CANNOT_RUN);
 }
 
-pid_t gw_spawn_server(const gw_spawner *spawner)
+static _Noreturn void become_server(const gw_spawner *spawner, const gw_order *order,
+                                    char *coordinator)
 {
-    pid_t pid = fork_child(spawner);
-    if (pid)
-        return pid;
-    char self[PATH_MAX] = "";
+    char self[PATH_MAX] = "", listen[GW_ADDRESS_BYTES];
+    cpu_set_t cpus;
+    gw_order_get_cpus(order, &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus); /* the kernel keeps it within the cpuset */
     if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || access(self, X_OK))
         snprintf(self, sizeof self, "/proc/self/exe"); /* the file has been replaced since */
-    execute(spawner, (char *[]){self, "server", "--coordinator", (char *)spawner->coordinator,
-                                "--listen", (char *)spawner->server_listen, NULL});
+    gw_address_format(&spawner->server_listen, listen);
+    execute(spawner,
+            (char *[]){self, "server", "--coordinator", coordinator, "--listen", listen, NULL});
 }
 
-pid_t gw_spawn_trainer(const gw_spawner *spawner, uint32_t rank)
+/* Slurm's warning goes to every process. A trainer that lives on lets the save fall between steps.
+ */
+static _Noreturn void become_trainer(const gw_spawner *spawner, const gw_order *order)
 {
-    static const char *const ranks[] = {"GW_RANK", "RANK", "LOCAL_RANK", "ROLE_RANK"};
-    static const char *const sizes[] = {"GW_TRAINERS", "WORLD_SIZE", "LOCAL_WORLD_SIZE",
-                                        "ROLE_WORLD_SIZE"};
-    pid_t pid = fork_child(spawner);
-    if (pid)
-        return pid;
-    for (size_t i = 0; i < GW_LENGTH(ranks); i++) {
-        export_number(ranks[i], rank);
-        export_number(sizes[i], spawner->settings->trainers);
-    }
-    export_number("GROUP_RANK", 0);
-    export_number("GROUP_WORLD_SIZE", 1);
-    setenv("MASTER_ADDR", "127.0.0.1", 1);
-    export_number("MASTER_PORT", spawner->master_port);
-    export_number("TORCHELASTIC_RUN_ID", (uint64_t)getppid());
-    export_number("TORCHELASTIC_RESTART_COUNT", spawner->restarts);
-    export_number("TORCHELASTIC_MAX_RESTARTS", spawner->settings->restarts);
-    execute(spawner, spawner->command);
+    const gw_settings *settings = &spawner->arguments->settings;
+    if (gw_signal_saves(SIGUSR1, settings))
+        signal(SIGUSR1, SIG_IGN);
+    export_number("GW_RANK", order->child);
+    export_torchruns(settings, order);
+    execute(spawner, spawner->arguments->operands);
+}
+
+/* A session keeps Ctrl-C for the launcher, and lets it signal a child's descendants too. */
+static _Noreturn void become_child(const gw_spawner *spawner, const gw_order *order, pid_t parent)
+{
+    gw_address address = spawner->coordinator;
+    char coordinator[GW_ADDRESS_BYTES];
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent)
+        _exit(1);
+    gw_process_restore(spawner->process);
+    address.port = (uint16_t)order->port;
+    gw_address_format(&address, coordinator);
+    export_settings(&spawner->arguments->settings);
+    export_job(order, coordinator);
+    if (order->child < order->trainers)
+        become_trainer(spawner, order);
+    become_server(spawner, order, coordinator);
+}
+
+/* ---- In the parent ---- */
+
+gw_status gw_spawn(const gw_spawner *spawner, const gw_order *order, pid_t *pid, gw_error *err)
+{
+    const gw_logger *log = &spawner->arguments->log;
+    pid_t parent = getpid();
+    if ((*pid = fork()) < 0)
+        return gw_fail(err, GW_ERR_SYSTEM, "cannot start a process: %s", gw_errno_text(errno));
+    if (!*pid)
+        become_child(spawner, order, parent);
+    if (order->child < order->trainers)
+        gw_log(log, GW_LOG_INFO, "started rank %" PRIu64 ", pid %d", order->child, *pid);
+    else
+        gw_log(log, GW_LOG_INFO, "started a server, pid %d", *pid);
+    return GW_OK;
+}
+
+/* The group does not exist until the child has made it. */
+void gw_spawned_signal(pid_t pid, int number)
+{
+    pid_t target = kill(-pid, 0) ? pid : -pid;
+    kill(target, number);
+    kill(target, SIGCONT);
+}
+
+void gw_spawned_ended(pid_t pid, int status, bool signalled)
+{
+    if (status || signalled)
+        kill(-pid, SIGKILL);
 }

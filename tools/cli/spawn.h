@@ -3,26 +3,33 @@
 #ifndef GW_TOOLS_SPAWN_H
 #define GW_TOOLS_SPAWN_H
 
-#include "common/net.h"
-#include "common/settings.h"
+#include "tools/cli/arguments.h"
+#include "tools/cli/order.h"
 #include "tools/cli/process.h"
+
+#define GW_KILL_GRACE GW_SECOND /* between SIGTERM and SIGKILL */
+
+enum { GW_CANNOT_RUN = 127 }; /* the exit status of a child that never started */
 
 typedef struct gw_spawner {
     const gw_process *process;
-    const gw_settings *settings;
-    const gw_logger *log;
-    char **command;
-    char coordinator[GW_ADDRESS_BYTES];
-    char server_listen[GW_ADDRESS_BYTES];
-    uint16_t master_port; /* for torch.distributed */
-    uint64_t restarts;    /* so far */
+    const gw_arguments *arguments;
+    gw_address coordinator, server_listen; /* their hosts; orders have the coordinator's port */
 } gw_spawner;
 
-/* Points the children at a coordinator that listens at `door`. */
-void gw_spawner_aim(gw_spawner *spawner, const gw_endpoint *door, const char *address);
+/* An empty `server_host` has servers listen on every address. */
+void gw_spawner_aim(gw_spawner *spawner, const char *coordinator_host, const char *server_host);
 
-/* These return the child's id, which is also its group's, or -1 with errno. */
-pid_t gw_spawn_server(const gw_spawner *spawner);
-pid_t gw_spawn_trainer(const gw_spawner *spawner, uint32_t rank);
+/* Carries out GW_ORDER_START. The child's id is also its group's. */
+gw_status gw_spawn(const gw_spawner *spawner, const gw_order *order, pid_t *pid, gw_error *err);
+
+/* Signals a child and what it started, and wakes them. */
+void gw_spawned_signal(pid_t pid, int number);
+
+/* Kills what a child started, such as data loaders, unless it ended well and of its own accord. */
+void gw_spawned_ended(pid_t pid, int status, bool signalled);
+
+/* Whether this signal to `gradwire run` saves a checkpoint, rather than ending the job at once. */
+bool gw_signal_saves(int number, const gw_settings *settings);
 
 #endif

@@ -1,0 +1,191 @@
+/* The trainers and servers of one attempt: their starts, their deadlines and their ends. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "tools/cli/leader.h"
+
+#define REPORT_GRACE (5 * GW_SECOND) /* for a process to say why it is ending */
+#define EXIT_GRACE (60 * GW_SECOND)  /* for a server to give back its memory */
+
+static const gw_job_outcome *outcome_of(const gw_leader *l)
+{
+    return gw_coordinator_outcome(gw_leader_coordinator(l));
+}
+
+/* ---- Starts ---- */
+
+static void start_child(gw_leader *l, uint32_t index)
+{
+    gw_child *c = &l->children[index];
+    uint32_t task = l->roster.posts[index].task;
+    gw_order order = l->start;
+    gw_error err;
+    *c = (gw_child){.running = true};
+    if (index < l->roster.trainers)
+        gw_coordinator_trainer(gw_leader_coordinator(l), index, &c->predecessor);
+    gw_roster_describe(&l->roster, index, &order);
+    if (task) {
+        gw_crew_tell(&l->crew, task, &order);
+    } else if (gw_spawn(&l->spawner, &order, &c->pid, &err)) {
+        c->running = false;
+        gw_coordinator_fail(gw_leader_coordinator(l), err.status, "%s", err.text);
+    }
+}
+
+void gw_children_start(gw_leader *l)
+{
+    l->child_failed = false;
+    for (uint32_t i = 0; i < l->roster.count && !outcome_of(l)->ended; i++)
+        start_child(l, (l->roster.trainers + i) % l->roster.count);
+}
+
+/* ---- Ends ---- */
+
+static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cleanly)
+{
+    gw_settings *settings = &l->arguments->settings;
+    gw_coordinator *coordinator = gw_leader_coordinator(l);
+    const gw_job_outcome *outcome = outcome_of(l);
+    uint32_t pid;
+    gw_presence presence = gw_coordinator_trainer(coordinator, rank, &pid);
+    bool closed = presence == GW_CLOSED;
+    if (!closed && !gw_leader_may_restart(l) && !gw_settings_given(settings, "rejoin_wait"))
+        settings->rejoin_wait = 0; /* no replacement is coming */
+    gw_coordinator_trainer_exited(coordinator, rank, how);
+    if (closed && !cleanly && !outcome->failure.status) {
+        gw_log(&l->arguments->log, GW_LOG_ERROR, "rank %u %s after it had closed", rank, how);
+        l->child_failed = true;
+    } else if (!closed && !outcome->ended && gw_leader_may_restart(l)) {
+        gw_log(&l->arguments->log, GW_LOG_WARNING,
+               "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank,
+               presence == GW_DEAD && l->children[rank].terminated ? "was evicted" : how,
+               ++l->start.restarts, settings->restarts);
+        start_child(l, rank);
+    }
+}
+
+static void server_ended(gw_leader *l, uint32_t task, uint32_t pid, const char *how, bool cleanly)
+{
+    gw_coordinator_server_exited(gw_leader_coordinator(l), l->crew.hands[task].identity.host, pid,
+                                 how);
+    if (!cleanly && !outcome_of(l)->failure.status) {
+        gw_log(&l->arguments->log, GW_LOG_ERROR, "a server (pid %u) %s after the job had finished",
+               pid, how);
+        l->child_failed = true;
+    }
+}
+
+static bool runs_under(const gw_leader *l, uint64_t index, uint32_t task)
+{
+    return index < l->roster.count && l->children[index].running &&
+           l->roster.posts[index].task == task;
+}
+
+void gw_children_ended(gw_leader *l, uint32_t task, const gw_order *ended)
+{
+    int status = (int)ended->number;
+    char how[64];
+    if (!runs_under(l, ended->child, task))
+        return;
+    if (WIFSIGNALED(status))
+        snprintf(how, sizeof how, "was killed by %s", gw_signal_name(WTERMSIG(status)));
+    else
+        snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
+    l->children[ended->child].running = false;
+    if (ended->child < l->roster.trainers)
+        trainer_ended(l, (uint32_t)ended->child, how, !status);
+    else
+        server_ended(l, task, (uint32_t)ended->pid, how, !status);
+}
+
+void gw_children_reap(gw_leader *l)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        uint32_t i = 0;
+        while (i < l->roster.count && !(runs_under(l, i, 0) && l->children[i].pid == pid))
+            i++;
+        if (i == l->roster.count)
+            continue;
+        gw_spawned_ended(pid, status, l->children[i].terminated);
+        gw_children_ended(
+            l, 0, &(gw_order){.child = i, .pid = (uint64_t)pid, .number = (uint64_t)status});
+    }
+}
+
+/* Its children die with it, or are ended by it once it finds itself cut off. */
+void gw_children_lose_task(gw_leader *l, uint32_t task)
+{
+    char how[160];
+    snprintf(how, sizeof how, "was lost with task %u of gradwire run on host %s", task,
+             l->crew.hands[task].identity.host);
+    for (uint32_t i = 0; i < l->roster.count; i++) {
+        if (!runs_under(l, i, task))
+            continue;
+        l->children[i].running = false;
+        if (i < l->roster.trainers)
+            trainer_ended(l, i, how, false);
+        else
+            gw_coordinator_fail(gw_leader_coordinator(l), GW_ERR_JOB, "a server %s", how);
+    }
+}
+
+/* ---- Deadlines ---- */
+
+static void end_within(gw_leader *l, gw_child *c, gw_time grace)
+{
+    gw_time deadline = l->process.loop.now + grace;
+    if (!c->deadline || (deadline < c->deadline && !c->terminated))
+        c->deadline = deadline;
+}
+
+static void enforce_deadline(gw_leader *l, uint32_t index)
+{
+    gw_child *c = &l->children[index];
+    uint32_t task = l->roster.posts[index].task;
+    int number = c->terminated ? SIGKILL : SIGTERM;
+    if (!c->deadline || l->process.loop.now < c->deadline)
+        return;
+    if (task)
+        gw_crew_tell(
+            &l->crew, task,
+            &(gw_order){.verb = GW_ORDER_SIGNAL, .child = index, .number = (uint64_t)number});
+    else
+        gw_spawned_signal(c->pid, number);
+    c->terminated = true;
+    c->deadline = l->process.loop.now + GW_KILL_GRACE;
+}
+
+/* A trainer that finished its work may take as long as it likes over whatever follows. */
+static void review_trainer(gw_leader *l, uint32_t rank)
+{
+    gw_child *c = &l->children[rank];
+    uint32_t pid;
+    bool evicted = gw_coordinator_trainer(gw_leader_coordinator(l), rank, &pid) == GW_DEAD;
+    if (evicted && l->arguments->settings.restarts && pid != c->predecessor)
+        end_within(l, c, GW_KILL_GRACE);
+    if ((evicted || l->interrupted) && outcome_of(l)->ended)
+        end_within(l, c, REPORT_GRACE);
+}
+
+void gw_children_review(gw_leader *l)
+{
+    const gw_job_outcome *outcome = outcome_of(l);
+    bool any_left = false;
+    for (uint32_t i = 0; i < l->roster.count; i++) {
+        gw_child *c = &l->children[i];
+        bool trainer = i < l->roster.trainers;
+        if (!c->running)
+            continue;
+        any_left = true;
+        if (trainer)
+            review_trainer(l, i);
+        if (l->hurried)
+            end_within(l, c, trainer ? 0 : GW_KILL_GRACE / 4);
+        else if (outcome->everyone_knows && (outcome->failure.status || !trainer))
+            end_within(l, c, outcome->failure.status ? REPORT_GRACE : EXIT_GRACE);
+        enforce_deadline(l, i);
+    }
+    l->process.loop.stopping = !any_left;
+}

@@ -1,0 +1,286 @@
+#include "tools/cli/follower.h"
+
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "common/session.h"
+#include "common/transport/dial.h"
+#include "tools/cli/rendezvous.h"
+#include "tools/cli/spawn.h"
+
+#define FIRST_NOTICE (10 * GW_SECOND)
+#define LEADER_GRACE (3 * GW_SECOND / 2) /* to end this task's children, after a signal */
+
+typedef struct ward {
+    pid_t pid; /* 0 if the slot is free */
+    uint64_t child;
+    bool signalled;
+} ward;
+
+typedef struct follower {
+    gw_process process;
+    gw_arguments *arguments;
+    const gw_seat *seat;
+    gw_task ticker;
+
+    gw_rendezvous rendezvous;
+    gw_settings link;
+    gw_logger quiet;
+    gw_net_dialer dialer;
+    gw_session session;
+    uint32_t tries;
+    gw_time started, next_try, next_notice;
+    gw_error trouble; /* of the last try */
+
+    gw_spawner spawner;
+    ward wards[GW_MAX_SERVERS + 1];
+    bool leaving;
+    gw_time deadline; /* for killing the children, or 0 */
+    int exit_status;
+} follower;
+
+/* ---- Children ---- */
+
+static void signal_all(follower *f, int number)
+{
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++) {
+        if (w->pid)
+            gw_spawned_signal(w->pid, number);
+        w->signalled = true;
+    }
+}
+
+static ward *find_ward(follower *f, pid_t pid)
+{
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++)
+        if (w->pid == pid)
+            return w;
+    return NULL;
+}
+
+static void tell(follower *f, const gw_order *order)
+{
+    if (!f->session.ended)
+        gw_order_send(&f->session.channel, order);
+}
+
+static void report_end(follower *f, uint64_t child, pid_t pid, int status)
+{
+    tell(f, &(gw_order){.verb = GW_ORDER_ENDED,
+                        .child = child,
+                        .pid = (uint64_t)pid,
+                        .number = (uint64_t)status});
+}
+
+static void start(follower *f, const gw_order *order)
+{
+    ward *w = find_ward(f, 0);
+    gw_error err = {GW_ERR_LIMIT, "this task has too many children"};
+    pid_t pid;
+    if (w && !gw_spawn(&f->spawner, order, &pid, &err)) {
+        *w = (ward){pid, order->child, false};
+        return;
+    }
+    gw_failure(f->arguments, &err);
+    report_end(f, order->child, 0, W_EXITCODE(GW_CANNOT_RUN, 0));
+}
+
+static void pass_on_signal(follower *f, const gw_order *order)
+{
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++) {
+        if (w->pid && w->child == order->child) {
+            gw_spawned_signal(w->pid, (int)order->number);
+            w->signalled = true;
+        }
+    }
+}
+
+static void reap(follower *f)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        ward *w = find_ward(f, pid);
+        if (!w)
+            continue;
+        gw_spawned_ended(pid, status, w->signalled);
+        w->pid = 0;
+        report_end(f, w->child, pid, status);
+    }
+}
+
+/* ---- The end ---- */
+
+static void kill_within(follower *f, gw_time grace)
+{
+    gw_time deadline = f->process.loop.now + grace;
+    f->deadline = f->deadline ? GW_MIN(f->deadline, deadline) : deadline;
+}
+
+/* `why` is NULL if it is the leader's to say. */
+static void leave(follower *f, int exit_status, const gw_error *why)
+{
+    if (f->leaving)
+        return;
+    f->leaving = true;
+    f->exit_status = exit_status;
+    if (why)
+        gw_failure(f->arguments, why);
+    gw_session_send(&f->session, &(gw_msg){.type = GW_MSG_BYE});
+    if (!f->session.ended)
+        gw_session_end(&f->session, &(gw_error){GW_OK, ""});
+    signal_all(f, SIGTERM);
+    kill_within(f, GW_KILL_GRACE);
+}
+
+static void review_end(follower *f)
+{
+    bool any_left = false;
+    if (f->deadline && f->process.loop.now >= f->deadline) {
+        leave(f, GW_EXIT_FAILED, NULL);
+        signal_all(f, SIGKILL);
+    }
+    for (const ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++)
+        any_left |= w->pid != 0;
+    f->process.loop.stopping = f->leaving && !any_left;
+}
+
+static void on_signal(gw_process *process, int number)
+{
+    follower *f = GW_OWNER(process, follower, process);
+    if (number != SIGCHLD && !f->session.job) {
+        gw_error why;
+        gw_error_set(&why, GW_ERR_JOB, "task %u was stopped by %s before it had joined",
+                     f->seat->task, gw_signal_name(number));
+        leave(f, GW_EXIT_FAILED, &why);
+    } else if (number != SIGCHLD) {
+        tell(f, &(gw_order){.verb = GW_ORDER_STOP, .number = (uint64_t)number});
+        if (!gw_signal_saves(number, &f->arguments->settings))
+            kill_within(f, LEADER_GRACE);
+    }
+    reap(f);
+    review_end(f);
+}
+
+/* ---- The link ---- */
+
+static void on_admitted(gw_session *session)
+{
+    follower *f = GW_OWNER(session, follower, session);
+    gw_order here = {.verb = GW_ORDER_HERE};
+    cpu_set_t cpus;
+    memcpy(f->arguments->settings.token, f->link.token, sizeof f->link.token);
+    gw_spawner_aim(&f->spawner, session->coordinator_at.host, "");
+    memcpy(here.node, f->seat->node, sizeof here.node);
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+        gw_order_put_cpus(&here, &cpus);
+    tell(f, &here);
+}
+
+static void on_message(gw_session *session, const gw_msg *msg)
+{
+    follower *f = GW_OWNER(session, follower, session);
+    gw_order order;
+    if (!gw_order_read(msg, &order))
+        return;
+    if (order.verb == GW_ORDER_START)
+        start(f, &order);
+    else if (order.verb == GW_ORDER_SIGNAL)
+        pass_on_signal(f, &order);
+    else if (order.verb == GW_ORDER_EXIT)
+        leave(f, (int)order.number, NULL);
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    follower *f = GW_OWNER(session, follower, session);
+    if (session->job)
+        leave(f, GW_EXIT_FAILED, why);
+    else
+        f->trouble = *why;
+}
+
+/* Takes the addresses in turn, and returns how many times it has been through them all. */
+static uint32_t choose_address(follower *f, char *list)
+{
+    const char *addresses[GW_SETTING_TEXT / 2] = {""};
+    uint32_t count = 0;
+    for (char *rest, *word = strtok_r(list, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        addresses[count++] = word;
+    count = GW_MAX(count, 1U);
+    snprintf(f->link.coordinator, sizeof f->link.coordinator, "%s", addresses[f->tries % count]);
+    return f->tries++ / count;
+}
+
+/* The files are read again for every try, since they may be those of a job that was killed. */
+static void try_to_join(follower *f)
+{
+    static const gw_session_events events = {on_admitted, on_message, on_ended};
+    gw_loop *loop = &f->process.loop;
+    char list[GW_SETTING_TEXT];
+    gw_address address;
+    f->next_try = loop->now + GW_MIN((loop->now - f->started) / 8, GW_SECOND);
+    if (gw_rendezvous_read(&f->rendezvous, list,
+                           *f->arguments->settings.token ? NULL : f->link.token, &f->trouble))
+        return;
+    f->link.join_timeout = (2 + choose_address(f, list)) * GW_SECOND;
+    if (gw_address_parse(f->link.coordinator, &address, &f->trouble))
+        return;
+    f->session = (gw_session){
+        .context = {&f->link, &f->quiet, &loop->now, &f->dialer.dialer, f->seat->identity},
+        .events = &events,
+        .rank = f->seat->task};
+    gw_session_start(&f->session);
+}
+
+static void seek_leader(follower *f)
+{
+    gw_time now = f->process.loop.now, limit = f->arguments->settings.join_timeout;
+    gw_error why;
+    if (!f->session.ended && f->session.failures) {
+        gw_error_set(&why, GW_ERR_TRANSPORT, "%s: %s", f->link.coordinator, f->session.trouble);
+        gw_session_end(&f->session, &why);
+    }
+    if (now - f->started >= limit) {
+        gw_error_set(&why, GW_ERR_TIMEOUT,
+                     "task %u could not reach task 0 within join_timeout=%gs: %s", f->seat->task,
+                     gw_seconds(limit), f->trouble.text);
+        leave(f, GW_EXIT_FAILED, &why);
+    } else if (now >= f->next_notice) {
+        f->next_notice = now + 60 * GW_SECOND;
+        gw_log(&f->arguments->log, GW_LOG_INFO, "task %u is waiting for task 0: %s", f->seat->task,
+               f->trouble.text);
+    } else if (f->session.ended && now >= f->next_try) {
+        try_to_join(f);
+    }
+}
+
+static void on_tick(gw_task *task)
+{
+    follower *f = GW_OWNER(task, follower, ticker);
+    if (!f->session.ended)
+        gw_session_tick(&f->session);
+    if (!f->session.job && !f->leaving)
+        seek_leader(f);
+    review_end(f);
+}
+
+int gw_run_as_follower(gw_arguments *arguments, const gw_seat *seat)
+{
+    static follower f = {.ticker.run = on_tick, .session.ended = true};
+    gw_loop *loop = &f.process.loop;
+    gw_error err;
+    if (gw_rendezvous_init(&f.rendezvous, arguments->settings.rendezvous, seat->run, &err) ||
+        gw_process_init(&f.process, on_signal, &err))
+        return gw_failure(arguments, &err);
+    f.arguments = arguments;
+    f.seat = seat;
+    f.spawner = (gw_spawner){.process = &f.process, .arguments = arguments};
+    f.started = loop->now;
+    f.next_notice = loop->now + FIRST_NOTICE;
+    gw_order_link_settings(&arguments->settings, seat->run, &f.link);
+    gw_net_dialer_init(&f.dialer, loop, &f.link);
+    gw_loop_every_tick(loop, &f.ticker);
+    gw_loop_run(loop);
+    gw_process_destroy(&f.process);
+    return f.exit_status;
+}

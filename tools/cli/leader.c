@@ -1,0 +1,316 @@
+/* The course of `gradwire run`: gathering the tasks, the attempts, and the end. */
+#include "tools/cli/leader.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/fds.h"
+#include "common/random.h"
+#include "tools/cli/requeue.h"
+
+enum { TOKEN_BYTES = 32, RUN_ID_BYTES = 8, TORCHRUNS_PORT = 29500 };
+
+static gw_status make_random(char out[GW_SETTING_TEXT], size_t bytes, gw_error *err)
+{
+    uint8_t secret[TOKEN_BYTES];
+    if (gw_random(secret, bytes, err))
+        return err->status;
+    *out = '\0';
+    for (size_t i = 0; i < bytes; i++)
+        gw_append(out, GW_SETTING_TEXT, "%02x", secret[i]);
+    return GW_OK;
+}
+
+static bool launched(const gw_leader *l)
+{
+    return l->crew.seat->tasks != 0;
+}
+
+static void run_loop(gw_leader *l, void (*on_tick)(gw_task *))
+{
+    l->ticker.run = on_tick;
+    l->process.loop.stopping = false;
+    gw_loop_run(&l->process.loop);
+}
+
+/* ---- Events ---- */
+
+static void stop(gw_leader *l, int number)
+{
+    gw_coordinator *coordinator = gw_leader_coordinator(l);
+    bool saves = gw_signal_saves(number, &l->arguments->settings);
+    char cause[64];
+    snprintf(cause, sizeof cause, "gradwire run was stopped by %s", gw_signal_name(number));
+    if (!coordinator) {
+        gw_error_set(&l->no_start, GW_ERR_JOB, "%s", cause);
+        return;
+    }
+    const gw_job_outcome *outcome = gw_coordinator_outcome(coordinator);
+    bool repeated = l->interrupted;
+    l->interrupted = true;
+    if (saves || (outcome->lingering && !repeated)) {
+        gw_coordinator_stop(coordinator, cause);
+        l->hurried |= outcome->ended && !repeated;
+        return;
+    }
+    if (*l->arguments->settings.checkpoint_dir && !outcome->ended)
+        gw_log(&l->arguments->log, GW_LOG_WARNING,
+               "ending at once, with no checkpoint; SIGTERM would save one first");
+    l->hurried = true;
+    gw_coordinator_fail(coordinator, GW_ERR_JOB, "%s", cause);
+}
+
+static void on_signal(gw_process *process, int number)
+{
+    gw_leader *l = GW_OWNER(process, gw_leader, process);
+    if (number != SIGCHLD)
+        stop(l, number);
+    if (gw_leader_coordinator(l)) {
+        gw_children_reap(l);
+        gw_children_review(l);
+    }
+}
+
+static void on_told(gw_crew *crew, uint32_t task, const gw_order *order)
+{
+    gw_leader *l = GW_OWNER(crew, gw_leader, crew);
+    if (order->verb == GW_ORDER_STOP)
+        stop(l, (int)order->number);
+    else if (order->verb == GW_ORDER_ENDED && gw_leader_coordinator(l))
+        gw_children_ended(l, task, order);
+}
+
+static void on_lost(gw_crew *crew, uint32_t task)
+{
+    gw_leader *l = GW_OWNER(crew, gw_leader, crew);
+    l->task_lost = true;
+    if (gw_leader_coordinator(l))
+        gw_children_lose_task(l, task);
+    else if (!l->no_start.status)
+        gw_error_set(&l->no_start, GW_ERR_JOB,
+                     "task %u (host %s) ended or was cut off before the job had started", task,
+                     crew->hands[task].identity.host);
+}
+
+/* ---- Gathering ---- */
+
+static void while_gathering(gw_task *task)
+{
+    gw_leader *l = GW_OWNER(task, gw_leader, ticker);
+    gw_ranks awaited = gw_crew_list(&l->crew, GW_HAND_AWAITED);
+    if (awaited.count && l->process.loop.now >= l->deadline)
+        gw_error_set(&l->no_start, GW_ERR_TIMEOUT,
+                     "the launcher's %s did not join within join_timeout=%gs; every task must run "
+                     "the same `gradwire run`, see %s and reach this host",
+                     gw_ranks_text(&awaited).text, gw_seconds(l->arguments->settings.join_timeout),
+                     l->rendezvous.addresses.path);
+    l->process.loop.stopping = !awaited.count || l->no_start.status;
+}
+
+/* A token that the user gave is never written down. */
+static gw_status gather(gw_leader *l, bool own_token, gw_error *err)
+{
+    const gw_settings *settings = &l->arguments->settings;
+    char addresses[GW_SETTING_TEXT] = "";
+    if (l->crew.count > 1)
+        gw_crew_addresses(&l->crew, addresses);
+    if (gw_rendezvous_init(&l->rendezvous, settings->rendezvous, l->crew.seat->run, err) ||
+        gw_rendezvous_publish(&l->rendezvous, addresses, own_token ? settings->token : NULL, err))
+        return err->status;
+    l->deadline = l->process.loop.now + settings->join_timeout;
+    run_loop(l, while_gathering);
+    *err = l->no_start;
+    return err->status;
+}
+
+static gw_status prepare(gw_leader *l, gw_error *err)
+{
+    gw_settings *settings = &l->arguments->settings;
+    bool own_token = !*settings->token;
+    if ((own_token && make_random(settings->token, TOKEN_BYTES, err)) ||
+        gw_crew_open(&l->crew, settings, err) || (launched(l) && gather(l, own_token, err)) ||
+        gw_roster_make(&l->roster, &l->crew, settings, err))
+        return err->status;
+    l->children = calloc(l->roster.count, sizeof *l->children);
+    return l->children ? GW_OK : gw_fail(err, GW_ERR_LIMIT, "out of memory");
+}
+
+/* ---- Attempts ---- */
+
+static uint16_t free_port(void)
+{
+    gw_error ignored;
+    int fd;
+    if (gw_socket_listen(&(gw_address){"", 0}, &fd, &ignored))
+        return TORCHRUNS_PORT;
+    gw_endpoint at = gw_socket_local(fd);
+    gw_fd_close(fd);
+    return gw_endpoint_address(&at).port;
+}
+
+static const char *default_listen(const gw_leader *l)
+{
+    gw_endpoint source;
+    if (launched(l))
+        return ":0";
+    return gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? "127.0.0.1:0"
+                                                                                 : "[::1]:0";
+}
+
+/* A new run_id keeps out the processes of earlier attempts, which may have the same token. */
+static gw_status start_coordinator(gw_leader *l, gw_error *err)
+{
+    gw_settings *settings = &l->arguments->settings;
+    if (!gw_settings_given(settings, "rejoin_wait"))
+        settings->rejoin_wait = gw_leader_may_restart(l) ? settings->join_timeout : 0;
+    if (!*settings->listen)
+        snprintf(settings->listen, sizeof settings->listen, "%s", default_listen(l));
+    if (launched(l) && make_random(settings->run_id, RUN_ID_BYTES, err))
+        return err->status;
+    return gw_standalone_start(&l->standalone, &l->process.loop, settings, "gradwire run", err);
+}
+
+static void aim_children(gw_leader *l)
+{
+    const gw_settings *settings = &l->arguments->settings;
+    const gw_door *door = &l->standalone.door;
+    bool everywhere = gw_endpoint_is_any(&door->at) || *settings->interface;
+    char text[GW_ADDRESS_BYTES];
+    gw_address local;
+    gw_error ignored;
+    gw_door_local_address(door, text);
+    gw_address_parse(text, &local, &ignored);
+    gw_spawner_aim(&l->spawner, local.host, everywhere ? "" : local.host);
+    l->start.port = local.port;
+    l->start.master_port = free_port();
+    snprintf(l->start.master, sizeof l->start.master, "%s",
+             *l->crew.reached_at ? l->crew.reached_at : "127.0.0.1");
+    memcpy(l->start.run_id, settings->run_id, sizeof l->start.run_id);
+}
+
+static void say_how_to_look(const gw_leader *l)
+{
+    const gw_private_file *token = &l->rendezvous.token;
+    gw_address address = {.port = (uint16_t)l->start.port};
+    char text[GW_ADDRESS_BYTES];
+    snprintf(address.host, sizeof address.host, "%s",
+             *l->crew.reached_at ? l->crew.reached_at : l->crew.seat->identity.host);
+    gw_address_format(&address, text);
+    gw_log(&l->arguments->log, GW_LOG_INFO, "to see this job: gradwire status --coordinator %s%s%s",
+           text, token->fd < 0 ? "" : " --token-file ", token->fd < 0 ? "" : token->path);
+}
+
+static void while_running(gw_task *task)
+{
+    gw_children_review(GW_OWNER(task, gw_leader, ticker));
+}
+
+/* One that `follows` another, of this run or of a requeued job, prunes only what that would have.
+ */
+static gw_status attempt(gw_leader *l, bool follows, uint64_t *spare, gw_job_outcome *outcome,
+                         gw_error *err)
+{
+    gw_retention *retention = &l->standalone.service.retention;
+    if (start_coordinator(l, err))
+        return err->status;
+    if (follows)
+        retention->spare = *spare;
+    else
+        gw_requeue_note(&l->arguments->settings, &l->arguments->log, *spare = retention->spare);
+    aim_children(l);
+    if (launched(l))
+        say_how_to_look(l);
+    gw_children_start(l);
+    run_loop(l, while_running);
+    gw_standalone_stop(&l->standalone, outcome);
+    return GW_OK;
+}
+
+/* Only a checkpoint of this run is resumed from: the directory may hold another job's. */
+static bool prepare_restart(gw_leader *l, const gw_job_outcome *outcome)
+{
+    gw_settings *settings = &l->arguments->settings;
+    if (!(outcome->server_lost || outcome->stopped_cleanly) || !gw_leader_may_restart(l))
+        return false;
+    if (!*settings->checkpoint_dir) {
+        gw_log(&l->arguments->log, GW_LOG_WARNING,
+               "not restarting: after a dead server that needs --checkpoint-dir");
+        return false;
+    }
+    if (*outcome->checkpoint)
+        snprintf(settings->restore, sizeof settings->restore, "%s", settings->checkpoint_dir);
+    gw_log(&l->arguments->log, GW_LOG_WARNING,
+           "restarting the job from %s (restart %" PRIu64 " of %" PRIu64 ")",
+           *outcome->checkpoint ? outcome->checkpoint
+           : settings->resume   ? "its newest checkpoint, if it has one"
+           : *settings->restore ? settings->restore
+                                : "its beginning",
+           ++l->start.restarts, settings->restarts);
+    return true;
+}
+
+static int run_job(gw_leader *l)
+{
+    gw_settings *settings = &l->arguments->settings;
+    gw_job_outcome outcome = {0};
+    uint64_t spare = 0;
+    gw_error err;
+    bool follows = gw_requeue_recall(settings, &spare);
+    if (follows)
+        gw_log(&l->arguments->log, GW_LOG_INFO,
+               "Slurm requeued this job, so it resumes from %s; --resume=false would not",
+               settings->checkpoint_dir);
+    settings->resume |= follows;
+    do {
+        if (attempt(l, follows, &spare, &outcome, &err))
+            return gw_failure(l->arguments, &err);
+        follows = true;
+    } while (prepare_restart(l, &outcome));
+    if (!outcome.failure.status)
+        return l->child_failed ? GW_EXIT_FAILED : GW_EXIT_OK;
+    outcome.failure.status = GW_ERR_JOB; /* said once more, below whatever the children printed */
+    return gw_failure(l->arguments, &outcome.failure);
+}
+
+/* ---- The end ---- */
+
+static void while_dismissing(gw_task *task)
+{
+    gw_leader *l = GW_OWNER(task, gw_leader, ticker);
+    l->process.loop.stopping =
+        !gw_crew_list(&l->crew, GW_HAND_PRESENT).count || l->process.loop.now >= l->deadline;
+}
+
+/* No task exits before this, or its launcher would kill the others before they had said why. */
+static void dismiss(gw_leader *l, int exit_status)
+{
+    for (uint32_t task = 1; task < l->crew.count; task++)
+        gw_crew_tell(&l->crew, task,
+                     &(gw_order){.verb = GW_ORDER_EXIT, .number = (uint64_t)exit_status});
+    l->deadline =
+        l->process.loop.now + (l->hurried ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
+    if (l->crew.count > 1)
+        run_loop(l, while_dismissing);
+}
+
+int gw_run_as_leader(gw_arguments *arguments, const gw_seat *seat)
+{
+    static gw_leader l = {.rendezvous = {.addresses.fd = -1, .token.fd = -1}};
+    gw_error err;
+    if (gw_process_init(&l.process, on_signal, &err))
+        return gw_failure(arguments, &err);
+    l.arguments = arguments;
+    l.crew = (gw_crew){.loop = &l.process.loop, .seat = seat, .told = on_told, .lost = on_lost};
+    l.spawner = (gw_spawner){.process = &l.process, .arguments = arguments};
+    l.start = (gw_order){.verb = GW_ORDER_START, .pid = seat->identity.pid};
+    gw_loop_every_tick(&l.process.loop, &l.ticker);
+    int exit_status = prepare(&l, &err) ? gw_failure(arguments, &err) : run_job(&l);
+    gw_rendezvous_withdraw(&l.rendezvous);
+    dismiss(&l, exit_status);
+    gw_crew_close(&l.crew);
+    gw_process_destroy(&l.process);
+    gw_roster_free(&l.roster);
+    free(l.children);
+    return exit_status;
+}

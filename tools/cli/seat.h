@@ -1,0 +1,19 @@
+/* Which task of srun, mpirun or a Kubernetes Job this process is. */
+#ifndef GW_TOOLS_SEAT_H
+#define GW_TOOLS_SEAT_H
+
+#include "common/identity.h"
+#include "common/settings.h"
+
+typedef struct gw_seat {
+    uint32_t task, tasks;
+    bool repeated; /* a job on this host, of which a launcher starts several */
+    gw_identity identity;
+    char node[GW_SETTING_TEXT];
+    char run[GW_SETTING_TEXT]; /* the same in all these tasks, and in no others */
+} gw_seat;
+
+/* With --servers and --trainers, or with no launcher, `tasks` is 0: the job is on this host. */
+gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err);
+
+#endif
