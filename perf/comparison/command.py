@@ -57,6 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=120, help="seconds that one run may take (120)")
     add("--memory", type=size, default=memory, help="that one run may take (3/4 of all)")
     add("--rdma-address", help="of an RDMA device in this host; by default, use tools/softroce-vm")
+    add("--messages", type=count, default=96, help="in a run over rdma; a NIC needs more (96)")
     add("--records", type=Path, help=argparse.SUPPRESS)  # where a guest leaves its measurements
     return parser
 
@@ -106,6 +107,7 @@ def main() -> int:
         timeout=asked.timeout,
         memory=asked.memory,
         rdma_address=asked.rdma_address,
+        messages=asked.messages,
     )
     bench.out.mkdir(parents=True, exist_ok=True)
     for number in (signal.SIGINT, signal.SIGTERM):  # unwinding ends the processes

@@ -27,6 +27,7 @@ class Bench:
     timeout: float
     memory: int
     rdma_address: str | None
+    messages: int  # in a run over rdma
 
 
 @dataclass(frozen=True)

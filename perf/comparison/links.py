@@ -7,7 +7,7 @@ from .contender import Bench, Failure, Sample, Settings, Work
 from .processes import Group, free_port, require
 
 IPERF_CHOICES = {"streams": ["2", "1", "4"], "length": ["128K", "1M"], "sendfile": ["no", "yes"]}
-PERFTEST_CHOICES = {"tx_depth": ["128", "16"], "qps": ["1", "2"]}
+PERFTEST_CHOICES = {"tx_depth": ["16", "64"], "qps": ["1", "2"]}
 
 
 def iperf3(bench: Bench, work: Work, settings: Settings) -> Sample:
@@ -24,10 +24,18 @@ def iperf3(bench: Bench, work: Work, settings: Settings) -> Sample:
 
 
 def perftest(program: str, bench: Bench, work: Work, settings: Settings) -> Sample:
-    iterations = max(work.steps // int(settings["qps"]), int(settings["tx_depth"]))
+    """It prints a rate of 0 when it was interrupted while calibrating its clock."""
+    for _ in range(3):
+        if gbps := perftest_rate(program, bench, work, settings):
+            return {"gbps": gbps}
+    raise Failure(f"{program} printed a rate of 0 three times; run it on a quieter machine")
+
+
+def perftest_rate(program: str, bench: Bench, work: Work, settings: Settings) -> float:
+    iterations = max(5, work.steps // int(settings["qps"]))
     command = [require("stdbuf", "peers"), "-oL", require(program, "peers"), "-R", "-F", "-N"]
     command += ["-p", str(free_port()), "-s", str(work.size), "-n", str(iterations)]
-    command += ["-t", settings["tx_depth"], "-q", settings["qps"]]
+    command += ["-t", str(min(iterations, int(settings["tx_depth"]))), "-q", settings["qps"]]
     with Group(bench) as group:
         server = group.start(command)
         group.wait_for_text(server, "Waiting for client")
@@ -36,4 +44,4 @@ def perftest(program: str, bench: Bench, work: Work, settings: Settings) -> Samp
     row = re.search(rf"^ {work.size}\s+\d+\s+\S+\s+(\S+)", output, re.MULTILINE)
     if not row:
         raise Failure(f"{program} printed no row for {work.size} bytes")
-    return {"gbps": float(row[1]) * 2**20 * 8e-9}
+    return float(row[1]) * 2**20 * 8e-9

@@ -62,11 +62,13 @@ def peers(bench: Bench) -> dict[str, Contender]:
     }
 
 
-def on_rdma() -> dict[str, Contender]:
+def on_rdma(bench: Bench) -> dict[str, Contender]:
     def rate(title: str, run: partial[dict[str, float]], **choices: list[str]) -> Contender:
-        return Contender(title, run, Work(MESSAGE, 1, 384, 0), "gbps", choices, rdma=True)
+        return Contender(
+            title, run, Work(MESSAGE, 1, bench.messages, 0), "gbps", choices, rdma=True
+        )
 
-    tuned, counted = links.PERFTEST_CHOICES, Work(MESSAGE, 1, 150, 10)
+    tuned, counted = links.PERFTEST_CHOICES, Work(32 << 10, 1, 100, 5)
     return {
         "push_bw": rate("gradwire push_bw", partial(ours.bandwidth, "push_bw")),
         "ib_write_bw": rate("ib_write_bw", partial(links.perftest, "ib_write_bw"), **tuned),
@@ -81,4 +83,6 @@ def on_rdma() -> dict[str, Contender]:
 def roster(bench: Bench) -> dict[str, Contender]:
     work = Work(bench.size, bench.trainers, 10, 2)
     server = Contender("gradwire, a server's peak", ours.server, work, "bytes", most_rounds=2)
-    return over("tcp", bench) | over("shm", bench) | peers(bench) | on_rdma() | {"server": server}
+    return (
+        over("tcp", bench) | over("shm", bench) | peers(bench) | on_rdma(bench) | {"server": server}
+    )

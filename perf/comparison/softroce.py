@@ -23,6 +23,7 @@ def in_virtual_machine(
     command = [str(ROOT / "tools/softroce-vm"), sys.executable, str(ROOT / "perf/compare")]
     command += [f"--gradwire={bench.gradwire}", f"--flags={shlex.join(bench.flags)}"]
     command += [f"--out={bench.out}", f"--rdma-address={ADDRESS}", f"--records={results}"]
+    command += [f"--messages={bench.messages}"]
     say("booting the Soft-RoCE machine")
     try:
         call_counter(bench)  # the emulated processor would take long to compile it

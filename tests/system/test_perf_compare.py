@@ -22,7 +22,7 @@ WORK = Work(size=2**20 + 4096, trainers=3, steps=3, warmup=1)
 
 @pytest.fixture
 def bench(job):
-    return Bench(Path(job.program("gradwire")), [], job.directory, 4096, 2, 60, 2**32, None)
+    return Bench(Path(job.program("gradwire")), [], job.directory, 4096, 2, 60, 2**32, None, 5)
 
 
 def test_it_writes_its_results_and_reports_a_peer_that_is_missing(job):
