@@ -10,7 +10,7 @@
 #include "common/fds.h"
 #include "common/identity.h"
 
-/* ---- The progress thread ---- */
+/* ---- On the event loop ---- */
 
 static void on_tick(gw_task *task)
 {
@@ -20,21 +20,9 @@ static void on_tick(gw_task *task)
     gw_timeline_tick(client->timeline);
 }
 
-static void on_stop(gw_task *task)
-{
-    GW_OWNER(task, gw_client, stopper)->loop.stopping = true;
-}
-
 static void on_interrupt(gw_task *task)
 {
     gw_trainer_interrupt(&GW_OWNER(task, gw_client, interrupter)->trainer);
-}
-
-static void *progress(void *argument)
-{
-    gw_client *client = argument;
-    gw_loop_run(&client->loop);
-    return NULL;
 }
 
 static gw_status reserve_lanes(uint32_t connections, gw_error *err)
@@ -78,7 +66,7 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
         gw_error_set(why, GW_OK, "%s", barred);
         return GW_OK;
     }
-    if (client->settings.transport == GW_TRANSPORT_TCP ||
+    if (!gw_may_use(&client->settings, GW_TRANSPORT_RDMA) ||
         (!gw_rdma_open(&client->settings, &client->rdma, &present, err) &&
          !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err))) {
         if (client->rdma && gw_rdma_caveat(client->rdma))
@@ -106,6 +94,7 @@ static void destroy(gw_client *client)
     GW_LIST_EACH (tensor, &client->tensors, gw_tensor, link)
         gw_tensor_free(tensor);
     gw_memory_free(client);
+    gw_shared_close(client->shared);
     gw_devices_free(client);
     gw_rdma_close(client->rdma);
     gw_timeline_close(client->timeline);
@@ -115,8 +104,7 @@ static void destroy(gw_client *client)
 
 void gw_client_stop(gw_client *client)
 {
-    gw_loop_post(&client->loop, &client->stopper);
-    pthread_join(client->thread, NULL);
+    gw_progress_stop(client);
     destroy(client);
 }
 
@@ -135,13 +123,17 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     }
     client->fork_depth = gw_fork_depth();
     client->ticker.run = on_tick;
-    client->stopper.run = on_stop;
+    client->loop.spin = client->settings.spin;
     client->interrupter.run = on_interrupt;
     pthread_mutex_init(&client->lock, NULL);
     gw_list_init(&client->tensors);
     gw_list_init(&client->requests);
     gw_list_init(&client->spare_requests);
     gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
+    client->dialer.shm = gw_may_use(&client->settings, GW_TRANSPORT_SHM) &&
+                         (client->settings.transport == GW_TRANSPORT_SHM ||
+                          client->settings.device_path != GW_DEVICE_DIRECT);
+    client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
     gw_trainer_init(&client->trainer, &context);
     client->trainer.reserve_lanes = reserve_lanes;
     gw_devices_init(client);
@@ -167,7 +159,7 @@ gw_status gw_connect(const char *settings, gw_client **client)
         return request ? gw_raise(&err) : GW_ERR_LIMIT;
     }
     gw_trainer_start(&fresh->trainer, &request->op);
-    if (gw_thread_start(&fresh->thread, "gw-progress", progress, fresh, &err)) {
+    if (gw_progress_start(fresh, &err)) {
         destroy(fresh);
         return gw_raise(&err);
     }

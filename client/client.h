@@ -20,6 +20,17 @@ typedef struct gw_pinned {
     bool allocated;
 } gw_pinned;
 
+typedef struct gw_progress {
+    pthread_t thread;
+    pthread_mutex_t loop_lock; /* whoever holds it runs the loop */
+    sem_t recalled;
+    _Atomic bool guest;        /* a caller holds the lock, or waits for it */
+    _Atomic bool visited;      /* by one, since the thread last looked */
+    _Atomic bool resting;      /* the thread has left the loop to callers */
+    _Atomic size_t unfinished; /* requests that have reached the loop */
+    gw_task stopper;
+} gw_progress;
+
 struct gw_client {
     unsigned fork_depth;
     gw_settings settings; /* the job-wide ones change only before gw_connect() returns */
@@ -27,13 +38,15 @@ struct gw_client {
     gw_rdma *rdma; /* NULL if it is not in use */
     gw_devices devices;
 
-    /* The progress thread's. */
-    pthread_t thread;
+    gw_shared *shared; /* what servers on this host can read; may be NULL */
+    gw_progress progress;
+
+    /* The event loop's. */
     gw_loop loop;
     gw_net_dialer dialer;
     gw_trainer trainer;
     gw_timeline *timeline;
-    gw_task ticker, stopper, interrupter;
+    gw_task ticker, interrupter;
     _Atomic bool interrupted;
 
     pthread_mutex_t lock; /* guards the rest, and each tensor's options and users */
@@ -76,6 +89,15 @@ gw_status gw_check_client(const gw_client *client, const char *call);
 /* client.c: the halves of gw_close(). Between them, the Python package collects its requests. */
 gw_status gw_client_leave(gw_client *client, gw_op_kind kind, const char *reason);
 void gw_client_stop(gw_client *client);
+
+/* progress.c */
+gw_status gw_progress_start(gw_client *client, gw_error *err);
+void gw_progress_stop(gw_client *client);
+void gw_progress_post(gw_client *client, gw_task *task);
+/* Submits the request, and may run the loop for a short while in this thread. */
+void gw_progress_lend_thread(gw_request *request);
+/* False when the time is up, or a signal handler has run. */
+bool gw_semaphore_wait(sem_t *semaphore, gw_time patience);
 
 /* requests.c */
 gw_request *gw_request_new(gw_client *client, gw_op_kind kind,

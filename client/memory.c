@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include "common/pages.h"
-
 static gw_pinned **all_pinned(const gw_client *client, size_t *count)
 {
     *count = client->pinned.size / sizeof(gw_pinned *);
@@ -53,7 +51,7 @@ static void release(gw_client *client, gw_pinned *pinned)
     if (client->rdma)
         gw_rdma_deregister(client->rdma, &pinned->region);
     if (pinned->allocated)
-        gw_pages_unmap(pinned->region.base, pinned->region.bytes);
+        gw_shared_unmap(client->shared, &pinned->region);
     free(pinned);
 }
 
@@ -100,9 +98,9 @@ static gw_status add(gw_client *client, void **buffer, size_t bytes)
     gw_pinned *pinned = malloc(sizeof *pinned);
     if (!pinned)
         return gw_refuse(GW_ERR_LIMIT, "out of memory");
-    *pinned =
-        (gw_pinned){.region = {.base = *buffer ? *buffer : gw_pages_map(bytes), .bytes = bytes},
-                    .allocated = !*buffer};
+    *pinned = (gw_pinned){.region = {.base = *buffer, .bytes = bytes}, .allocated = !*buffer};
+    if (pinned->allocated)
+        gw_shared_map(client->trainer.has_shm ? client->shared : NULL, &pinned->region);
     void *base = pinned->region.base;
     gw_status status = base ? pin(client, pinned)
                             : gw_refuse(GW_ERR_LIMIT, "out of memory for a buffer of %s",

@@ -2,7 +2,6 @@
 #include "client/client.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 static void on_held(gw_op *op)
 {
@@ -21,6 +20,9 @@ static void on_done(gw_op *op)
     if (request->loans && !gw_loans_return(request))
         return;
     gw_trace_end(request);
+    if (client->trainer.session.ended) /* a server that has yet to hear may still read a gradient */
+        gw_shared_detach(client->shared);
+    client->progress.unfinished -= op->kind != GW_OP_CONNECT;
     pthread_mutex_lock(&client->lock);
     if (request->tensor)
         request->tensor->users--;
@@ -36,6 +38,7 @@ static void on_posted(gw_task *task)
 {
     gw_request *request = GW_OWNER(task, gw_request, task);
     gw_trace_begin(request);
+    request->client->progress.unfinished++;
     gw_gate_submit(request);
 }
 
@@ -66,7 +69,7 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
 
 void gw_request_post(gw_request *request)
 {
-    gw_loop_post(&request->client->loop, &request->task);
+    gw_progress_post(request->client, &request->task);
 }
 
 static gw_status collect(gw_request *request)
@@ -93,22 +96,12 @@ void gw_set_interrupt(bool (*check)(void *context), void *context)
     interrupt_context = context;
 }
 
-/* False when the time is up, or a signal handler has run. ThreadSanitizer knows only this clock. */
-static bool await_for(sem_t *semaphore, gw_time patience)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    gw_time end = (gw_time)now.tv_nsec + patience;
-    return sem_timedwait(semaphore, &(struct timespec){now.tv_sec + (time_t)(end / GW_SECOND),
-                                                       (long)(end % GW_SECOND)}) == 0;
-}
-
 void gw_client_await(gw_client *client, sem_t *semaphore)
 {
-    while (!await_for(semaphore, interrupt_check ? GW_TICK : 60 * GW_SECOND))
+    while (!gw_semaphore_wait(semaphore, interrupt_check ? GW_TICK : 60 * GW_SECOND))
         if (interrupt_check && !client->interrupted && interrupt_check(interrupt_context) &&
             !atomic_exchange(&client->interrupted, true))
-            gw_loop_post(&client->loop, &client->interrupter);
+            gw_progress_post(client, &client->interrupter);
 }
 
 gw_status gw_request_end(gw_request *request, uint64_t *number)
@@ -120,12 +113,22 @@ gw_status gw_request_end(gw_request *request, uint64_t *number)
     return collect(request);
 }
 
+static bool is_brief(const gw_request *request)
+{
+    gw_op_kind kind = request->op.kind;
+    return (kind == GW_OP_PUSH || kind == GW_OP_PULL || kind == GW_OP_EXCHANGE) &&
+           !request->loans && request->tensor->handle.layout.chunks == 1;
+}
+
 gw_status gw_request_run(gw_request *request, gw_request **out)
 {
     if (!request)
         return GW_ERR_LIMIT;
     request->op.awaited = !out;
-    gw_request_post(request);
+    if (!out && is_brief(request))
+        gw_progress_lend_thread(request);
+    else
+        gw_request_post(request);
     if (!out)
         return gw_request_end(request, NULL);
     *out = request;
@@ -161,9 +164,9 @@ static gw_status wait_for(gw_request *request, double seconds, bool *done, const
     if (!(seconds >= 0))
         return gw_refuse(GW_ERR_INVALID, "%s cannot wait for %g seconds", call, seconds);
     request->op.awaited = true;
-    *done =
-        sem_trywait(&request->ended) == 0 ||
-        (seconds > 0 && await_for(&request->ended, (gw_time)(GW_MIN(seconds, 1e9) * GW_SECOND)));
+    *done = sem_trywait(&request->ended) == 0 ||
+            (seconds > 0 &&
+             gw_semaphore_wait(&request->ended, (gw_time)(GW_MIN(seconds, 1e9) * GW_SECOND)));
     return *done ? collect(request) : GW_OK;
 }
 

@@ -161,6 +161,7 @@ typedef struct move {
     const void *in;
     void *out;
     double weight;
+    bool exact; /* whatever the tensor's wire type */
 } move;
 
 static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes)
@@ -206,12 +207,21 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
     if ((status = check_move(tensor, &m, bytes)) ||
         (status = gw_loans_take(tensor, m.in, m.out, bytes, &loans)))
         return status;
+    bool narrow = spec->options.wire && !m.exact;
+    if (narrow && loans) {
+        gw_loans_cancel(loans);
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' has device memory, and wire is for host memory; declare the "
+                         "tensor as fp16 or bf16 instead",
+                         m.call, name_of(tensor));
+    }
     gw_request *request = gw_request_new(client, m.kind, tensor);
     if (!request) {
         gw_loans_cancel(loans);
         return GW_ERR_LIMIT;
     }
     request->op.plane = m.plane;
+    request->op.narrow = narrow;
     request->op.weight = m.weight;
     pthread_mutex_lock(&client->lock);
     request->op.in = gw_memory_borrow(client, m.in, bytes, &request->pinned[0]);
@@ -223,7 +233,8 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
 
 gw_status gw_init(gw_tensor *tensor, void *values)
 {
-    return run_move(tensor, (move){__func__, GW_OP_INIT, .in = values, .out = values}, NULL);
+    return run_move(tensor,
+                    (move){__func__, GW_OP_INIT, .in = values, .out = values, .exact = true}, NULL);
 }
 
 gw_status gw_push(gw_tensor *tensor, const void *grad, double weight, gw_request **request)
@@ -317,6 +328,7 @@ static gw_status move_state(gw_tensor *tensor, const char *name, move m)
         return status;
     if (name && strcmp(name, "step") == 0)
         return move_count(tensor, &m);
+    m.exact = true;
     status = find_plane(tensor, name, &m.plane);
     return status ? status : run_move(tensor, m, NULL);
 }

@@ -47,12 +47,17 @@ void gw_fds_lock(void)
     pthread_mutex_lock(&lock);
 }
 
-int gw_fds_unlock(int opened)
+void gw_fds_note(int opened)
 {
     if (opened >= 0 && opened < TRACKED) {
         open_bits[opened / 64] |= UINT64_C(1) << opened % 64;
         highest = GW_MAX(highest, opened);
     }
+}
+
+int gw_fds_unlock(int opened)
+{
+    gw_fds_note(opened);
     pthread_mutex_unlock(&lock);
     return opened;
 }

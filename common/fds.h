@@ -13,6 +13,9 @@
 void gw_fds_lock(void);
 int gw_fds_unlock(int opened);
 
+/* Between those two, for a call that opens more than one. Ignores -1. */
+void gw_fds_note(int opened);
+
 /* Stops tracking a descriptor that a library is about to close. */
 void gw_fd_forget(int fd);
 

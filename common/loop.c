@@ -1,12 +1,15 @@
 #include "common/loop.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
 #include "common/fds.h"
 
 #define LONGEST_STEP (4 * GW_TICK)
+
+enum { MOST_SPINS_SKIPPED = 1023 };
 
 static bool run_all(gw_link *tasks)
 {
@@ -52,12 +55,18 @@ void gw_loop_post(gw_loop *loop, gw_task *task)
         eventfd_write(bell, 1);
 }
 
+void gw_loop_wake(gw_loop *loop)
+{
+    eventfd_write(loop->bell.fd, 1);
+}
+
 gw_status gw_loop_init(gw_loop *loop, gw_error *err)
 {
     *loop = (gw_loop){.bell.ready = on_bell, .mail_lock = PTHREAD_MUTEX_INITIALIZER};
     loop->now = loop->real_now = loop->started = gw_clock();
     gw_list_init(&loop->deferred);
     gw_list_init(&loop->tickers);
+    gw_list_init(&loop->pollers);
     gw_list_init(&loop->mail);
     gw_fds_lock();
     loop->epoll = gw_fds_unlock(epoll_create1(EPOLL_CLOEXEC));
@@ -70,10 +79,12 @@ gw_status gw_loop_init(gw_loop *loop, gw_error *err)
     return gw_fail(err, GW_ERR_SYSTEM, "cannot make an event loop: %s", gw_errno_text(errno));
 }
 
-void gw_loop_drain(gw_loop *loop)
+bool gw_loop_drain(gw_loop *loop)
 {
+    bool any = false;
     while (run_mail(loop) || run_deferred(loop))
-        continue;
+        any = true;
+    return any;
 }
 
 void gw_loop_destroy(gw_loop *loop)
@@ -111,19 +122,75 @@ static void run_tickers(gw_loop *loop)
     }
 }
 
-static void turn(gw_loop *loop)
+static bool run_pollers(gw_loop *loop)
 {
-    bool idle = gw_list_empty(&loop->deferred) && loop->next_tick > loop->now;
-    int timeout = idle ? (int)((loop->next_tick - loop->now + GW_MS - 1) / GW_MS) : 0;
+    gw_link due;
+    bool any = false;
+    gw_list_take(&due, &loop->pollers);
+    for (gw_link *link; (link = gw_list_pop(&due));) {
+        gw_poller *poller = GW_OWNER(link, gw_poller, link);
+        gw_list_add(&loop->pollers, link);
+        any |= poller->poll(poller);
+    }
+    return any;
+}
+
+static bool arm_pollers(gw_loop *loop)
+{
+    GW_LIST_EACH (poller, &loop->pollers, gw_poller, link)
+        if (poller->arm(poller))
+            gw_list_remove(&poller->link);
+    return gw_list_empty(&loop->pollers);
+}
+
+/* A spin has paid if work came within its time. Each that has not doubles the waits without one. */
+static void end_spin(gw_loop *loop, gw_time now)
+{
+    if (!loop->spinning_since)
+        return;
+    bool paid = now - loop->spinning_since < loop->spin;
+    loop->spin_backoff = paid ? loop->spin_backoff / 2
+                              : GW_MIN(2 * loop->spin_backoff + 1, (uint32_t)MOST_SPINS_SKIPPED);
+    loop->spins_to_skip = paid ? 0 : loop->spin_backoff;
+    loop->spinning_since = 0;
+}
+
+/* Yielding lets a peer that shares this core make the work that the loop is waiting for. */
+static bool spin(gw_loop *loop, gw_time now)
+{
+    if (loop->spinning_since && now - loop->spinning_since >= loop->spin)
+        end_spin(loop, now);
+    if (!loop->spin || loop->spins_to_skip) {
+        loop->spins_to_skip -= loop->spins_to_skip > 0;
+        return false;
+    }
+    loop->spinning_since = loop->spinning_since ? loop->spinning_since : now;
+    sched_yield();
+    return true;
+}
+
+void gw_loop_turn(gw_loop *loop, gw_time patience)
+{
+    bool busy = run_pollers(loop);
     gw_time before = gw_clock();
-    loop->batch_size = epoll_wait(loop->epoll, loop->batch, GW_LENGTH(loop->batch), timeout);
+    if (busy)
+        end_spin(loop, loop->real_now);
+    bool sleeps = !busy && gw_list_empty(&loop->deferred) && loop->next_tick > loop->now &&
+                  !spin(loop, before) && arm_pollers(loop);
+    gw_time timeout = sleeps ? GW_MIN(loop->next_tick - loop->now, patience) : 0;
+    if (busy)
+        run_deferred(loop);
+    loop->batch_size = epoll_wait(loop->epoll, loop->batch, GW_LENGTH(loop->batch),
+                                  (int)((timeout + GW_MS - 1) / GW_MS));
 
     gw_time real_now = gw_clock();
-    loop->waited += real_now - before;
+    loop->waited += busy ? 0 : real_now - before;
     loop->now += GW_MIN(real_now - loop->real_now, LONGEST_STEP);
     loop->real_now = real_now;
     if (loop->batch_size < 0) /* woken from a stop: look at the input before any deadline */
         return;
+    if (loop->batch_size)
+        end_spin(loop, real_now);
 
     for (int i = 0; i < loop->batch_size; i++) {
         gw_watch *watch = loop->batch[i].data.ptr;
@@ -131,15 +198,17 @@ static void turn(gw_loop *loop)
             watch->ready(watch, loop->batch[i].events);
     }
     loop->batch_size = 0;
-    if (loop->now >= loop->next_tick)
+    if (loop->now >= loop->next_tick) {
+        run_pollers(loop); /* an event may only have said that there is input */
         run_tickers(loop);
+    }
     run_deferred(loop);
 }
 
 void gw_loop_run(gw_loop *loop)
 {
     while (!loop->stopping)
-        turn(loop);
+        gw_loop_turn(loop, GW_TICK);
 }
 
 gw_status gw_thread_start(pthread_t *thread, const char *name, void *(*main)(void *),

@@ -10,6 +10,7 @@
 static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "average", NULL};
 static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
 static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
+static const char *const wire_names[] = {"native", "fp16", "bf16", NULL};
 const char *const gw_mode_names[] = {"sync", NULL};
 
 /* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
@@ -79,6 +80,14 @@ static const gw_setting rows[] = {
         "What a NaN or infinity in a gradient does. skip leaves the whole group unchanged in that "
         "step. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
+    ROW(wire, CHOICE, EVERY_RULE | PROCEDURAL | RARE, "native",
+        "Round the gradients and pulled values of an fp32 tensor to this type on their way. First "
+        "values, state and checkpoints stay fp32. For host memory only.",
+        .choices = wire_names),
+    ROW(priority, COUNT, EVERY_RULE | PROCEDURAL | RARE, "0",
+        "Of the tensors that wait on a lane, the highest goes first, and among equals the one that "
+        "was declared first.",
+        .max = 1e9),
     ROW(mode, CHOICE, EVERY_RULE | PROCEDURAL, "sync", "Overrides the job's mode.",
         .choices = gw_mode_names),
     ROW(deterministic, BOOL, EVERY_RULE | PROCEDURAL, "false", "Overrides the job's deterministic.",

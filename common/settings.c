@@ -13,7 +13,7 @@
 #include "common/net.h"
 #include "common/options.h"
 
-static const char *const transport_names[] = {"auto", "rdma", "tcp", NULL};
+const char *const gw_transport_names[] = {"auto", "rdma", "tcp", "shm", NULL};
 static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};
 static const char *const level_names[] = {"off", "error", "warning", "info", "debug", NULL};
 static const char *const format_names[] = {"text", "json", NULL};
@@ -142,7 +142,13 @@ static const gw_setting rows[] = {
 
     ROW(transport, CHOICE, MEMBERS, "auto",
         "auto takes the best that works and says why. Naming one makes anything else an error.",
-        .choices = transport_names),
+        .choices = gw_transport_names),
+    ROW(shm, BOOL, MEMBERS, "true", "Whether transport=auto may use shared memory within a host.",
+        .min = 0),
+    ROW(spin, DURATION, MEMBERS, "0.2ms",
+        "The longest that an idle engine or trainer polls before it sleeps. It polls only while "
+        "that has been paying off.",
+        .max = 1),
     ROW(streams, COUNT, JOB, "1",
         "Connections in each tcp lane. More help where one cannot fill the link.", .min = 1,
         .max = GW_MAX_STREAMS),

@@ -8,7 +8,12 @@
 
 enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256, GW_MAX_STREAMS = 16 };
 
-typedef enum { GW_TRANSPORT_AUTO, GW_TRANSPORT_RDMA, GW_TRANSPORT_TCP } gw_transport_choice;
+typedef enum {
+    GW_TRANSPORT_AUTO,
+    GW_TRANSPORT_RDMA,
+    GW_TRANSPORT_TCP,
+    GW_TRANSPORT_SHM
+} gw_transport_choice;
 
 typedef enum { GW_DEVICE_AUTO, GW_DEVICE_DIRECT, GW_DEVICE_STAGED } gw_device_choice;
 
@@ -54,6 +59,8 @@ typedef struct gw_settings {
     uint64_t checkpoint_every, checkpoint_keep;
 
     uint32_t transport;
+    bool shm;
+    gw_time spin;
     uint64_t streams, engines, budget, chunk_size;
     uint32_t kernels;
     char rdma_devices[GW_SETTING_TEXT];
@@ -68,7 +75,7 @@ typedef struct gw_settings {
 } gw_settings;
 
 extern const gw_table gw_settings_table;
-extern const char *const gw_kernel_names[];
+extern const char *const gw_kernel_names[], *const gw_transport_names[];
 
 void gw_settings_init(gw_settings *settings);
 
@@ -95,6 +102,12 @@ static inline const char *gw_tls_bars_rdma(const gw_settings *settings)
     return settings->tls && settings->transport != GW_TRANSPORT_RDMA
                ? "TLS is on, and rdma is not encrypted; transport=rdma would use it all the same"
                : NULL;
+}
+
+static inline bool gw_may_use(const gw_settings *settings, gw_transport_choice transport)
+{
+    return settings->transport == transport || (settings->transport == GW_TRANSPORT_AUTO &&
+                                                (transport != GW_TRANSPORT_SHM || settings->shm));
 }
 
 /* Members and coordinators speak this often. */

@@ -43,6 +43,9 @@ gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
     if (spec->dtype >= GW_DTYPE_COUNT)
         return gw_fail(err, GW_ERR_INVALID, "type %" PRIu32 " is not GW_F32, GW_F16 or GW_BF16",
                        spec->dtype);
+    if (spec->options.wire && spec->dtype != GW_F32)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "wire is for fp32 tensors; this one already has 16 bits");
     if (spec->ndim > GW_MAX_DIMS)
         return gw_fail(err, GW_ERR_LIMIT, "a tensor may have at most %d dimensions", GW_MAX_DIMS);
     bool too_long = gw_spec_elements(spec) > GW_MAX_ELEMENTS;

@@ -73,6 +73,8 @@ typedef struct gw_options {
     bool deterministic;
     bool amsgrad;
     double initial_accumulator_value;
+    uint32_t wire; /* 0, or the gw_dtype in which an fp32 tensor travels */
+    uint64_t priority;
     char group[GW_SETTING_WORD];
     gw_hyper hyper;
 } gw_options;
@@ -111,6 +113,12 @@ const char *gw_plane_name(const gw_spec *spec, gw_plane plane);
 static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
 {
     return plane == GW_PLANE_VALUES ? (gw_dtype)spec->dtype : GW_F32;
+}
+
+/* The type of gradients, and of the values that a step's pull returns, on their way. */
+static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
+{
+    return (gw_dtype)(spec->options.wire ? spec->options.wire : spec->dtype);
 }
 
 /* Checks the name, type, shape and options against the limits. */

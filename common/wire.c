@@ -49,6 +49,8 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     gw_code_bool(c, &spec->options.deterministic);
     gw_code_bool(c, &spec->options.amsgrad);
     GW_CODE(c, spec->options.initial_accumulator_value);
+    GW_CODE(c, spec->options.wire);
+    GW_CODE(c, spec->options.priority);
     GW_CODE(c, spec->options.group);
     code_hyper(c, &spec->options.hyper);
 }
@@ -99,6 +101,8 @@ static void code_welcome(gw_codec *c, gw_msg *m)
     gw_code_text(c, &m->welcome.why_not);
     gw_code_bool(c, &m->welcome.rdma_only);
     gw_code_bool(c, &m->welcome.unusable);
+    GW_CODE(c, m->welcome.shm);
+    gw_code_bool(c, &m->welcome.shm_only);
 }
 
 static void code_outcome(gw_codec *c, gw_msg *m)
@@ -238,6 +242,8 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.empty);
     gw_code_bool(c, &m->transfer.joining);
     gw_code_bool(c, &m->transfer.staged);
+    gw_code_bool(c, &m->transfer.lent);
+    GW_CODE(c, m->transfer.target.address);
     gw_code_bytes(c, &m->transfer.data);
 }
 
@@ -253,6 +259,7 @@ static void code_pull(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
     GW_CODE(c, m->transfer.plane);
+    gw_code_bool(c, &m->transfer.narrow);
     gw_code_require(c, m->transfer.plane <= GW_PLANE_UPDATES);
 }
 

@@ -115,6 +115,12 @@ typedef struct gw_remote {
 
 /* ---- Bodies. Several types share one. ---- */
 
+/* A unix socket, and the secret that opens it. */
+typedef struct gw_shm_offer {
+    uint64_t name; /* 0 if there is no offer */
+    uint8_t ticket[GW_NONCE_BYTES];
+} gw_shm_offer;
+
 typedef struct gw_hello {
     uint32_t magic, protocol, purpose, engine;
     bool rdma; /* asks for an RDMA offer */
@@ -127,8 +133,9 @@ typedef struct gw_welcome {
     const char *rdma_address; /* one for each port; empty if there is no offer */
     uint8_t ticket[GW_NONCE_BYTES];
     const char *why_not;
-    bool rdma_only; /* the server has transport=rdma */
-    bool unusable;  /* there is a device, but it does not work */
+    gw_shm_offer shm;
+    bool rdma_only, shm_only; /* the server has named that transport */
+    bool unusable;            /* there is a device, but it does not work */
 } gw_welcome;
 
 /* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT, DEVICES, ORDER */
@@ -236,6 +243,8 @@ typedef struct gw_transfer {
     bool staged;     /* PUSH: the step has two phases */
     bool empty;      /* PUSH: the gradient is NULL */
     bool joining;    /* PUSH: its sender may be out of step, and would soon skip */
+    bool lent;       /* PUSH: the engine may read the whole gradient at the offset in `target` */
+    bool narrow;     /* PULL: in the tensor's wire type */
     gw_remote target;
     gw_hyper hyper;
     gw_bytes data; /* PUSH: a small gradient. STAGED: a gw_squares. */

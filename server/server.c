@@ -8,7 +8,7 @@
 #include "server/cpus.h"
 #include "server/stopwatch.h"
 
-enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 8, SPARE_FILES = 16 };
+enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 12, SPARE_FILES = 16 };
 
 static void give_up(gw_server *s, const gw_error *why)
 {
@@ -92,8 +92,13 @@ static void on_admitted(gw_session *session)
     char transport[GW_ERROR_BYTES] = "";
     gw_error err;
     snprintf(s->log.who, sizeof s->log.who, "server %u", session->rank);
-    gw_append(transport, sizeof transport, "%s: %s", s->rdma ? "rdma" : "tcp",
+    gw_append(transport, sizeof transport, "%s: %s",
+              s->rdma                                     ? "rdma"
+              : s->settings.transport == GW_TRANSPORT_SHM ? "shm"
+                                                          : "tcp",
               s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
+    if (s->settings.transport == GW_TRANSPORT_AUTO && s->settings.shm)
+        gw_append(transport, sizeof transport, "; trainers on this host are offered shm");
     announce_transport(s, s->no_rdma.status, transport);
     if (s->rdma && gw_rdma_caveat(s->rdma))
         gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
@@ -230,8 +235,8 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
     bool has_preference = !gw_endpoint_is_any(&preferred) ||
                           (!gw_address_parse(s->settings.coordinator, &coordinator, err) &&
                            gw_route_source(&coordinator, &preferred));
-    if (s->settings.transport == GW_TRANSPORT_TCP)
-        gw_error_set(err, GW_OK, "it has transport=tcp");
+    if (!gw_may_use(&s->settings, GW_TRANSPORT_RDMA))
+        gw_error_set(err, GW_OK, "it has transport=%s", gw_transport_names[s->settings.transport]);
     else if (gw_tls_bars_rdma(&s->settings))
         gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
     else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&

@@ -5,6 +5,7 @@
 
 #include "common/pages.h"
 #include "common/transport/bundle.h"
+#include "common/transport/shm.h"
 #include "server/checkpoint/writer.h"
 #include "server/stopwatch.h"
 #include "server/store/arena.h"
@@ -20,12 +21,14 @@ struct gw_worker {
     gw_rdma_hub *hub;
     gw_error no_rdma;
     gw_link bundles;
+    gw_shared *shared;
+    gw_shm_listener shm;
 
     gw_loop loop;
     pthread_t thread;
     bool running;
-    gw_task ticker, stopper;
     gw_timeline *timeline;
+    gw_task ticker, stopper, resumer;
 
     gw_writer_thread writer;
     gw_ckpt *source; /* being restored from */
@@ -89,6 +92,8 @@ static void welcome_lane(gw_worker *w, const gw_guest *guest)
     if (w->hub && guest->hello.rdma)
         gw_rdma_offer(w->hub, &welcome);
     welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
+    welcome.shm_only = w->config.settings->transport == GW_TRANSPORT_SHM;
+    welcome.shm = w->shm.offer;
     gw_conn *conn = gw_guest_welcome(guest, &w->loop, welcome);
     if (conn && w->config.settings->streams > 1 && (conn = gw_bundle_new(conn)))
         gw_bundle_enlist(conn, &w->bundles, guest->hello.nonce);
@@ -169,7 +174,20 @@ static void cancel_save(gw_engine_host *host)
     GW_OWNER(host, gw_worker, host)->writer.cancelled = true;
 }
 
-/* ---- rdma ---- */
+static void on_resume(gw_task *task)
+{
+    gw_worker *w = GW_OWNER(task, gw_worker, resumer);
+    if (w->engine)
+        gw_engine_resume(w->engine);
+}
+
+static void resume_soon(gw_engine_host *host)
+{
+    gw_worker *w = GW_OWNER(host, gw_worker, host);
+    gw_loop_defer(&w->loop, &w->resumer);
+}
+
+/* ---- rdma and shm ---- */
 
 /* Lanes that were on rdma break, and resume over tcp. */
 static bool fall_back(void *owner, const gw_error *why)
@@ -187,7 +205,7 @@ static bool fall_back(void *owner, const gw_error *why)
     return true;
 }
 
-static void on_rdma_lane(void *owner, gw_conn *conn)
+static void on_lane(void *owner, gw_conn *conn)
 {
     gw_engine_accept(((gw_worker *)owner)->engine, conn);
 }
@@ -199,8 +217,8 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
         return GW_OK;
     if (!gw_rdma_register(rdma, &w->inbox, GW_ACCESS_INBOX, err) &&
         !gw_rdma_hub_open(rdma, &w->loop, &w->hub, err) &&
-        !gw_rdma_listen(w->hub, &w->config.plan, (uint32_t)w->config.settings->trainers,
-                        on_rdma_lane, w, err)) {
+        !gw_rdma_listen(w->hub, &w->config.plan, (uint32_t)w->config.settings->trainers, on_lane, w,
+                        err)) {
         gw_log(w->config.log, GW_LOG_DEBUG, "engine %u has %s", w->config.index,
                gw_rdma_shares_receives(w->hub) ? "a shared receive queue"
                                                : "a receive queue for each lane");
@@ -212,6 +230,22 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
     return fall_back(w, err)
                ? GW_OK
                : gw_fail(err, GW_ERR_TRANSPORT, "transport=rdma does not work: %s", err->text);
+}
+
+static gw_status open_shm(gw_worker *w, gw_error *err)
+{
+    if (!gw_may_use(w->config.settings, GW_TRANSPORT_SHM))
+        return GW_OK;
+    w->shared = gw_shared_open();
+    w->shm =
+        (gw_shm_listener){.loop = &w->loop, .memory = w->shared, .accepted = on_lane, .owner = w};
+    if (!gw_shm_listen(&w->shm, err))
+        return GW_OK;
+    if (w->config.settings->transport == GW_TRANSPORT_SHM)
+        return gw_fail(err, GW_ERR_TRANSPORT, "transport=shm does not work: %s", err->text);
+    gw_log(w->config.log, GW_LOG_WARNING, "engine %u offers no shm: %s", w->config.index,
+           err->text);
+    return GW_OK;
 }
 
 /* ---- Life ---- */
@@ -255,8 +289,9 @@ static gw_status equip(gw_worker *w, gw_error *err)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an inbox of %s",
                        gw_size_text(w->inbox.bytes).text);
     if (gw_timeline_open(settings->timeline, config->log, &w->timeline, err) || open_rdma(w, err) ||
+        open_shm(w, err) ||
         gw_arena_open(&(gw_arena_config){w->hub ? config->rdma : NULL, (uint32_t)settings->engines,
-                                         fall_back, w},
+                                         fall_back, w, w->shared},
                       &w->heap, err))
         return err->status;
     w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
@@ -286,7 +321,9 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     snprintf(name, sizeof name, "gw-engine-%u", config->index);
     w->config = *config;
     w->no_rdma = *config->no_rdma;
-    w->host = (gw_engine_host){tell, read_source, save, cancel_save};
+    w->host = (gw_engine_host){tell, read_source, save, cancel_save, resume_soon};
+    w->loop.spin = config->settings->spin;
+    w->resumer.run = on_resume;
     gw_list_init(&w->bundles);
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
@@ -311,11 +348,14 @@ void gw_worker_stop(gw_worker *w)
     w->writer.cancelled = true;
     gw_writer_join(&w->writer);
     gw_loop_drain(&w->loop);
+    gw_shm_stop_listening(&w->shm);
     gw_engine_free(w->engine);
+    w->engine = NULL;
     gw_loop_drain(&w->loop);
     gw_rdma_hub_close(w->hub);
     gw_loop_destroy(&w->loop);
     gw_arena_close(w->heap);
+    gw_shared_close(w->shared);
     if (w->config.rdma)
         gw_rdma_deregister(w->config.rdma, &w->inbox);
     gw_pages_unmap(w->inbox.base, w->inbox.bytes);

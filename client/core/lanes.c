@@ -13,9 +13,22 @@ static gw_trainer_lane *lanes_end(const gw_trainer *t)
     return t->lanes ? t->lanes + t->view.engine_count : NULL;
 }
 
+static bool uses(const gw_trainer_lane *lane, const char *transport)
+{
+    return lane->conn && strcmp(lane->conn->ops->name, transport) == 0;
+}
+
 static bool on_rdma(const gw_trainer_lane *lane)
 {
-    return lane->conn && strcmp(lane->conn->ops->name, "rdma") == 0;
+    return uses(lane, "rdma");
+}
+
+static bool any_uses(const gw_trainer *t, const char *transport)
+{
+    for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++)
+        if (uses(lane, transport))
+            return true;
+    return false;
 }
 
 static gw_address address_of(const gw_trainer_lane *lane)
@@ -68,18 +81,19 @@ static void note_path(gw_trainer_lane *lane)
 
 static void announce_transport(gw_trainer *t)
 {
-    uint32_t rdma = 0, all = t->view.engine_count;
+    static const char *const best_first[] = {"shm", "rdma", "tcp"};
     char text[GW_ERROR_BYTES] = "";
-    for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++)
-        rdma += on_rdma(lane);
-    if (rdma == all)
+    for (size_t i = 0; i < GW_LENGTH(best_first); i++)
+        if (any_uses(t, best_first[i]))
+            gw_append(text, sizeof text, "%s%s", *text ? " and " : "", best_first[i]);
+    if (t->no_shm.status)
+        gw_log(t->session.context.log, GW_LOG_WARNING,
+               "cannot use shm with a server on this host: %s", t->no_shm.text);
+    t->no_shm.status = GW_OK;
+    const char *why = any_uses(t, "tcp") ? t->why_tcp.text : "";
+    if (!any_uses(t, "tcp") && any_uses(t, "rdma"))
         gw_error_set(&t->why_tcp, GW_OK, "%s", "");
-    const char *why = t->why_tcp.text;
-    gw_append(text, sizeof text, "%s%s%s",
-              rdma == all ? "rdma"
-              : rdma      ? "rdma and tcp"
-                          : "tcp",
-              *why ? ": " : "", why);
+    gw_append(text, sizeof text, "%s%s", *why ? ": " : "", why);
     if (!*why)
         name_devices(t, text, sizeof text);
     if (strcmp(text, t->transport) == 0)
@@ -87,7 +101,7 @@ static void announce_transport(gw_trainer *t)
     /* Further lanes that fall back for the same reason are no news. */
     const char *said = strstr(t->transport, ": ");
     gw_log_level level = said && strcmp(said + 2, why) == 0 ? GW_LOG_DEBUG
-                         : t->why_tcp.status                ? GW_LOG_WARNING
+                         : *why && t->why_tcp.status        ? GW_LOG_WARNING
                                                             : GW_LOG_INFO;
     gw_log(t->session.context.log, level, "using %s", text);
     memcpy(t->transport, text, sizeof text);
@@ -101,6 +115,7 @@ static void dial(gw_trainer_lane *lane, bool upgrading);
 static void hang_up(gw_trainer_lane *lane)
 {
     gw_conn_close(&lane->conn);
+    gw_narrow_free(lane);
     lane->trainer->lanes_open -= lane->open;
     lane->open = false;
     GW_LIST_EACH (part, &lane->parts, gw_part, link)
@@ -140,13 +155,14 @@ static void drop(gw_trainer_lane *lane, const char *why)
 static void give_up(gw_trainer_lane *lane, const char *when)
 {
     const gw_address address = address_of(lane);
+    uint32_t transport = gw_trainer_settings(lane->trainer)->transport;
     char text[GW_ADDRESS_BYTES];
     gw_error err;
     gw_address_format(&address, text);
     gw_error_set(&err, GW_ERR_TRANSPORT, "cannot reach server %u at %s%s%s: %s", lane->server, text,
-                 gw_trainer_settings(lane->trainer)->transport == GW_TRANSPORT_RDMA
-                     ? " with transport=rdma"
-                     : "",
+                 transport == GW_TRANSPORT_RDMA  ? " with transport=rdma"
+                 : transport == GW_TRANSPORT_SHM ? " with transport=shm"
+                                                 : "",
                  when, *lane->trouble ? lane->trouble : "no answer");
     gw_trainer_give_up(lane->trainer, &err);
 }
@@ -197,7 +213,7 @@ static bool on_place(void *owner, const gw_msg *msg, gw_span *span)
 static void on_sent(void *owner, void *cookie)
 {
     gw_trainer_lane *lane = owner;
-    gw_part *part = cookie;
+    gw_part *part = gw_narrow_sent(lane, cookie);
     part->sending--;
     gw_part_review(part);
     gw_trainer_advance(lane->trainer);
@@ -218,6 +234,8 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
     gw_conn_adopt(conn, &events, lane);
     lane->conn = conn;
     lane->was_rdma = on_rdma(lane);
+    if (conn->lends)
+        t->has_shm = true;
     lane->heard = gw_trainer_now(t);
     lane->activity = conn->activity;
     lane->barriers_told = t->barriers;
@@ -270,6 +288,7 @@ static void dial(gw_trainer_lane *lane, bool upgrading)
         .transport = upgrading ? GW_TRANSPORT_RDMA : context->settings->transport,
         .avoid_rdma = !upgrading && lane->upgrade_at,
         .no_detour = upgrading && on_rdma(lane),
+        .no_shm = &lane->trainer->no_shm,
         .timeout = gw_redial_after(context->settings) << GW_MIN(lane->failures / 2, 2U),
         .done = on_dialled,
         .owner = lane};
@@ -307,7 +326,7 @@ static void tick(gw_trainer_lane *lane)
     const gw_settings *settings = gw_trainer_settings(lane->trainer);
     gw_time now = gw_trainer_now(lane->trainer),
             limit = GW_MAX(settings->lane_timeout, 2 * settings->dead_after);
-    if (!lane->ever_open && settings->transport == GW_TRANSPORT_RDMA && lane->failures > 3)
+    if (!lane->ever_open && !gw_may_use(settings, GW_TRANSPORT_TCP) && lane->failures > 3)
         limit = 2 * settings->dead_after;
     if (lane->conn)
         watch_for_silence(lane);
@@ -340,6 +359,8 @@ gw_status gw_lanes_start(gw_trainer *t, gw_error *err)
             *lane = (gw_trainer_lane){
                 .trainer = t, .server = server, .engine = engine, .working = gw_trainer_now(t)};
             gw_list_init(&lane->parts);
+            gw_list_init(&lane->buffers);
+            gw_list_init(&lane->spare_buffers);
             dial(lane, false);
         }
     }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "common/convert.h"
 #include "common/faults.h"
 
 static uint32_t element_bytes(const gw_handle *tensor)
@@ -12,9 +13,11 @@ static uint32_t element_bytes(const gw_handle *tensor)
     return (uint32_t)gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
 }
 
+/* On the wire. */
 static uint32_t chunk_bytes(const gw_handle *tensor, uint64_t chunk)
 {
-    return gw_chunk_length(&tensor->layout, chunk) * element_bytes(tensor);
+    return gw_chunk_length(&tensor->layout, chunk) * element_bytes(tensor) >>
+           gw_running(tensor)->narrow;
 }
 
 static gw_span chunk_of(const gw_handle *tensor, gw_span whole, uint64_t chunk)
@@ -46,6 +49,36 @@ static bool decides(const gw_handle *tensor)
 
 /* ---- Sending ---- */
 
+static void send_push(gw_part *part, gw_msg *msg)
+{
+    const gw_handle *tensor = part->tensor;
+    const gw_op *op = gw_running(tensor);
+    gw_transfer *body = &msg->transfer;
+    uint32_t bytes = chunk_bytes(tensor, part->first_chunk);
+    uint16_t narrowed[GW_INLINE_BYTES / sizeof(uint16_t)];
+    msg->type = GW_MSG_PUSH;
+    body->barriers = tensor->trainer->barriers;
+    body->weight = op->weight;
+    body->hyper = tensor->hyper;
+    body->staged = tensor->stage == GW_STAGING;
+    body->empty = !op->in.data;
+    body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
+    if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
+        !gw_span_on_device(op->in)) {
+        body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
+    } else if (part->lane->conn->lends && gw_span_shared(op->in) && !op->narrow) {
+        body->lent = true;
+        body->target.address = gw_span_offset(op->in);
+    }
+    if (body->data.size && op->narrow) {
+        gw_narrow(gw_wire_dtype(&tensor->spec), body->data.data, narrowed,
+                  bytes / sizeof *narrowed);
+        body->data.data = narrowed;
+    }
+    gw_conn_send(part->lane->conn, msg);
+    body->data = (gw_bytes){0};
+}
+
 static void send_request(gw_part *part)
 {
     const gw_handle *tensor = part->tensor;
@@ -64,17 +97,8 @@ static void send_request(gw_part *part)
         body->weight = tensor->scale;
         body->hyper = tensor->hyper;
     } else if (tensor->stage != GW_ENTERING) {
-        uint32_t bytes = chunk_bytes(tensor, part->first_chunk);
-        msg.type = GW_MSG_PUSH;
-        body->barriers = tensor->trainer->barriers;
-        body->weight = op->weight;
-        body->hyper = tensor->hyper;
-        body->staged = tensor->stage == GW_STAGING;
-        body->empty = !op->in.data;
-        body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
-        if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
-            !gw_span_on_device(op->in))
-            body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
+        send_push(part, &msg);
+        return;
     }
     gw_conn_send(part->lane->conn, &msg);
 }
@@ -90,7 +114,8 @@ static void send_pull(gw_part *part)
                   .transfer = {.tensor = tensor->id,
                                .op = op->id + 1,
                                .step = gw_op_ends_step(op) ? tensor->next + 1 : tensor->pushed,
-                               .plane = op->plane}});
+                               .plane = op->plane,
+                               .narrow = op->narrow}});
 }
 
 static void send_due(gw_part *part)
@@ -170,8 +195,9 @@ bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span)
     if (!part || part->arriving >= part->values_due || !values_fit(part, msg))
         return false;
     part->arriving++;
-    *span = chunk_of(part->tensor, gw_running(part->tensor)->out, msg->transfer.chunk);
-    return true;
+    const gw_op *op = gw_running(part->tensor);
+    *span = chunk_of(part->tensor, op->out, msg->transfer.chunk);
+    return !op->narrow || gw_narrow_place(part, msg->transfer.chunk, span);
 }
 
 static bool on_values(gw_part *part, const gw_msg *msg)
@@ -179,6 +205,11 @@ static bool on_values(gw_part *part, const gw_msg *msg)
     if (!values_fit(part, msg))
         return false;
     GW_FAULT_DELAY(read_delay);
+    const gw_op *op = gw_running(part->tensor);
+    uint64_t chunk = msg->transfer.chunk;
+    if (op->narrow)
+        gw_narrow_arrived(part, chunk, chunk_of(part->tensor, op->out, chunk).data,
+                          gw_chunk_length(&part->tensor->layout, chunk));
     part->arriving -= msg->payload > 0;
     part->values_due -= part->values_due > 0; /* an error may have overtaken it */
     part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->transfer.step);
@@ -197,12 +228,16 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
         raise(SIGKILL);
     if (GW_FAULT_NTH(stop_after_chunks))
         raise(SIGSTOP);
+    gw_cargo cargo = {chunk_of(tensor, op->in, grant->chunk), grant->target, part};
+    if (op->narrow &&
+        !gw_narrow_cargo(part, gw_chunk_length(&tensor->layout, grant->chunk), &cargo))
+        return false;
     part->sending++;
     conn->ops->send(conn,
                     &(gw_msg){.type = GW_MSG_DATA,
                               .payload = chunk_bytes(tensor, grant->chunk),
                               .transfer.slot = grant->slot},
-                    &(gw_cargo){chunk_of(tensor, op->in, grant->chunk), grant->target, part});
+                    &cargo);
     return true;
 }
 

@@ -11,7 +11,8 @@ struct gw_trainer_lane {
     gw_dial *dial;
     bool open, ever_open, upgrading, was_rdma;
     uint64_t serial, activity, barriers_told;
-    gw_link parts; /* with a request under way */
+    gw_link buffers, spare_buffers; /* see narrow.c */
+    gw_link parts;                  /* with a request under way */
 
     gw_time heard, pinged, next_dial;
     gw_time working; /* when it was last known to work */
@@ -110,6 +111,13 @@ void gw_part_resend(gw_part *part);
 void gw_part_review(gw_part *part);
 bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
+
+/* narrow.c: chunks that travel in 16 bits. False if memory ran out. */
+bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo);
+gw_part *gw_narrow_sent(gw_trainer_lane *lane, void *cookie); /* of any payload */
+bool gw_narrow_place(gw_part *part, uint64_t chunk, gw_span *span);
+void gw_narrow_arrived(gw_part *part, uint64_t chunk, float *values, uint32_t elements);
+void gw_narrow_free(gw_trainer_lane *lane);
 
 /* group.c: tensors that step together */
 gw_status gw_group_join(gw_handle *tensor, gw_error *err);

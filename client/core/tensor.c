@@ -249,8 +249,8 @@ static void explain(const gw_handle *tensor, gw_error *err)
     case GW_ERR_LATE:
         if (!tensor->spec.options.quorum)
             gw_error_set(err, tensor->verdict,
-                         "step %" PRIu64 " of '%s' was discarded: this trainer was still joining "
-                         "the job, and the step held up others",
+                         "step %" PRIu64 " of '%s' was discarded: this trainer is a replacement "
+                         "that was out of step, and the step held up others",
                          step, name);
         else
             gw_error_set(err, tensor->verdict,

@@ -39,6 +39,7 @@ typedef struct gw_op {
     gw_handle *tensor;
     gw_span in, out;
     uint32_t plane;
+    bool narrow;            /* it travels in the tensor's wire type */
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
     double weight;          /* or the scale to apply */
     gw_hyper hyper;
@@ -119,6 +120,8 @@ typedef struct gw_trainer {
     gw_status (*reserve_lanes)(uint32_t connections, gw_error *err);
     gw_conn *(*wrap_lane)(struct gw_trainer *trainer, gw_conn *conn); /* NULL: out of memory */
 
+    gw_error no_shm;      /* why a server on this host could not use it */
+    _Atomic bool has_shm; /* some lane has used it */
     gw_view view;
     gw_buf inherited; /* the attached state that this rank starts with */
     gw_error failure; /* once there is one, every request gets it */

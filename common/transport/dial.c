@@ -24,7 +24,7 @@ struct gw_dial {
     uint8_t ticket[GW_NONCE_BYTES];
     gw_time offer_ends;
     gw_hello hello;
-    bool challenged;
+    bool challenged, tries_shm;
     uint8_t challenge[GW_PROOF_BYTES];
 };
 
@@ -203,6 +203,57 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
     }
 }
 
+/* ---- Moving to shm ---- */
+
+/* Returns whether the dial goes on. */
+static bool without_shm(gw_dial *dial, const gw_error *why)
+{
+    gw_error err;
+    dial->tries_shm = false;
+    if (dial->request.transport == GW_TRANSPORT_SHM) {
+        gw_error_set(&err, why->status ? why->status : GW_ERR_LIMIT, "%s", why->text);
+        finish(dial, NULL, &err);
+        return false;
+    }
+    if (why->status && dial->request.no_shm)
+        *dial->request.no_shm = *why;
+    return true;
+}
+
+/* The rdma offer is gone by now, so this starts over with the address that has just worked. */
+static void on_shm_failed(void *owner, const gw_error *why)
+{
+    gw_dial *dial = owner;
+    dial->upgrade = NULL;
+    if (!without_shm(dial, why))
+        return;
+    dial->challenged = false;
+    dial->tried--;
+    try_next(dial, why);
+}
+
+static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
+{
+    static const gw_conn_events events = {.message = on_early_message, .closed = on_shm_failed};
+    const gw_net_dialer *dialer = dial->dialer;
+    gw_error why;
+    if (welcome->shm_only)
+        dial->request.transport = GW_TRANSPORT_SHM;
+    gw_error_set(&why, GW_OK, "%s",
+                 welcome->shm.name
+                     ? "the server has transport=shm, and this trainer may not use it"
+                     : "the server offers no shm; see its transport and shm settings");
+    if (dial->tries_shm && welcome->shm.name)
+        dial->upgrade =
+            gw_shm_connect(dialer->loop, dialer->memory, &welcome->shm, on_upgrade_ready, &why);
+    if (dial->upgrade) {
+        gw_conn_adopt(dial->upgrade, &events, dial);
+        dial->deadline = dialer->loop->now + dial->request.timeout;
+    } else if (without_shm(dial, &why)) {
+        take_offer(dial, welcome);
+    }
+}
+
 /* ---- The handshake ---- */
 
 static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error *err)
@@ -234,7 +285,7 @@ static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
     if (dial->bundle)
         take_stream(dial);
     else
-        take_offer(dial, &msg->welcome);
+        take_best_offer(dial, &msg->welcome);
     return GW_OK;
 }
 
@@ -300,9 +351,11 @@ static void on_tick(gw_task *task)
     }
     if (dial->dialer->loop->now < dial->deadline)
         return;
-    gw_error_set(&why, GW_ERR_TIMEOUT,
-                 dial->upgrade ? "the rdma connection got no answer" : "no answer");
-    (dial->upgrade ? try_path : try_next)(dial, &why);
+    bool on_rdma = dial->upgrade && !dial->tries_shm;
+    gw_error_set(&why, GW_ERR_TIMEOUT, on_rdma ? "the rdma connection got no answer" : "no answer");
+    if (dial->tries_shm) /* the server is slow, which is no reason to give shm up */
+        gw_conn_close(&dial->upgrade);
+    (on_rdma ? try_path : try_next)(dial, &why);
 }
 
 static void on_start(gw_task *task)
@@ -333,6 +386,8 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
         return NULL;
     *dial = (gw_dial){
         .dialer = dialer, .request = *request, .start.run = on_start, .ticker.run = on_tick};
+    dial->tries_shm = dialer->shm && (request->transport == GW_TRANSPORT_AUTO ||
+                                      request->transport == GW_TRANSPORT_SHM);
     dial->hello = (gw_hello){.magic = GW_MAGIC,
                              .protocol = GW_PROTOCOL,
                              .purpose = request->purpose,

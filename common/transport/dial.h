@@ -1,9 +1,10 @@
-/* The dialler for real networks: tcp, the token's handshake, and then rdma where it is offered. */
+/* The dialler for real networks: tcp, the token's handshake, and then shm or rdma where offered. */
 #ifndef GW_COMMON_TRANSPORT_DIAL_H
 #define GW_COMMON_TRANSPORT_DIAL_H
 
 #include "common/resolver.h"
 #include "common/transport/rdma.h"
+#include "common/transport/shm.h"
 #include "common/transport/tls.h"
 
 typedef struct gw_net_dialer {
@@ -13,6 +14,8 @@ typedef struct gw_net_dialer {
     gw_rdma_hub *hub; /* NULL if this process cannot use rdma */
     gw_tls *tls;      /* from the first dial on, if the settings ask for it */
     gw_resolver resolver;
+    bool shm;                /* lanes may use it, */
+    const gw_shared *memory; /* and servers may then read this, which may be NULL */
 } gw_net_dialer;
 
 void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings);

@@ -123,7 +123,7 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 }
 
 static const gw_carrier_ops ops = {
-    {"rdma", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause},
+    {"rdma", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause, NULL},
     gw_rdma_flush,
     stop,
     destroy};

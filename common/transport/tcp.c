@@ -259,7 +259,10 @@ static void destroy(gw_carrier *carrier)
 }
 
 static const gw_carrier_ops ops = {
-    {"tcp", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause}, flush, stop, destroy};
+    {"tcp", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause, NULL},
+    flush,
+    stop,
+    destroy};
 
 gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
 {

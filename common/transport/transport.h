@@ -1,7 +1,7 @@
 /*
  * What protocol logic knows of the network: connections that carry messages, and a way to dial.
- * tcp, rdma and the simulator implement it. Everything here runs on the connection's own thread,
- * never blocks, and never calls back from inside a call.
+ * tcp, rdma, shm and the simulator implement it. Everything here runs on the connection's own
+ * thread, never blocks, and never calls back from inside a call.
  */
 #ifndef GW_COMMON_TRANSPORT_H
 #define GW_COMMON_TRANSPORT_H
@@ -18,6 +18,8 @@ typedef struct gw_region {
     size_t bytes;
     struct ibv_mr *keys[GW_MAX_DEVICES]; /* NULL where it is not */
     bool on_device;                      /* a GPU's or NPU's: the CPU must not touch it */
+    void *shared;    /* see shared.h; NULL unless peers on this host can read it, */
+    uint64_t offset; /* at this place in the file */
 } gw_region;
 
 typedef struct gw_span {
@@ -28,6 +30,16 @@ typedef struct gw_span {
 static inline bool gw_span_on_device(gw_span span)
 {
     return span.region && span.region->on_device;
+}
+
+static inline bool gw_span_shared(gw_span span)
+{
+    return span.region && span.region->shared;
+}
+
+static inline uint64_t gw_span_offset(gw_span span)
+{
+    return span.region->offset + (uint64_t)((char *)span.data - (char *)span.region->base);
 }
 
 /* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
@@ -61,6 +73,11 @@ typedef struct gw_transport_ops {
     void (*close)(gw_conn *conn);
     /* While paused, only a bounded number of further payloads arrive, and sending may stop too. */
     void (*pause)(gw_conn *conn, bool paused);
+    /*
+     * May be NULL. The peer's shared memory at this offset, or NULL. The pointer lasts until the
+     * handler returns, unless a later call reaches further than any before it.
+     */
+    const void *(*reach)(gw_conn *conn, uint64_t offset, uint64_t bytes);
 } gw_transport_ops;
 
 struct gw_conn {
@@ -70,6 +87,7 @@ struct gw_conn {
     uint64_t activity; /* changes whenever something arrives, part of a payload included */
     gw_address local, peer;
     bool loopback;
+    bool lends;         /* the peer can reach this side's shared memory */
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
     bool detour;        /* a better rdma path is down or in doubt */
 };
@@ -100,8 +118,9 @@ typedef struct gw_dial_request {
     gw_purpose purpose;
     uint32_t engine;    /* within its server */
     uint32_t transport; /* gw_transport_choice */
-    bool avoid_rdma; /* under auto: stay on tcp, unless a path is left that has not just failed */
-    bool no_detour;  /* fail, and do not take one */
+    bool avoid_rdma;  /* under auto: stay on tcp, unless a path is left that has not just failed */
+    bool no_detour;   /* fail, and do not take one */
+    gw_error *no_shm; /* may be NULL; set if shm should have worked and did not */
     gw_time timeout;
     /*
      * With a connection, which the owner must adopt, `why` says what kept it from being rdma, if

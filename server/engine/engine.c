@@ -75,9 +75,9 @@ void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *w
 
 static bool settle_one(gw_engine *engine)
 {
-    gw_link *link = gw_list_pop(&engine->dirty);
+    gw_link *link = engine->on_break ? NULL : gw_list_pop(&engine->dirty);
     if (link) {
-        gw_shard_close_ready(GW_OWNER(link, gw_shard, dirty));
+        gw_shard_close_ready(GW_OWNER(link, gw_shard, dirty.link));
         return true;
     }
     bool slot_to_be_had = !gw_list_empty(&engine->free_slots) || !gw_list_empty(&engine->foldable);
@@ -102,6 +102,13 @@ void gw_engine_settle(gw_engine *engine)
 {
     while (!engine->broken && settle_one(engine))
         continue;
+}
+
+void gw_engine_resume(gw_engine *engine)
+{
+    engine->swept = 0;
+    engine->on_break = false;
+    gw_engine_settle(engine);
 }
 
 /* Closing the lane first is the fence: nothing that the old process sent can land afterwards. */
@@ -148,8 +155,10 @@ static gw_status amend(gw_engine *engine, const gw_declaration *amended, gw_erro
     gw_shard *shard = gw_shard_find(engine, amended->tensor);
     if (gw_spec_check(&amended->spec, err))
         return err->status;
-    if (shard)
-        gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
+    if (!shard)
+        return GW_OK;
+    gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
+    shard->spec.options.wire = shard->options.wire;
     return GW_OK;
 }
 
@@ -186,7 +195,8 @@ static gw_ranks missing_ranks(const gw_shard *shard)
         if ((gw_bit(shard->awaited, rank) && push->state != GW_PUSH_ADMITTED) ||
             (push->told && gw_seat_undecided(&shard->seats[rank])))
             gw_ranks_add(&silent, rank);
-        else if (gw_bit(shard->awaited, rank) && push->counted < shard->chunk_count)
+        else if (gw_bit(shard->awaited, rank) && push->counted < shard->chunk_count &&
+                 !gw_seat_lends(&shard->seats[rank]))
             gw_ranks_add(&slow, rank);
     }
     return silent.count ? silent : slow;

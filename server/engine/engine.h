@@ -26,6 +26,8 @@ typedef struct gw_engine_host {
      */
     void (*save)(struct gw_engine_host *host, gw_ckpt_job *job);
     void (*cancel_save)(struct gw_engine_host *host);
+    /* Has gw_engine_resume() called, once queued messages have left and input has been read. */
+    void (*resume_soon)(struct gw_engine_host *host);
 } gw_engine_host;
 
 typedef struct gw_engine_config {
@@ -54,6 +56,7 @@ void gw_engine_accept(gw_engine *engine, gw_conn *conn);
 void gw_engine_control(gw_engine *engine, const gw_msg *msg);
 
 void gw_engine_tick(gw_engine *engine);
+void gw_engine_resume(gw_engine *engine);
 
 /* Whether gradients are arriving, and nothing waits for the save that is being written. */
 bool gw_engine_training(const gw_engine *engine);

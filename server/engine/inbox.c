@@ -14,7 +14,8 @@ void gw_slot_free(gw_engine *engine, gw_slot *slot)
 {
     gw_list_remove(&slot->link);
     slot->lane = NULL;
-    gw_list_add(engine->free_slots.next, &slot->link);
+    if (!slot->lent)
+        gw_list_add(engine->free_slots.next, &slot->link);
 }
 
 /* The newest waiting payload is the one to fold: it is in cache, and has longest to wait. */
@@ -29,9 +30,10 @@ static gw_slot *take_slot(gw_engine *engine)
 void gw_push_wake(gw_seat *seat)
 {
     gw_lane *lane = gw_seat_lane(seat, seat->push.serial);
-    if (!lane || (seat->push.state != GW_PUSH_ADMITTED && seat->push.state != GW_PUSH_STORING))
+    if (!lane || seat->push.lent ||
+        (seat->push.state != GW_PUSH_ADMITTED && seat->push.state != GW_PUSH_STORING))
         return;
-    gw_list_add(&lane->pushes, &seat->push.link);
+    gw_queue_add(&lane->pushes, &seat->push.turn, seat->shard);
     gw_list_add(&lane->engine->ready, &lane->ready);
 }
 
@@ -54,8 +56,8 @@ static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot
     const gw_shard *shard = chunk->shard;
     if (shard->options.nonfinite != GW_NONFINITE_ERROR)
         return true;
-    size_t at = shard->engine->config.kernels->find_nonfinite(shard->spec.dtype, slot->span.data,
-                                                              chunk->elements);
+    size_t at = shard->engine->config.kernels->find_nonfinite(gw_wire_dtype(&shard->spec),
+                                                              slot->span.data, chunk->elements);
     if (at == chunk->elements)
         return true;
     uint64_t index = gw_chunk_first(&shard->layout, chunk->index) + at;
@@ -65,7 +67,7 @@ static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot
 }
 
 /* Counts the seat's gradient in the chunk. With no slot, the gradient is zeros. */
-static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
+void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
 {
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
@@ -86,6 +88,11 @@ static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
     uint32_t next = shard->options.deterministic ? gw_chunk_first_missing(chunk) : UINT32_MAX;
     if (next != UINT32_MAX)
         gw_push_wake(&shard->seats[next]);
+}
+
+static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
+{
+    gw_chunk_count(chunk, seat, slot);
     gw_chunk_try_close(chunk);
     if (chunk->waiting_count == GW_MAX_WAITING)
         gw_chunk_fold(chunk);
@@ -128,7 +135,8 @@ static void grant(gw_lane *lane, gw_seat *seat, gw_slot *slot, uint32_t position
     slot->tensor = shard->tensor;
     slot->position = position;
     slot->op = seat->push.op;
-    slot->bytes = gw_plane_bytes(chunk, seat->push.plane);
+    slot->bytes = seat->push.state == GW_PUSH_STORING ? gw_plane_bytes(chunk, seat->push.plane)
+                                                      : gw_wire_bytes(chunk);
     gw_list_add(&lane->grants, &slot->link);
     lane->grant_count++;
     gw_conn_send(
@@ -150,7 +158,7 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
         push->cursor++;
     gw_chunk *chunk = shard->chunks + push->cursor;
     if (push->cursor == shard->chunk_count || !its_turn(seat, chunk)) {
-        gw_list_remove(&push->link);
+        gw_list_remove(&push->turn.link);
         return true;
     }
     if (push->empty || !chunk->elements) {
@@ -171,7 +179,7 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
 void gw_lane_grant(gw_lane *lane)
 {
     while (!gw_list_empty(&lane->pushes) &&
-           grant_one(lane, GW_OWNER(lane->pushes.next, gw_seat, push.link)))
+           grant_one(lane, GW_OWNER(lane->pushes.next, gw_seat, push.turn.link)))
         continue;
 }
 

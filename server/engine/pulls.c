@@ -6,14 +6,14 @@
 
 static void queue(gw_lane *lane, gw_seat *seat)
 {
-    gw_list_add(&lane->pulls, &seat->pull.link);
+    gw_queue_add(&lane->pulls, &seat->pull.turn, seat->shard);
     gw_list_add(&lane->engine->ready, &lane->ready);
 }
 
 static void answer(gw_lane *lane, gw_seat *seat, gw_status status, uint64_t detail,
                    const char *text)
 {
-    gw_list_remove(&seat->pull.link);
+    gw_list_remove(&seat->pull.turn.link);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
                                        .transfer = {.tensor = seat->shard->tensor,
                                                     .op = seat->pull.op,
@@ -28,9 +28,13 @@ bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
     const gw_shard *shard = seat->shard;
     if (pull->plane != GW_PLANE_UPDATES && !gw_plane_name(&shard->spec, pull->plane))
         return false;
-    gw_list_remove(&seat->pull.link);
-    seat->pull = (gw_seat_pull){
-        .serial = lane->open.serial, .op = pull->op, .step = pull->step, .plane = pull->plane};
+    gw_list_remove(&seat->pull.turn.link);
+    seat->pull = (gw_seat_pull){.serial = lane->open.serial,
+                                .op = pull->op,
+                                .step = pull->step,
+                                .plane = pull->plane,
+                                .narrow = pull->narrow && pull->plane == GW_PLANE_VALUES &&
+                                          shard->spec.options.wire};
     if (pull->plane != GW_PLANE_UPDATES) {
         queue(lane, seat);
         return true;
@@ -45,23 +49,30 @@ bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
 void gw_readers_wake(gw_shard *shard)
 {
     for (gw_link *link; (link = gw_list_pop(&shard->readers));) {
-        gw_seat *seat = GW_OWNER(link, gw_seat, pull.link);
+        gw_seat *seat = GW_OWNER(link, gw_seat, pull.turn.link);
         gw_lane *lane = gw_seat_lane(seat, seat->pull.serial);
         if (lane)
             queue(lane, seat);
     }
 }
 
-/* Optimizer state is not in published memory, so the reader gets a copy that is. */
-static gw_block *hold_published(gw_store *store, gw_block *block, gw_error *err)
+/* Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
+ */
+static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull, gw_error *err)
 {
-    if (block->published)
+    gw_engine *engine = chunk->shard->engine;
+    gw_block *block = chunk->planes[pull->plane];
+    if (block->published && !pull->narrow)
         return gw_block_hold(block);
-    gw_store_open_reserve(store);
-    gw_block *copy = gw_block_hold(gw_block_new(store, block->bytes, true, err));
-    if (copy)
+    gw_store_open_reserve(&engine->store);
+    gw_block *copy = gw_block_hold(gw_block_new(
+        &engine->store, pull->narrow ? gw_wire_bytes(chunk) : block->bytes, true, err));
+    if (copy && pull->narrow)
+        engine->config.kernels->narrow(gw_wire_dtype(&chunk->shard->spec), block->span.data,
+                                       copy->span.data, chunk->elements);
+    else if (copy)
         memcpy(copy->span.data, block->span.data, block->bytes);
-    gw_block_retire(store, copy);
+    gw_block_retire(&engine->store, copy);
     return copy;
 }
 
@@ -71,12 +82,11 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
     const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
     gw_error err;
     if (chunk->step < seat->pull.step) {
-        gw_list_remove(&seat->pull.link);
-        gw_list_add(&shard->readers, &seat->pull.link);
+        gw_list_remove(&seat->pull.turn.link);
+        gw_list_add(&shard->readers, &seat->pull.turn.link);
     } else if (!chunk->has_values) {
         answer(lane, seat, GW_ERR_NO_VALUES, 0, "");
-    } else if (!(*hold =
-                     hold_published(&lane->engine->store, chunk->planes[seat->pull.plane], &err))) {
+    } else if (!(*hold = hold_published(chunk, &seat->pull, &err))) {
         answer(lane, seat, err.status, 0, err.text);
     } else {
         gw_msg values = {.type = GW_MSG_VALUES,
@@ -89,7 +99,7 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
                               &(gw_cargo){.span = (*hold)->span, .cookie = hold});
         lane->engine->report.bytes_out += values.payload;
         if (++seat->pull.cursor == shard->chunk_count)
-            gw_list_remove(&seat->pull.link);
+            gw_list_remove(&seat->pull.turn.link);
     }
 }
 
@@ -97,5 +107,5 @@ void gw_lane_serve_pulls(gw_lane *lane)
 {
     for (gw_block **hold = lane->holds; hold < lane->holds + GW_PULL_WINDOW; hold++)
         while (!*hold && !gw_list_empty(&lane->pulls))
-            send_chunk(lane, GW_OWNER(lane->pulls.next, gw_seat, pull.link), hold);
+            send_chunk(lane, GW_OWNER(lane->pulls.next, gw_seat, pull.turn.link), hold);
 }

@@ -19,8 +19,8 @@ gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor)
 void gw_seat_reset(gw_seat *seat)
 {
     bool founder = seat->shard->engine->peers[seat->rank].view.founder;
-    gw_list_remove(&seat->push.link);
-    gw_list_remove(&seat->pull.link);
+    gw_list_remove(&seat->push.turn.link);
+    gw_list_remove(&seat->pull.turn.link);
     free(seat->parked);
     *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
 }
@@ -41,7 +41,7 @@ void gw_shard_free(gw_shard *shard)
         *entry_for(engine, shard->tensor) = NULL;
     gw_list_remove(&shard->in_engine);
     gw_list_remove(&shard->begun);
-    gw_list_remove(&shard->dirty);
+    gw_list_remove(&shard->dirty.link);
     free((char *)shard->spec.name);
     free(shard->conflict);
     free(shard->chunks);

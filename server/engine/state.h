@@ -16,6 +16,12 @@ enum {
 typedef struct gw_shard gw_shard;
 typedef struct gw_lane gw_lane;
 
+/* A place in a queue that is kept by urgency. */
+typedef struct gw_turn {
+    gw_link link;
+    uint64_t urgency;
+} gw_turn;
+
 /* Free, granted to a lane, or filled and waiting in a chunk. */
 typedef struct gw_slot {
     gw_link link;
@@ -24,6 +30,7 @@ typedef struct gw_slot {
     uint32_t tensor, position, bytes;
     uint64_t op;
     float weight;
+    bool lent; /* it stands for a trainer's own memory */
 } gw_slot;
 
 typedef struct gw_chunk {
@@ -54,21 +61,23 @@ typedef enum {
 } gw_push_state;
 
 typedef struct gw_seat_push {
-    gw_link link;    /* in its lane's queue while it can use a slot */
+    gw_turn turn;    /* in its lane's queue while it can use a slot */
     uint64_t serial; /* of the lane that last announced it */
     uint64_t op, step, barriers, detail;
     double weight;
     gw_push_state state;
     gw_status status;
     uint32_t cursor, counted, plane, attempt;
-    bool empty, joining;
+    bool empty, joining, lent;
+    uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
 
 typedef struct gw_seat_pull {
-    gw_link link; /* in its lane's queue, or among the shard's readers until a chunk closes */
+    gw_turn turn; /* in its lane's queue, or among the shard's readers until a chunk closes */
     uint64_t serial, op, step;
     uint32_t cursor, plane;
+    bool narrow;
 } gw_seat_pull;
 
 /* One rank's dealings with one shard. */
@@ -114,7 +123,10 @@ struct gw_shard {
     gw_hyper applied; /* as of the last step */
 
     /* The open step. It has begun once anyone has announced it or a later one. */
-    gw_link begun, dirty;
+    gw_link begun;
+    gw_turn dirty;
+    uint32_t sweep; /* the next chunk to look at, while it is dirty */
+    bool has_loans;
     gw_time since;
     uint64_t led;      /* 1 + the last step in which some rank's gradient was whole, */
     gw_time led_at;    /* and when the first was */
@@ -171,8 +183,10 @@ struct gw_engine {
     gw_link dirty;         /* shards in which any chunk may now close */
     gw_link ready, hungry; /* lanes; the hungry wait for a slot */
     gw_link stalled;       /* chunks that wait for the quota */
+    uint64_t swept;        /* elements worked on for `dirty`, since the last break */
+    bool on_break;
 
-    gw_slot *slots;
+    gw_slot *slots, loans[GW_MAX_WAITING];
     gw_link free_slots, foldable;
     uint32_t window;
 
@@ -198,6 +212,11 @@ static inline void gw_bit_set(uint64_t *bits, uint32_t index, bool value)
 static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
 {
     return chunk->elements * (uint32_t)gw_dtype_size(gw_plane_dtype(&chunk->shard->spec, plane));
+}
+
+static inline uint32_t gw_wire_bytes(const gw_chunk *chunk)
+{
+    return chunk->elements * (uint32_t)gw_dtype_size(gw_wire_dtype(&chunk->shard->spec));
 }
 
 /* The seat's lane, if it is still the one with that serial. */
@@ -252,12 +271,21 @@ void gw_chunk_seal(gw_chunk *chunk);
 void gw_phases_review(gw_shard *shard);
 void gw_phases_tick(gw_shard *shard);
 
+/* urgency.c. Does nothing to a turn that is queued. */
+void gw_queue_add(gw_link *queue, gw_turn *turn, const gw_shard *shard);
+
+/* loans.c: gradients that are read in place */
+bool gw_seat_lends(const gw_seat *seat);
+void gw_push_take_loan(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
+bool gw_chunk_take_loans(gw_chunk *chunk); /* if true, the caller must sum its slots at once */
+
 /* inbox.c: slots, grants and arriving payloads */
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
 void gw_on_data(gw_lane *lane, gw_slot *slot);
 void gw_push_wake(gw_seat *seat);
 void gw_push_take_inline(gw_seat *seat, gw_bytes data);
+void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_lane_grant(gw_lane *lane);
 void gw_slot_free(gw_engine *engine, gw_slot *slot);
 

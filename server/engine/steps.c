@@ -5,10 +5,12 @@
 #include <string.h>
 
 enum { MAX_LEAD = 1024 }; /* steps; an honest trainer is ahead of a shard by very few */
+enum { SWEEP_CHUNKS = 2 };
 
 void gw_shard_touch(gw_shard *shard)
 {
-    gw_list_add(&shard->engine->dirty, &shard->dirty);
+    shard->sweep = 0;
+    gw_queue_add(&shard->engine->dirty, &shard->dirty, shard);
 }
 
 /* A trainer that has entered a barrier which the pushers have not left behind is waiting in it. */
@@ -114,7 +116,7 @@ void gw_push_finish(gw_seat *seat)
     const gw_shard *shard = seat->shard;
     gw_lane *lane = gw_seat_lane(seat, push->serial);
     push->state = GW_PUSH_FINISHED;
-    gw_list_remove(&push->link);
+    gw_list_remove(&push->turn.link);
     gw_push_tell_staged(seat);
     if (!lane || (push->staged && !push->decided))
         return;
@@ -170,6 +172,17 @@ void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
     gw_step_conflict(shard, first, rank, second);
 }
 
+/* Lent gradients raise no events as payloads do, so their chunks must be looked at. */
+static void set_going(gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    shard->has_loans |= gw_seat_lends(seat);
+    if (shard->has_loans)
+        gw_shard_touch(shard);
+    gw_push_wake(seat);
+    gw_push_tell_staged(seat);
+}
+
 /* The hyperparameters of a step in two phases come with the decision. */
 static void admit(gw_seat *seat, const gw_hyper *hyper)
 {
@@ -186,8 +199,7 @@ static void admit(gw_seat *seat, const gw_hyper *hyper)
         gw_step_compare(shard, seat->rank, hyper);
     }
     seat->push.state = GW_PUSH_ADMITTED;
-    gw_push_wake(seat);
-    gw_push_tell_staged(seat);
+    set_going(seat);
 }
 
 bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
@@ -195,8 +207,7 @@ bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
     gw_options options = shard->options;
     gw_error ignored;
     options.hyper = push->hyper;
-    bool fits_inline = shard->chunk_count == 1 &&
-                       push->data.size == gw_plane_bytes(shard->chunks, GW_PLANE_VALUES);
+    bool fits_inline = shard->chunk_count == 1 && push->data.size == gw_wire_bytes(shard->chunks);
     return push->step <= shard->step + MAX_LEAD && push->weight >= 0 &&
            push->weight <= GW_MAX_WEIGHT && (!push->data.size || (fits_inline && !push->empty)) &&
            !(push->staged && options.quorum) &&
@@ -205,17 +216,17 @@ bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
 }
 
 /* The same push on a new lane: what was counted stays counted, and the rest is asked for again. */
-static bool resume(gw_lane *lane, gw_seat *seat)
+static bool resume(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 {
     if (seat->push.serial == lane->open.serial)
         return false;
     seat->push.serial = lane->open.serial;
     seat->push.cursor = 0;
     seat->push.told = false;
+    gw_push_take_loan(lane, seat, push);
     if (seat->push.state == GW_PUSH_FINISHED)
         gw_push_finish(seat);
-    gw_push_wake(seat);
-    gw_push_tell_staged(seat);
+    set_going(seat);
     return true;
 }
 
@@ -236,7 +247,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 {
     gw_shard *shard = seat->shard;
     if (seat->push.state != GW_PUSH_NONE && push->op == seat->push.op)
-        return resume(lane, seat);
+        return resume(lane, seat, push);
     if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
         !gw_step_plausible(shard, push))
         return false;
@@ -254,6 +265,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         return true;
     }
     seat->from = push->step;
+    gw_push_take_loan(lane, seat, push);
     if (push->step < shard->step) {
         finish_step_of(seat);
         return true;
@@ -305,7 +317,7 @@ static void advance(gw_shard *shard)
         if (seat->push.state == GW_PUSH_ADMITTED)
             finish_step_of(seat);
     shard->closed_count = shard->admitted_count = 0;
-    shard->conflicted = false;
+    shard->conflicted = shard->has_loans = false;
     if (shard->phases.wanted)
         shard->phases = (gw_phases){0};
     gw_list_remove(&shard->begun);
@@ -332,13 +344,11 @@ static bool gathered(const gw_chunk *chunk)
            gw_chunk_first_missing(chunk) == UINT32_MAX;
 }
 
-/* A chunk is sealed even at the limit, since the rest of its group may be needed for the cut. */
-void gw_chunk_try_close(gw_chunk *chunk)
+static void close_if_gathered(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
-    if (!gw_linked(&shard->begun) || chunk->step > shard->step || engine->view.paused ||
-        !gathered(chunk))
+    if (!gathered(chunk))
         return;
     if (shard->phases.wanted && !chunk->sealed)
         gw_chunk_seal(chunk);
@@ -356,12 +366,37 @@ void gw_chunk_try_close(gw_chunk *chunk)
         advance(shard);
 }
 
+/* A chunk is sealed even at the limit, since the rest of its group may be needed for the cut. */
+void gw_chunk_try_close(gw_chunk *chunk)
+{
+    gw_shard *shard = chunk->shard;
+    if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->engine->view.paused ||
+        (shard->step >= shard->limit && !shard->phases.wanted))
+        return;
+    bool borrowed = gw_chunk_take_loans(chunk);
+    close_if_gathered(chunk);
+    if (borrowed && chunk->waiting_count)
+        gw_chunk_fold(chunk);
+}
+
+/* A large shard is swept in pieces, so that its first chunks leave while they are in cache. */
 void gw_shard_close_ready(gw_shard *shard)
 {
+    gw_engine *engine = shard->engine;
     uint64_t step = shard->step;
     gw_phases_review(shard);
-    for (uint32_t i = 0; i < shard->chunk_count && shard->step == step; i++)
-        gw_chunk_try_close(&shard->chunks[i]);
+    while (shard->sweep < shard->chunk_count && shard->step == step && !engine->on_break) {
+        gw_chunk *chunk = &shard->chunks[shard->sweep++];
+        uint64_t closed = chunk->step, counted = chunk->counted_count;
+        gw_chunk_try_close(chunk);
+        if (chunk->step != closed || chunk->counted_count != counted)
+            engine->swept += chunk->elements;
+        engine->on_break = engine->swept >= SWEEP_CHUNKS * (uint64_t)shard->layout.chunk_elements;
+    }
+    if (shard->sweep < shard->chunk_count && shard->step == step)
+        gw_queue_add(&engine->dirty, &shard->dirty, shard);
+    if (engine->on_break)
+        engine->config.host->resume_soon(engine->config.host);
     for (uint32_t rank = 0; shard->options.deterministic && rank < shard->engine->trainers; rank++)
         gw_push_wake(&shard->seats[rank]); /* it may be its turn now */
 }

@@ -6,7 +6,8 @@
 static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
 {
     gw_sum sum = {.count = chunk->elements,
-                  .dtype = chunk->shard->spec.dtype,
+                  .dtype = chunk->waiting_count ? gw_wire_dtype(&chunk->shard->spec)
+                                                : chunk->shard->spec.dtype,
                   .partial = chunk->partial ? chunk->partial->span.data : NULL,
                   .terms = terms};
     GW_LIST_EACH (slot, &chunk->waiting, const gw_slot, link)
@@ -96,6 +97,10 @@ bool gw_chunk_apply(gw_chunk *chunk)
         (!chunk->partial && !chunk->waiting_count))
         return !engine->broken;
     if (engine->broken || !gw_store_has_room(&engine->store, held_bytes(chunk)))
+        return false;
+    if (shard->spec.options.wire && chunk->waiting_count) /* a kernel has one type for both ends */
+        gw_chunk_fold(chunk);
+    if (engine->broken)
         return false;
 
     gw_term terms[GW_MAX_WAITING];

@@ -34,7 +34,7 @@ static void set_seconds(json_t *object, const char *key, gw_time value)
 /* Members give their transport as "tcp" or "tcp: the reason". */
 static json_t *describe_member(const gw_member *m)
 {
-    char transport[16] = "";
+    char transport[32] = "";
     const char *said = m->transport ? m->transport : "", *reason = strstr(said, ": ");
     gw_append(transport, sizeof transport, "%.*s", (int)strcspn(said, ":"), said);
     return json_pack(

@@ -61,7 +61,7 @@ static void free_region(arena *a, gw_region *region)
 {
     if (a->config.rdma)
         gw_rdma_deregister(a->config.rdma, region);
-    gw_pages_unmap(region->base, region->bytes);
+    gw_shared_unmap(a->config.shared, region);
     free(region);
 }
 
@@ -82,9 +82,9 @@ static void *add_region(extent_hooks_t *hooks, void *at, size_t bytes, size_t al
     gw_region *region = at || bytes > p->largest ? NULL : calloc(1, sizeof *region);
     if (!region)
         return NULL;
-    *region = (gw_region){.base = gw_pages_map(bytes), .bytes = bytes};
-    if (!region->base || (uintptr_t)region->base % alignment ||
-        !gw_buf_reserve(&p->regions, sizeof(gw_region *)) ||
+    region->bytes = bytes;
+    if (!gw_shared_map(p->published ? a->config.shared : NULL, region) ||
+        (uintptr_t)region->base % alignment || !gw_buf_reserve(&p->regions, sizeof(gw_region *)) ||
         (p->published && !publish(a, region))) {
         free_region(a, region);
         return NULL;

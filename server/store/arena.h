@@ -2,6 +2,7 @@
 #ifndef GW_SERVER_STORE_ARENA_H
 #define GW_SERVER_STORE_ARENA_H
 
+#include "common/shared.h"
 #include "common/transport/rdma.h"
 #include "server/store/blocks.h"
 
@@ -11,6 +12,7 @@ typedef struct gw_arena_config {
     /* Registration failed. Returns whether to go on, from now on without registering. */
     bool (*unregistered)(void *owner, const gw_error *why);
     void *owner;
+    gw_shared *shared; /* where published memory comes from; may be NULL */
 } gw_arena_config;
 
 gw_status gw_arena_open(const gw_arena_config *config, gw_heap **heap, gw_error *err);

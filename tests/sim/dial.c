@@ -60,6 +60,8 @@ static sim_conn_kind kind_for(const gw_dial_request *request)
 {
     if (request->purpose == GW_PURPOSE_CONTROL)
         return SIM_CONTROL;
+    if (plan.shm && !sim_one_in(4))
+        return SIM_SHM_LANE;
     return plan.rdma && !request->avoid_rdma ? SIM_RDMA_LANE : SIM_TCP_LANE;
 }
 

@@ -35,6 +35,10 @@ typedef struct parcel {
 
 static size_t conns_open;
 
+enum { MAX_SHARED = 1 << 16 };
+static const char *shared[MAX_SHARED];
+static size_t shared_count;
+
 /* ---- Memory ---- */
 
 static sim_memory *memory_of(gw_span span)
@@ -50,11 +54,42 @@ gw_span sim_memory_new(size_t bytes)
     return (gw_span){memory->region.base, &memory->region};
 }
 
+/* Its offset is its number, in the upper half. */
+gw_span sim_memory_new_shared(size_t bytes)
+{
+    gw_span span = sim_memory_new(bytes);
+    gw_region *region = &memory_of(span)->region;
+    SIM_REQUIRE(shared_count < MAX_SHARED, "too many buffers are shared");
+    region->shared = region;
+    region->offset = (uint64_t)shared_count << 32;
+    shared[shared_count++] = region->base;
+    return span;
+}
+
+void sim_memory_abandon(gw_span span)
+{
+    if (!gw_span_shared(span) || !shared[span.region->offset >> 32])
+        return;
+    shared[span.region->offset >> 32] =
+        memcpy(sim_alloc(span.region->bytes + 1), span.region->base, span.region->bytes);
+    memory_of(span)->region.shared = NULL;
+}
+
+static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
+{
+    (void)conn, (void)bytes;
+    SIM_REQUIRE(shared[offset >> 32], "an engine reads a gradient whose request has ended");
+    tally.loans++;
+    return shared[offset >> 32] + (uint32_t)offset;
+}
+
 void sim_memory_free(gw_span span, const char *what)
 {
     if (!span.region)
         return;
     SIM_REQUIRE(!memory_of(span)->transfers, "%s was given up during a transfer", what);
+    if (gw_span_shared(span))
+        shared[span.region->offset >> 32] = NULL;
     free(memory_of(span));
 }
 
@@ -361,10 +396,12 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 
 static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
 {
-    static const gw_transport_ops tcp = {"tcp", send_message, expose, close_conn, NULL};
-    static const gw_transport_ops rdma = {"rdma", send_message, expose, close_conn, NULL};
+    static const gw_transport_ops tcp = {"tcp", send_message, expose, close_conn, NULL, NULL};
+    static const gw_transport_ops rdma = {"rdma", send_message, expose, close_conn, NULL, NULL};
+    static const gw_transport_ops shm = {"shm", send_message, expose, close_conn, NULL, reach};
     sim_conn *c = SIM_NEW(sim_conn);
-    c->conn.ops = kind == SIM_RDMA_LANE ? &rdma : &tcp;
+    c->conn.ops = kind == SIM_RDMA_LANE ? &rdma : kind == SIM_SHM_LANE ? &shm : &tcp;
+    c->conn.lends = kind == SIM_SHM_LANE;
     c->kind = kind;
     c->process = process;
     c->slowness = sim_one_in(plan.stall_odds / 2) ? sim_below(LONGEST_STALL / 2) : 0;
@@ -386,6 +423,11 @@ sim_conn *sim_connect(sim_process *a, sim_process *b, sim_conn_kind kind)
     near->peer = far;
     far->peer = near;
     return near;
+}
+
+void sim_memory_reset(void)
+{
+    shared_count = 0;
 }
 
 size_t sim_conns_open(void)

@@ -10,12 +10,19 @@ typedef struct sim_memory {
     unsigned transfers; /* that may still touch it */
 } sim_memory;
 
+void sim_memory_reset(void);
 gw_span sim_memory_new(size_t bytes);
+
+/* Memory that an engine at the end of a shm lane may read in place, until it is freed. */
+gw_span sim_memory_new_shared(size_t bytes);
+
+/* It stays as it is for the rest of the run, as a failed trainer's does for its readers. */
+void sim_memory_abandon(gw_span span);
 
 /* It is a violation if a transfer may still touch the memory. Takes an empty span. */
 void sim_memory_free(gw_span span, const char *what);
 
-typedef enum { SIM_CONTROL, SIM_TCP_LANE, SIM_RDMA_LANE, SIM_MAILBOX } sim_conn_kind;
+typedef enum { SIM_CONTROL, SIM_TCP_LANE, SIM_RDMA_LANE, SIM_SHM_LANE, SIM_MAILBOX } sim_conn_kind;
 
 typedef struct sim_conn {
     gw_conn conn;

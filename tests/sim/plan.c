@@ -102,6 +102,7 @@ static void draw_surroundings(void)
     plan.disk_failure_odds = sim_one_in(4) ? 15 : 0;
     plan.faults = sim_below(7);
     plan.fault_odds = 1 + messages / (plan.faults + 1) / (sim_one_in(3) ? 5 : 1);
+    plan.shm = !plan.large && sim_one_in(3);
     plan.trainers_die = !sim_one_in(4);
     plan.anyone_dies = sim_one_in(6);
     plan.launcher_watches = sim_one_in(2);

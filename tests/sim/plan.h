@@ -29,7 +29,7 @@ typedef struct sim_plan {
     uint32_t save_odds;
     gw_time think;
 
-    bool rdma;
+    bool rdma, shm;
     gw_time latency, disk_delay;
     uint32_t stall_odds, disk_failure_odds;
     uint32_t faults, fault_odds; /* the odds are for each message */

@@ -12,6 +12,7 @@ typedef struct worker {
     server *server;
     gw_engine *engine;
     gw_engine_host host;
+    sim_event resume;
     gw_heap heap;
     uint64_t taken; /* from the heap, in whole elements */
     gw_span inbox;
@@ -96,13 +97,27 @@ static void on_letter_to_session(void *owner, const gw_msg *msg)
     gw_session_send(&((worker *)owner)->server->session, msg);
 }
 
+static void on_resume(sim_event *event)
+{
+    gw_engine_resume(GW_OWNER(event, worker, resume)->engine);
+}
+
+static void resume_soon(gw_engine_host *host)
+{
+    sim_after(&GW_OWNER(host, worker, host)->resume, sim_latency() / 4);
+}
+
 static void start_worker(server *s, worker *w)
 {
     static const gw_conn_events engine_end = {.message = on_letter_to_engine};
     static const gw_conn_events session_end = {.message = on_letter_to_session};
     sim_conn *mailbox = sim_connect(&s->process, &s->process, SIM_MAILBOX);
     *w = (worker){.server = s,
-                  .host = {.tell = tell, .save = save, .cancel_save = cancel_save},
+                  .host = {.tell = tell,
+                           .save = save,
+                           .cancel_save = cancel_save,
+                           .resume_soon = resume_soon},
+                  .resume = {.run = on_resume, .process = &s->process},
                   .heap = {.take = take, .give = give, .afford = afford},
                   .inbox = sim_memory_new(plan.slots * plan.settings.chunk_size),
                   .to_engine = &mailbox->conn,

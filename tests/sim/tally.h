@@ -11,7 +11,7 @@
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
     X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
     X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
-    X(discards)
+    X(discards) X(loans)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;

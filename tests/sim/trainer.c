@@ -92,6 +92,8 @@ static void on_done(gw_op *op)
         t->finished = true;
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
+    if (t->core.session.ended)
+        sim_memory_abandon(op->in);
     if (op->in.region != op->out.region)
         sim_memory_free(op->in, "a gradient's buffer");
     sim_memory_free(op->out, "a buffer of values");
@@ -114,6 +116,11 @@ static request *new_request(trainer *t, gw_op_kind kind)
     return r;
 }
 
+static gw_span new_buffer(size_t bytes)
+{
+    return plan.shm && !sim_one_in(4) ? sim_memory_new_shared(bytes) : sim_memory_new(bytes);
+}
+
 static void give_gradient(request *r, size_t bytes)
 {
     gw_op *op = &r->op;
@@ -122,7 +129,7 @@ static void give_gradient(request *r, size_t bytes)
     if (sim_one_in(plan.oddity_odds))
         tally.null_pushes++;
     else
-        op->in = op->out.data && sim_one_in(2) ? op->out : sim_memory_new(bytes);
+        op->in = op->out.data && sim_one_in(2) ? op->out : new_buffer(bytes);
     if (op->in.data && elements && sim_one_in(plan.oddity_odds))
         nan_at = sim_below(elements);
     r->gradient = sim_make_gradient(r->tensor, r->trainer->core.session.rank, (float)op->weight,
@@ -137,7 +144,7 @@ static void give_decision(request *r, size_t bytes)
     if (r->op.tensor->next % 4 == 2)
         r->op.kind = GW_OP_DISCARD;
     else if (sim_one_in(2))
-        r->op.out = sim_memory_new(bytes);
+        r->op.out = new_buffer(bytes);
 }
 
 static void make_call(trainer *t, const sim_call *call)
@@ -150,7 +157,7 @@ static void make_call(trainer *t, const sim_call *call)
     op->tensor = &t->handles[call->tensor];
     op->hyper = tensor->spec.options.hyper;
     if (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE)
-        op->out = sim_memory_new(bytes);
+        op->out = new_buffer(bytes);
     if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
         give_gradient(r, bytes);
         t->staged[call->tensor] = r->gradient;

@@ -13,6 +13,7 @@ from harness.hosts import SPARE_ADDRESS  # noqa: E402
 
 MARKERS = {
     "tcp_only": "left out of the run on Soft-RoCE",
+    "no_shm": "left out of the run over shm, since it is about networks or needs no lane",
     "rdma_only": "needs Soft-RoCE; a file of nothing else has _rdma in its name",
     "every_queue": "on Soft-RoCE, also runs with no shared receive queue and with tiny queues",
     "smoke": "among the few that run on Soft-RoCE under a sanitizer",
@@ -25,7 +26,7 @@ QUEUES = {"srq": {}, "no_srq": {"rdma_srq": False}, "tiny_queue": {"rdma_queue":
 def pytest_addoption(parser):
     default = Path(__file__).parents[2] / "build" / "test"
     parser.addoption("--build", type=Path, default=default, help="the CMake build directory")
-    parser.addoption("--transport", choices=("tcp", "rdma"), default="tcp")
+    parser.addoption("--transport", choices=("tcp", "shm", "rdma"), default="tcp")
     parser.addoption("--sanitize", default="", help="the sanitizers of that build")
 
 
@@ -42,6 +43,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     unwanted = {"tcp_only" if config.option.transport == "rdma" else "rdma_only"}
+    if config.option.transport == "shm":
+        unwanted.add("no_shm")
     if config.option.sanitize:
         unwanted.add("unsanitized")
     left_out = [item for item in items if unwanted & {mark.name for mark in item.iter_markers()}]

@@ -88,7 +88,13 @@ class Job:
         self.dead_after = (4 if self.transport == "rdma" else 1) * (2 if setup.sanitize else 1)
         self.token = uuid.uuid4().hex
         # What every process gets, as variables.
-        self.settings = {"transport": self.transport, "token": self.token, "engines": 1, **settings}
+        self.settings = {
+            "transport": self.transport,
+            "shm": self.transport == "shm",
+            "token": self.token,
+            "engines": 1,
+            **settings,
+        }
         self.processes = []
         self.mark = uuid.uuid4().hex
 
@@ -109,6 +115,8 @@ class Job:
             for name, value in os.environ.items()
             if not name.startswith("GW_") and name not in RANK_VARIABLES
         }
+        # A gradient that is lent sends no chunks for a fault to count.
+        lends = self.transport == "shm" and "after_chunks" not in (faults or "")
         merged = {
             "UBSAN_OPTIONS": "print_stacktrace=1",
             "TSAN_OPTIONS": "atexit_sleep_ms=0",
@@ -116,6 +124,7 @@ class Job:
             **variables(self.settings),
             "GW_FAULTS": faults,
             "SYSTEM_TEST_JOB": self.mark,
+            "SYSTEM_TEST_MEMORY": "alloc" if lends else None,
             **(more or {}),
         }
         return {name: spell(value) for name, value in merged.items() if value is not None}

@@ -65,13 +65,16 @@ static size_t read_shape(const char *text, uint64_t shape[MAX_DIMS], size_t *ele
 /*
  * declare T [shape=13x1] [type=fp32] [settings='rule=sgd lr=1'] [memory=plain] [seed=0]
  * [name=NAME]: the job knows it by NAME, by default T. Patterns differ with the seed.
+ * SYSTEM_TEST_MEMORY replaces the default memory, except on rank 1.
  */
 static void do_declare(statement *s)
 {
     uint64_t shape[MAX_DIMS];
     size_t elements, ndim = read_shape(option(s, "shape", "100"), shape, &elements);
     gw_dtype dtype = dtype_named(option(s, "type", "fp32"));
-    memory_kind memory = memory_named(option(s, "memory", "plain"));
+    const char *usual = getenv("SYSTEM_TEST_MEMORY");
+    memory_kind memory =
+        memory_named(option(s, "memory", usual && script_rank() != 1 ? usual : "plain"));
     tensor t = {.seed = count_option(s, "seed", 0)};
     snprintf(t.name, sizeof t.name, "%s", subject(s, NULL));
     const char *name = option(s, "name", t.name);
