@@ -127,6 +127,10 @@ static const gw_setting rows[] = {
 
     ROW(checkpoint_dir, TEXT, COORDINATOR, NULL,
         "Where periodic checkpoints go, and the one that SIGTERM saves.", .min = 0),
+    ROW(checkpoint_root, TEXT, COORDINATOR, NULL,
+        "A directory that trainers and operators cannot have checkpoints saved outside of, other "
+        "than in checkpoint_dir. By default they may name any.",
+        .min = 0),
     ROW(checkpoint_every, COUNT, COORDINATOR, "0",
         "Save at every multiple of this step. 0 never does.", .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
@@ -160,6 +164,10 @@ static const gw_setting rows[] = {
         "The most that a server spends on inbox slots, and on old versions that readers and "
         "checkpoints hold.",
         .min = 1 << 20, .max = 0x1p44),
+    ROW(max_memory, SIZE, SERVER, NULL,
+        "Refuse a declaration that would take a server's tensors, inbox and checkpoint copy above "
+        "this. What the host, its cgroup and ulimit -v leave is a limit in any case.",
+        .min = 1 << 20, .max = 0x1p50),
     ROW(chunk_size, SIZE, JOB, "256KiB", "The fp32 size of the pieces that tensors are cut into.",
         .min = 64, .max = 4 << 20),
     ROW(kernels, CHOICE, SERVER, "auto",

@@ -54,6 +54,7 @@ typedef struct gw_settings {
     uint64_t server_nodes;
 
     char checkpoint_dir[GW_SETTING_TEXT];
+    char checkpoint_root[GW_SETTING_TEXT];
     char restore[GW_SETTING_TEXT];
     bool resume;
     uint64_t checkpoint_every, checkpoint_keep;
@@ -61,7 +62,7 @@ typedef struct gw_settings {
     uint32_t transport;
     bool shm;
     gw_time spin;
-    uint64_t streams, engines, budget, chunk_size;
+    uint64_t streams, engines, budget, max_memory, chunk_size;
     uint32_t kernels;
     char rdma_devices[GW_SETTING_TEXT];
     char rdma_near[GW_SETTING_TEXT];

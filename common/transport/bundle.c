@@ -44,6 +44,7 @@ static void send_message(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo
 {
     bundle *b = GW_OWNER(conn, bundle, conn);
     gw_conn *stream = msg->payload > GW_INLINE_BYTES ? least_busy(b) : b->streams[0].conn;
+    stream->guarded = conn->guarded;
     stream->ops->send(stream, msg, cargo);
     for (uint32_t i = 1; msg->type == GW_MSG_PING && i < b->count; i++)
         gw_conn_send(b->streams[i].conn, msg);
@@ -91,6 +92,7 @@ static void on_message(void *owner, const gw_msg *msg)
 {
     strand *stream = owner;
     bundle *b = stream->bundle;
+    stream->conn->guarded = b->conn.guarded;
     if (stream == b->streams || msg->payload)
         b->conn.events->message(b->conn.owner, msg);
     else if (msg->type == GW_MSG_PING)

@@ -5,6 +5,8 @@
 
 #include "common/faults.h"
 
+enum { GUARDED_BODY = 1 << 20, GUARDED_BACKLOG = 16 << 20 };
+
 static const gw_carrier_ops *ops_of(const gw_carrier *carrier)
 {
     return GW_OWNER(carrier->conn.ops, const gw_carrier_ops, transport);
@@ -19,6 +21,9 @@ static void work(gw_task *task)
         ops_of(carrier)->destroy(carrier);
     } else if (carrier->doomed) {
         gw_carrier_fail(carrier, "an injected fault reset the connection");
+    } else if (carrier->clogged) {
+        gw_carrier_fail(carrier, "the peer left more than %s of answers unread",
+                        gw_size_text(GUARDED_BACKLOG).text);
     } else if (carrier->frames.buf.failed || carrier->parcels.buf.failed) {
         gw_carrier_fail(carrier, "out of memory for outgoing messages");
     } else if (!carrier->paused) {
@@ -53,6 +58,11 @@ void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
     gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
     if (swallowed_by_fault(carrier))
         return;
+    carrier->clogged |= conn->guarded && gw_fifo_size(&carrier->frames) > GUARDED_BACKLOG;
+    if (carrier->clogged) {
+        gw_carrier_wake(carrier);
+        return;
+    }
     gw_frame_write(&carrier->frames.buf, msg);
     if (cargo) {
         gw_parcel parcel = {carrier->frames_gone + gw_fifo_size(&carrier->frames), msg->payload,
@@ -114,8 +124,9 @@ void gw_carrier_fail(gw_carrier *carrier, const char *format, ...)
 bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame)
 {
     static const uint32_t limits[] = {GW_MAX_HANDSHAKE_BODY, GW_MAX_CONTROL_BODY, GW_MAX_LANE_BODY};
+    uint32_t most = carrier->conn.guarded ? GUARDED_BODY : UINT32_MAX;
     gw_error err;
-    if (gw_frame_header(data, limits[carrier->stage], frame, &err))
+    if (gw_frame_header(data, GW_MIN(limits[carrier->stage], most), frame, &err))
         gw_carrier_fail(carrier, "%s", err.text);
     return !carrier->closed;
 }

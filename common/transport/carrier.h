@@ -33,6 +33,7 @@ struct gw_carrier {
     gw_task work;
     void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
     bool closed, paused;
+    bool clogged;
     bool muted, doomed; /* injected faults */
 };
 

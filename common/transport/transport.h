@@ -88,6 +88,7 @@ struct gw_conn {
     gw_address local, peer;
     bool loopback;
     bool lends;         /* the peer can reach this side's shared memory */
+    bool guarded;       /* by its owner, against long bodies and answers that are left unread */
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
     bool detour;        /* a better rdma path is down or in doubt */
 };

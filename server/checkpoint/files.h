@@ -69,6 +69,10 @@ typedef struct gw_ckpt_job {
     void *context;
 } gw_ckpt_job;
 
+/* Resolves the links and dots in `directory`, and fails unless it then lies in `root`. */
+gw_status gw_ckpt_confine(const char *root, const char *directory, char out[PATH_MAX],
+                          gw_error *err);
+
 /* Makes `directory` if need be, and a fresh hidden staging directory in it. */
 gw_status gw_ckpt_begin(const char *directory, char staging[PATH_MAX], gw_error *err);
 

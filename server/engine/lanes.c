@@ -5,6 +5,8 @@
 
 #define OPEN_TIMEOUT (10 * GW_SECOND)
 
+enum { SPARE_UNOPENED = 64 }; /* beyond a socket and its upgrade for each trainer */
+
 /* Slots are freed only after the connection is closed, when no write can land in them. */
 void gw_lane_close(gw_lane *lane)
 {
@@ -18,6 +20,8 @@ void gw_lane_close(gw_lane *lane)
         continue;
     if (lane->opened)
         engine->peers[lane->open.rank].lane = NULL;
+    else
+        engine->unopened_count--;
     gw_list_remove(&lane->in_engine);
     gw_list_remove(&lane->ready);
     gw_list_remove(&lane->hungry);
@@ -49,6 +53,7 @@ static void try_open(gw_lane *lane)
     peer->lane = lane;
     peer->serial = open->serial;
     lane->opened = true;
+    engine->unopened_count--;
     gw_list_remove(&lane->in_engine);
     gw_list_add(&engine->lanes, &lane->in_engine);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_OPENED});
@@ -171,6 +176,9 @@ void gw_engine_accept(gw_engine *engine, gw_conn *conn)
     gw_list_init(&lane->pushes);
     gw_list_init(&lane->pulls);
     gw_list_init(&lane->grants);
+    if (engine->unopened_count++ == 2 * engine->trainers + SPARE_UNOPENED)
+        gw_lane_close(GW_OWNER(engine->unopened.next, gw_lane, in_engine));
     gw_list_add(&engine->unopened, &lane->in_engine);
+    conn->guarded = true;
     gw_conn_adopt(conn, &events, lane);
 }

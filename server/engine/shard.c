@@ -25,6 +25,12 @@ void gw_seat_reset(gw_seat *seat)
     *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
 }
 
+static uint64_t bookkeeping(const gw_engine *engine, uint64_t chunks)
+{
+    return sizeof(gw_shard) + engine->trainers * sizeof(gw_seat) +
+           chunks * (sizeof(gw_chunk) + engine->words * sizeof(uint64_t));
+}
+
 void gw_shard_free(gw_shard *shard)
 {
     if (!shard)
@@ -37,8 +43,10 @@ void gw_shard_free(gw_shard *shard)
     }
     for (uint32_t rank = 0; rank < engine->trainers && shard->chunk_count; rank++)
         gw_seat_reset(&shard->seats[rank]);
-    if (gw_linked(&shard->in_engine))
+    if (gw_linked(&shard->in_engine)) {
         *entry_for(engine, shard->tensor) = NULL;
+        engine->bookkeeping -= bookkeeping(engine, shard->chunk_count);
+    }
     gw_list_remove(&shard->in_engine);
     gw_list_remove(&shard->begun);
     gw_list_remove(&shard->dirty.link);
@@ -68,8 +76,36 @@ static uint64_t bytes_for(const gw_spec *spec, const gw_layout *layout, uint64_t
     uint64_t each = 0;
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
         each += gw_plane_name(spec, plane) ? gw_dtype_size(gw_plane_dtype(spec, plane)) : 0;
-    return each * GW_MIN(chunks * layout->chunk_elements, layout->elements) +
-           chunks * sizeof(gw_chunk);
+    return each * GW_MIN(chunks * layout->chunk_elements, layout->elements);
+}
+
+/* The job's servers that have this one's host in their address, itself included. */
+static uint32_t servers_alongside(const gw_engine *engine)
+{
+    const char *own = engine->view.servers[engine->config.server].address;
+    const char *colon = strrchr(own, ':');
+    size_t length = colon ? (size_t)(colon - own) + 1 : GW_ADDRESS_BYTES;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < engine->view.server_count; i++)
+        count += strncmp(engine->view.servers[i].address, own, length) == 0;
+    return count;
+}
+
+/* Chunks are dealt out evenly, so the server's other engines are taken to need as much. */
+static gw_status afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
+                        gw_error *err)
+{
+    const gw_settings *settings = engine->config.settings;
+    uint64_t blocks = engine->store.owned_bytes + bytes;
+    uint64_t total = blocks + (saving ? GW_MIN(blocks, engine->store.quota) : 0) +
+                     engine->bookkeeping + bookkeeping(engine, chunks) +
+                     engine->config.slots * settings->chunk_size;
+    if (settings->max_memory && total > settings->max_memory / settings->engines)
+        return gw_fail(
+            err, GW_ERR_LIMIT,
+            "the server would hold %s, and has max_memory=%s; raise that, or add servers",
+            gw_size_text(total * settings->engines).text, gw_size_text(settings->max_memory).text);
+    return engine->store.heap->afford(engine->store.heap, total, servers_alongside(engine), err);
 }
 
 static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
@@ -158,7 +194,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     uint64_t count = count_owned(engine, &layout), bytes = bytes_for(&create->spec, &layout, count);
     if (!count)
         return GW_OK;
-    if (engine->store.heap->afford(engine->store.heap, engine->store.owned_bytes + bytes, err))
+    if (afford(engine, count, bytes, create->saving, err))
         return err->status;
     gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;
     if (!shard)
@@ -181,6 +217,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     }
     *entry_for(engine, shard->tensor) = shard;
     gw_list_add(&engine->shards, &shard->in_engine);
+    engine->bookkeeping += bookkeeping(engine, count);
     for (uint32_t i = 0; create->saving && i < shard->chunk_count; i++)
         for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
             if (shard->chunks[i].planes[plane])

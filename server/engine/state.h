@@ -177,7 +177,9 @@ struct gw_engine {
 
     gw_buf by_tensor; /* of gw_shard *, NULL where it owns nothing */
     gw_link shards, lanes, unopened;
-    gw_link begun; /* shards, oldest first */
+    uint32_t unopened_count;
+    uint64_t bookkeeping; /* bytes that shards take besides their blocks */
+    gw_link begun;        /* shards, oldest first */
 
     /* Work that gw_engine_settle() has yet to do. */
     gw_link dirty;         /* shards in which any chunk may now close */

@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+enum { MAX_UNACKNOWLEDGED = 64 << 20 }; /* bytes of answers to one trainer */
+
 gw_words gw_member_name(const gw_member *m)
 {
     gw_words name = {""};
@@ -254,6 +256,9 @@ static void on_message(void *owner, const gw_msg *msg)
                    "hung up on %s: a message of type %u broke the protocol", gw_member_name(m).text,
                    msg->type);
             gw_channel_hang_up(&m->channel);
+        } else if (m->role == GW_ROLE_TRAINER && m->presence == GW_LIVE &&
+                   gw_fifo_size(&m->channel.unacked) > MAX_UNACKNOWLEDGED) {
+            gw_member_lose(m, "kept asking, and left 64 MiB of answers unacknowledged");
         }
     }
     if (msg->type != GW_MSG_HEARTBEAT && msg->type != GW_MSG_REPORT && msg->type != GW_MSG_ATTACH)
@@ -288,6 +293,7 @@ void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
     gw_conn_adopt(conn, &events, m);
+    conn->guarded = m->role == GW_ROLE_TRAINER;
     gw_channel_hang_up(&m->channel);
     if (m->presence != GW_LIVE || m->coordinator->phase == GW_ENDED) {
         m->channel.conn = conn;

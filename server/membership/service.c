@@ -19,15 +19,27 @@ static void on_stored(gw_task *task)
     gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
 }
 
+/* The commit checks again, since a link may have changed while the engines wrote. */
+static gw_status begin_or_commit(gw_service *s, gw_error *err)
+{
+    const char *root = s->settings->checkpoint_root, *directory = s->directory;
+    char resolved[PATH_MAX];
+    if (*root && strcmp(directory, s->settings->checkpoint_dir) != 0) {
+        if (gw_ckpt_confine(root, directory, resolved, err))
+            return err->status;
+        directory = resolved;
+    }
+    return s->manifest
+               ? gw_ckpt_commit(directory, s->staging, s->manifest, s->retention, s->path, err)
+               : gw_ckpt_begin(directory, s->path, err);
+}
+
 static void *store(void *argument)
 {
     gw_service *s = argument;
     gw_status status = GW_OK;
-    if (s->manifest)
-        status = gw_ckpt_commit(s->directory, s->staging, s->manifest, s->retention, s->path,
-                                &s->outcome);
-    else if (s->directory)
-        status = gw_ckpt_begin(s->directory, s->path, &s->outcome);
+    if (s->directory)
+        status = begin_or_commit(s, &s->outcome);
     else
         gw_ckpt_discard(s->staging);
     s->outcome.status = status;
@@ -68,7 +80,10 @@ static void on_tick(gw_task *task)
 /* A directory that cannot be written should not be found out hours into the job. */
 static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
 {
-    char staging[PATH_MAX];
+    char staging[PATH_MAX], *root = settings->checkpoint_root;
+    if (*root && (gw_absolute_path(root, root, sizeof settings->checkpoint_root, err) ||
+                  gw_ckpt_confine(root, root, staging, err)))
+        return err->status;
     if (!*settings->checkpoint_dir)
         return GW_OK;
     if (gw_absolute_path(settings->checkpoint_dir, settings->checkpoint_dir,
@@ -102,6 +117,7 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
     gw_identity identity;
     gw_ckpt *restore = NULL;
     *s = (gw_service){.host = {begin, commit, discard},
+                      .settings = settings,
                       .loop = loop,
                       .log = {settings->log_level, "coordinator", settings->log_format},
                       .ticker.run = on_tick,

@@ -9,6 +9,7 @@ typedef struct gw_service {
     gw_coordinator *coordinator; /* NULL while stopped */
     gw_job_outcome ending;       /* once it has been stopped */
     gw_coordinator_host host;
+    const gw_settings *settings;
     gw_loop *loop;
     gw_logger log;
     char identity[160];
@@ -26,7 +27,7 @@ typedef struct gw_service {
 } gw_service;
 
 /*
- * `settings` must outlive the service; its checkpoint_dir is made absolute. `role` is how members
+ * `settings` must outlive the service; its directories are made absolute. `role` is how members
  * name the process, and `own_process` is the server's in it, if there is one.
  */
 gw_status gw_service_start(gw_service *service, gw_loop *loop, gw_settings *settings,

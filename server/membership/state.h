@@ -138,6 +138,7 @@ struct gw_coordinator {
     uint32_t trainer_count, server_count;
     gw_member *trainers, *servers; /* one array, trainers first */
     gw_link visitors;
+    uint32_t visitor_count;
     gw_view view;
     gw_time paused_since, stop_wait;
     char *pause_cause;

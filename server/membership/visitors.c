@@ -6,6 +6,8 @@
 
 #define VISIT_TIMEOUT (30 * GW_SECOND)
 
+enum { SPARE_VISITORS = 128 }; /* beyond one for each member */
+
 void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
 {
     if (last_word && visitor->conn)
@@ -13,6 +15,7 @@ void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
     gw_conn_close(&visitor->conn);
     gw_saver_forget_visitor(visitor->coordinator, visitor);
     gw_list_remove(&visitor->link);
+    visitor->coordinator->visitor_count--;
     free(visitor);
 }
 
@@ -219,6 +222,21 @@ static void on_closed(void *owner, const gw_error *why)
     gw_visitor_end(visitor, NULL);
 }
 
+/* The newcomer may be a member that redials, so it is the longest idle that goes, if any is idle.
+ */
+static void make_room(gw_coordinator *c)
+{
+    gw_msg end = gw_outcome_msg(GW_MSG_NOTICE, GW_OK, "the coordinator has too many callers");
+    gw_visitor *leaving = GW_OWNER(c->visitors.next, gw_visitor, link);
+    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
+        if (!visitor->claiming && !visitor->saving) {
+            leaving = visitor;
+            break;
+        }
+    }
+    gw_visitor_end(leaving, &end);
+}
+
 void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
@@ -229,7 +247,10 @@ void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
     }
     *visitor =
         (gw_visitor){.coordinator = c, .conn = conn, .since = gw_now(c), .answered = gw_now(c)};
+    if (c->visitor_count++ == c->trainer_count + c->server_count + SPARE_VISITORS)
+        make_room(c);
     gw_list_add(&c->visitors, &visitor->link);
+    conn->guarded = true;
     gw_conn_adopt(conn, &events, visitor);
 }
 

@@ -6,8 +6,9 @@
 #include <sys/mman.h>
 
 #include "common/pages.h"
+#include "server/store/room.h"
 
-enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20 };
+enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20, UNCHECKED_GROWTH = 4 << 20 };
 
 /* By default jemalloc does not cut a block from a free run over 64 times its size, and grows
  * instead. */
@@ -28,6 +29,7 @@ typedef struct arena {
     bool registering;
     pool pools[2]; /* by `published` */
     gw_error failure;
+    uint64_t afforded;
 } arena;
 
 static gw_region **regions_of(const pool *p, size_t *count)
@@ -170,28 +172,17 @@ static void give(gw_heap *heap, gw_span span)
     dallocx(span.data, MALLOCX_TCACHE_NONE);
 }
 
-static uint64_t memory_total(void)
+/* Reading the kernel's figures costs more than declaring a small tensor. */
+static gw_status afford(gw_heap *heap, uint64_t bytes, uint32_t alongside, gw_error *err)
 {
-    char line[128];
-    uint64_t kib = 0;
-    FILE *file = fopen("/proc/meminfo", "re");
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, "MemTotal:", 9) == 0 || strncmp(line, "SwapTotal:", 10) == 0)
-            kib += strtoull(strchr(line, ':') + 1, NULL, 10);
-    if (file)
-        fclose(file);
-    return kib ? kib << 10 : UINT64_MAX;
-}
-
-static gw_status afford(gw_heap *heap, uint64_t bytes, gw_error *err)
-{
-    uint64_t needed = bytes * GW_OWNER(heap, arena, heap)->config.sharers;
-    uint64_t total = needed > LARGEST_PRIVATE_REGION ? memory_total() : UINT64_MAX;
-    if (needed <= total)
+    arena *a = GW_OWNER(heap, arena, heap);
+    uint64_t needed = bytes * a->config.sharers;
+    if (needed >= a->afforded && needed - a->afforded < UNCHECKED_GROWTH)
         return GW_OK;
-    return gw_fail(err, GW_ERR_LIMIT,
-                   "the server would hold %s, and its host has %s of memory; add servers",
-                   gw_size_text(needed).text, gw_size_text(total).text);
+    if (gw_room_check(needed, alongside, err))
+        return err->status;
+    a->afforded = needed;
+    return GW_OK;
 }
 
 gw_status gw_arena_open(const gw_arena_config *config, gw_heap **heap, gw_error *err)

@@ -13,8 +13,8 @@ typedef struct gw_heap {
     gw_status (*take)(struct gw_heap *heap, size_t bytes, bool published, gw_span *span,
                       gw_error *err);
     void (*give)(struct gw_heap *heap, gw_span span);
-    /* Refuses an amount that the host plainly cannot hold, before any of it is touched. */
-    gw_status (*afford)(struct gw_heap *heap, uint64_t bytes, gw_error *err);
+    /* Refuses a total that cannot be had, if each of `alongside` servers here wants as much. */
+    gw_status (*afford)(struct gw_heap *heap, uint64_t bytes, uint32_t alongside, gw_error *err);
     uint64_t regions; /* of published memory */
 } gw_heap;
 

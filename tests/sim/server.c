@@ -61,8 +61,9 @@ static void give(gw_heap *heap, gw_span span)
     sim_memory_free(span, "a block");
 }
 
-static gw_status afford(gw_heap *heap, uint64_t bytes, gw_error *err)
+static gw_status afford(gw_heap *heap, uint64_t bytes, uint32_t alongside, gw_error *err)
 {
+    (void)alongside;
     (void)heap;
     (void)bytes;
     (void)err;
