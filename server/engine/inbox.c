@@ -75,7 +75,7 @@ void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     gw_bit_set(chunk->counted, seat->rank, true);
     chunk->counted_count++;
     chunk->weight += weight;
-    if (++seat->push.counted == shard->chunk_count)
+    if (++seat->push.counted == shard->chunk_count && !seat->push.lent)
         gw_delays_note_whole(seat);
     if (slot && weight > 0) {
         slot->weight = (float)weight;

@@ -5,6 +5,8 @@
  */
 #include "server/engine/state.h"
 
+#include "common/faults.h"
+
 bool gw_seat_lends(const gw_seat *seat)
 {
     return seat->push.lent && seat->push.state == GW_PUSH_ADMITTED &&
@@ -68,6 +70,7 @@ bool gw_chunk_take_loans(gw_chunk *chunk)
                           .lent = true};
         engine->report.bytes_in += chunk->elements * width;
         engine->last_data = *engine->config.now;
+        GW_FAULT_DELAY(engine_delay);
         gw_chunk_count(chunk, seat, slot);
     }
     return chunk->counted_count > before;

@@ -176,7 +176,10 @@ void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
 static void set_going(gw_seat *seat)
 {
     gw_shard *shard = seat->shard;
-    shard->has_loans |= gw_seat_lends(seat);
+    if (gw_seat_lends(seat)) {
+        shard->has_loans = true;
+        gw_delays_note_whole(seat);
+    }
     if (shard->has_loans)
         gw_shard_touch(shard);
     gw_push_wake(seat);

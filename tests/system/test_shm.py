@@ -1,0 +1,105 @@
+"""Choosing shm, and gradients that an engine reads in place. Most other files also run over shm."""
+
+import numpy as np
+import pytest
+from harness import assert_mentions
+from harness.hosts import Host
+from harness.reference import CHUNK, assert_same, descend
+
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
+
+SIZE = 5 * CHUNK + 3
+ONE_STEP = "connect; declare w; init w; exchange w; dump w; close"
+
+
+@pytest.fixture(autouse=True)
+def automatic(job):
+    job.settings.update(transport="auto", shm=True)
+
+
+def steps(count, memory="alloc", settings="", grad="vary"):
+    return f"""
+        connect; declare w shape={SIZE} memory={memory} settings='lr=1 {settings}'; init w
+        repeat {count}; exchange w grad={grad}; end
+        dump w; close
+    """
+
+
+def test_auto_takes_shm_on_one_host_and_tcp_to_another(job):
+    here = Host(job, "here")
+    there = Host(job, "there", beside=here)
+    here.link(there, "eth0", "10.9.0.1/24", "10.9.0.2/24")
+    address = job.coordinator(2, 2, listen="10.9.0.1:0", role="server", wrap=here.wrap).address
+    job.server(address, listen="10.9.0.1:0", wrap=here.wrap)
+    near = job.trainer(address, 0, steps(3), wrap=here.wrap)
+    far = job.trainer(address, 1, steps(3), wrap=there.wrap)
+    for trainer, words in ((near, "using shm\n"), (far, "using tcp: ")):
+        assert_same(trainer.wait().values("w"), descend(SIZE, 3, range(2)))
+        assert words in trainer.log
+        assert "warning" not in trainer.log
+
+
+def test_naming_shm_makes_another_host_an_error(job):
+    here = Host(job, "here")
+    there = Host(job, "there", beside=here)
+    here.link(there, "eth0", "10.9.0.1/24", "10.9.0.2/24")
+    address = job.coordinator(1, 1, listen="10.9.0.1:0", role="server", wrap=here.wrap).address
+    far = job.trainer(address, 0, "connect expect=TRANSPORT", transport="shm", wrap=there.wrap)
+    assert_mentions(far.wait().error().text, "transport=shm", "another host")
+
+
+@pytest.mark.parametrize(
+    ("server", "trainer", "words"),
+    [("shm", "tcp", "the server has transport=shm"), ("tcp", "shm", "offers no shm")],
+)
+def test_ends_that_name_different_transports_say_so(job, server, trainer, words):
+    address = job.coordinator(1, 1, role="server", transport=server).address
+    refused = job.trainer(address, 0, "connect expect=TRANSPORT", transport=trainer)
+    assert_mentions(refused.wait().error().text, words)
+
+
+def test_auto_says_why_shm_did_not_work(job):
+    address = job.coordinator(1, 1, role="server").address
+    trainer = job.trainer(address, 0, ONE_STEP, wrap=["prlimit", "--fsize=1000000"]).wait()
+    assert_same(trainer.values("w"), -1)
+    assert_mentions(trainer.log, "warning", "cannot use shm", "File too large", "using tcp")
+
+
+def test_a_push_from_gw_alloc_memory_sends_no_chunk(job):
+    """The fault kills a trainer at the first chunk that it sends, and a mean needs no first values."""
+    script = f"connect; declare w shape={SIZE} memory=%s settings=rule=average; exchange w; dump w; close"
+    assert_same(job.train(script % "alloc", faults="die_after_chunks=1").values("w"), 3)
+    assert "SIGKILL" in job.run(script % "plain", faults="die_after_chunks=1").wait(1).log
+
+
+@pytest.mark.parametrize("memory", ["alloc", "alloc,plain,alloc", "plain,alloc,plain"])
+def test_lent_gradients_are_summed_in_rank_order(job, memory):
+    run = job.train(steps(4, memory, "deterministic=true", "noise"))
+    assert_same(run.values("w"), descend(SIZE, 4, name="noise"))
+
+
+def test_more_lenders_than_one_sum_takes_count_once_on_lanes_that_break(job):
+    run = job.train(steps(8), trainers=20, faults="lane_reset=0.01", log_level="debug")
+    assert "redialling" in run.log
+    assert_same(run.values("w"), descend(SIZE, 8, range(20)))
+
+
+def test_a_nan_in_a_lent_gradient_spoils_only_its_chunk(job):
+    run = job.train(f"""
+        connect; declare w shape={2 * CHUNK} memory=alloc; init w
+        exchange w poke=,,{CHUNK + 7} expect=OK,OK,NONFINITE; dump w; close
+    """)
+    assert f"index {CHUNK + 7}" in run.error(rank=2).text
+    assert_same(run.values("w"), np.repeat(np.float32([-3, -1.5]), CHUNK))
+
+
+def test_a_lender_that_dies_before_the_step_closes_is_left_out(job):
+    run = job.train(
+        f"""
+        connect; declare w shape={SIZE} memory=alloc; declare v; init w; init v
+        exchange w; push w rank=2 async=1; pull v rank=2; raise KILL rank=2
+        exchange v; exchange w; dump w; close
+        """,
+        min_trainers=2,
+    )
+    assert_same(run.values("w"), -4.5)
