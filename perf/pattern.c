@@ -1,6 +1,5 @@
 #include "perf/pattern.h"
 
-#include "common/options.h"
 #include "server/rules/rules.h"
 
 enum { PERIOD = GW_PATTERN_PERIOD };
@@ -15,15 +14,6 @@ void gw_pattern_gradient(gw_dtype dtype, int rank, void *gradient, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         gw_element_set(dtype, gradient, i, gradient_at(rank, i));
-}
-
-static gw_dtype precision_of(const gw_options *options, gw_dtype dtype)
-{
-    const gw_setting *wire = gw_table_find(&gw_options_table, "wire");
-    char name[GW_SETTING_TEXT] = "";
-    if (wire)
-        gw_setting_format(wire, options, name);
-    return strcmp(name, "bf16") == 0 ? GW_BF16 : strcmp(name, "fp16") == 0 ? GW_F16 : dtype;
 }
 
 static void run_reference(const gw_spec *spec, const gw_history *history,
@@ -53,11 +43,12 @@ static void run_reference(const gw_spec *spec, const gw_history *history,
 
 gw_status gw_pattern_expect(const gw_history *history, gw_expected *expected, gw_error *err)
 {
-    gw_spec spec = {0};
+    gw_spec spec = {.dtype = history->dtype};
     if (gw_options_parse(history->settings, &spec.options, err))
         return err->status;
     expected->dtype = history->dtype;
-    spec.dtype = expected->precision = precision_of(&spec.options, history->dtype);
+    spec.dtype = expected->precision = gw_wire_dtype(&spec);
+    spec.options.wire = 0; /* a narrow wire gives what a tensor of that type would */
     float planes[GW_PLANE_COUNT][PERIOD] = {0};
     run_reference(&spec, history, planes);
     for (size_t i = 0; i < PERIOD; i++)

@@ -40,8 +40,8 @@ static void send_regrets(gw_settings job, const gw_error *why)
 {
     gw_client *client;
     gw_error ignored;
-    if (job.transport != GW_TRANSPORT_TCP &&
-        !gw_settings_parse(&job, "transport=tcp join_timeout=2s log_level=off", &ignored) &&
+    if (job.transport != GW_TRANSPORT_AUTO &&
+        !gw_settings_parse(&job, "transport=auto join_timeout=2s log_level=off", &ignored) &&
         !connect_as_set(&job, &client, &ignored))
         gw_abort(client, why->text);
 }

@@ -133,18 +133,22 @@ static gw_status post(gw_traffic *t, slot *s, gw_request **request)
                         t->err);
 }
 
+static slot *after(const gw_traffic *t, slot *s)
+{
+    return s + 1 < t->slots + t->depth ? s + 1 : t->slots;
+}
+
 /* With a depth of 1 the calls block, as a trainer's with one tensor would. */
 gw_status gw_traffic_run(gw_traffic *t, uint64_t count, gw_flight *flights)
 {
-    for (uint64_t posted = 0, done = 0; done < count; done++) {
-        for (; posted < count && posted < done + t->depth; posted++) {
-            slot *next = &t->slots[posted % t->depth];
+    slot *next = t->slots, *oldest = t->slots;
+    for (uint64_t posted = 0, done = 0; done < count; done++, oldest = after(t, oldest)) {
+        for (; posted < count && posted < done + t->depth; posted++, next = after(t, next)) {
             if (flights)
                 flights[posted].posted = gw_clock();
             if (post(t, next, t->depth > 1 ? &next->request : NULL))
                 return t->err->status;
         }
-        slot *oldest = &t->slots[done % t->depth];
         if (t->depth > 1 && gw_perf_call(gw_wait(oldest->request), t->err))
             return t->err->status;
         if (flights)

@@ -45,10 +45,11 @@ def test_step_splits_its_time_and_watches_the_servers(job):
 
 @pytest.mark.tcp_only
 def test_step_takes_two_phases_ordinary_memory_and_tensor_settings(job):
-    options = {"two_phase": True, "memory": "ordinary", "tensor_settings": "momentum=0.9"}
+    more = "momentum=0.9 wire=bf16"
+    options = {"two_phase": True, "memory": "ordinary", "tensor_settings": more}
     result = perf(job, "step", size="300KiB", tensors=3, iters=3, rule="sgd", **options)
     assert result["checked"] and result["two_phase"]
-    assert (result["settings"], result["memory"]) == ("rule=sgd momentum=0.9", "ordinary")
+    assert (result["settings"], result["memory"]) == (f"rule=sgd {more}", "ordinary")
 
 
 @pytest.mark.tcp_only

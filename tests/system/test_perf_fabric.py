@@ -112,7 +112,9 @@ def test_a_failure_is_reported_on_both_sides(job, there, here, cause):
 
 @pytest.mark.tcp_only
 def test_a_rate_that_is_reached_passes(job):
-    _, client = pair(job, "pull_bw -n 5 -t 2 -q 2 --min-gbps 1e-6 --output bandwidth")
+    _, client = pair(
+        job, "pull_bw -n 5 -t 2 -q 2 --min-gbps 1e-6 --output bandwidth", transport="tcp"
+    )
     assert float(client.stdout) > 0
 
 
