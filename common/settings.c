@@ -189,11 +189,11 @@ static const gw_setting rows[] = {
     ROW(rdma_max_region, SIZE, SERVER, "256MiB",
         "The largest memory region that a server registers, if the device allows it.",
         .min = 2 << 20, .max = 0x1p40),
-    ROW(device_path, CHOICE, TRAINER, "auto",
+    ROW(device_path, CHOICE, TRAINER | GW_FOR_LAUNCHER, "auto",
         "Whether the NIC reaches GPU and NPU memory itself, or it is staged through the host. auto "
         "takes the best that works and says why; with direct, anything else is an error.",
         .choices = device_path_names),
-    ROW(device_staging, SIZE, TRAINER, "32MiB",
+    ROW(device_staging, SIZE, TRAINER | GW_FOR_LAUNCHER, "32MiB",
         "Pinned host memory for each GPU or NPU in use. It is made 2 to 512 chunks.", .min = 128,
         .max = 0x1p31),
     ROW(log_level, CHOICE, EVERYONE, "info", "How much goes to standard error.",

@@ -145,12 +145,9 @@ void gw_loans_give(gw_loans *loans, gw_request *request)
 bool gw_loans_return(gw_request *request)
 {
     gw_loans *loans = request->loans;
-    gw_status failure = request->client->devices.failure.status;
     loans->ending = true;
     if (loans->copies)
         return false;
-    if (failure && request->op.status == GW_ERR_JOB) /* the first cause is this trainer's device */
-        request->op.status = failure;
     let_go_of_registrations(loans);
     loans->request = NULL;
     if (!loans->waits)

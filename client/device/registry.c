@@ -34,6 +34,12 @@ void gw_registry_clear(gw_client *client, gw_unit *unit)
         drop(client, registration);
 }
 
+static bool outgrown(gw_client *client, const gw_registration *registration)
+{
+    return registration->path != GW_PATH_STAGED &&
+           !gw_rdma_covers(client->rdma, &registration->region);
+}
+
 static bool stale(const gw_registration *registration)
 {
     const gw_extent *then = &registration->extent;
@@ -46,18 +52,18 @@ static void sweep(gw_client *client, gw_unit *unit)
 {
     unit->swept = gw_clock();
     GW_LIST_EACH (registration, &unit->registrations, gw_registration, link)
-        if (!registration->users &&
-            (unit->registration_count >= MAX_REGISTRATIONS || stale(registration)))
+        if (!registration->users && (unit->registration_count >= MAX_REGISTRATIONS ||
+                                     outgrown(client, registration) || stale(registration)))
             drop(client, registration);
 }
 
-static gw_registration *find(gw_unit *unit, const gw_region *buffer, uint64_t id)
+static gw_registration *find(gw_client *client, gw_unit *unit, const gw_region *buffer, uint64_t id)
 {
     GW_LIST_EACH (registration, &unit->registrations, gw_registration, link) {
         const gw_region *region = &registration->region;
         size_t offset = (uintptr_t)buffer->base - (uintptr_t)region->base;
         if (registration->extent.id == id && offset < region->bytes &&
-            buffer->bytes <= region->bytes - offset)
+            buffer->bytes <= region->bytes - offset && !(id && outgrown(client, registration)))
             return registration;
     }
     return NULL;
@@ -99,7 +105,7 @@ static gw_registration *obtain(gw_client *client, gw_loan *loan, bool promised)
     }
     if (has_ids && gw_clock() - unit->swept > GW_SECOND)
         sweep(client, unit);
-    gw_registration *found = find(unit, buffer, extent.id);
+    gw_registration *found = find(client, unit, buffer, extent.id);
     if (!found && has_ids)
         sweep(client, unit);
     if (!found && (has_ids || promised))

@@ -100,7 +100,7 @@ static bool goes_direct(staging *s, gw_span span, uint32_t bytes)
     gw_error err;
     if (loan->path == GW_PATH_STAGED || bytes <= GW_INLINE_BYTES)
         return false;
-    if (s->rdma && s->inner->ops->expose(s->inner, span).key)
+    if (s->rdma && gw_rdma_reaches(s->inner, span.region))
         return true;
     const char *why = s->rdma ? "a lane has moved to another NIC" : "a lane is not on rdma";
     if (s->client->settings.device_path == GW_DEVICE_DIRECT) {

@@ -46,7 +46,10 @@ size_t gw_rdma_max_region(gw_rdma *rdma);
 gw_status gw_rdma_register(gw_rdma *rdma, gw_region *region, gw_access access, gw_error *err);
 void gw_rdma_deregister(gw_rdma *rdma, gw_region *region);
 
-/* The same for a GPU's or NPU's memory: at `offset` in a dma-buf, or with -1 as peer memory. */
+/* False once a device has come into use that the region is not registered with. */
+bool gw_rdma_covers(gw_rdma *rdma, const gw_region *region);
+
+/* Registers a GPU's or NPU's memory: at `offset` in a dma-buf, or with -1 as peer memory. */
 gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf, size_t offset,
                                   gw_error *err);
 
@@ -76,6 +79,9 @@ gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t tic
 /* Listens on every chosen port, with receive buffers for `lanes` trainers on the plan's first. */
 gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t lanes,
                          void (*accepted)(void *owner, gw_conn *conn), void *owner, gw_error *err);
+
+/* Whether an rdma connection's device has a key to the region, and so would not bounce it. */
+bool gw_rdma_reaches(gw_conn *conn, const gw_region *region);
 
 bool gw_rdma_shares_receives(const gw_rdma_hub *hub);
 

@@ -115,6 +115,11 @@ static void destroy(gw_carrier *carrier)
     free(lane);
 }
 
+bool gw_rdma_reaches(gw_conn *conn, const gw_region *region)
+{
+    return gw_key_of(GW_OWNER(conn, gw_rdma_lane, carrier.conn)->rail, region);
+}
+
 static gw_remote expose(gw_conn *conn, gw_span span)
 {
     const struct ibv_mr *key =

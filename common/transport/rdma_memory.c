@@ -99,6 +99,8 @@ gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf,
         return gw_fail(err, GW_ERR_TRANSPORT, "no RDMA device is in use");
     for (const gw_device *device = rdma->devices; device < rdma->devices + count; device++) {
         unsigned flags = access_flags(device, GW_ACCESS_USER);
+        if (device->lost)
+            continue;
         region->keys[device->index] =
             dma_buf < 0 ? ibv_reg_mr_iova2(device->pd, region->base, region->bytes, address, flags)
                         : ibv_reg_dmabuf_mr(device->pd, offset, region->bytes, address, dma_buf,
@@ -111,6 +113,14 @@ gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf,
         }
     }
     return GW_OK;
+}
+
+bool gw_rdma_covers(gw_rdma *rdma, const gw_region *region)
+{
+    for (uint32_t i = devices_in_use(rdma); i--;)
+        if (!region->keys[i] && !rdma->devices[i].lost)
+            return false;
+    return true;
 }
 
 void gw_rdma_deregister(gw_rdma *rdma, gw_region *region)

@@ -11,3 +11,12 @@ add_fake_driver(cuda libcuda.so.1 cuda.c)
 add_fake_driver(ascend libacl_rt.so ascend.c)
 add_fake_driver(old_ascend libascendcl.so ascend.c)
 target_compile_definitions(fake_old_ascend PRIVATE FAKE_OLD)
+
+file(GLOB sources CONFIGURE_DEPENDS trainer/*.c)
+add_executable(device_trainer ${sources})
+target_link_libraries(device_trainer PRIVATE gradwire Threads::Threads ${CMAKE_DL_LIBS})
+
+if(GW_CUDA_INCLUDE_DIR)
+  add_library(device_cuda_check OBJECT check_cuda.c)
+  target_include_directories(device_cuda_check SYSTEM PRIVATE ${GW_CUDA_INCLUDE_DIR})
+endif()

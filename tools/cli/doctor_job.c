@@ -1,0 +1,57 @@
+/* `gradwire doctor`: what the trainers of a running job got. */
+#include "tools/cli/doctor.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/cli/inquiry.h"
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static void check_trainer(gw_exam *exam, const json_t *trainer)
+{
+    const json_t *devices = json_object_get(trainer, "devices"), *device;
+    const char *transport = text_of(trainer, "transport"),
+               *why = text_of(trainer, "transport_reason");
+    long long rank = json_integer_value(json_object_get(trainer, "rank"));
+    char prefix[512];
+    size_t i;
+    if (!*transport) {
+        gw_find(exam, GW_GRADE_NOTE, NULL, "rank %lld has no lanes yet", rank);
+        return;
+    }
+    snprintf(prefix, sizeof prefix, "rank %lld on %s%s uses %s%s", rank, text_of(trainer, "host"),
+             json_array_size(devices) ? "" : ", with host memory only,", transport,
+             *why ? ": " : "");
+    gw_find_error(exam, *why ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, why);
+    json_array_foreach (devices, i, device) {
+        const char *path = text_of(device, "path"), *reason = text_of(device, "reason");
+        snprintf(prefix, sizeof prefix, "rank %lld has %s %s%s", rank, text_of(device, "device"),
+                 path, *reason ? ": " : "");
+        gw_find_error(exam, strstr(path, "staged") ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, reason);
+    }
+}
+
+void gw_check_job(gw_exam *exam)
+{
+    const json_t *trainer;
+    char *answer = NULL;
+    gw_error err = {GW_ERR_TRANSPORT, ""};
+    size_t i;
+    if (!*exam->settings->coordinator)
+        return;
+    gw_inquire(exam->settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, &err);
+    json_t *job = answer ? json_loads(answer, 0, NULL) : NULL;
+    if (!job)
+        gw_find(exam, GW_GRADE_FAILED,
+                "check the address and the token, and that the job is running", "%s",
+                answer ? "the coordinator's answer is not JSON" : err.text);
+    json_array_foreach (json_object_get(job, "trainers"), i, trainer)
+        check_trainer(exam, trainer);
+    json_decref(job);
+    free(answer);
+}
