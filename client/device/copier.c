@@ -29,7 +29,7 @@ static int enter(worker *w, const gw_chore *chore)
     if (w->context == chore->context)
         return 0;
     leave(w);
-    if (driver != w->driver && driver->prepare_thread)
+    if (driver->prepare_thread && driver != w->driver)
         driver->prepare_thread();
     w->driver = driver;
     int code = driver->enter(chore->context, &w->before);

@@ -37,7 +37,7 @@ void gw_devices_free(gw_client *client);
 
 /* Looks at a request's buffers, and marks the tensor's stream. NULL if both are host memory. */
 gw_status gw_loans_take(gw_tensor *tensor, const void *in, const void *out, size_t bytes,
-                        gw_loans **loans);
+                        gw_loans **taken);
 
 /* One of these follows. Both take NULL. */
 void gw_loans_give(gw_loans *loans, gw_request *request);

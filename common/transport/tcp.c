@@ -107,6 +107,8 @@ static void flush(gw_carrier *carrier)
         return;
     bool full =
         !tcp->write_error && (tcp->tls ? gw_tls_has_output(tcp->tls) : taken < (ssize_t)offered);
+    if (tcp->tls && gw_tls_has_input(tcp->tls)) /* left unread by a pause */
+        gw_loop_defer(carrier->loop, &tcp->reader);
     if (!gw_loop_watch(carrier->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
         gw_carrier_fail(carrier, "cannot watch a socket: %s", gw_errno_text(errno));
     else if (!full && !tcp->write_error && has_more_to_send(tcp))
@@ -211,6 +213,8 @@ static void follow_tls(tcp_conn *tcp)
 static void take_turn(gw_task *reader)
 {
     tcp_conn *tcp = GW_OWNER(reader, tcp_conn, reader);
+    if (tcp->carrier.paused)
+        return;
     for (int i = 0; i < READS_PER_TURN && receive(tcp); i++)
         continue;
     if (tcp->tls && !tcp->carrier.closed)

@@ -45,6 +45,11 @@ def test_closing_gives_the_driver_everything_back(job, fake):
     passes(job, fake, "tidy")
 
 
+def test_device_memory_is_staged_over_shared_memory(job):
+    run = passes(job, "cuda", "buffers state steps", transport="shm")
+    assert paths(run) == ["cuda:0 staged: the transport is shm"]
+
+
 def test_two_chunks_of_staging_are_enough(job):
     passes(job, "cuda", "steps buffers", device_staging=128, engines=2)
 
@@ -64,8 +69,9 @@ def test_a_slow_device_is_neither_a_death_nor_a_broken_lane(job, case):
     assert run.log.count("redialling server") <= 2  # one for each, as it ends
 
 
-def test_a_slow_device_holds_back_every_stream_of_a_lane(job):
-    passes(job, "cuda", "slow_uploads", trainers=1, streams=3)
+@pytest.mark.parametrize("lane", [{"streams": 3}, {"tls": True}, {"transport": "shm"}], ids=str)
+def test_a_slow_device_holds_back_every_kind_of_lane(job, lane):
+    passes(job, "cuda", "slow_uploads", trainers=1, **lane)
 
 
 def fail_in_a_job(job, fake, case, trainers=2, **settings):

@@ -111,6 +111,19 @@ static size_t highest(const json_t *array, double (*score)(const json_t *), cons
     return count;
 }
 
+static void print_trainer(FILE *out, const json_t *trainer)
+{
+    const json_t *device;
+    size_t i;
+    print_member(out, trainer, "rank", "rank");
+    json_array_foreach (json_object_get(trainer, "devices"), i, device) {
+        shown reason = text_of(device, "reason");
+        fprintf(out, "%20s%s, %s", "", text_of(device, "device").text,
+                text_of(device, "path").text);
+        fprintf(out, *reason.text ? " (%s)\n" : "%s\n", reason.text);
+    }
+}
+
 static void print_trainers(FILE *out, const json_t *trainers, bool brief)
 {
     const json_t *top[RANKS_IN_BRIEF];
@@ -118,7 +131,7 @@ static void print_trainers(FILE *out, const json_t *trainers, bool brief)
     bool few = brief && all > RANKS_IN_BRIEF;
     size_t count = few ? highest(trainers, concern, top, RANKS_IN_BRIEF) : all;
     for (size_t i = 0; i < count; i++)
-        print_member(out, few ? top[i] : json_array_get(trainers, i), "rank", "rank");
+        print_trainer(out, few ? top[i] : json_array_get(trainers, i));
     if (few)
         fprintf(out, "and %zu ranks that are awaited less\n", all - count);
 }
