@@ -173,6 +173,7 @@ gw_status gw_write_state(gw_tensor *tensor, const char *name, const float *value
 /* ---- Memory ----
  *
  * Any buffer works. Over RDMA, these move with no copy and other host memory through a bounce ring.
+ * Over shm, a gradient in gw_alloc() memory is read in place.
  * A tensor's buffers may also be on a CUDA or Ascend device, whose context must outlive the client.
  */
 
