@@ -139,7 +139,9 @@ def leave_files(job, step=0):
     return sorted(set(files(job)) - set(before))
 
 
-def test_the_files_of_a_killed_job_mislead_nobody(job):
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_the_files_of_a_killed_job_mislead_nobody(job, tls):
+    job.settings["tls"] = tls
     leave_files(job)
     assert_mentions(
         task(job, 1, "aab", TRAIN, join_timeout=1).wait(1).log, "could not reach task 0"

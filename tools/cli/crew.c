@@ -59,6 +59,17 @@ static void on_closed(void *owner, const gw_error *why)
     ((gw_hand *)owner)->channel.conn = NULL; /* it redials, and only its silence counts */
 }
 
+/* A socket that takes both families shows an IPv4 address inside an IPv6 one. */
+static void note_own_address(gw_crew *crew, const gw_conn *conn)
+{
+    static const char mapped[] = "::ffff:";
+    const char *host = conn->local.host;
+    if (strncmp(host, mapped, sizeof mapped - 1) == 0)
+        host += sizeof mapped - 1;
+    if (!*crew->reached_at && !conn->loopback && strncmp(host, "127.", 4) != 0)
+        snprintf(crew->reached_at, sizeof crew->reached_at, "%s", host);
+}
+
 static void connect_hand(gw_hand *hand, gw_conn *conn, const gw_join *join)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
@@ -72,8 +83,7 @@ static void connect_hand(gw_hand *hand, gw_conn *conn, const gw_join *join)
     hand->identity = (gw_identity){.pid = join->pid, .process = join->process};
     gw_escape(hand->identity.host, sizeof hand->identity.host, join->host);
     hand->heard = crew->loop->now;
-    if (!*crew->reached_at && !conn->loopback)
-        snprintf(crew->reached_at, sizeof crew->reached_at, "%s", conn->local.host);
+    note_own_address(crew, conn);
     snprintf(name, sizeof name, "gradwire run, host %s, pid %u", me->host, me->pid);
     gw_conn_adopt(conn, &events, hand);
     gw_channel_hang_up(&hand->channel);

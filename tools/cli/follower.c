@@ -225,6 +225,7 @@ static void try_to_join(follower *f)
     f->link.join_timeout = (2 + choose_address(f, list)) * GW_SECOND;
     if (gw_address_parse(f->link.coordinator, &address, &f->trouble))
         return;
+    gw_net_dialer_close(&f->dialer); /* its TLS may be keyed by a stale token */
     f->session = (gw_session){
         .context = {&f->link, &f->quiet, &loop->now, &f->dialer.dialer, f->seat->identity},
         .events = &events,
@@ -282,5 +283,6 @@ int gw_run_as_follower(gw_arguments *arguments, const gw_seat *seat)
     gw_loop_every_tick(loop, &f.ticker);
     gw_loop_run(loop);
     gw_process_destroy(&f.process);
+    gw_net_dialer_close(&f.dialer);
     return f.exit_status;
 }

@@ -6,17 +6,21 @@ SPARE_ADDRESS = "198.18.1.1"  # of the `spare_device` fixture
 class Host:
     """
     Has its own network, mounts and host name. Pass `wrap=host.wrap` to start a process on it. Hosts
-    can be linked only if one was made `beside` the other, or both beside a third.
+    can be linked only if one was made `beside` the other, or both beside a third. A `privileged` one
+    needs root, and keeps the machine's users, as do those beside it.
     """
 
-    def __init__(self, job, name, beside=None):
+    def __init__(self, job, name, beside=None, privileged=False):
         self.job = job
-        enter = [*beside.wrap, "unshare"] if beside else ["unshare", "--map-root-user"]
+        self.privileged = beside.privileged if beside else privileged
+        own_users = [] if self.privileged else ["--map-root-user"]
+        enter = [*beside.wrap, "unshare"] if beside else ["unshare", *own_users]
         stay = f"hostname {name} && ip link set lo up && echo ready && exec sleep infinity"
         holder = job.spawn(name, [*enter, "--net", "--mount", "--uts", "sh", "-c", stay])
         holder.wait_for("ready")
         self.pid = holder.pid
-        self.wrap = ["nsenter", f"--target={self.pid}", "--user", "--preserve-credentials"]
+        self.wrap = ["nsenter", f"--target={self.pid}"]
+        self.wrap += ["--user", "--preserve-credentials"] if own_users else []
         self.wrap += ["--net", "--mount", "--uts", f"--wd={job.directory}"]
 
     def shell(self, commands):

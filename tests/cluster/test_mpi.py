@@ -1,0 +1,72 @@
+"""Jobs under Open MPI's and MPICH's mpirun."""
+
+import re
+
+import pytest
+from harness import assert_mentions, eventually
+from harness.reference import assert_same, descend
+from machines import ADDRESSES
+
+START = "connect; declare w shape=1000; init w"
+OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+
+
+@pytest.fixture
+def ssh(job, machines):
+    """Stands in for ssh between the machines."""
+    enter = 'exec nsenter --target={} --net --mount --uts --wd=. sh -c "$*"'
+    cases = [f"{name}) {enter.format(node.pid)};;" for name, node in machines.nodes.items()]
+    path = job.directory / "remote-shell"
+    path.write_text(f"#!/bin/sh\nhost=$1; shift\ncase $host in {' '.join(cases)} esac\n")
+    path.chmod(0o700)
+    return path
+
+
+@pytest.fixture
+def open_mpi(ssh):
+    return [*OPEN_MPI, "--mca", "plm_rsh_agent", ssh, "--host", "node1,node2", "--map-by", "node"]
+
+
+@pytest.fixture
+def mpich(ssh):
+    return ["mpirun.mpich", "-launcher", "rsh", "-launcher-exec", ssh, "-hosts", "node1,node2"]
+
+
+def start(job, machines, launcher, tasks, script):
+    wrap = [*machines.login.wrap, *launcher, "-np", tasks]
+    return job.gradwire("run", command=job.command(script), wrap=wrap)
+
+
+@pytest.mark.parametrize("launcher", ["open_mpi", "mpich"])
+def test_the_example_trains_on_two_nodes(job, machines, example, launcher, request):
+    run = start(job, machines, request.getfixturevalue(launcher), 4, example.command).wait()
+    assert_mentions(run.log, "2 servers and 4 trainers")
+    example.check(job)
+    example.check_crossed(machines)
+
+
+@pytest.mark.parametrize("launcher", [OPEN_MPI, ["mpirun.mpich"]], ids=["open_mpi", "mpich"])
+def test_two_jobs_on_one_node_never_meet(job, machines, launcher):
+    script = START + "; release {0}; await 1; await 2; exchange w grad={0}; dump w; close"
+    runs = {grad: start(job, machines, launcher, 2, script.format(grad)) for grad in (1, 2)}
+    for grad, run in runs.items():
+        assert_same(run.wait().values("w"), -grad)
+
+
+def test_a_hundred_trainers_finish_with_exact_values(job, machines, open_mpi):
+    script = f"{START}; repeat 5; exchange w grad=vary; end; dump w; getenv MASTER_ADDR; close"
+    run = start(job, machines, open_mpi, 100, script).wait(timeout=3 * job.timeout)
+    assert {r.text for r in run.reports("variable")} == {f"MASTER_ADDR={ADDRESSES['node1']}"}
+    assert len(list(job.directory.glob("*.f32"))) == 100
+    assert_same(run.values("w"), descend(1000, steps=5, ranks=range(100)))
+
+
+def test_when_one_of_a_hundred_dies_its_rank_and_signal_come_first(job, machines, open_mpi):
+    before = set(job.living())
+    script = f"{START}; repeat 10; raise FPE rank=57 round=5; exchange w; end; close"
+    run = start(job, machines, open_mpi, 100, script).wait(1, timeout=3 * job.timeout)
+    complaints = re.findall(r".*(?:error|warning|mpirun).*", run.log)
+    assert_mentions(complaints[0], "rank 57 (host node2", "SIGFPE")
+    assert len(re.findall(r"report: .*rank 57 \(host node2.*SIGFPE", run.log)) == 99
+    eventually(lambda: set(job.living()) <= before, "every process to go", job.timeout)
+    assert not list(job.directory.glob(".gradwire-run-*"))
