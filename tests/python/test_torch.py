@@ -604,6 +604,15 @@ def test_a_gan_has_two_optimizers_and_clamps_its_critic():
 
 
 @on_ranks
+def test_one_rank_saves_a_gan_whose_critic_still_has_gradients_staged():
+    _, expected = gan(on_ddp)
+    _, critic = gan(on_gradwire)
+    if RANK == 0:
+        assert_close(critic.opt.state_dict()["state"], expected.opt.state_dict()["state"])
+        critic.opt.job.checkpoint("gan")
+
+
+@on_ranks
 def test_two_optimizers_may_split_one_model():
     def both(model):
         return [sgd(model[0]), adam(model[2:])]

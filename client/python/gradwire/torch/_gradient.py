@@ -64,6 +64,7 @@ class Gradient:
             # Another rank may have one, so whatever goes through all gradients must find this.
             self._show(torch.zeros_like(self.value))
 
+    @uncompiled
     def make_way(self) -> None:
         """Autograd is about to add to p.grad."""
         if self.shown is None or self.value.grad is not self.shown:

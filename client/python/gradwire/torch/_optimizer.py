@@ -10,6 +10,7 @@ from torch import nn, optim
 
 from .._error import Error
 from .._job import Job
+from .._settings import settings_text
 from ._autograd import uncompiled
 from ._model import check_belonging, check_model, check_parameter, parameter_names, without_compile
 from ._parameter import Parameter
@@ -28,9 +29,9 @@ class _Members:
     def tune(self, settings: Settings) -> None:
         if settings != self.settings:
             news = {name: new for name, new in settings.items() if self.settings.get(name) != new}
-            self.settings = {}
+            text, self.settings = settings_text(news), {}  # spelled once, for hundreds of tensors
             for parameter in self.parameters:
-                parameter.remote.set(**news)
+                parameter.remote._handle.set(text)
             self.settings = settings
 
 

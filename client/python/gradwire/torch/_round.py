@@ -56,7 +56,6 @@ class Round:
         for hook in self._hooks:
             hook.remove()
 
-    @uncompiled
     def _before_adding(self, gradient: Gradient, _: torch.Tensor) -> None:
         if gradient.sent:
             gradient.make_way()
@@ -117,6 +116,8 @@ class Round:
 
     def nonfinite(self) -> list[Parameter]:
         """A factor that is not finite comes of a mean that is not, so those are named first."""
+        if self.two_phase and math.isfinite(sum(gradient.norm for gradient in self.gradients)):
+            return []
         kept = [gradient for gradient in self.gradients if not gradient.dropped]
         if not self.two_phase:
             return [g.parameter for g in kept if g.local is not None and not _is_finite(g.local)]
@@ -187,5 +188,6 @@ class Round:
 
     def release(self) -> None:
         for gradient in self.gradients:
-            gradient.release()
+            if gradient.sent or gradient.shown is not None:
+                gradient.release()
         self.complete = self._begun = self._settled = self._stale = False
