@@ -105,7 +105,7 @@ gw_words gw_perf_transport(const json_t *status)
 
 static gw_status add_transport(json_t *result, gw_error *err)
 {
-    json_t *status;
+    json_t *status = NULL;
     if (gw_perf_job_status(NULL, &status, err))
         return err->status;
     json_object_set_new(result, "transport", json_string(gw_perf_transport(status).text));

@@ -47,7 +47,7 @@ static double total(const json_t *servers, const char *key)
 
 static gw_status ask_servers(json_t **servers, gw_error *err)
 {
-    json_t *status;
+    json_t *status = NULL;
     if (gw_perf_job_status(NULL, &status, err))
         return err->status;
     *servers = json_incref(json_object_get(status, "servers"));
@@ -73,7 +73,7 @@ static gw_status await_reports(gw_time at_least, gw_error *err)
 
 gw_status gw_meter_start(gw_meter *meter, gw_error *err)
 {
-    json_t *servers;
+    json_t *servers = NULL;
     if (gw_rank(meter->client) == 0) {
         if (await_reports(0, err) || ask_servers(&servers, err))
             return err->status;
@@ -96,7 +96,7 @@ static double usable_cpus(void)
 static gw_status describe(const gw_meter *meter, gw_costs costs, gw_time idle, json_t **usage,
                           gw_error *err)
 {
-    json_t *servers;
+    json_t *servers = NULL;
     if (ask_servers(&servers, err))
         return err->status;
     costs.servers = processor_seconds(servers) - meter->servers.processor;
