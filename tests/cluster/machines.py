@@ -13,7 +13,7 @@ ADDRESSES = {"login": "198.18.0.1", "node1": "198.18.0.11", "node2": "198.18.0.1
 
 class Machines:
     """
-    Each has its own network and name, so nothing passes between them over loopback or shared memory.
+    Each has its own network and name, so they share neither loopback nor the shm transport.
     As on Debian, a machine's own name leads to 127.0.1.1, unless `names` says otherwise.
     """
 
@@ -58,4 +58,6 @@ class Example:
 
     def check_crossed(self, machines):
         """Each node sent the other about half of the model, or more, in every step."""
-        assert all(machines.bytes_sent(n) > self.STEPS * self.model.nbytes / 3 for n in machines.nodes)
+        assert all(
+            machines.bytes_sent(n) > self.STEPS * self.model.nbytes / 3 for n in machines.nodes
+        )

@@ -93,7 +93,10 @@ def test_the_units_command_saves_when_stopped_and_resumes(job, machines):
         return shlex.split(re.sub("%d|/var/lib", str(job.directory), text))
 
     (job.directory / "token").write_text(job.token)
-    env = dict(pair.split("=") for pair in line("Environment")) | {"GW_SERVERS": 1, "GW_TRAINERS": 1}
+    env = dict(pair.split("=") for pair in line("Environment")) | {
+        "GW_SERVERS": 1,
+        "GW_TRAINERS": 1,
+    }
     for value in 0, -1:
         server = job.gradwire(*line("ExecStart")[1:], env=env, wrap=machines.nodes["node1"].wrap)
         script, wrap = f"{START}; exchange w grad=1; close", machines.login.wrap

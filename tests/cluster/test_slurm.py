@@ -11,6 +11,7 @@ from slurm import Slurm
 
 START = "connect; declare w shape=1000; init w"
 SBATCH = DEPLOY / "train.sbatch"
+SLOW_DISK = {"GW_FAULTS": "checkpoint_delay=3s"}  # a quick save would outrun an early SIGKILL
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +49,17 @@ def test_the_example_trains_on_two_nodes_through_the_sbatch_script(slurm, job, e
 def test_trainers_get_torchruns_variables_and_servers_their_own_node(slurm, job):
     names = "getenv LOCAL_RANK; getenv MASTER_ADDR; getenv SLURMD_NODENAME"
     script = f"{names}; {START}; repeat 5; exchange w grad=vary; end; dump w; close"
-    run = srun(slurm, job, "-N2 --ntasks-per-node=2 -m cyclic --label", script, "--server-nodes=1").wait()
+    run = srun(
+        slurm, job, "-N2 --ntasks-per-node=2 -m cyclic --label", script, "--server-nodes=1"
+    ).wait()
     assert {(r.rank, r.text) for r in run.reports("variable")} == {
         (rank, text)
         for rank in (0, 1)
-        for text in (f"LOCAL_RANK={rank}", f"MASTER_ADDR={ADDRESSES['node1']}", "SLURMD_NODENAME=node1")
+        for text in (
+            f"LOCAL_RANK={rank}",
+            f"MASTER_ADDR={ADDRESSES['node1']}",
+            "SLURMD_NODENAME=node1",
+        )
     }
     assert re.findall(r"(\d): .* started a server", run.log) == ["1"]
     assert_same(run.values("w"), descend(1000, steps=5, ranks=range(2)))
@@ -60,7 +67,8 @@ def test_trainers_get_torchruns_variables_and_servers_their_own_node(slurm, job)
 
 def test_jobs_and_steps_that_share_nodes_and_a_directory_never_meet(slurm, job):
     def script(grad):
-        return f"{START}; release {grad}; await 1; await 2; await 3; exchange w grad={grad}; dump w; close"
+        together = f"release {grad}; await 1; await 2; await 3"
+        return f"{START}; {together}; exchange w grad={grad}; dump w; close"
 
     trainer = job.program("scripted_trainer")
     step = "srun --overlap gradwire run -- {} '{}' & "
@@ -72,7 +80,7 @@ def test_jobs_and_steps_that_share_nodes_and_a_directory_never_meet(slurm, job):
 
 
 def test_a_job_on_one_host_keeps_its_meaning_in_a_batch_script_and_in_one_task(slurm, job):
-    run = f"gradwire run --servers 2 --trainers 3 -- {job.program('scripted_trainer')} 'connect; close'"
+    run = "gradwire run --servers 2 --trainers 3 -- scripted_trainer 'connect; close'"
     number, output = slurm.submit(job, "-N2", f"--wrap={run} && srun -N1 -n1 {run}")
     slurm.until_state(number, "COMPLETED")
     output.until(lambda: len(output.reports("connected", trainers=3)) == 6, "both jobs")
@@ -102,7 +110,7 @@ def test_a_preempted_job_saves_and_resumes_when_it_is_requeued(slurm, job):
     """
     choose = '[ "$SLURM_RESTART_COUNT" ] && STEPS=0 || STEPS=1000000000'
     trainer = f'{choose}; exec {job.program("scripted_trainer")} "{script}"'
-    number, output = slurm.submit(job, SBATCH, "sh", "-c", trainer)
+    number, output = slurm.submit(job, SBATCH, "sh", "-c", trainer, env=SLOW_DISK)
     output.said("training", count=4)
 
     slurm.start(job, "srun", "--partition=urgent", "-N2", "--exclusive", "true").wait()

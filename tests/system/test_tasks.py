@@ -1,4 +1,4 @@
-"""`gradwire run` as the tasks of a launcher, whose variables the tests set. See also tests/cluster."""
+"""`gradwire run` as the tasks of a launcher, whose variables the tests set."""
 
 import os
 import signal
@@ -169,6 +169,26 @@ def test_a_file_that_others_may_write_is_not_believed(job):
 def test_a_task_that_never_starts_is_named(job):
     assert_mentions(task(job, 0, "ab", TRAIN, join_timeout=1).wait(1).log, "rank 1", "join_timeout")
     assert not files(job)
+
+
+def test_tasks_redial_each_other_and_lose_no_order(job):
+    script = f"{START}; raise KILL rank=2 once=died; barrier; close"
+    faults = "control_reset=0.3 seed=1"  # in the tasks alone, and so on their own links
+    command = ["env", "-u", "GW_FAULTS", *job.command(script)]
+    tasks = [
+        task(
+            job,
+            n,
+            "aaa",
+            command,
+            restarts=1,
+            dead_after=4 * job.dead_after,
+            faults=faults if n else None,
+        )
+        for n in range(3)
+    ]
+    assert len(wait(tasks)[2].reports("connected", rank=2)) == 2
+    assert "control_reset" in tasks[1].log + tasks[2].log
 
 
 def test_a_trainers_death_is_the_first_cause_in_every_task(job):

@@ -6,8 +6,8 @@ SPARE_ADDRESS = "198.18.1.1"  # of the `spare_device` fixture
 class Host:
     """
     Has its own network, mounts and host name. Pass `wrap=host.wrap` to start a process on it. Hosts
-    can be linked only if one was made `beside` the other, or both beside a third. A `privileged` one
-    needs root, and keeps the machine's users, as do those beside it.
+    can be linked only if one was made `beside` the other, or both beside a third. A `privileged`
+    one needs root, and keeps the machine's users, as do those beside it.
     """
 
     def __init__(self, job, name, beside=None, privileged=False):
