@@ -367,6 +367,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SKIP] = code_step,
     [GW_MSG_STAGED] = code_staged,
     [GW_MSG_DECIDE] = code_decide,
+    [GW_MSG_PROBE] = code_outcome,
 };
 
 void gw_frame_write(gw_buf *out, const gw_msg *msg)

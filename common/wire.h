@@ -17,6 +17,7 @@ enum {
     GW_INLINE_BYTES = 8192, /* a chunk up to this size travels inside a message */
     GW_MAX_REDUCED = 4096,  /* numbers in an all-reduce */
     GW_MAX_PAYLOAD = 4 << 20,
+    GW_PROBE_BYTES = 256 << 10,
     /* The longest body before the handshake has ended, on a lane, and otherwise. */
     GW_MAX_HANDSHAKE_BODY = GW_ERROR_BYTES + 512,
     GW_MAX_LANE_BODY = GW_INLINE_BYTES + 512,
@@ -92,6 +93,7 @@ typedef enum {
     GW_MSG_SKIP,
     GW_MSG_STAGED,
     GW_MSG_DECIDE,
+    GW_MSG_PROBE,
 
     GW_MSG_LIMIT
 } gw_msg_type;
@@ -138,7 +140,7 @@ typedef struct gw_welcome {
     bool unusable;            /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, TRANSPORT, DEVICES, ORDER */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, PROBE, TRANSPORT, DEVICES, ORDER */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;

@@ -7,6 +7,7 @@
 #include "common/transport/bundle.h"
 #include "common/transport/shm.h"
 #include "server/checkpoint/writer.h"
+#include "server/echo.h"
 #include "server/stopwatch.h"
 #include "server/store/arena.h"
 
@@ -21,6 +22,7 @@ struct gw_worker {
     gw_rdma_hub *hub;
     gw_error no_rdma;
     gw_link bundles;
+    gw_echoes echoes;
     gw_shared *shared;
     gw_shm_listener shm;
 
@@ -169,6 +171,11 @@ static void save(gw_engine_host *host, gw_ckpt_job *job)
     gw_writer_start(&w->writer, w->engine, &w->loop, job);
 }
 
+static void on_probed(gw_engine_host *host, gw_conn *conn)
+{
+    gw_echoes_accept(&GW_OWNER(host, gw_worker, host)->echoes, conn);
+}
+
 static void cancel_save(gw_engine_host *host)
 {
     GW_OWNER(host, gw_worker, host)->writer.cancelled = true;
@@ -254,6 +261,7 @@ static void on_tick(gw_task *task)
 {
     gw_worker *w = GW_OWNER(task, gw_worker, ticker);
     gw_engine_tick(w->engine);
+    gw_echoes_tick(&w->echoes);
     gw_timeline_tick(w->timeline);
 }
 
@@ -295,6 +303,7 @@ static gw_status equip(gw_worker *w, gw_error *err)
                       &w->heap, err))
         return err->status;
     w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
+                                                  .probed = on_probed,
                                                   .heap = w->heap,
                                                   .kernels = config->kernels,
                                                   .settings = settings,
@@ -325,6 +334,9 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
     gw_list_init(&w->bundles);
+    w->echoes = (gw_echoes){
+        .now = &w->loop.now, .rdma = config->rdma, .engines = (uint32_t)config->settings->engines};
+    gw_list_init(&w->echoes.open);
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
     gw_loop_every_tick(&w->loop, &w->ticker);
@@ -349,6 +361,7 @@ void gw_worker_stop(gw_worker *w)
     gw_writer_join(&w->writer);
     gw_loop_drain(&w->loop);
     gw_shm_stop_listening(&w->shm);
+    gw_echoes_close(&w->echoes);
     gw_engine_free(w->engine);
     w->engine = NULL;
     gw_loop_drain(&w->loop);

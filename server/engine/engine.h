@@ -32,6 +32,8 @@ typedef struct gw_engine_host {
 
 typedef struct gw_engine_config {
     gw_engine_host *host;
+    /* Takes over a connection that sent PROBE in place of OPEN. May be NULL. */
+    void (*probed)(gw_engine_host *host, gw_conn *conn);
     gw_heap *heap;
     const gw_kernels *kernels;
     const gw_settings *settings;

@@ -125,6 +125,11 @@ static void on_message(void *owner, const gw_msg *msg)
         lane->asked = true;
         lane->open = msg->open;
         try_open(lane);
+    } else if (msg->type == GW_MSG_PROBE && !lane->asked && engine->config.probed) {
+        gw_conn *conn = lane->conn;
+        lane->conn = NULL;
+        gw_lane_close(lane);
+        engine->config.probed(engine->config.host, conn);
     } else if (!lane->opened || !handle(lane, msg)) {
         gw_log(engine->config.log, GW_LOG_WARNING,
                "closed a lane from %s: a message of type %u broke the protocol",

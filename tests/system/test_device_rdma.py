@@ -61,7 +61,7 @@ def test_an_npu_goes_direct_only_for_registered_buffers(job):
 
 def test_doctor_tries_the_direct_path(job):
     checks = doctor(job, "cuda", device_staging="1MiB")
-    assert_mentions(checks["rdma"][0]["finding"], "port 1 of rxe0 is active")
+    assert_mentions(checks["port"][0]["finding"], "port 1 of rxe0 is active")
     assert checks["device-path"][0]["finding"].startswith("cuda:0 peer-memory")
     little = [
         "prlimit",

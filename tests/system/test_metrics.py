@@ -15,7 +15,7 @@ import pytest
 from harness import assert_mentions, eventually, free_port
 from harness.hosts import Host
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 ANY_PORT = "127.0.0.1:0"
 NAMES = [

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pytest
 from harness import assert_mentions
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 AWKWARD = 'a"b\\c\n\t\x1b\x7f\x85\u2028%s 重み 🙂'
 

@@ -60,6 +60,7 @@ def test_a_straggler_is_measured_once_however_many_tensors_wait(job):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.no_shm
 def test_in_a_pipe_it_names_who_is_awaited_and_ends_with_the_job(job):
     cluster = job.start(
         "connect; declare w; init w; await seen rank=2; exchange w; close",
@@ -78,6 +79,7 @@ def test_in_a_pipe_it_names_who_is_awaited_and_ends_with_the_job(job):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.no_shm
 def test_a_saturated_server_is_named(job):
     script = f"connect; declare w shape={32 * CHUNK}; init w; repeat 100000; exchange w; end"
     run = job.run(script, servers=1, trainers=1, dead_after=4, faults="engine_delay=0.02")
@@ -86,6 +88,7 @@ def test_a_saturated_server_is_named(job):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.no_shm
 def test_on_a_terminal_each_frame_replaces_the_last_and_fits(job):
     coordinator = job.coordinator(servers=1, trainers=40)
     screen, terminal = os.openpty()

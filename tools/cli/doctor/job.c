@@ -1,8 +1,9 @@
-/* `gradwire doctor`: what the trainers of a running job got. */
-#include "tools/cli/doctor.h"
+/* `gradwire doctor`: what the trainers of a running job got, and what this host would get. */
+#include "tools/cli/doctor/doctor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tools/cli/inquiry.h"
 
@@ -36,9 +37,25 @@ static void check_trainer(gw_exam *exam, const json_t *trainer)
     }
 }
 
+/* A server with no host of its own is wherever the coordinator is. */
+static void check_server(gw_exam *exam, const json_t *server)
+{
+    gw_address address, coordinator;
+    gw_error err;
+    char who[32];
+    if (strcmp(text_of(server, "state"), "live") != 0 ||
+        gw_address_parse(text_of(server, "address"), &address, &err) ||
+        gw_address_parse(exam->settings->coordinator, &coordinator, &err))
+        return;
+    if (!*address.host)
+        memcpy(address.host, coordinator.host, sizeof address.host);
+    snprintf(who, sizeof who, "server %lld", json_integer_value(json_object_get(server, "index")));
+    gw_exam_visit(exam, who, &address);
+}
+
 void gw_check_job(gw_exam *exam)
 {
-    const json_t *trainer;
+    const json_t *trainer, *server;
     char *answer = NULL;
     gw_error err = {GW_ERR_TRANSPORT, ""};
     size_t i;
@@ -52,6 +69,9 @@ void gw_check_job(gw_exam *exam)
                 answer ? "the coordinator's answer is not JSON" : err.text);
     json_array_foreach (json_object_get(job, "trainers"), i, trainer)
         check_trainer(exam, trainer);
+    exam->check = "server";
+    json_array_foreach (json_object_get(job, "servers"), i, server)
+        check_server(exam, server);
     json_decref(job);
     free(answer);
 }

@@ -1,50 +1,11 @@
 /* `gradwire doctor`: NICs, and the memory that they may lock. */
-#include "tools/cli/doctor.h"
+#include "tools/cli/doctor/doctor.h"
 
-#include <infiniband/verbs.h>
 #include <sys/resource.h>
 
 #include "common/pages.h"
 
 enum { SMALL_LIMIT = 1 << 30 };
-
-static void check_ports(gw_exam *exam, struct ibv_context *verbs)
-{
-    const char *name = ibv_get_device_name(verbs->device);
-    struct ibv_device_attr limits = {0};
-    struct ibv_port_attr port;
-    ibv_query_device(verbs, &limits);
-    for (int number = 1; number <= limits.phys_port_cnt; number++) {
-        if (ibv_query_port(verbs, (uint8_t)number, &port))
-            gw_find(exam, GW_GRADE_WARNING, "look for the driver's errors in dmesg",
-                    "port %d of %s cannot be queried", number, name);
-        else if (port.state != IBV_PORT_ACTIVE)
-            gw_find(exam, GW_GRADE_WARNING,
-                    "bring its link up; InfiniBand also needs a subnet manager",
-                    "port %d of %s is %s", number, name, ibv_port_state_str(port.state));
-        else
-            gw_find(exam, GW_GRADE_OK, NULL, "port %d of %s is active: %s, MTU %d", number, name,
-                    port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand",
-                    128 << port.active_mtu);
-    }
-}
-
-static void check_devices(gw_exam *exam)
-{
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    for (size_t i = 0; devices && devices[i]; i++) {
-        struct ibv_context *verbs = ibv_open_device(devices[i]);
-        if (verbs) {
-            check_ports(exam, verbs);
-            ibv_close_device(verbs);
-        } else {
-            gw_find(exam, GW_GRADE_WARNING, "check the permissions of /dev/infiniband",
-                    "%s cannot be opened", ibv_get_device_name(devices[i]));
-        }
-    }
-    if (devices)
-        ibv_free_device_list(devices);
-}
 
 gw_status gw_exam_open_rdma(const gw_exam *exam, gw_rdma **rdma, bool *present, gw_error *err)
 {
@@ -62,7 +23,6 @@ void gw_check_rdma(gw_exam *exam)
     bool named = exam->settings->transport == GW_TRANSPORT_RDMA, present;
     gw_rdma *rdma;
     gw_error err;
-    check_devices(exam);
     if (!gw_exam_open_rdma(exam, &rdma, &present, &err))
         gw_find(exam, GW_GRADE_OK, NULL, "rdma works through %s", gw_rdma_chosen(rdma));
     else if (present)

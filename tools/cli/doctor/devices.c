@@ -1,5 +1,5 @@
 /* `gradwire doctor`: GPUs and NPUs, tried with the code that a trainer runs. */
-#include "tools/cli/doctor.h"
+#include "tools/cli/doctor/doctor.h"
 
 #include <stdio.h>
 
