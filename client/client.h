@@ -17,7 +17,7 @@ typedef struct gw_pinned {
     gw_region region;
     gw_registration *on_device; /* may be NULL */
     size_t users;               /* requests */
-    bool allocated;
+    bool allocated, lasting;
 } gw_pinned;
 
 typedef struct gw_progress {
@@ -113,6 +113,8 @@ void gw_client_await(gw_client *client, sem_t *semaphore);
 /* memory.c. The caller holds the lock for the first. */
 gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed);
 void gw_memory_free(gw_client *client);
+/* As gw_alloc(), but what has not been freed when the client ends is left for gw_pages_unmap(). */
+gw_status gw_alloc_lasting(gw_client *client, size_t bytes, void **buffer);
 
 /* tracing.c: requests in the timeline, on the progress thread */
 void gw_trace_begin(const gw_request *request);

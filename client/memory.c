@@ -50,7 +50,9 @@ static void release(gw_client *client, gw_pinned *pinned)
         gw_devices_unregister(client, pinned->on_device);
     if (client->rdma)
         gw_rdma_deregister(client->rdma, &pinned->region);
-    if (pinned->allocated)
+    if (pinned->lasting)
+        gw_shared_forget(client->shared, &pinned->region);
+    else if (pinned->allocated)
         gw_shared_unmap(client->shared, &pinned->region);
     free(pinned);
 }
@@ -135,8 +137,10 @@ static gw_status take_out(gw_client *client, void *buffer, bool allocated)
         client->pinned.size -= sizeof(gw_pinned *);
     }
     pthread_mutex_unlock(&client->lock);
-    if (found && !status)
+    if (found && !status) {
+        pinned->lasting = false;
         release(client, pinned);
+    }
     return status;
 }
 
@@ -147,6 +151,17 @@ gw_status gw_alloc(gw_client *client, size_t bytes, void **buffer)
     *buffer = NULL;
     gw_status status = gw_check_client(client, __func__);
     return status ? status : add(client, buffer, bytes ? bytes : 1);
+}
+
+gw_status gw_alloc_lasting(gw_client *client, size_t bytes, void **buffer)
+{
+    gw_status status = gw_alloc(client, bytes, buffer);
+    if (status)
+        return status;
+    pthread_mutex_lock(&client->lock);
+    pinned_at(client, first_above(client, *buffer))->lasting = true;
+    pthread_mutex_unlock(&client->lock);
+    return GW_OK;
 }
 
 gw_status gw_free(gw_client *client, void *buffer)

@@ -211,7 +211,7 @@ bool gw_shared_map(gw_shared *shared, gw_region *region)
 }
 
 /* After a detach a reader may still use the file's pages, and they go when the last one does. */
-void gw_shared_unmap(gw_shared *shared, gw_region *region)
+void gw_shared_forget(gw_shared *shared, gw_region *region)
 {
     extent *e = region->shared;
     if (e) {
@@ -223,6 +223,11 @@ void gw_shared_unmap(gw_shared *shared, gw_region *region)
         pthread_mutex_unlock(&lock);
         free(e);
     }
+}
+
+void gw_shared_unmap(gw_shared *shared, gw_region *region)
+{
+    gw_shared_forget(shared, region);
     gw_pages_unmap(region->base, region->bytes);
 }
 

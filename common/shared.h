@@ -19,6 +19,9 @@ void gw_shared_close(gw_shared *shared);
 bool gw_shared_map(gw_shared *shared, gw_region *region);
 void gw_shared_unmap(gw_shared *shared, gw_region *region);
 
+/* Leaves a detached region mapped, for gw_pages_unmap(). */
+void gw_shared_forget(gw_shared *shared, gw_region *region);
+
 /* From now on, what this process writes to its regions no longer reaches the readers. */
 void gw_shared_detach(gw_shared *shared);
 

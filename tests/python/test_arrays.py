@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import weakref
 from array import array
 
@@ -200,3 +201,17 @@ def test_a_registered_array_is_kept_until_it_is_unregistered(pair):
     assert alive() is None
     with fails("INVALID", "not given to register"):
         first.unregister(first.alloc(4))
+
+
+def test_a_push_from_allocated_memory_is_lent_over_shm(job):
+    """The fault kills a trainer at the second chunk that it sends. The first values are one."""
+    program = """
+import gradwire
+with gradwire.connect() as job:
+    values, grad = job.alloc(1 << 16), job.alloc(1 << 16)
+    grad[:] = 2
+    job.declare("w", values, lr=1).exchange(grad, values)
+assert (values == -2).all()
+"""
+    settings = {"servers": 1, "trainers": 1, "transport": "shm"}
+    job.train([sys.executable, "-c", program], faults="die_after_chunks=2", **settings)

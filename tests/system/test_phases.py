@@ -139,7 +139,8 @@ def test_calls_out_of_turn_are_refused_and_harm_nothing(job):
         apply w expect=INVALID; stage w; push w expect=INVALID; stage w expect=INVALID
         write_state w state=master values=9 expect=INVALID; drop w expect=BUSY
         apply w scale=nan expect=INVALID; apply w; discard w expect=INVALID
-        get w setting=lr; get w setting=speed expect=INVALID; get w setting=rule capacity=3 expect=LIMIT
+        get w setting=lr; get w setting=speed expect=INVALID
+        get w setting=rule capacity=3 expect=LIMIT
         dump w; close
     """)
     assert_same(run.values("w"), -3)

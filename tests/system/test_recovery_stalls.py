@@ -8,7 +8,7 @@ from harness import Cluster, assert_mentions
 from harness.reference import assert_same, descend, mean
 
 MIB = 1 << 20
-LANE_COST = 128 << 10
+LANE_COST = {"tcp": 128 << 10, "rdma": 128 << 10, "shm": MIB + (128 << 10)}
 SLACK = 4 * MIB  # memory arrives in huge pages
 COUNT = 3 * CHUNK + 1
 
@@ -114,7 +114,7 @@ def memory_growth(job, cluster):
 def test_fast_trainers_wait_for_a_slow_server_instead_of_filling_its_memory(job):
     trainers, size, budget = job.size(64, 8), job.size(4, 2) * MIB, 2 * MIB
     script = f"""
-        connect; declare w shape={size // 4}; init w; barrier
+        connect; declare w shape={size // 4} memory=plain; init w; barrier
         say ready; await start
         repeat 2; push w grad=1,2,6,3 async=1; end
         wait; pull w; dump w file=0; say done; await measured; close
@@ -123,7 +123,7 @@ def test_fast_trainers_wait_for_a_slow_server_instead_of_filling_its_memory(job)
     server = job.server(coordinator.address, budget=budget, faults="engine_delay=500us")
     ranks = [job.trainer(coordinator.address, rank, script) for rank in range(trainers)]
     growth = memory_growth(job, Cluster(coordinator, [server], ranks))
-    accumulators, lanes = size, trainers * LANE_COST
+    accumulators, lanes = size, trainers * LANE_COST[job.transport]
     assert growth <= accumulators + budget + lanes + SLACK
     for trainer in ranks:
         dump = trainer.report("dump")
@@ -148,7 +148,7 @@ def test_slow_readers_get_whole_chunks_and_hold_no_more_than_the_budget(job):
         for rank in range(1 + readers)
     ]
     growth = memory_growth(job, Cluster(coordinator, [server], ranks))
-    assert growth <= budget + len(ranks) * LANE_COST + SLACK
+    assert growth <= budget + len(ranks) * LANE_COST[job.transport] + SLACK
     assert_same(ranks[0].values("w"), -job.size(100, 10))
     pulled = [chunk for rank in ranks[1:] for pull in rank.history("w") for chunk in chunks(pull)]
     assert all(chunk.min() == chunk.max() for chunk in pulled)

@@ -48,7 +48,7 @@ def test_training_goes_on_after_a_trainer_is_killed_in_a_push(job):
     assert f"pid {victim.pid}" in cluster.coordinator.log
 
 
-@pytest.mark.parametrize("memory", ["plain", "alloc"])
+@pytest.mark.parametrize("memory", ["plain", pytest.param("alloc", marks=pytest.mark.no_shm)])
 def test_a_stopped_trainer_is_evicted_and_its_late_writes_change_nothing(job, memory):
     script = f"""
         connect; declare w shape={COUNT} memory={memory}; init w; dump w

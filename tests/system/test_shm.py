@@ -66,8 +66,11 @@ def test_auto_says_why_shm_did_not_work(job):
 
 
 def test_a_push_from_gw_alloc_memory_sends_no_chunk(job):
-    """The fault kills a trainer at the first chunk that it sends, and a mean needs no first values."""
-    script = f"connect; declare w shape={SIZE} memory=%s settings=rule=average; exchange w; dump w; close"
+    """The fault kills a trainer at its first chunk, and a mean needs no first values."""
+    script = f"""
+        connect; declare w shape={SIZE} memory=%s settings=rule=average
+        exchange w; dump w; close
+    """
     assert_same(job.train(script % "alloc", faults="die_after_chunks=1").values("w"), 3)
     assert "SIGKILL" in job.run(script % "plain", faults="die_after_chunks=1").wait(1).log
 
@@ -93,11 +96,12 @@ def test_a_nan_in_a_lent_gradient_spoils_only_its_chunk(job):
     assert_same(run.values("w"), np.repeat(np.float32([-3, -1.5]), CHUNK))
 
 
-def test_a_lender_that_dies_before_the_step_closes_is_left_out(job):
+@pytest.mark.parametrize("ending", ["raise KILL", "abort failed"])
+def test_a_lender_that_dies_before_the_step_closes_is_left_out(job, ending):
     run = job.train(
         f"""
         connect; declare w shape={SIZE} memory=alloc; declare v; init w; init v
-        exchange w; push w rank=2 async=1; pull v rank=2; raise KILL rank=2
+        exchange w; push w rank=2 async=1; pull v rank=2; {ending} rank=2; exit 1 rank=2
         exchange v; exchange w; dump w; close
         """,
         min_trainers=2,

@@ -1,12 +1,13 @@
 /* Registered memory. */
 #include "client/python/native/native.h"
 
+#include "client/client.h"
 #include "common/pages.h"
 
-/* Memory like gw_alloc()'s, but mapped here, because arrays over it may outlive the client. */
+/* Memory from gw_alloc(). Arrays over it may outlive the client. */
 typedef struct py_pages {
     PyObject ob_base;
-    py_client *client; /* once it is registered */
+    py_client *client; /* once it has pages */
     void *base;
     Py_ssize_t bytes;
 } py_pages;
@@ -31,29 +32,30 @@ PyObject *py_alloc(py_client *client, PyObject *args)
     if (!self)
         return NULL;
     self->bytes = bytes;
-    self->base = gw_pages_map(mapped_bytes(self));
-    PyObject *registered =
-        self->base ? register_range(client, self->base, mapped_bytes(self))
-                   : py_fail(GW_ERR_LIMIT, "out of memory for an array of %zd bytes", bytes);
-    if (!registered) {
+    py_call call;
+    PyObject *outcome =
+        py_block(&call, client)
+            ? py_unblock(&call, gw_alloc_lasting(client->client, mapped_bytes(self), &self->base))
+            : NULL;
+    if (!outcome) {
         Py_DECREF(self);
         return NULL;
     }
-    Py_DECREF(registered);
+    Py_DECREF(outcome);
     self->client = (py_client *)Py_NewRef((PyObject *)client);
     return (PyObject *)self;
 }
 
-/* Pages that stay registered stay mapped: others at their address would be mistaken for them. */
+/* Pages that the client still knows stay mapped: others at their address would be taken for them.
+ */
 static void pages_free(py_pages *self)
 {
-    gw_status status = GW_OK;
     if (self->client && py_try_enter(self->client)) {
-        status = gw_unregister(self->client->client, self->base);
+        gw_free(self->client->client, self->base);
         py_leave(self->client);
-    }
-    if (!status)
+    } else if (self->client && (self->client->stage == PY_CLOSED || py_forked(self->client))) {
         gw_pages_unmap(self->base, mapped_bytes(self));
+    }
     Py_XDECREF((PyObject *)self->client);
     py_delete(self);
 }
