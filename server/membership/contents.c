@@ -114,6 +114,17 @@ void gw_contents_choose(gw_coordinator *c, gw_buf *list)
     saver->levelling = any_levelled;
 }
 
+/*
+ * When the stop's signal has killed the trainers within an iteration, a tensor that they had not
+ * reached has had a step with no gradients. Left behind, it would stay behind after the restore.
+ */
+static uint64_t recorded_step(const gw_coordinator *c, const gw_entry *entry)
+{
+    bool preempted = c->config.stop_wait && c->saver.stop_cause && !gw_count_trainers(c, GW_LIVE) &&
+                     gw_count_trainers(c, GW_DEAD);
+    return preempted && entry->cut.step + 1 == c->saver.step ? c->saver.step : entry->cut.step;
+}
+
 /* The parts are already in the manifest. */
 gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
 {
@@ -128,7 +139,7 @@ gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
         const gw_entry *entry = gw_entry_at(c, id);
         if (entry && entry->in_cut)
             manifest->tensors[manifest->tensor_count++] =
-                (gw_ckpt_tensor){entry->spec, entry->cut.hyper, entry->cut.step};
+                (gw_ckpt_tensor){entry->spec, entry->cut.hyper, recorded_step(c, entry)};
     }
     for (const gw_member *m = c->trainers; enough && m < c->servers; m++) {
         const gw_buf *state = &m->to_save.bytes;

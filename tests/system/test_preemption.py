@@ -6,12 +6,11 @@ import signal
 
 import pytest
 from harness import assert_mentions
-from harness.reference import CHUNK, assert_same
+from harness.reference import CHUNK
 
 pytestmark = pytest.mark.tcp_only
 
 START = f"connect; declare w shape={8 * CHUNK}; init w"
-# With equal gradients, a step has the same result whichever of its pushes arrived.
 ENDLESS = f"{START}; repeat 1000000000; exchange w grad=1; say training round=2; end"
 IDLE = f"{START}; exchange w grad=1; say training; await the_end"
 
@@ -26,10 +25,11 @@ def saved_step(run):
     return int(run.wait(1).wait_for(r"the job failed: .*stopped by .*saved step (\d+)")[1])
 
 
-def first_step(job, steps=0, **settings):
+def first_step(job, steps=0, cut_short=False, **settings):
+    """If killed trainers left the last step `cut_short`, some chunks had no gradient in it."""
     script = f"{START}; dump w; repeat {steps}; exchange w grad=1; end; close"
     run = job.train(script, checkpoint_dir="saves", **settings)
-    assert_same(run.values("w"), -run.step("w"))
+    assert set(run.values("w") + run.step("w")) <= ({0, 1} if cut_short else {0})
     return run.step("w")
 
 
@@ -46,7 +46,8 @@ def test_a_schedulers_signal_saves_a_checkpoint_to_resume_from(job, number, ever
             os.kill(pid, number)
     step = saved_step(run)
     assert "restarting the job" not in run.log
-    assert first_step(job, resume=True) == step >= 3
+    killed = everyone and number == signal.SIGTERM
+    assert first_step(job, cut_short=killed, resume=True) == step >= 3
 
 
 @pytest.mark.parametrize("script", ["raise TERM", "abort preempted", "exit 143"])
@@ -56,6 +57,18 @@ def test_trainers_may_end_just_before_the_stop_arrives(job, script):
     run.wait_for("the job is ending")
     run.signal(signal.SIGTERM)
     assert saved_step(run) == 1
+
+
+def test_tensors_that_killed_trainers_had_not_reached_resume_level_with_the_rest(job):
+    both = f"{START}; declare v; init v"
+    run = saving(job, f"{both}; exchange w grad=1; say training; await the_end")
+    run.signal(signal.SIGTERM)
+    for trainer in run.reports("connected"):
+        job.kill(trainer.pid, signal.SIGTERM)
+    assert saved_step(run) == 1
+    resumed = job.train(f"{both}; dump v; exchange v; dump v; close", restore="saves", trainers=1)
+    assert [dump.step for dump in resumed.reports("dump")] == [1, 2]
+    assert [values[0] for values in resumed.history("v")] == [0, -1]
 
 
 def test_a_trainer_that_alone_gets_sigterm_fails_the_job(job):
