@@ -30,8 +30,8 @@ static void drop(gw_client *client, gw_registration *registration)
 
 void gw_registry_clear(gw_client *client, gw_unit *unit)
 {
-    GW_LIST_EACH (registration, &unit->registrations, gw_registration, link)
-        drop(client, registration);
+    for (gw_link *link; (link = gw_list_pop(&unit->registrations));)
+        drop(client, GW_OWNER(link, gw_registration, link));
 }
 
 static bool outgrown(gw_client *client, const gw_registration *registration)
@@ -50,11 +50,17 @@ static bool stale(const gw_registration *registration)
 /* A registration can keep freed memory from the device. The least recently used come first. */
 static void sweep(gw_client *client, gw_unit *unit)
 {
+    gw_link all;
     unit->swept = gw_clock();
-    GW_LIST_EACH (registration, &unit->registrations, gw_registration, link)
-        if (!registration->users && (unit->registration_count >= MAX_REGISTRATIONS ||
-                                     outgrown(client, registration) || stale(registration)))
-            drop(client, registration);
+    gw_list_take(&all, &unit->registrations);
+    for (gw_link *link; (link = gw_list_pop(&all));) {
+        gw_registration *it = GW_OWNER(link, gw_registration, link);
+        bool crowded = unit->registration_count >= MAX_REGISTRATIONS;
+        if (!it->users && (crowded || outgrown(client, it) || stale(it)))
+            drop(client, it);
+        else
+            gw_list_add(&unit->registrations, link);
+    }
 }
 
 static gw_registration *find(gw_client *client, gw_unit *unit, const gw_region *buffer, uint64_t id)
