@@ -12,6 +12,7 @@
 #include "common/list.h"
 #include "common/net.h"
 #include "common/options.h"
+#include "common/subnet.h"
 
 const char *const gw_transport_names[] = {"auto", "rdma", "tcp", "shm", NULL};
 static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};
@@ -182,6 +183,18 @@ static const gw_setting rows[] = {
         .min = 0),
     ROW(numa, BOOL, SERVER, "true",
         "Keep each engine's thread, and so its memory, on the NUMA node of its NIC.", .min = 0),
+    ROW(rdma_subnets, TEXT, MEMBERS, NULL,
+        "The networks or addresses that rdma may use, such as 10.1.0.0/16,fd00::/64. The address "
+        "selects the GID. By default any, and IPv4 first.",
+        .min = 0),
+    ROW(rdma_traffic_class, COUNT, JOB | TRAINER, "0",
+        "The traffic class of rdma lanes: on RoCE, 4 times the DSCP plus the ECN bits. 0 leaves it "
+        "to the host's default_roce_tos.",
+        .max = 255),
+    ROW(rdma_timeout, DURATION, JOB | TRAINER, "250ms",
+        "How long a NIC waits before it sends a packet again, rounded up to 4.096 us times a power "
+        "of two. After seven tries the lane is redialled.",
+        .min = 0.001, .max = 3600),
     ROW(rdma_srq, BOOL, SERVER, "true", "Use a shared receive queue if the device has one.",
         .min = 0),
     ROW(rdma_queue, COUNT, MEMBERS, "128",
@@ -359,6 +372,10 @@ static gw_status check(const gw_settings *s, gw_error *err)
         return gw_fail(
             err, GW_ERR_INVALID,
             "deterministic=true cannot go with quorum, which lets timing choose who counts");
+    if (!gw_subnets_valid(s->rdma_subnets))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "rdma_subnets=%s is not a list such as 10.1.0.0/16,fd00::/64",
+                       s->rdma_subnets);
     if (s->chunk_size % 64)
         return gw_fail(err, GW_ERR_INVALID, "chunk_size must be a multiple of 64 bytes");
     if (check_devices(s->rdma_devices, err) || check_address("coordinator", s->coordinator, err) ||

@@ -66,6 +66,9 @@ typedef struct gw_settings {
     uint32_t kernels;
     char rdma_devices[GW_SETTING_TEXT];
     char rdma_near[GW_SETTING_TEXT];
+    char rdma_subnets[GW_SETTING_TEXT];
+    uint64_t rdma_traffic_class;
+    gw_time rdma_timeout;
     bool numa, rdma_srq;
     uint64_t rdma_queue, rdma_max_region;
     uint32_t device_path;

@@ -7,14 +7,28 @@
 
 enum {
     RESOLVE_MS = 2000,
-    ACK_TIMEOUT = 16, /* 4.096 us * 2^16 for each try */
-    RETRIES = 6,      /* 7 can mean for ever */
+    ACK_UNIT_NS = 4096,
+    RETRIES = 6, /* 7 can mean for ever */
     MAX_READS = 16
 };
 
+static uint8_t ack_exponent(gw_time timeout)
+{
+    uint8_t exponent = 1; /* 0 means for ever */
+    while (((gw_time)ACK_UNIT_NS << exponent) < timeout)
+        exponent++;
+    return exponent;
+}
+
+bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id)
+{
+    uint8_t class = (uint8_t)rdma->settings->rdma_traffic_class;
+    return !class || !rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &class, sizeof class);
+}
+
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane)
 {
-    uint8_t timeout = ACK_TIMEOUT;
+    uint8_t timeout = ack_exponent(lane->hub->rdma->settings->rdma_timeout);
     rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
     lane->greeting.depth = lane->depth;
     return (struct rdma_conn_param){.private_data = &lane->greeting,
@@ -46,6 +60,7 @@ gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t tic
     lane->ready = ready;
     memcpy(lane->greeting.ticket, ticket, sizeof lane->greeting.ticket);
     if (rdma_create_id(hub->channel, &lane->id, lane, RDMA_PS_TCP) == 0 &&
+        gw_rdma_classify(hub->rdma, lane->id) &&
         rdma_resolve_addr(lane->id, gw_sockaddr(&from), gw_sockaddr(&lane->way.to), RESOLVE_MS) ==
             0)
         return GW_OK;

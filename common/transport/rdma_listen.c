@@ -119,6 +119,7 @@ static gw_status listen_on(gw_rdma_hub *hub, const gw_nic *nic, gw_error *err)
     gw_address address = gw_endpoint_address(&at);
     listener->nic = nic;
     if (rdma_create_id(hub->channel, &listener->id, NULL, RDMA_PS_TCP) ||
+        !gw_rdma_classify(hub->rdma, listener->id) ||
         rdma_bind_addr(listener->id, gw_sockaddr(&at)) ||
         rdma_listen(listener->id, (int)hub->max_lanes))
         return gw_fail(err, GW_ERR_TRANSPORT, "cannot listen on %s at %s: %s", nic->name,

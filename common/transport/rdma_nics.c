@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/device_names.h"
+#include "common/subnet.h"
 
 /* The number that the file starts with, or 0. Unlike a query, this is safe on a removed device. */
 static uint32_t port_file(const gw_nic *nic, const char *name)
@@ -111,6 +112,17 @@ static void say_no_address(const char *where, const char *which, gw_error *err)
                  *which ? where : "", which);
 }
 
+/* An interface that no device has leaves them all: it may be meant for tcp lanes only. */
+static void keep_to_interface(gw_rdma *rdma)
+{
+    unsigned interface = *rdma->settings->interface ? if_nametoindex(rdma->settings->interface) : 0;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < rdma->nic_count; i++)
+        if (interface && rdma->nics[i].origin.interface == interface)
+            rdma->nics[kept++] = rdma->nics[i];
+    rdma->nic_count = kept ? kept : rdma->nic_count;
+}
+
 gw_status gw_nics_find(gw_rdma *rdma, gw_error *err)
 {
     struct rdma_event_channel *channel;
@@ -118,13 +130,18 @@ gw_status gw_nics_find(gw_rdma *rdma, gw_error *err)
     size_t count = gw_interface_endpoints("", candidates, GW_LENGTH(candidates));
     if (gw_rdma_channel_open(&channel, err))
         return err->status;
-    say_no_address(" among rdma_devices=", rdma->settings->rdma_devices, err);
+    if (*rdma->settings->rdma_subnets)
+        say_no_address(" in rdma_subnets=", rdma->settings->rdma_subnets, err);
+    else
+        say_no_address(" among rdma_devices=", rdma->settings->rdma_devices, err);
     for (size_t i = 0; i < count && rdma->nic_count < GW_MAX_NICS; i++)
-        try_address(rdma, channel, candidates[i], err);
+        if (gw_subnets_hold(rdma->settings->rdma_subnets, &candidates[i]))
+            try_address(rdma, channel, candidates[i], err);
     gw_rdma_channel_close(channel);
     if (!rdma->nic_count)
         return err->status;
     note_missing(rdma);
+    keep_to_interface(rdma);
     locate(rdma);
     return GW_OK;
 }

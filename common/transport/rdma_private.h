@@ -182,6 +182,8 @@ void gw_listener_on_request(gw_rdma_hub *hub, const struct rdma_cm_event *event,
 void gw_listener_on_removal(gw_rdma_hub *hub, struct rdma_cm_id *id);
 
 /* rdma_hub.c */
+/* Sets the traffic class, which must be done before the route is resolved. */
+bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id);
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane);
 bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting);
 

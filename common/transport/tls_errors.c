@@ -29,9 +29,9 @@ static int alert_of(const gw_tls_stream *stream)
 
 static const char *mismatch_with_caller(const gw_tls_stream *stream)
 {
-    if (!stream->keys.by_token && stream->offered_token)
+    if (!stream->by_token && stream->offered_token)
         return "the caller keys TLS by the token, and this job by certificates; " SAME_KIND;
-    if (stream->keys.by_token && !stream->offered_token)
+    if (stream->by_token && !stream->offered_token)
         return "this job keys TLS 1.3 by the token, and the caller does not; " SAME_KIND;
     if (reason_of(stream) == SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE)
         return "the caller has no certificate; set its tls_cert";
@@ -44,7 +44,7 @@ static const char *mismatch_with_listener(const gw_tls_stream *stream)
     if (stream->first[0] == GW_MSG_END && !stream->first[1])
         return "this process uses TLS, and the listener does not; give every member the same tls "
                "settings";
-    if (!stream->keys.by_token)
+    if (!stream->by_token)
         return alert == SSL_AD_HANDSHAKE_FAILURE
                    ? "the listener has no certificate, and may key TLS by the token; " SAME_KIND
                    : NULL;
@@ -74,7 +74,7 @@ static const char *objection_to_our_certificate(int alert)
 
 void gw_tls_explain(const gw_tls_stream *stream, gw_error *why)
 {
-    bool listening = stream->keys.side == GW_TLS_LISTENER;
+    bool listening = stream->side == GW_TLS_LISTENER;
     const char *peer = listening ? "caller" : "listener";
     const char *mismatch = (listening ? mismatch_with_caller : mismatch_with_listener)(stream);
     const char *objection = objection_to_our_certificate(alert_of(stream));

@@ -20,8 +20,7 @@ static SSL_SESSION *session_from_token(SSL *ssl)
     const gw_tls_stream *stream = SSL_get_app_data(ssl);
     const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, aes_128_gcm);
     SSL_SESSION *session = cipher ? SSL_SESSION_new() : NULL;
-    if (session &&
-        SSL_SESSION_set1_master_key(session, stream->keys.key, sizeof stream->keys.key) &&
+    if (session && SSL_SESSION_set1_master_key(session, stream->key, sizeof stream->key) &&
         SSL_SESSION_set_cipher(session, cipher) &&
         SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
         return session;
@@ -45,21 +44,21 @@ static int accept_token(SSL *ssl, const unsigned char *name, size_t length, SSL_
     gw_tls_stream *stream = SSL_get_app_data(ssl);
     bool ours = length == sizeof identity - 1 && memcmp(name, identity, length) == 0;
     stream->offered_token |= ours;
-    *session = ours && stream->keys.by_token ? session_from_token(ssl) : NULL;
+    *session = ours && stream->by_token ? session_from_token(ssl) : NULL;
     return 1;
 }
 
 /* No CA is trusted, so a listener cannot get round the token by showing a certificate. */
-static gw_status use_token(gw_tls *tls, const char *token, gw_error *err)
+static gw_status use_token(gw_tls *tls, gw_error *err)
 {
-    if (!*token)
+    if (!*tls->token)
         return gw_fail(err, GW_ERR_INVALID,
                        "tls=true needs a key: set GW_TOKEN or token_file, or tls_cert and tls_ca");
     /* OpenSSL takes the key for a resumed session, which a verifying listener must have named. */
     if (tls->side == GW_TLS_LISTENER)
         SSL_CTX_set_session_id_context(tls->context, identity, sizeof identity - 1);
     SSL_CTX_set_psk_use_session_callback(tls->context, offer_token);
-    return gw_derive_tls_key(token, tls->key, err);
+    return GW_OK;
 }
 
 /* ---- Certificates ---- */
@@ -133,8 +132,7 @@ static gw_status set_up(gw_tls *tls, const gw_settings *settings, gw_error *err)
     if (!tls->context || !restrict_protocol(tls->context))
         return gw_fail(err, GW_ERR_SYSTEM, "OpenSSL cannot set up TLS 1.3: %s",
                        gw_tls_reason(ERR_peek_error()));
-    return tls->by_token ? use_token(tls, settings->token, err)
-                         : use_certificates(tls, settings, err);
+    return tls->token ? use_token(tls, err) : use_certificates(tls, settings, err);
 }
 
 gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **out, gw_error *err)
@@ -145,7 +143,7 @@ gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **ou
     gw_tls *tls = malloc(sizeof *tls);
     if (!tls)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for TLS");
-    *tls = (gw_tls){.side = side, .by_token = !*settings->tls_cert};
+    *tls = (gw_tls){.side = side, .token = *settings->tls_cert ? NULL : settings->token};
     gw_status status = set_up(tls, settings, err);
     ERR_clear_error();
     if (status)

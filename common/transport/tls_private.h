@@ -11,12 +11,13 @@
 struct gw_tls {
     SSL_CTX *context;
     gw_tls_side side;
-    bool by_token;
-    uint8_t key[GW_PROOF_BYTES];
+    const char *token; /* the settings', which may change; NULL with certificates */
 };
 
 struct gw_tls_stream {
-    gw_tls keys;
+    gw_tls_side side;
+    bool by_token;
+    uint8_t key[GW_PROOF_BYTES];
     SSL *ssl; /* its application data is the stream */
     int fd;
 

@@ -216,11 +216,11 @@ bool gw_tls_binding(const gw_tls_stream *stream, uint8_t out[GW_TLS_BINDING_BYTE
 
 /* ---- Life ---- */
 
-static bool attach(gw_tls_stream *stream)
+static bool attach(gw_tls_stream *stream, SSL_CTX *context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_socket_method);
-    stream->ssl = socket_method ? SSL_new(stream->keys.context) : NULL;
+    stream->ssl = socket_method ? SSL_new(context) : NULL;
     BIO *bio = stream->ssl && SSL_set_app_data(stream->ssl, stream) ? BIO_new(socket_method) : NULL;
     if (!bio)
         return false;
@@ -235,8 +235,10 @@ gw_tls_stream *gw_tls_stream_new(const gw_tls *tls, int fd)
     gw_tls_stream *stream = malloc(sizeof *stream);
     if (!stream)
         return NULL;
-    *stream = (gw_tls_stream){.keys = *tls, .fd = fd, .drained = true};
-    if (!attach(stream)) {
+    *stream = (gw_tls_stream){.side = tls->side, .by_token = tls->token, .fd = fd, .drained = true};
+    gw_error ignored;
+    if ((tls->token && gw_derive_tls_key(tls->token, stream->key, &ignored)) ||
+        !attach(stream, tls->context)) {
         ERR_clear_error();
         gw_tls_stream_free(stream);
         return NULL;

@@ -29,7 +29,7 @@ typedef struct arena {
     bool registering;
     pool pools[2]; /* by `published` */
     gw_error failure;
-    uint64_t afforded;
+    uint64_t afforded, most_afforded;
 } arena;
 
 static gw_region **regions_of(const pool *p, size_t *count)
@@ -179,9 +179,10 @@ static gw_status afford(gw_heap *heap, uint64_t bytes, uint32_t alongside, gw_er
     uint64_t needed = bytes * a->config.sharers;
     if (needed >= a->afforded && needed - a->afforded < UNCHECKED_GROWTH)
         return GW_OK;
-    if (gw_room_check(needed, alongside, err))
+    if (gw_room_check(needed, a->most_afforded, alongside, err))
         return err->status;
     a->afforded = needed;
+    a->most_afforded = GW_MAX(a->most_afforded, needed);
     return GW_OK;
 }
 

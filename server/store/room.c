@@ -205,11 +205,12 @@ static gw_status check_address_space(const demand *d, gw_error *err)
                    gw_size_text(limit.rlim_cur).text);
 }
 
-gw_status gw_room_check(uint64_t needed, uint32_t alongside, gw_error *err)
+gw_status gw_room_check(uint64_t needed, uint64_t promised, uint32_t alongside, gw_error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, take_baseline);
-    demand d = {needed, less(resident(), baseline.resident), GW_MAX(alongside, 1U)};
+    uint64_t grown = less(resident(), baseline.resident); /* by trainers' shared memory too */
+    demand d = {needed, GW_MIN(grown, promised), GW_MAX(alongside, 1U)};
     uint64_t swap = figure("/proc", "meminfo", "SwapFree:", 0);
     if (check_host(&d, swap, err) || check_address_space(&d, err))
         return err->status;

@@ -4,6 +4,7 @@ import contextlib
 import re
 import socket
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -159,6 +160,58 @@ def test_a_lane_resumes_on_rdma_when_a_cut_cable_is_mended(job, cable):
     assert_same(trainer.wait().values("w"), descend(size, 3, ranks=[0]))
     assert "using tcp" not in trainer.log
     server.wait()
+
+
+def reliable_packets(tap):
+    """Those of connected queue pairs that have passed, with whether they left the near end."""
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            packet, (_, _, direction, *_) = tap.recvfrom(16384)
+            roce = packet[23] == socket.IPPROTO_UDP and packet[36:38] == ROCE_PORT.to_bytes(2)
+            if roce and packet[42] < 32:
+                yield packet, direction == socket.PACKET_OUTGOING
+
+
+def test_the_jobs_traffic_class_and_timeout_show_on_the_wire(job, cable):
+    settings = {"listen": "198.18.1.2:0", "rdma_traffic_class": 104, "rdma_timeout": "1s"}
+    server = job.coordinator(1, 1, role="server", **settings)
+    script = train(size=100).replace("repeat 2;", "repeat 2; say at round=1; await cut round=1;")
+    trainer = job.trainer(server.address, 0, script)
+    trainer.said("at")
+    classes = {(packet[15] & ~3, outgoing) for packet, outgoing in reliable_packets(cable)}
+    assert classes == {(104, True), (104, False)}
+
+    copies = Counter()
+
+    def sent_thrice():
+        sends = (packet for packet, out in reliable_packets(cable) if out and packet[42] < 6)
+        copies.update(packet[51:54] for packet in sends)  # the sequence number
+        return max(copies.values(), default=0) >= 3
+
+    with changed("tc qdisc add dev far root netem loss 100%", "tc qdisc del dev far root"):
+        started = time.monotonic()
+        job.release("cut")
+        trainer.until(sent_thrice, "two repeats of a packet")
+        assert time.monotonic() - started > 1.5, "by default they would have come within 0.6 s"
+    assert_same(trainer.wait().values("w"), descend(100, 2, ranks=[0]))
+
+
+def test_rdma_subnets_choose_the_gid_apart_from_the_control_network(job):
+    job.settings |= {"rdma_subnets": "198.19.0.0/16,2001:2::/64"}
+    server, trainer = train_pair(job, train(size=100))
+    assert_same(trainer.values("w"), descend(100, 2, ranks=[0]))
+    assert_mentions(server.log, "listening on 127.0.0.1", "using rdma: rxe0 at 2001:2::1")
+    assert_mentions(trainer.log, "using rdma")
+    refusal = job.coordinator(1, 1, role="server", rdma_subnets="198.18.0.2").wait(1)
+    assert_mentions(refusal.log, "no RDMA device has an IP address in rdma_subnets=198.18.0.2")
+
+
+def test_a_trainer_keeps_to_the_device_of_its_interface(spare_device, job):
+    server = job.coordinator(1, 1, role="server", rdma_devices="rxe0,rxe1")
+    trainer = job.trainer(server.address, 0, "connect; say in; await seen", interface="roce1")
+    trainer.said("in")
+    listed = subprocess.check_output(["rdma", "resource", "show", "qp"], text=True)
+    assert {*re.findall(r"link (\w+)/.* type RC", listed)} == {"rxe1"}
 
 
 def test_a_shard_spans_several_regions(job):

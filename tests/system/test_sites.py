@@ -116,6 +116,11 @@ def test_a_name_that_was_never_resolved_is_the_cause_of_a_failed_join(job):
     assert_mentions(unknown.wait().error().text, "cannot resolve 'nowhere'")
 
 
+@pytest.mark.parametrize("subnets", ["10.0.0.0/33", "10.0.0.0/", "eth0", "::/0,,", "fd00::/64x"])
+def test_rdma_subnets_must_be_networks(job, subnets):
+    assert_mentions(job.coordinator(role="server", rdma_subnets=subnets).wait(2).log, "10.1.0.0/16")
+
+
 def test_a_trainer_dials_its_lanes_from_its_interface(job, pair):
     head, worker = pair
     head.link(worker, "fast", "198.18.2.1/24", "198.18.2.2/24")

@@ -3,6 +3,8 @@
 import itertools
 import socket
 import struct
+import subprocess
+from pathlib import Path
 
 import pytest
 from harness import assert_mentions
@@ -63,6 +65,29 @@ def test_nobody_gets_in_without_the_token(job, token):
     cluster.trainers = [job.trainer(cluster.address, rank, TRAIN) for rank in range(3)]
     assert_unharmed(job, cluster)
     assert not [process.name for process in job.processes if job.token in process.log]
+
+
+def rdma_use():
+    """The connected queue pairs that exist, and the packets that the device has ever sent."""
+    listed = subprocess.check_output(["rdma", "resource", "show", "qp"], text=True)
+    sent = Path("/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts").read_text()
+    return listed.count("type RC"), int(sent)
+
+
+@pytest.mark.rdma_only
+def test_without_the_token_there_is_no_offer_and_no_queue_pair(job):
+    server = job.coordinator(1, 1, role="server")
+    server.wait_for("using rdma")
+    before = rdma_use()
+    for token in ("not the token", ""):
+        job.trainer(server.address, 0, "connect expect=REFUSED", token=token).wait()
+        with f.dial(server.address, job.timeout) as lane:
+            f.prove(lane, token, f.hello(f.LANE, rdma=True))
+            assert f.receive(lane)[0] == f.END
+            assert f.is_dropped(lane)
+    assert rdma_use() == before
+    job.trainer(server.address, 0, "connect; say in; await the_test").said("in")
+    assert all(now > then for now, then in zip(rdma_use(), before, strict=True))
 
 
 @pytest.mark.tcp_only

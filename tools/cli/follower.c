@@ -225,7 +225,6 @@ static void try_to_join(follower *f)
     f->link.join_timeout = (2 + choose_address(f, list)) * GW_SECOND;
     if (gw_address_parse(f->link.coordinator, &address, &f->trouble))
         return;
-    gw_net_dialer_close(&f->dialer); /* its TLS may be keyed by a stale token */
     f->session = (gw_session){
         .context = {&f->link, &f->quiet, &loop->now, &f->dialer.dialer, f->seat->identity},
         .events = &events,

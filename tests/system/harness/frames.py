@@ -30,8 +30,8 @@ def text(value):
     return struct.pack("<I", len(value) + 1) + value + b"\0"
 
 
-def hello(purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b""):
-    fields = struct.pack("<IIII?", magic, protocol, purpose, engine, False)
+def hello(purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b"", rdma=False):
+    fields = struct.pack("<IIII?", magic, protocol, purpose, engine, rdma)
     return frame(HELLO, fields + os.urandom(16) + lane)
 
 
