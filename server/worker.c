@@ -8,6 +8,7 @@
 #include "common/transport/shm.h"
 #include "server/checkpoint/writer.h"
 #include "server/echo.h"
+#include "server/letter.h"
 #include "server/stopwatch.h"
 #include "server/store/arena.h"
 
@@ -25,6 +26,7 @@ struct gw_worker {
     gw_echoes echoes;
     gw_shared *shared;
     gw_shm_listener shm;
+    gw_letter *letter; /* for reports */
 
     gw_loop loop;
     pthread_t thread;
@@ -38,39 +40,6 @@ struct gw_worker {
 
 /* ---- Between threads ---- */
 
-typedef struct letter {
-    gw_task task;
-    void (*deliver)(void *to, const gw_msg *msg);
-    void *to;
-    gw_buf frame;
-} letter;
-
-static void on_letter(gw_task *task)
-{
-    letter *l = GW_OWNER(task, letter, task);
-    gw_msg msg;
-    gw_error ignored; /* it was written in this process */
-    if (gw_frame_read(gw_buf_bytes(&l->frame), &msg, &ignored))
-        l->deliver(l->to, &msg);
-    gw_buf_free(&l->frame);
-    free(l);
-}
-
-static bool post_letter(gw_loop *loop, void (*deliver)(void *, const gw_msg *), void *to,
-                        const gw_msg *msg)
-{
-    gw_buf frame = {0};
-    gw_frame_write(&frame, msg);
-    letter *l = frame.failed ? NULL : malloc(sizeof *l);
-    if (!l) {
-        gw_buf_free(&frame);
-        return false;
-    }
-    *l = (letter){{.run = on_letter}, deliver, to, frame};
-    gw_loop_post(loop, &l->task);
-    return true;
-}
-
 static void to_engine(void *engine, const gw_msg *msg)
 {
     gw_engine_control(engine, msg);
@@ -78,7 +47,7 @@ static void to_engine(void *engine, const gw_msg *msg)
 
 bool gw_worker_control(gw_worker *w, const gw_msg *msg)
 {
-    return post_letter(&w->loop, to_engine, w->engine, msg);
+    return gw_letter_post(NULL, &w->loop, to_engine, w->engine, msg);
 }
 
 typedef struct arrival {
@@ -144,7 +113,7 @@ static void tell(gw_engine_host *host, const gw_msg *msg)
     gw_msg told = *msg;
     if (msg->type == GW_MSG_REPORT)
         told.report.time = gw_stopwatch_read(&w->loop);
-    if (!post_letter(config->home, config->tell, config->owner, &told))
+    if (!gw_letter_post(w->letter, config->home, config->tell, config->owner, &told))
         gw_log(config->log, GW_LOG_ERROR, "out of memory for a message to the coordinator");
 }
 
@@ -337,6 +306,7 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     w->echoes = (gw_echoes){
         .now = &w->loop.now, .rdma = config->rdma, .engines = (uint32_t)config->settings->engines};
     gw_list_init(&w->echoes.open);
+    w->letter = gw_letter_new();
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
     gw_loop_every_tick(&w->loop, &w->ticker);
@@ -375,5 +345,6 @@ void gw_worker_stop(gw_worker *w)
     if (w->source)
         gw_ckpt_close(w->source);
     gw_timeline_close(w->timeline);
+    gw_letter_free(w->letter);
     free(w);
 }

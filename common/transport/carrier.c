@@ -63,6 +63,10 @@ void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
         gw_carrier_wake(carrier);
         return;
     }
+    if (carrier->stage == GW_STAGE_LANE && !carrier->parcels.buf.capacity) {
+        gw_buf_reserve(&carrier->frames.buf, GW_USUAL_FRAME_BYTES);
+        gw_buf_reserve(&carrier->parcels.buf, GW_USUAL_PARCELS * sizeof(gw_parcel));
+    }
     gw_frame_write(&carrier->frames.buf, msg);
     if (cargo) {
         gw_parcel parcel = {carrier->frames_gone + gw_fifo_size(&carrier->frames), msg->payload,

@@ -9,6 +9,9 @@
 /* The stage decides how long a body may be. */
 typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_conn_stage;
 
+/* A lane's queues start with room for these, so that they seldom grow in the middle of a job. */
+enum { GW_USUAL_PARCELS = 32, GW_USUAL_FRAME_BYTES = 4096 };
+
 typedef struct gw_parcel {
     uint64_t after; /* where its frame ends, counted in bytes of frames ever queued */
     uint32_t bytes;

@@ -42,7 +42,9 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
 {
     gw_engine_plan plan = {0};
     uint8_t homes[GW_MAX_RAILS] = {0};
-    uint32_t fast = GW_MAX(gw_fast_nics(nics, count), 1U);
+    uint32_t fast = gw_fast_nics(nics, count);
+    if (!fast)
+        return plan;
     rank_nics(nics, count, process, 0, homes);
     uint8_t own = homes[engine % fast];
     const gw_site *home = &nics[own].site;

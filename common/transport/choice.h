@@ -25,7 +25,7 @@ typedef struct gw_engine_plan {
 /* How many NICs get engines. One with half the best rate or less would hold every step back. */
 uint32_t gw_fast_nics(const gw_nic_facts *nics, uint32_t count);
 
-/* `process` has the CPUs that the server was granted. There is at least one NIC. */
+/* `process` has the CPUs that the server was granted. */
 gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_site *process,
                               uint32_t engine, uint32_t engines);
 

@@ -173,7 +173,9 @@ static bool receive(tcp_conn *tcp)
     size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
     size_t room =
         missing + (tcp->streaming || carrier->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
-    if (!gw_buf_reserve(buf, room)) {
+    size_t ample =
+        carrier->stage == GW_STAGE_LANE ? 2 * STAGING : 0; /* a lane's never needs more */
+    if (!gw_buf_reserve(buf, buf->capacity < ample ? ample : room)) {
         gw_carrier_fail(carrier, "out of memory for an incoming message");
         return false;
     }

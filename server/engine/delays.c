@@ -55,14 +55,13 @@ static void list_steps(const gw_engine *engine, gw_buf *out)
 
 void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report)
 {
-    gw_buf delays = {0}, steps = {0};
+    gw_buf *delays = &engine->listed_delays, *steps = &engine->listed_steps;
+    delays->size = steps->size = 0;
     if (oldest && oldest->led == oldest->step + 1)
         charge_the_missing(oldest);
-    list_delays(engine, &delays);
-    list_steps(engine, &steps);
-    report->report.delays = gw_buf_bytes(&delays);
-    report->report.steps = gw_buf_bytes(&steps);
+    list_delays(engine, delays);
+    list_steps(engine, steps);
+    report->report.delays = gw_buf_bytes(delays);
+    report->report.steps = gw_buf_bytes(steps);
     gw_engine_tell(engine, report);
-    gw_buf_free(&delays);
-    gw_buf_free(&steps);
 }

@@ -50,6 +50,8 @@ void gw_engine_free(gw_engine *engine)
         gw_shard_free(shard);
     gw_store_close(&engine->store);
     gw_buf_free(&engine->by_tensor);
+    gw_buf_free(&engine->listed_delays);
+    gw_buf_free(&engine->listed_steps);
     gw_view_free(&engine->view);
     free(engine->peers);
     free(engine->slots);

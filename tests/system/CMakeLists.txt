@@ -16,6 +16,11 @@ endforeach()
 add_executable(raw_sender raw/raw_sender.c)
 target_link_libraries(raw_sender PRIVATE gw_common)
 
+if(NOT GW_SANITIZE)
+  add_library(cost_counter MODULE preload/cost_counter.c)
+  target_link_libraries(cost_counter PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 set(pytest ${GW_PYTHON} -m pytest --build=${PROJECT_BINARY_DIR} --sanitize=${GW_SANITIZE})
 set(junit --junit-xml=${PROJECT_BINARY_DIR}/junit)
 
