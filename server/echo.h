@@ -13,10 +13,10 @@ typedef struct gw_echoes {
 } gw_echoes;
 
 /* Adopts a connection that has sent PROBE. */
-void gw_echoes_accept(gw_echoes *echoes, gw_conn *conn);
+void gw_echoes_accept(gw_echoes *all, gw_conn *conn);
 
 /* Closes those whose time is up, or all. */
-void gw_echoes_tick(gw_echoes *echoes);
-void gw_echoes_close(gw_echoes *echoes);
+void gw_echoes_tick(gw_echoes *all);
+void gw_echoes_close(gw_echoes *all);
 
 #endif
