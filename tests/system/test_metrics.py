@@ -132,7 +132,8 @@ def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
     assert get(server, "/")[0] == 404
     assert get(server, "/metrics", "POST")[0] == 405
 
-    trainer.signal(signal.SIGSTOP)  # the coordinator stays until it has heard of the end
+    trainer.signal(signal.SIGKILL)  # so that the coordinator stays, to tell it of the end
+    trainer.wait(-signal.SIGKILL)
     first.signal(signal.SIGTERM)
     first.wait_for("the job failed")
     eventually(lambda: get(routes_of(first), "/readyz")[0] == 503, "the end", job.timeout)
