@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(gradwire VERSION 0.1.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
+project(gradwire VERSION 0.2.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
 
 option(GW_TESTS "Build the tests" OFF)
 option(GW_EXAMPLES "Build the examples" ON)
@@ -22,8 +22,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
                     -fno-semantic-interposition)
-# A newer compiler's warning must not stop `pip install`.
-if(SKBUILD)
+# A newer compiler's warning must not stop an installation.
+if(NOT GW_TESTS)
   add_compile_options(-Wno-error)
 endif()
 # Messages are cut to their buffers on purpose.
@@ -47,10 +47,17 @@ add_subdirectory(tools/cli)
 if(GW_PYTHON_PACKAGE)
   add_subdirectory(client/python)
 endif()
+if(NOT SKBUILD AND NOT GW_SANITIZE)
+  add_subdirectory(tools/manual)
+  include(tools/package/cpack.cmake)
+endif()
 if(GW_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(GW_TESTS)
   enable_testing()
   add_subdirectory(tests)
+elseif(GW_PYTHON)
+  enable_testing()
+  add_subdirectory(tests/package)
 endif()

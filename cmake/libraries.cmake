@@ -30,8 +30,14 @@ gw_library(JEMALLOC MODULES jemalloc DEBIAN libjemalloc-dev FEDORA jemalloc-deve
            ARCHIVES libjemalloc_pic.a)
 gw_library(JANSSON MODULES jansson DEBIAN libjansson-dev FEDORA jansson-devel
            ARCHIVES libjansson.a)
-gw_library(HWLOC MODULES hwloc DEBIAN libhwloc-dev FEDORA hwloc-devel) # its header only
 gw_library(XXHASH MODULES libxxhash DEBIAN libxxhash-dev FEDORA xxhash-devel ARCHIVES libxxhash.a)
+
+# Only hwloc's header is needed, and its pkg-config file may ask for libraries that are absent.
+include(CheckIncludeFile)
+check_include_file(hwloc.h GW_HAVE_HWLOC_H)
+if(NOT GW_HAVE_HWLOC_H)
+  gw_library(HWLOC MODULES hwloc DEBIAN libhwloc-dev FEDORA hwloc-devel)
+endif()
 
 if(missing)
   list(JOIN missing ", " missing)

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.21)
+project(user C)
+find_package(gradwire 0.1 REQUIRED)
+add_executable(train train.c)
+target_link_libraries(train gradwire::gradwire)
