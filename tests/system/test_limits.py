@@ -198,6 +198,7 @@ def test_a_trainer_that_pings_and_never_reads_loses_its_lane(job):
         assert job.status(address)["state"] == "running"
 
 
+@pytest.mark.unsanitized
 def test_a_trainer_that_acknowledges_nothing_is_evicted(job):
     """Each save is refused, for want of a directory."""
     server = job.coordinator(1, 1, role="server")

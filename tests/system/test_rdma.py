@@ -128,11 +128,12 @@ def captured_bytes(tap):
     return counts
 
 
-def test_gradients_cross_the_wire_as_writes_and_values_as_reads(job, cable):
+def test_gradients_cross_the_wire_as_writes_and_values_as_reads(cable, job):
     size, steps = 4 * CHUNK, 3
     rdma = {"transport": "rdma"}
     script = train(size, steps, memory="alloc")
-    _, trainer = train_pair(job, script, server={"listen": "198.18.1.2:0", **rdma}, trainer=rdma)
+    far, near = {"listen": "198.18.1.2:0", **rdma}, {"rdma_devices": "rxe_near", **rdma}
+    _, trainer = train_pair(job, script, server=far, trainer=near)
     assert_same(trainer.values("w"), descend(size, steps, ranks=[0]))
 
     counts = captured_bytes(cable)
@@ -142,7 +143,7 @@ def test_gradients_cross_the_wire_as_writes_and_values_as_reads(job, cable):
     assert counts.total() < 4 * size * steps / 20
 
 
-def test_a_lane_resumes_on_rdma_when_a_cut_cable_is_mended(job, cable):
+def test_a_lane_resumes_on_rdma_when_a_cut_cable_is_mended(cable, job):
     """
     The cable loses packets but the ports stay up: Soft-RoCE accepts no connection, for any program,
     once it has tried to set one up through a port that was down.
@@ -152,7 +153,7 @@ def test_a_lane_resumes_on_rdma_when_a_cut_cable_is_mended(job, cable):
         "repeat 3;", "repeat 3; say at round=1; await cut round=1;"
     )
     server = job.coordinator(1, 1, role="server", listen="198.18.1.2:0", transport="rdma")
-    trainer = job.trainer(server.address, 0, script, transport="rdma", log_level="debug")
+    trainer = job.trainer(server.address, 0, script, rdma_devices="rxe_near", log_level="debug")
     trainer.said("at")
     with changed("tc qdisc add dev near root netem loss 100%", "tc qdisc del dev near root"):
         job.release("cut")
@@ -172,27 +173,28 @@ def reliable_packets(tap):
                 yield packet, direction == socket.PACKET_OUTGOING
 
 
-def test_the_jobs_traffic_class_and_timeout_show_on_the_wire(job, cable):
+def test_the_jobs_traffic_class_and_timeout_show_on_the_wire(cable, job):
     settings = {"listen": "198.18.1.2:0", "rdma_traffic_class": 104, "rdma_timeout": "1s"}
     server = job.coordinator(1, 1, role="server", **settings)
     script = train(size=100).replace("repeat 2;", "repeat 2; say at round=1; await cut round=1;")
-    trainer = job.trainer(server.address, 0, script)
+    trainer = job.trainer(server.address, 0, script, rdma_devices="rxe_near")
     trainer.said("at")
     classes = {(packet[15] & ~3, outgoing) for packet, outgoing in reliable_packets(cable)}
     assert classes == {(104, True), (104, False)}
 
     copies = Counter()
 
-    def sent_thrice():
+    def repeated_thrice():
         sends = (packet for packet, out in reliable_packets(cable) if out and packet[42] < 6)
         copies.update(packet[51:54] for packet in sends)  # the sequence number
-        return max(copies.values(), default=0) >= 3
+        return max(copies.values(), default=0) > 3
 
     with changed("tc qdisc add dev far root netem loss 100%", "tc qdisc del dev far root"):
         started = time.monotonic()
         job.release("cut")
-        trainer.until(sent_thrice, "two repeats of a packet")
-        assert time.monotonic() - started > 1.5, "by default they would have come within 0.6 s"
+        trainer.until(repeated_thrice, "three repeats of a packet")
+        # The first may come early, from a timer that was already running.
+        assert time.monotonic() - started > 1.5, "by default they would have come within 0.9 s"
     assert_same(trainer.wait().values("w"), descend(100, 2, ranks=[0]))
 
 
