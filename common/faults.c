@@ -21,13 +21,14 @@ static const gw_setting rows[] = {
     ROW(lane_blackhole, REAL, 1, "Chance that from this message on a lane silently loses all."),
     ROW(control_reset, REAL, 1, "As lane_reset, for connections with the coordinator."),
     ROW(qp_error, REAL, 1, "Chance that a queue pair enters the error state before a post."),
+    ROW(partial_post, REAL, 1, "Chance that the device refuses the last request of a chain."),
     ROW(die_after_chunks, COUNT, 1e15,
         "A trainer raises SIGKILL once it has sent this many chunks."),
     ROW(stop_after_chunks, COUNT, 1e15, "A trainer raises SIGSTOP as it is granted this chunk."),
     ROW(engine_delay, DURATION, 60, "An engine sleeps this long for each chunk that arrives."),
     ROW(read_delay, DURATION, 60, "A trainer sleeps this long for each chunk that it pulls."),
     ROW(checkpoint_delay, DURATION, 60, "A server sleeps this long for each chunk that it saves."),
-    ROW(device_fatal_after, COUNT, 1e15, "Handle IBV_EVENT_DEVICE_FATAL at this completion event."),
+    ROW(device_fatal_after, COUNT, 1e15, "Handle IBV_EVENT_DEVICE_FATAL at this completion."),
 };
 
 static const gw_logger logger = {GW_LOG_INFO, "fault", GW_LOG_TEXT};

@@ -13,7 +13,7 @@
 
 typedef struct gw_faults {
     uint64_t seed;
-    double lane_reset, lane_blackhole, control_reset, qp_error;
+    double lane_reset, lane_blackhole, control_reset, qp_error, partial_post;
     uint64_t die_after_chunks, stop_after_chunks;
     gw_time engine_delay, read_delay, checkpoint_delay;
     uint64_t device_fatal_after;

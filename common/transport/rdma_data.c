@@ -4,20 +4,117 @@
  */
 #include "common/transport/rdma_private.h"
 
+#include <errno.h>
+
 #include "common/faults.h"
 
-enum { REMOTE_BYTES = 12, MAX_COPIED = 64, MAX_FETCHES = 4096, POLL_BATCH = 16 };
+enum {
+    CHAIN = 32,
+    MAX_COPIED = 64,
+    /*
+     * Payloads that share a SEND, or a completion. That is half of what an engine lets a lane have
+     * under way, so one group moves while the other is answered.
+     */
+    GROUP = 4,
+    GROUP_BYTES = 1 << 20
+};
 
-/* ---- Sending ---- */
+typedef struct group {
+    uint32_t count;
+    size_t bytes;
+} group;
+
+static bool is_full(group g)
+{
+    return g.count >= GROUP || g.bytes >= GROUP_BYTES;
+}
+
+/* ---- Chains of work requests ---- */
+
+typedef struct chain {
+    gw_rdma_lane *lane;
+    struct ibv_send_wr requests[CHAIN];
+    struct ibv_sge pieces[CHAIN];
+    size_t length;
+    group unreported;         /* payloads after the last signalled request */
+    void *copied[MAX_COPIED]; /* cookies of payloads inside the messages */
+    size_t copied_count;
+} chain;
+
+static void signal_last(chain *c)
+{
+    gw_fifo *posted = &c->lane->posted;
+    c->requests[c->length - 1].send_flags |= IBV_SEND_SIGNALED;
+    if (!posted->buf.failed)
+        ((gw_posted *)gw_fifo_at(posted, gw_fifo_size(posted) - sizeof(gw_posted)))->signalled =
+            true;
+    c->unreported = (group){0};
+    c->lane->unsignalled = 0;
+}
+
+/*
+ * Unsignalled requests keep their slots and send buffers until a later completion. So few may be
+ * left at the end of the queue that a lane which is short of either always has one coming.
+ */
+static void append(chain *c, gw_posted posted, struct ibv_sge piece, gw_remote remote)
+{
+    gw_rdma_lane *lane = c->lane;
+    bool message = posted.opcode == IBV_WR_SEND;
+    if (GW_FAULT(qp_error))
+        ibv_modify_qp(lane->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    c->pieces[c->length] = piece;
+    c->requests[c->length] = (struct ibv_send_wr){
+        .next = &c->requests[c->length + 1],
+        .sg_list = &c->pieces[c->length],
+        .num_sge = 1,
+        .opcode = posted.opcode,
+        .send_flags = message && piece.length <= lane->max_inline ? IBV_SEND_INLINE : 0,
+        .wr.rdma = {remote.address, remote.key}};
+    c->length++;
+    gw_buf_add(&lane->posted.buf, &posted, sizeof posted);
+    lane->queue_free--;
+    lane->unsignalled++;
+    if (!message)
+        c->unreported = (group){c->unreported.count + 1, c->unreported.bytes + piece.length};
+    if (posted.opcode != IBV_WR_RDMA_WRITE &&
+        (is_full(c->unreported) || lane->unsignalled > lane->max_unsignalled))
+        signal_last(c);
+}
+
+/*
+ * A chain can be refused halfway. The lane then fails, and its queue pair is destroyed before any
+ * buffer goes back, so it does not matter which requests were taken. False if the lane has closed.
+ */
+static bool post(chain *c)
+{
+    gw_rdma_lane *lane = c->lane;
+    struct ibv_send_wr *bad;
+    if (!c->length)
+        return true;
+    if (c->unreported.count)
+        signal_last(c);
+    c->requests[c->length - 1].next = NULL;
+    if (c->length > 1 && GW_FAULT(partial_post))
+        c->requests[c->length - 1].num_sge = INT16_MAX;
+    int code = lane->posted.buf.failed || lane->offers.buf.failed
+                   ? ENOMEM
+                   : ibv_post_send(lane->qp, c->requests, &bad);
+    if (code)
+        gw_carrier_fail(&lane->carrier, "cannot post to the queue pair: %s", gw_errno_text(code));
+    for (size_t i = 0; i < c->copied_count && !lane->carrier.closed; i++)
+        gw_carrier_sent(&lane->carrier, c->copied[i]);
+    c->length = c->copied_count = 0;
+    return !lane->carrier.closed;
+}
+
+/* ---- Messages ---- */
 
 typedef struct batch {
+    chain *chain;
     char *buffer;
     size_t size;
-    gw_posted posted;
-    struct ibv_sge source; /* of the WRITE */
-    gw_remote target;
-    void *copied[MAX_COPIED]; /* cookies of payloads inside the message */
-    size_t copied_count;
+    group written; /* ahead of this SEND */
+    bool bounced;
 } batch;
 
 static void put(batch *b, const void *data, size_t size)
@@ -43,14 +140,16 @@ static bool stage(gw_rdma_lane *lane, gw_span span, uint32_t bytes, struct ibv_s
 
 static bool pack_write(gw_rdma_lane *lane, batch *b, const gw_parcel *parcel)
 {
-    if (lane->queue_free < 2 ||
-        !stage(lane, parcel->cargo.span, parcel->bytes, &b->source, &b->posted.bounce))
+    gw_posted posted = {.opcode = IBV_WR_RDMA_WRITE, .cookie = parcel->cargo.cookie};
+    struct ibv_sge piece;
+    if (is_full(b->written) || lane->queue_free < 2 ||
+        !stage(lane, parcel->cargo.span, parcel->bytes, &piece, &posted.bounce))
         return false;
-    if (b->posted.bounce)
-        memcpy(b->posted.bounce, parcel->cargo.span.data, parcel->bytes);
-    b->posted.write = true;
-    b->posted.cookie = parcel->cargo.cookie;
-    b->target = parcel->cargo.target;
+    if (posted.bounce)
+        memcpy(posted.bounce, parcel->cargo.span.data, parcel->bytes);
+    b->bounced |= posted.bounce != NULL;
+    b->written = (group){b->written.count + 1, b->written.bytes + parcel->bytes};
+    append(b->chain, posted, piece, parcel->cargo.target);
     return true;
 }
 
@@ -69,7 +168,7 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
     gw_carrier *carrier = &lane->carrier;
     const char *data = gw_fifo_at(&carrier->frames, 0);
     gw_frame frame;
-    if (!data || b->posted.write || b->copied_count == MAX_COPIED)
+    if (!data || b->chain->copied_count == MAX_COPIED)
         return false;
     memcpy(&frame, data, sizeof frame);
     size_t size = GW_FRAME_BYTES + (size_t)frame.body;
@@ -78,7 +177,7 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
         parcel = NULL;
     if (parcel && parcel->bytes > GW_INLINE_BYTES)
         frame.carriage = lane->serving ? GW_CARRIED_OFFERED : GW_CARRIED_WRITTEN;
-    size_t extra = frame.carriage == GW_CARRIED_INLINE ? frame.payload : REMOTE_BYTES;
+    size_t extra = frame.carriage == GW_CARRIED_INLINE ? frame.payload : GW_REMOTE_BYTES;
     if (b->size + size + extra > GW_RDMA_MESSAGE ||
         (parcel && frame.carriage == GW_CARRIED_WRITTEN && !pack_write(lane, b, parcel)))
         return false;
@@ -89,7 +188,7 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
         pack_offer(lane, b, parcel);
     if (parcel && frame.carriage == GW_CARRIED_INLINE) {
         put(b, parcel->cargo.span.data, parcel->bytes);
-        b->copied[b->copied_count++] = parcel->cargo.cookie;
+        b->chain->copied[b->chain->copied_count++] = parcel->cargo.cookie;
     }
     gw_carrier_drop_frames(carrier, size);
     if (parcel)
@@ -97,221 +196,73 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
     return true;
 }
 
-static bool post(gw_rdma_lane *lane, struct ibv_send_wr *first, const gw_posted *posted)
+/* The SEND's receive completion is what makes the WRITEs before it visible to the peer. */
+static void seal(gw_rdma_lane *lane, batch *b)
 {
-    struct ibv_send_wr *bad;
-    if (GW_FAULT(qp_error))
-        ibv_modify_qp(lane->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    gw_buf_add(&lane->posted.buf, posted, sizeof *posted);
-    lane->queue_free -= 1 + posted->write;
-    if (lane->posted.buf.failed || lane->offers.buf.failed) {
-        gw_carrier_fail(&lane->carrier, "out of memory for outgoing messages");
-        return false;
-    }
-    int code = ibv_post_send(lane->qp, first, &bad);
-    if (code)
-        gw_carrier_fail(&lane->carrier, "cannot post to the queue pair: %s", gw_errno_text(code));
-    return !code;
-}
-
-/* The SEND's receive completion is what makes the WRITE before it visible to the peer. */
-static bool post_batch(gw_rdma_lane *lane, batch *b)
-{
-    struct ibv_sge piece = {(uintptr_t)b->buffer, (uint32_t)b->size,
-                            gw_key_of(lane->rail, &lane->buffers)->lkey};
-    struct ibv_send_wr send = {.sg_list = &piece,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_SEND,
-                               .send_flags = IBV_SEND_SIGNALED |
-                                             (b->size <= lane->max_inline ? IBV_SEND_INLINE : 0)};
-    struct ibv_send_wr write = {.next = &send,
-                                .sg_list = &b->source,
-                                .num_sge = 1,
-                                .opcode = IBV_WR_RDMA_WRITE,
-                                .wr.rdma = {b->target.address, b->target.key}};
     memcpy(b->buffer, &lane->owed, sizeof lane->owed);
     lane->owed = (gw_envelope){0};
     lane->credits--;
     lane->sends++;
-    return post(lane, b->posted.write ? &write : &send, &b->posted);
+    append(b->chain, (gw_posted){.opcode = IBV_WR_SEND},
+           (struct ibv_sge){(uintptr_t)b->buffer, (uint32_t)b->size,
+                            gw_key_of(lane->rail, &lane->buffers)->lkey},
+           (gw_remote){0});
 }
 
-/* The last credit is kept for returning credits, so that the two sides cannot both run dry. */
-static bool send_one(gw_rdma_lane *lane)
+/*
+ * The last credit is kept for returning credits, so that the two sides cannot both run dry. What
+ * was copied to bounce buffers leaves at once, to move while the next group is copied.
+ */
+static bool send_one(gw_rdma_lane *lane, chain *c)
 {
-    if (!lane->credits || !lane->queue_free || lane->sends - lane->sends_done == GW_RDMA_DEPTH)
+    bool crowded = c->length + GROUP + 1 > CHAIN || c->copied_count == MAX_COPIED;
+    if ((crowded && !post(c)) || !lane->credits || !lane->queue_free ||
+        lane->sends - lane->sends_done == GW_RDMA_DEPTH)
         return false;
-    batch b;
-    b.buffer = (char *)lane->buffers.base + (size_t)(lane->sends % GW_RDMA_DEPTH) * GW_RDMA_MESSAGE;
-    b.size = sizeof(gw_envelope);
-    b.posted = (gw_posted){0};
-    b.target = (gw_remote){0};
-    b.copied_count = 0;
+    batch b = {.chain = c,
+               .buffer = (char *)lane->buffers.base +
+                         (size_t)(lane->sends % GW_RDMA_DEPTH) * GW_RDMA_MESSAGE,
+               .size = sizeof(gw_envelope)};
     bool spare = lane->credits > 1;
     while (spare && pack_frame(lane, &b))
         continue;
     bool worth_it = b.size > sizeof(gw_envelope) || (spare && lane->owed.releases) ||
                     lane->owed.credits >= lane->depth / 2;
-    if (!worth_it || !post_batch(lane, &b))
-        return false;
-    for (size_t i = 0; i < b.copied_count; i++)
-        if (!gw_carrier_sent(&lane->carrier, b.copied[i]))
-            return false;
-    return true;
+    if (worth_it)
+        seal(lane, &b);
+    return worth_it && (!b.bounced || post(c));
 }
 
 /* Two slots stay free for a WRITE and its SEND, so that reads cannot hold back a push. */
-static bool fetch_one(gw_rdma_lane *lane)
+static bool fetch_one(gw_rdma_lane *lane, chain *c)
 {
+    if (lane->carrier.closed || (c->length == CHAIN && !post(c)))
+        return false;
     const gw_fetch *fetch = gw_fifo_at(&lane->fetches, lane->fetches_posted * sizeof *fetch);
-    gw_posted posted = {.read = true};
+    gw_posted posted = {.opcode = IBV_WR_RDMA_READ};
     struct ibv_sge piece;
     if (!fetch || lane->queue_free <= 2 ||
         !stage(lane, fetch->place, fetch->msg.payload, &piece, &posted.bounce))
         return false;
-    struct ibv_send_wr read = {.sg_list = &piece,
-                               .num_sge = 1,
-                               .opcode = IBV_WR_RDMA_READ,
-                               .send_flags = IBV_SEND_SIGNALED,
-                               .wr.rdma = {fetch->from.address, fetch->from.key}};
     lane->fetches_posted++;
-    return post(lane, &read, &posted);
+    append(c, posted, piece, fetch->from);
+    return true;
 }
 
 void gw_rdma_flush(gw_carrier *carrier)
 {
     gw_rdma_lane *lane = GW_OWNER(carrier, gw_rdma_lane, carrier);
-    for (bool moved = !gw_rdma_lane_is_cut_off(lane); moved && !carrier->closed;) {
-        moved = send_one(lane);
-        moved |= !carrier->closed && fetch_one(lane);
-    }
-}
-
-/* ---- Completions ---- */
-
-/* The release goes out only now: a SEND posted earlier could overtake the READ. */
-static void finish_fetch(gw_rdma_lane *lane, void *bounce)
-{
-    gw_fetch fetch = *(const gw_fetch *)gw_fifo_at(&lane->fetches, 0);
-    gw_fifo_drop(&lane->fetches, sizeof fetch);
-    lane->fetches_posted--;
-    lane->owed.releases++;
-    if (bounce)
-        memcpy(fetch.place.data, bounce, fetch.msg.payload);
-    gw_carrier_heard(&lane->carrier);
-    gw_carrier_deliver(&lane->carrier, &fetch.msg);
-}
-
-static void on_posted_done(gw_rdma_lane *lane)
-{
-    gw_posted posted = *(const gw_posted *)gw_fifo_at(&lane->posted, 0);
-    gw_fifo_drop(&lane->posted, sizeof posted);
-    lane->queue_free += 1 + posted.write;
-    lane->sends_done += !posted.read;
-    if (posted.read)
-        finish_fetch(lane, posted.bounce);
-    else if (posted.write)
-        gw_carrier_sent(&lane->carrier, posted.cookie);
-    gw_rail_return_bounce(lane->rail, posted.bounce);
-}
-
-static bool malformed(gw_rdma_lane *lane, const char *what)
-{
-    gw_carrier_fail(&lane->carrier, "malformed frame: %s", what);
-    return false;
-}
-
-static bool take_frame(gw_rdma_lane *lane, gw_codec *input)
-{
-    gw_carrier *carrier = &lane->carrier;
-    gw_frame frame;
-    gw_fetch fetch;
-    if (input->left < GW_FRAME_BYTES)
-        return malformed(lane, "its header is cut short");
-    if (!gw_carrier_header(carrier, input->at, &frame))
-        return false;
-    if (frame.carriage == (lane->serving ? GW_CARRIED_OFFERED : GW_CARRIED_WRITTEN))
-        return malformed(lane, "servers never touch a trainer's memory");
-    size_t head = GW_FRAME_BYTES + (size_t)frame.body;
-    size_t extra = frame.carriage == GW_CARRIED_INLINE    ? frame.payload
-                   : frame.carriage == GW_CARRIED_OFFERED ? REMOTE_BYTES
-                                                          : 0;
-    if (head + extra > input->left)
-        return malformed(lane, "it is longer than its message");
-    if (!gw_carrier_body(carrier, &frame, input->at + GW_FRAME_BYTES, &fetch.msg, &fetch.place))
-        return false;
-    input->at += head;
-    input->left -= head;
-    if (frame.carriage != GW_CARRIED_OFFERED) {
-        if (extra)
-            gw_code_raw(input, fetch.place.data, extra);
-        return gw_carrier_deliver(carrier, &fetch.msg);
-    }
-    GW_CODE(input, fetch.from.address);
-    GW_CODE(input, fetch.from.key);
-    gw_buf_add(&lane->fetches.buf, &fetch, sizeof fetch);
-    if (lane->fetches.buf.failed || gw_fifo_size(&lane->fetches) > MAX_FETCHES * sizeof fetch)
-        return malformed(lane, "too many payloads are on offer");
-    return true;
-}
-
-static void on_received(gw_rdma_lane *lane, const void *buffer, uint32_t size)
-{
-    gw_codec input = gw_reader((gw_bytes){buffer, size});
-    gw_envelope envelope;
-    GW_CODE(&input, envelope);
-    if (input.failed || envelope.credits > GW_RDMA_DEPTH - lane->credits ||
-        envelope.releases > gw_fifo_size(&lane->offers) / sizeof(void *)) {
-        malformed(lane, "it returns what was never given");
+    chain c;
+    c.lane = lane;
+    c.length = c.copied_count = 0;
+    c.unreported = (group){0};
+    if (gw_rdma_lane_is_cut_off(lane))
         return;
+    for (bool sent = true; sent && !carrier->closed;) {
+        sent = send_one(lane, &c);
+        while (fetch_one(lane, &c))
+            continue;
     }
-    gw_carrier_heard(&lane->carrier);
-    lane->credits += envelope.credits;
-    bool open = true;
-    for (uint32_t i = 0; i < envelope.releases && open; i++) {
-        void *cookie = *(void **)gw_fifo_at(&lane->offers, 0);
-        gw_fifo_drop(&lane->offers, sizeof cookie);
-        open = gw_carrier_sent(&lane->carrier, cookie);
-    }
-    while (open && input.left)
-        open = take_frame(lane, &input);
-}
-
-/* A failed completion has no valid opcode, so only its id says what it was. */
-static void complete(gw_rdma_lane *lane, const struct ibv_wc *completion)
-{
-    gw_carrier *carrier = &lane->carrier;
-    void *buffer = gw_receive_buffer(completion);
-    if (completion->status != IBV_WC_SUCCESS)
-        gw_carrier_fail(carrier, "the queue pair on %s failed: %s", lane->rail->device->name,
-                        ibv_wc_status_str(completion->status));
-    if (!carrier->closed && buffer)
-        on_received(lane, buffer, completion->byte_len);
-    else if (!carrier->closed)
-        on_posted_done(lane);
-    if (!buffer || (carrier->closed && !lane->rail->srq))
-        return;
-    int code = gw_rail_post_receive(lane->rail, lane, buffer);
-    if (code)
-        gw_carrier_fail(carrier, "cannot post a receive: %s", gw_errno_text(code));
-    lane->owed.credits++;
-}
-
-/*
- * Arming comes first, so a completion after the last poll raises a new event. The loop ends
- * because nothing is posted, and no credit returned, until the flush.
- */
-void gw_rdma_poll(gw_rdma_lane *lane)
-{
-    gw_carrier *carrier = &lane->carrier;
-    struct ibv_wc completions[POLL_BATCH];
-    int count = ibv_req_notify_cq(lane->cq, 0) ? -1 : POLL_BATCH;
-    while (count == POLL_BATCH && !carrier->closed) {
-        count = ibv_poll_cq(lane->cq, POLL_BATCH, completions);
-        for (int i = 0; i < count; i++)
-            complete(lane, &completions[i]);
-    }
-    if (count < 0)
-        gw_carrier_fail(carrier, "the completion queue on %s failed", lane->rail->device->name);
-    gw_carrier_wake(carrier);
+    if (!carrier->closed)
+        post(&c);
 }

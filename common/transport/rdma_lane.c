@@ -26,6 +26,7 @@ static gw_status make_queue_pair(gw_rdma_lane *lane, uint32_t slots, gw_error *e
             lane->qp = lane->id->qp;
             lane->max_inline = inline_sizes[i];
             lane->queue_free = slots;
+            lane->max_unsignalled = GW_MIN(slots / 4, (uint32_t)GW_RDMA_DEPTH / 2);
             return GW_OK;
         }
     }
@@ -59,6 +60,11 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
         return err->status;
     gw_alarms_watch(lane);
 
+    /* A queue's storage can be twice what it holds. Failures show at the first addition. */
+    gw_buf_reserve(&lane->posted.buf, sizeof(gw_posted) * 2 * slots);
+    gw_buf_reserve(&lane->offers.buf, lane->serving * sizeof(void *) * GW_USUAL_PARCELS);
+    gw_buf_reserve(&lane->fetches.buf, !lane->serving * sizeof(gw_fetch) * GW_USUAL_PARCELS);
+
     int code = ibv_req_notify_cq(lane->cq, 0);
     for (size_t i = 0; i < own_receives && !code; i++)
         code = gw_rail_post_receive(
@@ -74,7 +80,7 @@ static void recover_shared_receives(gw_rdma_lane *lane)
     gw_time deadline = gw_clock() + DRAIN_TIMEOUT;
     while (gw_alarms_read(rail) && !lane->drained && gw_clock() < deadline)
         poll(&alarms, 1, 1);
-    for (struct ibv_wc completion; ibv_poll_cq(lane->cq, 1, &completion) > 0;)
+    for (struct ibv_wc completion; gw_rdma_take_completions(lane, 1, &completion) > 0;)
         if (completion.wr_id)
             gw_rail_post_receive(rail, lane, gw_receive_buffer(&completion));
 }
@@ -95,6 +101,7 @@ static void stop(gw_carrier *carrier)
         ibv_destroy_cq(lane->cq);
     if (lane->id)
         rdma_destroy_id(lane->id);
+    gw_list_remove(&lane->poller.link);
     gw_list_remove(&lane->starving);
     const gw_posted *posted;
     for (size_t at = 0; (posted = gw_fifo_at(&lane->posted, at)); at += sizeof *posted)
@@ -139,6 +146,7 @@ gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub)
     if (!lane)
         return NULL;
     gw_carrier_init(&lane->carrier, &ops, hub->loop, GW_STAGE_LANE);
+    lane->poller = (gw_poller){.poll = gw_rdma_poll, .arm = gw_rdma_arm};
     lane->hub = hub;
     lane->depth = hub->depth;
     gw_list_add(&hub->lanes, &lane->in_hub);

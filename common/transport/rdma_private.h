@@ -14,6 +14,7 @@ enum {
     GW_RDMA_DEPTH = 16,                       /* receives, and send buffers, of a lane at most */
     GW_RDMA_MIN_DEPTH = 4,                    /* fewer, and returning credits would never end */
     GW_RDMA_BOUNCES = 16,
+    GW_REMOTE_BYTES = 12, /* a gw_remote in a message */
     GW_MAX_NICS = 64
 };
 _Static_assert(GW_RDMA_MESSAGE >= GW_MAX_LANE_BODY + 256, "any lane frame fits a message");
@@ -120,9 +121,10 @@ struct gw_rdma_hub {
     void *owner;
 };
 
-/* A signalled work request, with the unsignalled WRITE before it if there is one. */
+/* A work request on the send queue. */
 typedef struct gw_posted {
-    bool read, write;
+    enum ibv_wr_opcode opcode;
+    bool signalled;
     void *cookie, *bounce;
 } gw_posted;
 
@@ -145,6 +147,10 @@ typedef struct gw_rdma_lane {
     gw_greeting greeting;
     void (*ready)(void *owner);
 
+    gw_poller poller; /* from a completion event until the loop sleeps again */
+    struct ibv_wc peeked;
+    bool has_peeked;
+
     /* Set by whichever thread read the device's event; see rdma_alarms.c. */
     _Atomic int alarm; /* 1 + an ibv_event_type */
     _Atomic bool drained;
@@ -154,6 +160,7 @@ typedef struct gw_rdma_lane {
     uint32_t queue_free;        /* send-queue slots; one comes back only when it is polled */
     uint32_t sends, sends_done; /* pick the send buffer */
     uint32_t credits;           /* receives that the peer has posted for us */
+    uint32_t unsignalled, max_unsignalled; /* requests at the end of the send queue */
     gw_envelope owed;
     gw_fifo posted, offers, fetches; /* of gw_posted, cookies and gw_fetch */
     size_t fetches_posted;
@@ -216,7 +223,12 @@ void gw_rdma_lanes_check(gw_rdma_hub *hub);
 
 /* rdma_data.c */
 void gw_rdma_flush(gw_carrier *carrier);
-void gw_rdma_poll(gw_rdma_lane *lane);
+
+/* rdma_poll.c */
+bool gw_rdma_poll(gw_poller *poller);
+bool gw_rdma_arm(gw_poller *poller);
+/* As ibv_poll_cq(), but starts with the one that arming found. */
+int gw_rdma_take_completions(gw_rdma_lane *lane, int room, struct ibv_wc *completions);
 
 /* A work request's id is a receive's buffer, or 0 for anything on the send queue. */
 static inline void *gw_receive_buffer(const struct ibv_wc *completion)

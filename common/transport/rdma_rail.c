@@ -3,7 +3,6 @@
 
 #include <errno.h>
 
-#include "common/faults.h"
 #include "common/fds.h"
 
 enum { BOUNCE_BYTES = 4 << 20 };
@@ -20,9 +19,8 @@ static void on_completions(gw_watch *watch, uint32_t events)
     }
     ibv_ack_cq_events(cq, 1);
     gw_rdma_lane *lane = context;
-    if (GW_FAULT_NTH(device_fatal_after))
-        lane->alarm = 1 + IBV_EVENT_DEVICE_FATAL;
-    gw_rdma_poll(lane);
+    gw_loop_poll(rail->hub->loop, &lane->poller);
+    gw_rdma_poll(&lane->poller);
 }
 
 static void on_alarms(gw_watch *watch, uint32_t events)

@@ -75,6 +75,12 @@ def test_lanes_resume_on_rdma_after_queue_pair_errors(job):
     assert injected("qp_error", *cluster.trainers) and injected("qp_error", *cluster.servers)
 
 
+def test_a_chain_that_is_posted_in_part_counts_once(job):
+    cluster = start(job, "rdma", faults="partial_post=0.15 seed=1")
+    finish_on(job, cluster, "rdma")
+    assert injected("partial_post", *cluster.trainers)
+
+
 @pytest.mark.smoke
 def test_auto_resumes_over_tcp_after_a_queue_pair_error(job):
     cluster = start(job, "auto", faults="qp_error=0.03")
