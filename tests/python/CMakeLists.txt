@@ -17,5 +17,5 @@ add_test(NAME python_rdma
          COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${GW_PYTHON} -m pytest
                  --build=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/test_steps.py
                  --transport=rdma -m smoke ${junit}/python_rdma.xml
-         WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
-set_tests_properties(python_rdma PROPERTIES LABELS rdma TIMEOUT 1000 PROCESSORS 2)
+         WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
+set_tests_properties(python_rdma PROPERTIES LABELS rdma TIMEOUT 1000 RUN_SERIAL ON)

@@ -24,22 +24,38 @@ endif()
 set(pytest ${GW_PYTHON} -m pytest --build=${PROJECT_BINARY_DIR} --sanitize=${GW_SANITIZE})
 set(junit --junit-xml=${PROJECT_BINARY_DIR}/junit)
 
+# ThreadSanitizer gets the files that make threads meet, and each sanitizer a few of them over shm.
+set(threaded "steps|phases|memory|scheduling|deaths|recovery|checkpoint_save|device|metrics|records")
+string(APPEND threaded "|shm|streams|tls")
+set(sanitized_shm "steps|phases|deaths|recovery_links")
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 list(FILTER files EXCLUDE REGEX "_rdma[^/]*\\.py$")
 foreach(file ${files})
   get_filename_component(name ${file} NAME_WE)
   string(REGEX REPLACE "^test_" "system_" name ${name})
+  if(GW_SANITIZE MATCHES thread AND NOT name MATCHES "${threaded}")
+    continue()
+  endif()
   add_test(NAME ${name} COMMAND ${pytest} ${file} ${junit}/${name}.xml)
   set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 900)
+
+  file(STRINGS ${file} no_shm REGEX "^pytestmark.*no_shm")
+  if(NOT no_shm AND (NOT GW_SANITIZE OR name MATCHES "${sanitized_shm}"))
+    add_test(NAME ${name}_over_shm COMMAND ${pytest} ${file} --transport=shm ${junit}/${name}_over_shm.xml)
+    set_tests_properties(${name}_over_shm PROPERTIES LABELS system TIMEOUT 900)
+  endif()
 endforeach()
 
-# One boot serves every test. The guest can write only to the directory that it starts in.
+# One boot serves every test. The guest can write only to the directory that it starts in, and
+# caches only what lies outside it.
 if(GW_SANITIZE)
   set(selection -m smoke)
 endif()
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
 add_test(NAME system_rdma
          COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
                  --transport=rdma ${selection} ${junit}/system_rdma.xml
-         WORKING_DIRECTORY ${PROJECT_BINARY_DIR})
-set_tests_properties(system_rdma PROPERTIES LABELS rdma TIMEOUT 1900 PROCESSORS 2
+         WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
+set_tests_properties(system_rdma PROPERTIES LABELS rdma TIMEOUT 1900 RUN_SERIAL ON
                                             ENVIRONMENT VM_TIMEOUT=1800)
