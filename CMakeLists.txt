@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(gradwire VERSION 0.2.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
 
 option(GW_TESTS "Build the tests" OFF)
+option(GW_WERROR "Treat warnings as errors; pip never does" ON)
 option(GW_EXAMPLES "Build the examples" ON)
 option(GW_FAULTS "Compile in fault injection (GW_FAULTS), which the tests need" ${GW_TESTS})
 set(GW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
@@ -20,11 +21,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Werror
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
                     -fno-semantic-interposition)
-# A newer compiler's warning must not stop an installation.
-if(NOT GW_TESTS)
-  add_compile_options(-Wno-error)
+if(GW_WERROR AND NOT SKBUILD)
+  add_compile_options(-Werror)
 endif()
 # Messages are cut to their buffers on purpose.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
