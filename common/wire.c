@@ -242,6 +242,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.empty);
     gw_code_bool(c, &m->transfer.joining);
     gw_code_bool(c, &m->transfer.staged);
+    gw_code_bool(c, &m->transfer.by_hand);
     gw_code_bool(c, &m->transfer.lent);
     GW_CODE(c, m->transfer.target.address);
     gw_code_bytes(c, &m->transfer.data);

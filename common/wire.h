@@ -243,6 +243,7 @@ typedef struct gw_transfer {
     uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
     double weight;   /* DECIDE: the scale */
     bool staged;     /* PUSH: the step has two phases */
+    bool by_hand;    /* PUSH: the program decides, and need not do so soon */
     bool empty;      /* PUSH: the gradient is NULL */
     bool joining;    /* PUSH: its sender may be out of step, and would soon skip */
     bool lent;       /* PUSH: the engine may read the whole gradient at the offset in `target` */

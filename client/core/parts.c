@@ -61,6 +61,7 @@ static void send_push(gw_part *part, gw_msg *msg)
     body->weight = op->weight;
     body->hyper = tensor->hyper;
     body->staged = tensor->stage == GW_STAGING;
+    body->by_hand = op->kind == GW_OP_STAGE;
     body->empty = !op->in.data;
     body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
     if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&

@@ -210,8 +210,8 @@ static void report(gw_engine *engine)
     gw_msg msg = {.type = GW_MSG_REPORT, .report = engine->report};
     const gw_shard *oldest = NULL;
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
-        if (engine->view.paused || shard->step >= shard->limit)
-            shard->since = now; /* the coordinator itself holds it back */
+        if (engine->view.paused || shard->step >= shard->limit || gw_phases_at_rest(shard))
+            shard->since = now; /* the coordinator itself holds it back, or nobody waits */
         else if (!oldest || shard->since < oldest->since)
             oldest = shard;
     }

@@ -77,6 +77,20 @@ void gw_phases_review(gw_shard *shard)
     phases->applies &= !phases->squares.nonfinite;
 }
 
+bool gw_phases_at_rest(const gw_shard *shard)
+{
+    if (shard->phases.sealed_count < shard->chunk_count)
+        return false;
+    for (const gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers;
+         seat++) {
+        const gw_seat_push *push = &seat->push;
+        if (push->state == GW_PUSH_PARKED ||
+            (push->state == GW_PUSH_ADMITTED && (push->decided || !push->by_hand)))
+            return false;
+    }
+    return true;
+}
+
 /* Two replacements can each hold up, in one tensor, what the other needs in order to decide. */
 void gw_phases_tick(gw_shard *shard)
 {

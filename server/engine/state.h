@@ -68,7 +68,7 @@ typedef struct gw_seat_push {
     gw_push_state state;
     gw_status status;
     uint32_t cursor, counted, plane, attempt;
-    bool empty, joining, lent;
+    bool empty, joining, lent, by_hand;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
@@ -273,6 +273,7 @@ void gw_push_tell_staged(gw_seat *seat);
 void gw_chunk_seal(gw_chunk *chunk);
 void gw_phases_review(gw_shard *shard);
 void gw_phases_tick(gw_shard *shard);
+bool gw_phases_at_rest(const gw_shard *shard); /* staged, and no request waits for it */
 
 /* urgency.c. Does nothing to a turn that is queued. */
 void gw_queue_add(gw_link *queue, gw_turn *turn, const gw_shard *shard);

@@ -261,7 +261,8 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .weight = push->weight,
                                 .empty = push->empty,
                                 .joining = push->joining,
-                                .staged = push->staged};
+                                .staged = push->staged,
+                                .by_hand = push->by_hand};
     if (shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE) {
         seat->push.status = GW_ERR_NO_VALUES;
         gw_push_finish(seat);

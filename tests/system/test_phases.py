@@ -161,8 +161,10 @@ def test_a_decision_goes_on_without_a_trainer_that_waits_in_a_barrier(job):
 
 @pytest.mark.tcp_only
 def test_a_trainer_that_never_decides_is_named(job):
-    script = "connect; declare w; init w; stage w; await never rank=1; apply w"
+    """Until someone decides, nobody waits, and so the time does not count."""
+    script = "connect; declare w; init w; stage w; sleep 2; say late; await never rank=1; apply w"
     run = job.run(script, step_timeout="1s").wait(1)
+    assert run.log.index("late") < run.log.index("the job failed")
     assert "step 0 of 'w' waits for rank 1" in run.log
 
 
