@@ -5,7 +5,7 @@ from harness import assert_mentions
 from harness.hosts import Host
 from harness.reference import CHUNK, assert_same, descend
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 TRAIN = f"""
     connect; declare w shape={4 * CHUNK}; init w

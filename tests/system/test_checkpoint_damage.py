@@ -10,6 +10,8 @@ from harness import assert_mentions, eventually
 from harness.hosts import Host
 from harness.reference import assert_same, descend
 
+pytestmark = pytest.mark.no_shm
+
 COUNT = 16 * CHUNK
 START = f"connect; declare w shape={COUNT}; init w"
 ALONE = {"trainers": 1, "chunk_size": CHUNK_SIZE}

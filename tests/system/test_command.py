@@ -8,6 +8,8 @@ import pytest
 from harness import assert_mentions, free_port
 from harness.reference import CHUNK
 
+pytestmark = pytest.mark.no_shm
+
 JOB = "--servers 1 --trainers 1"
 AWKWARD_NAMES = [
     'quote " and \\ backslash',

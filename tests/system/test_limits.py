@@ -12,7 +12,7 @@ from harness import frames as f
 from harness.hosts import Host
 from harness.reference import assert_same
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 MIB = 2**20
 SMALL = "declare small shape=100; init small; exchange small; dump small"

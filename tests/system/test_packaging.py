@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 HEADER = Path(__file__).parents[2] / "client" / "include" / "gradwire.h"
 

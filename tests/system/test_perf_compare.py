@@ -16,7 +16,7 @@ sys.path.insert(0, str(PERF))
 from comparison import processes, reference, targets, trainers, turns  # noqa: E402
 from comparison.contender import Bench, Contender, Failure, Work  # noqa: E402
 
-pytestmark = [pytest.mark.tcp_only, pytest.mark.unsanitized]
+pytestmark = [pytest.mark.tcp_only, pytest.mark.unsanitized, pytest.mark.no_shm]
 WORK = Work(size=2**20 + 4096, trainers=3, steps=3, warmup=1)
 
 

@@ -8,7 +8,7 @@ from harness import assert_mentions
 from harness.hosts import Host
 from harness.reference import CHUNK, assert_same, descend
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 SIZE = 4 * CHUNK
 TRAIN = f"""

@@ -9,7 +9,7 @@ from harness import frames as f
 from harness.hosts import Host
 from harness.reference import assert_same, descend
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 COUNT = 24 * CHUNK + 100
 

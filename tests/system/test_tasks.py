@@ -9,7 +9,7 @@ import pytest
 from harness import assert_mentions, eventually
 from harness.reference import assert_same, descend
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 START = "connect; declare w shape=1000; init w"
 TRAIN = f"{START}; repeat 5; exchange w grad=vary; end; dump w; close"

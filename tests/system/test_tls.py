@@ -14,6 +14,8 @@ from harness.hosts import Host
 from harness.job import variables
 from harness.reference import CHUNK, assert_same, descend, mean, pattern
 
+pytestmark = pytest.mark.no_shm
+
 SIZE = 5 * CHUNK + 77
 TRAIN = f"""
     connect; declare w shape={SIZE}; declare b shape=13; init w; init b

@@ -5,7 +5,7 @@ from harness import assert_mentions
 from harness.hosts import Host
 from harness.reference import assert_same
 
-pytestmark = pytest.mark.tcp_only
+pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
 
 @pytest.fixture

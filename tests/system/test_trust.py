@@ -11,6 +11,8 @@ from harness import assert_mentions
 from harness import frames as f
 from harness.reference import CHUNK, assert_same, descend
 
+pytestmark = pytest.mark.no_shm
+
 SIZE = 2 * CHUNK
 TRAIN = f"""
     connect; declare w shape={SIZE}; init w; exchange w grad=vary; say training
