@@ -1,7 +1,6 @@
 # Planted bugs: plant(NAME SOURCE CORRECT WRONG). The simulator must catch each.
 plant(resumed_push_counts_twice server/engine/inbox.c
-      "chunk->step == seat->push.step &&\n           !gw_bit(chunk->counted, seat->rank)"
-      "chunk->step == seat->push.step")
+      " && !gw_bit(chunk->counted, seat->rank)" "")
 plant(update_ignores_holds server/engine/update.c
       "old->holds ? new_block(" "false ? new_block(")
 plant(update_ignores_quota server/engine/update.c

@@ -108,7 +108,9 @@ def test_a_stream_that_never_ends_fails_at_step_timeout(job):
 
 def test_naming_the_direct_path_makes_staging_an_error(job):
     run = passes(job, "cuda", "refused", device_path="direct")
-    assert_mentions(run.log, "device_path=direct does not work on cuda:0: the transport is tcp")
+    assert_mentions(
+        run.log, f"device_path=direct does not work on cuda:0: the transport is {job.transport}"
+    )
 
 
 def test_status_and_doctor_show_each_trainers_path(job):
@@ -120,11 +122,11 @@ def test_status_and_doctor_show_each_trainers_path(job):
         cluster.address, lambda s: all(len(t["devices"]) == 2 for t in s["trainers"]), "the paths"
     )
     assert [trainer["devices"][1] for trainer in status["trainers"]] == [
-        {"device": "cuda:1", "path": "staged", "reason": "the transport is tcp"},
+        {"device": "cuda:1", "path": "staged", "reason": f"the transport is {job.transport}"},
         {"device": "cuda:1", "path": "staged", "reason": "device_path=staged"},
     ]
     text = job.gradwire("status", coordinator=cluster.address).wait().stdout
-    assert_mentions(text, "cuda:0, staged (the transport is tcp)")
+    assert_mentions(text, f"cuda:0, staged (the transport is {job.transport})")
     findings = [row["finding"] for row in doctor(job, coordinator=cluster.address)["job"]]
     assert "rank 1 has cuda:0 staged: device_path=staged" in findings
     job.release("go")
