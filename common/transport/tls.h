@@ -17,6 +17,9 @@ typedef enum { GW_TLS_CALLER, GW_TLS_LISTENER } gw_tls_side;
 /* Reads the files that the settings name. Leaves NULL if TLS is off. Borrows the token. */
 gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **out, gw_error *err);
 
+/* Whether a process with the same keys would accept this one, at either end of a connection. */
+gw_status gw_tls_check_own(const gw_tls *tls, gw_error *err);
+
 /* Takes NULL. Its streams may outlive it. */
 void gw_tls_close(gw_tls *tls);
 

@@ -109,6 +109,39 @@ static gw_status use_certificates(gw_tls *tls, const gw_settings *settings, gw_e
                : GW_OK;
 }
 
+static int verify_own(SSL_CTX *context, int purpose)
+{
+    STACK_OF(X509) *chain = NULL;
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    int verdict = X509_V_ERR_OUT_OF_MEM;
+    SSL_CTX_get0_chain_certs(context, &chain);
+    if (check &&
+        X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(context),
+                            SSL_CTX_get0_certificate(context), chain) &&
+        X509_STORE_CTX_set_purpose(check, purpose)) {
+        X509_STORE_CTX_set_flags(check, X509_V_FLAG_PARTIAL_CHAIN);
+        verdict = X509_verify_cert(check) == 1 ? X509_V_OK : X509_STORE_CTX_get_error(check);
+    }
+    X509_STORE_CTX_free(check);
+    ERR_clear_error();
+    return verdict;
+}
+
+gw_status gw_tls_check_own(const gw_tls *tls, gw_error *err)
+{
+    if (tls->token)
+        return GW_OK;
+    int verdict = verify_own(tls->context, X509_PURPOSE_SSL_SERVER);
+    if (verdict == X509_V_OK)
+        verdict = verify_own(tls->context, X509_PURPOSE_SSL_CLIENT);
+    if (verdict == X509_V_OK)
+        return GW_OK;
+    return gw_fail(err, GW_ERR_INVALID,
+                   "members would refuse tls_cert: %s; use one that tls_ca has signed, for both "
+                   "serverAuth and clientAuth",
+                   X509_verify_cert_error_string(verdict));
+}
+
 /* ---- The context ---- */
 
 /* Every connection has a key exchange of its own: none is resumed, or keyed by the token alone. */

@@ -20,6 +20,15 @@ PR_SET_THP_DISABLE = 41
 
 
 @pytest.mark.tcp_only
+def test_paths_that_a_job_could_not_use(job):
+    for name in ("timeline", "checkpoint_dir", "restore"):
+        findings = examine(job, status=1, **{name: "/proc/x"})["settings"]
+        assert_mentions(only(findings, "failed"), name, "/proc/x")
+    assert len(examine(job, timeline="trace", checkpoint_dir="saves/first")["settings"]) == 2
+    assert not {"trace", "saves"} & {path.name for path in job.directory.iterdir()}
+
+
+@pytest.mark.tcp_only
 def test_too_few_open_files_for_the_job(job):
     limits = {"wrap": ["prlimit", "--nofile=256:2048"], "engines": 4}
     server, trainer = examine(job, servers=2, trainers=100, **limits)["open-files"]

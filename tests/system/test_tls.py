@@ -10,6 +10,7 @@ import uuid
 import pytest
 from harness import assert_mentions
 from harness import frames as f
+from harness.doctor import examine, only
 from harness.hosts import Host
 from harness.job import variables
 from harness.reference import CHUNK, assert_same, descend, mean, pattern
@@ -69,6 +70,20 @@ def test_the_launcher_passes_tls_on_to_every_stream(job, certificates, kind):
     run = job.train(TRAIN, streams=3, engines=2, env=variables(NO_TOKEN), **certificates[kind])
     assert_trained(run)
     assert len(re.findall(r"listening on \S+ with TLS", run.log)) == 3
+
+
+@pytest.mark.tcp_only
+def test_doctor_fails_keys_that_a_job_could_not_use(job, certificates):
+    for kind in ("good", "of the team", "token"):
+        assert only(examine(job, **certificates[kind])["settings"], "ok")
+    for settings, cause in [
+        (certificates["foreign"], "issuer"),
+        (certificates["for servers"], "purpose"),
+        (certificates["expired"], "expired"),
+        ({"tls_cert": "missing", "tls_ca": "missing"}, "tls_cert missing"),
+        ({"tls": True, "env": variables(NO_TOKEN)}, "no key"),
+    ]:
+        assert_mentions(only(examine(job, status=1, **settings)["settings"], "failed"), cause)
 
 
 @pytest.mark.tcp_only

@@ -13,6 +13,7 @@ static const struct {
     const char *name;
     void (*run)(gw_exam *exam);
 } checks[] = {
+    {"settings", gw_check_settings},
     {"port", gw_check_ports},
     {"rdma", gw_check_rdma},
     {"locked-memory", gw_check_locked_memory},
@@ -35,7 +36,8 @@ static const gw_usage usage = {
     "Checks what a job with these settings would get, and says how to get more. Exits 1 if a "
     "check\n"
     "fails.\n",
-    GW_FOR_OPERATOR | GW_FOR_TRAINER | GW_FOR_SERVER | GW_JOB_WIDE, "--json", GW_OPTIONAL_OPERAND};
+    GW_FOR_OPERATOR | GW_FOR_TRAINER | GW_FOR_SERVER | GW_FOR_COORDINATOR, "--json",
+    GW_OPTIONAL_OPERAND};
 
 static json_t *escaped(const char *text)
 {

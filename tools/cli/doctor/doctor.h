@@ -38,6 +38,9 @@ void gw_check_cuda(gw_exam *exam);
 void gw_check_ascend(gw_exam *exam);
 void gw_check_device_paths(gw_exam *exam);
 
+/* settings.c */
+void gw_check_settings(gw_exam *exam);
+
 /* job.c */
 void gw_check_job(gw_exam *exam);
 
