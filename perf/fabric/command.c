@@ -22,6 +22,10 @@ static const gw_setting rows[] = {
     FLAG('d', ib_dev, TEXT, NULL, "The RDMA device. It implies --transport rdma.", .min = 0),
     FLAG('i', ib_port, COUNT, NULL, "That device's port.", .max = 255),
     FLAG('q', qp, COUNT, NULL, "Streams in each tcp lane; give it to the server.", .max = 1e6),
+    FLAG('T', tos, COUNT, NULL, "Sets rdma_traffic_class.", .max = 255),
+    ROW(tclass, COUNT, NULL, "The same.", .max = 255),
+    FLAG('u', qp_timeout, COUNT, NULL, "Sets rdma_timeout, to 4.096 us times 2 to this power.",
+         .min = 8, .max = 29),
     ROW(clients, COUNT, "1", "How many clients the server waits for.", .min = 1,
         .max = GW_FABRIC_MAX_CLIENTS),
     FLAG('s', size, SIZE, NULL, "Bytes in a message. Default: 65536, or 2 for latency.",
@@ -87,9 +91,9 @@ static void fill_defaults(gw_fabric_options *o)
     const gw_fabric_test *test = o->test;
     if (o->all || !o->size)
         o->size = o->all ? GW_FABRIC_LARGEST : test->latency ? 2 : 65536;
-    if (!o->iters && !o->duration)
+    if (*o->host && !o->iters && !o->duration)
         o->iters = test->pushes && !test->latency ? 5000 : 1000;
-    if (!o->tx_depth)
+    if (*o->host && !o->tx_depth)
         o->tx_depth = test->latency ? 1 : 128;
     o->min_gbps = GW_MAX(o->min_gbps, o->limit_bw / (o->report_gbits ? 1 : GW_MIB_PER_GB));
 }
@@ -102,6 +106,17 @@ static gw_status set_device(const gw_fabric_options *o, gw_settings *job, gw_err
                       : gw_perf_set(job, "rdma_devices", err, "%s", o->ib_dev);
 }
 
+static gw_status set_lanes(const gw_fabric_options *o, gw_settings *job, gw_error *err)
+{
+    uint64_t class = GW_MAX(o->tos, o->tclass), timeout = UINT64_C(4096) << o->qp_timeout;
+    if (o->tos && o->tclass && o->tos != o->tclass)
+        return gw_fail(err, GW_ERR_INVALID, "-T and --tclass are one setting here; give only one");
+    if ((class && gw_perf_set(job, "rdma_traffic_class", err, "%" PRIu64, class)) ||
+        (o->qp_timeout && gw_perf_set(job, "rdma_timeout", err, "%" PRIu64 "ns", timeout)))
+        return err->status;
+    return o->qp ? gw_perf_set(job, "streams", err, "%" PRIu64, o->qp) : GW_OK;
+}
+
 static gw_status run(gw_fabric_options *o, gw_settings *job, gw_error *err)
 {
     static const char *const own[] = {"coordinator", "servers", "trainers", "quorum"};
@@ -112,7 +127,7 @@ static gw_status run(gw_fabric_options *o, gw_settings *job, gw_error *err)
                            own[i]);
     if (check_traffic(o, err) || check_devices(o, err) || (*o->ib_dev && set_device(o, job, err)) ||
         (o->use_cuda_dmabuf && gw_perf_set(job, "device_path", err, "direct")) ||
-        (o->qp && gw_perf_set(job, "streams", err, "%" PRIu64, o->qp)))
+        set_lanes(o, job, err))
         return err->status;
     fill_defaults(o);
     return (*o->host ? gw_fabric_visit : gw_fabric_serve)(o, job, err);

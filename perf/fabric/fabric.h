@@ -21,6 +21,7 @@ typedef struct gw_fabric_options {
 
     char host[GW_SETTING_TEXT], ib_dev[GW_SETTING_TEXT];
     uint64_t port, ib_port, qp, clients;
+    uint64_t tos, tclass, qp_timeout;
 
     uint64_t size, iters, tx_depth;
     gw_time duration;

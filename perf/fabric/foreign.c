@@ -2,6 +2,7 @@
 #include "perf/fabric/fabric.h"
 
 #define BY_ROUTE "rdma_cm takes it from the route to the server; choose that with -d or --interface"
+#define BY_ADDRESS "the address selects the GID; choose it with --rdma-subnets, such as 10.1.0.0/16"
 #define BY_LIBRARY "the library chooses it, as it does for a trainer"
 #define BY_HOST "rdma_cm takes it from the host's configuration"
 #define SUMMARY_ONLY "only the summary is kept, in microseconds"
@@ -15,17 +16,15 @@ const gw_foreign_flag gw_perftest_flags[] = {
     {0, "perform_warm_up", GW_IGNORED, "there is always a warm-up", NULL},
     {0, "dont_xchg_versions", GW_REFUSED, "the handshake always compares versions", NULL},
     {'c', "connection", GW_REFUSED, "every lane is a reliable connection", "RC"},
-    {'x', "gid-index", GW_REFUSED, BY_ROUTE, NULL},
+    {'x', "gid-index", GW_REFUSED, BY_ADDRESS, NULL},
     {'m', "mtu", GW_REFUSED, BY_ROUTE, NULL},
     {0, "pkey_index", GW_REFUSED, BY_ROUTE, NULL},
     {0, "dlid", GW_REFUSED, BY_ROUTE, NULL},
     {0, "force-link", GW_REFUSED, BY_ROUTE, NULL},
-    {0, "ipv6", GW_REFUSED, BY_ROUTE, NULL},
-    {0, "source_ip", GW_REFUSED, BY_ROUTE, NULL},
-    {0, "bind_source_ip", GW_REFUSED, BY_ROUTE, NULL},
+    {0, "ipv6", GW_REFUSED, BY_ADDRESS, NULL},
+    {0, "source_ip", GW_REFUSED, BY_ADDRESS, NULL},
+    {0, "bind_source_ip", GW_REFUSED, BY_ADDRESS, NULL},
     {'S', "sl", GW_REFUSED, BY_HOST, NULL},
-    {'T', "tos", GW_REFUSED, BY_HOST, NULL},
-    {0, "tclass", GW_REFUSED, BY_HOST, NULL},
     {'L', "hop_limit", GW_REFUSED, BY_HOST, NULL},
     {'I', "inline_size", GW_REFUSED, BY_LIBRARY, NULL},
     {'l', "post_list", GW_REFUSED, BY_LIBRARY, NULL},
@@ -34,7 +33,6 @@ const gw_foreign_flag gw_perftest_flags[] = {
     {'o', "outs", GW_REFUSED, BY_LIBRARY, NULL},
     {'r', "rx-depth", GW_REFUSED, BY_LIBRARY, NULL},
     {'e', "events", GW_REFUSED, BY_LIBRARY, NULL},
-    {'u', "qp-timeout", GW_REFUSED, BY_LIBRARY, NULL},
     {0, "retry_count", GW_REFUSED, BY_LIBRARY, NULL},
     {0, "mr_per_qp", GW_REFUSED, BY_LIBRARY, NULL},
     {0, "odp", GW_REFUSED, BY_LIBRARY, NULL},

@@ -62,10 +62,8 @@ static gw_status aim(const gw_fabric_options *options, gw_settings *job, gw_erro
     gw_logger log = {.level = GW_LOG_WARNING, .who = "perf"};
     gw_address server;
     char address[GW_ADDRESS_BYTES];
-    if (gw_address_parse(options->host, &server, err))
+    if (gw_address_parse_or(options->host, (uint16_t)options->port, &server, err))
         return err->status;
-    if (server.port == GW_DEFAULT_PORT)
-        server.port = (uint16_t)options->port;
     gw_address_format(&server, address);
     if (gw_perf_set(job, "coordinator", err, "%s", address) ||
         gw_perf_set(job, "rank", err, "%" PRIu64, job->rank) || gw_settings_finish(job, &log, err))
@@ -80,6 +78,8 @@ gw_status gw_fabric_join(const gw_fabric_options *options, gw_settings *job, gw_
     bool any_rank = !gw_settings_given(job, "rank");
     if (aim(options, job, err))
         return err->status;
+    fprintf(stderr, "Waiting up to %gs for 'gradwire perf %s' at %s, and any other clients\n",
+            gw_seconds(job->join_timeout), options->test->name, job->coordinator);
     gw_status status = connect_as_set(job, client, err);
     for (int tries = 0; status == GW_ERR_REFUSED && any_rank && tries < GW_FABRIC_MAX_CLIENTS &&
                         draw_free_rank(job);

@@ -41,26 +41,26 @@ static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_e
     if (!gw_settings_given(job, "chunk_size") && o->size >= 65536)
         job->chunk_size = chunk_for(o->size);
 
-    gw_address at = {"", 0};
+    gw_address at = {"", (uint16_t)o->port};
     gw_endpoint source;
-    if (*job->listen && gw_address_parse(job->listen, &at, err))
+    if (*job->listen && gw_address_parse_or(job->listen, at.port, &at, err))
         return err->status;
     if (!*job->listen && !*job->token && !job->insecure)
         snprintf(at.host, sizeof at.host, "%s",
                  gw_route_source(&(gw_address){"127.0.0.1", 1}, &source) ? "127.0.0.1" : "::1");
-    if (!*job->listen || at.port == GW_DEFAULT_PORT)
-        at.port = (uint16_t)o->port;
     gw_address_format(&at, job->listen);
     return GW_OK;
 }
 
 static gw_status offer_terms(const gw_fabric_options *o, const gw_server *server, gw_error *err)
 {
-    json_t *terms = json_pack("{ss sb sf sf sI sI sI}", "test", o->test->name, "verify", o->verify,
-                              "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
-                              (json_int_t)server->settings.chunk_size, "streams",
-                              (json_int_t)server->settings.streams, "engines",
-                              (json_int_t)server->settings.engines);
+    json_t *terms = json_pack(
+        "{ss sb sf sf sI sI sI sb s{sf sf sf sf}}", "test", o->test->name, "verify", o->verify,
+        "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
+        (json_int_t)server->settings.chunk_size, "streams", (json_int_t)server->settings.streams,
+        "engines", (json_int_t)server->settings.engines, "bidirectional", o->bidirectional,
+        "for_clients", "-a", (double)o->all, "-n", (double)o->iters, "-D", gw_seconds(o->duration),
+        "-t", (double)o->tx_depth);
     char *text = json_dumps(terms, JSON_COMPACT);
     json_decref(terms);
     if (!text)
@@ -108,6 +108,7 @@ static gw_status serve(const gw_fabric_options *o, program *p, gw_error *err)
 {
     if (offer_terms(o, &p->server, err))
         return err->status;
+    gw_coordinator_let_ranks_race(p->server.service.coordinator);
     announce(o, &p->server);
     gw_loop_run(&p->process.loop);
     gw_status status = print_report(o, &p->server, err);

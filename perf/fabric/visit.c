@@ -17,6 +17,15 @@ typedef struct visit {
     gw_error *err;
 } visit;
 
+static void warn_of_unused_flags(const gw_fabric_options *o, const json_t *servers)
+{
+    static const char *const flags[] = {"-a", "-n", "-D", "-t"};
+    const double own[] = {o->all, o->iters, gw_seconds(o->duration), o->tx_depth};
+    for (size_t i = 0; i < GW_LENGTH(own); i++)
+        if (gw_number_at(servers, flags[i]) > 0 && gw_number_at(servers, flags[i]) != own[i])
+            fprintf(stderr, "The server's %s has no effect: give it to the client.\n", flags[i]);
+}
+
 /* Whatever either side asks to have checked is checked. */
 static gw_status accept_terms(visit *v)
 {
@@ -33,6 +42,8 @@ static gw_status accept_terms(visit *v)
                        *test ? test : "no benchmark", o->test->name);
     if (o->qp && (double)o->qp != gw_number_at(v->terms, "streams"))
         return gw_fail(v->err, GW_ERR_MISMATCH, "give -q %" PRIu64 " to the server too", o->qp);
+    warn_of_unused_flags(o, json_object_get(v->terms, "for_clients"));
+    o->bidirectional |= json_is_true(json_object_get(v->terms, "bidirectional"));
     o->verify |= json_is_true(json_object_get(v->terms, "verify"));
     o->min_gbps = GW_MAX(o->min_gbps, gw_number_at(v->terms, "min_gbps"));
     o->limit_msgrate = GW_MAX(o->limit_msgrate, gw_number_at(v->terms, "min_mpps"));

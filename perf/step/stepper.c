@@ -127,6 +127,17 @@ gw_status gw_stepper_run(gw_stepper *s, uint64_t steps)
     return GW_OK;
 }
 
+/* The reference does not clip, so values that differ from it need not be wrong. */
+static gw_status blame_clipping(gw_stepper *s)
+{
+    gw_options options;
+    gw_error ignored;
+    if (gw_options_parse(s->history.settings, &options, &ignored) || !options.hyper.clip_norm)
+        return GW_OK;
+    return gw_fail(s->err, GW_ERR_MISMATCH,
+                   "the check of the values does not cover clip_norm; add -c 0");
+}
+
 gw_status gw_stepper_check(gw_stepper *s, uint64_t *wrong)
 {
     gw_expected expected;
@@ -139,7 +150,7 @@ gw_status gw_stepper_check(gw_stepper *s, uint64_t *wrong)
     if (gw_pattern_expect(&s->history, &expected, s->err))
         return s->err->status;
     *wrong = gw_pattern_count_wrong(&expected, s->values, s->count, s->err);
-    return GW_OK;
+    return *wrong ? blame_clipping(s) : GW_OK;
 }
 
 gw_status gw_stepper_drop(gw_stepper *s)

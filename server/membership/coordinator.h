@@ -84,4 +84,7 @@ gw_presence gw_coordinator_trainer(const gw_coordinator *coordinator, uint32_t r
 void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state);
 gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank);
 
+/* Trainers find a free rank by trying, so a claim on a held one is refused without a warning. */
+void gw_coordinator_let_ranks_race(gw_coordinator *coordinator);
+
 #endif

@@ -125,8 +125,17 @@ static void review_claim(gw_visitor *visitor)
         gw_error_set(&err, GW_ERR_REFUSED,
                      "the rank is taken: %s still answers; give each trainer its own rank",
                      gw_member_name(holder).text);
-        turn_away(visitor, err.status, err.text);
+        gw_msg end = gw_outcome_msg(GW_MSG_END, err.status, err.text);
+        if (c->ranks_race)
+            gw_visitor_end(visitor, &end);
+        else
+            turn_away(visitor, err.status, err.text);
     }
+}
+
+void gw_coordinator_let_ranks_race(gw_coordinator *c)
+{
+    c->ranks_race = true;
 }
 
 bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank)

@@ -53,6 +53,12 @@ def test_step_takes_two_phases_ordinary_memory_and_tensor_settings(job):
 
 
 @pytest.mark.tcp_only
+def test_step_names_a_setting_that_its_check_does_not_cover(job):
+    step = job.gradwire("perf", "step", size="4KiB", rule="sgd", tensor_settings="clip_norm=1")
+    assert_mentions(step.wait(1).log, "does not cover clip_norm", "-c 0")
+
+
+@pytest.mark.tcp_only
 def test_step_fails_on_wrong_values(job):
     """A restored tensor does not start from the zeros that the check assumes."""
     perf(job, "step", size="4KiB", iters=2, checkpoint="saves")

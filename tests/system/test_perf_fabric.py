@@ -75,6 +75,7 @@ def test_many_clients_find_their_ranks_and_share_a_duration(job):
     clients = [visit(job, server, "push_bw -D 0.2 -t 4 -b") for _ in range(3)]
     for process in (*clients, server):
         assert rows(process.wait()) == rows(clients[0])
+        assert "the rank is taken" not in process.log
     result = saved(job)["results"]
     assert saved(job)["test_info"]["Clients"] == 3
     assert 2 * 3 * result["n_iterations"] / (result["MsgRate"] * 1e6) >= 0.199
@@ -137,6 +138,26 @@ def test_without_a_token_both_sides_say_how_to_reach_another_host(job):
     assert_mentions(alone.wait(1).log, "GW_TOKEN", "--insecure")
 
 
+@pytest.mark.tcp_only
+def test_a_client_says_that_it_waits_and_for_the_port_that_was_named(job):
+    """The key is missing, so that nothing is dialled."""
+    client = job.gradwire("perf", "push_bw", "127.0.0.1:18600", tls=True, env={"GW_TOKEN": None})
+    assert_mentions(client.wait(None).log, "Waiting up to 60s", "at 127.0.0.1:18600,")
+
+
+@pytest.mark.tcp_only
+def test_flags_of_the_server_alone_count_or_are_said_not_to(job):
+    server = serve(job, "push_bw -b -n 7 -t 2")
+    client = visit(job, server, "push_bw -n 5 -t 2 --out_json").wait()
+    assert saved(job)["test_info"]["Bidirectional"]
+    assert "server's -n has no effect" in client.log and "server's -t" not in client.log
+
+
+@pytest.mark.tcp_only
+def test_perftests_class_and_timeout_are_accepted(job):
+    pair(job, "push_bw -n 5 -t 1 --tclass 106 -u 14")
+
+
 def fake_cuda(job, **more):
     return {"LD_LIBRARY_PATH": job.setup.build / "fake" / "cuda", **more}
 
@@ -165,7 +186,8 @@ def test_a_gpu_that_cannot_do_what_was_asked_fails_both_sides(job, flags, cause)
 @pytest.mark.parametrize(
     ("words", "named"),
     [
-        ("push_bw -x 3", "route"),
+        ("push_bw -x 3", "--rdma-subnets"),
+        ("push_bw -T 4 --tclass 8", "only one"),
         ("push_bw -c UD", "can only be RC"),
         ("push_bw --use_rocm=0", "ROCm"),
         ("push_bw --use_cuda_dmabuf", "--use_cuda="),
