@@ -36,6 +36,11 @@ gw_status gw_address_parse_or(const char *text, uint16_t port, gw_address *addre
         length = (size_t)(colon - text);
     }
     *address = (gw_address){.port = port};
+    if (read_port(text, &port) && port) /* "0" is a way to write 0.0.0.0 */
+        return gw_fail(err, GW_ERR_INVALID,
+                       "'%s' is a port with no host: write HOST:%s, or :%s to listen on every "
+                       "address",
+                       text, text, text);
     if (!valid || length >= sizeof address->host || strpbrk(text, " \t\r\n/,") ||
         strcspn(host, "[]") < length || (colon && !read_port(colon + 1, &address->port)))
         return gw_fail(

@@ -60,7 +60,7 @@ static const gw_setting rows[] = {
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
         "The secret that a job's members share. There is no flag for it.", .min = 0),
-    ROW(token_file, TEXT, EVERYONE, NULL,
+    ROW(token_file, TEXT, EVERYONE | GW_PATH, NULL,
         "A file that holds the token, as one line. If both come from the environment, GW_TOKEN "
         "wins.",
         .min = 0),
@@ -69,12 +69,12 @@ static const gw_setting rows[] = {
     ROW(tls, BOOL, EVERYONE, "false",
         "Encrypt every tcp connection with TLS 1.3, keyed by the token unless there is a tls_cert.",
         .min = 0),
-    ROW(tls_cert, TEXT, EVERYONE, NULL,
+    ROW(tls_cert, TEXT, EVERYONE | GW_PATH, NULL,
         "A PEM file with this process's certificate, and then any intermediates. Turns tls on.",
         .min = 0),
-    ROW(tls_key, TEXT, EVERYONE, NULL,
+    ROW(tls_key, TEXT, EVERYONE | GW_PATH, NULL,
         "A PEM file with the certificate's private key. By default, tls_cert.", .min = 0),
-    ROW(tls_ca, TEXT, EVERYONE, NULL,
+    ROW(tls_ca, TEXT, EVERYONE | GW_PATH, NULL,
         "A PEM file with the authorities whose certificates are let in. Required with tls_cert.",
         .min = 0),
 
@@ -116,7 +116,7 @@ static const gw_setting rows[] = {
         "Names this start of the job. A member that has one joins only a coordinator with the "
         "same.",
         .min = 0),
-    ROW(rendezvous, TEXT, GW_FOR_LAUNCHER, NULL,
+    ROW(rendezvous, TEXT, GW_FOR_LAUNCHER | GW_PATH, NULL,
         "A shared directory in which the tasks of srun or mpirun find each other. By default, the "
         "current one.",
         .min = 0),
@@ -126,9 +126,9 @@ static const gw_setting rows[] = {
         "beside the trainers.",
         .max = GW_MAX_SERVERS),
 
-    ROW(checkpoint_dir, TEXT, COORDINATOR, NULL,
+    ROW(checkpoint_dir, TEXT, COORDINATOR | GW_PATH, NULL,
         "Where periodic checkpoints go, and the one that SIGTERM saves.", .min = 0),
-    ROW(checkpoint_root, TEXT, COORDINATOR, NULL,
+    ROW(checkpoint_root, TEXT, COORDINATOR | GW_PATH, NULL,
         "A directory that trainers and operators cannot have checkpoints saved outside of, other "
         "than in checkpoint_dir. By default they may name any.",
         .min = 0),
@@ -136,7 +136,7 @@ static const gw_setting rows[] = {
         "Save at every multiple of this step. 0 never does.", .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
         "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
-    ROW(restore, TEXT, COORDINATOR, NULL,
+    ROW(restore, TEXT, COORDINATOR | GW_PATH, NULL,
         "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
         .min = 0),
     ROW(resume, BOOL, COORDINATOR, NULL,
@@ -217,7 +217,7 @@ static const gw_setting rows[] = {
         "Serve /metrics, /healthz and /readyz over HTTP at host:port. A port alone listens on "
         "every address. These routes need no token.",
         .min = 0),
-    ROW(timeline, TEXT, MEMBERS, NULL,
+    ROW(timeline, TEXT, MEMBERS | GW_PATH, NULL,
         "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
 };
 

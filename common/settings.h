@@ -25,7 +25,8 @@ enum {
     GW_FOR_LAUNCHER = 1 << 3,
     GW_FOR_OPERATOR = 1 << 4, /* `status` and `checkpoint save` */
     GW_JOB_WIDE = 1 << 5,     /* the coordinator hands its value to every member */
-    GW_SECRET = 1 << 6        /* never on a command line */
+    GW_SECRET = 1 << 6,       /* never on a command line */
+    GW_PATH = 1 << 7          /* names a file or a directory */
 };
 
 typedef struct gw_settings {

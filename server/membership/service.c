@@ -129,6 +129,9 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
     const char *start = resuming ? settings->checkpoint_dir : settings->restore;
     if (*start && gw_ckpt_open(start, &restore, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot restore: %s", err->text);
+    if (settings->resume && !resuming)
+        gw_log(&s->log, GW_LOG_INFO, "%s has no checkpoint to resume, so the job starts from %s",
+               settings->checkpoint_dir, *start ? start : "step 0");
     spare_earlier_checkpoints(s, settings->checkpoint_dir, restore);
     snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", role, *role ? ", " : "",
              identity.host, identity.pid);

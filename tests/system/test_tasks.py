@@ -1,6 +1,7 @@
 """`gradwire run` as the tasks of a launcher, whose variables the tests set."""
 
 import os
+import shlex
 import signal
 import time
 from pathlib import Path
@@ -128,6 +129,41 @@ def test_a_token_that_was_given_is_not_written_down(job):
     training(job, env={"GW_TOKEN": job.token})
     (path,) = files(job)
     assert job.token not in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({"GW_TOKEN": "abc"}, {}, "this task has none"),
+        ({}, {"GW_TOKEN": "abc"}, "token"),
+        ({"GW_TLS": "true"}, {"GW_TLS": None}, "uses TLS"),
+    ],
+)
+def test_a_task_with_other_variables_fails_without_waiting(job, first, second, cause):
+    task(job, 0, "ab", TRAIN, env=first)
+    refused = task(job, 1, "ab", TRAIN, env=second, join_timeout="1h").wait(1)
+    assert_mentions(refused.log, cause, "mpirun -x")
+
+
+def test_the_status_command_works_as_printed_with_tls_and_a_token_file(job):
+    (job.directory / "the user's token").write_text("secret")
+    first = training(job, "aa", tls=True, token_file="the user's token")[0]
+    port, rest = first.wait_for(r"gradwire status --coordinator \S+:(\d+)(.*)\n").groups()
+    job.gradwire("status", "--coordinator", f"127.0.0.1:{port}", *shlex.split(rest)).wait()
+
+
+def test_relative_paths_hold_for_a_trainer_that_changes_directory(job):
+    (job.directory / "elsewhere").mkdir()
+    job.train(["env", "-C", "elsewhere", *job.command(TRAIN)], timeline="trace")
+    assert not (job.directory / "elsewhere" / "trace").exists()
+
+
+def test_resuming_from_nothing_says_so(job):
+    assert_mentions(job.train(TRAIN, resume=True, checkpoint_dir="saves").log, "from step 0")
+
+
+def test_a_port_alone_is_not_taken_for_a_host(job):
+    assert_mentions(job.run(TRAIN, listen=9000).wait(2).log, "no host", "HOST:9000")
 
 
 def leave_files(job, step=0):

@@ -10,6 +10,7 @@
 
 #define FIRST_NOTICE (10 * GW_SECOND)
 #define LEADER_GRACE (3 * GW_SECOND / 2) /* to end this task's children, after a signal */
+#define NO_TOKEN "(none)" /* to dial with, since only an answer shows that task 0 is there */
 
 typedef struct ward {
     pid_t pid; /* 0 if the slot is free */
@@ -31,6 +32,7 @@ typedef struct follower {
     uint32_t tries;
     gw_time started, next_try, next_notice;
     gw_error trouble; /* of the last try */
+    char addresses[GW_SETTING_TEXT], refused_at[GW_SETTING_TEXT];
 
     gw_spawner spawner;
     ward wards[GW_MAX_SERVERS + 1];
@@ -190,13 +192,34 @@ static void on_message(gw_session *session, const gw_msg *msg)
         leave(f, (int)order.number, NULL);
 }
 
+/* By the second refusal at one address, the files have been read again and the others tried. */
+static void on_refused(follower *f, const gw_error *refusal)
+{
+    gw_error why;
+    if (!*f->refused_at) {
+        memcpy(f->refused_at, f->link.coordinator, sizeof f->refused_at);
+    } else if (strcmp(f->refused_at, f->link.coordinator) == 0) {
+        gw_error_set(&why, GW_ERR_REFUSED,
+                     "task %u cannot join task 0: %s. Every task needs the same GW_ variables, "
+                     "and Open MPI passes on only those that are named, as in `mpirun -x GW_TOKEN "
+                     "-x GW_TLS`",
+                     f->seat->task,
+                     strcmp(f->link.token, NO_TOKEN) == 0
+                         ? "task 0 was given a token, and this task has none"
+                         : refusal->text);
+        leave(f, GW_EXIT_FAILED, &why);
+    }
+}
+
 static void on_ended(gw_session *session, const gw_error *why)
 {
     follower *f = GW_OWNER(session, follower, session);
+    bool shook_hands = session->coordinator_at.port;
+    f->trouble = *why;
     if (session->job)
         leave(f, GW_EXIT_FAILED, why);
-    else
-        f->trouble = *why;
+    else if (why->status == GW_ERR_REFUSED && !shook_hands)
+        on_refused(f, why);
 }
 
 /* Takes the addresses in turn, and returns how many times it has been through them all. */
@@ -222,6 +245,11 @@ static void try_to_join(follower *f)
     if (gw_rendezvous_read(&f->rendezvous, list,
                            *f->arguments->settings.token ? NULL : f->link.token, &f->trouble))
         return;
+    if (!*f->link.token)
+        snprintf(f->link.token, sizeof f->link.token, NO_TOKEN);
+    if (strcmp(f->addresses, list) != 0)
+        *f->refused_at = '\0';
+    snprintf(f->addresses, sizeof f->addresses, "%s", list);
     f->link.join_timeout = (2 + choose_address(f, list)) * GW_SECOND;
     if (gw_address_parse(f->link.coordinator, &address, &f->trouble))
         return;

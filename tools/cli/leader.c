@@ -189,16 +189,41 @@ static void aim_children(gw_leader *l)
     memcpy(l->start.run_id, settings->run_id, sizeof l->start.run_id);
 }
 
+/* Quoted for a shell, where that is needed. */
+static void add_path_flag(char line[GW_ERROR_BYTES], const char *flag, const char *path)
+{
+    const char *quote = strpbrk(path, " \t!\"#$&'()*;<>?[\\]`{|}") ? "'" : "";
+    if (!*path)
+        return;
+    gw_append(line, GW_ERROR_BYTES, " %s %s", flag, quote);
+    for (; *path; path++)
+        gw_append(line, GW_ERROR_BYTES, "%c%s", *path, *path == '\'' ? "\"'\"'" : "");
+    gw_append(line, GW_ERROR_BYTES, "%s", quote);
+}
+
+static const char *file_with_token(const gw_leader *l)
+{
+    const char *variable = getenv("GW_TOKEN");
+    if (l->rendezvous.token.fd >= 0)
+        return l->rendezvous.token.path;
+    bool variable_won = variable && strcmp(variable, l->arguments->settings.token) == 0;
+    return variable_won ? "" : l->arguments->settings.token_file;
+}
+
 static void say_how_to_look(const gw_leader *l)
 {
-    const gw_private_file *token = &l->rendezvous.token;
+    const gw_settings *settings = &l->arguments->settings;
     gw_address address = {.port = (uint16_t)l->start.port};
-    char text[GW_ADDRESS_BYTES];
+    char text[GW_ADDRESS_BYTES], flags[GW_ERROR_BYTES] = "";
     snprintf(address.host, sizeof address.host, "%s",
              *l->crew.reached_at ? l->crew.reached_at : l->crew.seat->identity.host);
     gw_address_format(&address, text);
+    add_path_flag(flags, "--token-file", file_with_token(l));
+    add_path_flag(flags, "--tls-cert", settings->tls_cert);
+    add_path_flag(flags, "--tls-key", settings->tls_key);
+    add_path_flag(flags, "--tls-ca", settings->tls_ca);
     gw_log(&l->arguments->log, GW_LOG_INFO, "to see this job: gradwire status --coordinator %s%s%s",
-           text, token->fd < 0 ? "" : " --token-file ", token->fd < 0 ? "" : token->path);
+           text, flags, settings->tls && !*settings->tls_cert ? " --tls" : "");
 }
 
 static void while_running(gw_task *task)

@@ -156,5 +156,10 @@ gw_status gw_rendezvous_read(const gw_rendezvous *place, char addresses[GW_SETTI
         close(directory);
     if (read_private(place->addresses.path, addresses, err))
         return err->status;
-    return token ? read_private(place->token.path, token, err) : GW_OK;
+    if (!token)
+        return GW_OK;
+    *token = '\0';
+    if (access(place->token.path, F_OK) && errno == ENOENT)
+        return GW_OK;
+    return read_private(place->token.path, token, err);
 }

@@ -25,7 +25,10 @@ gw_status gw_rendezvous_publish(gw_rendezvous *place, const char *addresses, con
                                 gw_error *err);
 void gw_rendezvous_withdraw(gw_rendezvous *place);
 
-/* `token` may be NULL. What this finds may be stale, so only a handshake shows it to be right. */
+/*
+ * `token` may be NULL, and is left empty if none was written. What this finds may be stale, so only
+ * a handshake shows it to be right.
+ */
 gw_status gw_rendezvous_read(const gw_rendezvous *place, char addresses[GW_SETTING_TEXT],
                              char token[GW_SETTING_TEXT], gw_error *err);
 

@@ -1,4 +1,5 @@
 /* `gradwire run` */
+#include "common/identity.h"
 #include "tools/cli/follower.h"
 #include "tools/cli/leader.h"
 
@@ -12,6 +13,18 @@ static const gw_usage usage = {
     "copy\n"
     "gets GW_COORDINATOR, GW_RANK, GW_TRAINERS and GW_TOKEN, and torchrun's variables.\n",
     GW_FOR_LAUNCHER | GW_FOR_COORDINATOR | GW_FOR_SERVER, NULL, GW_COMMAND_OPERANDS};
+
+/* A child may change its directory. A path that would grow too long stays as it is. */
+static void make_paths_absolute(gw_settings *settings)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_error ignored;
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        char *path = (char *)settings + row->offset;
+        if (row->flags & GW_PATH && *path)
+            gw_absolute_path(path, path, GW_SETTING_TEXT, &ignored);
+    }
+}
 
 int gw_cmd_run(int argc, char **argv)
 {
@@ -32,6 +45,7 @@ int gw_cmd_run(int argc, char **argv)
     if (gw_arguments_has_flag(&arguments, "coordinator"))
         return gw_usage_error(&arguments,
                               "run hosts the coordinator itself; choose its address with --listen");
+    make_paths_absolute(&arguments.settings);
     if (seat.repeated)
         gw_log(&arguments.log, GW_LOG_INFO,
                "each of the launcher's tasks runs a whole job of its own; for one job across them, "
