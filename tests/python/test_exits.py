@@ -134,3 +134,21 @@ def test_a_forked_child_can_be_a_trainer_of_its_own(job, script):
     job.spawn("trainer", [*trainer, *(server.address for server in servers)]).wait()
     for server in servers:
         server.wait()
+
+
+def test_ctrl_c_to_the_launcher_is_a_keyboard_interrupt_in_every_trainer(job, script):
+    trainer = script("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        w = gradwire.connect().declare("w", full(0))
+        try:
+            say("training")
+            while True:
+                w.exchange(full(1))
+        except KeyboardInterrupt:
+            say("interrupted")
+    """)
+    run = job.run(trainer, trainers=2)
+    run.said("training", count=2)
+    run.signal(signal.SIGINT)
+    run.said("interrupted", count=2)
+    assert "stopped by SIGINT" in run.wait(1).log.splitlines()[-1]

@@ -144,7 +144,8 @@ static void enforce_deadline(gw_leader *l, uint32_t index)
 {
     gw_child *c = &l->children[index];
     uint32_t task = l->roster.posts[index].task;
-    int number = c->terminated ? SIGKILL : SIGTERM;
+    int request = l->ctrl_c && index < l->roster.trainers ? SIGINT : SIGTERM;
+    int number = c->terminated ? SIGKILL : request;
     if (!c->deadline || l->process.loop.now < c->deadline)
         return;
     if (task)

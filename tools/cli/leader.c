@@ -49,6 +49,7 @@ static void stop(gw_leader *l, int number)
     const gw_job_outcome *outcome = gw_coordinator_outcome(coordinator);
     bool repeated = l->interrupted;
     l->interrupted = true;
+    l->ctrl_c |= number == SIGINT;
     if (saves || (outcome->lingering && !repeated)) {
         gw_coordinator_stop(coordinator, cause);
         l->hurried |= outcome->ended && !repeated;
@@ -58,6 +59,8 @@ static void stop(gw_leader *l, int number)
         gw_log(&l->arguments->log, GW_LOG_WARNING,
                "ending at once, with no checkpoint; SIGTERM would save one first");
     l->hurried = true;
+    if (l->ctrl_c) /* first, or it would interrupt a trainer's handling of the job's failure */
+        gw_children_review(l);
     gw_coordinator_fail(coordinator, GW_ERR_JOB, "%s", cause);
 }
 

@@ -31,6 +31,7 @@ typedef struct gw_leader {
     gw_standalone standalone;
     gw_spawner spawner;
     gw_order start; /* what all children of this attempt are told; counts the restarts */
+    bool ctrl_c;    /* trainers get SIGINT in place of SIGTERM */
     bool interrupted, hurried, task_lost, child_failed;
 } gw_leader;
 

@@ -7,7 +7,7 @@
 #include "tools/cli/order.h"
 #include "tools/cli/process.h"
 
-#define GW_KILL_GRACE GW_SECOND /* between SIGTERM and SIGKILL */
+#define GW_KILL_GRACE GW_SECOND /* between SIGTERM or SIGINT and SIGKILL */
 
 enum { GW_CANNOT_RUN = 127 }; /* the exit status of a child that never started */
 
