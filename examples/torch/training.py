@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 import gradwire.torch
 
-RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+RANK, RANKS = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
 
 
 def common_options(about: str | None, steps: int, batch: int) -> argparse.ArgumentParser:

@@ -288,3 +288,23 @@ def test_an_unknown_setting_is_named(solo):
         solo.declare("w", full(0), momentun=0.9)
     with fails("INVALID", "rnak"):
         gradwire.connect(rnak=0)
+
+
+def test_errors_name_pythons_calls_and_leave_a_tensors_name_alone(solo):
+    w = solo.declare("gw_stage", full(0))
+    with fails("INVALID", "'gw_stage'", "call stage() first"):
+        w.apply()
+    with fails("INVALID", "or drop() it"):
+        solo.declare("gw_stage", full(0))
+
+
+def test_what_is_no_number_is_an_invalid_argument(solo):
+    w = solo.declare("w", full(0))
+    for word, call in {
+        "weight": lambda: w.push(full(1), weight="a"),
+        "scale": lambda: w.apply(None),
+        "timeout": lambda: w.pull(wait=False).wait("a"),
+        "shape": lambda: solo.alloc(2.5),
+    }.items():
+        with fails("INVALID", word):
+            call()

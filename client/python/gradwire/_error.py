@@ -1,5 +1,7 @@
 """The package's failures."""
 
+import re
+
 # For each library: its Debian package, and its Fedora package.
 _PACKAGES = {
     "libibverbs": ("libibverbs1 ibverbs-providers", "libibverbs"),
@@ -8,6 +10,23 @@ _PACKAGES = {
     "libcrypto": ("libssl3", "openssl-libs"),
 }
 
+# The library's messages name its C functions. A quoted word is the user's, such as a tensor's name.
+_C_NAME = re.compile(r"(?<![\w'/.])gw_([a-z_]+)\b(?!['/])(?:\(\))?")
+_CALLS = (
+    "abort all_reduce alloc apply attach barrier checkpoint close connect declare discard drop "
+    "exchange get pull push read_state register set set_stream stage unregister wait write_state"
+)
+_PYTHON_NAMES = {name: f"{name}()" for name in _CALLS.split()} | {
+    "attached": "attached",
+    "checkpoint_start": "checkpoint()",
+    "grad_norm": "grad_norm",
+    "init": "declare()",
+}
+
+
+def _in_python_terms(message: str) -> str:
+    return _C_NAME.sub(lambda found: _PYTHON_NAMES.get(found[1], found[0]), message)
+
 
 class Error(RuntimeError):
     """A failed call. `status` is the name of the C constant, such as "GW_ERR_NONFINITE"."""
@@ -15,7 +34,7 @@ class Error(RuntimeError):
     __module__ = "gradwire"
 
     def __init__(self, message: str, status: str = "GW_ERR_INVALID") -> None:
-        super().__init__(message)
+        super().__init__(_in_python_terms(str(message)))
         self.status = status
 
 

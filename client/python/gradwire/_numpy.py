@@ -29,7 +29,10 @@ def _dtype_name(dtype: object) -> str:
 
 
 def _extents(shape: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise Error(f"a shape is an integer or a sequence of them, not {shape!r}") from None
     if any(extent < 0 for extent in extents) or math.prod(extents) > sys.maxsize // 4:
         raise Error(f"no array can have the shape {extents}")
     return extents

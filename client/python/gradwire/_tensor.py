@@ -61,7 +61,11 @@ class Tensor:
             target = None if out is None else source
         else:
             target = borrow(out, self._stream, "out", self._name)
-        request = self._handle.start(kind, source, number, target, out)
+        try:
+            request = self._handle.start(kind, source, number, target, out)
+        except (TypeError, ValueError, OverflowError) as error:
+            what = "scale" if kind == _APPLY else "weight"
+            raise Error(f"the {what} for '{self._name}' must be a number: {error}") from None
         return request.wait() if wait else request
 
     def _or_new(self, out: Array) -> Array:

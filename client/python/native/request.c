@@ -160,9 +160,12 @@ static PyObject *request_wait(py_request *self, PyObject *args, PyObject *keywor
                                      &limit))
         return NULL;
     double timeout = limit == Py_None ? INFINITY : PyFloat_AsDouble(limit);
-    if (isnan(timeout))
-        return py_fail(GW_ERR_INVALID, "the timeout is NaN; give seconds, or None for no limit");
-    if (PyErr_Occurred() || !await_end(self, timeout))
+    if (isnan(timeout) || PyErr_Occurred()) {
+        PyErr_Clear();
+        return py_fail(GW_ERR_INVALID,
+                       "the timeout is NaN or no number; give seconds, or None for no limit");
+    }
+    if (!await_end(self, timeout))
         return NULL;
     self->reported = true;
     return self->status ? py_fail(self->status, "%s", failure_of(self)) : Py_NewRef(self->result);
@@ -178,6 +181,17 @@ static PyObject *request_done(py_request *self, PyObject *unused)
     return PyBool_FromLong(!self->request);
 }
 
+/* What wait() would raise, which has Python's names for the calls. */
+static PyObject *error_of(const py_request *self)
+{
+    PyObject *type, *value, *traceback;
+    py_fail(self->status, "%s", failure_of(self));
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value ? value : Py_NewRef(Py_None);
+}
+
 /* The end of the job needs no warning: every later call reports it. */
 static void warn_if_unreported(const py_request *self)
 {
@@ -186,9 +200,11 @@ static void warn_if_unreported(const py_request *self)
         self->status == GW_ERR_EVICTED || self->client->aborting || py_forked(self->client))
         return;
     PyErr_Fetch(&type, &value, &traceback);
-    if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "a request that nobody waited for failed: %s",
-                         failure_of(self)))
+    PyObject *error = error_of(self);
+    if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "a request that nobody waited for failed: %S",
+                         error))
         PyErr_WriteUnraisable(NULL);
+    Py_XDECREF(error);
     PyErr_Restore(type, value, traceback);
 }
 
