@@ -370,6 +370,31 @@ def test_one_rank_alone_may_read_the_norm():
     follows_ddp(loop)
 
 
+@on_ranks
+def test_other_spellings_of_the_norm_are_the_means_too():
+    def loop(run):
+        loss_of(run.net, 0).backward()
+        grad = run.model[0].weight.grad
+        view, duplicate, edited = grad.view(-1), grad.double(), grad.double().fill_(1)
+        grad.mul_(0.5)
+        yield [torch.linalg.norm(grad), torch.linalg.norm(view, 2), grad.float().norm()]
+        yield [duplicate.flatten().detach().norm(), grad.flatten().norm(), edited.norm()]
+        run.opt.step()
+        yield
+
+    follows_ddp(loop)
+
+
+@on_ranks
+def test_the_spectral_norm_is_the_ranks_own_and_clipping_by_it_is_explained():
+    run = wrapped()
+    loss_of(run.net, 0).backward()
+    grad = run.model[0].weight.grad
+    grad.div_(torch.linalg.norm(grad, 2))
+    with fails("MISMATCH", "own norm"):
+        run.opt.step()
+
+
 REFUSED_EDITS = {
     "value": lambda p: clip_grad_value_([p], 0.001),
     "data": lambda p: p.grad.data.add_(1),
@@ -465,6 +490,33 @@ def test_tied_and_outside_parameters_train_and_frozen_ones_are_rank_0s():
         return optim.AdamW([model[0].bias, *model[2:].parameters()], lr=0.01)
 
     follows_ddp(lambda run: train(run, range(4)), model, optimizer)
+
+
+@pytest.mark.parametrize("how", ["optimizer", "data", "one rank"])
+@on_ranks
+def test_stepping_a_parameter_outside_every_wrapped_optimizer_is_refused(how):
+    run = wrapped(lambda model: sgd(model[2:]))
+    weight = run.model[0].weight
+    finish(train(run, [0]))
+    if how == "data":
+        weight.data.sub_(weight.grad)
+    elif how == "optimizer" or RANK == 1:
+        optim.RMSprop([weight]).step()
+    with fails(
+        "MISMATCH", "'0.weight'" if RANK or how != "one rank" else "'0.bias' or", "ddp_hook"
+    ):
+        finish(train(run, [1]))
+
+
+@on_ranks
+def test_a_parameter_outside_the_optimizer_may_change_alike_on_every_rank():
+    def loop(run):
+        for _ in train(run, range(5)):
+            with torch.no_grad():
+                run.model[0].bias.lerp_(run.model[2].bias, 0.1)
+            yield
+
+    follows_ddp(loop, optimizer=lambda model: sgd(model[2:]))
 
 
 @on_ranks
@@ -896,6 +948,40 @@ def test_what_the_servers_cannot_do_is_refused_by_name():
     inner.add_param_group({"params": [nn.Parameter(torch.ones(1))]})
     with fails("INVALID", "add_param_group"):
         opt.step()
+
+
+@on_ranks
+def test_wrong_arguments_get_their_own_advice():
+    run = wrapped()
+    for first, second, advice in [
+        (run.model, sgd(run.model), "comes first"),
+        (optim.Adam, run.model, "Adam is a class"),
+        (run.opt, run.model, "only once"),
+        (None, run.model, "not NoneType"),
+    ]:
+        with fails("INVALID", advice):
+            DistributedOptimizer(first, second)
+
+
+@on_ranks
+def test_the_state_attribute_points_at_state_dict():
+    model = mlp()
+    inner = adam(model)
+    run = on_gradwire(model, inner)
+    finish(train(run, [0]))
+    run.opt.load_state_dict(run.opt.state_dict())
+    for misuse in [
+        run.opt.state.clear,
+        lambda: run.opt.state[model[0].bias]["step"],
+        lambda: setattr(run.opt, "state", {}),
+        inner.state.clear,
+        inner.state_dict,
+    ]:
+        with fails("INVALID", "load_state_dict()"):
+            misuse()
+    assert not list(run.opt.state.values())
+    run.opt.load_state_dict({**run.opt.state_dict(), "state": {}})
+    assert not run.opt.state_dict()["state"]
 
 
 @on_ranks

@@ -16,6 +16,10 @@ _FIRST_ROUNDS = 3
 _AUDIT_EVERY = 100
 
 
+def is_audited(round: int) -> bool:
+    return round < _FIRST_ROUNDS or round % _AUDIT_EVERY == 0
+
+
 def _bits(value: torch.Tensor) -> torch.Tensor:
     return value.data.view(torch.int32 if value.element_size() == 4 else torch.int16)
 
@@ -64,7 +68,7 @@ class Changes:
         for sampler in self._samplers:
             sampler.remember()
         self._versions = [value._version for value in self._values]
-        thorough = self._wary or self._rounds < _FIRST_ROUNDS or self._rounds % _AUDIT_EVERY == 0
+        thorough = self._wary or is_audited(self._rounds)
         self._sums = self._add_up() if thorough else None
         self._rounds += 1
         self._known = set()

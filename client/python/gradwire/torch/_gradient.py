@@ -8,7 +8,8 @@ Everything else reaches this rank's own gradient, and step() refuses one that wa
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -127,9 +128,18 @@ class Gradient:
             data.mul_(factor) if factor else data.zero_()
 
 
+class _Origin(NamedTuple):
+    """Of p.grad in another shape or type, which answers only for its norm."""
+
+    grad: "MeanGradient"
+    version: int
+    scale: float | None  # when it was copied; a view follows the scaling
+
+
 class MeanGradient(torch.Tensor):
     plain: torch.Tensor
     owner: Gradient
+    origin: _Origin | None = None
 
     @classmethod
     @uncompiled
@@ -159,6 +169,31 @@ def _is_mean(grad: object) -> bool:
     return isinstance(grad, MeanGradient) and _is_current(grad) and grad.owner.round.complete
 
 
+def _has_mean_norm(grad: object) -> bool:
+    if isinstance(grad, MeanGradient) and grad.origin:
+        return _is_mean(grad.origin.grad) and grad.plain._version == grad.origin.version
+    return _is_mean(grad)
+
+
+def _recast(func: Any, grad: MeanGradient, *args: Any, **options: Any) -> Any:
+    if not _has_mean_norm(grad) or grad.plain.requires_grad:
+        return NotImplemented
+    plain = func(grad.plain, *_plain(args), **{key: _plain(item) for key, item in options.items()})
+    if plain is grad.plain:
+        return grad
+    aliased = plain.data_ptr() == grad.plain.data_ptr()
+    exact = (grad.dtype,) if aliased else (grad.dtype, torch.float32, torch.float64)
+    if plain.dtype not in exact or plain.is_inference():
+        return plain
+    source, _, scale = grad.origin or (grad, 0, None)
+    if scale is None and not aliased:
+        scale = grad.owner.scale
+    recast = plain.as_subclass(MeanGradient)
+    recast.plain, recast.owner = plain, grad.owner
+    recast.origin = _Origin(source, plain._version, scale)
+    return recast
+
+
 def _is_number(factor: object) -> bool:
     if isinstance(factor, torch.Tensor):
         return factor.numel() == 1 and not isinstance(factor, MeanGradient)
@@ -167,6 +202,8 @@ def _is_number(factor: object) -> bool:
 
 def _itself(grad: MeanGradient) -> Any:
     """For .data and detach(): an alias would escape, and .data has a version counter of its own."""
+    if grad.origin:
+        return grad
     return grad if _is_current(grad) and not grad.plain.requires_grad else NotImplemented
 
 
@@ -183,10 +220,18 @@ def _norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
     given = {name: item for name, item in options.items() if item is not None and item is not False}
     order = args[0] if args else given.pop("p", given.pop("ord", 2))
     dtype = given.pop("dtype", None)
-    if not _is_mean(grad) or args[1:] or given or order not in (2, "fro", None):
+    if not _has_mean_norm(grad) or args[1:] or given or order not in (2, "fro", None):
         return NotImplemented
     grad.owner.round.settle("the norm of a gradient, as in clipping,")
-    return grad.plain.new_full((), grad.owner.norm, dtype=torch.float64).to(dtype or grad.dtype)
+    norm = grad.owner.norm
+    if grad.origin and grad.origin.scale is not None:
+        norm = grad.owner.parameter.remote.grad_norm * grad.origin.scale
+    return grad.plain.new_full((), norm, dtype=torch.float64).to(dtype or grad.dtype)
+
+
+def _linalg_norm(grad: MeanGradient, ord: Any = None, *args: Any, **options: Any) -> Any:
+    """Here the 2-norm of a matrix is its largest singular value."""
+    return NotImplemented if ord == 2 and grad.ndim != 1 else _norm(grad, ord, *args, **options)
 
 
 def _clipping_norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
@@ -242,12 +287,16 @@ def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, inverse: torch.
 
 
 _Tensor: Any = torch.Tensor
+_METHODS = ("float", "double", "to", "cpu", "contiguous", "flatten", "ravel", "reshape", "view")
+_RECASTS = (torch.flatten, torch.ravel, torch.reshape, *(getattr(_Tensor, m) for m in _METHODS))
 _ANSWERS: dict[object, Callable[..., Any]] = {
     _Tensor.data.__get__: _itself,
     _Tensor.data.__set__: _replace_data,
     _Tensor.detach: _itself,
     _Tensor.norm: _norm,
     torch.norm: _norm,
+    torch.linalg.norm: _linalg_norm,
+    **{func: partial(_recast, func) for func in _RECASTS},
     torch.linalg.vector_norm: _clipping_norm,
     torch._foreach_norm: _each_norm,
     _Tensor.mul_: _multiply,

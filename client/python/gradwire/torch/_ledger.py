@@ -13,14 +13,20 @@ from .._native import Request
 _PRESENT = 1  # a rank's mark in the roll; a higher one stands for the parameters that it changed
 
 
+def _digest(words: list[str]) -> int:
+    """0 for none, and small enough to come back whole from a float32 mean."""
+    return 1 + zlib.crc32("\0".join(words).encode()) % 65521 if words else 0
+
+
 class Ledger:
     def __init__(self, job: Job, stem: str) -> None:
         self._job, self._stem = job, stem
         self._count, self._minus_one = array("f", [0]), array("f", [-1])
         self._counter = job.declare(f"{stem}.steps", self._count, rule="sgd", lr=1)
         self.quorum = self._counter.get("quorum") != "0"
-        # The learning rate, and then a mark for each rank. Only that rank's push has it.
-        self._said = array("f", [0] * (1 + job.trainers))
+        # The learning rate, then for each rank a mark and a digest of its strays, which only that
+        # rank's push has.
+        self._said = array("f", [0] * (1 + 2 * job.trainers))
         self._heard = array("f", self._said)
         self._signed = False
         self._rounds = self._counter.step
@@ -28,7 +34,7 @@ class Ledger:
     def open_roll(self) -> None:
         """Returns only once the lowest rank has come this far, since it supplies first values."""
         # A checkpoint may be restored with another number of trainers.
-        name = f"{self._stem}.roll{self._job.trainers}"
+        name = f"{self._stem}.ranks{self._job.trainers}"
         self._roll = self._job.declare(name, self._heard, rule="average")
 
     def drop(self) -> None:
@@ -44,16 +50,17 @@ class Ledger:
         """The first group's learning rate in the last step."""
         return self._heard[0]
 
-    def sign(self, rate: float, changed: list[str]) -> Request:
+    def sign(self, rate: float, changed: list[str], strays: dict[str, int]) -> Request:
         """Once it has ended, every active rank is in step() and has finished its last pull."""
-        mark = _PRESENT + (1 + zlib.crc32("\0".join(changed).encode()) % 65521 if changed else 0)
-        self._said[0], self._said[1 + self._job.rank] = rate, mark
+        place = 1 + 2 * self._job.rank
+        self._said[0], self._said[place] = rate, _PRESENT + _digest(changed)
+        self._said[place + 1] = _digest([str(stray) for stray in sorted(strays.items())])
         self._signed = True
         return self._roll.exchange(self._said, self._heard, wait=False)
 
     def read_roll(self) -> tuple[int, int | None]:
         """The lowest rank that signed, and the lowest that has changed parameters, if any has."""
-        shares = {rank: share for rank, share in enumerate(self._heard[1:]) if share}
+        shares = {rank: share for rank, share in enumerate(self._heard[1::2]) if share}
         marks = {rank: round(share * len(shares)) for rank, share in shares.items()}
         writers = [rank for rank, mark in marks.items() if mark > _PRESENT]
         for rank in writers:
@@ -64,6 +71,13 @@ class Ledger:
                     "GW_ERR_MISMATCH",
                 )
         return min(marks, default=0), min(writers, default=None)
+
+    def strays_differ(self) -> bool:
+        digests = self._heard[2::2]
+        if not any(digests):
+            return False
+        signed = [digest for mark, digest in zip(self._heard[1::2], digests, strict=True) if mark]
+        return len({round(digest * len(signed)) for digest in signed}) > 1
 
     def end_round(self, counts: bool) -> list[Request]:
         requests = [] if self._signed else [self._roll.push(None, weight=0, wait=False)]

@@ -1,6 +1,7 @@
 """The torch.optim.Optimizer that scripts see."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, overload
@@ -17,6 +18,7 @@ from ._parameter import Parameter
 from ._registry import default_job, registry_of
 from ._replica import Replica
 from ._rules import Group, Settings, fixed_settings, hyperparameters, rule_of
+from ._state import AbsentState, refuse_state
 
 
 class _Members:
@@ -37,6 +39,24 @@ class _Members:
 
 def _refuse_local_step(*_: object) -> NoReturn:
     raise Error("this optimizer has been wrapped; call step() on the DistributedOptimizer")
+
+
+def _check_arguments(optimizer: object, job: object, prefix: object) -> None:
+    if isinstance(optimizer, DistributedOptimizer):
+        raise Error("this optimizer is a DistributedOptimizer already; wrap it only once")
+    if isinstance(optimizer, nn.Module):
+        raise Error("the optimizer comes first: DistributedOptimizer(optimizer, model)")
+    if isinstance(optimizer, type):
+        name = optimizer.__name__
+        raise Error(f"{name} is a class; pass an optimizer, such as {name}(model.parameters())")
+    if not isinstance(optimizer, optim.Optimizer):
+        raise Error(
+            f"the optimizer must be a torch.optim.Optimizer, not {type(optimizer).__name__}"
+        )
+    if not isinstance(job, Job | None):
+        raise Error(f"job must be what gradwire.connect() returns, not {type(job).__name__}")
+    if not isinstance(prefix, str | None):
+        raise Error(f"prefix must be a str, not {type(prefix).__name__}")
 
 
 class DistributedOptimizer(optim.Optimizer):
@@ -60,6 +80,7 @@ class DistributedOptimizer(optim.Optimizer):
         prefix: str | None = None,
         broadcast_buffers: bool = True,
     ) -> None:
+        _check_arguments(optimizer, job, prefix)
         self._rule, self._wrapped = rule_of(optimizer), optimizer
         check_model(model)
         self._model = without_compile(model)
@@ -77,6 +98,8 @@ class DistributedOptimizer(optim.Optimizer):
         self._move_state()
         self._replica.start(broadcast_buffers)
         optimizer.register_step_pre_hook(_refuse_local_step)
+        optimizer.register_state_dict_pre_hook(refuse_state)
+        optimizer.register_load_state_dict_pre_hook(refuse_state)
 
     def _mirror(self, optimizer: optim.Optimizer) -> None:
         """The groups are shared, so a scheduler may be attached to either optimizer."""
@@ -104,7 +127,17 @@ class DistributedOptimizer(optim.Optimizer):
             parameter.check_state(state)
             if state.get("step", len(state)) and self.job.rank == 0 and not parameter.remote.step:
                 parameter.write_state(state)
-        self._wrapped.state.clear()
+        self._wrapped.state = AbsentState()
+
+    @property
+    def state(self) -> defaultdict[torch.Tensor, Any]:
+        return self._state
+
+    @state.setter
+    def state(self, _: defaultdict[torch.Tensor, Any]) -> None:
+        if hasattr(self, "_state"):  # torch's constructor sets it once
+            refuse_state()
+        self._state: defaultdict[torch.Tensor, Any] = AbsentState()
 
     @property
     def job(self) -> Job:
@@ -199,6 +232,7 @@ class DistributedOptimizer(optim.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         """Reads the servers' state into host memory. Any one rank may call it between its steps."""
         self._live()
+        self._state = defaultdict(dict)
         try:
             for members, group in zip(self._members, self.param_groups, strict=True):
                 for parameter in members.parameters:
@@ -206,7 +240,7 @@ class DistributedOptimizer(optim.Optimizer):
                         self.state[parameter.value] = state
             return super().state_dict()
         finally:
-            self.state.clear()
+            self._state = AbsentState()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replaces the servers' state. Every rank calls it, and it is a barrier."""

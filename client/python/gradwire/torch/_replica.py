@@ -18,6 +18,7 @@ from ._parameter import Parameter, State, listed, pull, receive
 from ._registry import registry_of
 from ._round import Round
 from ._rules import Settings
+from ._strays import Strays
 
 
 class Replica:
@@ -33,6 +34,7 @@ class Replica:
         self.parameters: list[Parameter] = []
         self.retired = False
         self._others: list[Parameter] = []
+        self._strays = Strays()
         self._buffers: Buffers | None = None
         self._changes = Changes([])
         self._rate: float | None = None
@@ -48,19 +50,22 @@ class Replica:
         for parameter in added:
             self.round.add(parameter)
         self.parameters += added
+        for replica in self._registry.replicas:
+            replica._strays.forget({parameter.value for parameter in added})
         self._changes = Changes(self.parameters, self._changes.find())
         return added
 
     def start(self, broadcast_buffers: bool) -> None:
         """Gives every rank the same values in the rest of the model, as DDP does."""
         peers = self._registry.replicas
+        owned = {p.value for replica in (self, *peers) for p in replica.parameters}
         if not any(peer.model is self.model for peer in peers):
-            owned = {p.value for replica in (self, *peers) for p in replica.parameters}
             self._others = [
                 Parameter(self.job, f"{self._stem}.other.{name}", value, {"rule": "average"})
                 for value, name in parameter_names(self.model).items()
                 if value not in owned and value.dtype in DTYPES and not value.is_meta
             ]
+        self._strays.watch(self.model, owned)
         kept = any(peer.model is self.model and peer._buffers for peer in peers)
         if broadcast_buffers and not kept and has_buffers(self.model):
             self._buffers = Buffers(self.job, self.prefix, self.model)
@@ -71,6 +76,7 @@ class Replica:
         """Frees its names for a new optimizer of the same parameters."""
         self.round.abandon()
         self.round.unhook()
+        self._strays.close()
         self.job.barrier()
         self._registry.remove(self)
         self.retired = True
@@ -87,9 +93,11 @@ class Replica:
         self.round.send_rest()
         try:
             self._check_connected()
-            changed = self._changes.find()
-            signing = self.ledger.sign(rate, [parameter.name for parameter in changed])
+            changed, strays = self._changes.find(), self._strays.changed()
+            signing = self.ledger.sign(rate, [parameter.name for parameter in changed], strays)
             skips = self.round.judge(signing, loss_scale)
+            if self.ledger.strays_differ() or (strays and self.ledger.quorum):
+                raise self._strays.refusal(strays)
             leader, writer = self._read_roll(changed)
         except Error:
             self.round.abandon()

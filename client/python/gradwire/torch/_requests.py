@@ -19,7 +19,9 @@ def wait_all(requests: Iterable[Request]) -> None:
         raise Error(
             f"{failure}\nIn each step, all ranks need the same hyperparameters, clipping and loss "
             "scale, and as many backward passes outside no_sync(). A rank that waited in a barrier "
-            "must bring its scheduler up to optimizer.steps.",
+            "must bring its scheduler up to optimizer.steps. A clipping factor differs if it "
+            "comes from a rank's own norm, as of torch.cat(grads) or grad.pow(2).sum(); use "
+            "p.grad.norm() or clip_grad_norm_.",
             failure.status,
         ) from None
     if failure:
