@@ -204,22 +204,25 @@ static void update(const gw_sum *sum, const gw_update *step)
 }
 
 /*
- * The bytes in the leading blocks that are all finite. `exponents` marks the exponents in a word.
- * Adding one to an exponent carries out of it only if it is all ones.
+ * How many leading bytes are known to be finite: nearly all, or none. `exponents` marks the
+ * exponents in a word. Adding one to an exponent carries out of it only if it is all ones. A core
+ * fetches several runs of memory faster than one, and a lent gradient is not in the cache yet.
  */
 static size_t finite_bytes(const char *data, size_t size, uint32_t exponents)
 {
+    enum { RUNS = 4 };
     uint32_t ones = exponents & ~(exponents << 1);
-    uint32_t carries = exponents + ones;
-    size_t at = 0;
-    for (; at + sizeof(block) <= size; at += sizeof(block)) {
-        vec_bits words[UNROLL], seen = {0};
-        EACH(memcpy(&words[i], data + at + i * sizeof seen, sizeof seen));
-        EACH(seen |= (words[i] & exponents) + ones);
-        if (vec_any(seen & carries))
-            break;
+    size_t run = size / RUNS / sizeof(vec_bits) * sizeof(vec_bits);
+    vec_bits seen = {0};
+    for (size_t at = 0; at < run; at += sizeof seen) {
+        _Pragma("GCC unroll 4") for (size_t i = 0; i < RUNS; i++)
+        {
+            vec_bits words;
+            memcpy(&words, data + i * run + at, sizeof words);
+            seen |= (words & exponents) + ones;
+        }
     }
-    return at;
+    return vec_any(seen & (exponents + ones)) ? 0 : RUNS * run;
 }
 
 static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
