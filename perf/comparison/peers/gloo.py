@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing
+from torch.multiprocessing.spawn import start_processes
 
 PERIOD = 251
 size, steps, warmup, trainers, buckets, checked_steps = map(int, sys.argv[1:])
@@ -21,15 +21,16 @@ def tiled(period: torch.Tensor) -> torch.Tensor:
 def train(rank: int, meeting: str) -> None:
     dist.init_process_group("gloo", f"file://{meeting}/store", rank=rank, world_size=trainers)
     values, gradient = torch.zeros(size // 4), torch.zeros(size // 4)
-    parts = values.chunk(buckets)
-    for part, share in zip(parts, gradient.chunk(buckets), strict=True):
+    parts, shares = values.chunk(buckets), gradient.chunk(buckets)
+    for part, share in zip(parts, shares, strict=True):
         part.grad = share
     optimizers = [torch.optim.Adam([part], eps=1.0, fused=True) for part in parts]
 
     def step() -> None:
         """Each bucket's update overlaps the later buckets' transfers."""
-        pending = [dist.all_reduce(part.grad, async_op=True) for part in parts]
+        pending = [dist.all_reduce(share, async_op=True) for share in shares]
         for request, optimizer in zip(pending, optimizers, strict=True):
+            assert request
             request.wait()
             optimizer.step()
 
@@ -57,4 +58,4 @@ def train(rank: int, meeting: str) -> None:
 
 torch.optim.Adam([torch.zeros(1)])  # its first use imports much, which the ranks can then share
 with tempfile.TemporaryDirectory() as directory:
-    torch.multiprocessing.start_processes(train, (directory,), trainers, start_method="fork")
+    start_processes(train, (directory,), trainers, start_method="fork")  # type: ignore[no-untyped-call]
