@@ -49,13 +49,25 @@ endforeach()
 
 # One boot serves every test. The guest can write only to the directory that it starts in, and
 # caches only what lies outside it.
-if(GW_SANITIZE)
-  set(selection -m smoke)
-endif()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
-add_test(NAME system_rdma
-         COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}
-                 --transport=rdma ${selection} ${junit}/system_rdma.xml
-         WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
-set_tests_properties(system_rdma PROPERTIES LABELS rdma TIMEOUT 1900 RUN_SERIAL ON
-                                            ENVIRONMENT VM_TIMEOUT=1800)
+function(add_vm_test name label)
+  add_test(NAME ${name}
+           COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${pytest} --transport=rdma ${ARGN}
+                   ${junit}/${name}.xml
+           WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1900 RUN_SERIAL ON
+                                          ENVIRONMENT VM_TIMEOUT=1800)
+endfunction()
+
+# The emulated machine is slow, so files that do not depend on the transport have a stage of their own.
+set(above_transport "test_(startup|declarations|rules|checkpoint_(save|damage)|command|watch)")
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+set(rest ${files})
+list(FILTER rest INCLUDE REGEX ${above_transport})
+if(GW_SANITIZE)
+  add_vm_test(system_rdma rdma ${files} -m smoke)
+else()
+  list(REMOVE_ITEM files ${rest})
+  add_vm_test(system_rdma rdma ${files})
+  add_vm_test(system_rdma_rest rdma-rest ${rest})
+endif()
