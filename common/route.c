@@ -79,8 +79,12 @@ static void add_address(route_message *m, unsigned short type, const gw_endpoint
 static bool ask_route(const gw_endpoint *from, const gw_endpoint *to, route_message *m)
 {
     uint8_t bits = (uint8_t)(8 * host_of(to).size);
-    *m = (route_message){.header = {NLMSG_LENGTH(sizeof m->route), RTM_GETROUTE, NLM_F_REQUEST},
-                         .route = {(uint8_t)to->storage.ss_family, bits, bits}};
+    *m = (route_message){.header = {.nlmsg_len = NLMSG_LENGTH(sizeof m->route),
+                                    .nlmsg_type = RTM_GETROUTE,
+                                    .nlmsg_flags = NLM_F_REQUEST},
+                         .route = {.rtm_family = (uint8_t)to->storage.ss_family,
+                                   .rtm_dst_len = bits,
+                                   .rtm_src_len = bits}};
     add_address(m, RTA_DST, to);
     add_address(m, RTA_SRC, from);
     gw_fds_lock();

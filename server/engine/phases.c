@@ -73,6 +73,7 @@ void gw_phases_review(gw_shard *shard)
         if (gw_seat_undecided(seat) && !is_away(seat) &&
             (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
             return;
+    shard->sweep = 0;
     phases->resolved = true;
     phases->applies &= !phases->squares.nonfinite;
 }
