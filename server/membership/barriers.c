@@ -86,7 +86,8 @@ void gw_barrier_review(gw_coordinator *c)
     if (!first || c->view.paused)
         return;
     gw_error err;
-    gw_msg release = {.type = GW_MSG_RELEASE, .barrier = {++c->view.barriers, even}};
+    gw_msg release = {.type = GW_MSG_RELEASE,
+                      .barrier = {.count = ++c->view.barriers, .digest = even}};
     release.barrier.status = reduce(first, &err);
     if (release.barrier.status)
         release.barrier.text = err.text;
