@@ -1,6 +1,8 @@
 #include "common/transport/tcp.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 
@@ -320,6 +322,8 @@ void gw_tcp_learn_addresses(gw_conn *conn)
     conn->local = gw_endpoint_address(&local);
     conn->peer = gw_endpoint_address(&peer);
     conn->loopback = gw_endpoint_is_loopback(&local);
+    if (conn->loopback) /* it is never congested, and an algorithm that paces only costs timers */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 }
 
 int gw_tcp_unwrap(gw_conn *conn, gw_tls_stream **tls)

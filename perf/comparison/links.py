@@ -6,7 +6,12 @@ import re
 from .contender import Bench, Failure, Sample, Settings, Work
 from .processes import Group, free_port, require
 
-IPERF_CHOICES = {"streams": ["2", "1", "4"], "length": ["128K", "1M"], "sendfile": ["no", "yes"]}
+IPERF_CHOICES = {
+    "streams": ["2", "1", "4"],
+    "length": ["128K", "1M"],
+    "sendfile": ["no", "yes"],
+    "congestion": ["default", "reno"],
+}
 PERFTEST_CHOICES = {"tx_depth": ["16", "64"], "qps": ["1", "2"]}
 
 
@@ -14,6 +19,7 @@ def iperf3(bench: Bench, work: Work, settings: Settings) -> Sample:
     common = [require("iperf3", "peers"), "-p", str(free_port())]
     options = ["-P", settings["streams"], "-l", settings["length"], "-t", "1", "-J"]
     options += ["-Z"] if settings["sendfile"] == "yes" else []
+    options += ["-C", "reno"] if settings["congestion"] == "reno" else []
     with Group(bench) as group:
         server = group.start([*common, "-s", "-1", "-B", "127.0.0.1", "--forceflush"])
         group.wait_for_text(server, "listening")

@@ -166,7 +166,7 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
         arrive(seat, chunk, NULL);
         return true;
     }
-    if (lane->grant_count >= lane->engine->window)
+    if (lane->grant_count >= gw_lane_window(lane, lane->engine->window))
         return false;
     gw_slot *slot = take_slot(lane->engine);
     if (slot)

@@ -105,7 +105,8 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
 
 void gw_lane_serve_pulls(gw_lane *lane)
 {
-    for (gw_block **hold = lane->holds; hold < lane->holds + GW_PULL_WINDOW; hold++)
+    gw_block **end = lane->holds + gw_lane_window(lane, GW_PULL_WINDOW);
+    for (gw_block **hold = lane->holds; hold < end; hold++)
         while (!*hold && !gw_list_empty(&lane->pulls))
             send_chunk(lane, GW_OWNER(lane->pulls.next, gw_seat, pull.turn.link), hold);
 }

@@ -10,6 +10,7 @@
 enum {
     GW_PUSH_WINDOW = 8, /* slots that one lane may have been granted */
     GW_PULL_WINDOW = 8, /* versions that one lane may hold */
+    GW_LOOPBACK_WINDOW = 4,
     GW_MAX_WAITING = 16 /* slots that one chunk keeps before it sums them */
 };
 
@@ -220,6 +221,12 @@ static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
 static inline uint32_t gw_wire_bytes(const gw_chunk *chunk)
 {
     return chunk->elements * (uint32_t)gw_dtype_size(gw_wire_dtype(&chunk->shard->spec));
+}
+
+/* Loopback has no delay to cover, and fewer chunks under way stay in the cache. */
+static inline uint32_t gw_lane_window(const gw_lane *lane, uint32_t usual)
+{
+    return lane->conn->loopback ? GW_MIN(usual, (uint32_t)GW_LOOPBACK_WINDOW) : usual;
 }
 
 /* The seat's lane, if it is still the one with that serial. */
