@@ -12,6 +12,8 @@ endfunction()
 # The simulator has one thread, so ThreadSanitizer has nothing to find in it.
 if(GW_SANITIZE MATCHES "thread")
   add_sim_test(sim_runs sim --runs 50)
+elseif(GW_SANITIZE)
+  add_sim_test(sim_runs sim --runs 1000)
 else()
   add_sim_test(sim_runs sim --runs 2000)
 endif()
