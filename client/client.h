@@ -60,7 +60,7 @@ struct gw_tensor {
     gw_client *client;
     gw_link link;
     gw_options options;
-    uint64_t tuned;
+    gw_row_set tuned;
     void *_Atomic stream;
     uint64_t gated_in; /* the event loop's; see device/gate.c */
     size_t users;      /* requests */

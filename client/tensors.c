@@ -27,7 +27,7 @@ void gw_tensor_free(gw_tensor *tensor)
 
 /* ---- Declaring ---- */
 
-static bool has(uint64_t named, const char *name)
+static bool has(gw_row_set named, const char *name)
 {
     return named & gw_table_bit(&gw_options_table, gw_table_find(&gw_options_table, name));
 }
@@ -35,7 +35,7 @@ static bool has(uint64_t named, const char *name)
 static gw_status read_options(const gw_client *client, const char *text, gw_options *options,
                               gw_error *err)
 {
-    uint64_t named;
+    gw_row_set named;
     if (gw_options_read(text, options, &named, err))
         return err->status;
     if (!has(named, "mode"))
@@ -113,7 +113,7 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
     const gw_spec *spec = &tensor->handle.spec;
     pthread_mutex_lock(&tensor->client->lock);
     gw_options options = tensor->options;
-    uint64_t tuned = tensor->tuned;
+    gw_row_set tuned = tensor->tuned;
     status = gw_options_change(settings, &options, &tuned, &err);
     if (!status && options.hyper.momentum != 0 && spec->options.hyper.momentum == 0)
         status = gw_fail(&err, GW_ERR_INVALID,

@@ -11,7 +11,7 @@ static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "ave
 static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
 static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
 static const char *const wire_names[] = {"native", "fp16", "bf16", NULL};
-const char *const gw_mode_names[] = {"sync", NULL};
+const char *const gw_mode_names[] = {"sync", "async", "rounds", NULL};
 
 /* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
 #define SCHEDULE(schedule) (1U << (8 + (schedule)))
@@ -95,6 +95,8 @@ static const gw_setting rows[] = {
     ROW(quorum, COUNT, EVERY_RULE | PROCEDURAL, "0", "Overrides the job's quorum.", .max = 65536),
 };
 
+_Static_assert(GW_LENGTH(rows) <= 64, "gw_options_change() looks for a row in one word");
+
 const gw_table gw_options_table = {rows, GW_LENGTH(rows)};
 
 static bool applies(const gw_setting *row, const gw_options *options)
@@ -135,7 +137,7 @@ static gw_options defaults_for(uint32_t rule)
     return options;
 }
 
-static gw_status check_named(const gw_options *options, uint64_t named, gw_error *err)
+static gw_status check_named(const gw_options *options, gw_row_set named, gw_error *err)
 {
     for (size_t i = 0; i < GW_LENGTH(rows); i++) {
         if (!(named >> i & 1) || applies(&rows[i], options))
@@ -182,7 +184,7 @@ gw_status gw_options_check(const gw_options *options, gw_error *err)
     return GW_OK;
 }
 
-gw_status gw_options_read(const char *text, gw_options *options, uint64_t *named, gw_error *err)
+gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *named, gw_error *err)
 {
     gw_options given = defaults_for(GW_RULE_SGD);
     *named = 0;
@@ -197,20 +199,20 @@ gw_status gw_options_read(const char *text, gw_options *options, uint64_t *named
 
 gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err)
 {
-    uint64_t named;
+    gw_row_set named;
     return gw_options_read(text, options, &named, err);
 }
 
-gw_status gw_options_change(const char *text, gw_options *options, uint64_t *named, gw_error *err)
+gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named, gw_error *err)
 {
     gw_options changed = *options;
-    uint64_t given = 0;
+    gw_row_set given = 0;
     if (gw_table_parse(&gw_options_table, &changed, text, &given, err))
         return err->status;
-    uint64_t fixed = gw_options_diff(options, &changed) & ~gw_options_tunable();
+    gw_row_set fixed = gw_options_diff(options, &changed) & ~gw_options_tunable();
     if (fixed)
         return gw_fail(err, GW_ERR_INVALID, "%s is fixed when the tensor is declared",
-                       rows[__builtin_ctzll(fixed)].name);
+                       rows[__builtin_ctzll((uint64_t)fixed)].name);
     if (check_named(&changed, given, err) || gw_options_check(&changed, err))
         return err->status;
     *options = changed;
@@ -218,42 +220,42 @@ gw_status gw_options_change(const char *text, gw_options *options, uint64_t *nam
     return GW_OK;
 }
 
-uint64_t gw_options_tunable(void)
+gw_row_set gw_options_tunable(void)
 {
-    return ((UINT64_C(1) << GW_LENGTH(rows)) - 1) & ~gw_table_flagged(&gw_options_table, FIXED);
+    return (((gw_row_set)1 << GW_LENGTH(rows)) - 1) & ~gw_table_flagged(&gw_options_table, FIXED);
 }
 
-uint64_t gw_options_procedural(void)
+gw_row_set gw_options_procedural(void)
 {
     return gw_table_flagged(&gw_options_table, PROCEDURAL);
 }
 
-uint64_t gw_options_chosen(const gw_options *options)
+gw_row_set gw_options_chosen(const gw_options *options)
 {
     gw_options defaults = defaults_for(options->rule);
     return gw_options_diff(options, &defaults) | 1;
 }
 
-uint64_t gw_options_diff(const gw_options *a, const gw_options *b)
+gw_row_set gw_options_diff(const gw_options *a, const gw_options *b)
 {
     return gw_table_diff(&gw_options_table, a, b);
 }
 
-void gw_options_copy(gw_options *to, const gw_options *from, uint64_t which)
+void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which)
 {
     gw_table_copy(&gw_options_table, to, from, which);
 }
 
-void gw_options_list(const gw_options *options, uint64_t which, char *out, size_t size)
+void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size)
 {
     gw_table_format(&gw_options_table, options, which, out, size);
 }
 
 void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT])
 {
-    uint64_t which = 0;
+    gw_row_set which = 0;
     for (size_t i = 0; i < GW_LENGTH(rows); i++)
-        which |= (uint64_t)applies(&rows[i], options) << i;
+        which |= (gw_row_set)applies(&rows[i], options) << i;
     which &= gw_options_chosen(options) | ~gw_table_flagged(&gw_options_table, RARE);
     gw_options_list(options, which, out, GW_OPTIONS_TEXT);
 }

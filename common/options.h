@@ -9,16 +9,16 @@ extern const gw_table gw_options_table;
 extern const char *const gw_mode_names[];
 
 /* The settings that gw_set() may change. */
-uint64_t gw_options_tunable(void);
+gw_row_set gw_options_tunable(void);
 
 /* The fixed settings that say how a step is gathered, and not what is stored. */
-uint64_t gw_options_procedural(void);
+gw_row_set gw_options_procedural(void);
 
 /* The settings that differ from the defaults of the rule, and the rule itself. */
-uint64_t gw_options_chosen(const gw_options *options);
+gw_row_set gw_options_chosen(const gw_options *options);
 
 /* As gw_options_parse(), and also says which settings the text named. */
-gw_status gw_options_read(const char *text, gw_options *options, uint64_t *named, gw_error *err);
+gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *named, gw_error *err);
 
 /* For the reference: "adam, adamw", "schedule=step" or "every rule". */
 void gw_option_scope(const gw_setting *row, char *out, size_t size);

@@ -65,13 +65,13 @@ static gw_status adopt_settings(gw_session *s, const char *text, gw_error *err)
 {
     const gw_table *table = &gw_settings_table;
     gw_settings *mine = s->context.settings, theirs = *mine;
-    uint64_t sent = 0;
+    gw_row_set sent = 0;
     if (gw_table_parse(table, &theirs, text, &sent, err))
         return gw_fail(err, GW_ERR_REFUSED,
                        "the coordinator's settings do not fit this version: %s", err->text);
     sent &= gw_table_flagged(table, GW_JOB_WIDE) &
             ~(mine->given & gw_table_flagged(table, GW_FOR_TRAINER));
-    uint64_t overridden = gw_table_diff(table, mine, &theirs) & sent & mine->given;
+    gw_row_set overridden = gw_table_diff(table, mine, &theirs) & sent & mine->given;
     if (overridden) {
         char before[512], after[512];
         gw_table_format(table, mine, overridden, before, sizeof before);

@@ -30,7 +30,7 @@ enum {
 };
 
 typedef struct gw_settings {
-    uint64_t given; /* the rows that someone set */
+    gw_row_set given; /* the rows that someone set */
 
     char coordinator[GW_SETTING_TEXT];
     char listen[GW_SETTING_TEXT];

@@ -34,7 +34,7 @@ typedef enum {
     GW_SCHEDULE_COUNT
 } gw_schedule;
 
-typedef enum { GW_MODE_SYNC } gw_mode;
+typedef enum { GW_MODE_SYNC, GW_MODE_ASYNC, GW_MODE_ROUNDS } gw_mode;
 typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS, GW_NONFINITE_SKIP } gw_nonfinite;
 
 /* What gw_set() may change. It travels with every push. */
@@ -135,17 +135,18 @@ enum { GW_OPTIONS_TEXT = 768 };
 void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT]);
 
 /* Applies gw_set() text, or nothing on failure. Adds a bit to `*named` for each setting in it. */
-gw_status gw_options_change(const char *text, gw_options *options, uint64_t *named, gw_error *err);
+gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named,
+                            gw_error *err);
 
 gw_status gw_options_check(const gw_options *options, gw_error *err);
 
 /* One bit for each setting in which the two differ. */
-uint64_t gw_options_diff(const gw_options *a, const gw_options *b);
+gw_row_set gw_options_diff(const gw_options *a, const gw_options *b);
 
 /* Copies the settings that have a bit in `which`. */
-void gw_options_copy(gw_options *to, const gw_options *from, uint64_t which);
+void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which);
 
 /* Writes the settings that have a bit in `which` as "name=value ...". */
-void gw_options_list(const gw_options *options, uint64_t which, char *out, size_t size);
+void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size);
 
 #endif

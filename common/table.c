@@ -28,11 +28,11 @@ const gw_setting *gw_table_find(const gw_table *table, const char *name)
     return NULL;
 }
 
-uint64_t gw_table_flagged(const gw_table *table, uint32_t flags)
+gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags)
 {
-    uint64_t which = 0;
+    gw_row_set which = 0;
     for (size_t i = 0; i < table->count; i++)
-        which |= (uint64_t)((table->rows[i].flags & flags) != 0) << i;
+        which |= (gw_row_set)((table->rows[i].flags & flags) != 0) << i;
     return which;
 }
 
@@ -88,7 +88,7 @@ static gw_status invalid(const gw_setting *row, const char *value, gw_error *err
 }
 
 gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
-                       uint64_t *named, gw_error *err)
+                       gw_row_set *named, gw_error *err)
 {
     const gw_setting *row = gw_table_find(table, name);
     if (!row)
@@ -123,10 +123,10 @@ static const char *take_value(const char *text, char value[GW_SETTING_TEXT + 1])
     return rest;
 }
 
-gw_status gw_table_parse(const gw_table *table, void *values, const char *text, uint64_t *named,
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
                          gw_error *err)
 {
-    uint64_t seen = 0;
+    gw_row_set seen = 0;
     while (text && *(text += strspn(text, spaces))) {
         char name[MAX_NAME + 1] = "", value[GW_SETTING_TEXT + 1];
         size_t length = strcspn(text, " \t\r\n=");
@@ -140,7 +140,7 @@ gw_status gw_table_parse(const gw_table *table, void *values, const char *text, 
         if (!text)
             return gw_fail(err, GW_ERR_INVALID,
                            "the value of %s lacks its closing quote or bracket", name);
-        uint64_t bit = 0;
+        gw_row_set bit = 0;
         if (gw_table_set(table, values, name, value, &bit, err))
             return err->status;
         if (seen & bit)
@@ -165,7 +165,7 @@ const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
     return gw_table_find(table, name);
 }
 
-gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, uint64_t *named,
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
                              gw_error *err)
 {
     const char *word = *(*words)++, *next = **words, *equals = strchr(word, '=');
@@ -202,7 +202,7 @@ static const char *quote_for(const char *value)
     return !strchr(value, '"') ? "\"" : !strchr(value, '\'') ? "'" : "";
 }
 
-void gw_table_format(const gw_table *table, const void *values, uint64_t which, char *out,
+void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
                      size_t size)
 {
     *out = '\0';
@@ -217,19 +217,19 @@ void gw_table_format(const gw_table *table, const void *values, uint64_t which, 
     }
 }
 
-uint64_t gw_table_diff(const gw_table *table, const void *a, const void *b)
+gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b)
 {
-    uint64_t which = 0;
+    gw_row_set which = 0;
     for (size_t i = 0; i < table->count; i++) {
         size_t at = table->rows[i].offset;
         if (memcmp((const char *)a + at, (const char *)b + at, gw_setting_size(&table->rows[i])) !=
             0)
-            which |= UINT64_C(1) << i;
+            which |= (gw_row_set)1 << i;
     }
     return which;
 }
 
-void gw_table_copy(const gw_table *table, void *to, const void *from, uint64_t which)
+void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which)
 {
     for (size_t i = 0; i < table->count && which >> i; i++) {
         size_t at = table->rows[i].offset;

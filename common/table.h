@@ -33,7 +33,9 @@ typedef struct gw_setting {
     const char *const *choices; /* ends with NULL */
 } gw_setting;
 
-/* At most 64 rows: sets of them are masks with bit i for row i. */
+/* Bit i stands for row i, so a table has at most 128 rows. */
+__extension__ typedef unsigned __int128 gw_row_set;
+
 typedef struct gw_table {
     const gw_setting *rows;
     size_t count;
@@ -44,25 +46,25 @@ void gw_table_defaults(const gw_table *table, void *values);
 /* The row of that name, or NULL. */
 const gw_setting *gw_table_find(const gw_table *table, const char *name);
 
-static inline uint64_t gw_table_bit(const gw_table *table, const gw_setting *row)
+static inline gw_row_set gw_table_bit(const gw_table *table, const gw_setting *row)
 {
-    return UINT64_C(1) << (row - table->rows);
+    return (gw_row_set)1 << (row - table->rows);
 }
 
 /* The rows that have any of `flags`. */
-uint64_t gw_table_flagged(const gw_table *table, uint32_t flags);
+gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags);
 
 /* These add the rows that they set to `*named`. Text is "name=value name='with spaces'". */
 gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
-                       uint64_t *named, gw_error *err);
-gw_status gw_table_parse(const gw_table *table, void *values, const char *text, uint64_t *named,
+                       gw_row_set *named, gw_error *err);
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
                          gw_error *err);
 
 /* The row that "--dead-after" or "--dead-after=1s" names, or NULL. */
 const gw_setting *gw_table_find_flag(const gw_table *table, const char *word);
 
 /* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
-gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, uint64_t *named,
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
                              gw_error *err);
 
 /* Checks values that did not come through the parser. */
@@ -70,13 +72,13 @@ gw_status gw_table_check(const gw_table *table, const void *values, gw_error *er
 
 /* Writes a value so that it parses to the same bits. */
 void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SETTING_TEXT]);
-void gw_table_format(const gw_table *table, const void *values, uint64_t which, char *out,
+void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
                      size_t size);
 
 /* What a row accepts: "sgd, adam or average", "a whole number from 1 to 256". */
 void gw_setting_accepts(const gw_setting *row, char *out, size_t size);
 
-uint64_t gw_table_diff(const gw_table *table, const void *a, const void *b);
-void gw_table_copy(const gw_table *table, void *to, const void *from, uint64_t which);
+gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b);
+void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which);
 
 #endif

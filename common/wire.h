@@ -11,7 +11,7 @@
 #define GW_NO_STEP UINT64_MAX
 
 enum {
-    GW_PROTOCOL = 2,
+    GW_PROTOCOL = 3,
     GW_NONCE_BYTES = 16,
     GW_PROOF_BYTES = 32,
     GW_INLINE_BYTES = 8192, /* a chunk up to this size travels inside a message */
@@ -25,7 +25,7 @@ enum {
     GW_PLANE_UPDATES = GW_PLANE_COUNT /* in STORE and PULL: the count of updates, with no array */
 };
 
-/* Numbers are on the wire: add to the end of a group, never renumber. */
+/* Numbers are on the wire: within a protocol, add to the end of a group and never renumber. */
 typedef enum {
     /* Handshake */
     GW_MSG_HELLO = 1,

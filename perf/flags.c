@@ -12,7 +12,7 @@ typedef struct reader {
     void *values;
     gw_settings *job;
     char **words;
-    uint64_t given;
+    gw_row_set given;
     gw_error err;
 } reader;
 

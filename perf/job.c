@@ -10,7 +10,7 @@
 #include "perf/spread.h"
 #include "tools/cli/inquiry.h"
 
-enum { MAX_FLAGS = 2 * 64, MAX_WORDS = MAX_FLAGS + 8 };
+enum { MAX_FLAGS = 2 * 128, MAX_WORDS = MAX_FLAGS + 8 };
 
 typedef struct command_line {
     const char *words[MAX_WORDS];
@@ -31,7 +31,8 @@ static void add_word(command_line *line, const char *word)
     line->words[line->count++] = word;
 }
 
-static void add_flags(command_line *line, const gw_table *table, const void *values, uint64_t which)
+static void add_flags(command_line *line, const gw_table *table, const void *values,
+                      gw_row_set which)
 {
     for (size_t i = 0; i < table->count; i++) {
         if (!(which >> i & 1))
@@ -62,7 +63,7 @@ gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
     add_word(line, self);
     add_word(line, "perf");
     add_word(line, command->name);
-    add_flags(line, &command->options, options, UINT64_MAX);
+    add_flags(line, &command->options, options, ~(gw_row_set)0);
     add_word(line, "--worker");
     gw_status status = gw_child_json("the job", line->words, result, err);
     free(line);

@@ -43,7 +43,7 @@ typedef struct gw_op {
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
     double weight;          /* or the scale to apply */
     gw_hyper hyper;
-    uint64_t tuned;   /* the settings in `hyper` that gw_set() has named */
+    gw_row_set tuned; /* the settings in `hyper` that gw_set() has named */
     uint64_t number;  /* GW_PLANE_UPDATES, in or out; the size of an attachment */
     const char *text; /* a directory, or the reason for an abort */
     void (*done)(struct gw_op *op);
@@ -91,14 +91,14 @@ struct gw_handle {
     uint32_t attempt, pushes_queued;
     uint64_t next; /* the step of its next push, or of the running one */
     uint64_t pushes_since_skip;
-    uint64_t pushed;       /* 1 + the step of its last push */
-    uint64_t pulled;       /* the oldest chunk of the running pull */
-    uint64_t reached;      /* the furthest that an engine has said it is */
-    uint64_t wanted_step;  /* 1 + the last step that has waited for it */
-    uint64_t own_settings; /* declared otherwise than the servers first had them */
-    gw_options base;       /* for what gw_set() has not named */
-    gw_hyper hyper;        /* of the running push */
-    gw_status verdict;     /* of the running request, so far */
+    uint64_t pushed;         /* 1 + the step of its last push */
+    uint64_t pulled;         /* the oldest chunk of the running pull */
+    uint64_t reached;        /* the furthest that an engine has said it is */
+    uint64_t wanted_step;    /* 1 + the last step that has waited for it */
+    gw_row_set own_settings; /* declared otherwise than the servers first had them */
+    gw_options base;         /* for what gw_set() has not named */
+    gw_hyper hyper;          /* of the running push */
+    gw_status verdict;       /* of the running request, so far */
     uint64_t detail;
     char *verdict_text;
 

@@ -165,7 +165,7 @@ void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
         return;
     gw_options theirs = shard->options;
     theirs.hyper = *hyper;
-    uint64_t differing = gw_options_diff(&shard->options, &theirs);
+    gw_row_set differing = gw_options_diff(&shard->options, &theirs);
     char first[GW_OPTIONS_TEXT], second[GW_OPTIONS_TEXT];
     gw_options_list(&shard->options, differing, first, sizeof first);
     gw_options_list(&theirs, differing, second, sizeof second);

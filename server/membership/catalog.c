@@ -147,7 +147,7 @@ static bool agrees(const gw_entry *entry, const gw_spec *spec)
 {
     if (entry->state == GW_UNMADE)
         return !entry->in_model || same_array(&entry->spec, spec);
-    uint64_t differing = gw_options_diff(&entry->spec.options, &spec->options);
+    gw_row_set differing = gw_options_diff(&entry->spec.options, &spec->options);
     if (entry->inherited)
         differing &= ~gw_options_tunable() & ~gw_options_procedural();
     return same_array(&entry->spec, spec) && !differing &&

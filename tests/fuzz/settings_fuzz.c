@@ -22,7 +22,7 @@ static void check_options_print(const gw_options *options)
 static void change_options(const gw_options *options, const char *text)
 {
     gw_options changed = *options;
-    uint64_t named = 0;
+    gw_row_set named = 0;
     if (gw_options_change(text, &changed, &named, &err) == GW_OK)
         check_options_print(&changed);
     else

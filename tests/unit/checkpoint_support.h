@@ -138,7 +138,7 @@ static inline void sample_tensors(gw_ckpt_tensor tensors[SAMPLE_TENSORS], uint64
         {{"index/weight", GW_F32, 1, {9}, {0}}, "rule=sgd lr=1", ""},
     };
     for (size_t i = 0; i < SAMPLE_TENSORS; i++) {
-        uint64_t named = 0;
+        gw_row_set named = 0;
         tensors[i] = (gw_ckpt_tensor){.spec = rows[i].spec, .step = i % 2 ? step / 2 : step};
         OK(gw_options_parse(rows[i].declared, &tensors[i].spec.options, &err));
         gw_options current = tensors[i].spec.options;

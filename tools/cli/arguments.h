@@ -15,7 +15,7 @@ typedef struct gw_usage {
 
 typedef struct gw_arguments {
     gw_settings settings; /* from flags, then the environment */
-    uint64_t flagged;     /* those from flags */
+    gw_row_set flagged;   /* those from flags */
     gw_logger log;
     bool flag;
     char **operands; /* ends with NULL */

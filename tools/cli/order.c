@@ -30,7 +30,7 @@ void gw_order_send(gw_channel *channel, const gw_order *order)
 
 bool gw_order_read(const gw_msg *msg, gw_order *order)
 {
-    uint64_t named = 0;
+    gw_row_set named = 0;
     gw_error ignored;
     *order = (gw_order){0};
     return msg->type == GW_MSG_ORDER &&
