@@ -4,9 +4,11 @@ set(GW_TORCH_PYTHON ${PROJECT_SOURCE_DIR}/build/torch/bin/python CACHE FILEPATH
 set(junit --junit-xml=${PROJECT_BINARY_DIR}/junit)
 
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
-foreach(file ${files})
+# The files in on_ranks are one test, because they share one job.
+foreach(file ${files} ${CMAKE_CURRENT_SOURCE_DIR}/on_ranks)
   get_filename_component(name ${file} NAME_WE)
-  string(REGEX REPLACE "^test_" "python_" name ${name})
+  string(REGEX REPLACE "^test_" "" name ${name})
+  set(name python_${name})
   add_test(NAME ${name} COMMAND ${GW_TORCH_PYTHON} -m pytest --build=${PROJECT_BINARY_DIR} ${file}
                                 ${junit}/${name}.xml)
   set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 900)

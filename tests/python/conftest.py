@@ -64,3 +64,13 @@ def pair(connect):
     """Two trainers, and the tensor "w" of each, with 1000 zeros and lr=1."""
     jobs = connect(2)
     return *jobs, *(member.declare("w", np.zeros(1000, np.float32), lr=1) for member in jobs)
+
+
+@pytest.fixture(scope="session")
+def crew(setup, tmp_path_factory):
+    """The job in which the tests of on_ranks/ run."""
+    from ranks import Crew
+
+    crew = Crew(setup, tmp_path_factory)
+    yield crew
+    crew.close()

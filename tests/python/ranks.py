@@ -1,6 +1,6 @@
 """Tests whose body runs in every trainer of a job.
 
-Importing torch takes seconds, so a file's tests share one job. After a failure there is a new one.
+Importing torch takes seconds, so all of them share one job. After a failure there is a new one.
 """
 
 import functools
@@ -16,11 +16,12 @@ import pytest
 from prelude import await_file, say
 
 TRAINERS = 2
+CHUNK_SIZE = 128  # so that even small tensors lie on both servers
 
 
 class Crew:
-    def __init__(self, setup, directories, module):
-        self.setup, self.directories, self.module = setup, directories, module
+    def __init__(self, setup, directories):
+        self.setup, self.directories = setup, directories
         self.job = None
 
     def start(self):
@@ -30,11 +31,11 @@ class Crew:
         self.job.timeout *= 4
         self.orders = 0
         self.run = self.job.run(
-            [sys.executable, __file__, self.module.__name__],
+            [sys.executable, __file__],
             trainers=TRAINERS,
             step_timeout="30s",
             env={"OMP_NUM_THREADS": 1, "PYTHONPATH": os.pathsep.join(sys.path)},
-            **getattr(self.module, "SETTINGS", {}),
+            chunk_size=CHUNK_SIZE,
         )
 
     def order(self, *order):
@@ -43,10 +44,10 @@ class Crew:
         path.rename(f"{path}-{self.orders}")
         self.orders += 1
 
-    def perform(self, name, arguments):
+    def perform(self, body, arguments):
         if not self.job:
             self.start()
-        self.order(name, arguments)
+        self.order(body.__module__, body.__name__, arguments)
         try:
             self.run.said(f"done {self.orders}", count=TRAINERS)
         except BaseException:
@@ -60,17 +61,10 @@ class Crew:
     def close(self):
         if self.job:
             try:
-                self.order(None, {})
+                self.order(None, None, {})
                 self.run.wait()
             finally:
                 self.end()
-
-
-@pytest.fixture(scope="module")
-def crew(request, setup, tmp_path_factory):
-    crew = Crew(setup, tmp_path_factory, request.module)
-    yield crew
-    crew.close()
 
 
 def on_ranks(body):
@@ -78,7 +72,7 @@ def on_ranks(body):
 
     @functools.wraps(body)
     def test(crew, **arguments):
-        crew.perform(body.__name__, arguments)
+        crew.perform(body, arguments)
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     names = ["crew", *inspect.signature(body).parameters]
@@ -86,25 +80,25 @@ def on_ranks(body):
     return pytest.mark.time_limit(300)(test)
 
 
-def serve(module):
+def serve():
     import warnings
 
     import torch.distributed
 
     import gradwire
 
-    tests = importlib.import_module(module)
     torch.distributed.init_process_group("gloo")
     with gradwire.connect() as job:
         for number in range(sys.maxsize):
             await_file(f"order-{number}")
-            name, arguments = json.loads(Path(f"order-{number}").read_text())
+            module, name, arguments = json.loads(Path(f"order-{number}").read_text())
             if name is None:
                 break
+            body = getattr(importlib.import_module(module), name).__wrapped__
             with warnings.catch_warnings():
                 warnings.simplefilter("error")
                 warnings.filterwarnings("ignore", category=DeprecationWarning)
-                getattr(tests, name).__wrapped__(**arguments)
+                body(**arguments)
             job.barrier()
             say(f"done {number + 1}")
     torch.distributed.destroy_process_group()
@@ -112,7 +106,7 @@ def serve(module):
 
 if __name__ == "__main__":
     try:
-        serve(sys.argv[1])
+        serve()
     except BaseException:
         traceback.print_exc()
         os._exit(1)  # Gloo's threads may be waiting for the other rank

@@ -1,5 +1,6 @@
 """Runs one training loop under DistributedDataParallel and on gradwire, and compares the two."""
 
+import math
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -10,6 +11,21 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gradwire.torch import DistributedOptimizer
+
+RULES = [
+    ("SGD", {"lr": 0.05}),
+    ("SGD", {"lr": 0.05, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.01}),
+    ("SGD", {"lr": 0.05, "momentum": 0.8, "nesterov": True}),
+    ("SGD", {"lr": 0.0005, "momentum": 0.5, "maximize": True}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.01, "betas": [0.8, 0.9], "eps": 1e-3, "weight_decay": 0.1, "amsgrad": True}),
+    ("Adam", {"weight_decay": 0.5, "decoupled_weight_decay": True, "maximize": True}),
+    ("AdamW", {"lr": 0.01, "fused": True}),
+    ("AdamW", {"weight_decay": 0.3, "betas": [0.5, 0.7], "amsgrad": True, "maximize": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("Adagrad", {"eps": 0.1, "maximize": True}),
+]
 
 
 def mlp(seed=None):
@@ -101,3 +117,35 @@ def step_by_hand(model, optimizer, step, ranks):
     optimizer.zero_grad()
     (sum(loss_of(model, step, rank) for rank in ranks) / len(ranks)).backward()
     optimizer.step()
+
+
+def wrapped(optimizer=sgd, model=None):
+    model = model or mlp()
+    return on_gradwire(model, optimizer(model))
+
+
+def parameters(run):
+    return copied(list(run.model.parameters()))
+
+
+class Branches(nn.Module):
+    """In turn, the ranks take the same branch and different ones. Nobody takes the last."""
+
+    def __init__(self):
+        super().__init__()
+        self.branches, self.calls = nn.ModuleList(mlp(RANK + 2 * i) for i in range(4)), 0
+
+    def forward(self, x):
+        self.calls += 1
+        return self.branches[self.calls * (RANK + 1) % 3](x)
+
+
+def convolutional():
+    torch.manual_seed(RANK)
+    layers = [nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 3, 3)]
+    model = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    model.register_buffer("large", torch.tensor([2**62 + 1 + RANK, -1]))
+    model.register_buffer("precise", torch.tensor(math.pi + RANK, dtype=torch.float64))
+    model.register_buffer("odd", torch.tensor([-math.inf, math.nan, RANK], dtype=torch.bfloat16))
+    model.register_buffer("mask", torch.tensor([[RANK == 0, False], [True, True]]).t())
+    return model

@@ -1,0 +1,175 @@
+"""What backward passes send, and when."""
+
+import math
+
+import pytest
+import torch
+from prelude import RANK
+from ranks import on_ranks
+from torch import nn
+from torch.nn.utils import clip_grad_norm_
+from torch.utils.checkpoint import checkpoint
+from twins import (
+    Branches,
+    assert_close,
+    batch,
+    follows_ddp,
+    loss_of,
+    mlp,
+    parameters,
+    sgd,
+    step_by_hand,
+    train,
+    wrapped,
+)
+
+import gradwire
+from gradwire.torch import DistributedOptimizer
+
+
+@on_ranks
+def test_gradients_leave_during_backward():
+    run, stage, events = wrapped(), gradwire.Tensor.stage, []
+
+    def noting(tensor, *args, **options):
+        events.append(tensor.name.rpartition("/")[2])
+        return stage(tensor, *args, **options)
+
+    hidden = run.model[:2](batch(0))
+    hidden.register_hook(lambda _: events.append("halfway"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gradwire.Tensor, "stage", noting)
+        run.model[2:](hidden).sum().backward()
+        run.opt.step()
+    assert events.index("4.weight") < events.index("halfway") < events.index("0.weight")
+    assert len(events) == 7
+
+
+@pytest.mark.parametrize("quietly", [True, False])
+@pytest.mark.parametrize("set_to_none", [True, False])
+@on_ranks
+def test_gradients_accumulate(quietly, set_to_none):
+    def loop(run):
+        for step in range(0, 12, 3):
+            run.model.zero_grad(set_to_none)
+            for micro in (1, 2):
+                with run.no_sync() if quietly else torch.enable_grad():
+                    loss_of(run.net, step + micro).backward()
+            loss_of(run.net, step).backward()
+            yield run.clip(0.5)
+            run.opt.step()
+        yield
+
+    follows_ddp(loop)
+
+
+@on_ranks
+def test_gradients_that_are_never_zeroed_carry_over_as_clipped():
+    def loop(run):
+        for step in range(4):
+            loss_of(run.net, step).backward()
+            yield run.clip(0.5)
+            run.opt.step()
+
+    follows_ddp(loop)
+
+
+@on_ranks
+def test_a_second_backward_leaves_a_gradient_alone_while_it_is_being_sent():
+    run = wrapped()
+    if RANK == 1:
+        torch.distributed.barrier()
+    loss_of(run.net, 0).backward()
+    sent = run.model[0].weight.grad.view(-1)
+    before = sent.clone()
+    loss_of(run.net, 1).backward()
+    if RANK == 0:
+        assert torch.equal(sent, before)
+        torch.distributed.barrier()
+    run.opt.step()
+
+
+@pytest.mark.parametrize("owner", ["opt", "model"])
+@pytest.mark.parametrize("set_to_none", [True, False])
+@on_ranks
+def test_zero_grad_without_a_step_discards(owner, set_to_none):
+    def loop(run):
+        for step in range(6):
+            getattr(run, owner).zero_grad(set_to_none)
+            (loss_of(run.net, step) * (math.nan if step == 2 else 1)).backward()
+            if step % 2:
+                run.opt.step()
+            yield
+
+    assert follows_ddp(loop).opt.steps == 3
+
+
+class Recomputed(nn.Sequential):
+    """Its last layer's gradient comes from an inner backward pass, and the middle one's twice."""
+
+    def forward(self, x):
+        x = self[0](x)
+        for layer in (self[2], self[1], self[2], self[4]):
+            x = checkpoint(layer, x, use_reentrant=True)
+        return x
+
+
+@on_ranks
+def test_reentrant_checkpointing_adds_up():
+    model, twin = Recomputed(*mlp()), Recomputed(*mlp(0))
+    run, optimizer = wrapped(model=model), sgd(twin)
+    for step, _ in enumerate(train(run, range(4))):
+        step_by_hand(twin, optimizer, step, [0, 1])
+        assert_close(parameters(run), list(twin.parameters()))
+
+
+@on_ranks
+def test_reentrant_checkpointing_sends_each_gradient_once():
+    run = wrapped()
+    hidden = checkpoint(run.model[2:4], run.model[:2](batch(0)), use_reentrant=True)
+    checkpoint(run.model[4], hidden, use_reentrant=True).sum().backward()
+    run.opt.step()
+    assert {parameter.remote.step for parameter in run.opt._replica.parameters} == {1}
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@on_ranks
+def test_ranks_may_use_different_parameters(passes):
+    def loop(run):
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(6):
+            run.opt.zero_grad()
+            for micro in range(passes):
+                scaler.scale(loss_of(run.net, 2 * step + micro)).backward()
+            if isinstance(run.opt, DistributedOptimizer):
+                assert run.opt.job.all_reduce(1) == 2
+            scaler.unscale_(run.opt)
+            norm = clip_grad_norm_(run.model.parameters(), 0.5)
+            scaler.step(run.opt)
+            scaler.update()
+            assert run.model.branches[3][0].weight.grad is None
+            yield norm
+
+    follows_ddp(loop, Branches, find_unused_parameters=True)
+
+
+@on_ranks
+def test_a_rank_may_step_with_no_gradient_at_all():
+    run, twin = wrapped(), mlp(0)
+    if RANK == 1:
+        loss_of(run.net, 0).backward()
+    run.opt.step()
+    (loss_of(twin, 0, rank=1) / 2).backward()
+    sgd(twin).step()
+    assert_close(parameters(run), list(twin.parameters()))
+
+
+@on_ranks
+def test_a_graph_from_before_the_step_is_refused_as_with_a_local_optimizer():
+    run = wrapped()
+    loss = loss_of(run.net, 0)
+    loss.backward(retain_graph=True)
+    run.opt.step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    run.opt.zero_grad()

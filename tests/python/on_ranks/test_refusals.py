@@ -1,0 +1,85 @@
+"""What DistributedOptimizer refuses, and what it advises."""
+
+import torch
+from prelude import fails
+from ranks import on_ranks
+from torch import nn, optim
+from torch.nn.parallel import DistributedDataParallel
+from twins import adam, finish, mlp, on_gradwire, sgd, train, wrapped
+
+from gradwire.torch import DistributedOptimizer
+
+
+class Lookahead(optim.SGD):
+    def step(self, closure=None):
+        return super().step(closure)
+
+
+class Preset(optim.AdamW):
+    def __init__(self, values):
+        super().__init__(values, lr=0.01)
+
+
+@on_ranks
+def test_what_the_servers_cannot_do_is_refused_by_name():
+    model, double, lazy = mlp(), mlp().double(), nn.LazyLinear(3)
+    for optimizer, its_model, *words in [
+        (optim.RMSprop(model.parameters()), model, "RMSprop", "ddp_hook"),
+        (Lookahead(model.parameters()), model, "Lookahead overrides", "ddp_hook"),
+        (optim.SGD(model.parameters(), differentiable=True), model, "differentiable"),
+        (sgd(model), DistributedDataParallel(mlp()), "DistributedDataParallel", "ddp_hook"),
+        (sgd(double), double, "'0.weight' is torch.float64"),
+        (sgd(lazy), lazy, "'weight' has no values"),
+        (sgd(model), mlp(), "none of the model's parameters"),
+        (sgd(model), model.parameters(), "torch.nn.Module"),
+    ]:
+        with fails("INVALID", *words):
+            DistributedOptimizer(optimizer, its_model)
+    inner = Preset(model.parameters())
+    opt = DistributedOptimizer(inner, model)
+    with fails("INVALID", "has been wrapped"):
+        inner.step()
+    inner.add_param_group({"params": [nn.Parameter(torch.ones(1))]})
+    with fails("INVALID", "add_param_group"):
+        opt.step()
+
+
+@on_ranks
+def test_wrong_arguments_get_their_own_advice():
+    run = wrapped()
+    for first, second, advice in [
+        (run.model, sgd(run.model), "comes first"),
+        (optim.Adam, run.model, "Adam is a class"),
+        (run.opt, run.model, "only once"),
+        (None, run.model, "not NoneType"),
+    ]:
+        with fails("INVALID", advice):
+            DistributedOptimizer(first, second)
+
+
+@on_ranks
+def test_the_state_attribute_points_at_state_dict():
+    model = mlp()
+    inner = adam(model)
+    run = on_gradwire(model, inner)
+    finish(train(run, [0]))
+    run.opt.load_state_dict(run.opt.state_dict())
+    for misuse in [
+        run.opt.state.clear,
+        lambda: run.opt.state[model[0].bias]["step"],
+        lambda: setattr(run.opt, "state", {}),
+        inner.state.clear,
+        inner.state_dict,
+    ]:
+        with fails("INVALID", "load_state_dict()"):
+            misuse()
+    assert not list(run.opt.state.values())
+    run.opt.load_state_dict({**run.opt.state_dict(), "state": {}})
+    assert not run.opt.state_dict()["state"]
+
+
+@on_ranks
+def test_a_sparse_gradient_is_refused():
+    run = wrapped(model=nn.Embedding(4, 2, sparse=True))
+    with fails("INVALID", "weight' has a sparse gradient", "sparse=False"):
+        run.net(torch.tensor([1])).sum().backward()
