@@ -115,6 +115,8 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
     gw_options options = tensor->options;
     gw_row_set tuned = tensor->tuned;
     status = gw_options_change(settings, &options, &tuned, &err);
+    if (!status)
+        status = gw_options_check_kind(&options, spec->sparse, &err);
     if (!status && options.hyper.momentum != 0 && spec->options.hyper.momentum == 0)
         status = gw_fail(&err, GW_ERR_INVALID,
                          "it has no momentum buffer; declare it with momentum above 0");

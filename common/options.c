@@ -11,6 +11,7 @@ static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "ave
 static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
 static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
 static const char *const wire_names[] = {"native", "fp16", "bf16", NULL};
+static const char *const init_names[] = {"normal", "uniform", "zeros", NULL};
 const char *const gw_mode_names[] = {"sync", "async", "rounds", NULL};
 
 /* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
@@ -25,6 +26,8 @@ enum {
     POLY = SCHEDULE(GW_SCHEDULE_POLY),
     DECAYING = SCHEDULE(GW_SCHEDULE_LINEAR) | POLY | SCHEDULE(GW_SCHEDULE_COSINE),
     SOME_SCHEDULES = STEPPED | DECAYING,
+    TABLES = 1 << 24, /* for sparse tables only */
+    DENSE = 1 << 25,  /* not for them */
     FIXED = 1 << 16,
     PROCEDURAL = 1 << 17,
     RARE = 1 << 18 /* written to a checkpoint only if it is not the default */
@@ -38,6 +41,11 @@ enum {
     {                                                                                              \
 #field, GW_TYPE_##type, flags, offsetof(gw_options, hyper.field), __VA_ARGS__              \
     }
+#define SPARSE(field, type, flags, ...)                                                            \
+    {                                                                                              \
+#field, GW_TYPE_##type, (flags) | TABLES | FIXED | RARE,                                   \
+            offsetof(gw_options, sparse.field), __VA_ARGS__                                        \
+    }
 #define BIG 1e30
 
 static const gw_setting rows[] = {
@@ -45,15 +53,16 @@ static const gw_setting rows[] = {
         .choices = rule_names),
     HYPER(lr, REAL, OPTIMIZERS, "0.001", "Learning rate. The default for adagrad is 0.01.",
           .max = BIG),
-    HYPER(weight_decay, REAL, OPTIMIZERS, "0",
+    HYPER(weight_decay, REAL, OPTIMIZERS | DENSE, "0",
           "L2 penalty; decoupled for adamw, where the default is 0.01.", .max = BIG),
-    HYPER(momentum, REAL, SGD, "0", "Momentum factor.", .max = 1),
-    HYPER(dampening, REAL, SGD, "0", "Dampening of the momentum.", .max = 1),
-    HYPER(nesterov, BOOL, SGD, "false", "Nesterov momentum.", .min = 0),
+    HYPER(momentum, REAL, SGD | DENSE, "0", "Momentum factor.", .max = 1),
+    HYPER(dampening, REAL, SGD | DENSE, "0", "Dampening of the momentum.", .max = 1),
+    HYPER(nesterov, BOOL, SGD | DENSE, "false", "Nesterov momentum.", .min = 0),
     HYPER(betas, PAIR, ADAM, "0.9,0.999", "Decay of the first and second moments.", .max = 1),
     HYPER(eps, REAL, ADAM | ADAGRAD, "1e-08",
           "Added to the denominator. The default for adagrad is 1e-10.", .min = 1e-37, .max = BIG),
-    ROW(amsgrad, BOOL, ADAM, "false", "Divide by the largest second moment so far.", .min = 0),
+    ROW(amsgrad, BOOL, ADAM | DENSE, "false", "Divide by the largest second moment so far.",
+        .min = 0),
     HYPER(lr_decay, REAL, ADAGRAD, "0", "Decay of the learning rate with each update.", .max = BIG),
     ROW(initial_accumulator_value, REAL, ADAGRAD, "0", "Where the sum of squares starts.",
         .max = BIG),
@@ -69,18 +78,37 @@ static const gw_setting rows[] = {
     HYPER(step_size, COUNT, OPTIMIZERS | STEPPED, NULL,
           "Steps between drops of the rate. Required.", .max = 1e15),
     HYPER(gamma, REAL, OPTIMIZERS | STEPPED, "0.1", "The factor of each drop.", .max = 1000),
-    HYPER(clip_norm, REAL, EVERY_RULE | RARE, "0",
+    SPARSE(rowwise, BOOL, ADAGRAD, "false",
+           "Keep one sum for a whole row: that of its mean squares.", .min = 0),
+    SPARSE(init, CHOICE, EVERY_RULE, "normal",
+           "How a row's first value is drawn, from seed and its id alone.", .choices = init_names),
+    SPARSE(init_scale, REAL, EVERY_RULE, "0.01",
+           "The standard deviation for init=normal, and the bound for init=uniform.", .max = BIG),
+    SPARSE(seed, COUNT, EVERY_RULE, "0",
+           "Tables with the same seed give an id the same first value.", .max = 1e15),
+    SPARSE(admit_after, COUNT, EVERY_RULE, "1",
+           "An id gets a row once this many steps have pushed it. Until then its gradients are "
+           "dropped.",
+           .min = 1, .max = 1e9),
+    SPARSE(expire_after, COUNT, EVERY_RULE, "0",
+           "Forget a row that this many steps in succession have not pushed. 0 never does.",
+           .max = 1e9),
+    SPARSE(max_memory, SIZE, EVERY_RULE | PROCEDURAL, "0",
+           "The most that the table may take, on all servers together. 0 leaves it to the servers' "
+           "own limits.",
+           .max = 0x1p50),
+    HYPER(clip_norm, REAL, EVERY_RULE | DENSE | RARE, "0",
           "Scale the mean gradient down when the norm over its group exceeds this. 0 never does.",
           .max = BIG),
-    ROW(group, WORD, EVERY_RULE | PROCEDURAL | RARE, NULL,
+    ROW(group, WORD, EVERY_RULE | DENSE | PROCEDURAL | RARE, NULL,
         "Tensors with the same group are clipped and skipped together. By default a tensor is "
         "alone.",
         .min = 0),
-    ROW(nonfinite, CHOICE, EVERY_RULE | PROCEDURAL, "error",
+    ROW(nonfinite, CHOICE, EVERY_RULE | DENSE | PROCEDURAL, "error",
         "What a NaN or infinity in a gradient does. skip leaves the whole group unchanged in that "
         "step. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
-    ROW(wire, CHOICE, EVERY_RULE | PROCEDURAL | RARE, "native",
+    ROW(wire, CHOICE, EVERY_RULE | DENSE | PROCEDURAL | RARE, "native",
         "Round the gradients and pulled values of an fp32 tensor to this type on their way. First "
         "values, state and checkpoints stay fp32. For host memory only.",
         .choices = wire_names),
@@ -105,7 +133,7 @@ static bool applies(const gw_setting *row, const gw_options *options)
            (!(row->flags & SOME_SCHEDULES) || row->flags & SCHEDULE(options->hyper.schedule));
 }
 
-void gw_option_scope(const gw_setting *row, char *out, size_t size)
+static void rule_scope(const gw_setting *row, char *out, size_t size)
 {
     bool by_schedule = row->flags & SOME_SCHEDULES;
     const char *const *names = by_schedule ? schedule_names : rule_names;
@@ -121,6 +149,13 @@ void gw_option_scope(const gw_setting *row, char *out, size_t size)
             before = ", ";
         }
     }
+}
+
+void gw_option_scope(const gw_setting *row, char *out, size_t size)
+{
+    rule_scope(row, out, size);
+    if (row->flags & (TABLES | DENSE))
+        gw_append(out, size, row->flags & TABLES ? "; tables" : "; not tables");
 }
 
 static gw_options defaults_for(uint32_t rule)
@@ -143,7 +178,7 @@ static gw_status check_named(const gw_options *options, gw_row_set named, gw_err
         if (!(named >> i & 1) || applies(&rows[i], options))
             continue;
         char scope[128];
-        gw_option_scope(&rows[i], scope, sizeof scope);
+        rule_scope(&rows[i], scope, sizeof scope);
         if (rows[i].flags & 1U << options->rule)
             return gw_fail(err, GW_ERR_INVALID, "%s does nothing under schedule=%s: it is for %s",
                            rows[i].name, schedule_names[options->hyper.schedule], scope);
@@ -182,6 +217,25 @@ gw_status gw_options_check(const gw_options *options, gw_error *err)
             err, GW_ERR_INVALID,
             "deterministic=true cannot go with quorum, which lets timing choose who counts");
     return GW_OK;
+}
+
+gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err)
+{
+    if (sparse && (options->rule == GW_RULE_ADAMW || options->rule == GW_RULE_AVERAGE))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "a table cannot have rule=%s; take sgd, adagrad or adam",
+                       rule_names[options->rule]);
+    if (sparse && options->mode == GW_MODE_ROUNDS)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "a table cannot have mode=rounds; declare it with mode=sync or mode=async");
+    gw_row_set wrong =
+        gw_options_chosen(options) & gw_table_flagged(&gw_options_table, sparse ? DENSE : TABLES);
+    char list[GW_OPTIONS_TEXT];
+    if (!wrong)
+        return GW_OK;
+    gw_options_list(options, wrong, list, sizeof list);
+    return gw_fail(err, GW_ERR_INVALID, "%s is for %s", list,
+                   sparse ? "dense tensors, not for tables" : "tables, not for dense tensors");
 }
 
 gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *named, gw_error *err)

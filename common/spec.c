@@ -53,7 +53,12 @@ gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
         too_long |= spec->shape[i] > GW_MAX_ELEMENTS;
     if (too_long)
         return gw_fail(err, GW_ERR_LIMIT, "a tensor may have at most 2^40 elements");
-    return gw_options_check(&spec->options, err);
+    if (spec->sparse && (spec->dtype != GW_F32 || spec->ndim != 1 || !spec->shape[0] ||
+                         spec->shape[0] > GW_MAX_WIDTH))
+        return gw_fail(err, GW_ERR_INVALID, "a table's rows have 1 to %d floats", GW_MAX_WIDTH);
+    if (gw_options_check(&spec->options, err))
+        return err->status;
+    return gw_options_check_kind(&spec->options, spec->sparse, err);
 }
 
 void gw_spec_describe(const gw_spec *spec, char *out, size_t size)
@@ -61,7 +66,8 @@ void gw_spec_describe(const gw_spec *spec, char *out, size_t size)
     char settings[GW_OPTIONS_TEXT];
     gw_options_list(&spec->options, gw_options_chosen(&spec->options), settings, sizeof settings);
     *out = '\0';
-    gw_append(out, size, "%s [", gw_dtype_name((gw_dtype)spec->dtype));
+    gw_append(out, size, "%s%s [", spec->sparse ? "a table of " : "",
+              gw_dtype_name((gw_dtype)spec->dtype));
     for (uint32_t i = 0; i < spec->ndim; i++)
         gw_append(out, size, "%s%" PRIu64, i ? ", " : "", spec->shape[i]);
     gw_append(out, size, "] %s", settings);

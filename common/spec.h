@@ -36,6 +36,17 @@ typedef enum {
 
 typedef enum { GW_MODE_SYNC, GW_MODE_ASYNC, GW_MODE_ROUNDS } gw_mode;
 typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS, GW_NONFINITE_SKIP } gw_nonfinite;
+typedef enum { GW_INIT_NORMAL, GW_INIT_UNIFORM, GW_INIT_ZEROS } gw_initialiser;
+
+enum { GW_MAX_WIDTH = 16384 };
+
+/* The settings that only a sparse table has. */
+typedef struct gw_sparse_options {
+    uint32_t init; /* gw_initialiser */
+    bool rowwise;
+    double init_scale;
+    uint64_t seed, admit_after, expire_after, max_memory;
+} gw_sparse_options;
 
 /* What gw_set() may change. It travels with every push. */
 typedef struct gw_hyper {
@@ -76,6 +87,7 @@ typedef struct gw_options {
     uint32_t wire; /* 0, or the gw_dtype in which an fp32 tensor travels */
     uint64_t priority;
     char group[GW_SETTING_WORD];
+    gw_sparse_options sparse;
     gw_hyper hyper;
 } gw_options;
 
@@ -90,6 +102,7 @@ typedef struct gw_spec {
     uint32_t dtype;   /* gw_dtype */
     uint32_t ndim;
     uint64_t shape[GW_MAX_DIMS];
+    bool sparse; /* a table of fp32 rows, whose shape is that of one row */
     gw_options options;
 } gw_spec;
 
@@ -139,6 +152,9 @@ gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *n
                             gw_error *err);
 
 gw_status gw_options_check(const gw_options *options, gw_error *err);
+
+/* Refuses a table's settings on a dense tensor, and the reverse. */
+gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err);
 
 /* One bit for each setting in which the two differ. */
 gw_row_set gw_options_diff(const gw_options *a, const gw_options *b);

@@ -34,6 +34,17 @@ static void code_hyper(gw_codec *c, gw_hyper *hyper)
     gw_code_bool(c, &hyper->maximize);
 }
 
+static void code_sparse(gw_codec *c, gw_sparse_options *options)
+{
+    GW_CODE(c, options->init);
+    gw_code_bool(c, &options->rowwise);
+    GW_CODE(c, options->init_scale);
+    GW_CODE(c, options->seed);
+    GW_CODE(c, options->admit_after);
+    GW_CODE(c, options->expire_after);
+    GW_CODE(c, options->max_memory);
+}
+
 static void code_spec(gw_codec *c, gw_spec *spec)
 {
     gw_code_text(c, &spec->name);
@@ -42,6 +53,8 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     gw_code_require(c, spec->ndim <= GW_MAX_DIMS);
     for (uint32_t i = 0; i < spec->ndim && !c->failed; i++)
         GW_CODE(c, spec->shape[i]);
+    gw_code_bool(c, &spec->sparse);
+    code_sparse(c, &spec->options.sparse);
     GW_CODE(c, spec->options.rule);
     GW_CODE(c, spec->options.mode);
     GW_CODE(c, spec->options.nonfinite);

@@ -158,6 +158,53 @@ gw_status gw_apply(gw_tensor *tensor, double scale, void *values, gw_request **r
 /** Closes the staged step, and changes nothing. */
 gw_status gw_discard(gw_tensor *tensor, gw_request **request);
 
+/* ---- Sparse tables ----
+ *
+ * A table has a row of floats for any 64-bit id, and stores those that have been used. Its handle
+ * takes the calls below, and gw_set(), gw_get(), gw_step() and gw_drop(). `ids` may repeat. `rows`
+ * and `grads` hold `width` floats for each id, in host memory, and one call moves at most 1 GiB of
+ * ids and floats. Calls with a `request` block, or not, like gw_push(), and borrow `ids` too.
+ */
+
+/**
+ * Declares a table of rows of 1 to 16384 floats, with settings such as
+ * "rule=adagrad rowwise=true lr=0.05 init=normal init_scale=0.01". It needs no gw_init().
+ */
+gw_status gw_declare_table(gw_client *client, const char *name, size_t width, const char *settings,
+                           gw_tensor **table);
+
+/**
+ * Reads rows, with every push that the caller made before this call and none that it makes after.
+ * A missing row reads as its seeded first value, and is created unless admit_after holds it back.
+ * If the table is full the call fails with GW_ERR_LIMIT, but `rows` is filled all the same.
+ */
+gw_status gw_pull_rows(gw_tensor *table, const uint64_t *ids, size_t count, float *rows,
+                       gw_request **request);
+
+/** As gw_pull_rows(), for evaluation: it creates and changes nothing. */
+gw_status gw_peek_rows(gw_tensor *table, const uint64_t *ids, size_t count, float *rows,
+                       gw_request **request);
+
+/**
+ * Adds weight × grads to the table's next step, and completes when the step is applied. The step
+ * gives each row that anyone named Σ weight × gradient / Σ weight, over all who pushed. With a
+ * `count` of 0 the trainer takes part with no rows; if `grads` is then NULL on every trainer, the
+ * optimizer does not count the step. A push with a NaN or infinity counts with weight zero, and
+ * fails with GW_ERR_NONFINITE. GW_ERR_LIMIT means that some new rows did not fit; the rest counted.
+ */
+gw_status gw_push_rows(gw_tensor *table, const uint64_t *ids, size_t count, const float *grads,
+                       double weight, gw_request **request);
+
+/**
+ * Sets rows, such as pretrained ones, whatever admit_after says, and resets their optimizer state.
+ * Of a repeated id the last stands, and `count` has no limit. One trainer calls this between steps;
+ * gw_barrier() then lets the others see it whole.
+ */
+gw_status gw_write_rows(gw_tensor *table, const uint64_t *ids, size_t count, const float *rows);
+
+/** Counts the rows that the table stores, without those that have expired. */
+gw_status gw_count_rows(gw_tensor *table, uint64_t *count);
+
 /* ---- Optimizer state ----
  *
  * `name` is PyTorch's: "momentum_buffer" (sgd); "exp_avg", "exp_avg_sq", "max_exp_avg_sq" (adam,
