@@ -94,6 +94,7 @@ static void destroy(gw_client *client)
     GW_LIST_EACH (tensor, &client->tensors, gw_tensor, link)
         gw_tensor_free(tensor);
     gw_memory_free(client);
+    gw_buf_free(&client->sites);
     gw_shared_close(client->shared);
     gw_devices_free(client);
     gw_rdma_close(client->rdma);

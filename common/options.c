@@ -12,6 +12,7 @@ static const char *const schedule_names[] = {"constant", "step", "linear", "poly
 static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
 static const char *const wire_names[] = {"native", "fp16", "bf16", NULL};
 static const char *const init_names[] = {"normal", "uniform", "zeros", NULL};
+static const char *const compress_names[] = {"none", "int8", NULL};
 const char *const gw_mode_names[] = {"sync", "async", "rounds", NULL};
 
 /* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
@@ -112,6 +113,10 @@ static const gw_setting rows[] = {
         "Round the gradients and pulled values of an fp32 tensor to this type on their way. First "
         "values, state and checkpoints stay fp32. For host memory only.",
         .choices = wire_names),
+    ROW(compress, CHOICE, EVERY_RULE | PROCEDURAL | RARE, "none",
+        "Under mode=rounds, int8 uploads the change since the last pull in 8 bits, with error "
+        "feedback. That costs a site 4 bytes an element. For host memory only.",
+        .choices = compress_names),
     ROW(priority, COUNT, EVERY_RULE | PROCEDURAL | RARE, "0",
         "Of the tensors that wait on a lane, the highest goes first, and among equals the one that "
         "was declared first.",

@@ -85,6 +85,18 @@ static const gw_setting rows[] = {
         "Close a step once this many trainers have pushed; later pushes get GW_ERR_LATE. 0 waits "
         "for all.",
         .max = GW_MAX_TRAINERS),
+    ROW(round_time, DURATION, COORDINATOR, "10min",
+        "Under mode=rounds, how long after its opening a round that has its quorum stops waiting "
+        "for the other sites.",
+        .max = YEAR),
+    ROW(staging_dir, TEXT, SERVER | GW_PATH, NULL,
+        "Under mode=rounds, where a server keeps the uploads that exceed its budget. By default, "
+        "/var/tmp.",
+        .min = 0),
+    ROW(window, SIZE, SERVER, "64MiB",
+        "Under mode=rounds, the most inbox that an engine grants to one site. Chunks of 16 bits "
+        "fill half of it.",
+        .min = 64, .max = 0x1p32),
 
     ROW(join_timeout, DURATION, MEMBERS | COORDINATOR, "5min",
         "How long to wait for the coordinator and for every member. The job fails when any "

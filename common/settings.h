@@ -45,6 +45,9 @@ typedef struct gw_settings {
     uint32_t mode;
     bool deterministic;
     uint64_t quorum;
+    gw_time round_time;
+    char staging_dir[GW_SETTING_TEXT];
+    uint64_t window;
 
     gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
     uint64_t min_trainers, restarts;

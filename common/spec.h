@@ -36,6 +36,7 @@ typedef enum {
 
 typedef enum { GW_MODE_SYNC, GW_MODE_ASYNC, GW_MODE_ROUNDS } gw_mode;
 typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS, GW_NONFINITE_SKIP } gw_nonfinite;
+typedef enum { GW_COMPRESS_NONE, GW_COMPRESS_INT8 } gw_compress;
 typedef enum { GW_INIT_NORMAL, GW_INIT_UNIFORM, GW_INIT_ZEROS } gw_initialiser;
 
 enum { GW_MAX_WIDTH = 16384 };
@@ -86,6 +87,7 @@ typedef struct gw_options {
     double initial_accumulator_value;
     uint32_t wire; /* 0, or the gw_dtype in which an fp32 tensor travels */
     uint64_t priority;
+    uint32_t compress; /* gw_compress */
     char group[GW_SETTING_WORD];
     gw_sparse_options sparse;
     gw_hyper hyper;

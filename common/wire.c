@@ -64,6 +64,7 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     GW_CODE(c, spec->options.initial_accumulator_value);
     GW_CODE(c, spec->options.wire);
     GW_CODE(c, spec->options.priority);
+    GW_CODE(c, spec->options.compress);
     GW_CODE(c, spec->options.group);
     code_hyper(c, &spec->options.hyper);
 }

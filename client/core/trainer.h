@@ -123,8 +123,9 @@ typedef struct gw_trainer {
     gw_error no_shm;      /* why a server on this host could not use it */
     _Atomic bool has_shm; /* some lane has used it */
     gw_view view;
-    gw_buf inherited; /* the attached state that this rank starts with */
-    gw_error failure; /* once there is one, every request gets it */
+    _Atomic uint64_t round; /* as gw_round() has it */
+    gw_buf inherited;       /* the attached state that this rank starts with */
+    gw_error failure;       /* once there is one, every request gets it */
     gw_error own_failure;
     bool leaving;
     gw_time interrupted; /* when, or 0 */

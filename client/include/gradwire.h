@@ -205,6 +205,46 @@ gw_status gw_write_rows(gw_tensor *table, const uint64_t *ids, size_t count, con
 /** Counts the rows that the table stores, without those that have expired. */
 gw_status gw_count_rows(gw_tensor *table, uint64_t *count);
 
+/* ---- Rounds ----
+ *
+ * In a job with mode=rounds a trainer is a site, and the tensors that it has declared are its
+ * model. Every site declares the same ones, all before its first push. In each round it pushes the
+ * values of every tensor, not gradients, all with one weight: its number of examples. rule=average
+ * publishes their weighted mean. Any other rule takes (the round's model - that mean) as its
+ * gradient. A GW_I64 tensor takes rule=average, and gets the mean rounded to a whole number.
+ *
+ * A push completes once it is staged. The site counts in the round if every push returns GW_OK,
+ * and otherwise not at all: after GW_ERR_LATE, GW_ERR_NONFINITE or GW_ERR_STORAGE, its other pushes
+ * for that round fail alike and may be left out. A pull after a push waits for the round to close,
+ * and gives the current model whether or not the site counted. gw_exchange() does both; it returns
+ * its push's outcome, and the values arrive after those three errors too. To block on a pull or an
+ * exchange while part of the model is not pushed is GW_ERR_INVALID: start every exchange with a
+ * request, and then wait.
+ *
+ * A site's pushes are for the round of the oldest values that it has pulled (gw_init() counts)
+ * since its last upload. With no pull, they are for the round that followed that upload, or that
+ * was open when the site joined. A process that replaces another and pushes for the same round
+ * sends only the chunks that the servers lack or have otherwise.
+ */
+
+/** The open round, from 0, as far as this site has heard: the number that have closed. */
+uint64_t gw_round(const gw_client *client);
+
+/** A site that counted in a round. */
+typedef struct gw_site {
+    int rank;
+    double weight;
+} gw_site;
+
+/**
+ * Says who counted in the latest round to close, by rank. That is no earlier than the round of the
+ * site's last pull. There are at most gw_trainers(). Fails with GW_ERR_LIMIT, with `*round` and
+ * `*count` set, if they exceed `capacity`, and with GW_ERR_NO_VALUES if no round has closed since
+ * the job started or was restored.
+ */
+gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_site *sites, size_t capacity,
+                         size_t *count);
+
 /* ---- Optimizer state ----
  *
  * `name` is PyTorch's: "momentum_buffer" (sgd); "exp_avg", "exp_avg_sq", "max_exp_avg_sq" (adam,

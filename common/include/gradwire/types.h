@@ -20,7 +20,7 @@ typedef enum {
     GW_ERR_TRANSPORT = 9,    /**< The network, or the transport that was named, does not work. */
     GW_ERR_JOB = 10,         /**< The job failed. The text is its first cause. */
     GW_ERR_EVICTED = 11,     /**< The job went on without this process. */
-    GW_ERR_STORAGE = 12,     /**< A checkpoint could not be written or read. */
+    GW_ERR_STORAGE = 12,     /**< A checkpoint or a round's upload could not be stored. */
     GW_ERR_FORKED = 13,      /**< The handle belongs to the parent of this process. */
     GW_ERR_BUSY = 14,        /**< Unfinished requests still use the buffer or tensor. */
     GW_ERR_SYSTEM = 15,      /**< The operating system refused something else. */
@@ -28,8 +28,8 @@ typedef enum {
     GW_ERR_DEVICE = 17       /**< A GPU's or NPU's driver failed. */
 } gw_status;
 
-/** Element types. Servers sum and optimize in fp32 whatever the type. */
-typedef enum { GW_F32 = 0, GW_F16 = 1, GW_BF16 = 2 } gw_dtype;
+/** Element types. Servers sum and optimize in fp32, except for GW_I64, which is for mode=rounds. */
+typedef enum { GW_F32 = 0, GW_F16 = 1, GW_BF16 = 2, GW_I64 = 3 } gw_dtype;
 
 /** How gw_all_reduce() combines the trainers' numbers. */
 typedef enum {
