@@ -53,7 +53,7 @@ struct gw_client {
     gw_link tensors, requests, spare_requests;
     gw_buf pinned;         /* of gw_pinned *, by address */
     _Atomic bool bouncing; /* has said that it could not register a buffer */
-    gw_buf sites;          /* of gw_site: who counted in the latest round, */
+    gw_buf sites;          /* of gw_round_site: who counted in the latest round, */
     uint64_t sites_of;     /* and 1 + that round, or 0 */
 };
 

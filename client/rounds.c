@@ -6,7 +6,7 @@ uint64_t gw_round(const gw_client *client)
     return client ? client->trainer.round : 0;
 }
 
-static gw_status copy_sites(const gw_client *client, uint64_t *round, gw_site *sites,
+static gw_status copy_sites(const gw_client *client, uint64_t *round, gw_round_site *sites,
                             size_t capacity, size_t *count)
 {
     if (!client->sites_of)
@@ -23,7 +23,7 @@ static gw_status copy_sites(const gw_client *client, uint64_t *round, gw_site *s
     return GW_OK;
 }
 
-gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_site *sites, size_t capacity,
+gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_round_site *sites, size_t capacity,
                          size_t *count)
 {
     if (!round || !count || (capacity && !sites))

@@ -231,10 +231,10 @@ gw_status gw_count_rows(gw_tensor *table, uint64_t *count);
 uint64_t gw_round(const gw_client *client);
 
 /** A site that counted in a round. */
-typedef struct gw_site {
+typedef struct gw_round_site {
     int rank;
     double weight;
-} gw_site;
+} gw_round_site;
 
 /**
  * Says who counted in the latest round to close, by rank. That is no earlier than the round of the
@@ -242,7 +242,7 @@ typedef struct gw_site {
  * `*count` set, if they exceed `capacity`, and with GW_ERR_NO_VALUES if no round has closed since
  * the job started or was restored.
  */
-gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_site *sites, size_t capacity,
+gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_round_site *sites, size_t capacity,
                          size_t *count);
 
 /* ---- Optimizer state ----
