@@ -12,6 +12,7 @@
 #include "common/list.h"
 #include "common/net.h"
 #include "common/options.h"
+#include "common/site.h"
 #include "common/subnet.h"
 
 const char *const gw_transport_names[] = {"auto", "rdma", "tcp", "shm", NULL};
@@ -56,13 +57,18 @@ static const gw_setting rows[] = {
     ROW(trainers, COUNT, JOB, NULL, "How many trainers the job has.", .min = 1,
         .max = GW_MAX_TRAINERS),
     ROW(rank, COUNT, TRAINER, NULL,
-        "This trainer's rank. By default RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID.",
+        "This trainer's rank. By default that of a site's token, or RANK, OMPI_COMM_WORLD_RANK, "
+        "PMI_RANK or SLURM_PROCID.",
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
         "The secret that a job's members share. There is no flag for it.", .min = 0),
-    ROW(token_file, TEXT, EVERYONE | GW_PATH, NULL,
+    ROW(token_file, TEXT, EVERYONE | GW_FOR_ISSUER | GW_PATH, NULL,
         "A file that holds the token, as one line. If both come from the environment, GW_TOKEN "
         "wins.",
+        .min = 0),
+    ROW(site_list, TEXT, COORDINATOR | GW_FOR_ISSUER | GW_PATH, NULL,
+        "The file in which `gradwire token` lists the sites' own tokens. Without it none is let "
+        "in.",
         .min = 0),
     ROW(insecure, BOOL, SERVER | COORDINATOR, "false", "Listen beyond loopback without a token.",
         .min = 0),
@@ -284,7 +290,6 @@ static gw_status read_variable(gw_settings *settings, const char *name, const ch
 
 static gw_status read_environment(gw_settings *settings, gw_error *err)
 {
-    static const char *const ranks[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
     bool file_named = gw_settings_given(settings, "token_file");
     for (size_t i = 0; i < GW_LENGTH(rows); i++) {
         char variable[64];
@@ -292,6 +297,19 @@ static gw_status read_environment(gw_settings *settings, gw_error *err)
         if (!(rows[i].flags & GW_SECRET && file_named) &&
             read_variable(settings, rows[i].name, variable, err))
             return err->status;
+    }
+    return GW_OK;
+}
+
+/* A site may have a launcher of its own, whose ranks mean nothing to the job. */
+static gw_status default_rank(gw_settings *settings, gw_error *err)
+{
+    static const char *const ranks[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+    gw_site_id site = gw_site_of_token(settings->token);
+    if (site.serial && !gw_settings_given(settings, "rank")) {
+        settings->rank = site.rank;
+        settings->given |=
+            gw_table_bit(&gw_settings_table, gw_table_find(&gw_settings_table, "rank"));
     }
     for (size_t i = 0; i < GW_LENGTH(ranks); i++)
         if (read_variable(settings, "rank", ranks[i], err))
@@ -405,5 +423,6 @@ gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *er
     warn_of_unknown_variables(log);
     if (!*settings->token && *settings->token_file && read_token_file(settings, err))
         return err->status;
-    return settle_tls(settings, err) ? err->status : check(settings, err);
+    return default_rank(settings, err) || settle_tls(settings, err) ? err->status
+                                                                    : check(settings, err);
 }

@@ -26,6 +26,7 @@ enum {
     GW_FOR_OPERATOR = 1 << 4, /* `status` and `checkpoint save` */
     GW_JOB_WIDE = 1 << 5,     /* the coordinator hands its value to every member */
     GW_SECRET = 1 << 6,       /* never on a command line */
+    GW_FOR_ISSUER = 1 << 12,  /* `token` */
     GW_PATH = 1 << 7          /* names a file or a directory */
 };
 
@@ -39,6 +40,7 @@ typedef struct gw_settings {
     uint64_t rank, trainers, servers;
     char token[GW_SETTING_TEXT];
     char token_file[GW_SETTING_TEXT];
+    char site_list[GW_SETTING_TEXT];
     bool insecure, tls;
     char tls_cert[GW_SETTING_TEXT], tls_key[GW_SETTING_TEXT], tls_ca[GW_SETTING_TEXT];
 

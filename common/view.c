@@ -47,6 +47,7 @@ static void code_members(gw_codec *c, const gw_view *view)
         GW_CODE(c, t->incarnation);
         GW_CODE(c, t->presence);
         gw_code_bool(c, &t->founder);
+        GW_CODE(c, t->site);
         gw_code_require(c, t->presence <= GW_DEAD);
     }
 }

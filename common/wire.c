@@ -97,6 +97,8 @@ static void code_hello(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->hello.purpose);
     GW_CODE(c, m->hello.engine);
     gw_code_bool(c, &m->hello.rdma);
+    GW_CODE(c, m->hello.site.rank);
+    GW_CODE(c, m->hello.site.serial);
     GW_CODE(c, m->hello.nonce);
     if (m->hello.purpose == GW_PURPOSE_STREAM)
         GW_CODE(c, m->hello.lane);

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/codec.h"
+#include "common/site.h"
 #include "common/spec.h"
 #include "common/text.h"
 
@@ -125,7 +126,8 @@ typedef struct gw_shm_offer {
 
 typedef struct gw_hello {
     uint32_t magic, protocol, purpose, engine;
-    bool rdma; /* asks for an RDMA offer */
+    bool rdma;       /* asks for an RDMA offer */
+    gw_site_id site; /* whose token the caller will prove */
     uint8_t nonce[GW_NONCE_BYTES];
     uint8_t lane[GW_NONCE_BYTES]; /* of a further stream: the nonce of its lane's first */
 } gw_hello;

@@ -270,7 +270,11 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     s->settings = *settings;
     s->log = (gw_logger){settings->log_level, "server", settings->log_format};
     s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
-    s->door = (gw_door){.loop = loop, .settings = &s->settings, .log = &s->log, .admit = on_guest};
+    s->door = (gw_door){.loop = loop,
+                        .settings = &s->settings,
+                        .log = &s->log,
+                        .admit = on_guest,
+                        .takes_sites = true};
     s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,

@@ -60,11 +60,13 @@ typedef struct arrival {
 static void welcome_lane(gw_worker *w, const gw_guest *guest)
 {
     gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
-    if (w->hub && guest->hello.rdma)
+    bool site = guest->hello.site.serial; /* which must not reach other ranks' memory */
+    if (w->hub && guest->hello.rdma && !site)
         gw_rdma_offer(w->hub, &welcome);
     welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
     welcome.shm_only = w->config.settings->transport == GW_TRANSPORT_SHM;
-    welcome.shm = w->shm.offer;
+    if (!site)
+        welcome.shm = w->shm.offer;
     gw_conn *conn = gw_guest_welcome(guest, &w->loop, welcome);
     if (conn && w->config.settings->streams > 1 && (conn = gw_bundle_new(conn)))
         gw_bundle_enlist(conn, &w->bundles, guest->hello.nonce);
@@ -77,7 +79,7 @@ static void welcome_stream(gw_worker *w, const gw_guest *guest)
 {
     gw_conn *bundle =
         gw_bundle_find(&w->bundles, guest->hello.lane, (uint32_t)w->config.settings->streams);
-    if (!bundle) {
+    if (!bundle || !gw_site_equal(bundle->site, guest->hello.site)) {
         gw_guest_refuse(guest, &w->loop, "no lane is waiting for this stream");
         return;
     }

@@ -36,6 +36,21 @@ gw_status gw_derive_tls_key(const char *token, uint8_t key[GW_PROOF_BYTES], gw_e
     return sign(token, &text, key, err);
 }
 
+gw_status gw_derive_site_token(const char *token, gw_site_id site, gw_words *out, gw_error *err)
+{
+    static const char label[] = "gradwire token of ";
+    uint8_t secret[GW_SITE_SECRET_DIGITS / 2];
+    gw_buf text = {0};
+    *out = gw_site_name(site);
+    gw_buf_add(&text, label, sizeof label - 1);
+    gw_buf_add(&text, out->text, strlen(out->text));
+    if (sign(token, &text, secret, err))
+        return err->status;
+    for (size_t i = 0; i < sizeof secret; i++)
+        gw_append(out->text, sizeof out->text, "%s%02x", i ? "" : "-", secret[i]);
+    return GW_OK;
+}
+
 bool gw_secrets_equal(const void *a, const void *b, size_t bytes)
 {
     return CRYPTO_memcmp(a, b, bytes) == 0;

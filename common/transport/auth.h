@@ -18,6 +18,9 @@ gw_status gw_prove(const char *token, gw_prover prover, const gw_hello *hello,
 /* The pre-shared key of TLS, which no proof reveals. */
 gw_status gw_derive_tls_key(const char *token, uint8_t key[GW_PROOF_BYTES], gw_error *err);
 
+/* A site's token, which does not reveal the job's or another site's. */
+gw_status gw_derive_site_token(const char *token, gw_site_id site, gw_words *out, gw_error *err);
+
 /* Compares in constant time. */
 bool gw_secrets_equal(const void *a, const void *b, size_t bytes);
 

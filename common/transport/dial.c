@@ -232,11 +232,28 @@ static void on_shm_failed(void *owner, const gw_error *why)
     try_next(dial, why);
 }
 
+/* Memory keys and shared pages would reach beyond the site's own rank, so it is offered neither. */
+static void take_sites_offer(gw_dial *dial, const gw_welcome *welcome)
+{
+    uint32_t asked = dial->request.transport;
+    if (welcome->rdma_only || welcome->shm_only || asked == GW_TRANSPORT_RDMA ||
+        asked == GW_TRANSPORT_SHM)
+        finish(dial, NULL,
+               &(gw_error){GW_ERR_LIMIT, "a site's token is for tcp only; give the site and the "
+                                         "servers transport=auto or tcp"});
+    else
+        stay_on_tcp(dial, &(gw_error){GW_OK, "a site's token is for tcp only"});
+}
+
 static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
 {
     static const gw_conn_events events = {.message = on_early_message, .closed = on_shm_failed};
     const gw_net_dialer *dialer = dial->dialer;
     gw_error why;
+    if (dial->hello.site.serial) {
+        take_sites_offer(dial, welcome);
+        return;
+    }
     if (welcome->shm_only)
         dial->request.transport = GW_TRANSPORT_SHM;
     gw_error_set(&why, GW_OK, "%s",
@@ -392,6 +409,7 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
                              .protocol = GW_PROTOCOL,
                              .purpose = request->purpose,
                              .engine = request->engine,
+                             .site = gw_site_of_token(dialer->settings->token),
                              .rdma = dialer->hub && request->transport != GW_TRANSPORT_TCP};
     gw_loop_defer(dialer->loop, &dial->start);
     return dial;

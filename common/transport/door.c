@@ -57,6 +57,12 @@ static void refuse(caller *c, const char *why)
     forget(c);
 }
 
+/* Without a token of the job's, anyone could make a site's. */
+static bool takes_site(const gw_door *door, const gw_hello *hello)
+{
+    return door->takes_sites && *door->settings->token && hello->purpose <= GW_PURPOSE_STREAM;
+}
+
 static void on_hello(caller *c, const gw_hello *hello)
 {
     gw_msg challenge = {.type = GW_MSG_CHALLENGE};
@@ -71,6 +77,9 @@ static void on_hello(caller *c, const gw_hello *hello)
                  "everywhere",
                  hello->protocol, GW_PROTOCOL);
         refuse(c, err.text);
+    } else if (hello->site.serial && !takes_site(c->door, hello)) {
+        refuse(c,
+               "a site's token is of no use here: it is for a trainer of a job that has a token");
     } else if (gw_random(c->challenge, sizeof c->challenge, &err)) {
         refuse(c, err.text);
     } else {
@@ -81,24 +90,32 @@ static void on_hello(caller *c, const gw_hello *hello)
     }
 }
 
+static const char *why_wrong(const caller *c)
+{
+    if (c->hello.site.serial)
+        return "the site's token is mistyped, or was not made from this job's";
+    return *c->door->settings->token
+               ? "the token is wrong or missing; give every member the same GW_TOKEN or token_file"
+               : "the caller has a token and this job has none; give every member the same "
+                 "GW_TOKEN, or none";
+}
+
 static void on_proof(caller *c, const uint8_t *proof)
 {
     gw_door *door = c->door;
-    const char *token = door->settings->token;
+    gw_site_id site = c->hello.site;
+    gw_words sites_token;
+    const char *token = site.serial ? sites_token.text : door->settings->token;
     const gw_tls_stream *tls = gw_tcp_tls(c->conn);
     gw_guest guest = {.hello = c->hello};
     uint8_t expected[GW_PROOF_BYTES];
     gw_error err;
-    if (gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, tls, expected, &err) ||
+    if ((site.serial && gw_derive_site_token(door->settings->token, site, &sites_token, &err)) ||
+        gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, tls, expected, &err) ||
         gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, tls, guest.proof, &err)) {
         refuse(c, err.text);
     } else if (!gw_secrets_equal(proof, expected, sizeof expected)) {
-        refuse(
-            c,
-            *token
-                ? "the token is wrong or missing; give every member the same GW_TOKEN or token_file"
-                : "the caller has a token and this job has none; give every member the same "
-                  "GW_TOKEN, or none");
+        refuse(c, why_wrong(c));
     } else {
         guest.fd = gw_tcp_unwrap(c->conn, &guest.tls);
         c->conn = NULL;
@@ -265,6 +282,11 @@ static gw_status listen_safely(gw_door *door, uint16_t default_port, gw_error *e
 
 gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
 {
+    gw_site_id site = gw_site_of_token(door->settings->token);
+    if (site.serial)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "the token %s is good only for the trainer of rank %u; this needs the job's",
+                       gw_site_name(site).text, site.rank);
     if (gw_tls_open(door->settings, GW_TLS_LISTENER, &door->tls, err) ||
         listen_safely(door, default_port, err)) {
         gw_tls_close(door->tls);
@@ -311,6 +333,7 @@ gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welco
     gw_conn *conn = gw_tcp_wrap_stream(loop, guest->fd, guest->tls);
     if (!conn)
         return NULL;
+    conn->site = guest->hello.site;
     memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
     gw_tcp_learn_addresses(conn);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});

@@ -26,6 +26,7 @@ typedef struct gw_door {
     const gw_settings *settings;
     const gw_logger *log;
     void (*admit)(struct gw_door *door, const gw_guest *guest);
+    bool takes_sites; /* the owner holds them to their rank, by each connection's `site` */
 
     gw_tls *tls;
     gw_endpoint at;

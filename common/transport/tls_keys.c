@@ -10,9 +10,39 @@
 
 enum { READ_AHEAD = 64 << 10 };
 
-static const unsigned char identity[] = "gradwire";
+static const unsigned char identity[] = "gradwire"; /* a site's key has the site's name instead */
 
 /* ---- The token ---- */
+
+bool gw_tls_take_token(gw_tls_stream *stream, const char *token)
+{
+    gw_site_id site = gw_site_of_token(token);
+    gw_error ignored;
+    stream->token = token;
+    gw_append(stream->identity.text, sizeof stream->identity.text, "%s",
+              site.serial ? gw_site_name(site).text : (const char *)identity);
+    return !gw_derive_tls_key(token, stream->key, &ignored);
+}
+
+static bool names_site(const unsigned char *name, size_t length, gw_site_id *site)
+{
+    gw_words text = {""};
+    if (length >= sizeof text.text)
+        return false;
+    memcpy(text.text, name, length);
+    return gw_site_parse(text.text, site) == text.text + length;
+}
+
+/* A caller may offer several identities, so the key is made anew for each. */
+static bool choose_key(gw_tls_stream *stream, gw_site_id site)
+{
+    gw_words sites_token;
+    gw_error ignored;
+    if (site.serial && gw_derive_site_token(stream->token, site, &sites_token, &ignored))
+        return false;
+    return !gw_derive_tls_key(site.serial ? sites_token.text : stream->token, stream->key,
+                              &ignored);
+}
 
 static SSL_SESSION *session_from_token(SSL *ssl)
 {
@@ -32,8 +62,9 @@ static int offer_token(SSL *ssl, const EVP_MD *hash, const unsigned char **name,
                        SSL_SESSION **session)
 {
     (void)hash;
-    *name = identity;
-    *length = sizeof identity - 1;
+    const gw_tls_stream *stream = SSL_get_app_data(ssl);
+    *name = (const unsigned char *)stream->identity.text;
+    *length = strlen(stream->identity.text);
     *session = session_from_token(ssl);
     return *session != NULL;
 }
@@ -42,9 +73,12 @@ static int offer_token(SSL *ssl, const EVP_MD *hash, const unsigned char **name,
 static int accept_token(SSL *ssl, const unsigned char *name, size_t length, SSL_SESSION **session)
 {
     gw_tls_stream *stream = SSL_get_app_data(ssl);
-    bool ours = length == sizeof identity - 1 && memcmp(name, identity, length) == 0;
+    gw_site_id site = {0};
+    bool ours = (length == sizeof identity - 1 && memcmp(name, identity, length) == 0) ||
+                names_site(name, length, &site);
     stream->offered_token |= ours;
-    *session = ours && stream->by_token ? session_from_token(ssl) : NULL;
+    *session =
+        ours && stream->by_token && choose_key(stream, site) ? session_from_token(ssl) : NULL;
     return 1;
 }
 

@@ -17,6 +17,8 @@ struct gw_tls {
 struct gw_tls_stream {
     gw_tls_side side;
     bool by_token;
+    const char *token; /* its side's; read only during the handshake */
+    gw_words identity; /* of the key that a caller offers */
     uint8_t key[GW_PROOF_BYTES];
     SSL *ssl; /* its application data is the stream */
     int fd;
@@ -34,6 +36,9 @@ struct gw_tls_stream {
     bool failed;
     unsigned long failure; /* OpenSSL's code */
 };
+
+/* Sets the stream's key, and the identity under which a caller offers it. */
+bool gw_tls_take_token(gw_tls_stream *stream, const char *token);
 
 /* The cause of an OpenSSL error code, in words. */
 const char *gw_tls_reason(unsigned long code);

@@ -236,9 +236,7 @@ gw_tls_stream *gw_tls_stream_new(const gw_tls *tls, int fd)
     if (!stream)
         return NULL;
     *stream = (gw_tls_stream){.side = tls->side, .by_token = tls->token, .fd = fd, .drained = true};
-    gw_error ignored;
-    if ((tls->token && gw_derive_tls_key(tls->token, stream->key, &ignored)) ||
-        !attach(stream, tls->context)) {
+    if ((tls->token && !gw_tls_take_token(stream, tls->token)) || !attach(stream, tls->context)) {
         ERR_clear_error();
         gw_tls_stream_free(stream);
         return NULL;

@@ -86,6 +86,7 @@ struct gw_conn {
     void *owner;
     uint64_t activity; /* changes whenever something arrives, part of a payload included */
     gw_address local, peer;
+    gw_site_id site; /* whose token an accepted connection has proved */
     bool loopback;
     bool lends;         /* the peer can reach this side's shared memory */
     bool guarded;       /* by its owner, against long bodies and answers that are left unread */

@@ -35,6 +35,13 @@ static void note_barriers(gw_engine *engine, uint32_t rank, uint64_t entered)
         gw_seat_review(&shard->seats[rank]);
 }
 
+bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)
+{
+    gw_site_id site = lane->conn->site;
+    return !site.serial ||
+           gw_site_equal(site, (gw_site_id){rank, lane->engine->view.trainers[rank].site});
+}
+
 /* The trainer may have seen a view that is still on its way here; then the lane waits for it. */
 static void try_open(gw_lane *lane)
 {
@@ -44,7 +51,8 @@ static void try_open(gw_lane *lane)
         return;
     gw_peer *peer = open->rank < engine->trainers ? &engine->peers[open->rank] : NULL;
     if (!peer || open->job != engine->view.job || peer->view.presence != GW_LIVE ||
-        open->incarnation != peer->view.incarnation || open->serial <= peer->serial) {
+        open->incarnation != peer->view.incarnation || open->serial <= peer->serial ||
+        !gw_lane_may_be(lane, open->rank)) {
         gw_lane_close(lane);
         return;
     }
@@ -125,6 +133,11 @@ static void on_message(void *owner, const gw_msg *msg)
         lane->asked = true;
         lane->open = msg->open;
         try_open(lane);
+    } else if (!lane->opened && lane->conn->site.serial) {
+        gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED,
+                                    "a site's token is good only for its trainer");
+        gw_conn_send(lane->conn, &end);
+        gw_lane_close(lane);
     } else if (msg->type == GW_MSG_PROBE && !lane->asked && engine->config.probed) {
         gw_conn *conn = lane->conn;
         lane->conn = NULL;

@@ -248,6 +248,8 @@ void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *w
 
 /* lanes.c */
 void gw_lane_close(gw_lane *lane);
+/* Whether the token that the lane has proved is good for this rank. */
+bool gw_lane_may_be(const gw_lane *lane, uint32_t rank);
 void gw_lanes_review(gw_engine *engine);
 
 /* shard.c */

@@ -112,7 +112,7 @@ void gw_publish_view(gw_coordinator *c)
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         c->view.trainers[rank] =
-            (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder};
+            (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder, m->listed};
     }
     c->view.number++;
     send_view(c, c->servers, c->server_count);

@@ -59,6 +59,9 @@ void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, c
 void gw_coordinator_server_exited(gw_coordinator *coordinator, const char *host, uint32_t pid,
                                   const char *how);
 
+/* Takes the serial of each rank's site token, or 0, and evicts those who joined with another. */
+void gw_coordinator_list_sites(gw_coordinator *coordinator, const uint32_t *serials);
+
 /* Fails the job, unless it has already ended. */
 void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)
     GW_PRINTF(3, 4);

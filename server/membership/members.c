@@ -293,6 +293,7 @@ void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
     gw_conn_adopt(conn, &events, m);
+    m->site = conn->site;
     conn->guarded = m->role == GW_ROLE_TRAINER;
     gw_channel_hang_up(&m->channel);
     if (m->presence != GW_LIVE || m->coordinator->phase == GW_ENDED) {

@@ -47,6 +47,9 @@ static const char *why_not(const gw_coordinator *c, const gw_save_request *reque
 {
     if (!*directory)
         return "name a directory, or start the job with checkpoint_dir";
+    if (request->member && request->member->site.serial && !*c->settings->checkpoint_root &&
+        strcmp(directory, c->settings->checkpoint_dir) != 0)
+        return "a site with its own token may name a directory only if the job has checkpoint_root";
     if (c->phase != GW_RUNNING && c->phase != GW_LINGERING)
         return c->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
     if (request->reason == GW_SAVE_ASKED && c->saver.request_count >= c->trainer_count + 64)

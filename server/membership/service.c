@@ -7,6 +7,7 @@
 #include "common/identity.h"
 
 #define STOP_WAIT GW_SECOND
+#define SITE_LOOK_EVERY (GW_SECOND / 2)
 
 /* ---- Storage ---- */
 
@@ -70,11 +71,51 @@ static void discard(gw_coordinator_host *host, const char *staging)
     commit(host, NULL, staging, NULL, 0);
 }
 
+/* ---- Sites' tokens ---- */
+
+static gw_status read_sites(gw_service *s, gw_error *err)
+{
+    const char *path = s->settings->site_list;
+    uint32_t ranks = (uint32_t)s->settings->trainers;
+    s->next_site_look = s->loop->now + SITE_LOOK_EVERY;
+    if (!*path || !gw_site_list_changed(path, &s->site_list))
+        return GW_OK;
+    uint32_t *serials = calloc(ranks, sizeof *serials);
+    gw_status status = serials ? gw_site_list_read(path, serials, ranks, err)
+                               : gw_fail(err, GW_ERR_LIMIT, "out of memory for site_list");
+    if (!status)
+        gw_coordinator_list_sites(s->coordinator, serials);
+    free(serials);
+    return status;
+}
+
+static void follow_sites(gw_service *s)
+{
+    gw_error err;
+    if (read_sites(s, &err))
+        gw_log(&s->log, GW_LOG_ERROR, "%s; the list stays as it was last read", err.text);
+}
+
+static gw_status check_sites(const gw_settings *settings, gw_error *err)
+{
+    uint32_t serial;
+    if (!*settings->site_list)
+        return GW_OK;
+    if (!*settings->token)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "site_list needs the token that the sites' were made from: set GW_TOKEN or "
+                       "token_file");
+    return gw_site_list_read(settings->site_list, &serial, 1, err);
+}
+
 /* ---- Life ---- */
 
 static void on_tick(gw_task *task)
 {
-    gw_coordinator_tick(GW_OWNER(task, gw_service, ticker)->coordinator);
+    gw_service *s = GW_OWNER(task, gw_service, ticker);
+    if (s->loop->now >= s->next_site_look)
+        follow_sites(s);
+    gw_coordinator_tick(s->coordinator);
 }
 
 /* A directory that cannot be written should not be found out hours into the job. */
@@ -123,7 +164,8 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
                       .ticker.run = on_tick,
                       .stored.run = on_stored};
     gw_ckpt_log_as(settings->log_format);
-    if (gw_identity_make(&identity, err) || check_checkpoint_dir(settings, err))
+    if (gw_identity_make(&identity, err) || check_sites(settings, err) ||
+        check_checkpoint_dir(settings, err))
         return err->status;
     bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);
     const char *start = resuming ? settings->checkpoint_dir : settings->restore;
@@ -181,6 +223,8 @@ void gw_service_admit(gw_service *s, const gw_guest *guest)
                             : "this server does not host the coordinator; name the one that does");
         return;
     }
+    if (guest->hello.site.serial) /* its token may be only a moment old */
+        follow_sites(s);
     gw_conn *conn = gw_guest_welcome(guest, s->loop, (gw_welcome){0});
     if (conn)
         gw_coordinator_accept(s->coordinator, conn);

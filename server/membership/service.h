@@ -4,6 +4,7 @@
 
 #include "common/transport/door.h"
 #include "server/membership/coordinator.h"
+#include "server/membership/site_list.h"
 
 typedef struct gw_service {
     gw_coordinator *coordinator; /* NULL while stopped */
@@ -14,6 +15,8 @@ typedef struct gw_service {
     gw_logger log;
     char identity[160];
     gw_task ticker;
+    struct stat site_list; /* as it was when last read */
+    gw_time next_site_look;
 
     /* The storage operation, which has a thread of its own so that heartbeats go on. */
     pthread_t thread;

@@ -25,6 +25,8 @@ typedef struct gw_member {
     gw_presence presence;
     uint32_t incarnation, pid;
     uint64_t process;
+    gw_site_id site; /* whose token it last joined with */
+    uint32_t listed; /* the serial of the rank's token in site_list, or 0 */
     bool founder;
     bool stopping; /* a server that was sent SIGTERM, or a trainer that ended as if it was */
     char host[68];
@@ -207,6 +209,10 @@ void gw_members_tick(gw_coordinator *c);
 void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word);
 bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank);
 void gw_visitors_review(gw_coordinator *c);
+
+/* Whether a caller may so join, as `known` if it is a member. With no `join`, it is an operator. */
+gw_status gw_site_check(const gw_coordinator *c, gw_site_id site, const gw_join *join,
+                        const gw_member *known, gw_error *err);
 
 /* catalog.c: declarations. Handlers return false for a breach of protocol. */
 gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_error *err);

@@ -109,6 +109,10 @@ static void review_claim(gw_visitor *visitor)
     gw_coordinator *c = visitor->coordinator;
     gw_member *holder = &c->trainers[visitor->claim.rank];
     gw_error err;
+    if (gw_site_check(c, visitor->conn->site, &visitor->claim, NULL, &err)) {
+        turn_away(visitor, err.status, err.text); /* withdrawn while it waited */
+        return;
+    }
     if (c->phase == GW_LINGERING)
         expect_new_trainers(c);
     if (holder->process == visitor->claim.process) {
@@ -167,6 +171,8 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
     if (!join->process || (join->job && join->job != c->config.job)) {
         turn_away(visitor, GW_ERR_REFUSED,
                   "a new coordinator listens there, which has none of the job's state");
+    } else if (gw_site_check(c, visitor->conn->site, join, known, &err)) {
+        turn_away(visitor, err.status, err.text);
     } else if (*join->settings && strcmp(join->settings, c->settings->run_id) != 0) {
         gw_error_set(
             &err, GW_ERR_REFUSED,
@@ -209,8 +215,12 @@ static void on_message(void *owner, const gw_msg *msg)
     gw_visitor *visitor = owner;
     gw_coordinator *c = visitor->coordinator;
     bool idle = !visitor->claiming && !visitor->saving;
+    gw_error err;
     if (idle && msg->type == GW_MSG_JOIN) {
         on_join(visitor, &msg->join);
+    } else if (gw_site_check(c, visitor->conn->site, NULL, NULL, &err)) {
+        gw_msg end = gw_outcome_msg(GW_MSG_END, err.status, err.text);
+        gw_visitor_end(visitor, &end);
     } else if (idle && msg->type == GW_MSG_STATUS) {
         on_status(visitor);
     } else if (idle && msg->type == GW_MSG_SAVE) {

@@ -16,6 +16,9 @@ int gw_cmd_checkpoint_inspect(int argc, char **argv);
 int gw_cmd_checkpoint_verify(int argc, char **argv);
 int gw_cmd_checkpoint_export(int argc, char **argv);
 
+int gw_cmd_token_issue(int argc, char **argv);
+int gw_cmd_token_withdraw(int argc, char **argv);
+
 int gw_cmd_perf_step(int argc, char **argv);
 int gw_cmd_perf_fabric(int argc, char **argv); /* push_bw, pull_bw, push_lat and pull_lat */
 int gw_cmd_perf_kernels(int argc, char **argv);

@@ -21,8 +21,11 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
                        "a connection from each member", err) ||
         gw_service_start(&s->service, loop, settings, role, 0, err))
         return err->status;
-    s->door =
-        (gw_door){.loop = loop, .settings = settings, .log = &s->service.log, .admit = on_guest};
+    s->door = (gw_door){.loop = loop,
+                        .settings = settings,
+                        .log = &s->service.log,
+                        .admit = on_guest,
+                        .takes_sites = true};
     if (gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
         gw_monitor_start(&(gw_monitored){loop, settings, &s->service.log, &s->service, NULL},
                          &s->monitor, err)) {

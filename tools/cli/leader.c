@@ -131,6 +131,9 @@ static gw_status prepare(gw_leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
     bool own_token = !*settings->token;
+    if (own_token && *settings->site_list)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "--site-list needs the job's token: set GW_TOKEN or --token-file");
     if ((own_token && make_random(settings->token, TOKEN_BYTES, err)) ||
         gw_crew_open(&l->crew, settings, err) || (launched(l) && gather(l, own_token, err)) ||
         gw_roster_make(&l->roster, &l->crew, settings, err))

@@ -19,6 +19,8 @@ static const struct command {
     {"checkpoint", "inspect", gw_cmd_checkpoint_inspect, "list what a checkpoint holds"},
     {"checkpoint", "verify", gw_cmd_checkpoint_verify, "check every byte of a checkpoint"},
     {"checkpoint", "export", gw_cmd_checkpoint_export, "write its values as one safetensors file"},
+    {"token", "issue", gw_cmd_token_issue, "make a token for one site of a federated job"},
+    {"token", "withdraw", gw_cmd_token_withdraw, "shut that site out"},
     {"perf", "push_bw", gw_cmd_perf_fabric, "measure the rate from trainers to a server"},
     {"perf", "pull_bw", gw_cmd_perf_fabric, "measure the rate from a server to trainers"},
     {"perf", "push_lat", gw_cmd_perf_fabric, "measure how long a push takes"},

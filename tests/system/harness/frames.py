@@ -30,8 +30,10 @@ def text(value):
     return struct.pack("<I", len(value) + 1) + value + b"\0"
 
 
-def hello(purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b"", rdma=False):
-    fields = struct.pack("<IIII?", magic, protocol, purpose, engine, rdma)
+def hello(
+    purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b"", rdma=False, site=(0, 0)
+):
+    fields = struct.pack("<IIII?II", magic, protocol, purpose, engine, rdma, *site)
     return frame(HELLO, fields + os.urandom(16) + lane)
 
 
