@@ -21,6 +21,7 @@ typedef struct held_shard {
 
 struct gw_snapshot {
     uint64_t id;
+    uint64_t next_id; /* of a FREEZE that waits for this one's write to end */
     gw_time since;
     size_t wanted, count;
     held_shard *shards;
@@ -217,11 +218,14 @@ static void on_write(gw_engine *engine, const gw_save *write)
         out_of_memory(engine);
 }
 
-/* The coordinator starts no checkpoint until every write of the one before has been reported. */
 void gw_cut_control(gw_engine *engine, const gw_msg *msg)
 {
-    const gw_snapshot *snapshot = engine->snapshot;
-    if (msg->type == GW_MSG_FREEZE) {
+    gw_snapshot *snapshot = engine->snapshot;
+    if (snapshot && msg->type == GW_MSG_THAW)
+        snapshot->next_id = 0;
+    if (msg->type == GW_MSG_FREEZE && snapshot) {
+        snapshot->next_id = msg->save.id;
+    } else if (msg->type == GW_MSG_FREEZE) {
         on_freeze(engine, &msg->save);
     } else if (msg->type == GW_MSG_CUT && !snapshot) {
         on_cut(engine, &msg->save);
@@ -250,6 +254,7 @@ void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)
 
 void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_error *outcome)
 {
+    gw_save next = {.id = engine->snapshot->next_id};
     gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_WRITTEN,
                                      .save = {.id = engine->snapshot->id,
                                               .engine = engine->number,
@@ -258,5 +263,7 @@ void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_
                                               .status = outcome->status,
                                               .text = outcome->status ? outcome->text : ""}});
     gw_cut_discard(engine);
+    if (next.id)
+        on_freeze(engine, &next);
     gw_engine_settle(engine);
 }

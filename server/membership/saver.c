@@ -134,18 +134,24 @@ void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
 
 /* ---- Ending a save ---- */
 
+static void forget_attempt(gw_saver *saver)
+{
+    saver->phase = GW_SAVE_IDLE;
+    saver->again = false;
+    free(saver->manifest.tensors);
+    free(saver->manifest.parts);
+    free(saver->manifest.attached);
+    saver->manifest = (gw_manifest){0};
+}
+
 static void forget_current(gw_coordinator *c)
 {
     gw_saver *saver = &c->saver;
     gw_save_request *request = GW_OWNER(gw_list_pop(&saver->requests), gw_save_request, link);
     saver->request_count--;
-    saver->phase = GW_SAVE_IDLE;
     free(request->directory);
     free(request);
-    free(saver->manifest.tensors);
-    free(saver->manifest.parts);
-    free(saver->manifest.attached);
-    saver->manifest = (gw_manifest){0};
+    forget_attempt(saver);
 }
 
 static bool in_checkpoint_dir(const gw_coordinator *c)
@@ -197,6 +203,21 @@ static void discard(gw_coordinator *c)
     c->config.host->discard(c->config.host, c->saver.staging);
 }
 
+static bool with_engines(const gw_saver *saver)
+{
+    return saver->phase >= GW_SAVE_FREEZING && saver->phase <= GW_SAVE_WRITING;
+}
+
+/* No answer is awaited. An engine that is still writing puts off the next FREEZE by itself. */
+void gw_saver_restart(gw_coordinator *c)
+{
+    if (!with_engines(&c->saver))
+        return;
+    c->saver.again = !c->saver.trouble.status;
+    tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
+    discard(c);
+}
+
 /* ---- The phases ---- */
 
 static void freeze(gw_coordinator *c, bool levelling)
@@ -230,8 +251,9 @@ static void start_writing(gw_coordinator *c)
         gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
     enter(c, GW_SAVE_WRITING);
     tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
-    if (current(c)->member)
+    if (current(c)->member && !current(c)->released)
         tell_asker(current(c), &(gw_msg){.type = GW_MSG_SAVING, .save.id = current(c)->id});
+    current(c)->released = true;
 }
 
 /* A trainer that has not settled long after the cut is waiting too, perhaps for the one that asked.
@@ -287,8 +309,7 @@ void gw_saver_review(gw_coordinator *c)
             c->config.host->begin(c->config.host, current(c)->directory);
         }
     }
-    bool with_engines = saver->phase >= GW_SAVE_FREEZING && saver->phase <= GW_SAVE_WRITING;
-    if (with_engines && c->phase == GW_ENDED) {
+    if (with_engines(saver) && c->phase == GW_ENDED) {
         note_trouble(c, GW_ERR_JOB, c->outcome.failure.text);
         discard(c);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {
@@ -307,7 +328,10 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
         note_trouble(c, outcome->status, outcome->text);
     if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
         snprintf(saver->staging, sizeof saver->staging, "%s", path);
-        freeze(c, !current(c)->member); /* a trainer that asks is between its steps */
+        /* A trainer that asks is between its steps, until it is released. */
+        freeze(c, !current(c)->member || current(c)->released);
+    } else if (saver->again) {
+        forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING && outcome->status) {
         discard(c);
     } else {

@@ -112,7 +112,8 @@ typedef struct gw_save_request {
     uint32_t incarnation;
     gw_visitor *visitor;
     uint64_t id;
-    bool passed; /* the gate, if it is periodic, has moved on */
+    bool passed;   /* the gate, if it is periodic, has moved on */
+    bool released; /* its trainer has been told to train on */
 } gw_save_request;
 
 typedef struct gw_saver {
@@ -122,6 +123,7 @@ typedef struct gw_saver {
     uint64_t id, step;
     uint64_t gate; /* the step of the next periodic checkpoint */
     bool gate_reached, levelling;
+    bool again; /* once this attempt has been discarded */
     uint32_t unanswered;
     gw_time since;
     gw_error trouble;
@@ -241,6 +243,8 @@ void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *direct
 void gw_saver_arm(gw_coordinator *c, uint64_t step);
 void gw_saver_reached(gw_coordinator *c, uint64_t step);
 void gw_saver_review(gw_coordinator *c);
+/* Starts over, with whatever engines there are by then, if the engines have a save in hand. */
+void gw_saver_restart(gw_coordinator *c);
 void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor);
 void gw_saver_free(gw_coordinator *c);
 
