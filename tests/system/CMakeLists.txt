@@ -49,11 +49,12 @@ foreach(file ${files})
 endforeach()
 
 # One boot serves every test. The guest can write only to the directory that it starts in, and
-# caches only what lies outside it.
+# caches only what lies outside it. A test that is stuck in its kernel ends the run.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
 function(add_vm_test name label)
   add_test(NAME ${name}
            COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${pytest} --transport=rdma ${ARGN}
+                   -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
                    ${junit}/${name}.xml
            WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1900 RUN_SERIAL ON

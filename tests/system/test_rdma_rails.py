@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE
 from harness import assert_mentions
+from harness.hosts import UNPLUG_SPARE
 from harness.reference import assert_same, descend
 
 pytestmark = pytest.mark.rdma_only
@@ -101,7 +102,7 @@ def test_lanes_move_to_the_other_rail_when_a_port_goes_down(spare_device, job, t
     job.settings["transport"] = transport
     server, trainer = start(job)
     trainer.said("stepping")
-    shell("ip link set roce1 down")
+    shell(UNPLUG_SPARE)
     assert_moved(job, server, trainer, "port error|peer closed|queue pair")
     assert "from rxe0 to 198.18.0.1, not from rxe1" in trainer.log
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE, injected
 from harness import Cluster, assert_mentions
-from harness.hosts import SPARE_ADDRESS
+from harness.hosts import SPARE_ADDRESS, UNPLUG_SPARE
 from harness.reference import assert_same, descend
 
 pytestmark = pytest.mark.rdma_only
@@ -106,7 +106,7 @@ def test_a_job_that_names_rdma_fails_when_a_servers_device_does(job):
 
 def test_auto_resumes_over_tcp_when_the_port_goes_down(spare_device, job):
     cluster = step_on_the_spare_device(job, "auto")
-    run("ip link set roce1 down")
+    run(UNPLUG_SPARE)
     finish_on(job, cluster, "tcp")
     assert_warned_of_tcp(cluster)
 
@@ -123,7 +123,7 @@ def test_auto_resumes_over_tcp_when_the_device_vanishes(spare_device, job):
 
 def test_a_job_that_names_rdma_fails_when_the_port_stays_down(spare_device, job):
     cluster = step_on_the_spare_device(job, "rdma", dead_after=job.dead_after, lane_timeout=1)
-    run("ip link set roce1 down")
+    run(UNPLUG_SPARE)
     job.release("faulted")
     for trainer in cluster.wait(1).trainers:
         assert_mentions(trainer.error().text, "server 0")

@@ -1,6 +1,9 @@
 """Hosts made of namespaces, which reach each other and nothing else."""
 
 SPARE_ADDRESS = "198.18.1.1"  # of the `spare_device` fixture
+# Not "down": Soft-RoCE may then never complete the disconnect request, and the kernel keeps the
+# caller of rdma_destroy_id() for ever.
+UNPLUG_SPARE = "ip link set roce1 carrier off"
 
 
 class Host:
