@@ -40,6 +40,8 @@ static gw_status read_options(const gw_client *client, const char *text, gw_opti
         return err->status;
     if (!has(named, "mode"))
         options->mode = client->settings.mode;
+    if (!has(named, "staleness") && options->mode == GW_MODE_ASYNC)
+        options->staleness = client->settings.staleness;
     if (!has(named, "deterministic"))
         options->deterministic = client->settings.deterministic;
     if (!has(named, "quorum"))
@@ -187,6 +189,11 @@ static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes
         return gw_refuse(GW_ERR_INVALID,
                          "%s on '%s' cannot go with quorum, since it waits for every trainer; "
                          "declare the tensor with quorum=0",
+                         m->call, name_of(tensor));
+    if (m->kind == GW_OP_STAGE && tensor->handle.spec.options.mode == GW_MODE_ASYNC)
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' cannot go with mode=async, since it waits for every trainer; "
+                         "use gw_push() or gw_exchange()",
                          m->call, name_of(tensor));
     if (in && out && in != out && GW_MAX(in, out) - GW_MIN(in, out) < bytes)
         return gw_refuse(GW_ERR_INVALID,

@@ -123,6 +123,8 @@ static const gw_setting rows[] = {
         .max = 1e9),
     ROW(mode, CHOICE, EVERY_RULE | PROCEDURAL, "sync", "Overrides the job's mode.",
         .choices = gw_mode_names),
+    ROW(staleness, BOUND, EVERY_RULE | PROCEDURAL | RARE, "none", "Overrides the job's staleness.",
+        .max = 1e9),
     ROW(deterministic, BOOL, EVERY_RULE | PROCEDURAL, "false", "Overrides the job's deterministic.",
         .min = 0),
     ROW(quorum, COUNT, EVERY_RULE | PROCEDURAL, "0", "Overrides the job's quorum.", .max = 65536),
@@ -193,6 +195,21 @@ static gw_status check_named(const gw_options *options, gw_row_set named, gw_err
     return GW_OK;
 }
 
+static gw_status check_async(const gw_options *options, gw_error *err)
+{
+    if (options->quorum || options->deterministic)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "mode=async cannot go with %s, since each push is applied as it arrives; "
+                       "declare the tensor with %s",
+                       options->quorum ? "quorum" : "deterministic=true",
+                       options->quorum ? "quorum=0" : "deterministic=false");
+    if (gw_two_phases(options, &options->hyper))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "clip_norm, group and nonfinite=skip cannot go with mode=async, since they "
+                       "wait for every trainer; clip or check the gradient before the push");
+    return GW_OK;
+}
+
 gw_status gw_options_check(const gw_options *options, gw_error *err)
 {
     const gw_hyper *hyper = &options->hyper;
@@ -213,6 +230,8 @@ gw_status gw_options_check(const gw_options *options, gw_error *err)
     if (options->nonfinite == GW_NONFINITE_PASS && gw_two_phases(options, hyper))
         return gw_fail(err, GW_ERR_INVALID,
                        "nonfinite=pass cannot go with clip_norm or group: a NaN has no norm");
+    if (options->mode == GW_MODE_ASYNC && check_async(options, err))
+        return err->status;
     if (options->quorum && gw_two_phases(options, hyper))
         return gw_fail(err, GW_ERR_INVALID,
                        "clip_norm, group and nonfinite=skip cannot go with quorum, since they wait "

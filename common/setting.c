@@ -95,13 +95,20 @@ static bool read_whole(const gw_setting *row, const char *text, uint64_t *value)
         if (strcasecmp(text, u->suffix) != 0)
             continue;
         number *= (double)u->factor;
-        if (number < 0 || number > 0x1p62 ||
-            (row->type == GW_TYPE_COUNT && number != floor(number)))
+        if (number < 0 || number > 0x1p62 || (units_of(row) == no_units && number != floor(number)))
             return false;
         *value = (uint64_t)llround(number);
         return true;
     }
     return false;
+}
+
+static bool read_bound(const gw_setting *row, const char *text, uint64_t *field)
+{
+    *field = UINT64_MAX;
+    bool found = strcasecmp(text, "none") == 0 || read_whole(row, text, field);
+    ++*field;
+    return found;
 }
 
 static void append_whole(const gw_setting *row, char *out, size_t size, uint64_t value)
@@ -171,6 +178,9 @@ bool gw_setting_valid(const gw_setting *row, const void *field)
         while (row->choices[choices])
             choices++;
         return *(const uint32_t *)field < choices;
+    case GW_TYPE_BOUND:
+        return !*(const uint64_t *)field ||
+               within(row, (double)gw_bound_value(*(const uint64_t *)field));
     case GW_TYPE_REAL:
         return within(row, *real);
     case GW_TYPE_PAIR:
@@ -187,6 +197,8 @@ bool gw_setting_read(const gw_setting *row, const char *text, void *field)
         return read_bool(text, field);
     case GW_TYPE_CHOICE:
         return read_choice(row->choices, text, field);
+    case GW_TYPE_BOUND:
+        return read_bound(row, text, field);
     case GW_TYPE_REAL:
         return read_real(&text, field) && !*text;
     case GW_TYPE_PAIR:
@@ -231,6 +243,12 @@ void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SE
         gw_append(out, GW_SETTING_TEXT, "%s",
                   gw_setting_valid(row, field) ? row->choices[*(const uint32_t *)field] : "?");
         break;
+    case GW_TYPE_BOUND:
+        if (*(const uint64_t *)field)
+            append_whole(row, out, GW_SETTING_TEXT, gw_bound_value(*(const uint64_t *)field));
+        else
+            gw_append(out, GW_SETTING_TEXT, "none");
+        break;
     case GW_TYPE_PAIR:
         append_real(out, GW_SETTING_TEXT, *real++);
         gw_append(out, GW_SETTING_TEXT, ",");
@@ -268,6 +286,9 @@ void gw_setting_accepts(const gw_setting *row, char *out, size_t size)
         break;
     case GW_TYPE_COUNT:
         append_range(row, "a whole number", out, size);
+        break;
+    case GW_TYPE_BOUND:
+        append_range(row, "none, or a whole number", out, size);
         break;
     case GW_TYPE_SIZE:
         append_range(row, "a size", out, size);

@@ -85,6 +85,10 @@ static const gw_setting rows[] = {
         .min = 0),
 
     ROW(mode, CHOICE, JOB | TRAINER, "sync", "When a step closes.", .choices = gw_mode_names),
+    ROW(staleness, BOUND, JOB | TRAINER, "none",
+        "Under mode=async, hold back the pulls of a trainer that is more than this many pushes "
+        "ahead of the slowest.",
+        .max = 1e9),
     ROW(deterministic, BOOL, JOB | TRAINER, "false",
         "Sum gradients in rank order, so that every run gives the same bits.", .min = 0),
     ROW(quorum, COUNT, JOB | TRAINER, "0",
@@ -402,6 +406,14 @@ static gw_status check(const gw_settings *s, gw_error *err)
         return gw_fail(
             err, GW_ERR_INVALID,
             "deterministic=true cannot go with quorum, which lets timing choose who counts");
+    if (s->mode == GW_MODE_ASYNC && (s->quorum || s->deterministic))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "mode=async cannot go with %s, since each push is applied as it arrives",
+                       s->quorum ? "quorum" : "deterministic=true");
+    if (s->servers && s->staleness &&
+        s->mode != GW_MODE_ASYNC) /* a trainer learns the mode later */
+        return gw_fail(err, GW_ERR_INVALID,
+                       "staleness is for mode=async; set that for the job, or both for a tensor");
     if (!gw_subnets_valid(s->rdma_subnets))
         return gw_fail(err, GW_ERR_INVALID,
                        "rdma_subnets=%s is not a list such as 10.1.0.0/16,fd00::/64",

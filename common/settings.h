@@ -50,6 +50,7 @@ typedef struct gw_settings {
     gw_time round_time;
     char staging_dir[GW_SETTING_TEXT];
     uint64_t window;
+    uint64_t staleness; /* a GW_TYPE_BOUND */
 
     gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
     uint64_t min_trainers, restarts;

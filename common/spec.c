@@ -56,6 +56,8 @@ gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
     if (spec->sparse && (spec->dtype != GW_F32 || spec->ndim != 1 || !spec->shape[0] ||
                          spec->shape[0] > GW_MAX_WIDTH))
         return gw_fail(err, GW_ERR_INVALID, "a table's rows have 1 to %d floats", GW_MAX_WIDTH);
+    if (spec->options.staleness && spec->options.mode != GW_MODE_ASYNC)
+        return gw_fail(err, GW_ERR_INVALID, "staleness is for mode=async; set that too");
     if (gw_options_check(&spec->options, err))
         return err->status;
     return gw_options_check_kind(&spec->options, spec->sparse, err);

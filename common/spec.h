@@ -82,6 +82,7 @@ typedef struct gw_options {
     uint32_t mode;      /* gw_mode */
     uint32_t nonfinite; /* gw_nonfinite */
     uint64_t quorum;    /* 0: every active trainer */
+    uint64_t staleness; /* a GW_TYPE_BOUND */
     bool deterministic;
     bool amsgrad;
     double initial_accumulator_value;

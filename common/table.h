@@ -14,6 +14,7 @@ typedef enum {
     GW_TYPE_BOOL,     /* bool */
     GW_TYPE_CHOICE,   /* uint32_t */
     GW_TYPE_COUNT,    /* uint64_t */
+    GW_TYPE_BOUND,    /* uint64_t: 0 for "none", otherwise 1 + a whole number */
     GW_TYPE_SIZE,     /* uint64_t, bytes */
     GW_TYPE_DURATION, /* gw_time; its limits are in seconds */
     GW_TYPE_REAL,     /* double */
@@ -21,6 +22,12 @@ typedef enum {
     GW_TYPE_WORD,     /* char[GW_SETTING_WORD]: letters, digits and "_.-" */
     GW_TYPE_TEXT      /* char[GW_SETTING_TEXT] */
 } gw_setting_type;
+
+/* What a GW_TYPE_BOUND holds, with UINT64_MAX for "none". */
+static inline uint64_t gw_bound_value(uint64_t field)
+{
+    return field - 1;
+}
 
 typedef struct gw_setting {
     const char *name;

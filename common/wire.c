@@ -59,6 +59,7 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     GW_CODE(c, spec->options.mode);
     GW_CODE(c, spec->options.nonfinite);
     GW_CODE(c, spec->options.quorum);
+    GW_CODE(c, spec->options.staleness);
     gw_code_bool(c, &spec->options.deterministic);
     gw_code_bool(c, &spec->options.amsgrad);
     GW_CODE(c, spec->options.initial_accumulator_value);
@@ -168,6 +169,8 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.stuck_for);
     GW_CODE(c, m->report.stuck_on.count);
     GW_CODE(c, m->report.stuck_on.first);
+    GW_CODE(c, m->report.stuck_reader);
+    GW_CODE(c, m->report.staleness);
     GW_CODE(c, m->report.resident_bytes);
     gw_code_bytes(c, &m->report.delays);
     gw_code_bytes(c, &m->report.steps);
@@ -236,7 +239,7 @@ static void code_open(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->open.incarnation);
 }
 
-/* The start of every transfer, and the whole of ENTER, AWAITED and SKIP. */
+/* The start of every transfer, and the whole of ENTER. */
 static void code_step(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->transfer.tensor);
@@ -244,9 +247,17 @@ static void code_step(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.step);
 }
 
+static void code_awaited(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    GW_CODE(c, m->transfer.barriers);
+    GW_CODE(c, m->transfer.clock);
+}
+
 static void code_entered(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
+    GW_CODE(c, m->transfer.clock);
     code_hyper(c, &m->transfer.hyper);
 }
 
@@ -277,6 +288,8 @@ static void code_pull(gw_codec *c, gw_msg *m)
     code_step(c, m);
     GW_CODE(c, m->transfer.plane);
     gw_code_bool(c, &m->transfer.narrow);
+    GW_CODE(c, m->transfer.clock);
+    gw_code_bool(c, &m->transfer.joining);
     gw_code_require(c, m->transfer.plane <= GW_PLANE_UPDATES);
 }
 
@@ -380,8 +393,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_DONE] = code_done,
     [GW_MSG_PULL] = code_pull,
     [GW_MSG_VALUES] = code_values,
-    [GW_MSG_AWAITED] = code_step,
-    [GW_MSG_SKIP] = code_step,
+    [GW_MSG_AWAITED] = code_awaited,
+    [GW_MSG_SKIP] = code_awaited,
     [GW_MSG_STAGED] = code_staged,
     [GW_MSG_DECIDE] = code_decide,
     [GW_MSG_PROBE] = code_outcome,

@@ -6,6 +6,7 @@
 #include "common/codec.h"
 #include "common/site.h"
 #include "common/spec.h"
+#include "common/staleness.h"
 #include "common/text.h"
 
 #define GW_MAGIC UINT32_C(0x57445247) /* "GRDW" */
@@ -184,6 +185,8 @@ typedef struct gw_report {
     uint64_t stuck_step;
     gw_time stuck_for;
     gw_ranks stuck_on;
+    uint32_t stuck_reader; /* 1 + a rank, if it is that one's pull that waits, for staleness */
+    gw_staleness staleness;
     uint64_t resident_bytes; /* of its whole process */
     gw_bytes delays; /* a uint32_t a rank: microseconds waited for it since the last report */
     gw_bytes steps;  /* gw_tensor_step, of its oldest GW_REPORTED_TENSORS shards */
@@ -242,12 +245,13 @@ typedef struct gw_open {
 typedef struct gw_transfer {
     uint32_t tensor, plane, slot, attempt, status, decision;
     uint64_t op, step, chunk, barriers;
+    uint64_t clock;  /* async: a count of pushes since the last barrier */
     uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
     double weight;   /* DECIDE: the scale */
     bool staged;     /* PUSH: the step has two phases */
     bool by_hand;    /* PUSH: the program decides, and need not do so soon */
     bool empty;      /* PUSH: the gradient is NULL */
-    bool joining;    /* PUSH: its sender may be out of step, and would soon skip */
+    bool joining;    /* PUSH, PULL: its sender may be out of step, and would soon skip */
     bool lent;       /* PUSH: the engine may read the whole gradient at the offset in `target` */
     bool narrow;     /* PULL: in the tensor's wire type */
     gw_remote target;

@@ -9,6 +9,8 @@
  * old. So only a replacement's first push skips at once, and others after a short wait. Once two
  * pushes of a tensor have gone through with no skip, the replacement is steady there. It may still
  * be out of step, if the others were running ahead or absent, but skipping is then a last resort.
+ *
+ * With a bound on staleness it is pulls that wait, and a skip moves the replacement's clock on.
  */
 #include "client/core/state.h"
 
@@ -19,29 +21,46 @@ bool gw_align_steady(const gw_handle *tensor)
     return !tensor->trainer->overtaken && tensor->pushes_since_skip > PUSHES_UNTIL_STEADY;
 }
 
-void gw_align_push(gw_handle *tensor)
+void gw_align_join(gw_handle *tensor)
 {
     gw_trainer *t = tensor->trainer;
     uint32_t rank = t->session.rank;
-    tensor->pushes_since_skip += !tensor->staged;
-    t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
+    if (gw_handle_async(tensor) && !tensor->spec.options.staleness)
+        return;
     if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].founder)
         gw_list_add(&t->joining, &tensor->joining);
+}
+
+void gw_align_push(gw_handle *tensor)
+{
+    tensor->pushes_since_skip += !tensor->staged;
+    tensor->trainer->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
+    gw_align_join(tensor);
 }
 
 void gw_align_note(gw_trainer *t, const gw_transfer *awaited)
 {
     gw_handle *tensor = gw_handle_at(t, awaited->tensor);
-    if (!tensor)
+    if (!tensor || (gw_handle_async(tensor) && awaited->barriers != t->barriers))
         return;
-    tensor->wanted_step = GW_MAX(tensor->wanted_step, awaited->step + 1);
+    tensor->wanted_step =
+        GW_MAX(tensor->wanted_step, gw_handle_async(tensor) ? awaited->clock : awaited->step + 1);
     gw_list_add(&t->wanted, &tensor->wanted);
 }
 
-static bool still_pushing(const gw_handle *tensor)
+void gw_align_reset_clocks(gw_trainer *t)
+{
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        gw_handle *tensor = gw_handle_at(t, id);
+        if (tensor && gw_handle_async(tensor))
+            tensor->clock = tensor->wanted_step = 0;
+    }
+}
+
+static bool waits_for_others(const gw_handle *tensor)
 {
     for (uint32_t i = 0; i < tensor->part_count; i++)
-        if (tensor->parts[i].answer_due)
+        if (gw_handle_async(tensor) ? tensor->parts[i].values_due : tensor->parts[i].answer_due)
             return true;
     return false;
 }
@@ -50,8 +69,8 @@ static const gw_handle *blocked_joining(gw_trainer *t)
 {
     GW_LIST_EACH (tensor, &t->joining, gw_handle, joining) {
         /* A barrier or close waits for everything. */
-        if (still_pushing(tensor) && (!gw_list_empty(&t->held) || gw_handle_awaited(tensor) ||
-                                      (tensor->group && gw_group_awaited(tensor->group))))
+        if (waits_for_others(tensor) && (!gw_list_empty(&t->held) || gw_handle_awaited(tensor) ||
+                                         (tensor->group && gw_group_awaited(tensor->group))))
             return tensor;
     }
     return NULL;
@@ -79,6 +98,8 @@ static bool must_skip(gw_trainer *t)
 /* The first step for which it has made no push. A staged one may have closed without its word. */
 static uint64_t first_unpushed(const gw_handle *tensor)
 {
+    if (gw_handle_async(tensor))
+        return tensor->clock;
     return tensor->staged ? GW_MAX(tensor->next + 1, tensor->reached) : tensor->next;
 }
 
@@ -89,13 +110,17 @@ static void skip_to_next(gw_handle *tensor)
         if (part->lane->open)
             gw_conn_send(part->lane->conn, &(gw_msg){.type = GW_MSG_SKIP,
                                                      .transfer = {.tensor = tensor->id,
-                                                                  .step = first_unpushed(tensor)}});
+                                                                  .step = first_unpushed(tensor),
+                                                                  .clock = tensor->clock}});
 }
 
 static void skip(gw_handle *tensor)
 {
     const gw_trainer *t = tensor->trainer;
-    *(tensor->staged ? &tensor->reached : &tensor->next) = tensor->wanted_step;
+    if (gw_handle_async(tensor))
+        tensor->clock = tensor->wanted_step;
+    else
+        *(tensor->staged ? &tensor->reached : &tensor->next) = tensor->wanted_step;
     tensor->entered = false;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
         gw_handle *each = gw_handle_at(t, id);
@@ -113,7 +138,7 @@ void gw_align_review(gw_trainer *t)
             continue;
         if (unpushed)
             skip(tensor);
-        if (tensor->wanted_step > tensor->pushed)
+        if (tensor->wanted_step > (gw_handle_async(tensor) ? 0 : tensor->pushed))
             skip_to_next(tensor);
         gw_list_remove(&tensor->wanted);
     }

@@ -47,6 +47,11 @@ static bool decides(const gw_handle *tensor)
     return tensor->stage == GW_MOVING && tensor->staged && gw_op_ends_step(gw_running(tensor));
 }
 
+static bool is_joining(const gw_handle *tensor)
+{
+    return gw_linked(&tensor->joining) && !gw_align_steady(tensor);
+}
+
 /* ---- Sending ---- */
 
 static void send_push(gw_part *part, gw_msg *msg)
@@ -58,12 +63,13 @@ static void send_push(gw_part *part, gw_msg *msg)
     uint16_t narrowed[GW_INLINE_BYTES / sizeof(uint16_t)];
     msg->type = GW_MSG_PUSH;
     body->barriers = tensor->trainer->barriers;
+    body->clock = tensor->clock + 1;
     body->weight = op->weight;
     body->hyper = tensor->hyper;
     body->staged = tensor->stage == GW_STAGING;
     body->by_hand = op->kind == GW_OP_STAGE;
     body->empty = !op->in.data;
-    body->joining = gw_linked(&tensor->joining) && !gw_align_steady(tensor);
+    body->joining = is_joining(tensor);
     if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
         !gw_span_on_device(op->in)) {
         body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
@@ -115,6 +121,8 @@ static void send_pull(gw_part *part)
                   .transfer = {.tensor = tensor->id,
                                .op = op->id + 1,
                                .step = gw_op_ends_step(op) ? tensor->next + 1 : tensor->pushed,
+                               .clock = tensor->clock + gw_op_ends_step(op),
+                               .joining = is_joining(tensor),
                                .plane = op->plane,
                                .narrow = op->narrow}});
 }
@@ -285,6 +293,7 @@ static bool on_entered(gw_part *part, const gw_transfer *entered)
         return false;
     part->answer_due = false;
     tensor->next = GW_MAX(tensor->next, entered->step);
+    tensor->clock = GW_MAX(tensor->clock, entered->clock);
     gw_handle_inherit(tensor, &entered->hyper);
     return true;
 }

@@ -73,6 +73,11 @@ static inline bool gw_op_ends_step(const gw_op *op)
     return op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || gw_op_decides(op);
 }
 
+static inline bool gw_handle_async(const gw_handle *tensor)
+{
+    return tensor->spec.options.mode == GW_MODE_ASYNC;
+}
+
 /* Whether the program has begun to wait for one of its requests. */
 static inline bool gw_handle_awaited(const gw_handle *tensor)
 {
@@ -130,7 +135,9 @@ void gw_groups_review(gw_trainer *trainer);
 /* align.c: a replacement falling into step */
 bool gw_align_steady(const gw_handle *tensor);
 void gw_align_push(gw_handle *tensor);
+void gw_align_join(gw_handle *tensor); /* its running request may wait for other trainers */
 void gw_align_note(gw_trainer *trainer, const gw_transfer *awaited);
 void gw_align_review(gw_trainer *trainer);
+void gw_align_reset_clocks(gw_trainer *trainer);
 
 #endif

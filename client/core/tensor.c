@@ -156,6 +156,13 @@ static void start_decision(gw_handle *tensor, const gw_op *op)
     gw_handle_decide(tensor, applies ? GW_DECISION_APPLY : GW_DECISION_DISCARD, op->weight);
 }
 
+static void start_transfer(gw_handle *tensor, const gw_op *op)
+{
+    if (op->kind == GW_OP_PULL && gw_handle_async(tensor))
+        gw_align_join(tensor);
+    start(tensor, GW_MOVING);
+}
+
 /* Why the request cannot run between the phases of a step, or outside them; or NULL. */
 static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
 {
@@ -180,7 +187,7 @@ static void start_request(gw_handle *tensor, const gw_op *op)
     else if (gw_op_decides(op))
         start_decision(tensor, op);
     else
-        start(tensor, GW_MOVING);
+        start_transfer(tensor, op);
 }
 
 static bool has_second_request(const gw_handle *tensor)
@@ -207,7 +214,10 @@ static void note_top(gw_handle *tensor, uint32_t finished)
 {
     gw_trainer *t = tensor->trainer;
     bool staged = tensor->staged && !gw_op_pushes(gw_running(tensor));
-    t->top = GW_MAX(t->top, tensor->next + staged + tensor->pushes_queued - finished);
+    if (gw_handle_async(tensor))
+        t->async_top = GW_MAX(t->async_top, tensor->reached);
+    else
+        t->top = GW_MAX(t->top, tensor->next + staged + tensor->pushes_queued - finished);
 }
 
 void gw_handle_submit(gw_op *op)
@@ -243,8 +253,9 @@ static void explain(const gw_handle *tensor, gw_error *err)
     case GW_ERR_NONFINITE:
         gw_error_set(err, tensor->verdict,
                      "the gradient of '%s' has a NaN or infinity at index %" PRIu64
-                     " in step %" PRIu64 "; each chunk with one counted with weight zero",
-                     name, tensor->detail, step);
+                     " in %s %" PRIu64 "; each chunk with one counted with weight zero",
+                     name, tensor->detail, gw_handle_async(tensor) ? "this rank's push" : "step",
+                     step);
         break;
     case GW_ERR_LATE:
         if (!tensor->spec.options.quorum)
@@ -305,6 +316,13 @@ void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
     }
 }
 
+/* Under async, `next` counts this trainer's own pushes, whatever the tensor's step. */
+static void catch_up(gw_handle *tensor, uint64_t step)
+{
+    if (!tensor->staged && !gw_handle_async(tensor))
+        tensor->next = GW_MAX(tensor->next, step);
+}
+
 static void moved(gw_handle *tensor)
 {
     gw_op *op = gw_running(tensor);
@@ -314,12 +332,13 @@ static void moved(gw_handle *tensor)
     tensor->staged &= !gw_op_ends_step(op);
     if (gw_op_ends_step(op) && !refused) {
         tensor->pushed = ++tensor->next;
-        tensor->next = GW_MAX(tensor->next, tensor->reached);
+        tensor->clock++;
+        catch_up(tensor, tensor->reached);
     }
     if (tensor->pulled != GW_NO_STEP && op->plane == GW_PLANE_VALUES &&
         tensor->verdict != GW_ERR_NO_VALUES) {
         tensor->step = tensor->pulled;
-        tensor->next = tensor->staged ? tensor->next : GW_MAX(tensor->next, tensor->pulled);
+        catch_up(tensor, tensor->pulled);
     }
     note_top(tensor, gw_op_pushes(op));
     finish(tensor);

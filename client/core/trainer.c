@@ -38,7 +38,8 @@ static void leave(gw_trainer *t, gw_status status, const char *text)
         return;
     t->leaving = true;
     gw_lanes_close(t);
-    tell(t, &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {t->top, status, text}});
+    tell(t,
+         &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {GW_MAX(t->top, t->async_top), status, text}});
 }
 
 /* Requests fail only at the coordinator's answer, since the job may already have a first cause. */
@@ -102,6 +103,7 @@ static void begin_fence(gw_trainer *t, gw_op *op)
     gw_list_add(&t->asked, &op->link);
     if (op->kind == GW_OP_BARRIER) {
         op->id = ++t->barriers;
+        gw_align_reset_clocks(t);
         gw_lanes_tell(t, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
         tell(t, &(gw_msg){.type = GW_MSG_BARRIER,
                           .barrier = {

@@ -91,6 +91,7 @@ struct gw_handle {
     uint32_t attempt, pushes_queued;
     uint64_t next; /* the step of its next push, or of the running one */
     uint64_t pushes_since_skip;
+    uint64_t clock;          /* async: its pushes since the last barrier, for staleness */
     uint64_t pushed;         /* 1 + the step of its last push */
     uint64_t pulled;         /* the oldest chunk of the running pull */
     uint64_t reached;        /* the furthest that an engine has said it is */
@@ -145,9 +146,11 @@ typedef struct gw_trainer {
     gw_link joining, wanted; /* handles */
     uint64_t blocked_op;     /* the push that skip_at is for */
     gw_time skip_at, skip_patience;
-    bool overtaken;    /* since the last barrier, a quorum has closed steps without it */
-    uint64_t barriers; /* entered */
-    uint64_t top;      /* the furthest step that any push made so far leads to */
+    bool overtaken;     /* since the last barrier, a quorum has closed steps without it */
+    uint64_t barriers;  /* entered */
+    uint64_t top;       /* the furthest step that any push made so far leads to */
+    uint64_t async_top; /* the furthest that an asynchronous tensor, which `top` leaves out, is
+                           known to be */
 
     uint64_t settle_id,
         settle_step; /* a checkpoint that waits for attached state, if id is not 0 */

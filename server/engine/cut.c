@@ -1,7 +1,8 @@
 /*
  * The engine's part in a checkpoint. FREEZE stops each shard at the next whole step and reports
  * it. CUT names a step for each tensor; a shard that gets there has its blocks held and runs on.
- * WRITE hands the held blocks to the host, and THAW gives up.
+ * An asynchronous shard never stops, and is held as it stands. WRITE hands the held blocks to the
+ * host, and THAW gives up.
  */
 #include "server/engine/state.h"
 
@@ -180,7 +181,7 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
         gw_shard *shard = list.failed ? NULL : gw_shard_find(engine, entry.tensor);
         if (shard && !shard->in_cut) {
             shard->in_cut = true;
-            shard->limit = entry.step;
+            shard->limit = gw_shard_async(shard) ? 0 : entry.step;
             shard->cut_barriers = entry.barriers;
             wanted++;
         }

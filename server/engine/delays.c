@@ -4,12 +4,17 @@
  */
 #include "server/engine/state.h"
 
+void gw_delays_charge(gw_engine *engine, uint32_t rank, gw_time since)
+{
+    gw_delay *delay = &engine->peers[rank].delay;
+    gw_time now = *engine->config.now;
+    delay->unreported += now - GW_MAX(since, delay->until);
+    delay->until = now;
+}
+
 static void charge(const gw_shard *shard, uint32_t rank)
 {
-    gw_delay *delay = &shard->engine->peers[rank].delay;
-    gw_time now = *shard->engine->config.now;
-    delay->unreported += now - GW_MAX(GW_MAX(shard->led_at, shard->since), delay->until);
-    delay->until = now;
+    gw_delays_charge(shard->engine, rank, GW_MAX(shard->led_at, shard->since));
 }
 
 void gw_delays_note_whole(const gw_seat *seat)

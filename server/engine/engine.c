@@ -20,9 +20,9 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         .slots = calloc(config->slots, sizeof(gw_slot)),
         .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
         .gate = GW_NO_STEP};
-    gw_link *lists[] = {&engine->shards,     &engine->lanes,   &engine->unopened, &engine->begun,
-                        &engine->dirty,      &engine->ready,   &engine->hungry,   &engine->stalled,
-                        &engine->free_slots, &engine->foldable};
+    gw_link *lists[] = {&engine->shards,     &engine->lanes,    &engine->unopened, &engine->begun,
+                        &engine->dirty,      &engine->ready,    &engine->hungry,   &engine->stalled,
+                        &engine->free_slots, &engine->foldable, &engine->held_back};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
     if (!engine->peers || !engine->slots) {
@@ -79,7 +79,8 @@ static bool settle_one(gw_engine *engine)
 {
     gw_link *link = engine->on_break ? NULL : gw_list_pop(&engine->dirty);
     if (link) {
-        gw_shard_close_ready(GW_OWNER(link, gw_shard, dirty.link));
+        gw_shard *shard = GW_OWNER(link, gw_shard, dirty.link);
+        (gw_shard_async(shard) ? gw_async_sweep : gw_shard_close_ready)(shard);
         return true;
     }
     bool slot_to_be_had = !gw_list_empty(&engine->free_slots) || !gw_list_empty(&engine->foldable);
@@ -95,7 +96,7 @@ static bool settle_one(gw_engine *engine)
     if (gw_list_empty(&engine->stalled))
         return false;
     gw_chunk *chunk = GW_OWNER(gw_list_pop(&engine->stalled), gw_chunk, stalled);
-    gw_chunk_try_close(chunk);
+    (chunk->async ? gw_async_retry : gw_chunk_try_close)(chunk);
     return !gw_linked(&chunk->stalled);
 }
 
@@ -150,6 +151,7 @@ static void on_view(gw_engine *engine, gw_bytes bytes)
         update_peer(engine, rank);
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
         gw_shard_touch(shard); /* a pause may have ended */
+    gw_clocks_review(engine);
     gw_lanes_review(engine);
 }
 
@@ -163,7 +165,7 @@ static gw_status amend(gw_engine *engine, const gw_declaration *amended, gw_erro
         return GW_OK;
     gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
     shard->spec.options.wire = shard->options.wire;
-    return GW_OK;
+    return gw_async_equip(shard, err);
 }
 
 static void on_create(gw_engine *engine, const gw_msg *msg)
@@ -223,6 +225,8 @@ static void report(gw_engine *engine)
         msg.report.stuck_for = now - oldest->since;
         msg.report.stuck_on = missing_ranks(oldest);
     }
+    gw_async_report(engine, &msg.report);
+    gw_clocks_report(engine, &msg.report);
     msg.report.engine = engine->number;
     msg.report.model_bytes = engine->store.owned_bytes;
     msg.report.held_bytes = engine->store.retired_bytes;
@@ -252,6 +256,7 @@ void gw_engine_tick(gw_engine *engine)
         gw_phases_tick(shard);
     gw_engine_settle(engine);
     remind(engine);
+    gw_clocks_tick(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)
         return;
     engine->next_report =

@@ -41,14 +41,19 @@ static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
 {
     if (seat->push.state == GW_PUSH_STORING)
         return true;
+    if (chunk->async)
+        return gw_async_wants(seat, chunk);
     return seat->push.state == GW_PUSH_ADMITTED && !chunk->sealed &&
            chunk->step == seat->push.step && !gw_bit(chunk->counted, seat->rank);
 }
 
 static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
 {
-    return seat->push.state == GW_PUSH_STORING || !chunk->shard->options.deterministic ||
-           gw_chunk_first_missing(chunk) == seat->rank;
+    if (seat->push.state == GW_PUSH_STORING)
+        return true;
+    if (chunk->async)
+        return !chunk->async->number;
+    return !chunk->shard->options.deterministic || gw_chunk_first_missing(chunk) == seat->rank;
 }
 
 static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot)
@@ -66,17 +71,12 @@ static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot
     return false;
 }
 
-/* Counts the seat's gradient in the chunk. With no slot, the gradient is zeros. */
-void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
+/* Adds the seat's gradient to the chunk's sum. With no slot, the gradient is zeros. */
+void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
 {
-    gw_shard *shard = chunk->shard;
-    gw_engine *engine = shard->engine;
+    gw_engine *engine = chunk->shard->engine;
     double weight = !slot || all_finite(seat, chunk, slot) ? seat->push.weight : 0;
-    gw_bit_set(chunk->counted, seat->rank, true);
-    chunk->counted_count++;
     chunk->weight += weight;
-    if (++seat->push.counted == shard->chunk_count && !seat->push.lent)
-        gw_delays_note_whole(seat);
     if (slot && weight > 0) {
         slot->weight = (float)weight;
         gw_list_add(&chunk->waiting, &slot->link);
@@ -85,6 +85,16 @@ void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     } else if (slot) {
         gw_slot_free(engine, slot);
     }
+}
+
+void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
+{
+    gw_shard *shard = chunk->shard;
+    gw_chunk_add(chunk, seat, slot);
+    gw_bit_set(chunk->counted, seat->rank, true);
+    chunk->counted_count++;
+    if (++seat->push.counted == shard->chunk_count && !seat->push.lent)
+        gw_delays_note_whole(seat);
     uint32_t next = shard->options.deterministic ? gw_chunk_first_missing(chunk) : UINT32_MAX;
     if (next != UINT32_MAX)
         gw_push_wake(&shard->seats[next]);
@@ -112,7 +122,10 @@ static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
 
 static void arrive(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
 {
-    (seat->push.state == GW_PUSH_STORING ? store : count)(seat, chunk, slot);
+    if (seat->push.state == GW_PUSH_STORING)
+        store(seat, chunk, slot);
+    else
+        (chunk->async ? gw_async_take : count)(seat, chunk, slot);
 }
 
 void gw_push_take_inline(gw_seat *seat, gw_bytes data)
@@ -124,7 +137,7 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
         return;
     memcpy(slot->span.data, data.data, data.size);
     engine->report.bytes_in += data.size;
-    count(seat, chunk, slot);
+    arrive(seat, chunk, slot);
 }
 
 static void grant(gw_lane *lane, gw_seat *seat, gw_slot *slot, uint32_t position)

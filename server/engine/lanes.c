@@ -33,6 +33,7 @@ static void note_barriers(gw_engine *engine, uint32_t rank, uint64_t entered)
     engine->peers[rank].entered = GW_MAX(engine->peers[rank].entered, entered);
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
         gw_seat_review(&shard->seats[rank]);
+    gw_clocks_review(engine);
 }
 
 bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)

@@ -51,27 +51,33 @@ static uint32_t lenders_due(const gw_chunk *chunk)
     return present >= shard->options.quorum || shard->overdue ? trainers : first_other;
 }
 
+gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat)
+{
+    const gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    gw_conn *conn = gw_seat_lane(seat, seat->push.serial)->conn;
+    size_t width = gw_dtype_size(shard->spec.dtype);
+    uint64_t at = seat->push.lent_at + gw_chunk_first(&shard->layout, chunk->index) * width;
+    gw_slot *slot = &engine->loans[chunk->waiting_count];
+    *slot = (gw_slot){.span.data = (void *)conn->ops->reach(conn, at, chunk->elements * width),
+                      .lent = true};
+    engine->report.bytes_in += chunk->elements * width;
+    engine->last_data = *engine->config.now;
+    GW_FAULT_DELAY(engine_delay);
+    return slot;
+}
+
 bool gw_chunk_take_loans(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    gw_engine *engine = shard->engine;
     uint32_t before = chunk->counted_count;
     gw_seat *end = shard->seats + (shard->has_loans && !chunk->sealed ? lenders_due(chunk) : 0);
-    size_t width = gw_dtype_size(shard->spec.dtype);
     for (gw_seat *seat = shard->seats; seat < end; seat++) {
         if (!lacks(chunk, seat) || !gw_seat_lends(seat))
             continue;
-        gw_conn *conn = gw_seat_lane(seat, seat->push.serial)->conn;
-        uint64_t at = seat->push.lent_at + gw_chunk_first(&shard->layout, chunk->index) * width;
         if (chunk->waiting_count == GW_MAX_WAITING)
             gw_chunk_fold(chunk);
-        gw_slot *slot = &engine->loans[chunk->waiting_count];
-        *slot = (gw_slot){.span.data = (void *)conn->ops->reach(conn, at, chunk->elements * width),
-                          .lent = true};
-        engine->report.bytes_in += chunk->elements * width;
-        engine->last_data = *engine->config.now;
-        GW_FAULT_DELAY(engine_delay);
-        gw_chunk_count(chunk, seat, slot);
+        gw_chunk_count(chunk, seat, gw_loan_slot(chunk, seat));
     }
     return chunk->counted_count > before;
 }

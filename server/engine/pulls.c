@@ -23,6 +23,22 @@ static void answer(gw_lane *lane, gw_seat *seat, gw_status status, uint64_t deta
                                                     .text = text}});
 }
 
+static void wake(gw_seat *seat)
+{
+    gw_lane *lane = gw_seat_lane(seat, seat->pull.serial);
+    if (lane)
+        queue(lane, seat);
+}
+
+/* With no push under way, all that the pull counts are applied, though perhaps not by this engine.
+ */
+static bool too_far_ahead(gw_seat *seat, const gw_transfer *pull)
+{
+    if (pull->clock && seat->push.state != GW_PUSH_ADMITTED)
+        gw_clock_advance(seat, pull->clock);
+    return pull->plane == GW_PLANE_VALUES && gw_clock_holds_back(seat, pull, wake);
+}
+
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
 {
     const gw_shard *shard = seat->shard;
@@ -35,6 +51,8 @@ bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
                                 .plane = pull->plane,
                                 .narrow = pull->narrow && pull->plane == GW_PLANE_VALUES &&
                                           shard->spec.options.wire};
+    if (gw_shard_async(shard) && too_far_ahead(seat, pull))
+        return true;
     if (pull->plane != GW_PLANE_UPDATES) {
         queue(lane, seat);
         return true;
@@ -48,12 +66,8 @@ bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
 
 void gw_readers_wake(gw_shard *shard)
 {
-    for (gw_link *link; (link = gw_list_pop(&shard->readers));) {
-        gw_seat *seat = GW_OWNER(link, gw_seat, pull.turn.link);
-        gw_lane *lane = gw_seat_lane(seat, seat->pull.serial);
-        if (lane)
-            queue(lane, seat);
-    }
+    for (gw_link *link; (link = gw_list_pop(&shard->readers));)
+        wake(GW_OWNER(link, gw_seat, pull.turn.link));
 }
 
 /* Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
@@ -81,7 +95,8 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
     gw_shard *shard = seat->shard;
     const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
     gw_error err;
-    if (chunk->step < seat->pull.step) {
+    if (chunk->async ? chunk->async->applied[seat->rank] < seat->pull.step
+                     : chunk->step < seat->pull.step) {
         gw_list_remove(&seat->pull.turn.link);
         gw_list_add(&shard->readers, &seat->pull.turn.link);
     } else if (!chunk->has_values) {
@@ -98,6 +113,8 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
         lane->conn->ops->send(lane->conn, &values,
                               &(gw_cargo){.span = (*hold)->span, .cookie = hold});
         lane->engine->report.bytes_out += values.payload;
+        if (chunk->async && !chunk->index && seat->pull.plane == GW_PLANE_VALUES)
+            gw_clock_note_read(seat, chunk->updates);
         if (++seat->pull.cursor == shard->chunk_count)
             gw_list_remove(&seat->pull.turn.link);
     }

@@ -18,7 +18,11 @@ gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor)
 
 void gw_seat_reset(gw_seat *seat)
 {
-    bool founder = seat->shard->engine->peers[seat->rank].view.founder;
+    const gw_view_trainer *holder = &seat->shard->engine->peers[seat->rank].view;
+    bool founder = holder->founder;
+    if (founder && holder->presence == GW_LIVE)
+        seat->shard->founding = seat->shard->applied;
+    gw_clock_cancel(seat);
     gw_list_remove(&seat->push.turn.link);
     gw_list_remove(&seat->pull.turn.link);
     free(seat->parked);
@@ -36,6 +40,7 @@ void gw_shard_free(gw_shard *shard)
     if (!shard)
         return;
     gw_engine *engine = shard->engine;
+    gw_async_unequip(shard);
     for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
         gw_chunk_clear(chunk);
         for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
@@ -181,7 +186,7 @@ static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source,
         if (fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err)))
             return err->status;
     }
-    return GW_OK;
+    return gw_async_equip(shard, err);
 }
 
 gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err)
@@ -194,6 +199,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     uint64_t count = count_owned(engine, &layout), bytes = bytes_for(&create->spec, &layout, count);
     if (!count)
         return GW_OK;
+    bytes += count * gw_async_bytes(engine, &create->spec.options);
     if (afford(engine, count, bytes, create->saving, err))
         return err->status;
     gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;
@@ -206,8 +212,10 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
                         .step = create->step,
                         .limit = engine->gate,
                         .applied = create->hyper,
+                        .founding = create->hyper,
                         .options = create->spec.options};
     gw_list_init(&shard->readers);
+    gw_list_init(&shard->held_back);
     if (fill_shard(shard, (uint32_t)count, create->text, err)) {
         gw_shard_free(shard);
         if (err->status == GW_ERR_LIMIT)

@@ -5,6 +5,8 @@
 #include "common/list.h"
 #include "common/squares.h"
 #include "common/view.h"
+#include "server/engine/async.h"
+#include "server/engine/clocks.h"
 #include "server/engine/engine.h"
 
 enum {
@@ -39,9 +41,10 @@ typedef struct gw_chunk {
     uint64_t index; /* within the tensor */
     uint32_t elements;
     bool has_values;
-    uint64_t step; /* steps closed: the shard's, or one more */
+    uint64_t step; /* steps closed: in sync, the shard's or one more */
     uint64_t updates;
     gw_block *planes[GW_PLANE_COUNT];
+    gw_async_chunk *async; /* under mode=async */
 
     /* The open step. */
     uint64_t *counted; /* a bit for each rank */
@@ -64,7 +67,7 @@ typedef enum {
 typedef struct gw_seat_push {
     gw_turn turn;    /* in its lane's queue while it can use a slot */
     uint64_t serial; /* of the lane that last announced it */
-    uint64_t op, step, barriers, detail;
+    uint64_t op, step, barriers, clock, detail;
     double weight;
     gw_push_state state;
     gw_status status;
@@ -87,9 +90,10 @@ typedef struct gw_seat {
     uint32_t rank;
     uint64_t from;     /* no step below this waits for the rank */
     uint64_t reminded; /* 1 + the last step for which it was sent AWAITED */
-    gw_hyper *parked;  /* of a parked push; kept for the next */
+    gw_hyper *parked;  /* of a parked or asynchronous push; kept for the next */
     gw_seat_push push;
     gw_seat_pull pull;
+    gw_seat_clock clock;
 } gw_seat;
 
 typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
@@ -122,6 +126,11 @@ struct gw_shard {
     bool overdue;   /* for the cut: its open step no longer waits for a quorum */
     uint64_t cut_barriers;
     gw_hyper applied; /* as of the last step */
+
+    /* Under mode=async */
+    gw_hyper founding; /* what `applied` was when the founders came */
+    gw_link held_back; /* seats */
+    uint32_t next_lender;
 
     /* The open step. It has begun once anyone has announced it or a later one. */
     gw_link begun;
@@ -182,6 +191,7 @@ struct gw_engine {
     uint32_t unopened_count;
     uint64_t bookkeeping; /* bytes that shards take besides their blocks */
     gw_link begun;        /* shards, oldest first */
+    gw_link held_back;    /* seats whose pulls wait for slower trainers, oldest first */
 
     /* Work that gw_engine_settle() has yet to do. */
     gw_link dirty;         /* shards in which any chunk may now close */
@@ -236,6 +246,11 @@ static inline gw_lane *gw_seat_lane(const gw_seat *seat, uint64_t serial)
     return lane && lane->open.serial == serial ? lane : NULL;
 }
 
+static inline bool gw_shard_async(const gw_shard *shard)
+{
+    return shard->options.mode == GW_MODE_ASYNC;
+}
+
 static inline bool gw_seat_undecided(const gw_seat *seat)
 {
     return seat->push.state == GW_PUSH_ADMITTED && seat->push.staged && !seat->push.decided;
@@ -271,6 +286,8 @@ void gw_seat_review(gw_seat *seat);
 void gw_step_remind(gw_shard *shard);
 void gw_seat_remind(gw_seat *seat);
 void gw_push_finish(gw_seat *seat);
+bool gw_seat_keep_hyper(gw_seat *seat, const gw_hyper *hyper); /* false if the engine broke */
+void gw_sweep_count(const gw_shard *shard, uint64_t elements); /* may start a break */
 void gw_shard_touch(gw_shard *shard);
 void gw_shard_close_ready(gw_shard *shard);
 void gw_chunk_try_close(gw_chunk *chunk);
@@ -291,6 +308,7 @@ void gw_queue_add(gw_link *queue, gw_turn *turn, const gw_shard *shard);
 bool gw_seat_lends(const gw_seat *seat);
 void gw_push_take_loan(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
 bool gw_chunk_take_loans(gw_chunk *chunk); /* if true, the caller must sum its slots at once */
+gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat); /* to be summed at once */
 
 /* inbox.c: slots, grants and arriving payloads */
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
@@ -298,6 +316,7 @@ gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
 void gw_on_data(gw_lane *lane, gw_slot *slot);
 void gw_push_wake(gw_seat *seat);
 void gw_push_take_inline(gw_seat *seat, gw_bytes data);
+void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_lane_grant(gw_lane *lane);
 void gw_slot_free(gw_engine *engine, gw_slot *slot);
@@ -310,6 +329,7 @@ void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data);
 void gw_chunk_mark_valued(gw_chunk *chunk);
 
 /* delays.c: stragglers */
+void gw_delays_charge(gw_engine *engine, uint32_t rank, gw_time since);
 void gw_delays_note_whole(const gw_seat *seat);
 void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report); /* sends it */
 

@@ -86,6 +86,8 @@ void gw_step_remind(gw_shard *shard)
 bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
 {
     const gw_shard *shard = seat->shard;
+    if (gw_shard_async(shard))
+        return gw_async_on_enter(lane, seat, enter);
     if (pushing(seat))
         return false;
     uint64_t step = shard->step + (gw_linked(&shard->begun) && !gw_bit(shard->awaited, seat->rank));
@@ -101,6 +103,10 @@ bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
 bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip)
 {
     (void)lane;
+    if (gw_shard_async(seat->shard)) {
+        gw_clock_advance(seat, skip->clock);
+        return true;
+    }
     if (skip->step > seat->shard->step + MAX_LEAD)
         return false;
     seat->from = GW_MAX(seat->from, skip->step);
@@ -211,8 +217,9 @@ bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
     gw_error ignored;
     options.hyper = push->hyper;
     bool fits_inline = shard->chunk_count == 1 && push->data.size == gw_wire_bytes(shard->chunks);
-    return push->step <= shard->step + MAX_LEAD && push->weight >= 0 &&
-           push->weight <= GW_MAX_WEIGHT && (!push->data.size || (fits_inline && !push->empty)) &&
+    uint64_t furthest = gw_shard_async(shard) ? INT64_MAX : shard->step + MAX_LEAD;
+    return push->step <= furthest && push->weight >= 0 && push->weight <= GW_MAX_WEIGHT &&
+           (!push->data.size || (fits_inline && !push->empty)) &&
            !(push->staged && options.quorum) &&
            (gw_hyper_equal(&push->hyper, &shard->options.hyper) ||
             !gw_options_check(&options, &ignored));
@@ -233,15 +240,21 @@ static bool resume(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     return true;
 }
 
-static void park(gw_seat *seat, const gw_hyper *hyper)
+bool gw_seat_keep_hyper(gw_seat *seat, const gw_hyper *hyper)
 {
     seat->parked = seat->parked ? seat->parked : malloc(sizeof *hyper);
-    if (!seat->parked) {
+    if (seat->parked)
+        *seat->parked = *hyper;
+    else
         gw_engine_break(seat->shard->engine, seat->shard,
                         &(gw_error){GW_ERR_LIMIT, "out of memory"});
+    return seat->parked;
+}
+
+static void park(gw_seat *seat, const gw_hyper *hyper)
+{
+    if (!gw_seat_keep_hyper(seat, hyper))
         return;
-    }
-    *seat->parked = *hyper;
     seat->push.state = GW_PUSH_PARKED;
     gw_shard_touch(seat->shard); /* the open step may wait for nobody */
 }
@@ -249,6 +262,8 @@ static void park(gw_seat *seat, const gw_hyper *hyper)
 bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 {
     gw_shard *shard = seat->shard;
+    if (gw_shard_async(shard))
+        return gw_async_on_push(lane, seat, push);
     if (seat->push.state != GW_PUSH_NONE && push->op == seat->push.op)
         return resume(lane, seat, push);
     if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
@@ -384,6 +399,13 @@ void gw_chunk_try_close(gw_chunk *chunk)
 }
 
 /* A large shard is swept in pieces, so that its first chunks leave while they are in cache. */
+void gw_sweep_count(const gw_shard *shard, uint64_t elements)
+{
+    gw_engine *engine = shard->engine;
+    engine->swept += elements;
+    engine->on_break = engine->swept >= SWEEP_CHUNKS * (uint64_t)shard->layout.chunk_elements;
+}
+
 void gw_shard_close_ready(gw_shard *shard)
 {
     gw_engine *engine = shard->engine;
@@ -394,8 +416,7 @@ void gw_shard_close_ready(gw_shard *shard)
         uint64_t closed = chunk->step, counted = chunk->counted_count;
         gw_chunk_try_close(chunk);
         if (chunk->step != closed || chunk->counted_count != counted)
-            engine->swept += chunk->elements;
-        engine->on_break = engine->swept >= SWEEP_CHUNKS * (uint64_t)shard->layout.chunk_elements;
+            gw_sweep_count(shard, chunk->elements);
     }
     if (shard->sweep < shard->chunk_count && shard->step == step)
         gw_queue_add(&engine->dirty, &shard->dirty, shard);

@@ -106,7 +106,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
     gw_term terms[GW_MAX_WAITING];
     gw_sum sum = pending_sum(chunk, terms);
     gw_update update = {.options = &shard->options,
-                        .step = shard->step,
+                        .step = chunk->step,
                         .updates = chunk->updates,
                         .weight = (float)(chunk->weight / (phases->wanted ? phases->scale : 1))};
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {

@@ -23,7 +23,7 @@ void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes)
         history[0] = oldest;
     }
     fill(&history[0], step, bytes);
-    if (trainer->unsettled && step <= trainer->coordinator->saver.step)
+    if (trainer->unsettled && step <= trainer->coordinator->saver.level)
         fill(&trainer->to_save, step, bytes);
 }
 
@@ -37,22 +37,37 @@ gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t ran
     return gw_buf_bytes(&coordinator->trainers[rank].attached[0].bytes);
 }
 
-/* A trainer attaches after its step has closed, so the state may trail the cut by a moment. */
+/*
+ * A trainer attaches after its step has closed, so the state may trail the cut by a moment.
+ * Asynchronous steps have no such moment, and the state is taken as it stands.
+ */
 void gw_contents_ask_trainers(gw_coordinator *c)
 {
     for (gw_member *m = c->trainers; m < c->servers; m++) {
         m->to_save.present = false;
         for (const gw_attachment *a = m->attached;
              a < m->attached + GW_ATTACHED_HISTORY && !m->to_save.present; a++)
-            if (a->present && a->step <= c->saver.step)
+            if (a->present && a->step <= c->saver.level)
                 fill(&m->to_save, a->step, gw_buf_bytes(&a->bytes));
+        if (c->saver.all_async)
+            continue;
         m->unsettled = m->presence == GW_LIVE;
         gw_member_tell(m, &(gw_msg){.type = GW_MSG_SETTLE,
-                                    .save = {.id = c->saver.id, .step = c->saver.step}});
+                                    .save = {.id = c->saver.id, .step = c->saver.level}});
     }
 }
 
 /* ---- Tensors ---- */
+
+static bool is_async(const gw_entry *entry)
+{
+    return entry->spec.options.mode == GW_MODE_ASYNC;
+}
+
+static bool one_behind(const gw_coordinator *c, const gw_entry *entry)
+{
+    return !is_async(entry) && entry->cut.step + 1 == c->saver.level;
+}
 
 void gw_contents_reset(gw_coordinator *c)
 {
@@ -77,7 +92,9 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
             continue;
         entry->cut.hyper = shard.hyper;
         entry->cut.whole &= shard.whole;
-        if (!held && shard.step > entry->cut.step) {
+        if (held && is_async(entry))
+            c->saver.step = GW_MAX(c->saver.step, shard.step);
+        if ((!held || is_async(entry)) && shard.step > entry->cut.step) {
             entry->cut.step = shard.step;
             entry->cut.barriers = shard.barriers;
         }
@@ -94,17 +111,22 @@ void gw_contents_choose(gw_coordinator *c, gw_buf *list)
     gw_saver *saver = &c->saver;
     gw_codec codec = gw_writer(list);
     bool any_levelled = false;
-    saver->step = 0;
+    saver->step = saver->level = 0;
+    bool any_async = false, any_other = false;
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         gw_entry *entry = gw_entry_at(c, id);
-        if (entry && (entry->in_cut &= entry->cut.whole))
-            saver->step = GW_MAX(saver->step, entry->cut.step);
+        if (!entry || !(entry->in_cut &= entry->cut.whole))
+            continue;
+        saver->step = GW_MAX(saver->step, entry->cut.step);
+        saver->level = GW_MAX(saver->level, is_async(entry) ? 0 : entry->cut.step);
+        *(is_async(entry) ? &any_async : &any_other) = true;
     }
+    saver->all_async = any_async && !any_other;
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         gw_entry *entry = gw_entry_at(c, id);
         if (!entry || !entry->in_cut)
             continue;
-        if (saver->levelling && entry->cut.step + 1 == saver->step) {
+        if (saver->levelling && one_behind(c, entry)) {
             entry->cut.step++;
             entry->cut.barriers = GW_NO_STEP;
             any_levelled = true;
@@ -122,7 +144,7 @@ static uint64_t recorded_step(const gw_coordinator *c, const gw_entry *entry)
 {
     bool preempted = c->config.stop_wait && c->saver.stop_cause && !gw_count_trainers(c, GW_LIVE) &&
                      gw_count_trainers(c, GW_DEAD);
-    return preempted && entry->cut.step + 1 == c->saver.step ? c->saver.step : entry->cut.step;
+    return entry->cut.step + (preempted && one_behind(c, entry));
 }
 
 /* The parts are already in the manifest. */

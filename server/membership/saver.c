@@ -98,7 +98,7 @@ static void pass_gate(gw_coordinator *c)
 {
     gw_save_request *request = current(c);
     if (request->reason == GW_SAVE_PERIODIC && !request->passed)
-        gw_saver_arm(c, c->saver.gate);
+        gw_saver_arm(c, GW_MAX(c->saver.gate, c->saver.step)); /* async may be far beyond it */
     request->passed = true;
 }
 

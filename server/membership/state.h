@@ -121,6 +121,8 @@ typedef struct gw_saver {
     size_t request_count;
     gw_save_phase phase;
     uint64_t id, step;
+    uint64_t level; /* as `step`, but leaving out asynchronous tensors */
+    bool all_async;
     uint64_t gate; /* the step of the next periodic checkpoint */
     bool gate_reached, levelling;
     bool again; /* once this attempt has been discarded */

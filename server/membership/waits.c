@@ -54,8 +54,13 @@ static bool for_step(const gw_coordinator *c, gw_wait_note *note)
         return false;
     note->age = worst->stuck_for;
     note->ranks = worst->stuck_on;
-    SAY(note, "step %" PRIu64 " of '%s' waits for %s", worst->stuck_step,
-        gw_entry_at(c, worst->stuck_tensor)->spec.name,
+    const gw_spec *spec = &gw_entry_at(c, worst->stuck_tensor)->spec;
+    if (worst->stuck_reader)
+        SAY(note, "rank %u is more than staleness=%" PRIu64 " pushes ahead, and its pull",
+            worst->stuck_reader - 1, gw_bound_value(spec->options.staleness));
+    else
+        SAY(note, "step %" PRIu64, worst->stuck_step);
+    SAY(note, " of '%s' waits for %s", spec->name,
         note->ranks.count ? who(c, &note->ranks).text
                           : "readers or a checkpoint to release old versions");
     return true;

@@ -7,6 +7,7 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
 #define LONGEST_JOB (200 * SIM_DEAD_AFTER)
@@ -78,6 +79,7 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     sim_memory_reset();
     sim_faults_reset();
     sim_ledger_begin();
+    sim_staleness_begin();
     sim_launch_job();
     while (sim_launcher_busy()) {
         SIM_REQUIRE(world.now < LONGEST_JOB, "the job does not end");

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "tests/sim/plan.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/world.h"
 
@@ -17,7 +18,7 @@ typedef struct record {
     uint32_t tensor;
     uint32_t rank; /* of a gradient, or of the last term of a sum */
     sim_mark rest; /* of a sum, its earlier terms; of a version, the one before */
-    sim_mark term; /* of a sum */
+    sim_mark term; /* of a sum; of a version, the last of its sum */
     float weight;  /* of a version: what NULL gradients added */
     uint64_t step; /* GW_NO_STEP until a gradient is known to have one */
     uint64_t nan_at;
@@ -132,6 +133,23 @@ void sim_check_version(uint32_t tensor, uint64_t chunk, sim_mark version, uint64
                 tensor, r->step, step);
 }
 
+bool sim_version_has(sim_mark version, uint64_t chunk, sim_mark gradient)
+{
+    const record *r = &records[gradient];
+    if (r->kind == NULL_GRADIENT || r->weight == 0 ||
+        r->nan_at / plan.tensors[r->tensor].layout.chunk_elements == chunk)
+        return true;
+    while (version && records[version].term != gradient)
+        version = records[version].rest;
+    return version;
+}
+
+void sim_check_older(sim_mark version, uint64_t step)
+{
+    SIM_REQUIRE(records[version].kind != VERSION || records[version].step < step,
+                "a chunk includes step %" PRIu64 ", at step %" PRIu64, records[version].step, step);
+}
+
 /* ---- The kernels ---- */
 
 static uint32_t start_of(const gw_sum *sum)
@@ -161,8 +179,11 @@ static void accumulate(const gw_sum *sum, float *out)
     write_marks(out, read_sum(sum), first, sum->count);
 }
 
+/* An asynchronous push may be another step in each chunk. */
 static void note_step(record *gradient, uint64_t step)
 {
+    if (sim_is_async(gradient->tensor))
+        return;
     SIM_REQUIRE(gradient->step == GW_NO_STEP || gradient->step == step,
                 "a gradient of rank %u is in steps %" PRIu64 " and %" PRIu64, gradient->rank,
                 gradient->step, step);
@@ -213,10 +234,13 @@ static void update_chunk(const gw_sum *sum, const gw_update *update)
     history *h = &histories[tensor][chunk];
     check_inputs(update, tensor, chunk);
     float weight = count_terms(total, tensor, chunk, update->step);
+    SIM_REQUIRE(!sim_is_async(tensor) || (!records[total].rest && weight == update->weight),
+                "an asynchronous step of tensor %u is more than one push", tensor);
     h->closed = update->step + 1;
     h->latest = add((record){.kind = VERSION,
                              .tensor = tensor,
                              .rest = h->latest,
+                             .term = records[total].term,
                              .weight = update->weight - weight,
                              .step = update->step});
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
@@ -259,7 +283,7 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
                 "rank %u was told wrongly whether its gradient had a NaN", r->rank);
     note_step(r, step);
     r->completed = status == GW_OK;
-    for (uint64_t chunk = 0; chunk < tensor->layout.chunks; chunk++)
+    for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
     if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements ||
         (quorum && status == GW_ERR_NONFINITE)) /* which hides any lateness */

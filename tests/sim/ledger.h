@@ -39,6 +39,12 @@ void sim_check_norm(uint32_t tensor, uint64_t step, double norm);
 /* Whether the chunk is whole, and if so which version it is. */
 sim_mark sim_read_version(uint32_t tensor, uint64_t chunk, const void *values);
 
+/* Under async: whether the gradient is in the version, or changes nothing in that chunk. */
+bool sim_version_has(sim_mark version, uint64_t chunk, sim_mark gradient);
+
+/* Checks that a version includes no step from `step` on. */
+void sim_check_older(sim_mark version, uint64_t step);
+
 /* Checks that a version includes every step below `step`, and if `exactly`, no other. */
 void sim_check_version(uint32_t tensor, uint64_t chunk, sim_mark version, uint64_t step,
                        bool exactly);

@@ -21,5 +21,9 @@ plant(request_ends_during_transfer client/core/parts.c
       "part->sending || part->arriving)" "part->arriving)")
 plant(channel_does_not_resend common/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
+plant(async_push_counts_twice server/engine/async.c
+      "last_taken(chunk, seat->rank) <= seat->push.step" "last_taken(chunk, seat->rank) <= seat->push.step + 1")
+plant(staleness_is_one_too_many server/engine/clocks.c
+      "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
 plant(decision_is_not_awaited server/engine/steps.c
       "(shard->phases.wanted && !shard->phases.resolved)" "false")

@@ -61,8 +61,14 @@ static void draw_tensor(sim_tensor *tensor, uint32_t index, uint64_t quorum, boo
     options->deterministic = deterministic;
     if (plan.grouped && !sim_one_in(5))
         snprintf(options->group, sizeof options->group, "g");
+    if (plan.async && !sim_one_in(6)) {
+        options->mode = GW_MODE_ASYNC;
+        options->staleness = sim_below(4);
+    }
     tensor->layout = gw_layout_of(&tensor->spec, CHUNK_ELEMENTS);
     tensor->initialized = options->rule != GW_RULE_AVERAGE || sim_one_in(2);
+    sim_trace("tensor '%s': mode %u, staleness %d", name, options->mode,
+              (int)options->staleness - 1);
     sim_trace("tensor '%s': %u chunks, rule %u, quorum %u, deterministic %d, initialized %d", name,
               (unsigned)tensor->layout.chunks, options->rule, (unsigned)quorum, deterministic,
               tensor->initialized);
@@ -74,6 +80,8 @@ static void draw_work(void)
     bool deterministic = !plan.large && !quorum && sim_one_in(4);
     plan.grouped = !plan.large && !quorum && sim_one_in(5);
     plan.staged = !plan.large && !quorum && !plan.grouped && sim_one_in(5);
+    plan.async =
+        !plan.large && !quorum && !deterministic && !plan.grouped && !plan.staged && sim_one_in(2);
     plan.tensor_count = plan.large ? 2 : sim_between(1, SIM_MAX_TENSORS);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         draw_tensor(&plan.tensors[i], i, quorum, deterministic);

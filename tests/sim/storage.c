@@ -6,6 +6,7 @@
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
 enum { MAX_CHUNKS = 64 };
@@ -103,6 +104,7 @@ static void begin(gw_coordinator_host *host, const char *directory)
     (void)directory;
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
+    sim_staleness_note_save();
     finish_later(draw_outcome());
 }
 
@@ -112,9 +114,13 @@ static void check_tensor(const gw_ckpt_tensor *saved)
     for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
         SIM_REQUIRE(store.chunks[tensor][chunk].written,
                     "a checkpoint lacks chunk %" PRIu64 " of tensor %u", chunk, tensor);
-        if (store.chunks[tensor][chunk].version)
-            sim_check_version(tensor, chunk, store.chunks[tensor][chunk].version, saved->step,
-                              true);
+        sim_mark version = store.chunks[tensor][chunk].version;
+        if (version && sim_is_async(tensor)) {
+            sim_check_older(version, saved->step);
+            sim_check_saved(tensor, chunk, version);
+        } else if (version) {
+            sim_check_version(tensor, chunk, version, saved->step, true);
+        }
     }
 }
 

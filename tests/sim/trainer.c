@@ -5,6 +5,7 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/script.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
 typedef struct trainer {
@@ -14,6 +15,7 @@ typedef struct trainer {
     gw_handle handles[SIM_MAX_TENSORS];
     sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
     gw_buf script;
+    sim_progress *progress;
     size_t done;      /* bytes of the script */
     gw_link requests; /* unfinished, oldest first */
     bool waiting, finished;
@@ -37,8 +39,11 @@ static void check_values(const request *r)
     const gw_handle *handle = r->op.tensor;
     for (uint64_t chunk = 0; layout->elements && chunk < layout->chunks; chunk++) {
         const float *values = (const float *)r->op.out.data + gw_chunk_first(layout, chunk);
-        sim_check_version(r->tensor, chunk, sim_read_version(r->tensor, chunk, values),
-                          GW_MAX(handle->pushed, handle->step), false);
+        sim_mark version = sim_read_version(r->tensor, chunk, values);
+        uint64_t pushed = sim_is_async(r->tensor) ? 0 : handle->pushed;
+        sim_check_version(r->tensor, chunk, version, GW_MAX(pushed, handle->step), false);
+        if (sim_is_async(r->tensor))
+            sim_check_staleness(r->trainer->progress, r->tensor, chunk, version);
     }
     tally.pulls++;
 }
@@ -87,6 +92,7 @@ static void on_done(gw_op *op)
     trainer *t = r->trainer;
     sim_trace("%s finished op=%u: status %d", t->process.log.who, (unsigned)op->id, op->status);
     if (!t->core.session.ended) {
+        sim_progress_done(t->progress, op->kind, r->tensor, r->gradient);
         check_result(r);
     } else if (!t->finished) {
         t->finished = true;
@@ -171,6 +177,7 @@ static void make_call(trainer *t, const sim_call *call)
         op->in.data = &r->state;
         op->number = sizeof r->state;
     }
+    sim_progress_call(t->progress, op->kind, r->tensor, r->gradient);
     t->waiting = call->waits;
     op->awaited = call->waits && t->requests.next == &r->link;
     gw_trainer_submit(&t->core, op);
@@ -233,6 +240,7 @@ void sim_trainer_start(uint32_t rank)
     t->resume = (sim_event){.run = on_resume, .process = &t->process};
     t->thought = (sim_event){.run = on_thought, .process = &t->process};
     t->waiting = true;
+    t->progress = sim_progress_new(&t->process, rank);
     gw_list_init(&t->requests);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         t->handles[i].spec = plan.tensors[i].spec;

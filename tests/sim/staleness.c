@@ -1,0 +1,121 @@
+#include "tests/sim/staleness.h"
+
+#include <inttypes.h>
+
+#include "tests/sim/tally.h"
+
+/* A place in a program: after so many barriers, and so many pushes to a tensor since. */
+typedef struct place {
+    uint64_t barriers, pushes[SIM_MAX_TENSORS];
+} place;
+
+struct sim_progress {
+    sim_progress *next;
+    const sim_process *process;
+    uint32_t rank;
+    bool first;         /* of its rank, and so a founder unless it is harmed */
+    place called, done; /* `called` counts a close as a barrier that never ends */
+};
+
+typedef struct push {
+    struct push *next;
+    const sim_progress *trainer;
+    sim_mark gradient;
+    uint64_t barriers, number;
+    bool done, to_save;
+} push;
+
+static sim_progress *trainers;
+static push *pushes[SIM_MAX_TENSORS];
+
+void sim_staleness_begin(void)
+{
+    trainers = NULL;
+    memset(pushes, 0, sizeof pushes);
+}
+
+sim_progress *sim_progress_new(const sim_process *process, uint32_t rank)
+{
+    sim_progress *trainer = SIM_NEW(sim_progress);
+    *trainer = (sim_progress){.next = trainers, .process = process, .rank = rank, .first = true};
+    for (const sim_progress *other = trainers; plan.async && other; other = other->next)
+        trainer->first &= other->rank != rank;
+    return trainers = trainer;
+}
+
+static void move_on(place *at, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+{
+    if (kind == GW_OP_BARRIER || kind == GW_OP_CLOSE)
+        *at = (place){.barriers = kind == GW_OP_CLOSE ? UINT64_MAX : at->barriers + 1};
+    at->pushes[tensor] += gradient != 0;
+}
+
+void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+{
+    move_on(&trainer->called, kind, tensor, gradient);
+    if (!gradient || !sim_is_async(tensor))
+        return;
+    push *made = SIM_NEW(push);
+    *made = (push){.next = pushes[tensor],
+                   .trainer = trainer,
+                   .gradient = gradient,
+                   .barriers = trainer->called.barriers,
+                   .number = trainer->called.pushes[tensor]};
+    pushes[tensor] = made;
+    tally.async_pushes++;
+}
+
+void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+{
+    if (kind == GW_OP_CONNECT)
+        trainer->called.barriers = trainer->done.barriers =
+            GW_OWNER(trainer->process->session, const gw_trainer, session)->view.barriers;
+    move_on(&trainer->done, kind, tensor, gradient);
+    for (push *p = pushes[tensor]; p; p = p->next)
+        p->done |= p->gradient == gradient;
+}
+
+/* A replacement's clock starts where the engines say, so only founders are held to a number. */
+static bool is_steady(const sim_progress *trainer)
+{
+    return trainer->first && !trainer->process->harm;
+}
+
+void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t chunk,
+                         sim_mark version)
+{
+    uint64_t bound = gw_bound_value(plan.tensors[tensor].spec.options.staleness);
+    uint64_t barriers = reader->done.barriers, own = reader->done.pushes[tensor];
+    uint64_t due = own > bound ? own - bound : 0;
+    for (const sim_progress *other = trainers; due && other; other = other->next) {
+        const place *at = &other->called;
+        SIM_REQUIRE(!is_steady(other) || at->barriers > barriers ||
+                        (at->barriers == barriers && at->pushes[tensor] >= due),
+                    "rank %u pulled tensor %u after %" PRIu64 " pushes, too far ahead of rank %u",
+                    reader->rank, tensor, own, other->rank);
+    }
+    for (const push *p = pushes[tensor]; p; p = p->next) {
+        bool bounded = is_steady(p->trainer) && p->barriers == barriers && p->number <= due;
+        if (bounded || (p->done && (p->trainer == reader || p->barriers < barriers)))
+            SIM_REQUIRE(sim_version_has(version, chunk, p->gradient),
+                        "rank %u pulled chunk %" PRIu64 " of tensor %u without push %" PRIu64
+                        " of rank %u",
+                        reader->rank, chunk, tensor, p->number, p->trainer->rank);
+        tally.bounded_pulls += bounded && p->trainer != reader;
+    }
+}
+
+void sim_staleness_note_save(void)
+{
+    for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
+        for (push *p = pushes[tensor]; p; p = p->next)
+            p->to_save = p->done;
+}
+
+void sim_check_saved(uint32_t tensor, uint64_t chunk, sim_mark version)
+{
+    for (const push *p = pushes[tensor]; p; p = p->next)
+        SIM_REQUIRE(!p->to_save || sim_version_has(version, chunk, p->gradient),
+                    "a checkpoint lacks push %" PRIu64 " of rank %u to tensor %u", p->number,
+                    p->trainer->rank, tensor);
+}
