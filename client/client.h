@@ -123,6 +123,8 @@ void gw_trace_begin(const gw_request *request);
 void gw_trace_end(const gw_request *request);
 
 /* tensors.c */
+gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *settings,
+                            gw_tensor **tensor);
 void gw_tensor_free(gw_tensor *tensor);
 
 #endif

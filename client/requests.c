@@ -117,7 +117,8 @@ static bool is_brief(const gw_request *request)
 {
     gw_op_kind kind = request->op.kind;
     return (kind == GW_OP_PUSH || kind == GW_OP_PULL || kind == GW_OP_EXCHANGE) &&
-           !request->loans && request->tensor->handle.layout.chunks == 1;
+           !request->loans &&
+           (request->tensor->handle.layout.chunks == 1 || request->tensor->handle.spec.sparse);
 }
 
 gw_status gw_request_run(gw_request *request, gw_request **out)

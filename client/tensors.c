@@ -11,6 +11,17 @@ static gw_status check_tensor(const gw_tensor *tensor, const char *call)
     return gw_check_client(tensor ? tensor->client : NULL, call);
 }
 
+static gw_status check_dense(const gw_tensor *tensor, const char *call)
+{
+    gw_status status = check_tensor(tensor, call);
+    if (!status && tensor && tensor->handle.spec.sparse)
+        return gw_refuse(
+            GW_ERR_INVALID,
+            "%s is for dense tensors, and '%s' is a table; see gw_pull_rows() and gw_push_rows()",
+            call, tensor->handle.spec.name);
+    return status;
+}
+
 static const char *name_of(const gw_tensor *tensor)
 {
     return tensor->handle.spec.name;
@@ -63,9 +74,16 @@ gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t
         return status;
     gw_spec spec = {
         .name = name, .dtype = dtype, .ndim = (uint32_t)GW_MIN(ndim, (size_t)GW_MAX_DIMS + 1)};
-    gw_error err;
     for (size_t i = 0; i < GW_MIN(ndim, (size_t)GW_MAX_DIMS); i++)
         spec.shape[i] = shape[i];
+    return gw_tensor_declare(client, spec, settings, tensor);
+}
+
+gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *settings,
+                            gw_tensor **tensor)
+{
+    const char *name = spec.name;
+    gw_error err;
     if (read_options(client, settings, &spec.options, &err) || gw_spec_check(&spec, &err))
         return gw_refuse(err.status, "cannot declare '%.200s': %s", name ? name : "", err.text);
 
@@ -81,7 +99,7 @@ gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t
     pthread_mutex_lock(&client->lock);
     gw_list_add(&client->tensors, &fresh->link);
     pthread_mutex_unlock(&client->lock);
-    status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, fresh), NULL);
+    gw_status status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, fresh), NULL);
     if (status)
         gw_tensor_free(fresh);
     else
@@ -206,7 +224,7 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
 {
     if (out)
         *out = NULL;
-    gw_status status = check_tensor(tensor, m.call);
+    gw_status status = check_dense(tensor, m.call);
     if (status)
         return status;
     gw_client *client = tensor->client;
@@ -332,7 +350,7 @@ static gw_status move_count(gw_tensor *tensor, const move *m)
 
 static gw_status move_state(gw_tensor *tensor, const char *name, move m)
 {
-    gw_status status = check_tensor(tensor, m.call);
+    gw_status status = check_dense(tensor, m.call);
     if (status)
         return status;
     if (name && strcmp(name, "step") == 0)

@@ -5,12 +5,16 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "common/sparse.h"
+
 gw_layout gw_layout_of(const gw_spec *spec, uint32_t chunk_elements)
 {
-    uint64_t elements = gw_spec_elements(spec);
+    uint64_t elements = spec->sparse ? 0 : gw_spec_elements(spec);
     return (gw_layout){
         .elements = elements,
-        .chunks = elements ? (elements + chunk_elements - 1) / chunk_elements : 1,
+        .chunks = spec->sparse ? GW_BUCKETS
+                  : elements   ? (elements + chunk_elements - 1) / chunk_elements
+                               : 1,
         .chunk_elements = chunk_elements,
         .first_partition = (uint32_t)(XXH3_64bits(spec->name, strlen(spec->name)) % GW_PARTITIONS),
     };

@@ -7,8 +7,8 @@
 enum { GW_PARTITIONS = 4096 };
 
 typedef struct gw_layout {
-    uint64_t elements;
-    uint64_t chunks; /* an empty tensor has one empty chunk, which counts its steps */
+    uint64_t elements; /* 0 for a table, whose chunks are its buckets */
+    uint64_t chunks;   /* an empty tensor has one empty chunk, which counts its steps */
     uint32_t chunk_elements;
     uint32_t first_partition;
 } gw_layout;
@@ -27,7 +27,7 @@ static inline uint64_t gw_chunk_first(const gw_layout *layout, uint64_t chunk)
 
 static inline uint32_t gw_chunk_length(const gw_layout *layout, uint64_t chunk)
 {
-    uint64_t rest = layout->elements - gw_chunk_first(layout, chunk);
+    uint64_t rest = layout->elements ? layout->elements - gw_chunk_first(layout, chunk) : 0;
     return rest < layout->chunk_elements ? (uint32_t)rest : layout->chunk_elements;
 }
 

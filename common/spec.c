@@ -19,6 +19,8 @@ const char *gw_plane_name(const gw_spec *spec, gw_plane plane)
 {
     static const char *const adam[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
     const gw_options *options = &spec->options;
+    if (spec->sparse)
+        return NULL;
     if (plane == GW_PLANE_VALUES)
         return "values";
     if (options->rule == GW_RULE_AVERAGE || plane >= GW_PLANE_COUNT)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/list.h"
+#include "common/sparse.h"
 #include "common/squares.h"
 
 _Static_assert(sizeof(gw_frame) == GW_FRAME_BYTES, "the header is copied as it is");
@@ -273,6 +274,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.lent);
     GW_CODE(c, m->transfer.target.address);
     gw_code_bytes(c, &m->transfer.data);
+    GW_CODE(c, m->transfer.rows);
 }
 
 static void code_decide(gw_codec *c, gw_msg *m)
@@ -291,6 +293,14 @@ static void code_pull(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.clock);
     gw_code_bool(c, &m->transfer.joining);
     gw_code_require(c, m->transfer.plane <= GW_PLANE_UPDATES);
+}
+
+static void code_rows(gw_codec *c, gw_msg *m)
+{
+    code_pull(c, m);
+    GW_CODE(c, m->transfer.rows);
+    gw_code_bytes(c, &m->transfer.data);
+    gw_code_require(c, m->transfer.plane <= GW_ROWS_COUNT);
 }
 
 static void code_store(gw_codec *c, gw_msg *m)
@@ -398,6 +408,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_STAGED] = code_staged,
     [GW_MSG_DECIDE] = code_decide,
     [GW_MSG_PROBE] = code_outcome,
+    [GW_MSG_ROWS] = code_rows,
 };
 
 void gw_frame_write(gw_buf *out, const gw_msg *msg)

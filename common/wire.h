@@ -96,6 +96,7 @@ typedef enum {
     GW_MSG_STAGED,
     GW_MSG_DECIDE,
     GW_MSG_PROBE,
+    GW_MSG_ROWS,
 
     GW_MSG_LIMIT
 } gw_msg_type;
@@ -244,6 +245,7 @@ typedef struct gw_open {
  */
 typedef struct gw_transfer {
     uint32_t tensor, plane, slot, attempt, status, decision;
+    uint32_t rows; /* PUSH, ROWS: ids in a table's batch. The `plane` of ROWS is a gw_rows_verb. */
     uint64_t op, step, chunk, barriers;
     uint64_t clock;  /* async: a count of pushes since the last barrier */
     uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */

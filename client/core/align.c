@@ -59,6 +59,8 @@ void gw_align_reset_clocks(gw_trainer *t)
 
 static bool waits_for_others(const gw_handle *tensor)
 {
+    if (tensor->split && gw_handle_async(tensor))
+        return gw_running(tensor)->kind == GW_OP_PULL;
     for (uint32_t i = 0; i < tensor->part_count; i++)
         if (gw_handle_async(tensor) ? tensor->parts[i].values_due : tensor->parts[i].answer_due)
             return true;

@@ -37,7 +37,7 @@ static bool stores(const gw_handle *tensor)
 static bool pulls(const gw_handle *tensor)
 {
     const gw_op *op = gw_running(tensor);
-    return tensor->stage == GW_MOVING &&
+    return tensor->stage == GW_MOVING && !tensor->split &&
            (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE ||
             (op->kind == GW_OP_APPLY && op->out.data));
 }
@@ -45,6 +45,11 @@ static bool pulls(const gw_handle *tensor)
 static bool decides(const gw_handle *tensor)
 {
     return tensor->stage == GW_MOVING && tensor->staged && gw_op_ends_step(gw_running(tensor));
+}
+
+static bool moves_rows(const gw_handle *tensor)
+{
+    return tensor->split && tensor->stage == GW_MOVING;
 }
 
 static bool is_joining(const gw_handle *tensor)
@@ -70,8 +75,10 @@ static void send_push(gw_part *part, gw_msg *msg)
     body->by_hand = op->kind == GW_OP_STAGE;
     body->empty = !op->in.data;
     body->joining = is_joining(tensor);
-    if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
-        !gw_span_on_device(op->in)) {
+    if (moves_rows(tensor)) {
+        gw_rows_describe(part, body);
+    } else if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
+               !gw_span_on_device(op->in)) {
         body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
     } else if (part->lane->conn->lends && gw_span_shared(op->in) && !op->narrow) {
         body->lent = true;
@@ -129,6 +136,11 @@ static void send_pull(gw_part *part)
 
 static void send_due(gw_part *part)
 {
+    if (moves_rows(part->tensor) && !gw_op_pushes(gw_running(part->tensor))) {
+        if (part->answer_due || part->values_due)
+            gw_rows_ask(part, is_joining(part->tensor));
+        return;
+    }
     if (part->answer_due)
         send_request(part);
     if (part->values_due)
@@ -143,7 +155,10 @@ void gw_part_resend(gw_part *part)
 
 void gw_parts_start(gw_handle *tensor)
 {
-    bool asks = tensor->stage != GW_MOVING || stores(tensor) || gw_op_ends_step(gw_running(tensor));
+    bool asks = tensor->stage != GW_MOVING || moves_rows(tensor) || stores(tensor) ||
+                gw_op_ends_step(gw_running(tensor));
+    if (moves_rows(tensor))
+        gw_rows_start(tensor);
     tensor->parts_busy = tensor->part_count;
     for (gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++) {
         part->answer_due = asks;
@@ -201,6 +216,8 @@ static bool values_fit(const gw_part *part, const gw_msg *msg)
 bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span)
 {
     gw_part *part = msg->type == GW_MSG_VALUES ? part_for(lane, &msg->transfer) : NULL;
+    if (part && part->tensor->split)
+        return gw_rows_place(part, msg, span);
     if (!part || part->arriving >= part->values_due || !values_fit(part, msg))
         return false;
     part->arriving++;
@@ -306,7 +323,8 @@ bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg)
     gw_part *part = of_transfer ? part_for(lane, &msg->transfer) : NULL;
     if (!part)
         return false;
-    bool valid = msg->type == GW_MSG_VALUES   ? on_values(part, msg)
+    bool valid = moves_rows(part->tensor)     ? gw_rows_message(part, msg)
+                 : msg->type == GW_MSG_VALUES ? on_values(part, msg)
                  : msg->type == GW_MSG_GRANT  ? on_grant(part, &msg->transfer)
                  : msg->type == GW_MSG_DONE   ? on_done(part, &msg->transfer)
                  : msg->type == GW_MSG_STAGED ? on_staged(part, &msg->transfer)

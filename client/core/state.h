@@ -117,6 +117,17 @@ void gw_part_review(gw_part *part);
 bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
 
+/* rows.c: what the stage that moves data does on a table */
+gw_status gw_rows_open(gw_handle *table, gw_error *err);
+void gw_rows_close(gw_handle *table); /* takes a dense tensor too */
+void gw_rows_start(gw_handle *table);
+void gw_rows_finish(gw_handle *table);
+bool gw_rows_explain(const gw_handle *table, gw_error *err); /* false if it has nothing to add */
+void gw_rows_describe(const gw_part *part, gw_transfer *body);
+void gw_rows_ask(gw_part *part, bool joining); /* any request but a push */
+bool gw_rows_place(gw_part *part, const gw_msg *msg, gw_span *span);
+bool gw_rows_message(gw_part *part, const gw_msg *msg);
+
 /* narrow.c: chunks that travel in 16 bits. False if memory ran out. */
 bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo);
 gw_part *gw_narrow_sent(gw_trainer_lane *lane, void *cookie); /* of any payload */

@@ -50,7 +50,7 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     if (find_parts(t, tensor, err))
         return err->status;
-    if (gw_group_join(tensor, err)) {
+    if (tensor->spec.sparse ? gw_rows_open(tensor, err) : gw_group_join(tensor, err)) {
         free(tensor->parts);
         return err->status;
     }
@@ -83,6 +83,7 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why)
     tensor->part_count = 0;
     gw_list_remove(&tensor->wanted);
     gw_group_leave(tensor);
+    gw_rows_close(tensor);
     ((gw_handle **)(void *)tensor->trainer->handles.data)[tensor->id] = NULL;
     while (!gw_list_empty(&tensor->ops))
         end_request(tensor, why->status, why->text);
@@ -249,6 +250,8 @@ static void explain(const gw_handle *tensor, gw_error *err)
 {
     const char *name = tensor->spec.name, *said = tensor->verdict_text ? tensor->verdict_text : "";
     uint64_t step = tensor->staged ? tensor->next : tensor->pushed - 1;
+    if (tensor->split && gw_rows_explain(tensor, err))
+        return;
     switch (tensor->verdict) {
     case GW_ERR_NONFINITE:
         gw_error_set(err, tensor->verdict,
@@ -335,11 +338,13 @@ static void moved(gw_handle *tensor)
         tensor->clock++;
         catch_up(tensor, tensor->reached);
     }
-    if (tensor->pulled != GW_NO_STEP && op->plane == GW_PLANE_VALUES &&
+    if (tensor->pulled != GW_NO_STEP && (op->plane == GW_PLANE_VALUES || tensor->split) &&
         tensor->verdict != GW_ERR_NO_VALUES) {
         tensor->step = tensor->pulled;
         catch_up(tensor, tensor->pulled);
     }
+    if (tensor->split)
+        gw_rows_finish(tensor);
     note_top(tensor, gw_op_pushes(op));
     finish(tensor);
 }

@@ -38,6 +38,8 @@ typedef struct gw_op {
     gw_op_kind kind;
     gw_handle *tensor;
     gw_span in, out;
+    const uint64_t *ids; /* on a table, where `plane` is a gw_rows_verb */
+    size_t id_count;
     uint32_t plane;
     bool narrow;            /* it travels in the tensor's wire type */
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
@@ -102,6 +104,9 @@ struct gw_handle {
     gw_status verdict;       /* of the running request, so far */
     uint64_t detail;
     char *verdict_text;
+
+    struct gw_split *split; /* a table's running request, by engine */
+    bool unread;            /* some rows of its lookup will not come */
 
     bool staged;        /* the engines hold the mean of step `next`, and await the decision */
     gw_squares squares; /* of that mean */

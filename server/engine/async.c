@@ -120,10 +120,14 @@ static bool is_granted(const gw_seat *seat, const gw_chunk *chunk)
     return false;
 }
 
+bool gw_async_lacks(const gw_seat *seat, const gw_chunk *chunk)
+{
+    return seat->push.state == GW_PUSH_ADMITTED && last_taken(chunk, seat->rank) <= seat->push.step;
+}
+
 bool gw_async_wants(const gw_seat *seat, const gw_chunk *chunk)
 {
-    return seat->push.state == GW_PUSH_ADMITTED &&
-           last_taken(chunk, seat->rank) <= seat->push.step && !is_granted(seat, chunk);
+    return gw_async_lacks(seat, chunk) && !is_granted(seat, chunk);
 }
 
 /* What meets a busy chunk is asked for again later: if it waited, it could take the last slot. */
@@ -222,6 +226,7 @@ bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .step = push->step,
                                 .clock = push->clock,
                                 .weight = push->weight,
+                                .rows = push->rows,
                                 .empty = push->empty,
                                 .state = GW_PUSH_ADMITTED,
                                 .status = repeat ? seat->push.status : GW_OK,

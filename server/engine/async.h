@@ -35,6 +35,9 @@ void gw_async_unequip(struct gw_shard *shard);
 bool gw_async_on_enter(struct gw_lane *lane, struct gw_seat *seat, const gw_transfer *enter);
 bool gw_async_on_push(struct gw_lane *lane, struct gw_seat *seat, const gw_transfer *push);
 
+/* Whether the chunk has yet to take the seat's push. */
+bool gw_async_lacks(const struct gw_seat *seat, const struct gw_chunk *chunk);
+
 /* Whether the seat's push still has to be sent to the chunk. */
 bool gw_async_wants(const struct gw_seat *seat, const struct gw_chunk *chunk);
 

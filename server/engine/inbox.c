@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "common/faults.h"
+#include "server/engine/table.h"
 
 /* The last slot freed is the next one used, while it is still in cache. */
 void gw_slot_free(gw_engine *engine, gw_slot *slot)
@@ -132,6 +133,10 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
 {
     gw_engine *engine = seat->shard->engine;
     gw_chunk *chunk = seat->shard->chunks;
+    if (seat->shard->table) {
+        gw_batch_take_inline(seat, data);
+        return;
+    }
     gw_slot *slot = wanted(seat, chunk) && its_turn(seat, chunk) ? take_slot(engine) : NULL;
     if (!slot) /* it is asked for again, with a grant */
         return;
@@ -140,16 +145,21 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
     arrive(seat, chunk, slot);
 }
 
-static void grant(gw_lane *lane, gw_seat *seat, gw_slot *slot, uint32_t position)
+bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
 {
     const gw_shard *shard = seat->shard;
-    const gw_chunk *chunk = &shard->chunks[position];
+    if (lane->grant_count >= gw_lane_window(lane, lane->engine->window))
+        return false;
+    gw_slot *slot = take_slot(lane->engine);
+    if (!slot) {
+        gw_list_add(&lane->engine->hungry, &lane->hungry);
+        return false;
+    }
     slot->lane = lane;
     slot->tensor = shard->tensor;
-    slot->position = position;
+    slot->position = seat->push.cursor++;
     slot->op = seat->push.op;
-    slot->bytes = seat->push.state == GW_PUSH_STORING ? gw_plane_bytes(chunk, seat->push.plane)
-                                                      : gw_wire_bytes(chunk);
+    slot->bytes = bytes;
     gw_list_add(&lane->grants, &slot->link);
     lane->grant_count++;
     gw_conn_send(
@@ -157,9 +167,10 @@ static void grant(gw_lane *lane, gw_seat *seat, gw_slot *slot, uint32_t position
         &(gw_msg){.type = GW_MSG_GRANT,
                   .transfer = {.tensor = shard->tensor,
                                .op = slot->op,
-                               .chunk = chunk->index,
+                               .chunk = chunk,
                                .slot = (uint32_t)(slot - lane->engine->slots),
                                .target = lane->conn->ops->expose(lane->conn, slot->span)}});
+    return true;
 }
 
 /* Deals with the next chunk of the lane's first push. False if the lane has to wait. */
@@ -167,6 +178,8 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
 {
     gw_shard *shard = seat->shard;
     gw_seat_push *push = &seat->push;
+    if (shard->table)
+        return gw_batch_grant_one(lane, seat);
     while (push->cursor < shard->chunk_count && !wanted(seat, &shard->chunks[push->cursor]))
         push->cursor++;
     gw_chunk *chunk = shard->chunks + push->cursor;
@@ -179,14 +192,9 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
         arrive(seat, chunk, NULL);
         return true;
     }
-    if (lane->grant_count >= gw_lane_window(lane, lane->engine->window))
-        return false;
-    gw_slot *slot = take_slot(lane->engine);
-    if (slot)
-        grant(lane, seat, slot, push->cursor++);
-    else
-        gw_list_add(&lane->engine->hungry, &lane->hungry);
-    return slot;
+    return gw_seat_grant(lane, seat, chunk->index,
+                         push->state == GW_PUSH_STORING ? gw_plane_bytes(chunk, push->plane)
+                                                        : gw_wire_bytes(chunk));
 }
 
 void gw_lane_grant(gw_lane *lane)
@@ -217,7 +225,10 @@ void gw_on_data(gw_lane *lane, gw_slot *slot)
     engine->report.bytes_in += slot->bytes;
     engine->last_data = *engine->config.now;
     gw_list_add(&engine->ready, &lane->ready);
-    if (seat && seat->push.op == slot->op && wanted(seat, &shard->chunks[slot->position]))
+    bool current = seat && seat->push.op == slot->op;
+    if (current && shard->table)
+        gw_batch_take_piece(seat, slot);
+    if (current && !shard->table && wanted(seat, &shard->chunks[slot->position]))
         arrive(seat, &shard->chunks[slot->position], slot);
     else
         gw_slot_free(engine, slot);
@@ -231,9 +242,10 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
     bool repeat = push->state != GW_PUSH_NONE && push->op == request->op;
     bool idle = push->state == GW_PUSH_NONE || push->state == GW_PUSH_FINISHED;
     bool known = request->plane == GW_PLANE_UPDATES || gw_plane_name(&shard->spec, request->plane);
-    if (!known || (repeat ? push->serial == lane->open.serial || push->state == GW_PUSH_PARKED ||
-                                push->state == GW_PUSH_ADMITTED
-                          : !idle))
+    if (!known || shard->table ||
+        (repeat ? push->serial == lane->open.serial || push->state == GW_PUSH_PARKED ||
+                      push->state == GW_PUSH_ADMITTED
+                : !idle))
         return false;
     *push = (gw_seat_push){.serial = lane->open.serial,
                            .op = request->op,

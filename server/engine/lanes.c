@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "server/engine/table.h"
+
 #define OPEN_TIMEOUT (10 * GW_SECOND)
 
 enum { SPARE_UNOPENED = 64 }; /* beyond a socket and its upgrade for each trainer */
@@ -117,6 +119,8 @@ static bool handle(gw_lane *lane, const gw_msg *msg)
         return on_transfer(lane, msg, gw_on_decide);
     case GW_MSG_STORE:
         return on_transfer(lane, msg, gw_on_store);
+    case GW_MSG_ROWS:
+        return on_transfer(lane, msg, gw_on_rows);
     case GW_MSG_PULL:
         return on_transfer(lane, msg, gw_on_pull);
     default:

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "server/engine/table.h"
+
 static void queue(gw_lane *lane, gw_seat *seat)
 {
     gw_queue_add(&lane->pulls, &seat->pull.turn, seat->shard);
@@ -39,10 +41,17 @@ static bool too_far_ahead(gw_seat *seat, const gw_transfer *pull)
     return pull->plane == GW_PLANE_VALUES && gw_clock_holds_back(seat, pull, wake);
 }
 
+void gw_pull_begin(gw_seat *seat, const gw_transfer *pull)
+{
+    if (!gw_shard_async(seat->shard) || !too_far_ahead(seat, pull))
+        wake(seat);
+}
+
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
 {
     const gw_shard *shard = seat->shard;
-    if (pull->plane != GW_PLANE_UPDATES && !gw_plane_name(&shard->spec, pull->plane))
+    if (shard->table ||
+        (pull->plane != GW_PLANE_UPDATES && !gw_plane_name(&shard->spec, pull->plane)))
         return false;
     gw_list_remove(&seat->pull.turn.link);
     seat->pull = (gw_seat_pull){.serial = lane->open.serial,
@@ -124,6 +133,8 @@ void gw_lane_serve_pulls(gw_lane *lane)
 {
     gw_block **end = lane->holds + gw_lane_window(lane, GW_PULL_WINDOW);
     for (gw_block **hold = lane->holds; hold < end; hold++)
-        while (!*hold && !gw_list_empty(&lane->pulls))
-            send_chunk(lane, GW_OWNER(lane->pulls.next, gw_seat, pull.turn.link), hold);
+        while (!*hold && !gw_list_empty(&lane->pulls)) {
+            gw_seat *seat = GW_OWNER(lane->pulls.next, gw_seat, pull.turn.link);
+            (seat->shard->table ? gw_lookup_serve : send_chunk)(lane, seat, hold);
+        }
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/engine/table.h"
+
 static gw_shard **entry_for(const gw_engine *engine, uint32_t tensor)
 {
     gw_shard **all = (gw_shard **)(void *)engine->by_tensor.data;
@@ -25,6 +27,7 @@ void gw_seat_reset(gw_seat *seat)
     gw_clock_cancel(seat);
     gw_list_remove(&seat->push.turn.link);
     gw_list_remove(&seat->pull.turn.link);
+    gw_batch_free(seat->shard->engine, &seat->batch);
     free(seat->parked);
     *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
 }
@@ -43,6 +46,7 @@ void gw_shard_free(gw_shard *shard)
     gw_async_unequip(shard);
     for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
         gw_chunk_clear(chunk);
+        gw_chunk_free_bucket(chunk);
         for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
             gw_block_retire(&engine->store, chunk->planes[plane]);
     }
@@ -52,6 +56,7 @@ void gw_shard_free(gw_shard *shard)
         *entry_for(engine, shard->tensor) = NULL;
         engine->bookkeeping -= bookkeeping(engine, shard->chunk_count);
     }
+    gw_table_close(shard);
     gw_list_remove(&shard->in_engine);
     gw_list_remove(&shard->begun);
     gw_list_remove(&shard->dirty.link);
@@ -103,7 +108,7 @@ static gw_status afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes
     const gw_settings *settings = engine->config.settings;
     uint64_t blocks = engine->store.owned_bytes + bytes;
     uint64_t total = blocks + (saving ? GW_MIN(blocks, engine->store.quota) : 0) +
-                     engine->bookkeeping + bookkeeping(engine, chunks) +
+                     engine->batch_bytes + engine->bookkeeping + bookkeeping(engine, chunks) +
                      engine->config.slots * settings->chunk_size;
     if (settings->max_memory && total > settings->max_memory / settings->engines)
         return gw_fail(
@@ -111,6 +116,20 @@ static gw_status afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes
             "the server would hold %s, and has max_memory=%s; raise that, or add servers",
             gw_size_text(total * settings->engines).text, gw_size_text(settings->max_memory).text);
     return engine->store.heap->afford(engine->store.heap, total, servers_alongside(engine), err);
+}
+
+/* Asking the host is slow, so the engine asks for more than it needs and remembers the answer. */
+uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why)
+{
+    uint64_t used = engine->store.owned_bytes + engine->batch_bytes;
+    for (uint64_t spare = used / 16 + (1 << 20); wanted && used + wanted > engine->afforded;
+         spare /= 16) {
+        if (!afford(engine, 0, wanted + spare, engine->saving, why))
+            engine->afforded = used + wanted + spare;
+        else if (spare < wanted || !spare)
+            break;
+    }
+    return engine->afforded - GW_MIN(engine->afforded, used);
 }
 
 static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
@@ -169,6 +188,8 @@ static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source,
         engine->by_tensor.failed)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
 
+    if (shard->spec.sparse && gw_table_open(shard, err))
+        return err->status;
     for (uint32_t rank = 0; rank < engine->trainers; rank++) {
         shard->seats[rank] = (gw_seat){.shard = shard, .rank = rank};
         gw_seat_reset(&shard->seats[rank]);
@@ -183,7 +204,8 @@ static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source,
                             .step = shard->step,
                             .counted = shard->awaited + (size_t)engine->words * shard->chunk_count};
         gw_list_init(&chunk->waiting);
-        if (fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err)))
+        if (shard->table ? gw_chunk_open_bucket(chunk, source, err)
+                         : fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err)))
             return err->status;
     }
     return gw_async_equip(shard, err);
@@ -200,6 +222,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     if (!count)
         return GW_OK;
     bytes += count * gw_async_bytes(engine, &create->spec.options);
+    engine->saving = create->saving;
     if (afford(engine, count, bytes, create->saving, err))
         return err->status;
     gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;

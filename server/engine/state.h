@@ -18,6 +18,8 @@ enum {
 
 typedef struct gw_shard gw_shard;
 typedef struct gw_lane gw_lane;
+typedef struct gw_shard_table gw_shard_table; /* table.h */
+typedef struct gw_batch gw_batch;
 
 /* A place in a queue that is kept by urgency. */
 typedef struct gw_turn {
@@ -44,7 +46,8 @@ typedef struct gw_chunk {
     uint64_t step; /* steps closed: in sync, the shard's or one more */
     uint64_t updates;
     gw_block *planes[GW_PLANE_COUNT];
-    gw_async_chunk *async; /* under mode=async */
+    struct gw_bucket *bucket; /* of a table, which has no elements or planes */
+    gw_async_chunk *async;    /* under mode=async */
 
     /* The open step. */
     uint64_t *counted; /* a bit for each rank */
@@ -72,6 +75,7 @@ typedef struct gw_seat_push {
     gw_push_state state;
     gw_status status;
     uint32_t cursor, counted, plane, attempt;
+    uint32_t rows; /* in a table's batch */
     bool empty, joining, lent, by_hand;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
@@ -93,6 +97,7 @@ typedef struct gw_seat {
     gw_hyper *parked;  /* of a parked or asynchronous push; kept for the next */
     gw_seat_push push;
     gw_seat_pull pull;
+    gw_batch *batch; /* of its request on a table, until a step takes it over */
     gw_seat_clock clock;
 } gw_seat;
 
@@ -117,6 +122,7 @@ struct gw_shard {
     uint32_t chunk_count, valued_count;
     gw_chunk *chunks;
     gw_seat *seats;
+    gw_shard_table *table; /* NULL for a dense tensor */
     gw_link in_engine, readers;
     uint32_t attempt; /* the latest try at supplying first values */
 
@@ -189,9 +195,11 @@ struct gw_engine {
     gw_buf listed_delays, listed_steps; /* kept from one report to the next */
     gw_link shards, lanes, unopened;
     uint32_t unopened_count;
-    uint64_t bookkeeping; /* bytes that shards take besides their blocks */
-    gw_link begun;        /* shards, oldest first */
-    gw_link held_back;    /* seats whose pulls wait for slower trainers, oldest first */
+    uint64_t bookkeeping;           /* bytes that shards take besides their blocks */
+    uint64_t batch_bytes, afforded; /* see gw_engine_room() */
+    bool saving;                    /* the job has a checkpoint_dir */
+    gw_link begun;                  /* shards, oldest first */
+    gw_link held_back;              /* seats whose pulls wait for slower trainers, oldest first */
 
     /* Work that gw_engine_settle() has yet to do. */
     gw_link dirty;         /* shards in which any chunk may now close */
@@ -272,6 +280,8 @@ gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor);
 gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err);
 void gw_shard_free(gw_shard *shard);
 void gw_seat_reset(gw_seat *seat);
+/* Bytes that blocks and batches may still grow by. If fewer than `wanted`, `why` is filled. */
+uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why);
 
 /* steps.c: who a step waits for, and when it closes. Handlers return false for a breach of
  * protocol. */
@@ -319,6 +329,8 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data);
 void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_lane_grant(gw_lane *lane);
+/* Grants a slot for the position at the push's cursor, and moves that on. False: wait. */
+bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes);
 void gw_slot_free(gw_engine *engine, gw_slot *slot);
 
 /* update.c: the arithmetic on one chunk */
@@ -335,6 +347,7 @@ void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report)
 
 /* pulls.c */
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull);
+void gw_pull_begin(gw_seat *seat, const gw_transfer *pull); /* once seat->pull is filled in */
 void gw_readers_wake(gw_shard *shard);
 void gw_lane_serve_pulls(gw_lane *lane);
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/engine/table.h"
+
 enum { MAX_LEAD = 1024 }; /* steps; an honest trainer is ahead of a shard by very few */
 enum { SWEEP_CHUNKS = 2 };
 
@@ -116,6 +118,15 @@ bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip)
 
 /* ---- Pushes ---- */
 
+static const char *failure_text(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    gw_status status = seat->push.status;
+    if (status == GW_ERR_MISMATCH)
+        return shard->conflict;
+    return shard->table && status && status != GW_ERR_LATE ? shard->table->trouble.text : "";
+}
+
 void gw_push_finish(gw_seat *seat)
 {
     gw_seat_push *push = &seat->push;
@@ -126,15 +137,13 @@ void gw_push_finish(gw_seat *seat)
     gw_push_tell_staged(seat);
     if (!lane || (push->staged && !push->decided))
         return;
-    gw_conn_send(
-        lane->conn,
-        &(gw_msg){.type = GW_MSG_DONE,
-                  .transfer = {.tensor = shard->tensor,
-                               .op = push->op,
-                               .step = shard->step,
-                               .status = push->status,
-                               .detail = push->detail,
-                               .text = push->status == GW_ERR_MISMATCH ? shard->conflict : ""}});
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
+                                       .transfer = {.tensor = shard->tensor,
+                                                    .op = push->op,
+                                                    .step = shard->step,
+                                                    .status = push->status,
+                                                    .detail = push->detail,
+                                                    .text = failure_text(seat)}});
 }
 
 static void finish_step_of(gw_seat *seat)
@@ -219,7 +228,8 @@ bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push)
     bool fits_inline = shard->chunk_count == 1 && push->data.size == gw_wire_bytes(shard->chunks);
     uint64_t furthest = gw_shard_async(shard) ? INT64_MAX : shard->step + MAX_LEAD;
     return push->step <= furthest && push->weight >= 0 && push->weight <= GW_MAX_WEIGHT &&
-           (!push->data.size || (fits_inline && !push->empty)) &&
+           (shard->table ? gw_batch_plausible(shard, push, true)
+                         : !push->data.size || (fits_inline && !push->empty)) &&
            !(push->staged && options.quorum) &&
            (gw_hyper_equal(&push->hyper, &shard->options.hyper) ||
             !gw_options_check(&options, &ignored));
@@ -274,6 +284,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .step = push->step,
                                 .barriers = push->barriers,
                                 .weight = push->weight,
+                                .rows = push->rows,
                                 .empty = push->empty,
                                 .joining = push->joining,
                                 .staged = push->staged,
@@ -335,6 +346,7 @@ static void advance(gw_shard *shard)
     for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
         if (seat->push.state == GW_PUSH_ADMITTED)
             finish_step_of(seat);
+    gw_table_step_closed(shard);
     shard->closed_count = shard->admitted_count = 0;
     shard->conflicted = shard->has_loans = false;
     if (shard->phases.wanted)

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "server/engine/table.h"
+
 static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
 {
     gw_sum sum = {.count = chunk->elements,
@@ -91,6 +93,8 @@ bool gw_chunk_apply(gw_chunk *chunk)
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
     const gw_phases *phases = &shard->phases;
+    if (chunk->bucket)
+        return gw_chunk_apply_rows(chunk);
     if (!chunk->elements)
         gw_chunk_mark_valued(chunk);
     if (shard->conflicted || (phases->wanted && !phases->applies) ||

@@ -67,12 +67,13 @@ static void ask_engines(gw_coordinator *c, gw_entry *entry, gw_msg msg)
 static void make(gw_coordinator *c, gw_entry *entry, uint64_t step, const gw_hyper *hyper)
 {
     entry->original = entry->spec.options;
-    entry->committed = entry->inherited || entry->in_model;
-    ask_engines(c, entry,
-                (gw_msg){.type = GW_MSG_CREATE,
-                         .declaration = {.step = step,
-                                         .hyper = *hyper,
-                                         .text = entry->committed ? c->restore_path : ""}});
+    bool stored = entry->inherited || entry->in_model;
+    entry->committed = stored || entry->spec.sparse; /* a table needs no first values */
+    ask_engines(
+        c, entry,
+        (gw_msg){
+            .type = GW_MSG_CREATE,
+            .declaration = {.step = step, .hyper = *hyper, .text = stored ? c->restore_path : ""}});
 }
 
 /* ---- Restoring ---- */
@@ -138,7 +139,7 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
 
 static bool same_array(const gw_spec *a, const gw_spec *b)
 {
-    return a->dtype == b->dtype && a->ndim == b->ndim &&
+    return a->sparse == b->sparse && a->dtype == b->dtype && a->ndim == b->ndim &&
            memcmp(a->shape, b->shape, a->ndim * sizeof *a->shape) == 0;
 }
 
@@ -251,9 +252,12 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
         return false;
     if (created->status && !entry->trouble) {
         gw_error err;
-        gw_error_set(&err, (gw_status)created->status, "%s cannot %s '%s': %s",
-                     gw_member_name(server).text, entry->committed ? "restore" : "hold",
-                     entry->spec.name, created->text);
+        gw_error_set(
+            &err, (gw_status)created->status, "%s cannot %s '%s': %s", gw_member_name(server).text,
+            entry->inherited || entry->in_model || (entry->committed && !entry->spec.sparse)
+                ? "restore"
+                : "hold",
+            entry->spec.name, created->text);
         entry->trouble = err.status;
         gw_replace_text(&entry->trouble_text, err.text);
     }

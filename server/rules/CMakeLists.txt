@@ -1,9 +1,12 @@
-add_library(gw_rules STATIC choose.c pass.c scalar.c schedule.c)
-target_link_libraries(gw_rules PUBLIC m)
+add_library(gw_rules STATIC choose.c pass.c rows.c scalar.c schedule.c)
+target_link_libraries(gw_rules PUBLIC gw_common m)
 
 # A fused multiply-add rounds once instead of twice, so only some processors' bits would change.
 set(GW_RULES_OPTIONS -ffp-contract=off -fno-math-errno CACHE INTERNAL "Flags of the kernels")
 target_compile_options(gw_rules PRIVATE ${GW_RULES_OPTIONS})
+
+# Rows have any width, so their loops are left to the compiler's vectorizer.
+set_source_files_properties(rows.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # Instrumenting the unrolled loops is slow; this makes it about five times faster.
 if(GW_SANITIZE MATCHES "address")

@@ -1,0 +1,138 @@
+#include "client/core/split.h"
+
+enum { AHEAD = 8 }; /* rows, for prefetching */
+
+static uint32_t *words(const gw_buf *buf)
+{
+    return (uint32_t *)(void *)buf->data;
+}
+
+static float *floats_of(const gw_split *split, size_t position)
+{
+    return (float *)(void *)split->bytes.data +
+           words(&split->places)[words(&split->numbers)[position]];
+}
+
+void gw_split_empty(gw_split *split)
+{
+    memset(split->batches, 0, sizeof split->batches);
+    split->count = split->distinct.count = 0;
+}
+
+void gw_split_trim(gw_split *split, size_t kept)
+{
+    if (split->bytes.capacity + split->numbers.capacity <= kept && kept)
+        return;
+    gw_split_empty(split);
+    gw_distinct_free(&split->distinct);
+    gw_buf_free(&split->numbers);
+    gw_buf_free(&split->places);
+    gw_buf_free(&split->bytes);
+}
+
+/* A counting sort by owner and bucket. */
+static void deal(gw_split *split, const uint8_t owners[GW_BUCKETS])
+{
+    const uint64_t *ids = split->distinct.ids;
+    uint32_t *places = words(&split->places), counts[GW_BUCKETS] = {0}, next[GW_BUCKETS];
+    for (uint32_t i = 0; i < split->distinct.count; i++)
+        counts[places[i] = gw_hash_bucket(gw_id_hash(ids[i]))]++;
+    for (uint32_t bucket = 0; bucket < GW_BUCKETS; bucket++) {
+        next[bucket] = split->batches[owners[bucket]].count;
+        split->batches[owners[bucket]].count += counts[bucket];
+    }
+    uint64_t *start = (uint64_t *)(void *)split->bytes.data, *at = start;
+    for (gw_split_batch *batch = split->batches; batch < split->batches + GW_BUCKETS; batch++) {
+        batch->ids = at;
+        at += gw_pieces(gw_batch_bytes(batch->count, split->width), sizeof *at);
+    }
+    for (uint32_t i = 0; i < split->distinct.count; i++) {
+        const gw_split_batch *batch = &split->batches[owners[places[i]]];
+        uint32_t rank = next[places[i]]++;
+        batch->ids[rank] = ids[i];
+        places[i] = 2 * (uint32_t)(batch->ids + batch->count - start) + rank * split->width;
+    }
+}
+
+bool gw_split_ids(gw_split *split, const uint64_t *ids, size_t count, uint32_t width,
+                  const uint8_t owners[GW_BUCKETS])
+{
+    gw_split_empty(split);
+    split->width = width;
+    if (!count)
+        return true;
+    bool enough = gw_distinct_reset(&split->distinct, count) &&
+                  gw_buf_reserve(&split->numbers, count * sizeof(uint32_t));
+    if (enough)
+        gw_distinct_number(&split->distinct, ids, count, words(&split->numbers));
+    size_t distinct = split->distinct.count, padding = GW_BUCKETS * sizeof(float);
+    if (!enough || !gw_buf_reserve(&split->places, distinct * sizeof(uint32_t)) ||
+        !gw_buf_reserve(&split->bytes, gw_batch_bytes(distinct, width) + padding)) {
+        gw_split_trim(split, 0);
+        return false;
+    }
+    split->count = count;
+    deal(split, owners);
+    return true;
+}
+
+/* Numbers are given in rising order, so an id is met for the first time when it has the next. */
+void gw_split_sum(gw_split *split, const float *rows)
+{
+    const uint32_t *numbers = words(&split->numbers);
+    uint32_t width = split->width, met = 0;
+    for (size_t i = 0, count = split->count; i < count; i++, rows += width) {
+        if (i + AHEAD < count)
+            __builtin_prefetch(floats_of(split, i + AHEAD), 1);
+        if (numbers[i] == met) {
+            gw_floats_copy(floats_of(split, i), rows, width);
+            met++;
+        } else {
+            gw_floats_add(floats_of(split, i), rows, width);
+        }
+    }
+}
+
+void gw_split_set(gw_split *split, const float *rows)
+{
+    for (size_t i = 0; i < split->count; i++)
+        gw_floats_copy(floats_of(split, i), rows + i * split->width, split->width);
+}
+
+void gw_split_spread(const gw_split *split, float *rows)
+{
+    uint32_t width = split->width;
+    for (size_t i = 0, count = split->count; i < count; i++, rows += width) {
+        if (i + AHEAD < count)
+            __builtin_prefetch(floats_of(split, i + AHEAD));
+        gw_floats_copy(rows, floats_of(split, i), width);
+    }
+}
+
+/* Zero times anything but a NaN or infinity is zero. */
+static bool all_finite(const float *floats, size_t count)
+{
+    gw_quad even = {0}, odd = {0};
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        even += *(const gw_quad *)(floats + i) * 0;
+        odd += *(const gw_quad *)(floats + i + 4) * 0;
+    }
+    even += odd;
+    float sum = even[0] + even[1] + even[2] + even[3];
+    for (; i < count; i++)
+        sum += floats[i] * 0;
+    return sum == 0;
+}
+
+size_t gw_split_find_nonfinite(const gw_split *split)
+{
+    bool finite = true;
+    for (const gw_split_batch *b = split->batches; b < split->batches + GW_BUCKETS; b++)
+        finite &= !b->count || all_finite((const float *)(const void *)(b->ids + b->count),
+                                          (size_t)b->count * split->width);
+    size_t position = finite ? split->count : 0;
+    while (position < split->count && all_finite(floats_of(split, position), split->width))
+        position++;
+    return position;
+}

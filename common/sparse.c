@@ -1,0 +1,68 @@
+#include "common/sparse.h"
+
+#include <stdlib.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+gw_record_format gw_record_format_of(const gw_spec *spec)
+{
+    const gw_options *options = &spec->options;
+    gw_record_format format = {.width = gw_table_width(spec),
+                               .expire_after = (uint32_t)options->sparse.expire_after};
+    if (options->rule == GW_RULE_ADAM)
+        format.state = 2 * format.width;
+    else if (options->rule == GW_RULE_ADAGRAD)
+        format.state = options->sparse.rowwise ? 1 : format.width;
+    format.body = sizeof(uint64_t) + (format.expire_after ? sizeof(uint32_t) : 0);
+    format.sizes[GW_SET_ROWS] = format.body + (format.width + format.state) * sizeof(float);
+    format.sizes[GW_SET_CANDIDATES] = format.body + sizeof(uint32_t);
+    return format;
+}
+
+void gw_distinct_free(gw_distinct *distinct)
+{
+    free(distinct->ids);
+    *distinct = (gw_distinct){0};
+}
+
+bool gw_distinct_reset(gw_distinct *distinct, size_t most)
+{
+    size_t capacity = 8;
+    while (capacity < most)
+        capacity *= 2;
+    if (capacity > distinct->capacity) {
+        gw_distinct_free(distinct);
+        distinct->ids = malloc(capacity * (sizeof(uint64_t) + 2 * sizeof(uint32_t)));
+        if (!distinct->ids)
+            return false;
+        distinct->slots = (uint32_t *)(distinct->ids + capacity);
+        distinct->capacity = capacity;
+    }
+    distinct->count = 0;
+    distinct->mask = (uint32_t)(2 * capacity - 1);
+    memset(distinct->slots, 0, 2 * capacity * sizeof(uint32_t));
+    return true;
+}
+
+void gw_distinct_number(gw_distinct *distinct, const uint64_t *ids, size_t count, uint32_t *numbers)
+{
+    enum { AHEAD = 16 };
+    uint32_t *slots = distinct->slots, mask = distinct->mask, known = distinct->count;
+    uint64_t *seen = distinct->ids;
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = (uint32_t)XXH3_64bits(&ids[i], sizeof *ids) & mask;
+    for (size_t i = 0; i < count; i++) {
+        if (i + AHEAD < count)
+            __builtin_prefetch(&slots[numbers[i + AHEAD]]);
+        uint32_t at = numbers[i];
+        while (slots[at] && seen[slots[at] - 1] != ids[i])
+            at = (at + 1) & mask;
+        if (!slots[at]) {
+            seen[known++] = ids[i];
+            slots[at] = known;
+        }
+        numbers[i] = slots[at] - 1;
+    }
+    distinct->count = known;
+}
