@@ -46,7 +46,7 @@ static bool applies(statement *s, uint64_t round)
 
 static void run_verb(statement *s)
 {
-    const verb *const tables[] = {job_verbs, process_verbs, tensor_verbs};
+    const verb *const tables[] = {job_verbs, process_verbs, table_verbs, tensor_verbs};
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++) {
         for (const verb *v = tables[i]; v->name; v++) {
             if (is(s, v->name)) {

@@ -12,7 +12,7 @@ typedef struct verb {
 } verb;
 
 /* Each ends with an empty row. */
-extern const verb job_verbs[], process_verbs[], tensor_verbs[];
+extern const verb job_verbs[], process_verbs[], table_verbs[], tensor_verbs[];
 
 extern gw_client *client;
 
@@ -54,6 +54,15 @@ void buffer_fill(const buffer *b, const char *pattern, uint64_t step, uint64_t s
 void buffer_dump(const buffer *b, const char *label, uint64_t step, bool whole);
 
 /* ---- verbs_tensor.c ---- */
+
+struct tensor {
+    char name[64];
+    gw_tensor *handle;
+    buffer grad, values;
+    uint64_t seed, next_step;
+};
+
+struct tensor *subject_tensor(statement *s);
 
 /* The step that the named tensor's next gradient is made for. */
 uint64_t next_step(const char *name);

@@ -9,12 +9,7 @@
 
 enum { MAX_TENSORS = 1024, MAX_REQUESTS = 4096, MAX_DIMS = 32, FIRST_VALUES_STEP = 999 };
 
-typedef struct tensor {
-    char name[64];
-    gw_tensor *handle;
-    buffer grad, values;
-    uint64_t seed, next_step;
-} tensor;
+typedef struct tensor tensor;
 
 typedef struct request {
     gw_request *handle;
@@ -33,7 +28,7 @@ static tensor *named(const char *name)
     script_error("there is no tensor '%s'", name);
 }
 
-static tensor *subject_tensor(statement *s)
+tensor *subject_tensor(statement *s)
 {
     return named(subject(s, NULL));
 }
@@ -65,6 +60,7 @@ static size_t read_shape(const char *text, uint64_t shape[MAX_DIMS], size_t *ele
 /*
  * declare T [shape=13x1] [type=fp32] [settings='rule=sgd lr=1'] [memory=plain] [seed=0]
  * [name=NAME]: the job knows it by NAME, by default T. Patterns differ with the seed.
+ * [table=1]: it is a table, whose rows have that shape.
  * SYSTEM_TEST_MEMORY replaces the default memory, except on rank 1.
  */
 static void do_declare(statement *s)
@@ -79,7 +75,9 @@ static void do_declare(statement *s)
     snprintf(t.name, sizeof t.name, "%s", subject(s, NULL));
     const char *name = option(s, "name", t.name);
     const char *settings = option(s, "settings", "rule=sgd lr=1");
-    if (!outcome(s, gw_declare(client, name, dtype, ndim, shape, settings, &t.handle)))
+    if (!outcome(s, count_option(s, "table", 0)
+                        ? gw_declare_table(client, name, elements, settings, &t.handle)
+                        : gw_declare(client, name, dtype, ndim, shape, settings, &t.handle)))
         return;
     if (tensor_count == MAX_TENSORS)
         script_error("too many tensors");
