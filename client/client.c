@@ -137,6 +137,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
     gw_trainer_init(&client->trainer, &context);
     client->trainer.reserve_lanes = reserve_lanes;
+    client->trainer.round_closed = gw_note_round;
     gw_devices_init(client);
     gw_loop_every_tick(&client->loop, &client->ticker);
     *out = client;

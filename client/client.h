@@ -118,6 +118,12 @@ void gw_memory_free(gw_client *client);
 /* As gw_alloc(), but what has not been freed when the client ends is left for gw_pages_unmap(). */
 gw_status gw_alloc_lasting(gw_client *client, size_t bytes, void **buffer);
 
+/* rounds.c */
+void gw_note_round(gw_trainer *trainer, uint64_t round, gw_bytes counted);
+/* Refuses a request that does not go with mode=rounds. */
+gw_status gw_check_round_move(const gw_tensor *tensor, const char *call, gw_op_kind kind,
+                              bool has_values);
+
 /* tracing.c: requests in the timeline, on the progress thread */
 void gw_trace_begin(const gw_request *request);
 void gw_trace_end(const gw_request *request);

@@ -3,6 +3,11 @@
 
 #include <stdlib.h>
 
+static bool is_push(gw_op_kind kind)
+{
+    return kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE;
+}
+
 static void on_held(gw_op *op)
 {
     gw_request *request = GW_OWNER(op, gw_request, op);
@@ -24,8 +29,10 @@ static void on_done(gw_op *op)
         gw_shared_detach(client->shared);
     client->progress.unfinished -= op->kind != GW_OP_CONNECT;
     pthread_mutex_lock(&client->lock);
-    if (request->tensor)
+    if (request->tensor) {
+        request->tensor->handle.site.pushes_made -= is_push(op->kind);
         request->tensor->users--;
+    }
     for (size_t i = 0; i < GW_LENGTH(request->pinned); i++)
         if (request->pinned[i])
             request->pinned[i]->users--;
@@ -57,6 +64,7 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     }
     if (request && tensor) {
         tensor->users++;
+        tensor->handle.site.pushes_made += is_push(kind);
         request->op.tensor = &tensor->handle;
         request->op.hyper = tensor->options.hyper;
         request->op.tuned = tensor->tuned;
@@ -106,7 +114,7 @@ void gw_client_await(gw_client *client, sem_t *semaphore)
 
 gw_status gw_request_end(gw_request *request, uint64_t *number)
 {
-    request->op.awaited = true;
+    request->op.awaited = request->op.blocked = true;
     gw_client_await(request->client, &request->ended);
     if (number)
         *number = request->op.number;
@@ -125,7 +133,7 @@ gw_status gw_request_run(gw_request *request, gw_request **out)
 {
     if (!request)
         return GW_ERR_LIMIT;
-    request->op.awaited = !out;
+    request->op.awaited = request->op.blocked = !out;
     if (!out && is_brief(request))
         gw_progress_lend_thread(request);
     else

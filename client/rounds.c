@@ -1,5 +1,38 @@
-/* What a site can ask about rounds. */
+/* The calls under mode=rounds: what they refuse, and what a site can ask. */
 #include "client/client.h"
+
+#include "common/rounds.h"
+
+gw_status gw_check_round_move(const gw_tensor *tensor, const char *call, gw_op_kind kind,
+                              bool has_values)
+{
+    const gw_spec *spec = &tensor->handle.spec;
+    if (spec->options.mode != GW_MODE_ROUNDS)
+        return GW_OK;
+    if (kind == GW_OP_STAGE || kind == GW_OP_APPLY || kind == GW_OP_DISCARD)
+        return gw_refuse(GW_ERR_INVALID, "%s on '%s' cannot go with mode=rounds; use gw_push()",
+                         call, spec->name);
+    if ((kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE) && !has_values)
+        return gw_refuse(GW_ERR_INVALID,
+                         "%s on '%s' needs the site's values under mode=rounds, not NULL", call,
+                         spec->name);
+    return GW_OK;
+}
+
+void gw_note_round(gw_trainer *trainer, uint64_t round, gw_bytes counted)
+{
+    gw_client *client = GW_OWNER(trainer, gw_client, trainer);
+    pthread_mutex_lock(&client->lock);
+    client->sites_of = round + 1;
+    client->sites.size = 0;
+    for (gw_codec list = gw_reader(counted); gw_codec_more(&list);) {
+        gw_counted site;
+        gw_code_counted(&list, &site);
+        gw_buf_add(&client->sites, &(gw_round_site){(int)site.rank, site.weight},
+                   sizeof(gw_round_site));
+    }
+    pthread_mutex_unlock(&client->lock);
+}
 
 uint64_t gw_round(const gw_client *client)
 {

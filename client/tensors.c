@@ -137,6 +137,10 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
     status = gw_options_change(settings, &options, &tuned, &err);
     if (!status)
         status = gw_options_check_kind(&options, spec->sparse, &err);
+    if (!status && options.mode == GW_MODE_ROUNDS && gw_options_diff(&options, &spec->options))
+        status = gw_fail(&err, GW_ERR_INVALID,
+                         "gw_set cannot go with mode=rounds, where sites come and go; declare a "
+                         "schedule, or restore with other settings");
     if (!status && options.hyper.momentum != 0 && spec->options.hyper.momentum == 0)
         status = gw_fail(&err, GW_ERR_INVALID,
                          "it has no momentum buffer; declare it with momentum above 0");
@@ -231,16 +235,17 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
     const gw_spec *spec = &tensor->handle.spec;
     size_t bytes = gw_spec_elements(spec) * gw_dtype_size(gw_plane_dtype(spec, m.plane));
     gw_loans *loans;
-    if ((status = check_move(tensor, &m, bytes)) ||
+    if ((status = gw_check_round_move(tensor, m.call, m.kind, m.in || !bytes)) ||
+        (status = check_move(tensor, &m, bytes)) ||
         (status = gw_loans_take(tensor, m.in, m.out, bytes, &loans)))
         return status;
     bool narrow = spec->options.wire && !m.exact;
-    if (narrow && loans) {
+    if (loans && (narrow || spec->options.compress)) {
         gw_loans_cancel(loans);
         return gw_refuse(GW_ERR_INVALID,
-                         "%s on '%s' has device memory, and wire is for host memory; declare the "
+                         "%s on '%s' has device memory, and %s is for host memory; declare the "
                          "tensor as fp16 or bf16 instead",
-                         m.call, name_of(tensor));
+                         m.call, name_of(tensor), narrow ? "wire" : "compress");
     }
     gw_request *request = gw_request_new(client, m.kind, tensor);
     if (!request) {

@@ -8,16 +8,19 @@
 
 #include <gradwire/types.h>
 
-enum { GW_DTYPE_COUNT = GW_BF16 + 1 };
+enum { GW_DTYPE_COUNT = GW_BF16 + 1 }; /* those that kernels work on; GW_I64 follows them */
 
 static inline size_t gw_dtype_size(gw_dtype dtype)
 {
-    return dtype == GW_F32 ? 4 : 2;
+    return dtype == GW_F32 ? 4 : dtype == GW_I64 ? 8 : 2;
 }
 
 static inline const char *gw_dtype_name(gw_dtype dtype)
 {
-    return dtype == GW_F32 ? "fp32" : dtype == GW_F16 ? "fp16" : "bf16";
+    return dtype == GW_F32    ? "fp32"
+           : dtype == GW_F16  ? "fp16"
+           : dtype == GW_BF16 ? "bf16"
+                              : "int64";
 }
 
 static inline uint32_t gw_float_bits(float value)

@@ -10,6 +10,7 @@
 gw_layout gw_layout_of(const gw_spec *spec, uint32_t chunk_elements)
 {
     uint64_t elements = spec->sparse ? 0 : gw_spec_elements(spec);
+    chunk_elements = gw_spec_chunk(spec, chunk_elements);
     return (gw_layout){
         .elements = elements,
         .chunks = spec->sparse ? GW_BUCKETS

@@ -12,6 +12,7 @@
 #include "common/list.h"
 #include "common/net.h"
 #include "common/options.h"
+#include "common/rounds.h"
 #include "common/site.h"
 #include "common/subnet.h"
 
@@ -435,6 +436,8 @@ gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *er
     warn_of_unknown_variables(log);
     if (!*settings->token && *settings->token_file && read_token_file(settings, err))
         return err->status;
-    return default_rank(settings, err) || settle_tls(settings, err) ? err->status
-                                                                    : check(settings, err);
+    return default_rank(settings, err) || settle_tls(settings, err) ||
+                   gw_rounds_settle(settings, err)
+               ? err->status
+               : check(settings, err);
 }

@@ -42,9 +42,13 @@ gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
         return gw_fail(err, GW_ERR_LIMIT, "a tensor's name may have at most %d bytes", GW_MAX_NAME);
     if (!gw_utf8_valid(spec->name))
         return gw_fail(err, GW_ERR_INVALID, "a tensor's name must be UTF-8");
-    if (spec->dtype >= GW_DTYPE_COUNT)
-        return gw_fail(err, GW_ERR_INVALID, "type %" PRIu32 " is not GW_F32, GW_F16 or GW_BF16",
+    if (spec->dtype > GW_I64)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "type %" PRIu32 " is not GW_F32, GW_F16 or GW_BF16, nor GW_I64",
                        spec->dtype);
+    if (spec->dtype == GW_I64 && (spec->options.rule != GW_RULE_AVERAGE || spec->options.wire))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "the type GW_I64 needs rule=average, and takes no wire");
     if (spec->options.wire && spec->dtype != GW_F32)
         return gw_fail(err, GW_ERR_INVALID,
                        "wire is for fp32 tensors; this one already has 16 bits");

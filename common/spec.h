@@ -131,6 +131,12 @@ static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
     return plane == GW_PLANE_VALUES ? (gw_dtype)spec->dtype : GW_F32;
 }
 
+/* The elements in one of its chunks, which is never larger than `usual` of fp32. */
+static inline uint32_t gw_spec_chunk(const gw_spec *spec, uint32_t usual)
+{
+    return spec->dtype == GW_I64 ? usual - usual / 2 : usual;
+}
+
 /* The type of gradients, and of the values that a step's pull returns, on their way. */
 static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
 {

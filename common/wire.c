@@ -216,6 +216,15 @@ static void code_barrier(gw_codec *c, gw_msg *m)
                            m->barrier.numbers.size <= GW_MAX_REDUCED * sizeof(double));
 }
 
+static void code_round(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->round.number);
+    GW_CODE(c, m->round.weight);
+    code_status(c, &m->round.status);
+    gw_code_text(c, &m->round.text);
+    gw_code_bytes(c, &m->round.list);
+}
+
 static void code_save(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->save.id);
@@ -329,6 +338,12 @@ static void code_grant(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.target.key);
 }
 
+static void code_check(gw_codec *c, gw_msg *m)
+{
+    code_grant(c, m);
+    GW_CODE(c, m->transfer.detail);
+}
+
 static void code_done(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
@@ -373,6 +388,10 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SUPPLIED] = code_first,
     [GW_MSG_BARRIER] = code_barrier,
     [GW_MSG_RELEASE] = code_barrier,
+    [GW_MSG_UPLOAD] = code_round,
+    [GW_MSG_UPLOADED] = code_round,
+    [GW_MSG_ROUND] = code_round,
+    [GW_MSG_APPLIED] = code_round,
     [GW_MSG_ATTACH] = code_save,
     [GW_MSG_SAVE] = code_save,
     [GW_MSG_SAVING] = code_save,
@@ -400,6 +419,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_STORE] = code_store,
     [GW_MSG_GRANT] = code_grant,
     [GW_MSG_DATA] = code_data,
+    [GW_MSG_CHECK] = code_check,
+    [GW_MSG_KEEP] = code_data,
     [GW_MSG_DONE] = code_done,
     [GW_MSG_PULL] = code_pull,
     [GW_MSG_VALUES] = code_values,

@@ -73,6 +73,10 @@ typedef enum {
     GW_MSG_SETTLE,
     GW_MSG_SETTLED,
     GW_MSG_AMEND,
+    GW_MSG_UPLOAD,
+    GW_MSG_UPLOADED,
+    GW_MSG_ROUND,
+    GW_MSG_APPLIED,
     GW_MSG_DEVICES,
     GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
 
@@ -95,6 +99,8 @@ typedef enum {
     GW_MSG_SKIP,
     GW_MSG_STAGED,
     GW_MSG_DECIDE,
+    GW_MSG_CHECK,
+    GW_MSG_KEEP,
     GW_MSG_PROBE,
     GW_MSG_ROWS,
 
@@ -218,6 +224,15 @@ typedef struct gw_barrier_body {
     const char *text;
 } gw_barrier_body;
 
+/* UPLOAD, UPLOADED, ROUND, APPLIED */
+typedef struct gw_round_news {
+    uint64_t number; /* the upload's round, or else the open one */
+    double weight;
+    uint32_t status;
+    const char *text;
+    gw_bytes list; /* ROUND: gw_counted, for the one before */
+} gw_round_news;
+
 /* The checkpoint messages, and ATTACH. */
 typedef struct gw_save {
     uint64_t id, step, bytes, checksum;
@@ -277,6 +292,7 @@ typedef struct gw_msg {
         gw_declaration declaration;
         gw_first first;
         gw_barrier_body barrier;
+        gw_round_news round;
         gw_save save;
         gw_open open;
         gw_transfer transfer;

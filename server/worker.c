@@ -9,6 +9,7 @@
 #include "server/checkpoint/writer.h"
 #include "server/echo.h"
 #include "server/letter.h"
+#include "server/spill.h"
 #include "server/stopwatch.h"
 #include "server/store/arena.h"
 
@@ -35,6 +36,7 @@ struct gw_worker {
     gw_task ticker, stopper, resumer;
 
     gw_writer_thread writer;
+    gw_spill *spill; /* under mode=rounds */
     gw_ckpt *source; /* being restored from */
 };
 
@@ -140,6 +142,11 @@ static void save(gw_engine_host *host, gw_ckpt_job *job)
 {
     gw_worker *w = GW_OWNER(host, gw_worker, host);
     gw_writer_start(&w->writer, w->engine, &w->loop, job);
+}
+
+static void spill(gw_engine_host *host, gw_spill_job *job)
+{
+    gw_spill_submit(GW_OWNER(host, gw_worker, host)->spill, job);
 }
 
 static void on_probed(gw_engine_host *host, gw_conn *conn)
@@ -249,6 +256,21 @@ static void *run(void *argument)
     return NULL;
 }
 
+static uint64_t slots_wanted(const gw_settings *settings)
+{
+    if (settings->mode == GW_MODE_ROUNDS)
+        return GW_MAX(settings->window / settings->chunk_size, UINT64_C(1)) * settings->trainers;
+    return GW_MIN(SLOTS_PER_TRAINER * settings->trainers, (uint64_t)MAX_SLOTS);
+}
+
+static gw_status open_spill(gw_worker *w, gw_error *err)
+{
+    const gw_settings *settings = w->config.settings;
+    return settings->mode == GW_MODE_ROUNDS
+               ? gw_spill_open(settings->staging_dir, w->engine, &w->loop, &w->spill, err)
+               : GW_OK;
+}
+
 /* Up to half of an engine's share of the budget is inbox; the rest is for held versions. */
 static gw_status equip(gw_worker *w, gw_error *err)
 {
@@ -256,8 +278,7 @@ static gw_status equip(gw_worker *w, gw_error *err)
     const gw_settings *settings = config->settings;
     uint64_t share = settings->budget / settings->engines,
              affordable = share / 2 / settings->chunk_size;
-    uint64_t slots =
-        GW_MIN(affordable, GW_MIN(SLOTS_PER_TRAINER * settings->trainers, (uint64_t)MAX_SLOTS));
+    uint64_t slots = GW_MIN(affordable, slots_wanted(settings));
     if (!slots)
         return gw_fail(err, GW_ERR_INVALID,
                        "budget is too small: it must be at least %s, two chunks for each engine",
@@ -301,7 +322,7 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     snprintf(name, sizeof name, "gw-engine-%u", config->index);
     w->config = *config;
     w->no_rdma = *config->no_rdma;
-    w->host = (gw_engine_host){tell, read_source, save, cancel_save, resume_soon};
+    w->host = (gw_engine_host){tell, read_source, save, cancel_save, resume_soon, spill};
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
     gw_list_init(&w->bundles);
@@ -312,7 +333,8 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
     gw_loop_every_tick(&w->loop, &w->ticker);
-    w->running = !equip(w, err) && !gw_thread_start(&w->thread, name, run, w, err);
+    w->running =
+        !equip(w, err) && !open_spill(w, err) && !gw_thread_start(&w->thread, name, run, w, err);
     if (!w->running) {
         gw_worker_stop(w);
         return err->status;
@@ -331,6 +353,8 @@ void gw_worker_stop(gw_worker *w)
     }
     w->writer.cancelled = true;
     gw_writer_join(&w->writer);
+    gw_spill_close(w->spill);
+    w->spill = NULL;
     gw_loop_drain(&w->loop);
     gw_shm_stop_listening(&w->shm);
     gw_echoes_close(&w->echoes);

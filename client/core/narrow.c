@@ -33,14 +33,22 @@ static void give_back(gw_trainer_lane *lane, narrowed *n)
     gw_list_add(lane->spare_buffers.next, &n->link);
 }
 
-bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo)
+bool gw_narrow_lend(gw_part *part, gw_cargo *cargo)
 {
     narrowed *n = take(part, GW_NO_STEP);
     if (!n)
         return false;
-    gw_narrow(gw_wire_dtype(&part->tensor->spec), cargo->span.data, n->data, elements);
     cargo->span = (gw_span){n->data, NULL};
     cargo->cookie = n;
+    return true;
+}
+
+bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo)
+{
+    const float *values = cargo->span.data;
+    if (!gw_narrow_lend(part, cargo))
+        return false;
+    gw_narrow(gw_wire_dtype(&part->tensor->spec), values, cargo->span.data, elements);
     return true;
 }
 

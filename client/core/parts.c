@@ -37,7 +37,7 @@ static bool stores(const gw_handle *tensor)
 static bool pulls(const gw_handle *tensor)
 {
     const gw_op *op = gw_running(tensor);
-    return tensor->stage == GW_MOVING && !tensor->split &&
+    return (tensor->stage == GW_MOVING || tensor->stage == GW_FETCHING) && !tensor->split &&
            (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE ||
             (op->kind == GW_OP_APPLY && op->out.data));
 }
@@ -77,6 +77,8 @@ static void send_push(gw_part *part, gw_msg *msg)
     body->joining = is_joining(tensor);
     if (moves_rows(tensor)) {
         gw_rows_describe(part, body);
+    } else if (tensor->stage == GW_UPLOADING) {
+        body->empty = false; /* and every chunk waits for its grant */
     } else if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
                !gw_span_on_device(op->in)) {
         body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
@@ -122,16 +124,17 @@ static void send_pull(gw_part *part)
     const gw_handle *tensor = part->tensor;
     const gw_op *op = gw_running(tensor);
     part->values_due = part->chunk_count;
-    gw_conn_send(
-        part->lane->conn,
-        &(gw_msg){.type = GW_MSG_PULL,
-                  .transfer = {.tensor = tensor->id,
-                               .op = op->id + 1,
-                               .step = gw_op_ends_step(op) ? tensor->next + 1 : tensor->pushed,
-                               .clock = tensor->clock + gw_op_ends_step(op),
-                               .joining = is_joining(tensor),
-                               .plane = op->plane,
-                               .narrow = op->narrow}});
+    gw_conn_send(part->lane->conn,
+                 &(gw_msg){.type = GW_MSG_PULL,
+                           .transfer = {.tensor = tensor->id,
+                                        .op = op->id + 1,
+                                        .step = gw_op_ends_step(op) && tensor->stage != GW_FETCHING
+                                                    ? tensor->next + 1
+                                                    : tensor->pushed,
+                                        .clock = tensor->clock + gw_op_ends_step(op),
+                                        .joining = is_joining(tensor),
+                                        .plane = op->plane,
+                                        .narrow = op->narrow}});
 }
 
 static void send_due(gw_part *part)
@@ -161,7 +164,7 @@ void gw_parts_start(gw_handle *tensor)
         gw_rows_start(tensor);
     tensor->parts_busy = tensor->part_count;
     for (gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++) {
-        part->answer_due = asks;
+        part->answer_due = asks && tensor->stage != GW_FETCHING;
         part->values_due = pulls(tensor) ? part->chunk_count : 0;
         gw_list_add(&part->lane->parts, &part->link);
         if (part->lane->open)
@@ -242,8 +245,9 @@ static bool on_values(gw_part *part, const gw_msg *msg)
     return true;
 }
 
-static bool on_grant(gw_part *part, const gw_transfer *grant)
+static bool on_grant(gw_part *part, const gw_msg *msg)
 {
+    const gw_transfer *grant = &msg->transfer;
     const gw_handle *tensor = part->tensor;
     const gw_op *op = gw_running(tensor);
     gw_conn *conn = part->lane->conn;
@@ -255,15 +259,16 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
     if (GW_FAULT_NTH(stop_after_chunks))
         raise(SIGSTOP);
     gw_cargo cargo = {chunk_of(tensor, op->in, grant->chunk), grant->target, part};
+    gw_msg data = {.type = GW_MSG_DATA,
+                   .payload = chunk_bytes(tensor, grant->chunk),
+                   .transfer.slot = grant->slot};
+    if (tensor->stage == GW_UPLOADING)
+        return gw_upload_chunk(part, msg, data, cargo);
     if (op->narrow &&
         !gw_narrow_cargo(part, gw_chunk_length(&tensor->layout, grant->chunk), &cargo))
         return false;
     part->sending++;
-    conn->ops->send(conn,
-                    &(gw_msg){.type = GW_MSG_DATA,
-                              .payload = chunk_bytes(tensor, grant->chunk),
-                              .transfer.slot = grant->slot},
-                    &cargo);
+    conn->ops->send(conn, &data, &cargo);
     return true;
 }
 
@@ -317,15 +322,15 @@ static bool on_entered(gw_part *part, const gw_transfer *entered)
 
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg)
 {
-    bool of_transfer = msg->type == GW_MSG_VALUES || msg->type == GW_MSG_GRANT ||
-                       msg->type == GW_MSG_DONE || msg->type == GW_MSG_ENTERED ||
-                       msg->type == GW_MSG_STAGED;
+    bool grants = msg->type == GW_MSG_GRANT || msg->type == GW_MSG_CHECK;
+    bool of_transfer = msg->type == GW_MSG_VALUES || grants || msg->type == GW_MSG_DONE ||
+                       msg->type == GW_MSG_ENTERED || msg->type == GW_MSG_STAGED;
     gw_part *part = of_transfer ? part_for(lane, &msg->transfer) : NULL;
     if (!part)
         return false;
     bool valid = moves_rows(part->tensor)     ? gw_rows_message(part, msg)
                  : msg->type == GW_MSG_VALUES ? on_values(part, msg)
-                 : msg->type == GW_MSG_GRANT  ? on_grant(part, &msg->transfer)
+                 : grants                     ? on_grant(part, msg)
                  : msg->type == GW_MSG_DONE   ? on_done(part, &msg->transfer)
                  : msg->type == GW_MSG_STAGED ? on_staged(part, &msg->transfer)
                                               : on_entered(part, &msg->transfer);

@@ -78,6 +78,11 @@ static inline bool gw_handle_async(const gw_handle *tensor)
     return tensor->spec.options.mode == GW_MODE_ASYNC;
 }
 
+static inline bool gw_site_uploading(const gw_trainer *trainer)
+{
+    return trainer->site.stage != GW_NO_UPLOAD && trainer->site.stage != GW_UPLOAD_OVER;
+}
+
 /* Whether the program has begun to wait for one of its requests. */
 static inline bool gw_handle_awaited(const gw_handle *tensor)
 {
@@ -106,6 +111,7 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why);
 void gw_handle_submit(gw_op *op);
 void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict);
 void gw_handle_stage_done(gw_handle *tensor);
+void gw_handle_finish(gw_handle *tensor, const gw_error *outcome); /* NULL: by its verdict */
 void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale);
 void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text);
 void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper);
@@ -129,11 +135,25 @@ bool gw_rows_place(gw_part *part, const gw_msg *msg, gw_span *span);
 bool gw_rows_message(gw_part *part, const gw_msg *msg);
 
 /* narrow.c: chunks that travel in 16 bits. False if memory ran out. */
+bool gw_narrow_lend(gw_part *part, gw_cargo *cargo); /* half of chunk_size, to fill */
 bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo);
 gw_part *gw_narrow_sent(gw_trainer_lane *lane, void *cookie); /* of any payload */
 bool gw_narrow_place(gw_part *part, uint64_t chunk, gw_span *span);
 void gw_narrow_arrived(gw_part *part, uint64_t chunk, float *values, uint32_t elements);
 void gw_narrow_free(gw_trainer_lane *lane);
+
+/* site.c: requests under mode=rounds */
+void gw_site_start(gw_handle *tensor);
+void gw_site_stage_done(gw_handle *tensor);
+void gw_site_close(gw_handle *tensor);
+void gw_site_message(gw_trainer *trainer, const gw_msg *msg);
+void gw_site_review(gw_trainer *trainer);
+
+/* upload.c: a site's chunks, and error feedback */
+bool gw_upload_chunk(gw_part *part, const gw_msg *grant, gw_msg data, gw_cargo cargo);
+gw_status gw_feedback_check(const gw_handle *tensor, uint64_t round, gw_error *err);
+void gw_feedback_pushed(gw_handle *tensor);
+void gw_feedback_pulled(gw_handle *tensor, gw_error *outcome); /* which it may set */
 
 /* group.c: tensors that step together */
 gw_status gw_group_join(gw_handle *tensor, gw_error *err);

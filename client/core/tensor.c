@@ -84,6 +84,7 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why)
     gw_list_remove(&tensor->wanted);
     gw_group_leave(tensor);
     gw_rows_close(tensor);
+    gw_site_close(tensor);
     ((gw_handle **)(void *)tensor->trainer->handles.data)[tensor->id] = NULL;
     while (!gw_list_empty(&tensor->ops))
         end_request(tensor, why->status, why->text);
@@ -181,6 +182,8 @@ static void start_request(gw_handle *tensor, const gw_op *op)
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
                          : gw_op_pushes(op)     ? GW_FIRST_PUSH
                                                 : GW_FIRST_READ);
+    else if (tensor->spec.options.mode == GW_MODE_ROUNDS && op->kind != GW_OP_STORE)
+        gw_site_start(tensor);
     else if (gw_op_pushes(op) && !tensor->entered)
         start(tensor, GW_ENTERING);
     else if (gw_op_pushes(op))
@@ -290,15 +293,21 @@ static void explain(const gw_handle *tensor, gw_error *err)
     }
 }
 
-static void finish(gw_handle *tensor)
+void gw_handle_finish(gw_handle *tensor, const gw_error *outcome)
 {
     gw_error err;
     bool more = has_second_request(tensor);
-    if (tensor->verdict)
+    if (!outcome && tensor->verdict)
         explain(tensor, &err);
-    end_request(tensor, tensor->verdict, err.text);
+    end_request(tensor, outcome ? outcome->status : tensor->verdict,
+                (outcome ? outcome : &err)->text);
     if (more)
         proceed(tensor);
+}
+
+static void finish(gw_handle *tensor)
+{
+    gw_handle_finish(tensor, NULL);
 }
 
 void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
@@ -369,6 +378,8 @@ void gw_handle_stage_done(gw_handle *tensor)
         tensor->entered = true;
         note_top(tensor, 0);
         proceed(tensor);
+    } else if (tensor->stage == GW_UPLOADING || tensor->stage == GW_FETCHING) {
+        gw_site_stage_done(tensor);
     } else if (tensor->stage == GW_STAGING) {
         staged(tensor);
     } else {

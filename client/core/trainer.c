@@ -119,6 +119,10 @@ static void begin_fence(gw_trainer *t, gw_op *op)
 
 static void drop(gw_trainer *t, gw_op *op)
 {
+    if (gw_site_uploading(t)) {
+        gw_op_finish(op, GW_ERR_BUSY, "the model is pushed only in part; push the rest first");
+        return;
+    }
     if (op->tensor->staged) {
         gw_op_finish(op, GW_ERR_BUSY,
                      "the tensor has a staged step; call gw_apply() or gw_discard() first");
@@ -176,6 +180,7 @@ static void review_settling(gw_trainer *t)
 /* A fence starts when everything before it has finished, and holds back everything after it. */
 void gw_trainer_advance(gw_trainer *t)
 {
+    gw_site_review(t); /* which may end what a fence waits for */
     while (!t->leaving && !t->fence && !gw_list_empty(&t->held)) {
         gw_op *op = GW_OWNER(t->held.next, gw_op, link);
         if (is_fence(op) && (t->unfinished || (op->kind == GW_OP_CLOSE && t->saves)))
@@ -185,6 +190,7 @@ void gw_trainer_advance(gw_trainer *t)
     }
     if (t->leaving)
         return;
+    gw_site_review(t);
     gw_groups_review(t);
     gw_align_review(t);
     review_settling(t);
@@ -294,6 +300,11 @@ static void on_message(gw_session *session, const gw_msg *msg)
         if (gw_handle_at(t, msg->first.tensor))
             gw_handle_verdict(gw_handle_at(t, msg->first.tensor), &msg->first);
         break;
+    case GW_MSG_UPLOAD:
+    case GW_MSG_UPLOADED:
+    case GW_MSG_ROUND:
+        gw_site_message(t, msg);
+        break;
     case GW_MSG_RELEASE:
         on_release(t, &msg->barrier);
         break;
@@ -330,6 +341,7 @@ void gw_trainer_init(gw_trainer *t, const gw_context *context)
     t->session.role = GW_ROLE_TRAINER;
     t->session.rank = (uint32_t)context->settings->rank;
     gw_list_init(&t->groups);
+    gw_list_init(&t->site.waiting);
     gw_list_init(&t->asked);
     gw_list_init(&t->held);
     gw_list_init(&t->joining);
@@ -352,6 +364,7 @@ void gw_trainer_tick(gw_trainer *t)
     if (t->leaving)
         return;
     gw_lanes_tick(t);
+    t->site.changed = true; /* the program may have begun to wait */
     gw_trainer_advance(t);
 }
 

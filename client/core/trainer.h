@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "client/core/site.h"
 #include "common/list.h"
 #include "common/session.h"
 #include "common/squares.h"
@@ -51,6 +52,7 @@ typedef struct gw_op {
     void (*done)(struct gw_op *op);
     void (*held)(struct gw_op *op); /* a checkpoint's step is held; may be NULL */
     _Atomic bool awaited;           /* any thread sets it when the program starts to wait */
+    _Atomic bool blocked;           /* the same, for a wait with no time limit */
 
     gw_status status;
     char *failure; /* in words, if memory allowed; the caller frees it */
@@ -68,9 +70,12 @@ typedef enum {
     GW_ASKING,
     GW_SUPPLYING,
     GW_ENTERING,
-    GW_STAGING, /* the first of two phases */
-    GW_WAITING, /* for the rest of its group */
-    GW_MOVING   /* a whole transfer, or the second phase */
+    GW_STAGING,   /* the first of two phases */
+    GW_WAITING,   /* for the rest of its group */
+    GW_HELD_BACK, /* under mode=rounds, which has these three: see site.c */
+    GW_UPLOADING,
+    GW_FETCHING,
+    GW_MOVING /* a whole transfer, or the second phase */
 } gw_handle_stage;
 
 /* A tensor. The caller zeroes it, fills in `spec`, and owns it. */
@@ -107,6 +112,7 @@ struct gw_handle {
 
     struct gw_split *split; /* a table's running request, by engine */
     bool unread;            /* some rows of its lookup will not come */
+    gw_site_tensor site;
 
     bool staged;        /* the engines hold the mean of step `next`, and await the decision */
     gw_squares squares; /* of that mean */
@@ -125,13 +131,15 @@ typedef struct gw_trainer {
     gw_error why_tcp; /* with GW_OK if that is to be expected here */
     gw_status (*reserve_lanes)(uint32_t connections, gw_error *err);
     gw_conn *(*wrap_lane)(struct gw_trainer *trainer, gw_conn *conn); /* NULL: out of memory */
+    void (*round_closed)(struct gw_trainer *trainer, uint64_t round, gw_bytes counted);
 
     gw_error no_shm;      /* why a server on this host could not use it */
     _Atomic bool has_shm; /* some lane has used it */
     gw_view view;
     _Atomic uint64_t round; /* as gw_round() has it */
-    gw_buf inherited;       /* the attached state that this rank starts with */
-    gw_error failure;       /* once there is one, every request gets it */
+    gw_site_state site;
+    gw_buf inherited; /* the attached state that this rank starts with */
+    gw_error failure; /* once there is one, every request gets it */
     gw_error own_failure;
     bool leaving;
     gw_time interrupted; /* when, or 0 */

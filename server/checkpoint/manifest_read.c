@@ -77,7 +77,7 @@ static bool decode_layout(const json_t *value, gw_spec *spec)
     for (size_t i = 0; i < spec->ndim; i++)
         if (!gw_json_number(json_array_get(shape, i), INT64_MAX, &spec->shape[i]))
             return false;
-    return spec->dtype < GW_DTYPE_COUNT;
+    return spec->dtype <= GW_I64;
 }
 
 static gw_status decode_tensor(const json_t *value, gw_ckpt_tensor *tensor, gw_error *err)

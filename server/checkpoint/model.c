@@ -19,7 +19,7 @@ static bool describe(const gw_st_entry *entry, const gw_options *options, gw_ckp
                                         .options = *options},
                                .hyper = options->hyper};
     memcpy(tensor->spec.shape, entry->shape, sizeof entry->shape);
-    return entry->type < GW_DTYPE_COUNT && entry->ndim <= GW_MAX_DIMS &&
+    return entry->type <= GW_I64 && entry->ndim <= GW_MAX_DIMS &&
            gw_spec_check(&tensor->spec, &ignored) == GW_OK;
 }
 

@@ -29,7 +29,7 @@ static gw_status stream_begin(stream *s, const gw_ckpt *ckpt, gw_error *err)
     uint64_t chunk = ckpt->manifest.chunk_elements;
     uint64_t window = chunk < USUAL_WINDOW ? USUAL_WINDOW / chunk * chunk : chunk;
     *s = (stream){.ckpt = ckpt, .window = window < LARGEST_WINDOW ? window : LARGEST_WINDOW};
-    s->buffer = malloc(s->window * sizeof(float));
+    s->buffer = malloc(s->window * sizeof(int64_t));
     return s->buffer ? GW_OK : gw_io_failed(err, "read", ckpt->path, ENOMEM);
 }
 
@@ -79,14 +79,13 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
     return buffer;
 }
 
-/* Counting `turn` to twice the tensors gives those of fp32, then the others. NULL: skip it. */
+/* Counting `turn` to three times the tensors gives the widest types first. NULL: skip it. */
 static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t turn)
 {
-    bool first_round = turn < manifest->tensor_count;
-    const gw_ckpt_tensor *tensor =
-        &manifest->tensors[first_round ? turn : turn - manifest->tensor_count];
+    size_t width = sizeof(int64_t) >> turn / manifest->tensor_count;
+    const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
     bool bookkeeping = strncmp(tensor->spec.name, ".gradwire.", strlen(".gradwire.")) == 0;
-    return !bookkeeping && (tensor->spec.dtype == GW_F32) == first_round ? tensor : NULL;
+    return !bookkeeping && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)
@@ -94,7 +93,7 @@ static gw_status create_export(stream *s, const char *path, gw_error *err)
     const gw_manifest *manifest = &s->ckpt->manifest;
     /* Loaders of PyTorch models look for this format. */
     gw_st_builder builder = gw_st_begin("pt", "step", manifest->step);
-    for (size_t turn = 0; turn < 2 * manifest->tensor_count; turn++) {
+    for (size_t turn = 0; turn < 3 * manifest->tensor_count; turn++) {
         const gw_ckpt_tensor *tensor = in_export_order(manifest, turn);
         char name[GW_MAX_NAME + 2];
         if (tensor)
@@ -117,7 +116,7 @@ static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *e
     if (status == GW_OK)
         status = create_export(&s, path, err);
     if (status == GW_OK) {
-        for (size_t turn = 0; turn < 2 * ckpt->manifest.tensor_count && status == GW_OK; turn++) {
+        for (size_t turn = 0; turn < 3 * ckpt->manifest.tensor_count && status == GW_OK; turn++) {
             const gw_ckpt_tensor *tensor = in_export_order(&ckpt->manifest, turn);
             if (tensor)
                 status = stream_plane(&s, tensor, GW_PLANE_VALUES, err);

@@ -47,13 +47,15 @@ size_t gw_part_column(const gw_spec *spec, gw_plane plane)
 
 uint64_t gw_part_chunk_count(const gw_spec *spec, uint32_t chunk_elements)
 {
-    return (gw_spec_elements(spec) + chunk_elements - 1) / chunk_elements;
+    uint32_t full = gw_spec_chunk(spec, chunk_elements);
+    return (gw_spec_elements(spec) + full - 1) / full;
 }
 
 uint64_t gw_part_chunk_size(const gw_spec *spec, uint32_t chunk_elements, uint64_t chunk)
 {
     if (chunk >= gw_part_chunk_count(spec, chunk_elements))
         return 0;
-    uint64_t left = gw_spec_elements(spec) - chunk * chunk_elements;
-    return left < chunk_elements ? left : chunk_elements;
+    uint32_t full = gw_spec_chunk(spec, chunk_elements);
+    uint64_t left = gw_spec_elements(spec) - chunk * full;
+    return left < full ? left : full;
 }

@@ -77,8 +77,8 @@ static gw_status write_chunk(part_writer *writer, const gw_ckpt_slice *slice,
 {
     const gw_spec *spec = slice->spec;
     const gw_ckpt_chunk *chunk = &slice->chunks[position];
-    uint32_t full = writer->job->chunk_elements;
-    uint64_t elements = gw_part_chunk_size(spec, full, chunk->index);
+    uint32_t full = gw_spec_chunk(spec, writer->job->chunk_elements);
+    uint64_t elements = gw_part_chunk_size(spec, writer->job->chunk_elements, chunk->index);
     uint64_t *row = writer->indexes + place->index / sizeof *row +
                     position * gw_part_column(spec, GW_PLANE_COUNT);
     row[GW_ROW_CHUNK] = chunk->index;
@@ -146,6 +146,7 @@ static gw_status write_file(part_writer *writer, const char *path, gw_ckpt_part 
 {
     gw_st_builder builder = gw_st_begin(GW_PART_FORMAT, "engine", writer->job->engine);
     place_indexes(writer, &builder);
+    place_planes(writer, &builder, gw_dtype_size(GW_I64));
     place_planes(writer, &builder, gw_dtype_size(GW_F32));
     place_planes(writer, &builder, gw_dtype_size(GW_F16));
     gw_status status = gw_st_create(&builder, path, &writer->file, &writer->header, err);

@@ -103,7 +103,7 @@ static gw_status read_chunk(const gw_ckpt *ckpt, const gw_stored_tensor *stored,
 {
     gw_stored_chunk place = stored->chunks[p->chunk];
     const gw_stored_slice *slice = &stored->slices[place.slice - 1];
-    uint32_t full = ckpt->manifest.chunk_elements;
+    uint32_t full = gw_spec_chunk(p->spec, ckpt->manifest.chunk_elements);
     size_t size = gw_dtype_size(gw_plane_dtype(p->spec, p->plane));
     p->offset = slice->planes[p->plane] + (uint64_t)place.row * full * size;
     p->bytes = gw_part_chunk_size(p->spec, full, p->chunk) * size;
@@ -129,7 +129,7 @@ static gw_status read_chunks(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, 
                              gw_error *err)
 {
     const gw_stored_tensor *stored = &ckpt->stored[tensor - ckpt->manifest.tensors];
-    uint32_t full = ckpt->manifest.chunk_elements;
+    uint32_t full = gw_spec_chunk(&tensor->spec, ckpt->manifest.chunk_elements);
     size_t size = gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
     for (;;) {
         uint64_t skip = first % full, wanted = count < full - skip ? count : full - skip;

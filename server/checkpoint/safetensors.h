@@ -12,7 +12,7 @@
 enum { GW_ST_MAX_HEADER = 100000000 };
 
 /* Entry types are the gw_dtype values and these. */
-enum { GW_ST_U64 = GW_DTYPE_COUNT, GW_ST_OTHER };
+enum { GW_ST_U64 = GW_I64 + 1, GW_ST_OTHER };
 
 typedef struct gw_st_entry {
     char *name;

@@ -9,7 +9,7 @@
 #include "server/checkpoint/part.h"
 
 static const char *const type_names[GW_ST_OTHER] = {
-    [GW_F32] = "F32", [GW_F16] = "F16", [GW_BF16] = "BF16", [GW_ST_U64] = "U64"};
+    [GW_F32] = "F32", [GW_F16] = "F16", [GW_BF16] = "BF16", [GW_I64] = "I64", [GW_ST_U64] = "U64"};
 
 const char *gw_st_type_name(uint32_t type)
 {

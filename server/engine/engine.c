@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/options.h"
+#include "server/engine/rounds.h"
 
 gw_engine *gw_engine_new(const gw_engine_config *config)
 {
@@ -25,7 +26,8 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
                         &engine->free_slots, &engine->foldable, &engine->held_back};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
-    if (!engine->peers || !engine->slots) {
+    if (!engine->peers || !engine->slots ||
+        (config->settings->mode == GW_MODE_ROUNDS && !gw_rounds_open(engine))) {
         gw_engine_free(engine);
         return NULL;
     }
@@ -48,6 +50,7 @@ void gw_engine_free(gw_engine *engine)
     gw_cut_discard(engine);
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
         gw_shard_free(shard);
+    gw_rounds_free(engine);
     gw_store_close(&engine->store);
     gw_buf_free(&engine->by_tensor);
     gw_buf_free(&engine->listed_delays);
@@ -93,6 +96,8 @@ static bool settle_one(gw_engine *engine)
         gw_lane_grant(GW_OWNER(link, gw_lane, ready));
         return true;
     }
+    if (gw_rounds_work(engine))
+        return true;
     if (gw_list_empty(&engine->stalled))
         return false;
     gw_chunk *chunk = GW_OWNER(gw_list_pop(&engine->stalled), gw_chunk, stalled);
@@ -165,6 +170,8 @@ static gw_status amend(gw_engine *engine, const gw_declaration *amended, gw_erro
         return GW_OK;
     gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
     shard->spec.options.wire = shard->options.wire;
+    if (engine->rounds) /* whose pushes do not bring them */
+        shard->options.hyper = amended->spec.options.hyper;
     return gw_async_equip(shard, err);
 }
 
@@ -185,6 +192,8 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
         on_view(engine, msg->view);
     else if (msg->type == GW_MSG_CREATE || msg->type == GW_MSG_AMEND)
         on_create(engine, msg);
+    else if (msg->type == GW_MSG_ROUND)
+        gw_on_round(engine, &msg->round);
     else if (msg->type == GW_MSG_DROP)
         gw_shard_free(gw_shard_find(engine, msg->first.tensor));
     else

@@ -5,11 +5,24 @@
 #ifndef GW_SERVER_ENGINE_H
 #define GW_SERVER_ENGINE_H
 
+#include "common/list.h"
 #include "server/checkpoint/files.h"
 #include "server/rules/rules.h"
 #include "server/store/blocks.h"
 
 typedef struct gw_engine gw_engine;
+
+typedef enum { GW_SPILL_WRITE, GW_SPILL_READ, GW_SPILL_CLEAR } gw_spill_kind;
+
+/* Work on the file that has the uploads for which the budget has no room. */
+typedef struct gw_spill_job {
+    gw_spill_kind kind;
+    uint64_t offset;
+    void *data;
+    uint32_t bytes;
+    gw_link link; /* this and `code` are the host's */
+    int code;
+} gw_spill_job;
 
 /* What an engine needs of the world. None of these may call back into it. */
 typedef struct gw_engine_host {
@@ -28,6 +41,8 @@ typedef struct gw_engine_host {
     void (*cancel_save)(struct gw_engine_host *host);
     /* Has gw_engine_resume() called, once queued messages have left and input has been read. */
     void (*resume_soon)(struct gw_engine_host *host);
+    /* For mode=rounds. Jobs are done in order, and each ends with gw_engine_spilled(). */
+    void (*spill)(struct gw_engine_host *host, gw_spill_job *job);
 } gw_engine_host;
 
 typedef struct gw_engine_config {
@@ -59,6 +74,7 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg);
 
 void gw_engine_tick(gw_engine *engine);
 void gw_engine_resume(gw_engine *engine);
+void gw_engine_spilled(gw_engine *engine, gw_spill_job *job, const gw_error *outcome);
 
 /* Whether gradients are arriving, and nothing waits for the save that is being written. */
 bool gw_engine_training(const gw_engine *engine);

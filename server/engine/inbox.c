@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "common/faults.h"
+#include "server/engine/rounds.h"
 #include "server/engine/table.h"
 
 /* The last slot freed is the next one used, while it is still in cache. */
@@ -148,7 +149,7 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
 bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
 {
     const gw_shard *shard = seat->shard;
-    if (lane->grant_count >= gw_lane_window(lane, lane->engine->window))
+    if (lane->grant_count >= gw_grant_window(lane))
         return false;
     gw_slot *slot = take_slot(lane->engine);
     if (!slot) {
@@ -158,6 +159,7 @@ bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
     slot->lane = lane;
     slot->tensor = shard->tensor;
     slot->position = seat->push.cursor++;
+    slot->granted = *lane->engine->config.now;
     slot->op = seat->push.op;
     slot->bytes = bytes;
     gw_list_add(&lane->grants, &slot->link);
@@ -202,6 +204,7 @@ void gw_lane_grant(gw_lane *lane)
     while (!gw_list_empty(&lane->pushes) &&
            grant_one(lane, GW_OWNER(lane->pushes.next, gw_seat, push.turn.link)))
         continue;
+    gw_uploads_grant(lane);
 }
 
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data)

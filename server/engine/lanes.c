@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "server/engine/rounds.h"
 #include "server/engine/table.h"
 
 #define OPEN_TIMEOUT (10 * GW_SECOND)
@@ -18,7 +19,7 @@ void gw_lane_close(gw_lane *lane)
         gw_slot_free(engine, slot);
     for (size_t i = 0; i < GW_PULL_WINDOW; i++)
         gw_block_release(&engine->store, &lane->holds[i]);
-    while (gw_list_pop(&lane->pushes) || gw_list_pop(&lane->pulls))
+    while (gw_list_pop(&lane->pushes) || gw_list_pop(&lane->pulls) || gw_list_pop(&lane->uploads))
         continue;
     if (lane->opened)
         engine->peers[lane->open.rank].lane = NULL;
@@ -107,14 +108,16 @@ static bool handle(gw_lane *lane, const gw_msg *msg)
     case GW_MSG_DATA:
         slot = gw_granted_slot(lane, msg);
         if (slot)
-            gw_on_data(lane, slot);
+            (lane->engine->rounds ? gw_on_upload_data : gw_on_data)(lane, slot);
         return slot;
+    case GW_MSG_KEEP:
+        return lane->engine->rounds && gw_on_keep(lane, &msg->transfer);
     case GW_MSG_ENTER:
         return on_transfer(lane, msg, gw_on_enter);
     case GW_MSG_SKIP:
         return on_transfer(lane, msg, gw_on_skip);
     case GW_MSG_PUSH:
-        return on_transfer(lane, msg, gw_on_push);
+        return on_transfer(lane, msg, lane->engine->rounds ? gw_on_upload : gw_on_push);
     case GW_MSG_DECIDE:
         return on_transfer(lane, msg, gw_on_decide);
     case GW_MSG_STORE:
@@ -198,6 +201,7 @@ void gw_engine_accept(gw_engine *engine, gw_conn *conn)
     *lane = (gw_lane){.engine = engine, .conn = conn, .arrived = *engine->config.now};
     gw_list_init(&lane->pushes);
     gw_list_init(&lane->pulls);
+    gw_list_init(&lane->uploads);
     gw_list_init(&lane->grants);
     if (engine->unopened_count++ == 2 * engine->trainers + SPARE_UNOPENED)
         gw_lane_close(GW_OWNER(engine->unopened.next, gw_lane, in_engine));

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/engine/rounds.h"
 #include "server/engine/table.h"
 
 static gw_shard **entry_for(const gw_engine *engine, uint32_t tensor)
@@ -43,6 +44,7 @@ void gw_shard_free(gw_shard *shard)
     if (!shard)
         return;
     gw_engine *engine = shard->engine;
+    gw_uploads_free(shard);
     gw_async_unequip(shard);
     for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
         gw_chunk_clear(chunk);
@@ -232,7 +234,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
                         .tensor = create->tensor,
                         .spec = create->spec,
                         .layout = layout,
-                        .step = create->step,
+                        .step = engine->rounds ? engine->rounds->open : create->step,
                         .limit = engine->gate,
                         .applied = create->hyper,
                         .founding = create->hyper,

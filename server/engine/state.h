@@ -20,6 +20,8 @@ typedef struct gw_shard gw_shard;
 typedef struct gw_lane gw_lane;
 typedef struct gw_shard_table gw_shard_table; /* table.h */
 typedef struct gw_batch gw_batch;
+typedef struct gw_upload gw_upload;
+typedef struct gw_rounds gw_rounds;
 
 /* A place in a queue that is kept by urgency. */
 typedef struct gw_turn {
@@ -32,6 +34,7 @@ typedef struct gw_slot {
     gw_link link;
     gw_span span;
     gw_lane *lane; /* while granted */
+    gw_time granted;
     uint32_t tensor, position, bytes;
     uint64_t op;
     float weight;
@@ -123,6 +126,7 @@ struct gw_shard {
     gw_chunk *chunks;
     gw_seat *seats;
     gw_shard_table *table; /* NULL for a dense tensor */
+    gw_upload *uploads;    /* under mode=rounds, for each rank; NULL until the first */
     gw_link in_engine, readers;
     uint32_t attempt; /* the latest try at supplying first values */
 
@@ -165,6 +169,9 @@ struct gw_lane {
     gw_link pushes, pulls; /* seats */
     gw_link grants;        /* slots */
     uint32_t grant_count;
+    gw_link uploads;    /* under mode=rounds, where the window adapts to the link */
+    uint32_t window;    /* or 0 */
+    gw_time round_trip; /* the shortest */
     gw_block *holds[GW_PULL_WINDOW];
 };
 
@@ -215,6 +222,7 @@ struct gw_engine {
     uint64_t gate; /* the step of the next periodic checkpoint */
     bool gate_reported;
     gw_snapshot *snapshot;
+    gw_rounds *rounds; /* NULL under another mode */
 
     gw_report report;
     gw_time next_report, last_data;
@@ -245,6 +253,11 @@ static inline uint32_t gw_wire_bytes(const gw_chunk *chunk)
 static inline uint32_t gw_lane_window(const gw_lane *lane, uint32_t usual)
 {
     return lane->conn->loopback ? GW_MIN(usual, (uint32_t)GW_LOOPBACK_WINDOW) : usual;
+}
+
+static inline uint32_t gw_grant_window(const gw_lane *lane)
+{
+    return lane->window ? lane->window : gw_lane_window(lane, lane->engine->window);
 }
 
 /* The seat's lane, if it is still the one with that serial. */

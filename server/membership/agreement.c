@@ -39,7 +39,7 @@ uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
     const gw_options *options = &entry->spec.options;
     bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(c, entry, GW_FIRST_PUSH);
     bool awaits_replacements = !starts && !anyone_wants(c, entry, GW_FIRST_OFFER);
-    bool awaits_founders = !starts || (!options->quorum && options->mode != GW_MODE_ASYNC);
+    bool awaits_founders = !starts || (!options->quorum && options->mode == GW_MODE_SYNC);
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         const gw_stake *stake = &entry->stakes[rank];

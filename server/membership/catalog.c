@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/options.h"
+#include "server/membership/rounds.h"
 
 static int by_name(const void *a, const void *b)
 {
@@ -88,6 +89,8 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
     for (const gw_ckpt_tensor *t = manifest->tensors;
          t < manifest->tensors + manifest->tensor_count; t++) {
         gw_entry *entry;
+        if (t->spec.dtype == GW_I64 && c->config.restore_is_model && !gw_in_rounds(c))
+            continue;
         if (add(c, &t->spec, &entry, err))
             return err->status;
         entry->in_model = c->config.restore_is_model;
@@ -99,7 +102,7 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
         if (state->rank < c->trainer_count)
             gw_member_attach(&c->trainers[state->rank], 0, (gw_bytes){state->data, state->bytes});
     }
-    c->saver.step = manifest->step;
+    c->saver.step = c->round.open = manifest->step;
     if (c->config.restore_is_model)
         gw_log(c->config.log, GW_LOG_INFO, "taking first values from %s", c->restore_path);
     else
@@ -181,6 +184,8 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
     if (gw_spec_check(spec, err))
         return err->status;
     gw_entry *entry = find(c, spec->name);
+    if (gw_rounds_admit_tensor(c, spec, entry, err))
+        return err->status;
     if (!entry && c->restore_path)
         gw_log(c->config.log, GW_LOG_WARNING,
                "'%s' is not in %s, so it starts from the trainers' first values", spec->name,
@@ -292,7 +297,7 @@ bool gw_on_drop(gw_member *trainer, uint32_t tensor)
         return false;
     entry->stakes[trainer->index] = (gw_stake){0};
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
-        if (entry->stakes[rank].holds)
+        if (entry->stakes[rank].holds || c->round.model_fixed)
             return true;
     tdelete(entry, &c->names, by_name);
     gw_list_remove(&entry->waiting);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/membership/rounds.h"
+
 gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
                              gw_error *err)
 {
@@ -65,6 +67,7 @@ void gw_coordinator_free(gw_coordinator *c)
             gw_buf_free(&m->attached[i].bytes);
         gw_buf_free(&m->to_save.bytes);
     }
+    gw_buf_free(&c->round.counted);
     gw_view_free(&c->view);
     free(c->trainers);
     free(c->reports);
@@ -182,7 +185,7 @@ static void place_servers(gw_coordinator *c)
 static void try_start(gw_coordinator *c)
 {
     for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        if (m->presence == GW_ABSENT || c->view.paused)
+        if ((m->presence == GW_ABSENT && !gw_rounds_spare(m)) || c->view.paused)
             return;
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
         if (gw_rank_claimed(c, rank)) /* its holder may be dead */
@@ -195,9 +198,10 @@ static void try_start(gw_coordinator *c)
 static void run(gw_coordinator *c)
 {
     enter(c, GW_RUNNING);
-    gw_log(c->config.log, GW_LOG_INFO, "everyone has joined: %u server%s and %u trainer%s",
-           c->server_count, c->server_count == 1 ? "" : "s", c->trainer_count,
-           c->trainer_count == 1 ? "" : "s");
+    uint32_t joined = c->trainer_count - gw_count_trainers(c, GW_ABSENT);
+    gw_log(c->config.log, GW_LOG_INFO, "%s has joined: %u server%s and %u trainer%s",
+           joined < c->trainer_count ? "a quorum" : "everyone", c->server_count,
+           c->server_count == 1 ? "" : "s", joined, joined == 1 ? "" : "s");
     gw_publish_view(c);
     send_view(c, c->trainers, c->trainer_count);
 }
@@ -205,7 +209,8 @@ static void run(gw_coordinator *c)
 static void try_finish(gw_coordinator *c)
 {
     uint32_t lost = gw_count_trainers(c, GW_DEAD);
-    if (gw_count_trainers(c, GW_LIVE) || c->view.paused || !gw_list_empty(&c->saver.requests))
+    if (gw_count_trainers(c, GW_LIVE) || c->view.paused || !gw_list_empty(&c->saver.requests) ||
+        c->round.unapplied)
         return;
     if (c->settings->linger) {
         enter(c, GW_LINGERING);
@@ -223,6 +228,7 @@ static void try_finish(gw_coordinator *c)
 /* Takes whatever step the last event made possible. */
 void gw_job_review(gw_coordinator *c)
 {
+    gw_rounds_review(c);
     gw_visitors_review(c);
     if (c->phase == GW_JOINING)
         try_start(c);

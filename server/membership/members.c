@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "server/membership/rounds.h"
+
 enum { MAX_UNACKNOWLEDGED = 64 << 20 }; /* bytes of answers to one trainer */
 
 gw_words gw_member_name(const gw_member *m)
@@ -61,7 +63,8 @@ static uint32_t trainers_needed(const gw_coordinator *c)
 
 static bool too_few(const gw_coordinator *c)
 {
-    return c->trainer_count - gw_count_trainers(c, GW_DEAD) < trainers_needed(c) &&
+    uint32_t absent = c->phase == GW_JOINING ? 0 : gw_count_trainers(c, GW_ABSENT); /* sites */
+    return c->trainer_count - gw_count_trainers(c, GW_DEAD) - absent < trainers_needed(c) &&
            !c->saver.stop_cause;
 }
 
@@ -139,8 +142,9 @@ static void on_leave(gw_member *m, const gw_outcome *leave)
     vacate(m, GW_CLOSED);
     gw_member_dismiss(m);
     gw_publish_view(m->coordinator);
-    gw_saver_reached(m->coordinator,
-                     leave->id); /* the engines' word of it may come after the end */
+    if (!gw_in_rounds(m->coordinator))
+        gw_saver_reached(m->coordinator,
+                         leave->id); /* the engines' word of it may come after the end */
 }
 
 static void exited(gw_member *m, const char *how)
@@ -230,6 +234,10 @@ static bool handle(gw_member *m, const gw_msg *msg)
     case GW_MSG_DEVICES:
         gw_replace_text(&m->devices, msg->outcome.text);
         return true;
+    case GW_MSG_UPLOAD:
+    case GW_MSG_UPLOADED:
+    case GW_MSG_APPLIED:
+        return gw_rounds_message(m, msg);
     case GW_MSG_REPORT:
         return m->role == GW_ROLE_SERVER && on_report(m, &msg->report);
     case GW_MSG_CREATED:

@@ -1,6 +1,6 @@
 #include "server/membership/report.h"
 
-#include "server/membership/state.h"
+#include "server/membership/rounds.h"
 
 static const char *const presences[] = {"absent", "live", "closed", "dead"};
 
@@ -62,6 +62,15 @@ static json_t *describe_devices(const char *said)
     return array;
 }
 
+static void add_standing(json_t *object, const gw_standing *standing)
+{
+    static const char *const uploads[] = {"none", "sending", "whole", "failed"};
+    json_object_set_new(object, "upload", json_string(uploads[standing->upload]));
+    json_object_set_new(object, "counted", json_boolean(standing->counted));
+    set_real(object, "counted_weight", standing->counted_weight);
+    set_count(object, "rounds_counted", standing->rounds);
+}
+
 static json_t *describe_trainer(const gw_member *m)
 {
     json_t *object = describe_member(m);
@@ -70,6 +79,8 @@ static json_t *describe_trainer(const gw_member *m)
     set_seconds(object, "awaited_seconds", gw_rank_delay(m->coordinator, m->index));
     set_real(object, "awaited_share", gw_rank_delay_share(m->coordinator, m->index));
     json_object_set_new(object, "devices", describe_devices(m->devices));
+    if (gw_in_rounds(m->coordinator))
+        add_standing(object, &m->standing);
     return object;
 }
 
@@ -201,6 +212,8 @@ json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
     json_t *root = json_pack("{s:s}", "state", state_of(c));
     set_count(root, "view", c->view.number);
     set_count(root, "step", gw_job_step(c));
+    if (gw_in_rounds(c))
+        set_count(root, "round", c->round.open);
     set_real(root, "steps_per_second", gw_steps_per_second(c));
     json_object_set_new(root, "failure", text_or_null(failure->status ? failure->text : NULL));
     json_object_set_new(root, "checkpoint", text_or_null(c->saver.last));

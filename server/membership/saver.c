@@ -299,7 +299,8 @@ static void review_cut(gw_coordinator *c)
 void gw_saver_review(gw_coordinator *c)
 {
     gw_saver *saver = &c->saver;
-    while (saver->phase == GW_SAVE_IDLE && !gw_list_empty(&saver->requests)) {
+    while (saver->phase == GW_SAVE_IDLE && !gw_list_empty(&saver->requests) &&
+           (!c->round.unapplied || c->phase == GW_ENDED)) {
         saver->trouble.status = GW_OK;
         if (c->phase == GW_ENDED) {
             answer(current(c), GW_ERR_JOB, c->outcome.failure.text);

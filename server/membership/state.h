@@ -18,6 +18,26 @@ typedef struct gw_attachment {
     bool present;
 } gw_attachment;
 
+typedef enum { GW_SITE_IDLE, GW_SITE_SENDING, GW_SITE_WHOLE, GW_SITE_FAILED } gw_site_upload;
+
+/* A rank under mode=rounds. An upload that is whole counts even if its process dies. */
+typedef struct gw_standing {
+    gw_site_upload upload; /* for the open round */
+    double weight;
+    bool gone;    /* it has been away for all of that round, which so does not wait for it */
+    bool counted; /* in the round before */
+    double counted_weight;
+    uint64_t rounds; /* in which it has counted */
+} gw_standing;
+
+typedef struct gw_round_state {
+    uint64_t open;
+    bool model_fixed, begun, has_closed;
+    gw_time opened, since;
+    uint32_t unapplied; /* engines that have yet to apply the one before, */
+    gw_buf counted;     /* and its gw_counted */
+} gw_round_state;
+
 typedef struct gw_member {
     gw_coordinator *coordinator;
     gw_role role;
@@ -38,6 +58,8 @@ typedef struct gw_member {
     bool informed;    /* has acknowledged its END */
     char *fate;       /* why the job last gave up on this rank */
     char *refusal;    /* its declaration that failed, which may be why it then died */
+
+    gw_standing standing;
 
     bool in_barrier;
     uint64_t digest;
@@ -163,6 +185,7 @@ struct gw_coordinator {
     uint32_t restoring;
     char *restore_path;
 
+    gw_round_state round;
     gw_saver saver;
 };
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/membership/rounds.h"
+
 #define VISIT_TIMEOUT (30 * GW_SECOND)
 
 enum { SPARE_VISITORS = 128 }; /* beyond one for each member */
@@ -62,6 +64,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     if (m->attached[0].present)
         gw_member_tell(
             m, &(gw_msg){.type = GW_MSG_ATTACH, .save.list = gw_buf_bytes(&m->attached[0].bytes)});
+    gw_rounds_greet(m);
     c->uneven |= replaces;
     gw_members_count_again(c);
     if (c->phase == GW_RUNNING)
@@ -120,7 +123,8 @@ static void review_claim(gw_visitor *visitor)
     } else if (c->phase == GW_ENDED) {
         turn_away(visitor, c->outcome.failure.status ? c->outcome.failure.status : GW_ERR_REFUSED,
                   c->outcome.failure.text);
-    } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD) {
+    } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD ||
+               (holder->presence == GW_CLOSED && gw_in_rounds(c))) {
         admit(visitor, holder);
     } else if (holder->presence == GW_CLOSED && !c->settings->linger) {
         gw_error_set(&err, GW_ERR_REFUSED, "%s has already finished", gw_member_name(holder).text);

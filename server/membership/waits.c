@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "server/membership/rounds.h"
+
 #define SAY(note, ...) gw_append((note)->text, sizeof(note)->text, __VA_ARGS__)
 
 static gw_ranks ranks_that_are(const gw_coordinator *c, gw_presence presence)
@@ -45,6 +47,8 @@ static bool for_members(const gw_coordinator *c, gw_wait_note *note)
 
 static bool for_step(const gw_coordinator *c, gw_wait_note *note)
 {
+    if (gw_in_rounds(c))
+        return gw_rounds_wait(c, note);
     const gw_report *worst = NULL;
     for (uint32_t i = 0; c->reports && i < c->view.engine_count; i++)
         if (c->reports[i].stuck_for > (worst ? worst->stuck_for : 0) &&
@@ -142,7 +146,8 @@ static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
 
 void gw_waits_tick(gw_coordinator *c)
 {
-    gw_time limit = c->settings->step_timeout, warn_after = GW_MIN(limit / 4, 30 * GW_SECOND);
+    gw_time limit = c->settings->step_timeout,
+            warn_after = GW_MIN(limit / 4, (gw_in_rounds(c) ? 300 : 30) * GW_SECOND);
     gw_wait_note notes[GW_MAX_WAITS];
     size_t count = gw_waits_list(c, notes);
     bool may_warn = gw_now(c) >= c->next_warning;

@@ -6,7 +6,7 @@
 #include "common/list.h"
 #include "common/text.h"
 
-enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, STRAGGLERS_SHOWN = 3 };
+enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, SITES_SHOWN = 12, STRAGGLERS_SHOWN = 3 };
 /* In percent of the time: from these on a rank is a straggler, and an engine the limit. */
 enum { STRAGGLING = 20, SATURATED = 80 };
 
@@ -198,6 +198,23 @@ static void print_pace(FILE *out, const json_t *job)
         fputs("no step is open: every trainer is busy with something else\n", out);
 }
 
+static void print_round(FILE *out, const json_t *job)
+{
+    const json_t *site;
+    size_t i, whole = 0, counted = 0;
+    json_array_foreach (json_object_get(job, "trainers"), i, site)
+        whole += strcmp(text_of(site, "upload").text, "whole") == 0;
+    fprintf(out, "round %llu has the whole model of %zu site%s", count_of(job, "round"), whole,
+            whole == 1 ? "" : "s");
+    json_array_foreach (json_object_get(job, "trainers"), i, site)
+        if (json_is_true(json_object_get(site, "counted")) && counted++ < SITES_SHOWN)
+            fprintf(out, "%s rank %llu (weight %.15g)", counted > 1 ? "," : "; the last counted",
+                    count_of(site, "rank"), real_of(site, "counted_weight"));
+    if (counted > SITES_SHOWN)
+        fprintf(out, " and %zu more", counted - SITES_SHOWN);
+    fputc('\n', out);
+}
+
 /* ---- The whole ---- */
 
 static void print_tensors(FILE *out, const json_t *tensors)
@@ -219,7 +236,9 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
             count_of(job, "view"));
     if (*text_of(job, "failure").text)
         fprintf(out, "%s\n", text_of(job, "failure").text);
-    if (gw_is_in_state(job, "running"))
+    if (json_object_get(job, "round"))
+        print_round(out, job);
+    else if (gw_is_in_state(job, "running"))
         print_pace(out, job);
     json_array_foreach (json_object_get(job, "waiting"), i, item)
         fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);

@@ -137,6 +137,8 @@ static bool await_end(py_request *self, double timeout)
         if (py_forked(self->client))
             return py_refuse(self->client);
         poll_now(self);
+        if (self->request && !self->polled && isinf(timeout))
+            self->request->op.blocked = true;
         if (self->request && left > 0)
             poll_for(self, fmin(left, slice));
         if (!self->request)

@@ -97,6 +97,22 @@ static void do_attached(statement *s)
     report("attached", state, "");
 }
 
+/* sites [capacity=64]: reports "sites", with "ROUND: RANK=WEIGHT ..." as its text. */
+static void do_sites(statement *s)
+{
+    gw_round_site sites[64];
+    uint64_t round;
+    size_t count;
+    char text[2048];
+    if (!outcome(s, gw_round_sites(client, &round, sites, count_option(s, "capacity", 64), &count)))
+        return;
+    size_t used = (size_t)snprintf(text, sizeof text, "%llu:", (unsigned long long)round);
+    for (size_t i = 0; i < count; i++)
+        used += (size_t)snprintf(text + used, sizeof text - used, " %d=%g", sites[i].rank,
+                                 sites[i].weight);
+    report("sites", text, "");
+}
+
 const verb job_verbs[] = {
     {"connect", do_connect},
     {"barrier", do_barrier},
@@ -108,5 +124,6 @@ const verb job_verbs[] = {
     {"checkpoint_wait", do_checkpoint_wait},
     {"attach", do_attach},
     {"attached", do_attached},
+    {"sites", do_sites},
     {0},
 };

@@ -115,7 +115,8 @@ static const void *make_gradient(statement *s, tensor *t, request *r)
         return NULL;
     if (r && b == &r->grad)
         r->grad = buffer_new(t->grad.memory, t->grad.dtype, t->grad.count);
-    buffer_fill(b, pattern, step, t->seed);
+    if (strcmp(pattern, "keep") != 0)
+        buffer_fill(b, pattern, step, t->seed);
     if (poke && *poke)
         gw_element_set(b->dtype, b->data, to_count(poke), (float)to_real(option(s, "with", "nan")));
     else
@@ -125,8 +126,8 @@ static const void *make_gradient(statement *s, tensor *t, request *r)
 
 /*
  * push T [grad=1,2,6] [weight=1] [async=1] [in_place=1] [step=N] [poke=INDEX [with=nan]]
- * `grad` is a pattern or "null". A pattern's step counts pushes from the last blocking pull's
- * gw_step().
+ * `grad` is a pattern, "null", or "keep" for what the buffer holds. A pattern's step counts pushes
+ * from the last blocking pull's gw_step().
  */
 static void do_push(statement *s)
 {

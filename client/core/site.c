@@ -1,0 +1,377 @@
+/*
+ * Rounds. The pushes of all tensors make one upload, which the coordinator hears of at its start
+ * and its end. A request that cannot go on yet waits here: a push for its round to open, and a pull
+ * for its round to close.
+ */
+#include "client/core/state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/rounds.h"
+
+static void tell(gw_trainer *t, gw_msg_type type, const gw_error *failure)
+{
+    gw_session_send(&t->session, &(gw_msg){.type = type,
+                                           .round = {.number = t->site.round,
+                                                     .weight = t->site.weight,
+                                                     .status = failure ? failure->status : GW_OK,
+                                                     .text = failure ? failure->text : ""}});
+}
+
+static void hold_back(gw_handle *tensor)
+{
+    tensor->stage = GW_HELD_BACK;
+    gw_list_add(&tensor->trainer->site.waiting, &tensor->site.waiting);
+    tensor->trainer->site.changed = true;
+}
+
+static void end_request(gw_handle *tensor, const gw_error *outcome)
+{
+    gw_list_remove(&tensor->site.waiting);
+    free(tensor->site.outcome_text);
+    tensor->site.outcome_text = NULL;
+    tensor->site.outcome = GW_OK;
+    gw_handle_finish(tensor, outcome);
+}
+
+static void move(gw_handle *tensor, gw_handle_stage stage)
+{
+    gw_list_remove(&tensor->site.waiting);
+    tensor->stage = stage;
+    tensor->pulled = GW_NO_STEP;
+    gw_parts_start(tensor);
+}
+
+/* ---- The upload ---- */
+
+static void end_upload(gw_trainer *t)
+{
+    t->site.stage = GW_UPLOAD_OVER;
+    t->site.earliest = GW_MAX(t->site.round + 1, t->round);
+    t->site.changed = true;
+}
+
+static void fail_upload(gw_trainer *t, gw_status status, const char *why)
+{
+    gw_site_state *site = &t->site;
+    if (status == GW_ERR_LATE)
+        gw_error_set(&site->failure, status,
+                     "this site was late: round %" PRIu64
+                     " closed without this upload; pull the current model, and go on from that",
+                     site->round);
+    else
+        gw_error_set(&site->failure, status, "this site does not count in round %" PRIu64 ": %s",
+                     site->round, why);
+    if (status != GW_ERR_LATE)
+        tell(t, GW_MSG_UPLOADED, &site->failure);
+    end_upload(t);
+}
+
+/* It is for the round of the oldest values that the site has trained from, which may not be open.
+ */
+static void try_begin_upload(gw_trainer *t, double weight)
+{
+    gw_site_state *site = &t->site;
+    uint64_t oldest = GW_NO_STEP;
+    size_t count = 0;
+    if (site->running || site->earliest > t->round)
+        return;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        count += tensor != NULL;
+        if (tensor && tensor->site.pulled)
+            oldest = GW_MIN(oldest, tensor->site.pulled - 1);
+    }
+    uint64_t round = oldest == GW_NO_STEP ? site->earliest : GW_MAX(site->earliest, oldest);
+    if (round > t->round)
+        return;
+    site->stage = GW_UPLOAD_ASKED;
+    site->serial++;
+    site->round = round;
+    site->weight = weight;
+    site->unstaged = count;
+    site->failure.status = GW_OK;
+    t->top = GW_MAX(t->top, round + 1);
+    tell(t, GW_MSG_UPLOAD, NULL);
+}
+
+/* ---- Requests that could never end ---- */
+
+static bool is_blocked(const gw_handle *tensor)
+{
+    GW_LIST_EACH (op, &tensor->ops, const gw_op, link)
+        if (op->blocked)
+            return true;
+    return !gw_list_empty(&tensor->trainer->held); /* a barrier or close waits for everything */
+}
+
+static const gw_handle *find_unpushed(const gw_trainer *t)
+{
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        if (tensor && !tensor->pushes_queued &&
+            !(tensor->site.pushes_made && gw_list_empty(&t->held)) &&
+            !(gw_site_uploading(t) && tensor->site.upload == t->site.serial))
+            return tensor;
+    }
+    return NULL;
+}
+
+static bool refuse_if_endless(gw_handle *tensor)
+{
+    const gw_handle *unpushed = is_blocked(tensor) ? find_unpushed(tensor->trainer) : NULL;
+    gw_error err;
+    if (!unpushed)
+        return false;
+    gw_error_set(&err, GW_ERR_INVALID,
+                 "waiting for the new values of '%s' would never end: a round needs a site's whole "
+                 "model, and '%s' is not pushed; push every tensor before pulling any, or start "
+                 "every exchange with a request before waiting for one%s",
+                 tensor->spec.name, unpushed->spec.name,
+                 tensor->site.to_push ? "" : " (its own push stands)");
+    end_request(tensor, &err);
+    return true;
+}
+
+static void refuse_if_second(gw_handle *tensor)
+{
+    const gw_handle *unpushed = find_unpushed(tensor->trainer);
+    gw_error err;
+    if (!unpushed)
+        return;
+    gw_error_set(&err, GW_ERR_INVALID,
+                 "'%s' is already pushed in round %" PRIu64
+                 ", and '%s' is not; push every tensor once in each round",
+                 tensor->spec.name, tensor->trainer->site.round, unpushed->spec.name);
+    end_request(tensor, &err);
+}
+
+/* ---- Pushing ---- */
+
+static void end_push(gw_handle *tensor)
+{
+    const gw_error *failure = &tensor->trainer->site.failure;
+    if (gw_running(tensor)->kind == GW_OP_PUSH) {
+        end_request(tensor, failure);
+        return;
+    }
+    tensor->site.outcome = failure->status;
+    tensor->site.outcome_text = failure->status ? strdup(failure->text) : NULL;
+    hold_back(tensor);
+}
+
+static void join_upload(gw_handle *tensor)
+{
+    const gw_site_state *site = &tensor->trainer->site;
+    tensor->site.to_push = false;
+    tensor->site.upload = site->serial;
+    tensor->site.closed = site->round + 1;
+    tensor->site.pulled = 0;
+}
+
+static gw_status check_push(const gw_handle *tensor, gw_error *err)
+{
+    const gw_site_state *site = &tensor->trainer->site;
+    double weight = gw_running(tensor)->weight;
+    if (weight != site->weight)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "the push to '%s' has weight %g, and this site's first in round %" PRIu64
+                       " had %g; a site has one weight in a round",
+                       tensor->spec.name, weight, site->round, site->weight);
+    return gw_feedback_check(tensor, site->round, err);
+}
+
+/* An upload that failed may have left tensors out. Once those are pulled, it is behind them too. */
+static bool is_past_upload(const gw_handle *tensor)
+{
+    const gw_site_state *site = &tensor->trainer->site;
+    return tensor->site.upload == site->serial ||
+           (site->stage == GW_UPLOAD_OVER && tensor->site.pulled > site->round + 1);
+}
+
+static void try_push(gw_handle *tensor)
+{
+    gw_site_state *site = &tensor->trainer->site;
+    const gw_op *op = gw_running(tensor);
+    bool past = site->stage == GW_NO_UPLOAD || is_past_upload(tensor);
+    gw_error err;
+    if (site->stage == GW_UPLOAD_OVER && !past) {
+        join_upload(tensor);
+        end_push(tensor);
+        return;
+    }
+    if (op->kind == GW_OP_EXCHANGE && refuse_if_endless(tensor))
+        return;
+    if (!gw_site_uploading(tensor->trainer)) {
+        try_begin_upload(tensor->trainer, op->weight);
+    } else if (past) {
+        refuse_if_second(tensor);
+    } else if (site->stage == GW_UPLOAD_SENDING && check_push(tensor, &err)) {
+        end_request(tensor, &err);
+    } else if (site->stage == GW_UPLOAD_SENDING) {
+        join_upload(tensor);
+        site->running++;
+        tensor->next = site->round;
+        move(tensor, GW_UPLOADING);
+    }
+}
+
+static void blame(gw_handle *tensor)
+{
+    const char *name = tensor->spec.name;
+    gw_error why;
+    if (tensor->verdict == GW_ERR_NONFINITE)
+        gw_error_set(&why, tensor->verdict, "'%s' has a NaN or infinity %s index %" PRIu64, name,
+                     tensor->spec.options.compress ? "in the 256 elements from" : "at",
+                     tensor->detail);
+    else if (tensor->verdict == GW_ERR_NO_VALUES)
+        gw_error_set(&why, tensor->verdict, "'%s' has no values yet; call gw_init() first", name);
+    else
+        gw_error_set(&why, tensor->verdict, "a server could not take '%s': %s", name,
+                     tensor->verdict_text ? tensor->verdict_text : "");
+    fail_upload(tensor->trainer, why.status, why.text);
+}
+
+static void uploaded(gw_handle *tensor)
+{
+    gw_trainer *t = tensor->trainer;
+    gw_site_state *site = &t->site;
+    site->running--;
+    site->changed |= site->stage == GW_UPLOAD_OVER;
+    if (tensor->verdict && site->stage == GW_UPLOAD_SENDING)
+        blame(tensor);
+    tensor->verdict = GW_OK;
+    tensor->next = 0;
+    if (site->stage == GW_UPLOAD_SENDING)
+        gw_feedback_pushed(tensor);
+    if (site->stage != GW_UPLOAD_SENDING || --site->unstaged) {
+        end_push(tensor);
+        return;
+    }
+    site->stage = GW_UPLOAD_OFFERED;
+    site->last = tensor;
+    tensor->stage = GW_HELD_BACK;
+    tell(t, GW_MSG_UPLOADED, NULL);
+}
+
+/* ---- Pulling ---- */
+
+static void try_pull(gw_handle *tensor)
+{
+    const gw_trainer *t = tensor->trainer;
+    if (t->round >= GW_MAX(tensor->site.closed, t->site.earliest)) {
+        tensor->pushed = t->round;
+        move(tensor, GW_FETCHING);
+    } else if (t->site.stage == GW_UPLOAD_SENDING) {
+        refuse_if_endless(tensor);
+    }
+}
+
+static void fetched(gw_handle *tensor)
+{
+    gw_site_tensor *own = &tensor->site;
+    bool has_values = !tensor->verdict && gw_running(tensor)->plane == GW_PLANE_VALUES;
+    gw_error outcome;
+    gw_error_set(&outcome, own->outcome, "%s", own->outcome_text ? own->outcome_text : "");
+    if (has_values) {
+        tensor->step = tensor->pulled;
+        own->pulled = tensor->pulled + 1;
+        gw_feedback_pulled(tensor, &outcome);
+    }
+    end_request(tensor, tensor->verdict ? NULL : &outcome);
+}
+
+/* ---- Events ---- */
+
+void gw_site_start(gw_handle *tensor)
+{
+    tensor->site.to_push = gw_op_pushes(gw_running(tensor));
+    hold_back(tensor);
+}
+
+void gw_site_stage_done(gw_handle *tensor)
+{
+    (tensor->stage == GW_UPLOADING ? uploaded : fetched)(tensor);
+}
+
+void gw_site_close(gw_handle *tensor)
+{
+    gw_list_remove(&tensor->site.waiting);
+    free(tensor->site.outcome_text);
+    free(tensor->site.feedback.numbers);
+}
+
+void gw_site_review(gw_trainer *t)
+{
+    while (t->site.changed && !t->leaving) {
+        gw_link waiting;
+        t->site.changed = false;
+        gw_list_take(&waiting, &t->site.waiting);
+        for (gw_link *link; (link = gw_list_pop(&waiting));) {
+            gw_handle *tensor = GW_OWNER(link, gw_handle, site.waiting);
+            gw_list_add(&t->site.waiting, link);
+            (tensor->site.to_push ? try_push : try_pull)(tensor);
+        }
+    }
+}
+
+/* Nothing has been staged, so the program may mend its model and start over. */
+static void refuse_upload(gw_trainer *t, const gw_round_news *answer)
+{
+    gw_error err;
+    gw_link waiting;
+    gw_error_set(&err, (gw_status)answer->status, "%s", answer->text);
+    t->site.stage = GW_NO_UPLOAD;
+    gw_list_take(&waiting, &t->site.waiting);
+    for (gw_link *link; (link = gw_list_pop(&waiting));) {
+        gw_handle *tensor = GW_OWNER(link, gw_handle, site.waiting);
+        if (tensor->site.to_push)
+            end_request(tensor, &err);
+        else
+            hold_back(tensor);
+    }
+}
+
+static void on_upload(gw_trainer *t, const gw_round_news *answer)
+{
+    if (answer->status == GW_ERR_LATE)
+        fail_upload(t, GW_ERR_LATE, "");
+    else if (answer->status)
+        refuse_upload(t, answer);
+    else
+        t->site.stage = GW_UPLOAD_SENDING;
+}
+
+static void on_uploaded(gw_trainer *t, const gw_round_news *answer)
+{
+    if (answer->status) {
+        fail_upload(t, GW_ERR_LATE, "");
+    } else {
+        t->site.accepted = t->site.serial;
+        end_upload(t);
+    }
+    end_push(t->site.last);
+}
+
+static void on_round(gw_trainer *t, const gw_round_news *news)
+{
+    if (!t->lanes) /* it is the greeting */
+        t->site.earliest = news->number;
+    if (!news->status && t->round_closed)
+        t->round_closed(t, news->number - 1, news->list);
+    t->round = news->number;
+    if (t->site.stage == GW_UPLOAD_SENDING)
+        fail_upload(t, GW_ERR_LATE, "");
+}
+
+void gw_site_message(gw_trainer *t, const gw_msg *msg)
+{
+    if (msg->type == GW_MSG_ROUND)
+        on_round(t, &msg->round);
+    else if (msg->type == GW_MSG_UPLOAD && t->site.stage == GW_UPLOAD_ASKED)
+        on_upload(t, &msg->round);
+    else if (msg->type == GW_MSG_UPLOADED && t->site.stage == GW_UPLOAD_OFFERED)
+        on_uploaded(t, &msg->round);
+    t->site.changed = true;
+}
