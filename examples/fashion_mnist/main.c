@@ -5,10 +5,11 @@
  *
  * Each trainer computes the gradient of its share of a batch. The servers take the mean, weighted
  * by the size of each share, and run the optimizer. Any number of trainers therefore trains the
- * same model, up to rounding.
+ * same model, up to rounding. With --quorum or --mode async, slow trainers do less of the work.
  */
 #include <err.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -23,6 +24,9 @@ typedef struct trainer {
     options opts;
     dataset train, test;
     size_t epoch_steps;
+    size_t pushes_per_step; /* under mode=async the servers count each trainer's share as a step */
+    size_t position;        /* the number of this rank's next batch */
+    size_t shuffled;        /* 1 + the epoch whose order the data is in */
     network net;
     gw_client *client;
     gw_tensor *weights[LAYERS], *biases[LAYERS];
@@ -66,14 +70,22 @@ static float *allocate(trainer *t, size_t count)
 static gw_tensor *declare(trainer *t, const char *name, parameter *p, size_t ndim,
                           const uint64_t *shape)
 {
-    char adam[128];
+    char adam[128], mode[16];
     size_t planned = t->opts.epochs * t->epoch_steps;
-    snprintf(adam, sizeof adam, "rule=adam lr=0.003 schedule=cosine steps=%zu",
-             t->opts.steps > planned ? t->opts.steps : planned);
+    planned = t->opts.steps > planned ? t->opts.steps : planned;
+    snprintf(adam, sizeof adam, "rule=adam lr=0.003 schedule=cosine steps=%zu", planned);
 
     gw_tensor *tensor;
     const char *settings = t->opts.settings ? t->opts.settings : adam;
     check(t, gw_declare(t->client, name, GW_F32, ndim, shape, settings, &tensor));
+    check(t, gw_get(tensor, "mode", mode, sizeof mode));
+    t->pushes_per_step = strcmp(mode, "async") == 0 ? (size_t)gw_trainers(t->client) : 1;
+    if (t->pushes_per_step > 1 && !t->opts.settings) {
+        /* There are more steps, and stale gradients bring momentum of their own. */
+        snprintf(adam, sizeof adam, "lr=0.001 betas=0.5,0.999 steps=%zu",
+                 planned * t->pushes_per_step);
+        check(t, gw_set(tensor, adam));
+    }
     p->values = allocate(t, p->count);
     p->grad = allocate(t, p->count);
     return tensor;
@@ -105,6 +117,15 @@ static gw_request *exchange(trainer *t, gw_tensor *tensor, parameter *p, size_t 
     return request;
 }
 
+/* Stands in for a slower machine. */
+static void keep_pace(const trainer *t, double start)
+{
+    bool last = gw_rank(t->client) == gw_trainers(t->client) - 1;
+    double left = start + (double)(t->opts.pace * (last ? t->opts.straggler : 1)) / 1e3 - now();
+    if (left > 0)
+        nanosleep(&(struct timespec){(time_t)left, (long)(fmod(left, 1) * 1e9)}, NULL);
+}
+
 /* Trains on this rank's share of the batch at position `first`, and returns that share's loss. */
 static double train_step(trainer *t, size_t first)
 {
@@ -112,36 +133,54 @@ static double train_step(trainer *t, size_t first)
     size_t rank = (size_t)gw_rank(t->client), ranks = (size_t)gw_trainers(t->client);
     size_t examples = batch / ranks + (rank < batch % ranks);
     first += batch / ranks * rank + smaller(rank, batch % ranks);
-    double loss = network_forward(&t->net, &t->train, first, examples);
+    double start = now(), loss = network_forward(&t->net, &t->train, first, examples);
+    for (int i = LAYERS - 1; t->opts.pace && i >= 0; i--)
+        network_backward(&t->net, i);
+    keep_pace(t, start);
 
     /* One layer's gradients travel while the next layer's are computed. */
     gw_request *requests[2 * LAYERS];
     size_t started = 0;
     for (int i = LAYERS - 1; i >= 0; i--) {
-        network_backward(&t->net, i);
+        if (!t->opts.pace)
+            network_backward(&t->net, i);
         requests[started++] = exchange(t, t->weights[i], &t->net.layers[i].weight, examples);
         requests[started++] = exchange(t, t->biases[i], &t->net.layers[i].bias, examples);
     }
-    for (size_t i = 0; i < started; i++)
-        check(t, gw_wait(requests[i]));
+    for (size_t i = 0; i < started; i++) {
+        gw_status status = gw_wait(requests[i]);
+        check(t,
+              status == GW_ERR_LATE ? GW_OK : status); /* it missed a quorum, but has the values */
+    }
     return loss;
 }
 
-/* Runs steps `from` up to `to`, which lie in one epoch, and returns their mean loss. */
-static double train_epoch(trainer *t, size_t from, size_t to)
+static size_t job_step(const trainer *t)
 {
-    double loss = 0;
-    dataset_shuffle(&t->train, from / t->epoch_steps);
-    for (size_t step = from; step < to; step++)
-        loss += train_step(t, step % t->epoch_steps * t->opts.batch);
-    return loss / (double)(to - from);
+    return gw_step(t->weights[0]) / t->pushes_per_step;
+}
+
+/* Trains until the job is at step `end`, and returns the mean loss. */
+static double train_until(trainer *t, size_t end)
+{
+    double loss = 0, steps = 0;
+    for (; job_step(t) < end; t->position++, steps++) {
+        if (t->pushes_per_step == 1) /* otherwise each goes through the data at its own pace */
+            t->position = job_step(t);
+        size_t epoch = t->position / t->epoch_steps;
+        if (t->shuffled != 1 + epoch)
+            dataset_shuffle(&t->train, epoch);
+        t->shuffled = 1 + epoch;
+        loss += train_step(t, t->position % t->epoch_steps * t->opts.batch);
+    }
+    return loss / steps;
 }
 
 /* The step number alone decides the batch, so a restored job goes on where it stopped. */
 static void train(trainer *t)
 {
     bool leads = gw_rank(t->client) == 0;
-    size_t step = gw_step(t->weights[0]);
+    size_t step = t->position = job_step(t);
     size_t steps = t->opts.steps ? t->opts.steps : t->opts.epochs * t->epoch_steps;
     double start = now();
     if (leads)
@@ -152,8 +191,8 @@ static void train(trainer *t)
     while (step < steps) {
         size_t epoch = step / t->epoch_steps + 1;
         size_t end = smaller(epoch * t->epoch_steps, steps);
-        double loss = train_epoch(t, step, end);
-        step = end;
+        double loss = train_until(t, end);
+        step = job_step(t);
         if (leads && t->opts.checkpoint)
             check(t, gw_checkpoint(t->client, t->opts.checkpoint));
         if (leads)

@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const options defaults = {
-    .epochs = 8, .batch = 256, .hidden = 192, .data = "/usr/share/datasets/fashion-mnist"};
+static const options defaults = {.epochs = 8,
+                                 .batch = 256,
+                                 .hidden = 192,
+                                 .straggler = 1,
+                                 .data = "/usr/share/datasets/fashion-mnist"};
 
 static void print_help(void)
 {
@@ -19,6 +22,8 @@ static void print_help(void)
            "  --data DIR         the four IDX files, gzipped or not (%s)\n"
            "  --settings TEXT    the tensors' settings, such as \"rule=sgd lr=0.1\"\n"
            "                     (Adam, with a cosine schedule over the epochs)\n"
+           "  --pace MS          make each gradient take at least this long, by sleeping\n"
+           "  --straggler N      and N times as long on the last rank\n"
            "  --save FILE        write the final weights and biases, layer by layer, as raw fp32\n"
            "  --checkpoint DIR   save the job after each epoch and at the end, for\n"
            "                     'gradwire run --restore DIR' to resume with the same options\n",
@@ -49,6 +54,12 @@ static void set_option(options *opts, int letter, const char *value)
     case 'u':
         opts->hidden = number("hidden", value, 65536);
         break;
+    case 'p':
+        opts->pace = number("pace", value, 1000000);
+        break;
+    case 'g':
+        opts->straggler = number("straggler", value, 1000);
+        break;
     case 'd':
         opts->data = value;
         break;
@@ -76,11 +87,14 @@ options options_parse(int argc, char **argv)
         {"batch", required_argument, NULL, 'b'},  {"hidden", required_argument, NULL, 'u'},
         {"data", required_argument, NULL, 'd'},   {"settings", required_argument, NULL, 't'},
         {"save", required_argument, NULL, 's'},   {"checkpoint", required_argument, NULL, 'c'},
+        {"pace", required_argument, NULL, 'p'},   {"straggler", required_argument, NULL, 'g'},
         {"help", no_argument, NULL, 'h'},         {NULL, 0, NULL, 0}};
     options opts = defaults;
     for (int letter; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;)
         set_option(&opts, letter, optarg);
     if (optind < argc)
         errx(2, "unexpected argument '%s'; see --help", argv[optind]);
+    if (opts.straggler > 1 && !opts.pace)
+        errx(2, "--straggler needs --pace");
     return opts;
 }

@@ -9,6 +9,8 @@ typedef struct options {
     size_t steps; /* 0: as many as the epochs take */
     size_t batch; /* over all trainers */
     size_t hidden;
+    size_t pace;      /* milliseconds that a gradient takes at least; may be 0 */
+    size_t straggler; /* the last rank's pace is this many times slower */
     const char *data;
     const char *settings;   /* NULL: Adam with a cosine schedule */
     const char *save;       /* may be NULL */

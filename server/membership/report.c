@@ -199,6 +199,29 @@ static json_t *describe_waits(const gw_coordinator *c)
     return array;
 }
 
+/* A bucket has the pushes above the one before it, and the last has no `up_to`. */
+static json_t *describe_staleness(const gw_coordinator *c)
+{
+    gw_staleness all = {0};
+    uint64_t pushes = 0;
+    json_t *object = json_object(), *buckets = json_array();
+    for (uint32_t i = 0; c->reports && i < c->view.engine_count; i++)
+        gw_staleness_merge(&all, &c->reports[i].staleness);
+    for (unsigned i = 0; i < GW_STALENESS_BUCKETS; i++) {
+        json_t *bucket = json_pack("{s:n}", "up_to");
+        if (i < GW_STALENESS_BUCKETS - 1)
+            set_count(bucket, "up_to", gw_staleness_edge(i));
+        set_count(bucket, "count", all.pushes[i]);
+        json_array_append_new(buckets, bucket);
+        pushes += all.pushes[i];
+    }
+    set_count(object, "count", pushes);
+    set_count(object, "sum", all.sum);
+    set_count(object, "max", all.max);
+    json_object_set_new(object, "buckets", buckets);
+    return object;
+}
+
 static const char *state_of(const gw_coordinator *c)
 {
     static const char *const phases[] = {"joining", "restoring", "running", "lingering",
@@ -222,6 +245,7 @@ json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
     json_object_set_new(root, "trainers",
                         describe_all(c->trainers, c->trainer_count, describe_trainer));
     add_tensors(root, c, most_tensors);
+    json_object_set_new(root, "staleness", describe_staleness(c));
     json_object_set_new(root, "waiting", describe_waits(c));
     return root;
 }

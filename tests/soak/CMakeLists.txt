@@ -1,5 +1,7 @@
 add_executable(soak_trainer ballot.c trainer.c)
 target_link_libraries(soak_trainer PRIVATE gradwire)
+add_executable(soak_async_trainer async_trainer.c)
+target_link_libraries(soak_async_trainer PRIVATE gradwire)
 
 add_executable(soak_ballot_test ballot.c ballot_test.c)
 add_test(NAME soak_ballot_test COMMAND soak_ballot_test)
@@ -8,3 +10,6 @@ set_tests_properties(soak_ballot_test PROPERTIES LABELS unit)
 add_test(NAME soak COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 20s --seed 1
                            --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak PROPERTIES LABELS system TIMEOUT 300)
+add_test(NAME soak_async COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
+                                 --async --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)

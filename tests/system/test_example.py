@@ -1,5 +1,9 @@
 """The Fashion-MNIST example, on the real data."""
 
+import re
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,3 +25,16 @@ def test_four_trainers_match_one_on_the_same_batches(job):
     four, _ = train_example(job, 4, 30)
     assert accuracy > 55
     assert_allclose(four, one, rtol=0, atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.no_shm
+@pytest.mark.unsanitized
+def test_the_benchmark_with_a_straggler_trains_in_every_mode(job):
+    command = [sys.executable, Path(__file__).parents[2] / "perf" / "stragglers"]
+    command += [f"--build={job.setup.build}", "--accuracy=55", "--pace=1"]
+    log = job.spawn("benchmark", [*command, "--", "--steps=60", "--hidden=32"]).wait(None).log
+    assert re.findall(r"^(\w+) +ends at .* there in epoch 1,", log, re.M) == [
+        "sync",
+        "quorum",
+        "async",
+    ]

@@ -215,6 +215,29 @@ static void print_round(FILE *out, const json_t *job)
     fputc('\n', out);
 }
 
+static void print_staleness(FILE *out, const json_t *staleness)
+{
+    const json_t *bucket;
+    size_t i;
+    unsigned long long from = 0;
+    double pushes = real_of(staleness, "count");
+    if (pushes == 0)
+        return;
+    fprintf(out, "staleness of %.0f pushes: mean %.1f, at most %llu\n", pushes,
+            real_of(staleness, "sum") / pushes, count_of(staleness, "max"));
+    json_array_foreach (json_object_get(staleness, "buckets"), i, bucket) {
+        bool last = json_is_null(json_object_get(bucket, "up_to"));
+        unsigned long long to = last ? count_of(staleness, "max") : count_of(bucket, "up_to");
+        double share = real_of(bucket, "count") / pushes;
+        char range[48] = "";
+        gw_append(range, sizeof range, from < to ? "%llu-%llu" : "%llu", from, to);
+        if (share > 0)
+            fprintf(out, "%11s %5.1f%% %.*s\n", range, 100 * share, 1 + (int)(39 * share),
+                    "########################################");
+        from = to + 1;
+    }
+}
+
 /* ---- The whole ---- */
 
 static void print_tensors(FILE *out, const json_t *tensors)
@@ -242,6 +265,7 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
         print_pace(out, job);
     json_array_foreach (json_object_get(job, "waiting"), i, item)
         fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);
+    print_staleness(out, json_object_get(job, "staleness"));
     if (*text_of(job, "checkpoint").text)
         fprintf(out, "last checkpoint: %s\n", text_of(job, "checkpoint").text);
     fputc('\n', out);

@@ -130,6 +130,32 @@ static void put_metric(gw_buf *out, const metric *m, const json_t *status)
     }
 }
 
+static void put_staleness(gw_buf *out, const json_t *histogram)
+{
+    const json_t *bucket;
+    size_t i;
+    json_int_t pushes = 0;
+    char text[32];
+    put(out, "# HELP gradwire_staleness_updates Updates between a trainer's last pull and its "
+             "asynchronous push.\n# TYPE gradwire_staleness_updates histogram\n");
+    json_array_foreach (json_object_get(histogram, "buckets"), i, bucket) {
+        const json_t *edge = json_object_get(bucket, "up_to");
+        pushes += json_integer_value(json_object_get(bucket, "count"));
+        put(out, "gradwire_staleness_updates_bucket{le=\"");
+        if (json_is_integer(edge))
+            put_number(out, edge);
+        else
+            put(out, "+Inf");
+        snprintf(text, sizeof text, "\"} %" JSON_INTEGER_FORMAT "\n", pushes);
+        put(out, text);
+    }
+    put(out, "gradwire_staleness_updates_sum ");
+    put_number(out, json_object_get(histogram, "sum"));
+    put(out, "\ngradwire_staleness_updates_count ");
+    put_number(out, json_object_get(histogram, "count"));
+    put(out, "\n");
+}
+
 static double longest_wait(const json_t *waits)
 {
     double longest = 0;
@@ -147,5 +173,7 @@ void gw_expose(const json_t *status, gw_buf *out)
         json_object_set_new(all, "longest_wait", json_real(longest_wait(waits)));
     for (size_t i = 0; i < GW_LENGTH(metrics); i++)
         put_metric(out, &metrics[i], all);
+    if (json_object_get(all, "staleness"))
+        put_staleness(out, json_object_get(all, "staleness"));
     json_decref(all);
 }

@@ -31,6 +31,7 @@ class _Averager:
                 torch.zeros_like(piece, device="cpu"),
                 rule="average",
                 nonfinite="pass",  # for GradScaler to find
+                mode="sync",
                 quorum=0,  # local optimizers stay equal only if all get every mean
             )
         remote: Tensor = self._remotes[parameter]

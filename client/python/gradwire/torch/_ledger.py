@@ -24,6 +24,9 @@ class Ledger:
         self._count, self._minus_one = array("f", [0]), array("f", [-1])
         self._counter = job.declare(f"{stem}.steps", self._count, rule="sgd", lr=1)
         self.quorum = self._counter.get("quorum") != "0"
+        self.asynchronous = self._counter.get("mode") == "async"
+        # The setting under which a step does not wait for every rank, if any.
+        self.loose = "mode=async" if self.asynchronous else "quorum" if self.quorum else None
         # The learning rate, then for each rank a mark and a digest of its strays, which only that
         # rank's push has.
         self._said = array("f", [0] * (1 + 2 * job.trainers))
@@ -50,13 +53,16 @@ class Ledger:
         """The first group's learning rate in the last step."""
         return self._heard[0]
 
-    def sign(self, rate: float, changed: list[str], strays: dict[str, int]) -> Request:
+    def sign(self, rate: float, changed: list[str], strays: dict[str, int]) -> list[Request]:
         """Once it has ended, every active rank is in step() and has finished its last pull."""
+        if self.asynchronous:  # no rank hears the others
+            self._signed = True
+            return []
         place = 1 + 2 * self._job.rank
         self._said[0], self._said[place] = rate, _PRESENT + _digest(changed)
         self._said[place + 1] = _digest([str(stray) for stray in sorted(strays.items())])
         self._signed = True
-        return self._roll.exchange(self._said, self._heard, wait=False)
+        return [self._roll.exchange(self._said, self._heard, wait=False)]
 
     def read_roll(self) -> tuple[int, int | None]:
         """The lowest rank that signed, and the lowest that has changed parameters, if any has."""
@@ -70,7 +76,9 @@ class Ledger:
                     "last step; make the same change on every rank, or on only one",
                     "GW_ERR_MISMATCH",
                 )
-        return min(marks, default=0), min(writers, default=None)
+        return min(marks, default=self._job.rank if self.asynchronous else 0), min(
+            writers, default=None
+        )
 
     def strays_differ(self) -> bool:
         digests = self._heard[2::2]

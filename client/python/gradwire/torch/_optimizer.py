@@ -173,6 +173,8 @@ class DistributedOptimizer(optim.Optimizer):
     def clip_grad_norm_(self, max_norm: float) -> torch.Tensor:
         """Scales the mean gradient down to `max_norm`, and returns the 2-norm that it had."""
         round = self._live().round
+        if round.alone:
+            return nn.utils.clip_grad_norm_([g.value for g in round.gradients], max_norm)
         round.settle("clipping")
         norm = math.hypot(*(gradient.norm for gradient in round.gradients if not gradient.dropped))
         if (factor := float(max_norm) / (norm + 1e-6)) < 1:

@@ -30,7 +30,7 @@ class Replica:
         self.number = self._registry.next_number()
         self._stem = f".gradwire.{self.number}"  # an export leaves such names out
         self.ledger = Ledger(job, self._stem)
-        self.round = Round(not self.ledger.quorum, self._idle)
+        self.round = Round(not self.ledger.loose, self._idle, self.ledger.asynchronous)
         self.parameters: list[Parameter] = []
         self.retired = False
         self._others: list[Parameter] = []
@@ -96,7 +96,7 @@ class Replica:
             changed, strays = self._changes.find(), self._strays.changed()
             signing = self.ledger.sign(rate, [parameter.name for parameter in changed], strays)
             skips = self.round.judge(signing, loss_scale)
-            if self.ledger.strays_differ() or (strays and self.ledger.quorum):
+            if self.ledger.strays_differ() or (strays and self.ledger.loose):
                 raise self._strays.refusal(strays)
             leader, writer = self._read_roll(changed)
         except Error:
@@ -124,14 +124,14 @@ class Replica:
                 )
 
     def _read_roll(self, changed: list[Parameter]) -> tuple[int, int | None]:
-        if changed and self.ledger.quorum:
+        if changed and self.ledger.loose:
             raise Error(
-                f"the script has changed {listed(changed)}, and under quorum no step waits for an "
-                "upload; load the model before wrapping it, or call optimizer.load_state_dict() "
-                "after loading it"
+                f"the script has changed {listed(changed)}, and under {self.ledger.loose} no step "
+                "waits for an upload; load the model before wrapping it, or call "
+                "optimizer.load_state_dict() after loading it"
             )
         leader, writer = self.ledger.read_roll()
-        return leader, None if self.ledger.quorum else writer
+        return leader, None if self.ledger.loose else writer
 
     def _upload_in_step(self, parameters: list[Parameter]) -> None:
         """Servers take no values while a step is staged, so the gradients go once more."""
@@ -174,9 +174,13 @@ class Replica:
         if self.ledger.catch_up():
             self.round.forget()
         missed = self.ledger.steps - before
-        if not missed:
+        if self.ledger.asynchronous:  # its last pulls may each have come before another's push
+            if not missed and self._changes.find():
+                return
+        elif missed:
+            self._missed += missed
+        else:
             return
-        self._missed += missed
         if changed := self._changes.find():
             raise Error(
                 f"this rank changed {listed(changed)} while the others took {missed} more steps; "

@@ -28,9 +28,12 @@ def _is_finite(grad: torch.Tensor) -> bool:
 
 
 class Round:
-    def __init__(self, two_phase: bool, idle: Callable[[], list[Request]]) -> None:
-        """`idle` takes the optimizer's other tensors through a step that changes nothing."""
-        self.two_phase, self._idle = two_phase, idle
+    def __init__(self, two_phase: bool, idle: Callable[[], list[Request]], alone: bool) -> None:
+        """`idle` takes the optimizer's other tensors through a step that changes nothing.
+
+        If `alone`, a step is this rank's gradient only, so p.grad is the script's until step().
+        """
+        self.two_phase, self._idle, self.alone = two_phase, idle, alone
         self.gradients: list[Gradient] = []
         self.eager = True  # false under no_sync()
         self.complete = False
@@ -42,6 +45,9 @@ class Round:
 
     def add(self, parameter: Parameter) -> None:
         gradient = Gradient(parameter, self)
+        self.gradients.append(gradient)
+        if self.alone:
+            return
         value: Any = parameter.value
         trained = value.requires_grad
         value.requires_grad_(True)  # torch hooks no frozen tensor, but keeps hooks through a freeze
@@ -50,7 +56,6 @@ class Round:
             value.register_post_accumulate_grad_hook(partial(self._after_adding, gradient)),
         ]
         value.requires_grad_(trained)
-        self.gradients.append(gradient)
 
     def unhook(self) -> None:
         for hook in self._hooks:
@@ -124,10 +129,10 @@ class Round:
         means = [g.parameter for g in kept if not math.isfinite(g.parameter.remote.grad_norm)]
         return means or [g.parameter for g in kept if not math.isfinite(g.scale)]
 
-    def judge(self, signing: Request, loss_scale: float | None) -> bool:
+    def judge(self, signing: list[Request], loss_scale: float | None) -> bool:
         """Returns whether a GradScaler skips this step, and raises if it must not be applied."""
-        wait_all([signing])
-        if self.two_phase or loss_scale is not None:
+        wait_all(signing)
+        if self.two_phase or (loss_scale is not None and not self.alone):
             self.settle("GradScaler")
         if edited := [gradient.parameter for gradient in self.gradients if gradient.edited]:
             raise Error(
@@ -163,7 +168,10 @@ class Round:
     def close(self) -> list[Request]:
         """Starts the second phase of a step that is skipped."""
         self.release()
-        return [gradient.parameter.remote.discard(wait=False) for gradient in self.gradients]
+        remotes = [gradient.parameter.remote for gradient in self.gradients]
+        if self.alone:  # every tensor must count this rank's step, for the bound on staleness
+            return [remote.push(None, wait=False) for remote in remotes]
+        return [remote.discard(wait=False) for remote in remotes]
 
     def discard(self) -> None:
         """Does not wait for this round, since another rank may be discarding another first."""
