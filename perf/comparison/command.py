@@ -36,6 +36,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def parameters(text: str) -> int:
+    if not 1000 <= float(text) <= 1e12:
+        raise argparse.ArgumentTypeError("it must be from 1000 to 1e12")
+    return int(float(text))
+
+
 def make_parser() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {t.number}  {t.name:22} {t.text}" for t in TARGETS)
     parser = argparse.ArgumentParser(
@@ -52,6 +58,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=ROOT / "build/compare", help="where results go (build/compare)")
     add("--size", type=size, default=64 << 20, help="of the large steps (64MiB)")
     add("--trainers", type=count, default=4, help="in the large steps (4)")
+    add("--parameters", type=parameters, default=10**8, help="in a federated round (1e8)")
     add("--rounds", type=count, default=3, help="turns that each contender takes (3)")
     add("--retune", action="store_true", help="search the peers' settings again")
     add("--timeout", type=float, default=120, help="seconds that one run may take (120)")
@@ -104,6 +111,7 @@ def main() -> int:
         out=asked.out.resolve(),
         size=asked.size,
         trainers=asked.trainers,
+        parameters=asked.parameters,
         timeout=asked.timeout,
         memory=asked.memory,
         rdma_address=asked.rdma_address,

@@ -28,6 +28,7 @@ class Bench:
     memory: int
     rdma_address: str | None
     messages: int  # in a run over rdma
+    parameters: int = 100_000_000  # in a federated round
 
 
 @dataclass(frozen=True)

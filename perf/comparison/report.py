@@ -37,7 +37,10 @@ def contender_row(record: Record) -> list[str]:
     figures = [scale * figure for figure in record.figures(record.metric)]
     best = f"{spelled(record.settings)} (best of {len(record.trials)})" if record.trials else ""
     spread = f"{min(figures):.4g} to {max(figures):.4g} in {len(figures)}"
-    return [record.title, f"{statistics.median(figures):.4g} {unit}", spread, best]
+    median = f"{statistics.median(figures):.4g} {unit}"
+    if record.metric != "bytes" and "bytes" in record.samples[0]:
+        median += f", in {statistics.median(record.figures('bytes')) / 2**20:.0f} MiB"
+    return [record.title, median, spread, best]
 
 
 def target_row(verdict: Verdict) -> list[str]:

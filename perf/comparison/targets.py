@@ -47,7 +47,7 @@ def many_tensors(transport: str) -> Target:
     return within(f"tensors-{transport}", text, f"{transport}-resnet", f"{transport}-flat", 1.15)
 
 
-GROUPS = ["tcp", "shm", "rdma", "small", "tensors", "scaling", "server"]
+GROUPS = ["tcp", "shm", "rdma", "small", "tensors", "scaling", "server", "federated"]
 # Counts come from two runs, whose starts and heartbeats differ by a few calls.
 NONE_PER_STEP = 0.1
 TARGETS = [
@@ -76,6 +76,15 @@ TARGETS = [
         1,
     ),
     Target("server-idle", "share of a core when idle", "idle_share", ["server"], "<", 0.01),
+    faster("federated-speed", "a round's speed over Flower's", "rounds", "flower", 10),
+    Target(
+        "federated-memory",
+        "the server's peak over Flower's",
+        "bytes",
+        ["rounds", "flower"],
+        "<=",
+        0.5,
+    ),
 ]
 
 

@@ -17,11 +17,12 @@ except ImportError as error:
     raise explain_import_failure(error) from error
 
 from ._job import Job, connect
+from ._rounds import Round
 from ._tensor import Tensor
 
 del explain_import_failure
 
-__all__ = ["Error", "Job", "Request", "Tensor", "__version__", "connect"]
+__all__ = ["Error", "Job", "Request", "Round", "Tensor", "__version__", "connect"]
 
 if not _TYPE_CHECKING:
 

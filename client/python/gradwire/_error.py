@@ -21,6 +21,8 @@ _PYTHON_NAMES = {name: f"{name}()" for name in _CALLS.split()} | {
     "checkpoint_start": "checkpoint()",
     "grad_norm": "grad_norm",
     "init": "declare()",
+    "round": "round",
+    "round_sites": "last_round()",
 }
 
 

@@ -12,6 +12,7 @@ from ._arrays import Array, borrow
 from ._error import Error
 from ._native import Request
 from ._reduce import all_reduce
+from ._rounds import Round
 from ._settings import c_string, settings_text
 from ._tensor import Tensor
 
@@ -57,9 +58,26 @@ class Job:
         """True after close() or abort(), and in a forked child."""
         return self._client.closed()
 
-    def declare(self, name: str, values: Array, **settings: object) -> Tensor:
-        """Declares a tensor like `values`, offers them, and overwrites them with the job's."""
-        return Tensor(self._client, name, values, settings)
+    def declare(
+        self, name: str, values: Array, *, pull: object = True, **settings: object
+    ) -> Tensor:
+        """Declares a tensor like `values`, offers them, and overwrites them with the job's.
+
+        With pull=False it does neither, as a site needs in order to resume an upload.
+        """
+        return Tensor(self._client, name, values, settings, bool(pull))
+
+    @property
+    def round(self) -> int:
+        """Under mode=rounds, the open round, from 0, as far as this site has heard."""
+        return self._client.round()
+
+    def last_round(self) -> Round | None:
+        """Who counted in the latest round to close. None if none has since the job started."""
+        if (found := self._client.round_sites()) is None:
+            return None
+        sites = dict(found[1])
+        return Round(found[0], sites, self._rank in sites)
 
     def barrier(self) -> None:
         """Finishes this trainer's requests, then waits until every other is here or has closed."""

@@ -11,7 +11,7 @@ import numpy as np
 from ._error import Error
 from ._native import label_bfloat16
 
-_STORAGE = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16}
+_STORAGE = {"float32": np.float32, "float16": np.float16, "bfloat16": np.uint16, "int64": np.int64}
 
 
 class BFloat16Bits(np.ndarray[Any, np.dtype[np.uint16]]):
@@ -24,7 +24,7 @@ class BFloat16Bits(np.ndarray[Any, np.dtype[np.uint16]]):
 def _dtype_name(dtype: object) -> str:
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if name not in _STORAGE:
-        raise Error(f"dtype must be float32, float16 or bfloat16, not {dtype!r}")
+        raise Error(f"dtype must be float32, float16, bfloat16 or int64, not {dtype!r}")
     return name
 
 
@@ -33,7 +33,7 @@ def _extents(shape: SupportsIndex | Iterable[SupportsIndex]) -> tuple[int, ...]:
         extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     except TypeError:
         raise Error(f"a shape is an integer or a sequence of them, not {shape!r}") from None
-    if any(extent < 0 for extent in extents) or math.prod(extents) > sys.maxsize // 4:
+    if any(extent < 0 for extent in extents) or math.prod(extents) > sys.maxsize // 8:
         raise Error(f"no array can have the shape {extents}")
     return extents
 

@@ -23,14 +23,19 @@ class Tensor:
     __module__ = "gradwire"
 
     def __init__(
-        self, client: Client, name: str, values: Array, settings: Mapping[str, object]
+        self,
+        client: Client,
+        name: str,
+        values: Array,
+        settings: Mapping[str, object],
+        pull: bool = True,
     ) -> None:
         encoded = c_string(name, "a tensor's name")
         view = borrow(values, None, "values", name)
         self._name, self._shape, self._dtype = name, view.shape, view.dtype
         self._empty = maker_like(values)
         self._stream: int | None = None
-        self._handle = client.declare(encoded, view, settings_text(settings))
+        self._handle = client.declare(encoded, view, settings_text(settings), pull)
 
     @property
     def name(self) -> str:
@@ -42,7 +47,7 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        """One of "float32", "float16" and "bfloat16"."""
+        """One of "float32", "float16", "bfloat16" and, in rounds, "int64"."""
         return self._dtype
 
     @property

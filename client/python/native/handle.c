@@ -17,7 +17,7 @@ typedef struct py_handle {
 typedef enum { PUSH, PULL, EXCHANGE, STAGE, APPLY, DISCARD } move_kind;
 
 static const char *const dtype_names[] = {
-    [GW_F32] = "float32", [GW_F16] = "float16", [GW_BF16] = "bfloat16"};
+    [GW_F32] = "float32", [GW_F16] = "float16", [GW_BF16] = "bfloat16", [GW_I64] = "int64"};
 
 static bool enter(py_handle *self)
 {
@@ -85,13 +85,14 @@ static bool describe(py_handle *self, const char *name, const py_view *values)
     for (self->dtype = 0; self->dtype < GW_LENGTH(dtype_names); self->dtype++)
         if (strcmp(values->dtype, dtype_names[self->dtype]) == 0)
             return py_view_check(values, true, "values", name);
-    return py_fail(GW_ERR_INVALID,
-                   "values for '%s' holds %s; convert it to float32, float16 or bfloat16", name,
-                   values->dtype);
+    return py_fail(
+        GW_ERR_INVALID,
+        "values for '%s' holds %s; convert it to float32, float16 or bfloat16, or in rounds int64",
+        name, values->dtype);
 }
 
 /* A tensor that gets no first values is dropped, so that its name can be declared again. */
-static PyObject *declare(py_handle *self, const py_view *values, const char *settings)
+static PyObject *declare(py_handle *self, const py_view *values, const char *settings, bool pull)
 {
     char failure[GW_ERROR_BYTES];
     py_call call;
@@ -102,7 +103,7 @@ static PyObject *declare(py_handle *self, const py_view *values, const char *set
                    (const uint64_t *)values->shape, settings, &self->tensor);
     if (!status && values->on_device)
         status = gw_set_stream(self->tensor, values->stream);
-    if (!status)
+    if (!status && pull)
         status = gw_init(self->tensor, values->data);
     snprintf(failure, sizeof failure, "%s", gw_last_error());
     if (status && status != GW_ERR_INTERRUPTED && self->tensor)
@@ -119,13 +120,14 @@ PyObject *py_declare(py_client *client, PyObject *args)
 {
     const char *name, *settings;
     py_view *values;
-    if (!PyArg_ParseTuple(args, "yO!y", &name, py_view_type, &values, &settings))
+    int pull;
+    if (!PyArg_ParseTuple(args, "yO!yp", &name, py_view_type, &values, &settings, &pull))
         return NULL;
     py_handle *self = py_new(py_handle_type);
     if (!self)
         return NULL;
     self->client = (py_client *)Py_NewRef((PyObject *)client);
-    PyObject *outcome = describe(self, name, values) ? declare(self, values, settings) : NULL;
+    PyObject *outcome = describe(self, name, values) ? declare(self, values, settings, pull) : NULL;
     if (!outcome)
         Py_CLEAR(self);
     Py_XDECREF(outcome);

@@ -100,6 +100,10 @@ void py_requests_cancel(py_client *client);
 bool py_view_check(const py_view *view, bool written, const char *role, const char *tensor);
 PyObject *py_label_bfloat16(PyObject *module, PyObject *capsule);
 
+/* rounds.c: methods of the client */
+PyObject *py_round(py_client *client, PyObject *unused);
+PyObject *py_round_sites(py_client *client, PyObject *unused); /* None before the first */
+
 /* handle.c and memory.c: methods of the client */
 PyObject *py_declare(py_client *client, PyObject *args);
 PyObject *py_alloc(py_client *client, PyObject *args);

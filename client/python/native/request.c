@@ -4,6 +4,8 @@
 #include <math.h>
 #include <time.h>
 
+#include "client/client.h"
+
 /* A signal may be taken by another thread, and then nothing wakes the one that must handle it. */
 static const double slice = 0.05;
 
@@ -77,10 +79,12 @@ static void poll_for(py_request *self, double seconds)
         py_nap();
         return;
     }
+    if (isinf(seconds)) /* so that the library refuses a wait that could never end */
+        self->request->op.blocked = true;
     self->polled = true;
     self->client->pollers++;
     PyThreadState *thread = PyEval_SaveThread();
-    gw_status status = gw_wait_for(self->request, seconds, &done);
+    gw_status status = gw_wait_for(self->request, fmin(seconds, slice), &done);
     py_leave(self->client);
     PyEval_RestoreThread(thread);
     self->client->pollers--;
@@ -137,10 +141,8 @@ static bool await_end(py_request *self, double timeout)
         if (py_forked(self->client))
             return py_refuse(self->client);
         poll_now(self);
-        if (self->request && !self->polled && isinf(timeout))
-            self->request->op.blocked = true;
         if (self->request && left > 0)
-            poll_for(self, fmin(left, slice));
+            poll_for(self, left);
         if (!self->request)
             break;
         if (PyErr_CheckSignals())

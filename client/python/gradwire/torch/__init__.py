@@ -6,5 +6,6 @@ optimizer = gradwire.torch.DistributedOptimizer(torch.optim.AdamW(model.paramete
 from ._buffers import load_export
 from ._ddp import ddp_hook
 from ._optimizer import DistributedOptimizer
+from ._site import Site
 
-__all__ = ["DistributedOptimizer", "ddp_hook", "load_export"]
+__all__ = ["DistributedOptimizer", "Site", "ddp_hook", "load_export"]

@@ -1,5 +1,7 @@
 """Which models can train on the servers, and what their tensors are called there."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -41,12 +43,12 @@ def without_compile(model: nn.Module) -> nn.Module:
     return getattr(model, "_orig_mod", model)
 
 
-def parameter_names(model: nn.Module) -> dict[torch.Tensor, str]:
-    """As in the state_dict() of the model without its wrappers. A tied one has its first name."""
+def plain_names(model: nn.Module) -> Callable[[str], str]:
+    """Turns a name in the model into the one that it would have with no wrappers."""
     wrappers = {
         f"{path}.module".lstrip(".")
         for path, module in model.named_modules()
-        if isinstance(module, nn.DataParallel)
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
     }
 
     def plain(name: str) -> str:
@@ -57,4 +59,10 @@ def parameter_names(model: nn.Module) -> dict[torch.Tensor, str]:
             if part not in _WRAPPERS and ".".join(parts[:i]) not in wrappers
         )
 
+    return plain
+
+
+def parameter_names(model: nn.Module) -> dict[torch.Tensor, str]:
+    """As in the state_dict() of the model without its wrappers. A tied one has its first name."""
+    plain = plain_names(model)
     return {value: plain(name) for name, value in model.named_parameters()}

@@ -1,0 +1,253 @@
+"""Federated rounds: a model's state_dict, exchanged in place."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable
+from typing import TypeAlias
+
+import torch
+from torch import nn
+
+from .._error import Error
+from .._job import Job, connect
+from .._native import Request
+from .._rounds import Round
+from .._tensor import Tensor
+from ._model import DTYPES, plain_names
+
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_COPIES_IN_FLIGHT = 32 << 20  # bytes
+_PULLS_TO_CATCH_UP = 2
+_LEAVE_OUT = "leave it out with include="
+
+# After these the site does not count, but still gets the round's model.
+_NOT_COUNTED = ("GW_ERR_LATE", "GW_ERR_NONFINITE", "GW_ERR_STORAGE")
+
+_Pairs: TypeAlias = list[tuple[Tensor, torch.Tensor]]
+
+
+def _check(name: str, value: object, own: set[int]) -> None:
+    if not isinstance(value, torch.Tensor) or id(value) not in own:
+        raise Error(f"'{name}' is neither a parameter nor a buffer; {_LEAVE_OUT}")
+    if nn.parameter.is_lazy(value) or value.is_meta:
+        raise Error(f"'{name}' has no values yet; materialize the model first")
+    if type(value.data) is not torch.Tensor or value.layout != torch.strided:
+        raise Error(f"'{name}' is sparse, sharded or quantized; {_LEAVE_OUT}")
+    if value.dtype not in DTYPES + _INTEGERS:
+        raise Error(
+            f"'{name}' is {value.dtype}, and rounds take float32, float16, bfloat16, bool and "
+            f"integers up to int64; convert it, or {_LEAVE_OUT}"
+        )
+
+
+def _entries(model: nn.Module, include: Callable[[str], bool] | None) -> dict[str, torch.Tensor]:
+    """The state_dict's own tensors, by their names without wrappers. A tied one has its first."""
+    plain = plain_names(model)
+    own = {id(value) for value in (*model.parameters(), *model.buffers())}
+    entries: dict[int, tuple[str, torch.Tensor]] = {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        name = plain(key)
+        if include is None or include(name):
+            _check(name, value, own)
+            entries.setdefault(id(value), (name, value))
+    return {name: value for name, value in entries.values() if value.numel()}
+
+
+def _travels_as(value: torch.Tensor) -> torch.dtype:
+    return value.dtype if value.dtype in DTYPES else torch.int64
+
+
+def _in_place(value: torch.Tensor) -> bool:
+    return value.dtype == _travels_as(value) and value.is_contiguous()
+
+
+def _room_for(value: torch.Tensor) -> torch.Tensor:
+    return torch.empty(value.shape, dtype=_travels_as(value), device=value.device)
+
+
+def _settings(value: torch.Tensor, outer: dict[str, object]) -> dict[str, object]:
+    if not value.is_floating_point():
+        return {"rule": "average"}
+    if isinstance(value, nn.Parameter):
+        return outer if value.requires_grad else {"rule": "average"}
+    mask = bool(value.isinf().any())  # such as a causal mask, whose infinities are no accident
+    return {"rule": "average", "nonfinite": "pass" if mask else None}
+
+
+class _Transfers:
+    """The requests of one exchange. Its failure is kept until none of them uses the model."""
+
+    def __init__(self) -> None:
+        self.failure: Error | None = None
+        self._copies: deque[tuple[Request, torch.Tensor, torch.Tensor | None]] = deque()
+        self._held = 0
+
+    @property
+    def model_will_come(self) -> bool:
+        return self.failure is None or self.failure.status in _NOT_COUNTED
+
+    def wait(self, request: Request) -> bool:
+        try:
+            request.wait()
+        except Error as error:
+            if self.failure is None or (self.model_will_come and error.status not in _NOT_COUNTED):
+                self.failure = error
+            return False
+        return True
+
+    def push_copy(self, remote: Tensor, data: torch.Tensor, weight: float) -> None:
+        copy = self._room_for(data).copy_(data)
+        self._copies.append((remote.push(copy, weight, wait=False), copy, None))
+
+    def pull_copy(self, remote: Tensor, data: torch.Tensor) -> None:
+        copy = self._room_for(data)
+        self._copies.append((remote.pull(copy, wait=False), copy, data))
+
+    def _room_for(self, data: torch.Tensor) -> torch.Tensor:
+        size = data.numel() * _travels_as(data).itemsize
+        self.land_copies(_COPIES_IN_FLIGHT - size)
+        self._held += size
+        return _room_for(data)
+
+    def land_copies(self, leaving: int = 0) -> None:
+        while self._copies and self._held > leaving:
+            request, copy, destination = self._copies.popleft()
+            self._held -= copy.nbytes
+            if self.wait(request) and destination is not None:
+                destination.copy_(copy)
+
+
+class Site:
+    """A model's part in the rounds of a job with mode=rounds.
+
+    The settings are those of the trainable parameters: by default rule="average", and otherwise the
+    outer optimizer's. Buffers and frozen parameters are always averaged. The model takes the job's
+    values at once, unless `resume` is the open round. `include` chooses entries of the state_dict
+    by name.
+    """
+
+    __module__ = "gradwire.torch"
+
+    def __init__(
+        self,
+        model: nn.Module,
+        job: Job | None = None,
+        *,
+        include: Callable[[str], bool] | None = None,
+        resume: int | None = None,
+        **settings: object,
+    ) -> None:
+        if not isinstance(model, nn.Module):
+            raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        self._model, self._include = model, include
+        entries = _entries(model, include)
+        if not entries:
+            raise Error("the model's state_dict has nothing to exchange; check include=")
+        self._job = connect() if job is None else job
+        self._check_mode()
+        self._resumed = resume == self._job.round
+        outer = {"rule": "average", **settings}
+        self._remotes: dict[str, Tensor] = {}
+        for name, value in entries.items():
+            self._remotes[name] = self._declare(name, value, _settings(value, outer))
+        if self._resumed and resume != self._job.round:
+            self._resumed = False
+            self.pull()
+        elif not self._resumed:
+            self._catch_up()
+
+    def _check_mode(self) -> None:
+        try:
+            self._job.last_round()
+        except Error as error:
+            if error.status == "GW_ERR_INVALID" and not self._job.closed:
+                raise Error("a Site needs a job that was started with --mode rounds") from None
+            raise
+
+    def _declare(self, name: str, value: torch.Tensor, settings: dict[str, object]) -> Tensor:
+        data = value.detach()
+        if self._resumed:
+            # A delta is taken from the job's values, so those must pass through the library.
+            pull = settings.get("compress") not in (None, "none")
+            return self._job.declare(name, _room_for(data).copy_(data), pull=pull, **settings)
+        carrier = data if _in_place(data) else _room_for(data).copy_(data)
+        remote = self._job.declare(name, carrier, **settings)
+        if carrier is not data:
+            data.copy_(carrier)
+        torch.autograd.graph.increment_version(data)
+        return remote
+
+    @property
+    def job(self) -> Job:
+        return self._job
+
+    @property
+    def round(self) -> int:
+        """The open round, from 0, as far as this site has heard."""
+        return self._job.round
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the model was left as it was, to be exchanged with no further training."""
+        return self._resumed
+
+    def _pairs(self) -> tuple[_Pairs, _Pairs]:
+        """Those that move in place, and the rest. A module may have assigned to a buffer."""
+        entries = _entries(self._model, self._include)
+        now = {name: (tuple(v.shape), str(_travels_as(v))) for name, v in entries.items()}
+        then = {name: (t.shape, f"torch.{t.dtype}") for name, t in self._remotes.items()}
+        if changed := sorted(now.items() ^ then.items()):
+            raise Error(
+                f"'{changed[0][0]}' has come, gone or changed its shape or type since the Site was "
+                f"made; keep it as it was, or {_LEAVE_OUT}"
+            )
+        pairs = [(self._remotes[name], value.detach()) for name, value in entries.items()]
+        return [p for p in pairs if _in_place(p[1])], [p for p in pairs if not _in_place(p[1])]
+
+    def exchange(self, examples: float = 1) -> Round:
+        """Uploads the model with this weight, and overwrites it with the round's.
+
+        A site that was too late gets the current model, and a report whose `counted` is False.
+        """
+        direct, copied = self._pairs()
+        transfers = _Transfers()
+        requests = [remote.exchange(data, data, examples, wait=False) for remote, data in direct]
+        for remote, data in copied:
+            transfers.push_copy(remote, data, examples)
+        transfers.land_copies()
+        self._finish(transfers, requests, direct, copied)
+        report = self._job.last_round()
+        if report is None:
+            raise Error("the model arrived, but no round has closed", "GW_ERR_NO_VALUES")
+        self._catch_up()
+        return dataclasses.replace(report, counted=transfers.failure is None)
+
+    def pull(self) -> None:
+        """Overwrites the model with the job's, and uploads nothing."""
+        self._pull()
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """If a round closed during the download, training from this model would come too late."""
+        for _ in range(_PULLS_TO_CATCH_UP):
+            if min(remote.step for remote in self._remotes.values()) < self._job.round:
+                self._pull()
+
+    def _pull(self) -> None:
+        direct, copied = self._pairs()
+        requests = [remote.pull(data, wait=False) for remote, data in direct]
+        self._finish(_Transfers(), requests, direct, copied)
+
+    @staticmethod
+    def _finish(
+        transfers: _Transfers, requests: list[Request], direct: _Pairs, copied: _Pairs
+    ) -> None:
+        for remote, data in copied:
+            if transfers.model_will_come:
+                transfers.pull_copy(remote, data)
+        transfers.land_copies()
+        for request in requests:
+            transfers.wait(request)
+        torch.autograd.graph.increment_version([data for _, data in direct])
+        if transfers.failure and transfers.failure.status != "GW_ERR_LATE":
+            raise transfers.failure

@@ -1,0 +1,307 @@
+"""gradwire.torch.Site against plain PyTorch. The sites are threads of this process."""
+
+import copy
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from harness.process import eventually
+from prelude import fails
+from torch import nn
+
+import gradwire.torch
+from gradwire.torch import Site
+
+WEIGHTS = (30, 10)
+OUTER = {
+    "fedavg": ({}, lambda values: torch.optim.SGD(values, lr=1)),
+    "fedadam": (
+        {"rule": "adam", "lr": 0.01, "betas": (0.9, 0.99), "eps": 1e-3},
+        lambda values: torch.optim.Adam(values, lr=0.01, betas=(0.9, 0.99), eps=1e-3),
+    ),
+    "diloco": (
+        {"rule": "sgd", "lr": 0.7, "momentum": 0.9, "nesterov": True},
+        lambda values: torch.optim.SGD(values, lr=0.7, momentum=0.9, nesterov=True),
+    ),
+}
+
+
+class Net(nn.Module):
+    """Tied weights, a frozen layer, BatchNorm, and a kernel that is not contiguous."""
+
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.embedding, self.head = nn.Embedding(50, 8), nn.Linear(8, 50)
+        self.head.weight = self.embedding.weight
+        self.conv = nn.Conv2d(2, 2, 3, padding=1).to(memory_format=torch.channels_last)
+        self.frozen, self.norm = nn.Linear(8, 8).requires_grad_(False), nn.BatchNorm1d(8)
+
+    def forward(self, words):
+        hidden = self.conv(self.embedding(words).view(-1, 2, 2, 2)).reshape(-1, 8)
+        return self.head(self.norm(self.frozen(hidden)))
+
+
+class Holder(nn.Module):
+    def __init__(self, **buffers):
+        super().__init__()
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
+
+
+def train(model, rank, round_):
+    draw = torch.Generator().manual_seed(100 * round_ + rank)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for words in torch.randint(50, (1 + 4 * rank, 16), generator=draw):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(words), (words + 1) % 50).backward()
+        optimizer.step()
+
+
+def mean(values):
+    return sum(w * v.double() for w, v in zip(WEIGHTS, values, strict=True)) / sum(WEIGHTS)
+
+
+@torch.no_grad()
+def close_round(central, optimizer, models):
+    states = [model.state_dict() for model in models]
+    for name, value in (*central.named_parameters(), *central.named_buffers()):
+        average = mean([state[name] for state in states])
+        if value.requires_grad:
+            value.grad = (value - average).float()
+        else:
+            value.copy_(average)
+    optimizer.step()
+
+
+def exchange(sites, weights=WEIGHTS):
+    """Returns futures, which have ended."""
+    with ThreadPoolExecutor(len(sites)) as pool:
+        return [pool.submit(site.exchange, w) for site, w in zip(sites, weights, strict=True)]
+
+
+def reports(sites, weights=WEIGHTS):
+    return [future.result() for future in exchange(sites, weights)]
+
+
+@pytest.fixture
+def join(connect):
+    def start(models, job_settings=None, **settings):
+        jobs = connect(len(models), mode="rounds", chunk_size=256, **job_settings or {})
+        return [Site(model, job, **settings) for model, job in zip(models, jobs, strict=True)]
+
+    return start
+
+
+def follow(join, outer, rounds, **more):
+    """Returns the sites' model and the reference's."""
+    settings, make_optimizer = OUTER[outer]
+    models, central = [Net(0), Net(1)], Net(0)
+    optimizer = make_optimizer([value for value in central.parameters() if value.requires_grad])
+    sites = join(models, **settings, **more)
+    places = [value.data_ptr() for value in models[1].state_dict().values()]
+    for round_ in range(rounds):
+        twins = [copy.deepcopy(central) for _ in models]
+        for rank, model in (*enumerate(models), *enumerate(twins)):
+            train(model, rank, round_)
+        close_round(central, optimizer, twins)
+        assert reports(sites) == [gradwire.Round(round_, {0: 30, 1: 10}, True)] * 2
+        assert sites[1].round == round_ + 1
+    assert places == [value.data_ptr() for value in models[1].state_dict().values()]
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), rtol=0, atol=0)
+    assert models[0].norm.num_batches_tracked == 2 * rounds
+    return models[0].state_dict(), central.state_dict()
+
+
+@pytest.mark.parametrize("outer", OUTER)
+def test_rounds_follow_plain_pytorch(join, outer):
+    torch.testing.assert_close(*follow(join, outer, 4), rtol=1e-4, atol=2e-5)
+
+
+def test_8_bit_deltas_stay_near_the_exact_rounds(join):
+    ours, exact = follow(join, "diloco", 4, compress="int8")
+    torch.testing.assert_close(ours, exact, rtol=0, atol=1e-2)
+    assert (ours["head.weight"] - exact["head.weight"]).abs().max() > 2e-5, "it was not compressed"
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_models_get_the_mean_rounded_once(join, dtype):
+    models = [nn.Linear(40, 30).to(dtype) for _ in WEIGHTS]
+    sites = join(models)
+    for model in models:
+        nn.init.uniform_(model.weight, 1, 2)
+    expected = mean([model.weight.detach() for model in models]).to(dtype)
+    reports(sites)
+    assert all(torch.equal(model.weight, expected) for model in models)
+
+
+def test_integers_and_bools_get_the_rounded_mean_and_masks_keep_their_infinities(join):
+    def holder():
+        kinds = {"u8": torch.uint8, "i32": torch.int32, "i64": torch.int64, "flags": torch.bool}
+        buffers = {name: torch.zeros(3, dtype=dtype) for name, dtype in kinds.items()}
+        return Holder(**buffers, mask=torch.tensor([0, -torch.inf]), none=torch.zeros(0))
+
+    cases = {  # the two sites' values, and the result
+        "u8": ([255, 0, 1], [255, 3, 2], [255, 1, 1]),
+        "i32": ([-7, 0, 1], [-8, 2, 3], [-7, 0, 2]),  # 0.5 and 1.5 go to the even number
+        "i64": ([2**63 - 1, -(2**63), 2**60], [2**63 - 1, -(2**63), 2**60 + 4], None),
+        "flags": ([True, False, True], [False, True, True], [True, False, True]),
+    }
+    models = [holder(), holder()]
+    sites = join(models)
+    for name, values in cases.items():
+        for model, value in zip(models, values, strict=False):
+            setattr(model, name, torch.tensor(value, dtype=getattr(model, name).dtype))
+    reports(sites)
+    for name, (*_, expected) in cases.items():
+        assert getattr(models[1], name).tolist() == (expected or [2**63 - 1, -(2**63), 2**60 + 1])
+    assert models[1].mask.tolist() == [0, -torch.inf]
+
+
+def test_wrappers_do_not_change_names_and_include_keeps_entries_at_home(join):
+    plain, inner = Net(0), Net(1)
+    own = inner.norm.running_mean.fill_(3).clone()
+    inner.conv = torch.compile(inner.conv)
+    wrapped = torch.compile(nn.DataParallel(inner))
+    sites = join([plain, wrapped], include=lambda name: not name.startswith("norm."))
+    assert torch.equal(inner.conv.weight, plain.conv.weight)
+    expected = plain.head.bias.detach() + 1
+    inner.head.bias.data += 4
+    reports(sites)
+    torch.testing.assert_close(inner.head.bias.detach(), expected)
+    assert torch.equal(inner.norm.running_mean, own)
+
+
+def test_copies_are_made_a_few_at_a_time(join, monkeypatch):
+    model = Holder(**{f"b{n}": torch.full([100], n, dtype=torch.int32) for n in range(20)})
+    (site,) = join([model])
+    module, copies, most = sys.modules["gradwire.torch._site"], [], 0
+    room_for = module._room_for
+
+    def counted(value):
+        nonlocal most
+        room = room_for(value)
+        copies.append(torch.multiprocessing.reductions.StorageWeakRef(room.untyped_storage()))
+        most = max(most, sum(not each.expired() for each in copies))
+        return room
+
+    monkeypatch.setattr(module, "_room_for", counted)
+    monkeypatch.setattr(module, "_COPIES_IN_FLIGHT", 3 * 800)
+    site.exchange()
+    assert (len(copies), most) == (40, 3)
+    assert (model.b19 == 19).all()
+
+
+def test_a_late_site_is_told_and_gets_the_model_and_then_counts_again(join):
+    models = [Net(0), Net(1)]
+    prompt, late = join(models, {"quorum": 1, "round_time": "50ms"})
+    for rank, model in enumerate(models):
+        train(model, rank, 0)
+    assert prompt.exchange(30) == gradwire.Round(0, {0: 30}, True)
+    assert late.exchange(10) == gradwire.Round(0, {0: 30}, False)
+    torch.testing.assert_close(models[1].state_dict(), models[0].state_dict(), rtol=0, atol=0)
+    train(models[1], 1, 1)
+    assert late.exchange(10) == gradwire.Round(1, {1: 10}, True)
+    prompt.pull()
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), rtol=0, atol=0)
+
+
+def test_a_site_with_a_nan_counts_nowhere_and_raises_with_the_rounds_model(join):
+    models = [Net(0), Net(1)]
+    sites = join(models, {"quorum": 1})
+    for rank, model in enumerate(models):
+        train(model, rank, 0)
+    expected = copy.deepcopy(models[0].state_dict())
+    models[1].head.bias.data[7] = torch.nan
+    sound, sick = exchange(sites)
+    assert sound.result().sites == {0: 30}
+    with fails("NONFINITE", "head.bias"):
+        sick.result()
+    for model in models:
+        torch.testing.assert_close(model.state_dict(), expected)
+
+
+@pytest.mark.parametrize(
+    ("saved_in", "resumed", "compress"), [(1, True, None), (1, True, "int8"), (0, False, None)]
+)
+def test_a_restarted_site_keeps_its_model_only_for_the_round_that_is_open(
+    job, join, saved_in, resumed, compress
+):
+    models = [nn.Linear(4, 4) for _ in WEIGHTS]
+    sites = join(models, {"rejoin_wait": "1min"}, compress=compress)
+    reports(sites)
+    sites[1].job.abort("restarting")
+    start = models[0].bias.detach().clone()
+    models[1].bias.data += 4
+    address = job.processes[0].address
+    with gradwire.connect(coordinator=address, token=job.token, rank=1) as again:
+        sites[1] = Site(models[1], again, resume=saved_in, compress=compress)
+        assert sites[1].resumed == resumed
+        assert reports(sites)[0].sites == {0: 30, 1: 10}
+    torch.testing.assert_close(models[0].bias.detach(), start + resumed)
+
+
+def test_a_model_that_a_round_overtook_while_it_arrived_is_pulled_again(join, monkeypatch):
+    models = [nn.Linear(2, 2) for _ in WEIGHTS]
+    quick, slow = join(models, {"quorum": 1, "round_time": "50ms"})
+    pull, pulls = slow._pull, []
+
+    def overtaken_once():
+        pull()
+        pulls.append(slow.round)
+        if len(pulls) == 1:
+            models[0].bias.data += 1
+            quick.exchange()
+            eventually(lambda: slow.round, "word of the round", 60)
+
+    monkeypatch.setattr(slow, "_pull", overtaken_once)
+    slow.pull()
+    assert pulls == [0, 1]
+    assert torch.equal(models[1].bias, models[0].bias)
+
+
+def test_the_outer_learning_rate_follows_a_schedule_of_rounds(join):
+    model = nn.Linear(2, 2)
+    (site,) = join([model], rule="sgd", lr=1, schedule="step", step_size=1, gamma=0.25)
+    expected = model.bias.detach() + 4 + 1
+    for _ in range(2):
+        model.bias.data += 4
+        site.exchange()
+    torch.testing.assert_close(model.bias.detach(), expected)
+
+
+def test_what_cannot_be_exchanged_is_refused_by_name(join, solo):
+    class Extra(nn.Linear):
+        def get_extra_state(self):
+            return {"epoch": 1}
+
+    for model, words in [
+        (nn.Linear(2, 2).double(), ["'weight' is torch.float64", "include="]),
+        (Extra(2, 2), ["'_extra_state' is neither"]),
+        (nn.LazyLinear(2), ["'weight' has no values yet"]),
+        (Holder(edges=torch.eye(2).to_sparse()), ["'edges' is sparse"]),
+        (nn.ReLU(), ["nothing to exchange"]),
+        (nn.Linear(2, 2), ["--mode rounds"]),
+    ]:
+        with fails("INVALID", *words):
+            Site(model, solo)
+    model = Holder(cache=torch.zeros(2))
+    (site,) = join([model])
+    model.cache = torch.zeros(3)
+    with fails("INVALID", "'cache' has come, gone or changed"):
+        site.exchange()
+
+
+@pytest.mark.time_limit(300)
+def test_the_example_learns(job):
+    if not Path("/usr/share/datasets/fashion-mnist").exists():
+        pytest.skip("needs Debian's dataset-fashion-mnist")
+    job.timeout *= 8
+    script = Path(__file__).parents[2] / "examples" / "torch" / "federated.py"
+    command = [sys.executable, str(script), "--compress=int8", "--rounds=3", "--steps=25"]
+    log = job.train(command, servers=1, trainers=2, mode="rounds", env={"OMP_NUM_THREADS": 1}).log
+    assert "round 2: sites [0, 1] counted" in log
+    assert float(re.findall(r"test accuracy (\S+)", log)[-1]) > 0.65
