@@ -86,9 +86,12 @@ static void try_begin_upload(gw_trainer *t, double weight)
     uint64_t round = oldest == GW_NO_STEP ? site->earliest : GW_MAX(site->earliest, oldest);
     if (round > t->round)
         return;
+    for (size_t id = 0; id < gw_handle_count(t); id++)
+        if (gw_handle_at(t, id))
+            gw_handle_at(t, id)->site.pulled = 0;
     site->stage = GW_UPLOAD_ASKED;
     site->serial++;
-    site->round = round;
+    site->round = site->earliest = round;
     site->weight = weight;
     site->unstaged = count;
     site->failure.status = GW_OK;

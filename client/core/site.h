@@ -44,7 +44,7 @@ typedef struct gw_site_tensor {
     bool to_push;      /* the running request has yet to push */
     uint64_t upload;   /* the serial of the last that it was pushed in, */
     uint64_t closed;   /* and the number of rounds that a pull must wait for */
-    uint64_t pulled;   /* 1 + the round of the values pulled since its last push, or 0 */
+    uint64_t pulled;   /* 1 + the round of the values pulled since the upload began, or 0 */
     gw_status outcome; /* of the running exchange's push */
     char *outcome_text;
     gw_feedback feedback;

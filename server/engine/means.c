@@ -30,7 +30,9 @@ static void apply_integers(gw_chunk *chunk)
     int64_t *first = scratch(engine, 0);
     const long double *sums = scratch(engine, 1);
     for (uint32_t i = 0; i < chunk->elements; i++) {
-        long double mean = rintl((long double)first[i] + sums[i] / engine->rounds->weight);
+        int64_t even = first[i] & ~INT64_C(1); /* so that ties go to the even number */
+        long double rest = (long double)(first[i] - even) + sums[i] / engine->rounds->weight;
+        long double mean = (long double)even + rintl(rest);
         first[i] = (int64_t)fminl(fmaxl(mean, (long double)INT64_MIN), (long double)INT64_MAX);
     }
     gw_chunk_store(chunk, GW_PLANE_VALUES, first);

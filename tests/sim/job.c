@@ -7,6 +7,7 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/rounds.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
@@ -86,6 +87,8 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
         sim_step();
     }
     judge();
+    if (plan.rounds)
+        sim_rounds_end();
     sim_ledger_end();
     sim_world_end();
     return world.digest;

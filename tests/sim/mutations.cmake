@@ -19,6 +19,10 @@ plant(replacement_never_skips client/core/align.c
       "bool blocked = must_skip(t)" "bool blocked = must_skip(t) && false")
 plant(request_ends_during_transfer client/core/parts.c
       "part->sending || part->arriving)" "part->arriving)")
+plant(restarted_site_keeps_any_chunk client/core/upload.c
+      "== grant->transfer.detail" "!= ~grant->transfer.detail")
+plant(round_closes_during_a_cut server/membership/rounds.c
+      "saver->request_count > (saver->phase >= GW_SAVE_WRITING)" "!saver")
 plant(channel_does_not_resend common/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
 plant(async_push_counts_twice server/engine/async.c

@@ -95,6 +95,8 @@ void sim_memory_free(gw_span span, const char *what)
 
 static void borrow(gw_span span, uint32_t bytes)
 {
+    if (!span.region) /* it is a lane's own, for a chunk that is converted on its way */
+        return;
     size_t offset = (size_t)((char *)span.data - (char *)span.region->base);
     SIM_REQUIRE(offset <= span.region->bytes && bytes <= span.region->bytes - offset,
                 "a transfer reaches outside its buffer");
@@ -104,7 +106,8 @@ static void borrow(gw_span span, uint32_t bytes)
 static void *repay(loan *lent)
 {
     void *cookie = lent->cargo.cookie;
-    memory_of(lent->cargo.span)->transfers--;
+    if (lent->cargo.span.region)
+        memory_of(lent->cargo.span)->transfers--;
     gw_list_remove(&lent->link);
     free(lent);
     return cookie;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "tests/sim/rounds.h"
 #include "tests/sim/world.h"
 
 enum { CHUNK_ELEMENTS = 16 };
@@ -140,7 +141,8 @@ void sim_plan_draw(bool large)
 {
     plan = (sim_plan){.large = large, .launcher_restarts = large || !sim_one_in(3)};
     draw_settings(&plan.settings);
-    draw_work();
+    plan.rounds = !large && sim_one_in(6);
+    (plan.rounds ? sim_rounds_draw : draw_work)();
     draw_surroundings();
     if (large)
         enlarge();

@@ -25,6 +25,7 @@ typedef struct sim_plan {
     uint32_t epochs, steps; /* a barrier follows each epoch but the last */
     bool uneven, attaches;
     bool grouped, staged; /* two phases: decided by the library, or by the program */
+    bool rounds;          /* trainers are sites; see rounds.h */
     bool async;           /* most tensors are */
     uint32_t oddity_odds; /* of a zero weight, of a NULL gradient and of a NaN */
     uint32_t save_odds;

@@ -1,10 +1,11 @@
 /* A server: a session, and engines that it reaches through mailboxes, as threads would. */
 #include <inttypes.h>
 
-#include "server/engine/state.h"
+#include "server/engine/rounds.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/rounds.h"
 
 typedef struct server server;
 
@@ -18,6 +19,7 @@ typedef struct worker {
     gw_span inbox;
     gw_conn *to_engine, *to_session;
     sim_writer writer;
+    sim_spill spill;
 } worker;
 
 struct server {
@@ -38,7 +40,9 @@ static worker *workers_end(const server *s)
 /* Whatever the quota, one update of a chunk and its state may always go ahead. */
 static void check_quota(const worker *w)
 {
-    uint64_t held = w->taken - w->engine->store.owned_bytes;
+    uint64_t staged = plan.rounds ? w->engine->rounds->in_memory : 0;
+    uint64_t held = w->taken - w->engine->store.owned_bytes - staged;
+    SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
     SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size),
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
@@ -83,6 +87,12 @@ static void save(gw_engine_host *host, gw_ckpt_job *job)
     sim_writer_start(&w->writer, &w->server->process, w->engine, job);
 }
 
+static void spill(gw_engine_host *host, gw_spill_job *job)
+{
+    worker *w = GW_OWNER(host, worker, host);
+    sim_spill_submit(&w->spill, &w->server->process, w->engine, job);
+}
+
 static void cancel_save(gw_engine_host *host)
 {
     GW_OWNER(host, worker, host)->writer.cancelled = true;
@@ -116,6 +126,7 @@ static void start_worker(server *s, worker *w)
     *w = (worker){.server = s,
                   .host = {.tell = tell,
                            .save = save,
+                           .spill = spill,
                            .cancel_save = cancel_save,
                            .resume_soon = resume_soon},
                   .resume = {.run = on_resume, .process = &s->process},
@@ -125,22 +136,24 @@ static void start_worker(server *s, worker *w)
                   .to_session = &mailbox->peer->conn};
     gw_conn_adopt(w->to_engine, &session_end, w);
     gw_conn_adopt(w->to_session, &engine_end, w);
-    w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
-                                                  .heap = &w->heap,
-                                                  .kernels = &sim_kernels,
-                                                  .settings = &s->settings,
-                                                  .log = &s->process.log,
-                                                  .now = &s->process.now,
-                                                  .server = s->session.rank,
-                                                  .index = (uint32_t)(w - s->workers),
-                                                  .inbox = w->inbox,
-                                                  .slots = plan.slots,
-                                                  .quota = plan.quota});
+    w->engine = gw_engine_new(
+        &(gw_engine_config){.host = &w->host,
+                            .heap = &w->heap,
+                            .kernels = plan.rounds ? gw_kernels_find("auto") : &sim_kernels,
+                            .settings = &s->settings,
+                            .log = &s->process.log,
+                            .now = &s->process.now,
+                            .server = s->session.rank,
+                            .index = (uint32_t)(w - s->workers),
+                            .inbox = w->inbox,
+                            .slots = plan.slots,
+                            .quota = plan.quota});
 }
 
 static void stop_worker(worker *w)
 {
     gw_engine_free(w->engine);
+    gw_buf_free(&w->spill.file);
     gw_conn_close(&w->to_engine);
     gw_conn_close(&w->to_session);
     sim_memory_free(w->inbox, "an inbox");

@@ -6,6 +6,7 @@
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/rounds.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
@@ -42,7 +43,9 @@ static const gw_error *draw_outcome(void)
 static void write_chunk(const char *staging, uint32_t tensor, const gw_ckpt_chunk *chunk)
 {
     const void *state = chunk->planes[GW_PLANE_STATE0];
-    sim_mark version = plan.tensors[tensor].layout.elements
+    sim_mark version = plan.rounds
+                           ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
+                       : plan.tensors[tensor].layout.elements
                            ? sim_read_version(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
                            : 0;
     SIM_REQUIRE(!state || !chunk->updates ||
@@ -115,7 +118,9 @@ static void check_tensor(const gw_ckpt_tensor *saved)
         SIM_REQUIRE(store.chunks[tensor][chunk].written,
                     "a checkpoint lacks chunk %" PRIu64 " of tensor %u", chunk, tensor);
         sim_mark version = store.chunks[tensor][chunk].version;
-        if (version && sim_is_async(tensor)) {
+        if (plan.rounds) {
+            SIM_REQUIRE(version >> saved->step & 1, "a checkpoint has a chunk of another round");
+        } else if (version && sim_is_async(tensor)) {
             sim_check_older(version, saved->step);
             sim_check_saved(tensor, chunk, version);
         } else if (version) {

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "tests/sim/plan.h"
+#include "tests/sim/rounds.h"
 #include "tests/sim/world.h"
 
 sim_tally tally;
@@ -18,7 +20,8 @@ static const char *type_name(uint32_t type)
         N(CUT),      N(HELD),   N(WRITE),   N(WRITTEN),   N(THAW),    N(SETTLE),   N(SETTLED),
         N(OPEN),     N(OPENED), N(IDLE),    N(ENTER),     N(ENTERED), N(PUSH),     N(STORE),
         N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),  N(AWAITED),  N(SKIP),
-        N(STAGED),   N(DECIDE)};
+        N(STAGED),   N(DECIDE), N(UPLOAD),  N(UPLOADED),  N(ROUND),   N(APPLIED),  N(CHECK),
+        N(KEEP)};
 #undef N
     return names[type];
 }
@@ -40,6 +43,8 @@ static void trace(const char *from, const char *to, const gw_msg *msg)
 void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
 {
     tally.messages++;
+    if (plan.rounds)
+        sim_rounds_observe(msg);
     tally.skips += msg->type == GW_MSG_SKIP;
     tally.barriers += msg->type == GW_MSG_RELEASE;
     tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;

@@ -11,6 +11,7 @@
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
     X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
     X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
+    X(rounds) X(late_sites) X(spilled_chunks) X(kept_chunks) \
     X(async_pushes) X(bounded_pulls) \
     X(discards) X(loans)
 /* clang-format on */

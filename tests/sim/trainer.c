@@ -4,6 +4,7 @@
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/rounds.h"
 #include "tests/sim/script.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
@@ -233,6 +234,10 @@ static void destroy(sim_process *process)
 
 void sim_trainer_start(uint32_t rank)
 {
+    if (plan.rounds) {
+        sim_site_start(rank);
+        return;
+    }
     trainer *t = SIM_NEW(trainer);
     t->process.tick = tick;
     t->process.destroy = destroy;
@@ -254,6 +259,10 @@ void sim_trainer_start(uint32_t rank)
 
 void sim_trainer_abort(sim_process *process)
 {
+    if (plan.rounds) {
+        sim_site_abort(process);
+        return;
+    }
     trainer *t = GW_OWNER(process, trainer, process);
     gw_trainer_submit(&t->core, &new_request(t, GW_OP_ABORT)->op);
 }

@@ -2,6 +2,8 @@ add_executable(soak_trainer ballot.c trainer.c)
 target_link_libraries(soak_trainer PRIVATE gradwire)
 add_executable(soak_async_trainer async_trainer.c)
 target_link_libraries(soak_async_trainer PRIVATE gradwire)
+add_executable(soak_site ballot.c site.c)
+target_link_libraries(soak_site PRIVATE gradwire)
 
 add_executable(soak_ballot_test ballot.c ballot_test.c)
 add_test(NAME soak_ballot_test COMMAND soak_ballot_test)
@@ -10,6 +12,9 @@ set_tests_properties(soak_ballot_test PROPERTIES LABELS unit)
 add_test(NAME soak COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 20s --seed 1
                            --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak PROPERTIES LABELS system TIMEOUT 300)
+add_test(NAME soak_rounds COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
+                                  --rounds --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(soak_rounds PROPERTIES LABELS system TIMEOUT 300)
 add_test(NAME soak_async COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
                                  --async --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)

@@ -1,0 +1,58 @@
+/*
+ * Jobs with mode=rounds. Their engines run the real kernels, and the ledger works out each round's
+ * model from the list of sites that the coordinator announces.
+ */
+#ifndef GW_SIM_ROUNDS_H
+#define GW_SIM_ROUNDS_H
+
+#include "server/engine/engine.h"
+#include "tests/sim/world.h"
+
+enum { SIM_MAX_SITES = 5, SIM_MAX_ROUNDS = 5 };
+
+/* ---- rounds.c: the plan and the ledger ---- */
+
+void sim_rounds_draw(void);
+void sim_rounds_observe(const gw_msg *msg);
+
+/* What a site does in one round. Its weight tells its variant, and variants share some chunks. */
+typedef struct sim_upload {
+    uint64_t round;
+    uint32_t rank, weight;
+} sim_upload;
+
+enum { SIM_VARIANTS = 3 };
+
+void sim_first_values(uint32_t tensor, void *values);
+
+/* Turns the values that the site pulled into those that it pushes. */
+void sim_train(sim_upload upload, uint32_t tensor, void *values);
+
+/* Returns the upload's number among those of its rank and round. */
+uint32_t sim_upload_begun(sim_upload upload);
+void sim_upload_all_pushed(sim_upload upload); /* every push has been made, with no NaN */
+void sim_upload_ended(sim_upload upload, uint32_t number, gw_status status);
+
+/* Checks each upload that its site was told counts. */
+void sim_rounds_end(void);
+
+/* A bit for each number of closed rounds after which the chunk has these values. */
+uint32_t sim_rounds_of(uint32_t tensor, uint64_t chunk, const void *values);
+
+/* ---- site.c ---- */
+
+void sim_site_start(uint32_t rank);
+void sim_site_abort(sim_process *process);
+
+/* ---- spill.c ---- */
+
+typedef struct sim_spill {
+    gw_engine *engine;
+    gw_link jobs;
+    gw_buf file;
+    sim_event next;
+} sim_spill;
+
+void sim_spill_submit(sim_spill *spill, sim_process *server, gw_engine *engine, gw_spill_job *job);
+
+#endif
