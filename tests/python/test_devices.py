@@ -171,3 +171,8 @@ def test_arrays_on_two_streams_are_refused(solo, cuda, monkeypatch):
     monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", lambda _: capsule_at(address, CUDA))
     with fails("INVALID", "different streams"):
         solo.declare("w", full(0, COUNT)).exchange(tensor, DeviceArray(cuda))
+
+
+def test_a_table_refuses_device_memory(solo, cuda):
+    with fails("INVALID", "out for 't' is on a device", "cpu()"):
+        solo.declare_table("t", 1).pull(np.arange(COUNT), DeviceArray(cuda))

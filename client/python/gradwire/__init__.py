@@ -18,11 +18,12 @@ except ImportError as error:
 
 from ._job import Job, connect
 from ._rounds import Round
+from ._table import Table
 from ._tensor import Tensor
 
 del explain_import_failure
 
-__all__ = ["Error", "Job", "Request", "Round", "Tensor", "__version__", "connect"]
+__all__ = ["Error", "Job", "Request", "Round", "Table", "Tensor", "__version__", "connect"]
 
 if not _TYPE_CHECKING:
 

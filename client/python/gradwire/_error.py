@@ -19,6 +19,8 @@ _CALLS = (
 _PYTHON_NAMES = {name: f"{name}()" for name in _CALLS.split()} | {
     "attached": "attached",
     "checkpoint_start": "checkpoint()",
+    "declare_table": "declare_table()",
+    **{f"{call}_rows": f"{call}()" for call in ("count", "peek", "pull", "push", "write")},
     "grad_norm": "grad_norm",
     "init": "declare()",
     "round": "round",

@@ -14,6 +14,7 @@ from ._native import Request
 from ._reduce import all_reduce
 from ._rounds import Round
 from ._settings import c_string, settings_text
+from ._table import Table
 from ._tensor import Tensor
 
 _Path = str | os.PathLike[str]
@@ -78,6 +79,10 @@ class Job:
             return None
         sites = dict(found[1])
         return Round(found[0], sites, self._rank in sites)
+
+    def declare_table(self, name: str, width: int, **settings: object) -> Table:
+        """Declares a sparse table, which has a row of `width` floats for any 64-bit id."""
+        return Table(self._client, name, width, settings)
 
     def barrier(self) -> None:
         """Finishes this trainer's requests, then waits until every other is here or has closed."""

@@ -97,6 +97,7 @@ static void client_free(py_client *self)
 static PyMethodDef methods[] = {PY_METHOD("place", client_place, METH_NOARGS),
                                 PY_METHOD("closed", client_closed, METH_NOARGS),
                                 PY_METHOD("declare", py_declare, METH_VARARGS),
+                                PY_METHOD("declare_table", py_declare_table, METH_VARARGS),
                                 PY_METHOD("barrier", client_barrier, METH_NOARGS),
                                 PY_METHOD("all_reduce", client_all_reduce, METH_VARARGS),
                                 PY_METHOD("round", py_round, METH_NOARGS),

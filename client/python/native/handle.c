@@ -3,31 +3,21 @@
 
 #include "common/status.h"
 
-typedef struct py_handle {
-    PyObject ob_base;
-    py_client *client;
-    gw_tensor *tensor; /* NULL once it is dropped */
-    char *name;
-    gw_dtype dtype;
-    uint64_t elements;
-    size_t blocked; /* calls */
-} py_handle;
-
 /* As in _tensor.py. */
 typedef enum { PUSH, PULL, EXCHANGE, STAGE, APPLY, DISCARD } move_kind;
 
 static const char *const dtype_names[] = {
     [GW_F32] = "float32", [GW_F16] = "float16", [GW_BF16] = "bfloat16", [GW_I64] = "int64"};
 
-static bool enter(py_handle *self)
+bool py_handle_enter(py_handle *self)
 {
     if (!self->tensor)
         return py_fail(GW_ERR_INVALID, "'%s' has been dropped; declare it again", self->name);
     return py_enter(self->client);
 }
 
-static bool fits(const py_handle *self, const py_view *view, const char *role, bool written,
-                 gw_dtype dtype, uint64_t elements)
+bool py_handle_fits(const py_handle *self, const py_view *view, const char *role, bool written,
+                    gw_dtype dtype, uint64_t elements)
 {
     if (!view)
         return true;
@@ -50,7 +40,7 @@ static bool enter_with(py_handle *self, const py_view *in, const py_view *out)
         return py_fail(GW_ERR_INVALID,
                        "grad and out for '%s' are on different streams; push and pull separately",
                        self->name);
-    if (!enter(self))
+    if (!py_handle_enter(self))
         return false;
     gw_status status = in || out ? gw_set_stream(self->tensor, (in ? in : out)->stream) : GW_OK;
     if (status)
@@ -58,7 +48,7 @@ static bool enter_with(py_handle *self, const py_view *in, const py_view *out)
     return !status || py_outcome(status);
 }
 
-static bool block(py_handle *self, py_call *call, const py_view *view)
+bool py_handle_block(py_handle *self, py_call *call, const py_view *view)
 {
     if (!enter_with(self, view, NULL))
         return false;
@@ -67,7 +57,7 @@ static bool block(py_handle *self, py_call *call, const py_view *view)
     return true;
 }
 
-static PyObject *unblock(py_handle *self, py_call *call, gw_status status)
+PyObject *py_handle_unblock(py_handle *self, py_call *call, gw_status status)
 {
     PyObject *outcome = py_unblock(call, status);
     self->blocked--;
@@ -141,7 +131,7 @@ static PyObject *handle_drop(py_handle *self, PyObject *unused)
     (void)unused;
     if (self->blocked)
         return py_fail(GW_ERR_BUSY, "another thread is using '%s'; drop it afterwards", self->name);
-    if (!enter(self))
+    if (!py_handle_enter(self))
         return NULL;
     self->tensor = NULL;
     py_call_begin(&call, self->client);
@@ -173,7 +163,7 @@ static gw_status start(gw_tensor *tensor, move_kind kind, const void *grad, doub
     }
 }
 
-static int view_or_none(PyObject *object, py_view **view)
+int py_view_or_none(PyObject *object, py_view **view)
 {
     *view = Py_IS_TYPE(object, py_view_type) ? (py_view *)object : NULL;
     if (!*view && object != Py_None)
@@ -189,10 +179,10 @@ static PyObject *handle_start(py_handle *self, PyObject *args)
     py_view *grad, *out;
     PyObject *result;
     gw_request *started;
-    if (!PyArg_ParseTuple(args, "iO&dO&O", &kind, view_or_none, &grad, &number, view_or_none, &out,
-                          &result) ||
-        !fits(self, grad, "grad", false, self->dtype, self->elements) ||
-        !fits(self, out, "out", true, self->dtype, self->elements))
+    if (!PyArg_ParseTuple(args, "iO&dO&O", &kind, py_view_or_none, &grad, &number, py_view_or_none,
+                          &out, &result) ||
+        !py_handle_fits(self, grad, "grad", false, self->dtype, self->elements) ||
+        !py_handle_fits(self, out, "out", true, self->dtype, self->elements))
         return NULL;
     py_requests_reap(self->client, 2);
     py_request *request = py_request_new(self->client, args, result);
@@ -210,7 +200,7 @@ static PyObject *handle_start(py_handle *self, PyObject *args)
 static PyObject *handle_step(py_handle *self, PyObject *unused)
 {
     (void)unused;
-    if (!enter(self))
+    if (!py_handle_enter(self))
         return NULL;
     uint64_t step = gw_step(self->tensor);
     py_leave(self->client);
@@ -220,7 +210,7 @@ static PyObject *handle_step(py_handle *self, PyObject *unused)
 static PyObject *handle_grad_norm(py_handle *self, PyObject *unused)
 {
     (void)unused;
-    if (!enter(self))
+    if (!py_handle_enter(self))
         return NULL;
     double norm = gw_grad_norm(self->tensor);
     py_leave(self->client);
@@ -232,7 +222,7 @@ static PyObject *handle_grad_norm(py_handle *self, PyObject *unused)
 static PyObject *handle_set(py_handle *self, PyObject *args)
 {
     const char *settings;
-    if (!PyArg_ParseTuple(args, "y", &settings) || !enter(self))
+    if (!PyArg_ParseTuple(args, "y", &settings) || !py_handle_enter(self))
         return NULL;
     gw_status status = gw_set(self->tensor, settings);
     py_leave(self->client);
@@ -243,7 +233,7 @@ static PyObject *handle_get(py_handle *self, PyObject *args)
 {
     const char *name;
     char text[1024];
-    if (!PyArg_ParseTuple(args, "y", &name) || !enter(self))
+    if (!PyArg_ParseTuple(args, "y", &name) || !py_handle_enter(self))
         return NULL;
     gw_status status = gw_get(self->tensor, name, text, sizeof text);
     py_leave(self->client);
@@ -259,13 +249,13 @@ static PyObject *handle_move_state(py_handle *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "yO!p", &name, py_view_type, &view, &reading))
         return NULL;
     bool count = strcmp(name, "step") == 0;
-    if (!fits(self, view, reading ? "out" : "values", reading, GW_F32,
-              count ? 1 : self->elements) ||
-        !block(self, &call, view))
+    if (!py_handle_fits(self, view, reading ? "out" : "values", reading, GW_F32,
+                        count ? 1 : self->elements) ||
+        !py_handle_block(self, &call, view))
         return NULL;
-    return unblock(self, &call,
-                   reading ? gw_read_state(self->tensor, name, view->data)
-                           : gw_write_state(self->tensor, name, view->data));
+    return py_handle_unblock(self, &call,
+                             reading ? gw_read_state(self->tensor, name, view->data)
+                                     : gw_write_state(self->tensor, name, view->data));
 }
 
 static void handle_free(py_handle *self)
@@ -282,6 +272,9 @@ static PyMethodDef methods[] = {PY_METHOD("drop", handle_drop, METH_NOARGS),
                                 PY_METHOD("set", handle_set, METH_VARARGS),
                                 PY_METHOD("get", handle_get, METH_VARARGS),
                                 PY_METHOD("move_state", handle_move_state, METH_VARARGS),
+                                PY_METHOD("start_rows", py_start_rows, METH_VARARGS),
+                                PY_METHOD("write_rows", py_write_rows, METH_VARARGS),
+                                PY_METHOD("count_rows", py_count_rows, METH_NOARGS),
                                 {0}};
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, handle_free}, {Py_tp_methods, methods}, {0}};

@@ -49,6 +49,17 @@ typedef struct py_view {
     void *stream;
 } py_view;
 
+/* A tensor or a table. */
+typedef struct py_handle {
+    PyObject ob_base;
+    py_client *client;
+    gw_tensor *tensor; /* NULL once it is dropped */
+    char *name;
+    gw_dtype dtype;
+    uint64_t elements; /* of a table: in one row */
+    size_t blocked;    /* calls */
+} py_handle;
+
 /* A call that blocks in the library. They nest when a signal handler makes one. */
 typedef struct py_call {
     py_client *client;
@@ -104,7 +115,21 @@ PyObject *py_label_bfloat16(PyObject *module, PyObject *capsule);
 PyObject *py_round(py_client *client, PyObject *unused);
 PyObject *py_round_sites(py_client *client, PyObject *unused); /* None before the first */
 
-/* handle.c and memory.c: methods of the client */
+/* handle.c. Those that return false have raised. */
+bool py_handle_enter(py_handle *self);
+bool py_handle_fits(const py_handle *self, const py_view *view, const char *role, bool written,
+                    gw_dtype dtype, uint64_t elements);
+bool py_handle_block(py_handle *self, py_call *call, const py_view *view);
+PyObject *py_handle_unblock(py_handle *self, py_call *call, gw_status status);
+int py_view_or_none(PyObject *object, py_view **view);
+
+/* table.c: methods of a table's handle */
+PyObject *py_start_rows(py_handle *self, PyObject *args);
+PyObject *py_write_rows(py_handle *self, PyObject *args);
+PyObject *py_count_rows(py_handle *self, PyObject *unused);
+
+/* handle.c, table.c and memory.c: methods of the client */
+PyObject *py_declare_table(py_client *client, PyObject *args);
 PyObject *py_declare(py_client *client, PyObject *args);
 PyObject *py_alloc(py_client *client, PyObject *args);
 PyObject *py_register(py_client *client, PyObject *args);
