@@ -1,4 +1,4 @@
-"""The training loop of both examples. With --ddp it runs under DistributedDataParallel instead."""
+"""The training loop of the dense examples. With --ddp it runs under DistributedDataParallel."""
 
 import argparse
 import os

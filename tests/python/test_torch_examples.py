@@ -1,4 +1,4 @@
-"""Each example follows DistributedDataParallel step for step, through a resume."""
+"""The dense examples follow DistributedDataParallel through a resume, and the sparse one learns."""
 
 import re
 import sys
@@ -76,3 +76,12 @@ def test_distilgpt2_follows_ddp(job, distilgpt2):
     command = example("finetune.py", ROOT / "LICENSE", f"--model={distilgpt2}")
     losses, _ = compare(job, [*command, "--batch=1", "--context=24"], steps=4, tolerance=2e-5)
     assert losses.mean() < 7, "an untrained model has about 11"
+
+
+@pytest.mark.time_limit(300)
+def test_the_recommender_beats_the_mean_on_held_out_ratings(job):
+    job.timeout *= 4
+    log = job.train(example("recommend.py", "--epochs=1"), trainers=2, env=ONE_THREAD).log
+    baseline, trained = map(float, re.findall(r"held-out RMSE ([\d.]+)", log))
+    assert trained < 0.9 * baseline
+    assert 8000 < int(re.findall(r"(\d+) films", log)[0]) < 9066, "evaluation made rows"

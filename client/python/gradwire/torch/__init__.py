@@ -5,7 +5,8 @@ optimizer = gradwire.torch.DistributedOptimizer(torch.optim.AdamW(model.paramete
 
 from ._buffers import load_export
 from ._ddp import ddp_hook
+from ._embedding import Embedding, EmbeddingBag
 from ._optimizer import DistributedOptimizer
 from ._site import Site
 
-__all__ = ["DistributedOptimizer", "Site", "ddp_hook", "load_export"]
+__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "Site", "ddp_hook", "load_export"]

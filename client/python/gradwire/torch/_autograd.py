@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 _engine: Any = torch.autograd.Variable._execution_engine
 
@@ -18,6 +19,17 @@ def uncompiled(function: _Function) -> _Function:
     """Keeps torch.compile out of it, when the script has compiled its whole training step."""
     disable: Any = torch.compiler.disable
     return cast(_Function, disable(function))
+
+
+def hook_around_adding(
+    value: Any, before: Callable[[torch.Tensor], None], after: Callable[[torch.Tensor], None]
+) -> list[RemovableHandle]:
+    """Calls these when autograd adds to a parameter's gradient."""
+    trained = value.requires_grad
+    value.requires_grad_(True)  # torch hooks no frozen tensor, but keeps hooks through a freeze
+    hooks = [value.register_hook(before), value.register_post_accumulate_grad_hook(after)]
+    value.requires_grad_(trained)
+    return hooks
 
 
 def after_backward(callback: Callable[[], None]) -> None:

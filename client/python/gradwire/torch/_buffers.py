@@ -12,6 +12,7 @@ from torch import nn
 from .._error import Error
 from .._job import Job
 from .._native import Request
+from ._embedding import table_modules
 from ._model import DTYPES, parameter_names
 
 NAME = "gradwire.buffers"
@@ -114,7 +115,13 @@ def load_export(model: nn.Module, tensors: Mapping[str, torch.Tensor], prefix: s
     Frozen parameters that were not in the optimizer keep their values.
     """
     pack = _Pack(model)
-    targets = {prefix + name: value for value, name in parameter_names(model).items()}
+    names, tables = parameter_names(model), table_modules(model)
+    if tables:
+        raise Error(
+            f"'{names[next(iter(tables))]}' stands for a table, whose rows are not in the model; "
+            "load into a model without it, and give the rows to table.write()"
+        )
+    targets = {prefix + name: value for value, name in names.items()}
     if pack.values.numel():
         targets[prefix + NAME] = pack.values
     needed = {name: t for name, t in targets.items() if name in tensors or t.requires_grad}

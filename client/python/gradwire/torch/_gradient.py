@@ -120,6 +120,18 @@ class Gradient:
             return [remote.discard(wait=False), remote.pull(out, wait=False)]
         return [remote.apply(self.scale, out, wait=False)]
 
+    def skip(self, stepped: bool) -> list[Request]:
+        """`stepped` says that the others have closed this round already."""
+        if self.round.alone:  # every tensor must count this rank's step, for the bound on staleness
+            return [self.parameter.remote.push(None, wait=False)]
+        return [self.parameter.remote.discard(wait=False)]
+
+    def check_unedited(self) -> None:
+        """Raises for an edit that `edited` does not see."""
+
+    def check_norm(self) -> None:
+        """Raises if the script may not have the norm."""
+
     def rescale(self, factor: float) -> None:
         """This rank's own gradient follows, in case the script goes on adding to it."""
         self.scale *= factor
@@ -217,6 +229,7 @@ def _replace_data(grad: MeanGradient, data: torch.Tensor) -> Any:
 
 
 def _norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
+    grad.owner.check_norm()
     given = {name: item for name, item in options.items() if item is not None and item is not False}
     order = args[0] if args else given.pop("p", given.pop("ord", 2))
     dtype = given.pop("dtype", None)
@@ -245,9 +258,11 @@ def _clipping_norm(grad: MeanGradient, *args: Any, **options: Any) -> Any:
 
 
 def _multiply(grad: MeanGradient, factor: Any = None, **options: Any) -> Any:
-    if not _is_mean(grad) or not _is_number(factor) or factor < 0 or options:
+    alone = _is_current(grad) and grad.owner.round.alone  # only a table's has a stand-in then
+    if not (alone or _is_mean(grad)) or not _is_number(factor) or factor < 0 or options:
         return NotImplemented
-    grad.owner.round.settle("scaling a gradient, as in clipping,")
+    if not alone:
+        grad.owner.round.settle("scaling a gradient, as in clipping,")
     grad.owner.rescale(float(factor))
     return grad
 
@@ -276,6 +291,11 @@ def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, inverse: torch.
     if not current:
         return NotImplemented
     round, factor = current[0].owner.round, float(inverse)
+    if round.alone:
+        for grad in current:
+            grad.owner.rescale(factor)
+        spared = [grad.plain.clone() if isinstance(grad, MeanGradient) else grad for grad in grads]
+        return torch._amp_foreach_non_finite_check_and_unscale_(spared, found_inf, inverse)
     round.settle("GradScaler")
     kind = current[0].plain.dtype, current[0].plain.device
     for gradient in round.gradients:

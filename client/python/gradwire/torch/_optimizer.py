@@ -12,13 +12,19 @@ from torch import nn, optim
 from .._error import Error
 from .._job import Job
 from .._settings import settings_text
+from ._anchor import check_settings, table_name
 from ._autograd import uncompiled
+from ._embedding import table_modules
 from ._model import check_belonging, check_model, check_parameter, parameter_names, without_compile
 from ._parameter import Parameter
 from ._registry import default_job, registry_of
 from ._replica import Replica
 from ._rules import Group, Settings, fixed_settings, hyperparameters, rule_of
 from ._state import AbsentState, refuse_state
+
+_NOT_IN_STATE = (
+    "a state_dict cannot hold its rows; use job.checkpoint() and `gradwire run --restore`"
+)
 
 
 class _Members:
@@ -33,12 +39,17 @@ class _Members:
             news = {name: new for name, new in settings.items() if self.settings.get(name) != new}
             text, self.settings = settings_text(news), {}  # spelled once, for hundreds of tensors
             for parameter in self.parameters:
-                parameter.remote._handle.set(text)
+                parameter.tune(news, text)
             self.settings = settings
 
 
 def _refuse_local_step(*_: object) -> NoReturn:
     raise Error("this optimizer has been wrapped; call step() on the DistributedOptimizer")
+
+
+def _refuse_tables(replica: Replica, why: str) -> None:
+    if replica.tables:
+        raise Error(f"'{replica.tables[0].parameter.name}' is a table on the servers, and {why}")
 
 
 def _check_arguments(optimizer: object, job: object, prefix: object) -> None:
@@ -90,7 +101,10 @@ class DistributedOptimizer(optim.Optimizer):
         values = {value for members in described for _, value, _ in members}
         check_belonging(values, model)
         job = job or default_job()
-        for earlier in registry_of(job).sharing(values):
+        earlier_ones = registry_of(job).sharing(values)
+        for earlier in earlier_ones:
+            _refuse_tables(earlier, "a second optimizer would lose its rows; keep the first")
+        for earlier in earlier_ones:
             earlier.retire()
         self._replica = Replica(job, self._model, prefix)
         self._members = [_Members(self._replica.add(members)) for members in described]
@@ -113,10 +127,17 @@ class DistributedOptimizer(optim.Optimizer):
     def _describe(self, index: int) -> list[tuple[str, torch.Tensor, Settings]]:
         group, names = self.param_groups[index], parameter_names(self._model)
         fixed = fixed_settings(self._rule, group, self.defaults)
-        members = []
+        members, tables = [], table_modules(self._model)
         for place, value in enumerate(dict.fromkeys(group["params"])):
             name = names.get(value, f"param_groups.{index}.{place}")
             check_parameter(name, value)
+            if value in tables:
+                check_settings(table_name(name), fixed | hyperparameters(self._rule, group))
+            elif isinstance(self._wrapped, optim.SparseAdam):
+                raise Error(
+                    f"SparseAdam takes only gradwire's Embedding and EmbeddingBag, not '{name}'; "
+                    "use Adam, which takes both kinds"
+                )
             members.append((name, value, fixed))
         return members
 
@@ -173,6 +194,8 @@ class DistributedOptimizer(optim.Optimizer):
     def clip_grad_norm_(self, max_norm: float) -> torch.Tensor:
         """Scales the mean gradient down to `max_norm`, and returns the 2-norm that it had."""
         round = self._live().round
+        for table in self._replica.tables:
+            table.check_norm()
         if round.alone:
             return nn.utils.clip_grad_norm_([g.value for g in round.gradients], max_norm)
         round.settle("clipping")
@@ -233,7 +256,7 @@ class DistributedOptimizer(optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Reads the servers' state into host memory. Any one rank may call it between its steps."""
-        self._live()
+        _refuse_tables(self._live(), _NOT_IN_STATE)
         self._state = defaultdict(dict)
         try:
             for members, group in zip(self._members, self.param_groups, strict=True):
@@ -247,6 +270,7 @@ class DistributedOptimizer(optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Replaces the servers' state. Every rank calls it, and it is a barrier."""
         replica, saved = self._live(), {}
+        _refuse_tables(replica, _NOT_IN_STATE)
 
         # torch would copy the state to the device, and round it to the parameters' type.
         def take_state(_: optim.Optimizer, whole: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,9 @@ class Parameter:
         if not value.is_contiguous():
             value.data.copy_(first)
 
+    def tune(self, news: Settings, spelled: bytes) -> None:
+        self.remote._handle.set(spelled)
+
     def destination(self) -> torch.Tensor:
         """Where to pull to. The servers keep row-major order, whatever the layout here."""
         value = self.value

@@ -10,13 +10,18 @@ from torch import nn
 from .._error import Error
 from .._job import Job
 from .._native import Request
+from ._anchor import Anchor
 from ._buffers import Buffers, has_buffers
 from ._changes import Changes
+from ._embedding import table_modules
+from ._gradient import Gradient
 from ._ledger import Ledger
 from ._model import DTYPES, parameter_names
 from ._parameter import Parameter, State, listed, pull, receive
 from ._registry import registry_of
+from ._requests import wait_all
 from ._round import Round
+from ._rows import RowGradient
 from ._rules import Settings
 from ._strays import Strays
 
@@ -32,6 +37,7 @@ class Replica:
         self.ledger = Ledger(job, self._stem)
         self.round = Round(not self.ledger.loose, self._idle, self.ledger.asynchronous)
         self.parameters: list[Parameter] = []
+        self.tables: list[RowGradient] = []
         self.retired = False
         self._others: list[Parameter] = []
         self._strays = Strays()
@@ -43,12 +49,19 @@ class Replica:
     def add(self, members: Iterable[tuple[str, torch.Tensor, Settings]]) -> list[Parameter]:
         self.round.abandon()
         nonfinite = "skip" if self.round.two_phase else "error"
+        tables = table_modules(self.model)
         added = [
-            Parameter(self.job, self.prefix + name, value, fixed, nonfinite)
+            Anchor(self.job, self.prefix, name, tables[value], fixed, self._stem, nonfinite)
+            if value in tables
+            else Parameter(self.job, self.prefix + name, value, fixed, nonfinite)
             for name, value, fixed in members
         ]
         for parameter in added:
-            self.round.add(parameter)
+            if isinstance(parameter, Anchor):
+                self.tables.append(RowGradient(parameter, self.round))
+                self.round.add(self.tables[-1])
+            else:
+                self.round.add(Gradient(parameter, self.round))
         self.parameters += added
         for replica in self._registry.replicas:
             replica._strays.forget({parameter.value for parameter in added})
@@ -111,6 +124,7 @@ class Replica:
             self._finish(leader, *self.round.apply(pull_all=writer is not None))
         finally:
             self._changes.remember()
+            wait_all([push for table in self.tables for push in table.take_pushes()])
 
     def _check_connected(self) -> None:
         if any(gradient.local is not None for gradient in self.round.gradients):
@@ -170,6 +184,8 @@ class Replica:
 
     def catch_up(self) -> None:
         """After a barrier, in which steps may have gone on without this rank."""
+        for table in self.tables:
+            table.prefetches.renew()
         before = self.ledger.steps
         if self.ledger.catch_up():
             self.round.forget()

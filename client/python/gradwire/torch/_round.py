@@ -9,14 +9,13 @@ import math
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
 from .._error import Error
 from .._native import Request
-from ._autograd import after_backward, backward_id, uncompiled
+from ._autograd import after_backward, backward_id, hook_around_adding, uncompiled
 from ._gradient import Gradient
 from ._parameter import Parameter, listed
 from ._requests import wait_all
@@ -43,19 +42,11 @@ class Round:
         self._hooks: list[RemovableHandle] = []
         self._lock = threading.RLock()  # autograd has a thread for each device
 
-    def add(self, parameter: Parameter) -> None:
-        gradient = Gradient(parameter, self)
+    def add(self, gradient: Gradient) -> None:
         self.gradients.append(gradient)
-        if self.alone:
-            return
-        value: Any = parameter.value
-        trained = value.requires_grad
-        value.requires_grad_(True)  # torch hooks no frozen tensor, but keeps hooks through a freeze
-        self._hooks += [
-            value.register_hook(partial(self._before_adding, gradient)),
-            value.register_post_accumulate_grad_hook(partial(self._after_adding, gradient)),
-        ]
-        value.requires_grad_(trained)
+        if not self.alone:
+            hooks = partial(self._before_adding, gradient), partial(self._after_adding, gradient)
+            self._hooks += hook_around_adding(gradient.value, *hooks)
 
     def unhook(self) -> None:
         for hook in self._hooks:
@@ -134,6 +125,8 @@ class Round:
         wait_all(signing)
         if self.two_phase or (loss_scale is not None and not self.alone):
             self.settle("GradScaler")
+        for gradient in self.gradients:
+            gradient.check_unedited()
         if edited := [gradient.parameter for gradient in self.gradients if gradient.edited]:
             raise Error(
                 f"the gradient of {listed(edited)} was changed after backward() had sent it, so "
@@ -165,13 +158,10 @@ class Round:
         self.release()
         return pulled, requests
 
-    def close(self) -> list[Request]:
+    def close(self, stepped: bool = False) -> list[Request]:
         """Starts the second phase of a step that is skipped."""
         self.release()
-        remotes = [gradient.parameter.remote for gradient in self.gradients]
-        if self.alone:  # every tensor must count this rank's step, for the bound on staleness
-            return [remote.push(None, wait=False) for remote in remotes]
-        return [remote.discard(wait=False) for remote in remotes]
+        return [request for gradient in self.gradients for request in gradient.skip(stepped)]
 
     def discard(self) -> None:
         """Does not wait for this round, since another rank may be discarding another first."""
@@ -191,7 +181,7 @@ class Round:
     def forget(self) -> None:
         """For a round that the others have closed."""
         if self._begun and self.two_phase:
-            wait_all(self._stages() + self.close())
+            wait_all(self._stages() + self.close(stepped=True))
         self.release()
 
     def release(self) -> None:

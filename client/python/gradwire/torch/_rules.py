@@ -14,6 +14,7 @@ USE_DDP_HOOK = "use DistributedDataParallel with gradwire.torch.ddp_hook"
 _RULES: dict[type[optim.Optimizer], str] = {
     optim.AdamW: "adamw",
     optim.Adam: "adam",
+    optim.SparseAdam: "adam",
     optim.SGD: "sgd",
     optim.Adagrad: "adagrad",
 }
@@ -62,7 +63,7 @@ def fixed_settings(rule: str, group: Group, defaults: Group) -> Settings:
 
 def hyperparameters(rule: str, group: Group) -> Settings:
     """What may change in any step."""
-    settings: Settings = {name: float(group[name]) for name in _NUMBERS[rule]}
+    settings: Settings = {name: float(group[name]) for name in _NUMBERS[rule] if name in group}
     settings["maximize"] = bool(group["maximize"])
     if rule == "sgd":
         settings["nesterov"] = bool(group["nesterov"] and group["momentum"])

@@ -13,6 +13,7 @@ from .._job import Job, connect
 from .._native import Request
 from .._rounds import Round
 from .._tensor import Tensor
+from ._embedding import table_modules
 from ._model import DTYPES, plain_names
 
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -42,13 +43,15 @@ def _check(name: str, value: object, own: set[int]) -> None:
 
 def _entries(model: nn.Module, include: Callable[[str], bool] | None) -> dict[str, torch.Tensor]:
     """The state_dict's own tensors, by their names without wrappers. A tied one has its first."""
-    plain = plain_names(model)
+    plain, tables = plain_names(model), table_modules(model)
     own = {id(value) for value in (*model.parameters(), *model.buffers())}
     entries: dict[int, tuple[str, torch.Tensor]] = {}
     for key, value in model.state_dict(keep_vars=True).items():
         name = plain(key)
         if include is None or include(name):
             _check(name, value, own)
+            if value in tables:
+                raise Error(f"'{name}' stands for a table, which rounds do not take; {_LEAVE_OUT}")
             entries.setdefault(id(value), (name, value))
     return {name: value for name, value in entries.values() if value.numel()}
 

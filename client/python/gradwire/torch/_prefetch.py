@@ -1,0 +1,48 @@
+"""Rows that are read ahead of their lookup. They are peeked, so a wrong guess creates nothing."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import torch
+
+from .._native import Request
+from .._table import Table
+
+_MOST, _MOST_STEPS = 64, 4  # beyond these a prefetch is forgotten, which only costs time
+
+
+@dataclass(eq=False)
+class _Prefetch:
+    ids: torch.Tensor
+    stale: bool
+    request: Request | None = None
+    steps: int = 0
+
+
+class Prefetches:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._waiting: deque[_Prefetch] = deque(maxlen=_MOST)
+
+    def add(self, ids: torch.Tensor, stale: bool, in_step: bool) -> None:
+        """Rows that were read now would miss the push that ends this step."""
+        prefetch = _Prefetch(ids, stale)
+        if stale or not in_step:
+            prefetch.request = self._table.peek(ids, wait=False)
+        self._waiting.append(prefetch)
+
+    def take(self, ids: torch.Tensor) -> Request | None:
+        for prefetch in self._waiting:
+            if torch.equal(prefetch.ids, ids):
+                self._waiting.remove(prefetch)
+                return prefetch.request
+        return None
+
+    def renew(self) -> None:
+        """Follows whatever may have changed the table."""
+        for prefetch in list(self._waiting):
+            prefetch.steps += 1
+            if prefetch.steps > _MOST_STEPS:
+                self._waiting.remove(prefetch)
+            elif not prefetch.stale:
+                prefetch.request = self._table.peek(prefetch.ids, wait=False)
