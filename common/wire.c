@@ -175,6 +175,8 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.resident_bytes);
     gw_code_bytes(c, &m->report.delays);
     gw_code_bytes(c, &m->report.steps);
+    gw_code_bytes(c, &m->report.tables);
+    gw_code_require(c, m->report.tables.size % sizeof(gw_table_size) == 0);
 }
 
 static void code_view(gw_codec *c, gw_msg *m)

@@ -183,6 +183,11 @@ typedef struct gw_tensor_step {
     uint64_t tensor, step;
 } gw_tensor_step;
 
+/* What one engine has of a table. */
+typedef struct gw_table_size {
+    uint64_t tensor, rows, candidates, bytes, refused;
+} gw_table_size;
+
 /* An engine's counters, and the open step that has waited longest. */
 typedef struct gw_report {
     uint32_t engine;
@@ -197,6 +202,7 @@ typedef struct gw_report {
     uint64_t resident_bytes; /* of its whole process */
     gw_bytes delays; /* a uint32_t a rank: microseconds waited for it since the last report */
     gw_bytes steps;  /* gw_tensor_step, of its oldest GW_REPORTED_TENSORS shards */
+    gw_bytes tables; /* gw_table_size, of as many tables */
 } gw_report;
 
 /* DECLARE, DECLARED, CREATE, AMEND */

@@ -122,17 +122,35 @@ static void tell(gw_engine_host *host, const gw_msg *msg)
 }
 
 /* A job restores from one place only, so that stays open. */
+static const gw_ckpt_tensor *find_source(gw_worker *w, const char *source, const gw_spec *spec,
+                                         gw_error *err)
+{
+    if (!w->source && gw_ckpt_open(source, &w->source, err))
+        return NULL;
+    const gw_ckpt_tensor *tensor = gw_ckpt_find(w->source, spec->name);
+    if (tensor && tensor->spec.dtype == spec->dtype && tensor->spec.sparse == spec->sparse)
+        return tensor;
+    gw_error_set(err, GW_ERR_STORAGE, "%s is not the same on this server as on the coordinator",
+                 source);
+    return NULL;
+}
+
+static gw_status read_bucket(gw_engine_host *host, const char *source, const gw_spec *spec,
+                             uint32_t bucket, gw_bucket_reader *reader, gw_error *err)
+{
+    gw_worker *w = GW_OWNER(host, gw_worker, host);
+    const gw_ckpt_tensor *table = find_source(w, source, spec, err);
+    return table ? gw_ckpt_read_bucket(w->source, table, bucket, reader, err) : err->status;
+}
+
 static gw_status read_source(gw_engine_host *host, const char *source, const gw_spec *spec,
                              gw_plane plane, uint64_t first, uint64_t count, void *out,
                              uint64_t *updates, gw_error *err)
 {
     gw_worker *w = GW_OWNER(host, gw_worker, host);
-    if (!w->source && gw_ckpt_open(source, &w->source, err))
+    const gw_ckpt_tensor *tensor = find_source(w, source, spec, err);
+    if (!tensor)
         return err->status;
-    const gw_ckpt_tensor *tensor = gw_ckpt_find(w->source, spec->name);
-    if (!tensor || tensor->spec.dtype != spec->dtype)
-        return gw_fail(err, GW_ERR_STORAGE,
-                       "%s is not the same on this server as on the coordinator", source);
     if (plane != GW_PLANE_VALUES && gw_ckpt_is_model(w->source))
         return GW_ERR_NO_VALUES;
     return gw_ckpt_read(w->source, tensor, plane, first, count, out, updates, err);
@@ -322,7 +340,8 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     snprintf(name, sizeof name, "gw-engine-%u", config->index);
     w->config = *config;
     w->no_rdma = *config->no_rdma;
-    w->host = (gw_engine_host){tell, read_source, save, cancel_save, resume_soon, spill};
+    w->host =
+        (gw_engine_host){tell, read_source, save, cancel_save, resume_soon, spill, read_bucket};
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
     gw_list_init(&w->bundles);

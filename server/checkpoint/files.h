@@ -10,8 +10,9 @@
 
 #include <limits.h>
 
+#include "common/codec.h"
 #include "common/log.h"
-#include "common/spec.h"
+#include "common/sparse.h"
 
 typedef struct gw_ckpt_tensor {
     gw_spec spec;   /* as declared */
@@ -47,8 +48,9 @@ typedef struct gw_manifest {
 typedef struct gw_ckpt_chunk {
     uint64_t index;
     uint64_t updates;
-    const void *planes[GW_PLANE_COUNT]; /* those for which gw_plane_name() is not NULL */
-    void *holder;                       /* the caller's */
+    const void *planes[GW_PLANE_COUNT];   /* those for which gw_plane_name() is not NULL */
+    void *holder;                         /* the caller's */
+    const struct gw_bucket_image *bucket; /* of a table */
 } gw_ckpt_chunk;
 
 /* One engine's chunks of one tensor, by rising index. */
@@ -131,5 +133,21 @@ const gw_ckpt_tensor *gw_ckpt_find(const gw_ckpt *ckpt, const char *name);
  */
 gw_status gw_ckpt_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_plane plane,
                        uint64_t first, uint64_t count, void *out, uint64_t *updates, gw_error *err);
+
+/* Is given a bucket's records, some at a time, after the other fields have been filled in. */
+typedef struct gw_bucket_reader {
+    gw_status (*take)(struct gw_bucket_reader *reader, gw_record_set set, gw_bytes records,
+                      gw_error *err); /* may be NULL */
+    uint64_t step, updates, counts[GW_SET_COUNT];
+} gw_bucket_reader;
+
+/* Damage shows only at the end, so after a failure what was taken is worthless. Thread-safe. */
+gw_status gw_ckpt_read_bucket(const gw_ckpt *ckpt, const gw_ckpt_tensor *table, uint32_t bucket,
+                              gw_bucket_reader *reader, gw_error *err);
+gw_status gw_ckpt_read_table(const gw_ckpt *ckpt, const gw_ckpt_tensor *table,
+                             gw_bucket_reader *reader, gw_error *err);
+
+/* A table's rows, with any that had expired but were not freed yet. */
+uint64_t gw_ckpt_rows(const gw_ckpt *ckpt, const gw_ckpt_tensor *table);
 
 #endif

@@ -8,20 +8,24 @@
 
 #define GW_MANIFEST_NAME "manifest.json"
 
-enum { GW_MANIFEST_VERSION = 1, GW_MANIFEST_MAX_BYTES = 1 << 30, GW_CHECKSUM_DIGITS = 16 };
+/* A checkpoint is written in the oldest version that can hold it. Version 2 adds tables. */
+enum { GW_MANIFEST_VERSION = 2, GW_MANIFEST_MAX_BYTES = 1 << 30, GW_CHECKSUM_DIGITS = 16 };
 
 /* Every version starts with the signature and its number. */
 #define GW_MANIFEST_SIGNATURE "{\n  \"format\": \"gradwire-checkpoint\",\n  \"version\": "
 
-/* Version 1 goes on with the checksum of all that follows the checksum's digits. */
-#define GW_MANIFEST_PROLOGUE GW_MANIFEST_SIGNATURE "1,\n  \"checksum\": \""
+/* Both go on with the checksum of all that follows the checksum's digits. */
+#define GW_MANIFEST_AFTER_VERSION ",\n  \"checksum\": \""
+#define GW_MANIFEST_PROLOGUE GW_MANIFEST_SIGNATURE "1" GW_MANIFEST_AFTER_VERSION
 enum { GW_MANIFEST_SEALED_FROM = sizeof GW_MANIFEST_PROLOGUE - 1 + GW_CHECKSUM_DIGITS };
 
 /* The members that follow the checksum. NULL if memory runs out or a name is not UTF-8. */
 json_t *gw_manifest_json(const gw_manifest *manifest);
 
 /* Overwrites the first GW_MANIFEST_SEALED_FROM bytes with the prologue and the checksum. */
-void gw_manifest_seal(char *text, size_t bytes);
+void gw_manifest_seal(char *text, size_t bytes, int version);
+
+int gw_manifest_version(const gw_manifest *manifest);
 
 gw_status gw_manifest_write(const char *path, const gw_manifest *manifest, gw_error *err);
 

@@ -72,6 +72,7 @@ static bool decode_layout(const json_t *value, gw_spec *spec)
     const json_t *shape = json_object_get(value, "shape");
     if (!dtype || !json_is_array(shape) || json_array_size(shape) > GW_MAX_DIMS)
         return false;
+    spec->sparse = json_is_true(json_object_get(value, "table"));
     spec->dtype = gw_st_type_parse(dtype);
     spec->ndim = (uint32_t)json_array_size(shape);
     for (size_t i = 0; i < spec->ndim; i++)
@@ -232,7 +233,10 @@ static bool starts_with(const char *text, size_t bytes, const char *start)
 /* Needs only the first GW_MANIFEST_SEALED_FROM bytes. */
 static gw_status check_prologue(const char *path, const char *text, size_t bytes, gw_error *err)
 {
-    if (bytes >= GW_MANIFEST_SEALED_FROM && starts_with(text, bytes, GW_MANIFEST_PROLOGUE))
+    size_t digit = strlen(GW_MANIFEST_SIGNATURE);
+    if (bytes >= GW_MANIFEST_SEALED_FROM && starts_with(text, bytes, GW_MANIFEST_SIGNATURE) &&
+        text[digit] >= '1' && text[digit] <= '0' + GW_MANIFEST_VERSION &&
+        starts_with(text + digit + 1, bytes - digit - 1, GW_MANIFEST_AFTER_VERSION))
         return GW_OK;
     char number[10] = "";
     if (starts_with(text, bytes, GW_MANIFEST_SIGNATURE)) {
@@ -260,6 +264,9 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
         checksum != XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM))
         return gw_io_damaged(err, path, "its checksum is wrong, so it was cut short or changed");
     status = parse_members(text, bytes, manifest, err);
+    if (status == GW_OK &&
+        text[strlen(GW_MANIFEST_SIGNATURE)] - '0' < gw_manifest_version(manifest))
+        status = gw_fail(err, GW_ERR_STORAGE, "it holds what its version cannot");
     if (status == GW_OK)
         return GW_OK;
     gw_manifest_free(manifest);

@@ -18,10 +18,10 @@ static json_t *encode_tensor(const gw_manifest *manifest, size_t i)
     gw_options_format(&options, declared);
     options.hyper = tensor->hyper;
     gw_options_format(&options, current);
-    return json_pack("{s:s, s:s, s:o, s:I, s:s, s:s}", "name", spec->name, "dtype",
-                     gw_st_type_name(spec->dtype), "shape",
-                     gw_json_numbers(spec->shape, spec->ndim), "step", (json_int_t)tensor->step,
-                     "declared", declared, "current", current);
+    return json_pack("{s:s, s:o*, s:s, s:o, s:I, s:s, s:s}", "name", spec->name, "table",
+                     spec->sparse ? json_true() : NULL, "dtype", gw_st_type_name(spec->dtype),
+                     "shape", gw_json_numbers(spec->shape, spec->ndim), "step",
+                     (json_int_t)tensor->step, "declared", declared, "current", current);
 }
 
 static json_t *encode_part(const gw_manifest *manifest, size_t i)
@@ -73,12 +73,21 @@ json_t *gw_manifest_json(const gw_manifest *manifest)
                      attached);
 }
 
-void gw_manifest_seal(char *text, size_t bytes)
+int gw_manifest_version(const gw_manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        if (manifest->tensors[i].spec.sparse)
+            return 2;
+    return 1;
+}
+
+void gw_manifest_seal(char *text, size_t bytes, int version)
 {
     char start[GW_MANIFEST_SEALED_FROM + 1];
     uint64_t checksum =
         XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM);
-    snprintf(start, sizeof start, GW_MANIFEST_PROLOGUE "%016" PRIx64, checksum);
+    snprintf(start, sizeof start,
+             GW_MANIFEST_SIGNATURE "%d" GW_MANIFEST_AFTER_VERSION "%016" PRIx64, version, checksum);
     memcpy(text, start, GW_MANIFEST_SEALED_FROM);
 }
 
@@ -92,7 +101,7 @@ static char *encode(const gw_manifest *manifest)
         text = NULL;
     free(members);
     if (text)
-        gw_manifest_seal(text, strlen(text));
+        gw_manifest_seal(text, strlen(text), gw_manifest_version(manifest));
     return text;
 }
 

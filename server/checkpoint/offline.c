@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
+#include "server/checkpoint/buckets.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
 #include "server/checkpoint/reader.h"
@@ -21,6 +22,8 @@ typedef struct stream {
     uint64_t window;
     gw_file *output;
     uint64_t offset;
+    uint64_t header_bytes;
+    gw_table_export *tables; /* one for each tensor */
 } stream;
 
 /* A window of whole chunks has each of them read once. */
@@ -55,6 +58,8 @@ gw_status gw_ckpt_verify(const gw_ckpt *ckpt, gw_error *err)
     gw_status status = stream_begin(&s, ckpt, err);
     for (size_t i = 0; i < ckpt->manifest.tensor_count; i++) {
         const gw_ckpt_tensor *tensor = &ckpt->manifest.tensors[i];
+        if (tensor->spec.sparse && status == GW_OK)
+            status = gw_ckpt_read_table(ckpt, tensor, &(gw_bucket_reader){0}, err);
         for (gw_plane plane = 0; plane < GW_PLANE_COUNT && status == GW_OK; plane++)
             if (gw_plane_name(&tensor->spec, plane))
                 status = stream_plane(&s, tensor, plane, err);
@@ -79,13 +84,44 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
     return buffer;
 }
 
+static bool is_bookkeeping(const gw_ckpt_tensor *tensor)
+{
+    return strncmp(tensor->spec.name, ".gradwire.", strlen(".gradwire.")) == 0;
+}
+
+static bool is_exported_table(const gw_ckpt_tensor *tensor)
+{
+    return tensor->spec.sparse && !is_bookkeeping(tensor);
+}
+
+static gw_status plan_tables(stream *s, gw_error *err)
+{
+    const gw_manifest *manifest = &s->ckpt->manifest;
+    s->tables = calloc(manifest->tensor_count + 1, sizeof *s->tables);
+    if (!s->tables)
+        return gw_io_failed(err, "read", s->ckpt->path, ENOMEM);
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        if (is_exported_table(&manifest->tensors[i]) &&
+            gw_table_export_plan(s->ckpt, &manifest->tensors[i], &s->tables[i], err))
+            return err->status;
+    return GW_OK;
+}
+
+static gw_status stream_values(stream *s, const gw_ckpt_tensor *tensor, gw_error *err)
+{
+    const gw_table_export *plan = &s->tables[tensor - s->ckpt->manifest.tensors];
+    if (!tensor->spec.sparse)
+        return stream_plane(s, tensor, GW_PLANE_VALUES, err);
+    s->offset += plan->count * gw_table_width(&tensor->spec) * sizeof(float);
+    return gw_table_export_write(s->ckpt, tensor, plan, s->output, s->header_bytes, err);
+}
+
 /* Counting `turn` to three times the tensors gives the widest types first. NULL: skip it. */
 static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t turn)
 {
     size_t width = sizeof(int64_t) >> turn / manifest->tensor_count;
     const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
-    bool bookkeeping = strncmp(tensor->spec.name, ".gradwire.", strlen(".gradwire.")) == 0;
-    return !bookkeeping && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
+    return !is_bookkeeping(tensor) && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)
@@ -93,16 +129,23 @@ static gw_status create_export(stream *s, const char *path, gw_error *err)
     const gw_manifest *manifest = &s->ckpt->manifest;
     /* Loaders of PyTorch models look for this format. */
     gw_st_builder builder = gw_st_begin("pt", "step", manifest->step);
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        if (is_exported_table(&manifest->tensors[i]))
+            gw_table_export_place(&manifest->tensors[i], true, &builder, &s->tables[i]);
+    uint64_t id_bytes = builder.data_bytes;
     for (size_t turn = 0; turn < 3 * manifest->tensor_count; turn++) {
         const gw_ckpt_tensor *tensor = in_export_order(manifest, turn);
         char name[GW_MAX_NAME + 2];
-        if (tensor)
+        if (tensor && tensor->spec.sparse)
+            gw_table_export_place(tensor, false, &builder, &s->tables[tensor - manifest->tensors]);
+        else if (tensor)
             gw_st_add(&builder, gw_ckpt_export_name(s->ckpt, tensor->spec.name, name),
                       tensor->spec.dtype, tensor->spec.ndim, tensor->spec.shape);
     }
     gw_st_header header;
     gw_status status = gw_st_create(&builder, path, s->output, &header, err);
-    s->offset = header.bytes;
+    s->header_bytes = header.bytes;
+    s->offset = header.bytes + id_bytes;
     gw_st_free(&header);
     return status;
 }
@@ -114,15 +157,18 @@ static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *e
     gw_status status = stream_begin(&s, ckpt, err);
     s.output = &file;
     if (status == GW_OK)
+        status = plan_tables(&s, err);
+    if (status == GW_OK)
         status = create_export(&s, path, err);
     if (status == GW_OK) {
         for (size_t turn = 0; turn < 3 * ckpt->manifest.tensor_count && status == GW_OK; turn++) {
             const gw_ckpt_tensor *tensor = in_export_order(&ckpt->manifest, turn);
             if (tensor)
-                status = stream_plane(&s, tensor, GW_PLANE_VALUES, err);
+                status = stream_values(&s, tensor, err);
         }
         status = gw_file_finish(&file, status, err);
     }
+    free(s.tables);
     free(s.buffer);
     return status;
 }

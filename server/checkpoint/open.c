@@ -119,6 +119,7 @@ void gw_ckpt_close(gw_ckpt *ckpt)
     for (size_t i = 0; ckpt->stored && i < ckpt->manifest.tensor_count; i++) {
         free(ckpt->stored[i].slices);
         free(ckpt->stored[i].chunks);
+        free(ckpt->stored[i].buckets);
     }
     free(ckpt->stored);
     free(ckpt->by_name);

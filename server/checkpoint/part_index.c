@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "server/checkpoint/buckets.h"
 #include "server/checkpoint/json.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
@@ -97,9 +98,26 @@ static gw_status find_planes(loader *load, const gw_spec *spec, uint64_t element
     return GW_OK;
 }
 
+static gw_status load_buckets(loader *load, const gw_st_entry *index, const gw_ckpt_tensor *table,
+                              gw_error *err)
+{
+    gw_bucket_row rows[GW_BUCKETS];
+    if (index->type != GW_ST_U64 || index->ndim != 2 || index->shape[0] > GW_BUCKETS ||
+        index->shape[1] != GW_BUCKET_COLUMNS)
+        return disagrees(load, index->name, err);
+    if (gw_file_read(load->file, index->offset, rows, index->bytes, err))
+        return err->status;
+    XXH3_64bits_update(load->hash, rows, index->bytes);
+    load->entries_used += 1 + GW_SET_COUNT;
+    return gw_buckets_locate(load->ckpt, load->part, table, load->file, &load->header, rows,
+                             index->shape[0], err);
+}
+
 static gw_status load_slice(loader *load, const gw_st_entry *index, const char *name, gw_error *err)
 {
     const gw_ckpt_tensor *tensor = gw_ckpt_find(load->ckpt, name);
+    if (tensor && tensor->spec.sparse)
+        return load_buckets(load, index, tensor, err);
     if (!tensor || index->type != GW_ST_U64 || index->ndim != 2 || index->shape[0] > UINT32_MAX ||
         index->shape[1] != gw_part_column(&tensor->spec, GW_PLANE_COUNT))
         return disagrees(load, index->name, err);
@@ -230,6 +248,8 @@ gw_status gw_ckpt_map_chunks(gw_ckpt *ckpt, gw_error *err)
 {
     gw_status status = GW_OK;
     for (size_t i = 0; i < ckpt->manifest.tensor_count && status == GW_OK; i++)
-        status = map_tensor(ckpt, i, err);
+        status = ckpt->manifest.tensors[i].spec.sparse
+                     ? gw_buckets_check_whole(ckpt, &ckpt->manifest.tensors[i], err)
+                     : map_tensor(ckpt, i, err);
     return status;
 }

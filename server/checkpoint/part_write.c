@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "server/checkpoint/buckets.h"
 #include "server/checkpoint/part.h"
 #include "server/checkpoint/safetensors.h"
 
@@ -13,6 +14,7 @@ typedef struct placement {
     uint64_t elements;
     uint64_t index;
     uint64_t planes[GW_PLANE_COUNT];
+    uint64_t sets[GW_SET_COUNT]; /* of a table's next bucket */
 } placement;
 
 typedef struct part_writer {
@@ -28,7 +30,7 @@ typedef struct part_writer {
 static gw_status measure(const gw_ckpt_job *job, const gw_ckpt_slice *slice, uint64_t *elements,
                          gw_error *err)
 {
-    for (size_t i = 0; i < slice->chunk_count; i++) {
+    for (size_t i = 0; i < slice->chunk_count && !slice->spec->sparse; i++) {
         uint64_t chunk = slice->chunks[i].index;
         uint64_t size = gw_part_chunk_size(slice->spec, job->chunk_elements, chunk);
         /* An empty tensor may come with a chunk 0, which is not stored. */
@@ -46,9 +48,11 @@ static void place_indexes(part_writer *writer, gw_st_builder *builder)
     char key[GW_PART_KEY_BYTES];
     for (size_t i = 0; i < writer->job->slice_count; i++) {
         const gw_ckpt_slice *slice = &writer->job->slices[i];
-        if (writer->places[i].elements == 0)
+        if (writer->places[i].elements == 0 && !slice->spec->sparse)
             continue;
-        uint64_t shape[2] = {slice->chunk_count, gw_part_column(slice->spec, GW_PLANE_COUNT)};
+        uint64_t shape[2] = {slice->chunk_count, slice->spec->sparse
+                                                     ? GW_BUCKET_COLUMNS
+                                                     : gw_part_column(slice->spec, GW_PLANE_COUNT)};
         gw_part_key(GW_PART_INDEX, slice->spec->name, key);
         writer->places[i].index = gw_st_add(builder, key, GW_ST_U64, 2, shape);
     }
@@ -61,6 +65,8 @@ static void place_planes(part_writer *writer, gw_st_builder *builder, size_t ele
     for (size_t i = 0; i < writer->job->slice_count; i++) {
         const gw_spec *spec = writer->job->slices[i].spec;
         placement *place = &writer->places[i];
+        if (spec->sparse && element_size == sizeof(float))
+            gw_buckets_place(&writer->job->slices[i], builder, place->sets);
         for (gw_plane plane = 0; plane < GW_PLANE_COUNT && place->elements > 0; plane++) {
             gw_dtype dtype = gw_plane_dtype(spec, plane);
             if (!gw_plane_name(spec, plane) || gw_dtype_size(dtype) != element_size)
@@ -98,12 +104,22 @@ static gw_status write_chunk(part_writer *writer, const gw_ckpt_slice *slice,
     return GW_OK;
 }
 
-static gw_status write_slice(part_writer *writer, const gw_ckpt_slice *slice,
-                             const placement *place, gw_error *err)
+static gw_status write_bucket(part_writer *writer, const gw_ckpt_slice *slice, placement *place,
+                              size_t position, gw_error *err)
+{
+    gw_bucket_row *rows = (gw_bucket_row *)(writer->indexes + place->index / sizeof(uint64_t));
+    return gw_bucket_save(&slice->chunks[position], &writer->file, writer->header.bytes,
+                          place->sets, &rows[position], err);
+}
+
+static gw_status write_slice(part_writer *writer, const gw_ckpt_slice *slice, placement *place,
+                             gw_error *err)
 {
     const gw_ckpt_job *job = writer->job;
     for (size_t i = 0; i < slice->chunk_count; i++) {
-        gw_status status = place->elements ? write_chunk(writer, slice, place, i, err) : GW_OK;
+        gw_status status = slice->spec->sparse ? write_bucket(writer, slice, place, i, err)
+                           : place->elements   ? write_chunk(writer, slice, place, i, err)
+                                               : GW_OK;
         if (status != GW_OK)
             return status;
         if (job->written && !job->written(job->context, &slice->chunks[i]))

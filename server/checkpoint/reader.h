@@ -25,6 +25,7 @@ typedef struct gw_stored_tensor {
     size_t slice_count;
     gw_stored_slice *slices;
     gw_stored_chunk *chunks;
+    struct gw_stored_bucket *buckets; /* of a table, which has no slices */
 } gw_stored_tensor;
 
 struct gw_ckpt {

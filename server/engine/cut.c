@@ -9,8 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/store/bucket.h"
+
 typedef struct held_chunk {
     gw_block *planes[GW_PLANE_COUNT];
+    gw_bucket_image bucket;
 } held_chunk;
 
 /* Outlives the shard if the tensor is dropped. */
@@ -36,6 +39,7 @@ static void release(gw_engine *engine, held_chunk *held)
 {
     for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
         gw_block_release(&engine->store, &held->planes[plane]);
+    gw_bucket_release(&engine->store, &held->bucket);
 }
 
 void gw_cut_discard(gw_engine *engine)
@@ -104,8 +108,12 @@ static void hold(gw_shard *shard)
     *slice = (gw_ckpt_slice){&held->spec, shard->chunk_count, held->chunks};
     for (uint32_t i = 0; i < shard->chunk_count; i++) {
         const gw_chunk *chunk = &shard->chunks[i];
-        held->chunks[i] = (gw_ckpt_chunk){
-            .index = chunk->index, .updates = chunk->updates, .holder = &held->holds[i]};
+        held->chunks[i] = (gw_ckpt_chunk){.index = chunk->index,
+                                          .updates = chunk->updates,
+                                          .holder = &held->holds[i],
+                                          .bucket = &held->holds[i].bucket};
+        if (chunk->bucket && !gw_bucket_hold(chunk->bucket, chunk->step, &held->holds[i].bucket))
+            out_of_memory(shard->engine);
         for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++) {
             held->holds[i].planes[plane] = gw_block_hold(chunk->planes[plane]);
             held->chunks[i].planes[plane] =

@@ -3,6 +3,7 @@
  * is. Time in which several tensors wait for one rank counts once.
  */
 #include "server/engine/state.h"
+#include "server/engine/table.h"
 
 void gw_delays_charge(gw_engine *engine, uint32_t rank, gw_time since)
 {
@@ -61,11 +62,13 @@ static void list_steps(const gw_engine *engine, gw_buf *out)
 void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report)
 {
     gw_buf *delays = &engine->listed_delays, *steps = &engine->listed_steps;
-    delays->size = steps->size = 0;
+    delays->size = steps->size = engine->listed_tables.size = 0;
     if (oldest && oldest->led == oldest->step + 1)
         charge_the_missing(oldest);
     list_delays(engine, delays);
     list_steps(engine, steps);
+    gw_tables_list(engine, &engine->listed_tables);
+    report->report.tables = gw_buf_bytes(&engine->listed_tables);
     report->report.delays = gw_buf_bytes(delays);
     report->report.steps = gw_buf_bytes(steps);
     gw_engine_tell(engine, report);

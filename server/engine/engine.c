@@ -55,6 +55,7 @@ void gw_engine_free(gw_engine *engine)
     gw_buf_free(&engine->by_tensor);
     gw_buf_free(&engine->listed_delays);
     gw_buf_free(&engine->listed_steps);
+    gw_buf_free(&engine->listed_tables);
     gw_view_free(&engine->view);
     free(engine->peers);
     free(engine->slots);

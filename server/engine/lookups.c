@@ -58,8 +58,10 @@ static void read_run(gw_seat *seat, gw_chunk *chunk, const gw_row_list *run)
     uint64_t cost = gw_record_cost(&shard->table->buckets, GW_SET_ROWS);
     bool creates = seat->pull.plane == GW_ROWS_PULL && shard->options.sparse.admit_after == 1;
     uint64_t room = creates ? gw_table_room(shard, run->count * cost) : 0;
-    if (!gw_bucket_read(chunk->bucket, run, chunk->step, room / cost) || !creates)
+    size_t missing = gw_bucket_read(chunk->bucket, run, chunk->step, room / cost);
+    if (!missing || !creates)
         return;
+    shard->table->refused += missing;
     if (room >= run->count * cost)
         gw_error_set(&shard->table->trouble, GW_ERR_LIMIT, "a server ran out of memory");
     seat->push.status = GW_ERR_LIMIT;

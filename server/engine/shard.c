@@ -243,7 +243,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
     gw_list_init(&shard->held_back);
     if (fill_shard(shard, (uint32_t)count, create->text, err)) {
         gw_shard_free(shard);
-        if (err->status == GW_ERR_LIMIT)
+        if (err->status == GW_ERR_LIMIT && !create->spec.sparse)
             gw_append(err->text, sizeof err->text, " (this engine's share of the tensor needs %s)",
                       gw_size_text(bytes).text);
         return err->status;

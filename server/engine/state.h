@@ -198,8 +198,8 @@ struct gw_engine {
     gw_peer *peers;
     bool has_replacements, broken;
 
-    gw_buf by_tensor;                   /* of gw_shard *, NULL where it owns nothing */
-    gw_buf listed_delays, listed_steps; /* kept from one report to the next */
+    gw_buf by_tensor; /* of gw_shard *, NULL where it owns nothing */
+    gw_buf listed_delays, listed_steps, listed_tables; /* kept from one report to the next */
     gw_link shards, lanes, unopened;
     uint32_t unopened_count;
     uint64_t bookkeeping;           /* bytes that shards take besides their blocks */

@@ -30,14 +30,38 @@ void gw_table_close(gw_shard *shard)
     shard->table = NULL;
 }
 
+typedef struct restorer {
+    gw_bucket_reader reader;
+    gw_chunk *chunk;
+} restorer;
+
+/* The table's own max_memory does not apply: it stops growth, and never costs a row. */
+static gw_status restore(gw_bucket_reader *reader, gw_record_set set, gw_bytes records,
+                         gw_error *err)
+{
+    gw_chunk *chunk = GW_OWNER(reader, restorer, reader)->chunk;
+    gw_bucket *bucket = chunk->bucket;
+    uint64_t bytes =
+        bucket->sets[set].count ? 0 : reader->counts[set] * gw_record_cost(bucket->all, set);
+    if (gw_engine_room(chunk->shard->engine, bytes, err) < bytes)
+        return err->status;
+    return gw_bucket_load(bucket, set, records, reader->counts[set], chunk->step - reader->step,
+                          err);
+}
+
 gw_status gw_chunk_open_bucket(gw_chunk *chunk, const char *source, gw_error *err)
 {
-    (void)source;
     chunk->bucket = malloc(sizeof *chunk->bucket);
     if (!chunk->bucket)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     gw_bucket_init(chunk->bucket, &chunk->shard->table->buckets);
     gw_chunk_mark_valued(chunk);
+    gw_engine_host *host = chunk->shard->engine->config.host;
+    restorer from = {.reader.take = restore, .chunk = chunk};
+    if (*source && host->read_bucket(host, source, &chunk->shard->spec, (uint32_t)chunk->index,
+                                     &from.reader, err))
+        return err->status;
+    chunk->updates = from.reader.updates;
     return GW_OK;
 }
 
@@ -129,8 +153,9 @@ gw_status gw_table_write(gw_shard *shard, gw_batch *batch)
         if (!values.count)
             continue;
         uint64_t room = gw_table_room(shard, most_needed(shard, values.count));
-        if (gw_bucket_fit(chunk->bucket, &values, chunk->step, true, room))
-            status = GW_ERR_LIMIT;
+        size_t refused = gw_bucket_fit(chunk->bucket, &values, chunk->step, true, room);
+        shard->table->refused += refused;
+        status = refused ? GW_ERR_LIMIT : status;
         if (gw_bucket_write(chunk->bucket, &values, chunk->step, &shard->table->trouble))
             return GW_ERR_LIMIT;
     }
@@ -197,7 +222,9 @@ static bool gather(gw_chunk *chunk, gw_row_list *means)
         return true;
     if (!take_means(chunk, most, alone, means))
         return false;
-    if (gw_bucket_fit(chunk->bucket, means, chunk->step, false, room))
+    size_t refused = gw_bucket_fit(chunk->bucket, means, chunk->step, false, room);
+    shard->table->refused += refused;
+    if (refused)
         report_full(chunk);
     return true;
 }
@@ -236,4 +263,17 @@ void gw_table_step_closed(gw_shard *shard)
 {
     for (gw_link *link; shard->table && (link = gw_list_pop(&shard->table->batches));)
         gw_batch_free(shard->engine, &(gw_batch *){GW_OWNER(link, gw_batch, link)});
+}
+
+void gw_tables_list(const gw_engine *engine, gw_buf *out)
+{
+    GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine) {
+        const gw_buckets *all = shard->table ? &shard->table->buckets : NULL;
+        if (all && out->size < GW_REPORTED_TENSORS * sizeof(gw_table_size))
+            gw_buf_add(out,
+                       &(gw_table_size){shard->tensor, all->counts[GW_SET_ROWS],
+                                        all->counts[GW_SET_CANDIDATES], gw_buckets_cost(all),
+                                        shard->table->refused},
+                       sizeof(gw_table_size));
+    }
 }

@@ -27,6 +27,7 @@ struct gw_shard_table {
     uint32_t busy;         /* async: buckets that have taken a push, and have yet to apply it */
     uint64_t reclaim_from; /* the step from which a full table is searched for expired rows again */
     gw_error trouble;      /* why something last did not fit */
+    uint64_t refused;      /* new rows that did not */
 
     /* For the means of one bucket. */
     gw_distinct distinct;
@@ -54,6 +55,7 @@ uint64_t gw_table_room(gw_shard *shard, uint64_t wanted); /* if it is less, `tro
 bool gw_chunk_apply_rows(gw_chunk *chunk);                /* as gw_chunk_apply() */
 gw_status gw_table_write(gw_shard *shard, gw_batch *batch);
 void gw_table_step_closed(gw_shard *shard);
+void gw_tables_list(const gw_engine *engine, gw_buf *out); /* for a report */
 
 /* batches.c: receiving them */
 bool gw_batch_plausible(const gw_shard *shard, const gw_transfer *request, bool has_floats);

@@ -19,12 +19,18 @@ typedef struct engine_reading {
     gw_time_split time;
 } engine_reading;
 
+typedef struct table_reading {
+    uint32_t engine;
+    gw_table_size size;
+} table_reading;
+
 struct gw_gauges {
     bool training;
     job_reading job[READINGS];
     engine_reading (*engines)[READINGS];
     gw_time (*delays)[READINGS];
     gw_time *seen; /* for each engine, every rank's delay as of that engine's last report */
+    gw_buf tables; /* of table_reading */
 };
 
 void gw_gauges_free(gw_gauges *g)
@@ -34,6 +40,7 @@ void gw_gauges_free(gw_gauges *g)
     free(g->engines);
     free(g->delays);
     free(g->seen);
+    gw_buf_free(&g->tables);
     free(g);
 }
 
@@ -84,16 +91,48 @@ static void take_steps(const gw_coordinator *c, gw_bytes steps)
     }
 }
 
+static void take_tables(gw_gauges *g, const gw_report *report)
+{
+    table_reading *all = (table_reading *)(void *)g->tables.data;
+    size_t kept = 0;
+    for (size_t i = 0; i < g->tables.size / sizeof *all; i++)
+        if (all[i].engine != report->engine)
+            all[kept++] = all[i];
+    g->tables.size = kept * sizeof *all;
+    for (gw_codec codec = gw_reader(report->tables); gw_codec_more(&codec);) {
+        table_reading reading = {.engine = report->engine};
+        GW_CODE(&codec, reading.size);
+        gw_buf_add(&g->tables, &reading, sizeof reading);
+    }
+}
+
+gw_table_size gw_table_total(const gw_coordinator *c, uint32_t tensor)
+{
+    gw_table_size total = {.tensor = tensor};
+    gw_buf readings = c->gauges ? c->gauges->tables : (gw_buf){0};
+    for (size_t at = 0; at < readings.size; at += sizeof(table_reading)) {
+        const gw_table_size *size = &((const table_reading *)(void *)(readings.data + at))->size;
+        if (size->tensor != tensor)
+            continue;
+        total.rows += size->rows;
+        total.candidates += size->candidates;
+        total.bytes += size->bytes;
+        total.refused += size->refused;
+    }
+    return total;
+}
+
 void gw_gauges_take(gw_coordinator *c, const gw_report *report)
 {
     gw_report *filed = &c->reports[report->engine];
     *filed = *report;
-    filed->delays = filed->steps = (gw_bytes){0};
+    filed->delays = filed->steps = filed->tables = (gw_bytes){0};
     take_steps(c, report->steps);
     gw_gauges *g = c->gauges = c->gauges ? c->gauges : gauges_new(c);
     if (!g)
         return;
     take_delays(c, g, report);
+    take_tables(g, report);
     g->engines[report->engine][NOW] =
         (engine_reading){report->bytes_in, report->bytes_out, report->time};
     g->job[NOW] = (job_reading){gw_now(c), GW_MAX(g->job[NOW].step, report->top_step)};

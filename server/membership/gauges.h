@@ -19,6 +19,9 @@ uint64_t gw_job_step(const gw_coordinator *c);
 double gw_steps_per_second(const gw_coordinator *c);
 gw_rates gw_engine_rates(const gw_coordinator *c, uint32_t engine);
 
+/* The sum of the engines' last reports. */
+gw_table_size gw_table_total(const gw_coordinator *c, uint32_t tensor);
+
 /* How long steps have waited for the rank: in all, and as a share of the last 5 to 10 seconds. */
 gw_time gw_rank_delay(const gw_coordinator *c, uint32_t rank);
 double gw_rank_delay_share(const gw_coordinator *c, uint32_t rank);

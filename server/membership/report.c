@@ -1,5 +1,6 @@
 #include "server/membership/report.h"
 
+#include "common/sparse.h"
 #include "server/membership/rounds.h"
 
 static const char *const presences[] = {"absent", "live", "closed", "dead"};
@@ -160,12 +161,23 @@ static json_t *describe_all(const gw_member *members, uint32_t count,
     return array;
 }
 
-static json_t *describe_tensor(const gw_entry *entry, bool reported)
+static void add_table(json_t *object, gw_table_size size, uint32_t width)
+{
+    set_count(object, "bytes", size.rows * width * sizeof(float));
+    set_count(object, "rows", size.rows);
+    set_count(object, "candidates", size.candidates);
+    set_count(object, "counted_bytes", size.bytes);
+    set_count(object, "refused_rows", size.refused);
+}
+
+static json_t *describe_tensor(const gw_coordinator *c, const gw_entry *entry, bool reported)
 {
     char declaration[2 * GW_OPTIONS_TEXT];
     gw_spec_describe(&entry->spec, declaration, sizeof declaration);
     json_t *object = json_pack("{s:s, s:s}", "name", entry->spec.name, "declaration", declaration);
     set_count(object, "bytes", gw_spec_elements(&entry->spec) * gw_dtype_size(entry->spec.dtype));
+    if (entry->spec.sparse)
+        add_table(object, gw_table_total(c, entry->id), gw_table_width(&entry->spec));
     if (reported)
         set_count(object, "step", entry->step);
     return object;
@@ -178,7 +190,7 @@ static void add_tensors(json_t *root, const gw_coordinator *c, size_t most)
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         const gw_entry *entry = gw_entry_at(c, id);
         if (entry && entry->state == GW_MADE && count++ < most)
-            json_array_append_new(array, describe_tensor(entry, count <= GW_REPORTED_TENSORS));
+            json_array_append_new(array, describe_tensor(c, entry, count <= GW_REPORTED_TENSORS));
     }
     set_count(root, "tensor_count", count);
     json_object_set_new(root, "tensors", array);

@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *sealed = malloc(size);
     CHECK(sealed);
     memcpy(sealed, data, size);
-    gw_manifest_seal(sealed, size);
+    gw_manifest_seal(sealed, size, GW_MANIFEST_VERSION);
     parse(sealed, size);
     free(sealed);
     return 0;

@@ -142,7 +142,7 @@ static void expect_edit_refused(const char *from, const char *to, const char *wo
     CHECK_THAT(at, "%s", from);
     CHECK(asprintf(&bad, "%.*s%s%s", (int)(at - good), good, to, at + strlen(from)) > 0);
     if (at > good + GW_MANIFEST_SEALED_FROM)
-        gw_manifest_seal(bad, strlen(bad));
+        gw_manifest_seal(bad, strlen(bad), 1);
     put_file("edited/step-0000000007/manifest.json", bad, strlen(bad));
     REFUSED(open_and_verify("edited"), words);
     CHECK(!strchr(err.text, '\x1b'));

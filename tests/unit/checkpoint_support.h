@@ -128,14 +128,20 @@ static inline void sample_tensors(gw_ckpt_tensor tensors[SAMPLE_TENSORS], uint64
         gw_spec spec;
         const char *declared, *changed;
     } rows[SAMPLE_TENSORS] = {
-        {{"weight", GW_F32, 2, {13, 3}, {0}}, "rule=adam schedule=cosine steps=100", "lr=0.25"},
-        {{"half", GW_F16, 1, {17}, {0}}, "rule=adamw amsgrad=true betas=0.8,0.9", ""},
-        {{"brain", GW_BF16, 3, {3, 1, 3}, {0}}, "rule=sgd lr=0.1 momentum=0.9", "momentum=0.5"},
-        {{"scalar", GW_F32, 0, {0}, {0}}, "rule=adagrad", ""},
-        {{"empty", GW_F32, 2, {4, 0}, {0}}, "rule=adam", ""},
-        {{"__metadata__", GW_F16, 1, {3}, {0}}, "rule=average nonfinite=pass", ""},
-        {{"a \"b\"\\/../\n\x1b[2J \xc3\xa9\xf0\x9f\x99\x82", GW_F32, 1, {8}, {0}}, "", ""},
-        {{"index/weight", GW_F32, 1, {9}, {0}}, "rule=sgd lr=1", ""},
+        {{"weight", GW_F32, 2, {13, 3}, .options = {0}},
+         "rule=adam schedule=cosine steps=100",
+         "lr=0.25"},
+        {{"half", GW_F16, 1, {17}, .options = {0}}, "rule=adamw amsgrad=true betas=0.8,0.9", ""},
+        {{"brain", GW_BF16, 3, {3, 1, 3}, .options = {0}},
+         "rule=sgd lr=0.1 momentum=0.9",
+         "momentum=0.5"},
+        {{"scalar", GW_F32, 0, {0}, .options = {0}}, "rule=adagrad", ""},
+        {{"empty", GW_F32, 2, {4, 0}, .options = {0}}, "rule=adam", ""},
+        {{"__metadata__", GW_F16, 1, {3}, .options = {0}}, "rule=average nonfinite=pass", ""},
+        {{"a \"b\"\\/../\n\x1b[2J \xc3\xa9\xf0\x9f\x99\x82", GW_F32, 1, {8}, .options = {0}},
+         "",
+         ""},
+        {{"index/weight", GW_F32, 1, {9}, .options = {0}}, "rule=sgd lr=1", ""},
     };
     for (size_t i = 0; i < SAMPLE_TENSORS; i++) {
         gw_row_set named = 0;

@@ -47,11 +47,14 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-static uint64_t total_elements(const gw_manifest *manifest)
+static uint64_t total_elements(const gw_ckpt *ckpt)
 {
+    const gw_manifest *manifest = gw_ckpt_manifest(ckpt);
     uint64_t elements = 0;
     for (size_t i = 0; i < manifest->tensor_count; i++)
-        elements += gw_spec_elements(&manifest->tensors[i].spec);
+        elements +=
+            gw_spec_elements(&manifest->tensors[i].spec) *
+            (manifest->tensors[i].spec.sparse ? gw_ckpt_rows(ckpt, &manifest->tensors[i]) : 1);
     return elements;
 }
 
@@ -87,7 +90,7 @@ static void print_summary(const gw_ckpt *ckpt)
         say(stdout, "attached   %" PRIu32 " byte%s from rank %" PRIu32, manifest->attached[i].bytes,
             plural(manifest->attached[i].bytes), manifest->attached[i].rank);
     say(stdout, "tensors    %zu, with %" PRIu64 " element%s in all", manifest->tensor_count,
-        total_elements(manifest), plural(total_elements(manifest)));
+        total_elements(ckpt), plural(total_elements(ckpt)));
 }
 
 static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
@@ -100,6 +103,9 @@ static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
         strchr(text, ']')[1] = '\0'; /* a model has no settings */
     else
         gw_append(text, sizeof text, ", step %" PRIu64, tensor->step);
+    if (current.sparse)
+        gw_append(text, sizeof text, ", %" PRIu64 " row%s", gw_ckpt_rows(ckpt, tensor),
+                  plural(gw_ckpt_rows(ckpt, tensor)));
     say(stdout, "  %s: %s", current.name, text);
 }
 
@@ -116,6 +122,16 @@ static void forget_training(json_t *root)
     }
 }
 
+static void add_row_counts(const gw_ckpt *ckpt, json_t *root)
+{
+    const gw_manifest *manifest = gw_ckpt_manifest(ckpt);
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        if (manifest->tensors[i].spec.sparse)
+            json_object_set_new(
+                json_array_get(json_object_get(root, "tensors"), i), "rows",
+                json_integer((json_int_t)gw_ckpt_rows(ckpt, &manifest->tensors[i])));
+}
+
 static gw_status print_json(const gw_ckpt *ckpt, gw_error *err)
 {
     char escaped[ESCAPED * PATH_MAX];
@@ -129,6 +145,7 @@ static gw_status print_json(const gw_ckpt *ckpt, gw_error *err)
     }
     if (gw_ckpt_is_model(ckpt))
         forget_training(root);
+    add_row_counts(ckpt, root);
     int failed = json_dumpf(root, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     json_decref(root);
     putchar('\n');
@@ -265,8 +282,10 @@ int gw_cmd_checkpoint_export(int argc, char **argv)
 {
     static const verb v = {
         .usage = "export PATH OUTPUT.safetensors",
-        .help = "Writes each tensor's values, without the optimizer's state, to one safetensors\n"
-                "file. An existing OUTPUT is replaced once the new one is whole.\n" PATH_HELP,
+        .help =
+            "Writes each tensor's values, without the optimizer's state, to one safetensors\n"
+            "file; a table becomes NAME.ids and NAME.rows. An existing OUTPUT is replaced once\n"
+            "the new one is whole.\n" PATH_HELP,
         .paths = 2,
         .run = export_values};
     return run_verb(&v, argc, argv);

@@ -243,9 +243,16 @@ static void print_staleness(FILE *out, const json_t *staleness)
 static void print_tensors(FILE *out, const json_t *tensors)
 {
     const json_t *item;
-    for (size_t i = 0; i < TENSORS_SHOWN && (item = json_array_get(tensors, i)); i++)
-        fprintf(out, "%s'%s'  %s, at step %llu\n", i ? "" : "\n", text_of(item, "name").text,
+    for (size_t i = 0; i < TENSORS_SHOWN && (item = json_array_get(tensors, i)); i++) {
+        fprintf(out, "%s'%s'  %s, at step %llu", i ? "" : "\n", text_of(item, "name").text,
                 text_of(item, "declaration").text, count_of(item, "step"));
+        if (json_object_get(item, "rows"))
+            fprintf(out, ", %llu rows in %s", count_of(item, "rows"),
+                    gw_size_text(count_of(item, "counted_bytes")).text);
+        if (count_of(item, "refused_rows"))
+            fprintf(out, ", %llu refused", count_of(item, "refused_rows"));
+        fputc('\n', out);
+    }
     if (json_array_size(tensors) > TENSORS_SHOWN)
         fprintf(out, "and %zu more tensors; --json lists all\n",
                 json_array_size(tensors) - TENSORS_SHOWN);

@@ -61,6 +61,13 @@ static const metric metrics[] = {
     {"server_idle_seconds_total", &servers, "idle_seconds", "Engine time spent waiting.", NULL},
     {"tensor_step", &tensors, "step", "Steps that a tensor has closed.", NULL},
     {"tensor_bytes", &tensors, "bytes", "The size of a tensor's values.", NULL},
+    {"table_rows", &tensors, "rows", "Rows that a table stores.", NULL},
+    {"table_candidates", &tensors, "candidates", "Ids that a table is counting for admission.",
+     NULL},
+    {"table_counted_bytes", &tensors, "counted_bytes", "What counts against a table's max_memory.",
+     NULL},
+    {"table_refused_rows_total", &tensors, "refused_rows", "Times that a new row did not fit.",
+     NULL},
 };
 
 static void put(gw_buf *out, const char *text)
