@@ -11,7 +11,7 @@ void gw_channel_send(gw_channel *channel, const gw_msg *msg)
 static size_t read_unacked(const gw_channel *channel, size_t offset, gw_msg *msg)
 {
     gw_error ignored;
-    size_t size = gw_fifo_size(&channel->unacked) - offset;
+    size_t size = gw_fifo_size(&channel->unacked) - channel->withheld - offset;
     return gw_frame_read((gw_bytes){gw_fifo_at(&channel->unacked, offset), (uint32_t)size}, msg,
                          &ignored);
 }
@@ -28,12 +28,33 @@ bool gw_channel_ack(gw_channel *channel, uint64_t count)
     return channel->acked == count && !channel->unacked.buf.failed;
 }
 
+static void send_from(const gw_channel *channel, size_t offset)
+{
+    gw_conn *conn = channel->conn;
+    gw_msg msg;
+    for (size_t size; conn && (size = read_unacked(channel, offset, &msg)); offset += size)
+        gw_conn_send(conn, &msg);
+}
+
 void gw_channel_resume(gw_channel *channel, gw_conn *conn)
 {
-    gw_msg msg;
     channel->conn = conn;
-    for (size_t offset = 0, size; (size = read_unacked(channel, offset, &msg)); offset += size)
-        gw_conn_send(conn, &msg);
+    send_from(channel, 0);
+}
+
+void gw_channel_withhold(gw_channel *channel, const gw_msg *msg)
+{
+    size_t before = gw_fifo_size(&channel->unacked);
+    gw_frame_write(&channel->unacked.buf, msg);
+    channel->withheld += gw_fifo_size(&channel->unacked) - before;
+}
+
+void gw_channel_release(gw_channel *channel, size_t bytes)
+{
+    size_t offset = gw_fifo_size(&channel->unacked) - channel->withheld;
+    channel->withheld -= bytes;
+    if (bytes)
+        send_from(channel, offset);
 }
 
 void gw_channel_hang_up(gw_channel *channel)

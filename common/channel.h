@@ -11,6 +11,7 @@
 typedef struct gw_channel {
     gw_conn *conn; /* NULL between connections */
     gw_fifo unacked;
+    size_t withheld; /* bytes at its end that may not be sent yet */
     uint64_t acked, received;
 } gw_channel;
 
@@ -21,6 +22,10 @@ static inline bool gw_msg_numbered(const gw_msg *msg)
 
 /* A numbered message is kept until the peer has it. Any other is lost if there is no connection. */
 void gw_channel_send(gw_channel *channel, const gw_msg *msg);
+
+/* Keeps a numbered message back, until its bytes and those before them are released. */
+void gw_channel_withhold(gw_channel *channel, const gw_msg *msg);
+void gw_channel_release(gw_channel *channel, size_t bytes);
 
 /* The peer has received `count` numbered messages. False if that cannot be. */
 bool gw_channel_ack(gw_channel *channel, uint64_t count);

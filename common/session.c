@@ -40,7 +40,9 @@ static void note_trouble(gw_session *s, const char *text)
 {
     snprintf(s->trouble, sizeof s->trouble, "%s", text);
     s->next_dial = now(s) + gw_backoff(s->context.settings, ++s->failures);
-    if (s->next_dial == now(s))
+    if (s->trail.count) /* the next address is not to blame for the time that this one took */
+        s->next_dial -= now(s) - s->dialled;
+    if (s->next_dial <= now(s))
         dial(s);
 }
 
@@ -55,9 +57,41 @@ static void hang_up(gw_session *s, const char *why)
 static void coordinator_died(gw_session *s, const char *how)
 {
     gw_error why;
-    gw_error_set(&why, GW_ERR_JOB, "the coordinator (%s) at %s died or is cut off: %s",
-                 s->coordinator_is, s->context.settings->coordinator, how);
+    gw_error_set(
+        &why, GW_ERR_JOB, "the coordinator (%s) at %s died or is cut off: %s", s->coordinator_is,
+        *s->trail.coordinator ? s->trail.coordinator : s->context.settings->coordinator, how);
     gw_session_end(s, &why);
+}
+
+/* Whatever has that address now, this job's coordinator may yet turn up. */
+static void meet_stranger(gw_session *s, const char *how)
+{
+    if (s->context.settings->coordinator_wait)
+        hang_up(s, how);
+    else
+        coordinator_died(s, how);
+}
+
+static void on_elsewhere(gw_session *s, const gw_join *elsewhere)
+{
+    bool ours = !s->job || s->job == elsewhere->job;
+    unsigned failures = s->failures;
+    if (ours && *elsewhere->host)
+        snprintf(s->excuse, sizeof s->excuse, "%s", elsewhere->host);
+    if (ours && gw_trail_point(&s->trail, elsewhere->address))
+        s->failures = 0;
+    hang_up(s, ours && *elsewhere->host ? elsewhere->host : "the coordinator is not there");
+    s->failures = failures + 1;
+}
+
+void gw_session_point(gw_session *s, const char *address)
+{
+    if (s->ended || ((s->joining || s->channel.conn) && !strcmp(address, s->trail.tried)))
+        return;
+    gw_dial_cancel(s->context.dialer, &s->dial);
+    gw_trail_point(&s->trail, address);
+    s->failures = 0;
+    hang_up(s, "the coordinator has moved");
 }
 
 /* What a member may choose for itself stays if it did; the rest must be the same everywhere. */
@@ -100,7 +134,8 @@ static void on_admit(gw_session *s, const gw_join *admit)
     s->incarnation = admit->incarnation;
     s->heard = now(s);
     s->failures = 0;
-    *s->trouble = '\0';
+    s->stamp = 0; /* another coordinator has another clock */
+    *s->trouble = *s->excuse = '\0';
     snprintf(s->coordinator_is, sizeof s->coordinator_is, "%s", admit->host);
     gw_channel_resume(&s->channel, s->joining);
     s->joining = NULL;
@@ -113,7 +148,7 @@ static void on_end(gw_session *s, const gw_outcome *end)
     gw_error why;
     gw_conn_send(s->joining ? s->joining : s->channel.conn, &(gw_msg){.type = GW_MSG_BYE});
     if (s->job && end->status == GW_ERR_REFUSED) {
-        coordinator_died(s, end->text);
+        meet_stranger(s, end->text);
         return;
     }
     gw_error_set(&why, (gw_status)end->status, "%s", end->text);
@@ -126,9 +161,14 @@ static void on_message(void *owner, const gw_msg *msg)
     s->conn_heard = now(s);
     if (msg->type == GW_MSG_END) {
         on_end(s, &msg->outcome);
+    } else if (msg->type == GW_MSG_STANDBYS) {
+        if (!s->job || s->job == msg->join.job)
+            gw_trail_learn(&s->trail, &msg->join);
     } else if (s->joining) {
         if (msg->type == GW_MSG_ADMIT)
             on_admit(s, &msg->join);
+        else if (msg->type == GW_MSG_ELSEWHERE)
+            on_elsewhere(s, &msg->join);
     } else if (msg->type == GW_MSG_HEARTBEAT) {
         s->heard = now(s);
         s->stamp = msg->heartbeat.stamp;
@@ -192,7 +232,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         gw_error_set(&how, GW_ERR_JOB, "another job now listens there%s%s",
                      s->context.settings->tls ? ", or TLS no longer works: " : "",
                      s->context.settings->tls ? why->text : "");
-        coordinator_died(s, how.text);
+        meet_stranger(s, how.text);
     } else {
         gw_error refusal;
         gw_error_set(&refusal, GW_ERR_REFUSED, "cannot join the coordinator at %s: %s",
@@ -210,8 +250,8 @@ static void dial(gw_session *s)
                                    s->job ? gw_redial_after(settings) / 2 : FIRST_DIAL_TIMEOUT,
                                .done = on_dialled,
                                .owner = s};
-    gw_error ignored; /* the settings were checked */
-    gw_address_parse(settings->coordinator, &request.address, &ignored);
+    request.address = gw_trail_next(&s->trail, settings->coordinator);
+    s->dialled = now(s);
     s->dial = s->context.dialer->dial(s->context.dialer, &request);
 }
 
@@ -246,10 +286,15 @@ static void tick_unadmitted(gw_session *s)
 static void tick_admitted(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
-    if (now(s) - s->heard > settings->dead_after) {
+    if (now(s) - s->heard > gw_coordinator_patience(settings)) {
         char how[640];
-        snprintf(how, sizeof how, "silent for dead_after=%gs (%s)",
-                 gw_seconds(settings->dead_after), *s->trouble ? s->trouble : "no answer");
+        snprintf(how, sizeof how, "%s=%gs (%s)",
+                 settings->coordinator_wait ? "none took its place within coordinator_wait"
+                                            : "silent for dead_after",
+                 gw_seconds(gw_coordinator_patience(settings)),
+                 *s->excuse    ? s->excuse
+                 : *s->trouble ? s->trouble
+                               : "no answer");
         coordinator_died(s, how);
     } else if (now(s) >= s->next_beat && s->channel.conn) {
         s->next_beat = now(s) + gw_heartbeat_interval(settings);

@@ -5,6 +5,7 @@
 #include "common/channel.h"
 #include "common/identity.h"
 #include "common/settings.h"
+#include "common/trail.h"
 
 /* What protocol logic is given instead of the outside world. */
 typedef struct gw_context {
@@ -38,18 +39,23 @@ struct gw_session {
     uint32_t incarnation;
     bool ended;
     gw_address coordinator_at; /* as last reached */
+    gw_trail trail;
 
     gw_channel channel;
     gw_conn *joining; /* has sent JOIN, and becomes the channel's at ADMIT */
     gw_dial *dial;
-    gw_time started, heard, conn_heard, next_beat, next_dial, next_notice, stamp;
+    gw_time started, dialled, heard, conn_heard, next_beat, next_dial, next_notice, stamp;
     unsigned failures;
     char coordinator_is[384], trouble[512];
+    char excuse[512]; /* why a standby last said that there is no coordinator */
 };
 
 void gw_session_start(gw_session *session);
 void gw_session_tick(gw_session *session);
 void gw_session_send(gw_session *session, const gw_msg *msg);
+
+/* The coordinator has moved to this address. */
+void gw_session_point(gw_session *session, const char *address);
 
 /* Ends the session from this side, without a word to the coordinator. */
 void gw_session_end(gw_session *session, const gw_error *why);

@@ -149,6 +149,32 @@ static const gw_setting rows[] = {
         "beside the trainers.",
         .max = GW_MAX_SERVERS),
 
+    ROW(etcd, TEXT, JOB | SERVER, NULL,
+        "Keep the job's state in etcd, so that any server can take over as coordinator. It takes "
+        "URLs with commas between them, such as https://a:2379,https://b:2379.",
+        .min = 0),
+    ROW(etcd_prefix, TEXT, JOB, "/gradwire", "What the job's keys in etcd start with.", .min = 0),
+    ROW(etcd_ca, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+        "A PEM file with the authorities that etcd's certificate may come from. By default, the "
+        "host's.",
+        .min = 0),
+    ROW(etcd_cert, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+        "A PEM file with the certificate to show to etcd.", .min = 0),
+    ROW(etcd_key, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+        "A PEM file with that certificate's private key. By default, etcd_cert.", .min = 0),
+    ROW(etcd_user, TEXT, SERVER | COORDINATOR, NULL, "The user to log in to etcd as.", .min = 0),
+    ROW(etcd_password, TEXT, SERVER | COORDINATOR | GW_SECRET, NULL,
+        "That user's password. There is no flag for it.", .min = 0),
+    ROW(etcd_password_file, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+        "A file that holds the password, as one line.", .min = 0),
+    ROW(state_dir, TEXT, COORDINATOR | GW_PATH, NULL,
+        "Where `gradwire coordinator` keeps the job's state, so that it can be restarted.",
+        .min = 0),
+    ROW(coordinator_wait, DURATION, JOB, NULL,
+        "With etcd or state_dir, how long members go on without a coordinator. By default 1min, "
+        "and at least twice dead_after.",
+        .max = YEAR),
+
     ROW(checkpoint_dir, TEXT, COORDINATOR | GW_PATH, NULL,
         "Where periodic checkpoints go, and the one that SIGTERM saves.", .min = 0),
     ROW(checkpoint_root, TEXT, COORDINATOR | GW_PATH, NULL,
@@ -244,7 +270,7 @@ static const gw_setting rows[] = {
         "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
 };
 
-_Static_assert(GW_LENGTH(rows) <= 64, "a set of rows is one 64-bit mask");
+_Static_assert(GW_LENGTH(rows) <= 128, "a set of rows is one gw_row_set");
 
 const gw_table gw_settings_table = {rows, GW_LENGTH(rows)};
 
@@ -263,8 +289,10 @@ gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *
 {
     const gw_setting *row = gw_table_find_flag(&gw_settings_table, **words);
     if (row && row->flags & GW_SECRET)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "other users can read a command line: set GW_TOKEN, or use --token-file");
+        return gw_fail(err, GW_ERR_INVALID, "other users can read a command line: set %s",
+                       strcmp(row->name, "token") == 0
+                           ? "GW_TOKEN, or use --token-file"
+                           : "GW_ETCD_PASSWORD, or use --etcd-password-file");
     return gw_table_read_flag(&gw_settings_table, settings, words, &settings->given, err);
 }
 
@@ -295,9 +323,10 @@ static gw_status read_variable(gw_settings *settings, const char *name, const ch
 
 static gw_status read_environment(gw_settings *settings, gw_error *err)
 {
-    bool file_named = gw_settings_given(settings, "token_file");
     for (size_t i = 0; i < GW_LENGTH(rows); i++) {
         char variable[64];
+        /* The row after a secret's is that of its file. */
+        bool file_named = settings->given >> i & 2;
         gw_setting_variable(&rows[i], variable);
         if (!(rows[i].flags & GW_SECRET && file_named) &&
             read_variable(settings, rows[i].name, variable, err))
@@ -340,31 +369,33 @@ static void warn_of_unknown_variables(const gw_logger *log)
     }
 }
 
-/* Editors add a byte-order mark, spaces and line ends, none of which is part of the token. */
-static gw_status read_token_file(gw_settings *settings, gw_error *err)
+/* Editors add a byte-order mark, spaces and line ends, none of which is part of the secret. */
+static gw_status read_secret(const char *name, const char *path, char secret[GW_SETTING_TEXT],
+                             gw_error *err)
 {
-    const char *path = settings->token_file;
     char text[GW_SETTING_TEXT + 1];
+    if (*secret || !*path)
+        return GW_OK;
     FILE *file = fopen(path, "re");
     size_t length = file ? fread(text, 1, GW_SETTING_TEXT, file) : 0;
     int code = !file || ferror(file) ? errno : 0;
     if (file)
         fclose(file);
     if (code)
-        return gw_fail(err, GW_ERR_INVALID, "cannot read token_file %s: %s", path,
+        return gw_fail(err, GW_ERR_INVALID, "cannot read %s_file %s: %s", name, path,
                        gw_errno_text(code));
     if (length == GW_SETTING_TEXT || memchr(text, '\0', length))
-        return gw_fail(err, GW_ERR_INVALID, "token_file %s must be UTF-8 text of under %d bytes",
+        return gw_fail(err, GW_ERR_INVALID, "%s_file %s must be UTF-8 text of under %d bytes", name,
                        path, GW_SETTING_TEXT);
     while (length && isspace((unsigned char)text[length - 1]))
         length--;
     text[length] = '\0';
-    const char *token = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    token += strspn(token, " \t\r\n");
-    if (!*token || strpbrk(token, "\r\n"))
-        return gw_fail(err, GW_ERR_INVALID, "token_file %s must hold the token as its only line",
-                       path);
-    snprintf(settings->token, sizeof settings->token, "%s", token);
+    const char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    line += strspn(line, " \t\r\n");
+    if (!*line || strpbrk(line, "\r\n"))
+        return gw_fail(err, GW_ERR_INVALID, "%s_file %s must hold the %s as its only line", name,
+                       path, name);
+    snprintf(secret, GW_SETTING_TEXT, "%s", line);
     return GW_OK;
 }
 
@@ -434,7 +465,8 @@ gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *er
     log->level = settings->log_level;
     log->format = settings->log_format;
     warn_of_unknown_variables(log);
-    if (!*settings->token && *settings->token_file && read_token_file(settings, err))
+    if (read_secret("token", settings->token_file, settings->token, err) ||
+        read_secret("etcd_password", settings->etcd_password_file, settings->etcd_password, err))
         return err->status;
     return default_rank(settings, err) || settle_tls(settings, err) ||
                    gw_rounds_settle(settings, err)

@@ -56,6 +56,13 @@ typedef struct gw_settings {
     uint64_t min_trainers, restarts;
     bool linger;
 
+    char etcd[GW_SETTING_TEXT], etcd_prefix[GW_SETTING_TEXT];
+    char etcd_ca[GW_SETTING_TEXT], etcd_cert[GW_SETTING_TEXT], etcd_key[GW_SETTING_TEXT];
+    char etcd_user[GW_SETTING_TEXT];
+    char etcd_password[GW_SETTING_TEXT], etcd_password_file[GW_SETTING_TEXT];
+    char state_dir[GW_SETTING_TEXT];
+    gw_time coordinator_wait;
+
     char run_id[GW_SETTING_TEXT];
     char rendezvous[GW_SETTING_TEXT];
     uint64_t server_nodes;
@@ -132,6 +139,13 @@ static inline gw_time gw_heartbeat_interval(const gw_settings *settings)
 static inline gw_time gw_redial_after(const gw_settings *settings)
 {
     return settings->dead_after * 2 / 5;
+}
+
+/* How long a member goes without a coordinator. */
+static inline gw_time gw_coordinator_patience(const gw_settings *settings)
+{
+    return settings->coordinator_wait > settings->dead_after ? settings->coordinator_wait
+                                                             : settings->dead_after;
 }
 
 static inline uint32_t gw_chunk_elements(const gw_settings *settings)

@@ -71,6 +71,11 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     code_hyper(c, &spec->options.hyper);
 }
 
+void gw_code_spec(gw_codec *c, gw_spec *spec)
+{
+    code_spec(c, spec);
+}
+
 void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
 {
     GW_CODE(c, entry->tensor);
@@ -375,6 +380,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_BYE] = code_nothing,
     [GW_MSG_STATUS] = code_outcome,
     [GW_MSG_NOTICE] = code_outcome,
+    [GW_MSG_STANDBYS] = code_join,
+    [GW_MSG_ELSEWHERE] = code_join,
 
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,

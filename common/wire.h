@@ -44,6 +44,8 @@ typedef enum {
     GW_MSG_BYE,
     GW_MSG_STATUS,
     GW_MSG_NOTICE,
+    GW_MSG_STANDBYS,
+    GW_MSG_ELSEWHERE,
 
     /* With the coordinator; numbered, and delivered exactly once (channel.h) */
     GW_MSG_VIEW = 32,
@@ -157,7 +159,10 @@ typedef struct gw_outcome {
     const char *text;
 } gw_outcome;
 
-/* JOIN and ADMIT. A first JOIN has job 0. */
+/*
+ * JOIN and ADMIT. A first JOIN has job 0. STANDBYS has the coordinator's `address`, and servers' in
+ * `settings`. ELSEWHERE has the coordinator's `address` if that is known, and a reason in `host`.
+ */
 typedef struct gw_join {
     uint64_t job;
     uint64_t process; /* random; tells a redial from a second claim before any ADMIT arrived */
@@ -332,6 +337,7 @@ gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw
 /* Reads a header and its body from the start of `bytes`. Returns their length, or 0 if invalid. */
 size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err);
 
+void gw_code_spec(gw_codec *codec, gw_spec *spec);
 void gw_code_cut_entry(gw_codec *codec, gw_cut_entry *entry);
 
 static inline gw_msg gw_outcome_msg(gw_msg_type type, gw_status status, const char *text)

@@ -52,7 +52,8 @@ static gw_status reserve_files(const gw_server *s, gw_error *err)
 {
     const gw_settings *settings = &s->settings;
     uint64_t lanes = settings->trainers * settings->engines * settings->streams;
-    uint64_t members = s->service.coordinator ? settings->trainers + settings->servers : 0;
+    uint64_t members =
+        s->service.coordinator || *settings->etcd ? settings->trainers + settings->servers : 0;
     uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
     return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->engines + SPARE_FILES,
                           "a lane from each trainer to each engine", err);
@@ -86,6 +87,22 @@ static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
     return status;
 }
 
+static gw_service_config service_config(gw_server *s, const char *role)
+{
+    s->coordinator_settings = s->settings;
+    return (gw_service_config){s->loop, &s->coordinator_settings, role, &s->session,
+                               s->session.advertised};
+}
+
+static gw_status stand_by(gw_server *s, gw_error *err)
+{
+    if (!*s->settings.etcd || s->service.office.keeper)
+        return GW_OK;
+    gw_service_config config = service_config(s, s->log.who);
+    gw_office_name_host(&s->settings, &s->door, &config.address);
+    return gw_service_stand_by(&s->service, &config, err);
+}
+
 static void on_admitted(gw_session *session)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
@@ -102,7 +119,7 @@ static void on_admitted(gw_session *session)
     announce_transport(s, s->no_rdma.status, transport);
     if (s->rdma && gw_rdma_caveat(s->rdma))
         gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
-    s->serving = !reserve_files(s, &err);
+    s->serving = !reserve_files(s, &err) && !stand_by(s, &err);
     for (uint32_t i = 0; s->serving && i < s->settings.engines; i++)
         s->serving = !start_engine(s, i, &err);
     if (!s->serving)
@@ -130,9 +147,18 @@ static void on_guest(gw_door *door, const gw_guest *guest)
 
 /* ---- The end ---- */
 
-static void review_end(gw_server *s)
+/* NULL too if the job can go on under another. */
+static gw_coordinator *coordinator_to_see_out(const gw_server *s)
 {
     gw_coordinator *coordinator = s->service.coordinator;
+    bool replaceable = s->service.office.keeper && s->session.job;
+    return coordinator && (!replaceable || gw_coordinator_outcome(coordinator)->ended) ? coordinator
+                                                                                       : NULL;
+}
+
+static void review_end(gw_server *s)
+{
+    gw_coordinator *coordinator = coordinator_to_see_out(s);
     if (s->session.ended && (!coordinator || gw_coordinator_outcome(coordinator)->everyone_knows))
         s->loop->stopping = true;
 }
@@ -140,7 +166,7 @@ static void review_end(gw_server *s)
 static void on_ended(gw_session *session, const gw_error *why)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
-    gw_coordinator *coordinator = s->service.coordinator;
+    gw_coordinator *coordinator = coordinator_to_see_out(s);
     s->outcome = *why;
     s->serving = false;
     if (coordinator) /* which has said why, or does now */
@@ -253,12 +279,13 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
     return GW_OK;
 }
 
-static gw_status host_coordinator(gw_server *s, uint64_t process, gw_error *err)
+static gw_status host_coordinator(gw_server *s, gw_error *err)
 {
-    s->coordinator_settings = s->settings;
+    if (*s->settings.etcd)
+        gw_office_name_host(&s->settings, &s->door, &s->session.advertised);
+    gw_service_config config = service_config(s, "server 0");
     gw_door_local_address(&s->door, s->settings.coordinator);
-    return gw_service_start(&s->service, s->loop, &s->coordinator_settings, "server 0", process,
-                            err);
+    return gw_service_start(&s->service, &config, err);
 }
 
 gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settings, gw_error *err)
@@ -286,7 +313,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     if (gw_identity_make(&session->context.identity, err) ||
         gw_door_open(&s->door, hosting ? GW_DEFAULT_PORT : 0, err) ||
         choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
-        (hosting && host_coordinator(s, session->context.identity.process, err)))
+        (hosting ? host_coordinator(s, err) : *settings->etcd && gw_keeper_probe(settings, err)))
         return err->status;
     s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
     gw_door_announce(&s->door);

@@ -120,6 +120,8 @@ gw_status gw_fabric_serve(const gw_fabric_options *options, const gw_settings *j
 {
     static program p;
     gw_settings settings = *job;
+    *settings.etcd = *settings.state_dir = '\0'; /* the benchmark lives in its coordinator */
+    settings.coordinator_wait = 0;
     if (describe_job(options, &settings, err) || gw_process_init(&p.process, on_signal, err))
         return err->status;
     gw_status status = gw_server_start(&p.server, &p.process.loop, &settings, err);

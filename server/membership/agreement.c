@@ -16,6 +16,7 @@ static void conclude(gw_coordinator *c, gw_entry *entry)
         entry->stakes[rank].asked = false;
     }
     gw_list_remove(&entry->waiting);
+    gw_entry_changed(c, entry);
 }
 
 static bool anyone_wants(const gw_coordinator *c, const gw_entry *entry, gw_first_want want)
@@ -67,6 +68,7 @@ static void elect(gw_coordinator *c, gw_entry *entry)
         entry->supplying = true;
         entry->supplier = rank;
         entry->attempt++;
+        gw_entry_changed(c, entry);
         tell_verdict(&c->trainers[rank], entry, GW_FIRST_SUPPLY);
     }
 }
@@ -83,6 +85,7 @@ bool gw_on_ask_first(gw_member *trainer, const gw_first *ask)
     }
     entry->stakes[trainer->index].asked = true;
     entry->stakes[trainer->index].want = (uint8_t)ask->kind;
+    gw_entry_changed(c, entry);
     if (!gw_linked(&entry->waiting))
         entry->since = gw_now(c);
     gw_list_add(&c->waiting, &entry->waiting);

@@ -48,12 +48,14 @@ static gw_status add(gw_coordinator *c, const gw_spec *spec, gw_entry **out, gw_
         return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
     }
     gw_buf_add(&c->entries, &entry, sizeof(gw_entry *));
+    gw_entry_changed(c, entry);
     *out = entry;
     return GW_OK;
 }
 
 static void ask_engines(gw_coordinator *c, gw_entry *entry, gw_msg msg)
 {
+    gw_entry_changed(c, entry);
     entry->state = GW_MAKING;
     entry->unanswered = c->view.engine_count;
     entry->trouble = GW_OK;
@@ -183,6 +185,8 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
     gw_coordinator *c = trainer->coordinator;
     if (gw_spec_check(spec, err))
         return err->status;
+    if (gw_journalled(c) && spec->options.mode == GW_MODE_ROUNDS)
+        return gw_fail(err, GW_ERR_INVALID, "mode=rounds cannot go with etcd or state_dir");
     gw_entry *entry = find(c, spec->name);
     if (gw_rounds_admit_tensor(c, spec, entry, err))
         return err->status;
@@ -210,6 +214,7 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
             make(c, entry, 0, &spec->options.hyper);
         entry->inherited = false;
     }
+    gw_entry_changed(c, entry);
     *out = entry;
     return GW_OK;
 }
@@ -255,6 +260,7 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
     gw_entry *entry = gw_entry_at(c, created->id);
     if (!entry || entry->state != GW_MAKING)
         return false;
+    gw_entry_changed(c, entry);
     if (created->status && !entry->trouble) {
         gw_error err;
         gw_error_set(
@@ -278,6 +284,7 @@ static void sweep(gw_coordinator *c, gw_entry *entry)
     if (!entry || entry->state != GW_DROPPED || c->saver.phase != GW_SAVE_IDLE)
         return;
     gw_tell_servers(c, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
+    gw_entry_changed(c, entry);
     ((gw_entry **)(void *)c->entries.data)[entry->id] = NULL;
     free_entry(entry);
 }
@@ -296,6 +303,7 @@ bool gw_on_drop(gw_member *trainer, uint32_t tensor)
     if (!entry || !entry->stakes[trainer->index].holds)
         return false;
     entry->stakes[trainer->index] = (gw_stake){0};
+    gw_entry_changed(c, entry);
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
         if (entry->stakes[rank].holds || c->round.model_fixed)
             return true;
@@ -313,8 +321,31 @@ void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank)
         if (!entry)
             continue;
         entry->stakes[rank] = (gw_stake){0};
+        gw_entry_changed(c, entry);
         entry->supplying &= entry->supplier != rank;
     }
+}
+
+bool gw_catalog_reset_entry(gw_coordinator *c, uint32_t id, bool present)
+{
+    gw_entry **slot = (gw_entry **)(void *)c->entries.data + id;
+    if (*slot)
+        free_entry(*slot);
+    *slot = present ? malloc(sizeof **slot) : NULL;
+    if (*slot)
+        **slot = (gw_entry){.id = id, .stakes = calloc(c->trainer_count, sizeof(gw_stake))};
+    return !present || (*slot && (*slot)->stakes);
+}
+
+bool gw_catalog_index(gw_coordinator *c)
+{
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        gw_entry *entry = gw_entry_at(c, id);
+        if (entry && entry->state != GW_DROPPED &&
+            (find(c, entry->spec.name) || !tsearch(entry, &c->names, by_name)))
+            return false;
+    }
+    return true;
 }
 
 static void keep(void *entry)

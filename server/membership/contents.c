@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "common/random.h"
+
 /* ---- Trainers' state ---- */
 
 static void fill(gw_attachment *attachment, uint64_t step, gw_bytes bytes)
@@ -23,6 +25,7 @@ void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes)
         history[0] = oldest;
     }
     fill(&history[0], step, bytes);
+    trainer->kept.attached = true;
     if (trainer->unsettled && step <= trainer->coordinator->saver.level)
         fill(&trainer->to_save, step, bytes);
 }
@@ -145,6 +148,14 @@ static uint64_t recorded_step(const gw_coordinator *c, const gw_entry *entry)
     bool preempted = c->config.stop_wait && c->saver.stop_cause && !gw_count_trainers(c, GW_LIVE) &&
                      gw_count_trainers(c, GW_DEAD);
     return entry->cut.step + (preempted && one_behind(c, entry));
+}
+
+uint64_t gw_manifest_digest(const gw_manifest *manifest)
+{
+    uint64_t digest = gw_mix(manifest->step);
+    for (size_t i = 0; i < manifest->part_count; i++)
+        digest += gw_mix(manifest->parts[i].checksum);
+    return digest;
 }
 
 /* The parts are already in the manifest. */

@@ -40,7 +40,9 @@ gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator
         c->trainers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_TRAINER, .index = i};
     for (uint32_t i = 0; i < c->server_count; i++)
         c->servers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_SERVER, .index = i};
-    if (config->restore && gw_catalog_inherit(c, config->restore, err)) {
+    c->journal.host = config->own_process;
+    if ((config->restore && gw_catalog_inherit(c, config->restore, err)) ||
+        (config->state.size && gw_records_read(c, config->state, err))) {
         gw_coordinator_free(c);
         return err->status;
     }
@@ -52,8 +54,8 @@ void gw_coordinator_free(gw_coordinator *c)
 {
     if (!c)
         return;
-    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link)
-        gw_visitor_end(visitor, NULL);
+    gw_coordinator_hang_up(c);
+    gw_buf_free(&c->journal.entries);
     gw_saver_free(c);
     gw_catalog_free(c);
     for (gw_member *m = c->trainers; m && m < gw_members_end(c); m++) {
@@ -230,6 +232,10 @@ void gw_job_review(gw_coordinator *c)
 {
     gw_rounds_review(c);
     gw_visitors_review(c);
+    if (c->outcome.on_trial) {
+        gw_trial_review(c);
+        return;
+    }
     if (c->phase == GW_JOINING)
         try_start(c);
     if (c->phase == GW_RESTORING && !c->restoring && !c->view.paused)
@@ -240,17 +246,23 @@ void gw_job_review(gw_coordinator *c)
     if (c->phase == GW_RUNNING)
         try_finish(c);
     c->outcome.lingering = c->phase == GW_LINGERING;
+    gw_journal_review(c);
     if (c->phase == GW_ENDED)
-        c->outcome.everyone_knows = everyone_knows(c);
+        c->outcome.everyone_knows = gw_journal_idle(c) && everyone_knows(c);
 }
 
 void gw_coordinator_tick(gw_coordinator *c)
 {
-    if (c->phase != GW_ENDED)
+    if (c->phase != GW_ENDED && !c->outcome.on_trial)
         gw_members_tick(c);
-    if (c->phase != GW_ENDED)
+    if (c->phase != GW_ENDED && !c->outcome.on_trial)
         gw_waits_tick(c);
     gw_job_review(c);
+}
+
+uint64_t gw_coordinator_spare(const gw_coordinator *c)
+{
+    return c->config.spare;
 }
 
 const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *c)

@@ -18,6 +18,16 @@ typedef struct gw_coordinator_host {
     void (*commit)(struct gw_coordinator_host *host, const char *directory, const char *staging,
                    const gw_manifest *manifest, uint64_t keep);
     void (*discard)(struct gw_coordinator_host *host, const char *staging);
+    /* Discards `staging`, and fails unless the directory's newest checkpoint has this digest. */
+    void (*recall)(struct gw_coordinator_host *host, const char *directory, const char *staging,
+                   uint64_t digest);
+
+    /*
+     * NULL unless the coordinator can be replaced. Adds these records to the stored state, or if
+     * they are the `whole` of it replaces that, but only while this is the job's coordinator. It
+     * ends with gw_coordinator_kept(), or never, and may overlap the others.
+     */
+    void (*keep)(struct gw_coordinator_host *host, gw_bytes records, bool whole);
 } gw_coordinator_host;
 
 typedef struct gw_coordinator_config {
@@ -38,6 +48,10 @@ typedef struct gw_coordinator_config {
      * to save a checkpoint. A job that it would fail waits this long for one.
      */
     gw_time stop_wait;
+
+    const char *address; /* where others reach it, if it can be replaced */
+    uint64_t spare;      /* gw_retention's, which is stored for the next coordinator's host */
+    gw_bytes state;      /* as stored, or empty for a new job; gw_coordinator_resume() follows */
 } gw_coordinator_config;
 
 gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
@@ -53,6 +67,29 @@ void gw_coordinator_tick(gw_coordinator *coordinator);
 
 /* `path` is the staging directory after `begin`, and the checkpoint after `commit`. */
 void gw_coordinator_stored(gw_coordinator *coordinator, const char *path, const gw_error *outcome);
+
+/* What tells a checkpoint from the others in its directory. */
+uint64_t gw_manifest_digest(const gw_manifest *manifest);
+
+/* ---- A coordinator that can be replaced ---- */
+
+/* Reads whose state this is, and replaces the settings that gw_stored_settings() names. */
+gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err);
+gw_row_set gw_stored_settings(void);
+
+/*
+ * Goes on from the stored state, whose coordinator has been silent for so long. A state `on_trial`
+ * may be an old job's, so nothing is done with it until one of its members comes back.
+ */
+void gw_coordinator_resume(gw_coordinator *coordinator, gw_time silence, bool on_trial);
+
+void gw_coordinator_kept(gw_coordinator *coordinator);
+uint64_t gw_coordinator_spare(const gw_coordinator *coordinator);
+
+/* Closes every connection without a word. After that it can only be freed. */
+void gw_coordinator_hang_up(gw_coordinator *coordinator);
+
+/* ---- Its end ---- */
 
 /* A launcher saw a process end; `how` reads "was killed by SIGFPE". */
 void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, const char *how);
@@ -71,7 +108,9 @@ void gw_coordinator_stop(gw_coordinator *coordinator, const char *cause);
 
 typedef struct gw_job_outcome {
     bool lingering, ended;
-    bool everyone_knows; /* or has been silent for dead_after since */
+    bool everyone_knows;      /* or has been silent for dead_after since */
+    bool on_trial, abandoned; /* nobody has come back to a recovered state; nobody will */
+    bool unfit;               /* it can store nothing more, and must make way */
     bool server_lost;
     bool stopped_cleanly;      /* by SIGTERM, with a checkpoint */
     gw_error failure;          /* GW_OK if there was none */

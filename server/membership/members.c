@@ -27,12 +27,21 @@ uint32_t gw_count_trainers(const gw_coordinator *c, gw_presence presence)
 
 void gw_member_tell(gw_member *m, const gw_msg *msg)
 {
-    if (m->presence == GW_LIVE && m->coordinator->phase != GW_ENDED)
+    if (m->presence != GW_LIVE || m->coordinator->phase == GW_ENDED)
+        return;
+    if (gw_journalled(m->coordinator) && gw_msg_numbered(msg))
+        gw_journal_tell(m, msg);
+    else
         gw_channel_send(&m->channel, msg);
 }
 
 /* Sends the END that the member is due. It is sent again if the member redials. */
 void gw_member_dismiss(gw_member *m)
+{
+    (gw_journalled(m->coordinator) ? gw_journal_dismiss : gw_member_send_end)(m);
+}
+
+void gw_member_send_end(gw_member *m)
 {
     const gw_coordinator *c = m->coordinator;
     const gw_error *failure = &c->outcome.failure;
@@ -277,14 +286,16 @@ static void on_message(void *owner, const gw_msg *msg)
 static void on_closed(void *owner, const gw_error *why)
 {
     gw_member *m = owner;
-    m->channel.conn = NULL;
+    m->channel.conn = m->kept.joining = NULL;
     snprintf(m->trouble, sizeof m->trouble, "%s", why->text);
 }
 
-static void send_admit(gw_member *m, gw_conn *conn)
+void gw_member_welcome(gw_member *m, gw_conn *conn)
 {
     const gw_coordinator *c = m->coordinator;
-    char settings[1024];
+    char settings[4 * GW_SETTING_TEXT];
+    m->heard = gw_now(c);
+    gw_send_standbys(c, conn, m->index);
     gw_table_format(&gw_settings_table, c->settings,
                     gw_table_flagged(&gw_settings_table, GW_JOB_WIDE), settings, sizeof settings);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_ADMIT,
@@ -295,6 +306,7 @@ static void send_admit(gw_member *m, gw_conn *conn)
                                           .incarnation = m->incarnation,
                                           .host = c->config.identity,
                                           .settings = settings}});
+    gw_channel_resume(&m->channel, conn);
 }
 
 void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
@@ -304,14 +316,17 @@ void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
     m->site = conn->site;
     conn->guarded = m->role == GW_ROLE_TRAINER;
     gw_channel_hang_up(&m->channel);
+    gw_conn_close(&m->kept.joining);
     if (m->presence != GW_LIVE || m->coordinator->phase == GW_ENDED) {
         m->channel.conn = conn;
         gw_member_dismiss(m);
     } else if (gw_channel_ack(&m->channel, received)) {
         m->heard = gw_now(m->coordinator);
         *m->trouble = '\0';
-        send_admit(m, conn);
-        gw_channel_resume(&m->channel, conn);
+        if (gw_journalled(m->coordinator))
+            m->kept.joining = conn;
+        else
+            gw_member_welcome(m, conn);
     } else {
         gw_conn_close(&conn); /* an attempt that a later one overtook */
     }
@@ -363,7 +378,8 @@ void gw_members_tick(gw_coordinator *c)
     if (gw_now(c) < c->next_beat)
         return;
     c->next_beat = gw_now(c) + gw_heartbeat_interval(c->settings);
-    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        gw_member_tell(
-            m, &(gw_msg){.type = GW_MSG_HEARTBEAT, .heartbeat = {m->channel.received, gw_now(c)}});
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
+        uint64_t received = gw_journalled(c) ? m->kept.received : m->channel.received;
+        gw_member_tell(m, &(gw_msg){.type = GW_MSG_HEARTBEAT, .heartbeat = {received, gw_now(c)}});
+    }
 }

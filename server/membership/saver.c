@@ -57,8 +57,36 @@ static const char *why_not(const gw_coordinator *c, const gw_save_request *reque
     return NULL;
 }
 
+static void remember_answer(gw_saver *saver, uint64_t id, gw_status status, const char *text)
+{
+    gw_save_answer *answers = saver->answers;
+    free(answers[GW_SAVE_ANSWERS - 1].text);
+    memmove(answers + 1, answers, (GW_SAVE_ANSWERS - 1) * sizeof *answers);
+    answers[0] = (gw_save_answer){id, status, strdup(text)};
+}
+
+/* An operator that has lost its connection, or its coordinator, asks again with the same id. */
+static bool asked_before(gw_saver *saver, const gw_save_request *request)
+{
+    GW_LIST_EACH (earlier, &saver->requests, gw_save_request, link) {
+        if (!earlier->member && earlier->id == request->id) {
+            earlier->visitor = request->visitor;
+            return true;
+        }
+    }
+    for (const gw_save_answer *a = saver->answers; a < saver->answers + GW_SAVE_ANSWERS; a++) {
+        if (a->id == request->id) {
+            answer(request, a->status, a->text);
+            return true;
+        }
+    }
+    return false;
+}
+
 void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *directory)
 {
+    if (request.visitor && request.id && asked_before(&c->saver, &request))
+        return;
     directory = *directory ? directory : c->settings->checkpoint_dir;
     const char *refusal = why_not(c, &request, directory);
     gw_save_request *queued = refusal ? NULL : malloc(sizeof *queued);
@@ -137,7 +165,7 @@ void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
 static void forget_attempt(gw_saver *saver)
 {
     saver->phase = GW_SAVE_IDLE;
-    saver->again = false;
+    saver->again = saver->recalling = false;
     free(saver->manifest.tensors);
     free(saver->manifest.parts);
     free(saver->manifest.attached);
@@ -176,6 +204,8 @@ static void finish(gw_coordinator *c, const char *path)
     }
     gw_log(c->config.log, status ? GW_LOG_WARNING : GW_LOG_INFO, "%s", then.text);
     answer(request, status, status ? then.text : path);
+    if (!request->member && request->id)
+        remember_answer(saver, request->id, status, status ? then.text : path);
     if (request->reason == GW_SAVE_FINAL) {
         c->outcome.stopped_cleanly = !status && c->phase != GW_ENDED;
         gw_error_set(&then, status, "; %s", then.text);
@@ -216,6 +246,24 @@ void gw_saver_restart(gw_coordinator *c)
     c->saver.again = !c->saver.trouble.status;
     tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
     discard(c);
+}
+
+/* Whatever the last coordinator asked of the file system may or may not have happened. */
+void gw_saver_recover(gw_coordinator *c)
+{
+    gw_saver *saver = &c->saver;
+    gw_coordinator_host *host = c->config.host;
+    saver->since = gw_now(c);
+    if (saver->phase == GW_SAVE_STAGING) {
+        forget_attempt(saver);
+    } else if (saver->phase == GW_SAVE_DISCARDING) {
+        discard(c);
+    } else if (saver->phase == GW_SAVE_COMMITTING) {
+        saver->recalling = true;
+        host->recall(host, current(c)->directory, saver->staging, saver->digest);
+    } else {
+        gw_saver_restart(c);
+    }
 }
 
 /* ---- The phases ---- */
@@ -273,6 +321,17 @@ static void try_commit(gw_coordinator *c)
         return;
     }
     enter(c, GW_SAVE_COMMITTING);
+    saver->digest = gw_manifest_digest(&saver->manifest);
+    saver->commit_mark = gw_journal_mark(c);
+}
+
+/* A successor must know to look for this checkpoint, or it would save a second. */
+static void commit_when_stored(gw_coordinator *c)
+{
+    gw_saver *saver = &c->saver;
+    if (!saver->commit_mark || !gw_journal_passed(c, saver->commit_mark))
+        return;
+    saver->commit_mark = 0;
     c->config.host->commit(c->config.host, current(c)->directory, saver->staging, &saver->manifest,
                            in_checkpoint_dir(c) ? c->settings->checkpoint_keep : 0);
 }
@@ -320,12 +379,15 @@ void gw_saver_review(gw_coordinator *c)
     } else if (saver->phase == GW_SAVE_WRITING && !saver->unanswered) {
         try_commit(c);
     }
+    commit_when_stored(c);
 }
 
 void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *outcome)
 {
     gw_saver *saver = &c->saver;
-    if (outcome->status)
+    if (outcome->status && saver->recalling)
+        saver->again = true;
+    else if (outcome->status)
         note_trouble(c, outcome->status, outcome->text);
     if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
         snprintf(saver->staging, sizeof saver->staging, "%s", path);
@@ -418,5 +480,7 @@ void gw_saver_free(gw_coordinator *c)
 {
     while (!gw_list_empty(&c->saver.requests))
         forget_current(c);
-    free(c->saver.stop_cause);
+    gw_replace_text(&c->saver.stop_cause, NULL);
+    for (size_t i = 0; i < GW_SAVE_ANSWERS; i++)
+        gw_replace_text(&c->saver.answers[i].text, NULL);
 }

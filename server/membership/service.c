@@ -16,8 +16,11 @@ static void on_stored(gw_task *task)
     gw_service *service = GW_OWNER(task, gw_service, stored);
     if (service->storing)
         pthread_join(service->thread, NULL);
-    service->storing = false;
-    gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
+    service->storing = service->pending = false;
+    if (service->coordinator)
+        gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
+    gw_coordinator_free(service->office.retired);
+    service->office.retired = NULL;
 }
 
 /* The commit checks again, since a link may have changed while the engines wrote. */
@@ -35,11 +38,26 @@ static gw_status begin_or_commit(gw_service *s, gw_error *err)
                : gw_ckpt_begin(directory, s->path, err);
 }
 
+/* With its staging directory gone, the last coordinator cannot commit any more. */
+static gw_status find_committed(gw_service *s, gw_error *err)
+{
+    gw_ckpt *newest;
+    gw_ckpt_discard(s->staging);
+    if (gw_ckpt_open(s->directory, &newest, err))
+        return err->status;
+    bool same = gw_manifest_digest(gw_ckpt_manifest(newest)) == s->sought;
+    snprintf(s->path, sizeof s->path, "%s", gw_ckpt_path(newest));
+    gw_ckpt_close(newest);
+    return same ? GW_OK : gw_fail(err, GW_ERR_STORAGE, "it was not committed");
+}
+
 static void *store(void *argument)
 {
     gw_service *s = argument;
     gw_status status = GW_OK;
-    if (s->directory)
+    if (s->directory && s->staging && !s->manifest)
+        status = find_committed(s, &s->outcome);
+    else if (s->directory)
         status = begin_or_commit(s, &s->outcome);
     else
         gw_ckpt_discard(s->staging);
@@ -56,6 +74,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     s->staging = staging;
     s->manifest = manifest;
     s->retention.keep = keep;
+    s->pending = true;
     s->storing = !gw_thread_start(&s->thread, "gw-storage", store, s, &s->outcome);
     if (!s->storing)
         gw_loop_post(s->loop, &s->stored);
@@ -69,6 +88,13 @@ static void begin(gw_coordinator_host *host, const char *directory)
 static void discard(gw_coordinator_host *host, const char *staging)
 {
     commit(host, NULL, staging, NULL, 0);
+}
+
+static void recall(gw_coordinator_host *host, const char *directory, const char *staging,
+                   uint64_t digest)
+{
+    GW_OWNER(host, gw_service, host)->sought = digest;
+    commit(host, directory, staging, NULL, 0);
 }
 
 /* ---- Sites' tokens ---- */
@@ -113,6 +139,10 @@ static gw_status check_sites(const gw_settings *settings, gw_error *err)
 static void on_tick(gw_task *task)
 {
     gw_service *s = GW_OWNER(task, gw_service, ticker);
+    if (s->office.keeper)
+        gw_office_review(s);
+    if (!s->coordinator)
+        return;
     if (s->loop->now >= s->next_site_look)
         follow_sites(s);
     gw_coordinator_tick(s->coordinator);
@@ -152,21 +182,24 @@ static void spare_earlier_checkpoints(gw_service *s, const char *directory, cons
                directory, directory);
 }
 
-gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, const char *role,
-                           uint64_t own_process, gw_error *err)
+static gw_coordinator_config configure(gw_service *s)
 {
-    gw_identity identity;
+    return (gw_coordinator_config){.host = &s->host,
+                                   .settings = s->settings,
+                                   .log = &s->log,
+                                   .now = &s->loop->now,
+                                   .job = s->job,
+                                   .identity = s->identity,
+                                   .own_process = s->own ? s->own->context.identity.process : 0,
+                                   .stop_wait = *s->settings->checkpoint_dir ? STOP_WAIT : 0,
+                                   .address = s->office.address,
+                                   .spare = s->retention.spare};
+}
+
+gw_status gw_service_begin_job(gw_service *s, gw_error *err)
+{
+    const gw_settings *settings = s->settings;
     gw_ckpt *restore = NULL;
-    *s = (gw_service){.host = {begin, commit, discard},
-                      .settings = settings,
-                      .loop = loop,
-                      .log = {settings->log_level, "coordinator", settings->log_format},
-                      .ticker.run = on_tick,
-                      .stored.run = on_stored};
-    gw_ckpt_log_as(settings->log_format);
-    if (gw_identity_make(&identity, err) || check_sites(settings, err) ||
-        check_checkpoint_dir(settings, err))
-        return err->status;
     bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);
     const char *start = resuming ? settings->checkpoint_dir : settings->restore;
     if (*start && gw_ckpt_open(start, &restore, err))
@@ -174,34 +207,83 @@ gw_status gw_service_start(gw_service *s, gw_loop *loop, gw_settings *settings, 
     if (settings->resume && !resuming)
         gw_log(&s->log, GW_LOG_INFO, "%s has no checkpoint to resume, so the job starts from %s",
                settings->checkpoint_dir, *start ? start : "step 0");
+    s->retention.spare = 0;
     spare_earlier_checkpoints(s, settings->checkpoint_dir, restore);
-    snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", role, *role ? ", " : "",
-             identity.host, identity.pid);
-    gw_coordinator_config config = {&s->host,
-                                    settings,
-                                    &s->log,
-                                    &loop->now,
-                                    identity.process,
-                                    s->identity,
-                                    own_process,
-                                    restore ? gw_ckpt_manifest(restore) : NULL,
-                                    restore ? gw_ckpt_path(restore) : NULL,
-                                    restore && gw_ckpt_is_model(restore),
-                                    *settings->checkpoint_dir ? STOP_WAIT : 0};
+    gw_coordinator_config config = configure(s);
+    config.restore = restore ? gw_ckpt_manifest(restore) : NULL;
+    config.restore_path = restore ? gw_ckpt_path(restore) : NULL;
+    config.restore_is_model = restore && gw_ckpt_is_model(restore);
     gw_status status = gw_coordinator_new(&config, &s->coordinator, err);
     if (restore)
         gw_ckpt_close(restore);
-    if (!status)
-        gw_loop_every_tick(loop, &s->ticker);
     return status;
+}
+
+gw_status gw_service_recover_job(gw_service *s, gw_bytes state, gw_error *err)
+{
+    gw_coordinator_config config = configure(s);
+    config.state = state;
+    if (gw_coordinator_new(&config, &s->coordinator, err))
+        return err->status;
+    s->retention.spare = gw_coordinator_spare(s->coordinator);
+    return GW_OK;
+}
+
+static gw_status prepare(gw_service *s, const gw_service_config *config, gw_error *err)
+{
+    gw_settings *settings = config->settings;
+    gw_identity identity;
+    *s = (gw_service){.host = {begin, commit, discard, recall, NULL},
+                      .settings = settings,
+                      .own = config->own,
+                      .loop = config->loop,
+                      .log = {settings->log_level, "coordinator", settings->log_format},
+                      .ticker.run = on_tick,
+                      .stored.run = on_stored};
+    gw_ckpt_log_as(settings->log_format);
+    gw_address_format(&config->address, s->office.address);
+    if (gw_identity_make(&identity, err))
+        return err->status;
+    s->job = s->process = identity.process;
+    snprintf(s->identity, sizeof s->identity, "%s%shost %s, pid %u", config->role,
+             *config->role ? ", " : "", identity.host, identity.pid);
+    return GW_OK;
+}
+
+gw_status gw_service_start(gw_service *s, const gw_service_config *config, gw_error *err)
+{
+    gw_settings *settings = config->settings;
+    if (prepare(s, config, err) || gw_office_settle(settings, s->own, err) ||
+        check_sites(settings, err) || check_checkpoint_dir(settings, err) ||
+        (settings->coordinator_wait ? gw_office_found : gw_service_begin_job)(s, err)) {
+        gw_service_stop(s);
+        return err->status;
+    }
+    gw_loop_every_tick(s->loop, &s->ticker);
+    return GW_OK;
+}
+
+gw_status gw_service_stand_by(gw_service *s, const gw_service_config *config, gw_error *err)
+{
+    if (prepare(s, config, err))
+        return err->status;
+    s->job = s->own->job;
+    if (gw_office_stand_by(s, err))
+        return err->status;
+    gw_loop_every_tick(s->loop, &s->ticker);
+    return GW_OK;
 }
 
 void gw_service_stop(gw_service *s)
 {
-    if (!s->coordinator)
+    if (!s->coordinator && !s->office.keeper)
         return;
-    gw_coordinator_fail(s->coordinator, GW_ERR_JOB, "the coordinator's process is ending");
-    gw_coordinator_tick(s->coordinator);
+    if (s->office.keeper) {
+        gw_office_close(s);
+    } else {
+        gw_coordinator_fail(s->coordinator, GW_ERR_JOB, "the coordinator's process is ending");
+        gw_coordinator_tick(s->coordinator);
+    }
     while (s->storing) {
         pthread_join(s->thread, NULL);
         s->storing = false;
@@ -209,23 +291,29 @@ void gw_service_stop(gw_service *s)
     }
     gw_list_remove(&s->ticker.link);
     gw_loop_drain(s->loop);
-    s->ending = *gw_coordinator_outcome(s->coordinator);
+    if (s->coordinator)
+        s->ending = *gw_coordinator_outcome(s->coordinator);
     gw_coordinator_free(s->coordinator);
     s->coordinator = NULL;
 }
 
 void gw_service_admit(gw_service *s, const gw_guest *guest)
 {
-    if (!s->coordinator || guest->hello.purpose != GW_PURPOSE_CONTROL) {
+    if (s->office.keeper) /* the process may have just woken from a stop */
+        gw_office_review(s);
+    if ((!s->coordinator && !s->office.keeper) || guest->hello.purpose != GW_PURPOSE_CONTROL) {
         gw_guest_refuse(guest, s->loop,
-                        s->coordinator
+                        s->coordinator || s->office.keeper
                             ? "this is a coordinator, not a server"
                             : "this server does not host the coordinator; name the one that does");
         return;
     }
-    if (guest->hello.site.serial) /* its token may be only a moment old */
+    s->office.visited = true;
+    if (guest->hello.site.serial && s->coordinator) /* its token may be only a moment old */
         follow_sites(s);
     gw_conn *conn = gw_guest_welcome(guest, s->loop, (gw_welcome){0});
-    if (conn)
+    if (conn && s->coordinator)
         gw_coordinator_accept(s->coordinator, conn);
+    else if (conn)
+        gw_office_redirect(s, conn);
 }

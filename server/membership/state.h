@@ -8,7 +8,7 @@
 #include "server/membership/coordinator.h"
 #include "server/membership/gauges.h"
 
-enum { GW_ATTACHED_HISTORY = 4 };
+enum { GW_ATTACHED_HISTORY = 4, GW_SAVE_ANSWERS = 4 };
 
 typedef enum { GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED } gw_phase;
 
@@ -38,6 +38,19 @@ typedef struct gw_round_state {
     gw_buf counted;     /* and its gw_counted */
 } gw_round_state;
 
+/* How much of a member is stored. */
+typedef struct gw_member_kept {
+    gw_conn *joining;            /* waits for its ADMIT or END */
+    bool begun, known;           /* this incarnation is in a write; in one that has ended */
+    uint64_t recorded, received; /* its count of messages in those two */
+    size_t releasing;            /* withheld bytes that are in the write under way */
+    uint64_t acked, digest;      /* as last written */
+    bool attached;               /* since then */
+    bool end_due;
+    uint64_t end_mark;
+} gw_member_kept;
+
+/* What must outlive this coordinator, here and below, needs a line in records.c. */
 typedef struct gw_member {
     gw_coordinator *coordinator;
     gw_role role;
@@ -53,6 +66,7 @@ typedef struct gw_member {
     char *transport, *devices; /* in words */
 
     gw_channel channel;
+    gw_member_kept kept;
     gw_time heard, echoed;
     char trouble[96]; /* how its last connection ended, while it has none */
     bool informed;    /* has acknowledged its END */
@@ -80,6 +94,8 @@ typedef struct gw_visitor {
     bool claiming, saving;
     bool watching; /* has asked for the status, and gets it once more when the job ends */
     gw_join claim;
+    gw_error *verdict; /* its END, which waits for this mark */
+    uint64_t mark;
     char host[68];
 } gw_visitor;
 
@@ -111,6 +127,7 @@ typedef struct gw_entry {
     uint32_t supplier, attempt;
 
     uint64_t step; /* as last reported */
+    bool changed;  /* since it was last written */
 
     bool in_cut;
     gw_cut_entry cut;
@@ -138,6 +155,13 @@ typedef struct gw_save_request {
     bool released; /* its trainer has been told to train on */
 } gw_save_request;
 
+/* For an operator that lost its connection, and asks again. */
+typedef struct gw_save_answer {
+    uint64_t id;
+    gw_status status;
+    char *text;
+} gw_save_answer;
+
 typedef struct gw_saver {
     gw_link requests; /* the first is being served */
     size_t request_count;
@@ -153,8 +177,23 @@ typedef struct gw_saver {
     gw_error trouble;
     char staging[PATH_MAX], last[PATH_MAX];
     gw_manifest manifest;
-    char *stop_cause; /* once a final checkpoint has been asked for */
+    uint64_t digest;                         /* of the manifest that is being committed */
+    uint64_t commit_mark;                    /* while the commit waits for that to be stored */
+    bool recalling;                          /* whether another coordinator committed it */
+    gw_save_answer answers[GW_SAVE_ANSWERS]; /* newest first */
+    char *stop_cause;                        /* once a final checkpoint has been asked for */
 } gw_saver;
+
+typedef struct gw_journal {
+    uint64_t started, stored;               /* counts of writes */
+    bool wanted;                            /* something waits for the next */
+    gw_time next_write;                     /* if nothing does */
+    size_t whole, backlog;                  /* bytes of the last whole state, and since */
+    gw_buf entries;                         /* ids of those that have changed */
+    uint64_t course, view, saver, standbys; /* digests */
+    uint64_t host;                          /* the own_process of whoever wrote it */
+    bool newcomer;                          /* has called while the state was on trial */
+} gw_journal;
 
 struct gw_coordinator {
     gw_coordinator_config config;
@@ -187,11 +226,17 @@ struct gw_coordinator {
 
     gw_round_state round;
     gw_saver saver;
+    gw_journal journal;
 };
 
 static inline gw_time gw_now(const gw_coordinator *c)
 {
     return *c->config.now;
+}
+
+static inline bool gw_journalled(const gw_coordinator *c)
+{
+    return c->config.host->keep;
 }
 
 static inline gw_member *gw_members_end(const gw_coordinator *c)
@@ -227,7 +272,9 @@ gw_words gw_member_name(const gw_member *member);
 uint32_t gw_count_trainers(const gw_coordinator *c, gw_presence presence);
 void gw_member_tell(gw_member *member, const gw_msg *msg);
 void gw_member_connect(gw_member *member, gw_conn *conn, uint64_t received);
+void gw_member_welcome(gw_member *member, gw_conn *conn);
 void gw_member_dismiss(gw_member *member);
+void gw_member_send_end(gw_member *member);
 void gw_member_lose(gw_member *member, const char *how);
 void gw_members_count_again(gw_coordinator *c);
 void gw_members_tick(gw_coordinator *c);
@@ -250,6 +297,9 @@ bool gw_on_drop(gw_member *trainer, uint32_t tensor);
 void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank);
 void gw_catalog_sweep(gw_coordinator *c);
 void gw_catalog_free(gw_coordinator *c);
+/* For records.c: leaves an empty entry or none, and once all are read lists their names. */
+bool gw_catalog_reset_entry(gw_coordinator *c, uint32_t id, bool present);
+bool gw_catalog_index(gw_coordinator *c);
 
 /* agreement.c: first values */
 bool gw_on_ask_first(gw_member *trainer, const gw_first *ask);
@@ -270,6 +320,7 @@ void gw_saver_reached(gw_coordinator *c, uint64_t step);
 void gw_saver_review(gw_coordinator *c);
 /* Starts over, with whatever engines there are by then, if the engines have a save in hand. */
 void gw_saver_restart(gw_coordinator *c);
+void gw_saver_recover(gw_coordinator *c);
 void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor);
 void gw_saver_free(gw_coordinator *c);
 
@@ -280,6 +331,28 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held);
 void gw_contents_choose(gw_coordinator *c, gw_buf *list);
 void gw_contents_ask_trainers(gw_coordinator *c);
 gw_status gw_contents_describe(gw_coordinator *c, gw_error *err);
+
+/* journal.c: holding back what is not stored. A mark passes once the present state is. */
+uint64_t gw_journal_mark(gw_coordinator *c);
+bool gw_journal_passed(const gw_coordinator *c, uint64_t mark);
+bool gw_journal_idle(const gw_coordinator *c);
+void gw_journal_tell(gw_member *member, const gw_msg *msg);
+void gw_journal_dismiss(gw_member *member);
+void gw_journal_forget(gw_member *member);
+void gw_journal_review(gw_coordinator *c);
+void gw_send_standbys(const gw_coordinator *c, gw_conn *conn, uint32_t first);
+/* Must go with every change to an entry. Changes to anything else are found by comparing. */
+void gw_entry_changed(gw_coordinator *c, gw_entry *entry);
+
+/* records.c: the stored state */
+void gw_records_write(gw_coordinator *c, gw_buf *out);
+void gw_records_write_changes(gw_coordinator *c, bool whole, gw_buf *out);
+gw_status gw_records_read(gw_coordinator *c, gw_bytes state, gw_error *err);
+
+/* recovery.c. A stored view that fits is swapped with the coordinator's. */
+bool gw_coordinator_take_view(gw_coordinator *c, gw_view *view);
+bool gw_trial_admits(gw_coordinator *c, const gw_member *known);
+void gw_trial_review(gw_coordinator *c);
 
 /* waits.c: everything that the job is waiting for */
 typedef struct gw_wait_note {

@@ -18,6 +18,7 @@ void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
     gw_saver_forget_visitor(visitor->coordinator, visitor);
     gw_list_remove(&visitor->link);
     visitor->coordinator->visitor_count--;
+    free(visitor->verdict);
     free(visitor);
 }
 
@@ -27,6 +28,20 @@ static void turn_away(gw_visitor *visitor, gw_status status, const char *text)
     if (status == GW_ERR_REFUSED)
         gw_log(visitor->coordinator->config.log, GW_LOG_WARNING, "refused host %s, pid %u: %s",
                visitor->host, visitor->claim.pid, text);
+    if (!gw_journalled(visitor->coordinator)) {
+        gw_visitor_end(visitor, &end);
+    } else if ((visitor->verdict = malloc(sizeof *visitor->verdict))) {
+        gw_error_set(visitor->verdict, status, "%s", text);
+        visitor->mark = gw_journal_mark(visitor->coordinator);
+        visitor->claiming = false;
+    } else {
+        gw_visitor_end(visitor, NULL);
+    }
+}
+
+static void pass_verdict(gw_visitor *visitor)
+{
+    gw_msg end = gw_outcome_msg(GW_MSG_END, visitor->verdict->status, visitor->verdict->text);
     gw_visitor_end(visitor, &end);
 }
 
@@ -45,6 +60,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     const gw_join *claim = &visitor->claim;
     bool replaces = m->presence == GW_DEAD;
     gw_channel_reset(&m->channel);
+    gw_journal_forget(m);
     gw_replace_text(&m->refusal, NULL);
     gw_replace_text(&m->transport, NULL);
     gw_replace_text(&m->devices, NULL);
@@ -88,6 +104,10 @@ static void join_server(gw_visitor *visitor, const char *address)
     else if (!visitor->claim.engines || visitor->claim.engines > GW_MAX_ENGINES)
         gw_error_set(&err, GW_ERR_REFUSED, "a server has 1 to %d engines", GW_MAX_ENGINES);
     else if (!gw_address_parse(address, &parsed, &err)) {
+        gw_address own_address;
+        if (!*parsed.host && *c->settings->etcd && /* trainers may lose sight of this host */
+            !gw_address_parse(c->config.address, &own_address, &err))
+            memcpy(parsed.host, own_address.host, sizeof parsed.host);
         gw_address_format(&parsed, c->view.servers[index].address);
         c->view.servers[index].engines = visitor->claim.engines;
         admit(visitor, &c->servers[index]);
@@ -116,6 +136,8 @@ static void review_claim(gw_visitor *visitor)
         turn_away(visitor, err.status, err.text); /* withdrawn while it waited */
         return;
     }
+    if (holder->kept.end_due) /* its last holder must get that first */
+        return;
     if (c->phase == GW_LINGERING)
         expect_new_trainers(c);
     if (holder->process == visitor->claim.process) {
@@ -172,7 +194,11 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
     visitor->claim.host = visitor->claim.address = visitor->claim.settings = NULL;
     visitor->since = gw_now(c);
     gw_escape(visitor->host, sizeof visitor->host, join->host);
-    if (!join->process || (join->job && join->job != c->config.job)) {
+    if (!gw_trial_admits(c, known)) {
+        gw_visitor_end(visitor, &(gw_msg){.type = GW_MSG_ELSEWHERE,
+                                          .join.host = "it is waiting to see whether the members "
+                                                       "of the job in its state_dir come back"});
+    } else if (!join->process || (join->job && join->job != c->config.job)) {
         turn_away(visitor, GW_ERR_REFUSED,
                   "a new coordinator listens there, which has none of the job's state");
     } else if (gw_site_check(c, visitor->conn->site, join, known, &err)) {
@@ -218,7 +244,7 @@ static void on_message(void *owner, const gw_msg *msg)
 {
     gw_visitor *visitor = owner;
     gw_coordinator *c = visitor->coordinator;
-    bool idle = !visitor->claiming && !visitor->saving;
+    bool idle = !visitor->claiming && !visitor->saving && !visitor->verdict;
     gw_error err;
     if (idle && msg->type == GW_MSG_JOIN) {
         on_join(visitor, &msg->join);
@@ -229,8 +255,7 @@ static void on_message(void *owner, const gw_msg *msg)
         on_status(visitor);
     } else if (idle && msg->type == GW_MSG_SAVE) {
         visitor->saving = true;
-        gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_ASKED, .visitor = visitor},
-                     msg->save.text);
+        gw_saver_ask(c, (gw_save_request){.visitor = visitor, .id = msg->save.id}, msg->save.text);
     } else {
         gw_visitor_end(visitor, NULL);
     }
@@ -275,6 +300,7 @@ void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
     gw_list_add(&c->visitors, &visitor->link);
     conn->guarded = true;
     gw_conn_adopt(conn, &events, visitor);
+    gw_send_standbys(c, conn, c->visitor_count);
 }
 
 /* Those who are kept waiting hear heartbeats, so that they can tell waiting from a dead
@@ -291,6 +317,8 @@ void gw_visitors_review(gw_coordinator *c)
             on_status(visitor);
         if (visitor->claiming)
             review_claim(visitor);
+        else if (visitor->verdict && gw_journal_passed(c, visitor->mark))
+            pass_verdict(visitor);
         else if (!kept && gw_now(c) - visitor->since > VISIT_TIMEOUT)
             gw_visitor_end(visitor, NULL);
     }

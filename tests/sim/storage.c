@@ -165,7 +165,7 @@ static void discard(gw_coordinator_host *host, const char *staging)
 gw_coordinator_host *sim_storage_open(sim_process *coordinator)
 {
     memset(&store, 0, sizeof store);
-    store.host = (gw_coordinator_host){begin, commit, discard};
+    store.host = (gw_coordinator_host){begin, commit, discard, NULL, NULL};
     store.done = (sim_event){.run = on_done, .process = coordinator};
     return &store.host;
 }

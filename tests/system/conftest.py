@@ -1,5 +1,6 @@
 """Options, markers and the `job` fixture. README.md says how to run and write these tests."""
 
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Job, Setup  # noqa: E402
+from harness.etcd import Etcd  # noqa: E402
 from harness.hosts import SPARE_ADDRESS  # noqa: E402
 
 MARKERS = {
@@ -78,6 +80,24 @@ def job(setup, queues, tmp_path):
     job = Job(setup, tmp_path, queues)
     yield job
     job.end()
+
+
+def serve_etcd(job, secure):
+    if not shutil.which("etcd"):
+        pytest.skip("needs etcd, from Debian's etcd-server")
+    server = Etcd(job, secure)
+    yield server
+    server.remove()
+
+
+@pytest.fixture
+def etcd(job):
+    yield from serve_etcd(job, secure=False)
+
+
+@pytest.fixture
+def secure_etcd(job):
+    yield from serve_etcd(job, secure=True)
 
 
 def run(command):

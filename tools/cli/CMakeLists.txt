@@ -19,6 +19,7 @@ else()
   target_sources(gradwire_command PRIVATE metrics/http_absent.c)
 endif()
 if(GW_TESTS)
-  add_executable(gradwire_without_http metrics/http_absent.c)
+  add_executable(gradwire_without_http metrics/http_absent.c
+                                       ${PROJECT_SOURCE_DIR}/server/keeper/web_absent.c)
   target_link_libraries(gradwire_without_http PRIVATE gw_command)
 endif()

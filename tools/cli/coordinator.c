@@ -14,19 +14,30 @@ static void on_guest(gw_door *door, const gw_guest *guest)
     gw_service_admit(&GW_OWNER(door, gw_standalone, door)->service, guest);
 }
 
+static gw_status start_service(gw_standalone *s, gw_loop *loop, gw_settings *settings,
+                               const char *role, gw_error *err)
+{
+    gw_service_config config = {loop, settings, role, NULL, gw_endpoint_address(&s->door.at)};
+    if (gw_endpoint_is_any(&s->door.at) && (*settings->etcd || *settings->state_dir)) {
+        *config.address.host = '\0';
+        gw_office_name_host(settings, &s->door, &config.address);
+    }
+    return gw_service_start(&s->service, &config, err);
+}
+
 gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *settings,
                               const char *role, gw_error *err)
 {
-    if (gw_fds_reserve(settings->trainers + settings->servers + SPARE_FILES,
-                       "a connection from each member", err) ||
-        gw_service_start(&s->service, loop, settings, role, 0, err))
-        return err->status;
+    s->service.log = (gw_logger){settings->log_level, "coordinator", settings->log_format};
     s->door = (gw_door){.loop = loop,
                         .settings = settings,
                         .log = &s->service.log,
                         .admit = on_guest,
                         .takes_sites = true};
-    if (gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
+    if (gw_fds_reserve(settings->trainers + settings->servers + SPARE_FILES,
+                       "a connection from each member", err) ||
+        gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
+        start_service(s, loop, settings, role, err) ||
         gw_monitor_start(&(gw_monitored){loop, settings, &s->service.log, &s->service, NULL},
                          &s->monitor, err)) {
         gw_door_close(&s->door);
@@ -63,23 +74,30 @@ typedef struct program {
 static void on_signal(gw_process *process, int number)
 {
     program *p = GW_OWNER(process, program, process);
+    const gw_service *service = &p->standalone.service;
     char cause[96];
     if (number == SIGCHLD)
         return;
     snprintf(cause, sizeof cause, "the coordinator was stopped by %s%s",
              p->stopping ? "a second signal, " : "", gw_signal_name(number));
-    if (p->stopping)
-        gw_coordinator_fail(p->standalone.service.coordinator, GW_ERR_JOB, "%s", cause);
-    else
-        gw_coordinator_stop(p->standalone.service.coordinator, cause);
+    if (!service->coordinator || gw_coordinator_outcome(service->coordinator)->on_trial) {
+        gw_log(&service->log, GW_LOG_ERROR, "%s, while it had no job to end", cause);
+        process->loop.stopping = true;
+    } else if (p->stopping) {
+        gw_coordinator_fail(service->coordinator, GW_ERR_JOB, "%s", cause);
+    } else {
+        gw_coordinator_stop(service->coordinator, cause);
+    }
     p->stopping = true;
 }
 
 static void on_tick(gw_task *task)
 {
     program *p = GW_OWNER(task, program, ticker);
-    p->process.loop.stopping =
-        gw_coordinator_outcome(p->standalone.service.coordinator)->everyone_knows;
+    const gw_service *service = &p->standalone.service;
+    p->process.loop.stopping |=
+        service->office.end.status ||
+        (service->coordinator && gw_coordinator_outcome(service->coordinator)->everyone_knows);
 }
 
 int gw_cmd_coordinator(int argc, char **argv)

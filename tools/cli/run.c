@@ -45,6 +45,11 @@ int gw_cmd_run(int argc, char **argv)
     if (gw_arguments_has_flag(&arguments, "coordinator"))
         return gw_usage_error(&arguments,
                               "run hosts the coordinator itself; choose its address with --listen");
+    if (*arguments.settings.etcd || *arguments.settings.state_dir)
+        return gw_usage_error(&arguments,
+                              "%s cannot go with run, whose processes all end with it; start them "
+                              "with `gradwire server` and `gradwire coordinator`",
+                              *arguments.settings.etcd ? "etcd" : "state_dir");
     make_paths_absolute(&arguments.settings);
     if (seat.repeated)
         gw_log(&arguments.log, GW_LOG_INFO,

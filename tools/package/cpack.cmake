@@ -23,7 +23,7 @@ set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # These are loaded at run time, so shlibdeps does not see them.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ibverbs-providers, libhwloc15, libmicrohttpd12")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ibverbs-providers, libhwloc15, libmicrohttpd12, libcurl4")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 # CPack's own scripts would call ldconfig, which Debian leaves to a trigger.

@@ -16,6 +16,7 @@ dependencies:
   - xxhash
   - libhwloc
   - libmicrohttpd
+  - libcurl
   - zlib
   - python >=3.11
   - pip

@@ -49,7 +49,8 @@ static gw_settings for_an_idle_job(const gw_settings *given)
 {
     gw_settings settings = *given;
     *settings.coordinator = *settings.restore = *settings.checkpoint_dir = '\0';
-    *settings.timeline = '\0';
+    *settings.timeline = *settings.etcd = *settings.state_dir = '\0';
+    settings.coordinator_wait = 0;
     settings.servers = 1;
     settings.trainers = ROOM_FOR_PEERS;
     settings.min_trainers = settings.quorum = 0;

@@ -40,12 +40,14 @@ static const char *why_unready(const gw_monitored *subject)
     if ((coordinator && gw_coordinator_outcome(coordinator)->ended) ||
         (server && server->session.ended))
         return "the job has ended\n";
+    if (!coordinator && !server)
+        return "this process is not the coordinator\n";
     return server && !server->serving ? "this server is not part of a job\n" : NULL;
 }
 
 static json_t *describe_own_server(const gw_server *server)
 {
-    if (!server->serving)
+    if (!server || !server->serving)
         return json_object();
     json_t *own = gw_describe_engines(server->reports, (uint32_t)server->settings.engines);
     json_object_set_new(own, "index", json_integer(server->session.rank));

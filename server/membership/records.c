@@ -1,0 +1,520 @@
+/*
+ * The coordinator's state as records, each of which replaces an earlier one of its kind and index.
+ * One function describes each kind in both directions. This is a stored format: a change to it, or
+ * to the frames and the view inside it, needs a new GW_STATE_FORMAT or GW_PROTOCOL.
+ */
+#include "server/membership/state.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/setting.h"
+
+enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };
+
+/* ---- Fields ---- */
+
+static uint32_t code_up_to(gw_codec *codec, uint32_t value, uint32_t most)
+{
+    GW_CODE(codec, value);
+    gw_code_require(codec, value <= most);
+    return codec->failed ? 0 : value;
+}
+
+#define CODE_UP_TO(codec, field, most) ((field) = code_up_to(codec, field, most))
+#define CODE_STATUS(codec, field) CODE_UP_TO(codec, field, GW_STATUS_COUNT - 1)
+
+static void code_array(gw_codec *codec, char *array, size_t size)
+{
+    const char *text = array;
+    gw_code_text(codec, &text);
+    gw_code_require(codec, strlen(text) < size);
+    if (!codec->out)
+        snprintf(array, size, "%s", text);
+}
+
+#define CODE_ARRAY(codec, field) code_array(codec, field, sizeof(field))
+
+static void code_owned(gw_codec *codec, char **slot)
+{
+    const char *text = *slot;
+    gw_code_text(codec, &text);
+    if (codec->out)
+        return;
+    gw_replace_text(slot, *text ? text : NULL);
+    gw_code_require(codec, *slot || !*text);
+}
+
+static void code_buf(gw_codec *codec, gw_buf *buf, size_t most)
+{
+    gw_bytes bytes = gw_buf_bytes(buf);
+    gw_code_bytes(codec, &bytes);
+    if (codec->out)
+        return;
+    buf->size = 0;
+    gw_buf_add(buf, bytes.data, bytes.size);
+    gw_code_require(codec, bytes.size <= most && !buf->failed);
+}
+
+static void code_error(gw_codec *codec, gw_error *error)
+{
+    CODE_STATUS(codec, error->status);
+    CODE_ARRAY(codec, error->text);
+}
+
+/* ---- The job ---- */
+
+static void code_course(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    uint32_t entries = code_up_to(codec, (uint32_t)gw_entry_count(c), GW_MAX_TENSORS);
+    (void)index;
+    CODE_UP_TO(codec, c->phase, GW_ENDED);
+    CODE_UP_TO(codec, c->restoring, entries);
+    GW_CODE(codec, c->journal.host);
+    GW_CODE(codec, c->config.spare);
+    GW_CODE(codec, c->view.barriers);
+    GW_CODE(codec, c->stop_wait);
+    gw_code_bool(codec, &c->view.paused);
+    gw_code_bool(codec, &c->uneven);
+    gw_code_bool(codec, &c->outcome.server_lost);
+    gw_code_bool(codec, &c->outcome.stopped_cleanly);
+    code_error(codec, &c->outcome.failure);
+    CODE_ARRAY(codec, c->outcome.checkpoint);
+    code_owned(codec, &c->pause_cause);
+    code_owned(codec, &c->restore_path);
+    while (!codec->out && !c->entries.failed && gw_entry_count(c) < entries)
+        gw_buf_add(&c->entries, &(gw_entry *){NULL}, sizeof(gw_entry *));
+    gw_code_require(codec, gw_entry_count(c) == entries);
+}
+
+/* There is none before the servers are placed. The count of barriers changes far more often. */
+static void code_view(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    gw_view view = codec->out ? c->view : (gw_view){0};
+    gw_error ignored;
+    (void)index;
+    if (codec->out) {
+        view.barriers = 0;
+        if (c->reports)
+            gw_view_write(&view, codec->out);
+        return;
+    }
+    if (!codec->left)
+        return;
+    gw_code_require(codec,
+                    !gw_view_read((gw_bytes){codec->at, (uint32_t)codec->left}, &view, &ignored));
+    codec->left = 0;
+    view.barriers = c->view.barriers;
+    view.paused = c->view.paused;
+    gw_code_require(codec, !codec->failed && gw_coordinator_take_view(c, &view));
+    gw_view_free(&view);
+}
+
+static void code_request(gw_codec *codec, gw_coordinator *c, gw_save_request *request)
+{
+    uint32_t asker =
+        code_up_to(codec, request->member ? request->member->index + 1 : 0, c->trainer_count);
+    request->member = asker ? &c->trainers[asker - 1] : NULL;
+    CODE_UP_TO(codec, request->reason, GW_SAVE_FINAL);
+    GW_CODE(codec, request->incarnation);
+    GW_CODE(codec, request->id);
+    gw_code_bool(codec, &request->passed);
+    gw_code_bool(codec, &request->released);
+    code_owned(codec, &request->directory);
+    gw_code_require(codec, request->directory &&
+                               (request->reason != GW_SAVE_FINAL || c->saver.stop_cause));
+}
+
+static void code_requests(gw_codec *codec, gw_coordinator *c)
+{
+    gw_saver *saver = &c->saver;
+    uint32_t count = code_up_to(codec, (uint32_t)saver->request_count, 2 * GW_MAX_TRAINERS);
+    GW_LIST_EACH (request, &saver->requests, gw_save_request, link)
+        code_request(codec, c, request);
+    while (saver->request_count < count && !codec->failed) {
+        gw_save_request *request = calloc(1, sizeof *request);
+        gw_code_require(codec, request);
+        if (!request)
+            return;
+        gw_list_add(&saver->requests, &request->link);
+        saver->request_count++;
+        code_request(codec, c, request);
+    }
+    gw_code_require(codec, count || saver->phase == GW_SAVE_IDLE);
+}
+
+/* What the engines have answered is left out, since a save that they have in hand starts over. */
+static void code_saver(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    gw_saver *saver = &c->saver;
+    (void)index;
+    if (!codec->out)
+        gw_saver_free(c);
+    CODE_UP_TO(codec, saver->phase, GW_SAVE_DISCARDING);
+    GW_CODE(codec, saver->id);
+    GW_CODE(codec, saver->step);
+    GW_CODE(codec, saver->gate);
+    GW_CODE(codec, saver->digest);
+    gw_code_bool(codec, &saver->gate_reached);
+    gw_code_bool(codec, &saver->again);
+    code_error(codec, &saver->trouble);
+    CODE_ARRAY(codec, saver->staging);
+    CODE_ARRAY(codec, saver->last);
+    code_owned(codec, &saver->stop_cause);
+    for (gw_save_answer *a = saver->answers; a < saver->answers + GW_SAVE_ANSWERS; a++) {
+        GW_CODE(codec, a->id);
+        CODE_STATUS(codec, a->status);
+        code_owned(codec, &a->text);
+    }
+    code_requests(codec, c);
+}
+
+/* ---- Members ---- */
+
+static void code_member(gw_codec *codec, gw_member *m)
+{
+    CODE_UP_TO(codec, m->presence, GW_DEAD);
+    GW_CODE(codec, m->incarnation);
+    GW_CODE(codec, m->pid);
+    GW_CODE(codec, m->process);
+    GW_CODE(codec, m->channel.received);
+    gw_code_bool(codec, &m->founder);
+    gw_code_bool(codec, &m->stopping);
+    gw_code_bool(codec, &m->informed);
+    CODE_ARRAY(codec, m->host);
+    code_owned(codec, &m->transport);
+    code_owned(codec, &m->devices);
+    code_owned(codec, &m->fate);
+    code_owned(codec, &m->refusal);
+}
+
+static void code_trainer(gw_codec *codec, gw_coordinator *c, uint32_t rank)
+{
+    gw_code_require(codec, rank < c->trainer_count);
+    if (codec->failed)
+        return;
+    gw_member *m = &c->trainers[rank];
+    code_member(codec, m);
+    gw_code_bool(codec, &m->in_barrier);
+    if (!m->in_barrier)
+        return;
+    GW_CODE(codec, m->digest);
+    CODE_UP_TO(codec, m->reduction, GW_REDUCE_MAX);
+    code_buf(codec, &m->numbers, GW_MAX_REDUCED * sizeof(double));
+}
+
+static void code_server(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    gw_code_require(codec, index < c->server_count);
+    if (codec->failed)
+        return;
+    code_member(codec, &c->servers[index]);
+    if (c->reports) /* the view has the rest */
+        return;
+    CODE_ARRAY(codec, c->view.servers[index].address);
+    CODE_UP_TO(codec, c->view.servers[index].engines, GW_MAX_ENGINES);
+    gw_code_require(codec,
+                    c->view.servers[index].engines || c->servers[index].presence == GW_ABSENT);
+}
+
+static void code_attached(gw_codec *codec, gw_coordinator *c, uint32_t rank)
+{
+    gw_code_require(codec, rank < c->trainer_count);
+    for (size_t i = 0; i < GW_ATTACHED_HISTORY && !codec->failed; i++) {
+        gw_attachment *attachment = &c->trainers[rank].attached[i];
+        gw_code_bool(codec, &attachment->present);
+        GW_CODE(codec, attachment->step);
+        code_buf(codec, &attachment->bytes, GW_MAX_ATTACHED);
+    }
+}
+
+static bool all_numbered(gw_bytes frames)
+{
+    gw_msg msg;
+    gw_error ignored;
+    for (size_t size; frames.size && (size = gw_frame_read(frames, &msg, &ignored));) {
+        if (!gw_msg_numbered(&msg))
+            return false;
+        frames = (gw_bytes){(const char *)frames.data + size, frames.size - (uint32_t)size};
+    }
+    return !frames.size;
+}
+
+/* Unacknowledged messages. Unless it starts afresh, this record adds to the one before. */
+static void code_mail(gw_codec *codec, gw_member *m, bool afresh)
+{
+    gw_channel *channel = &m->channel;
+    size_t size = gw_fifo_size(&channel->unacked), from = afresh ? 0 : size - channel->withheld;
+    gw_bytes frames = {gw_fifo_at(&channel->unacked, from), (uint32_t)(size - from)};
+    uint64_t acked = channel->acked;
+    gw_code_bool(codec, &afresh);
+    GW_CODE(codec, acked);
+    gw_code_bytes(codec, &frames);
+    if (codec->out) {
+        codec->out->failed |= channel->unacked.buf.failed;
+        return;
+    }
+    if (afresh) {
+        gw_fifo_free(&channel->unacked);
+        channel->acked = acked;
+    }
+    gw_buf_add(&channel->unacked.buf, frames.data, frames.size);
+    gw_code_require(codec, all_numbered(frames) && gw_channel_ack(channel, acked));
+}
+
+static void code_all_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    gw_code_require(codec, index < c->trainer_count + c->server_count);
+    if (!codec->failed)
+        code_mail(codec, &c->trainers[index], true);
+}
+
+static void code_new_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    code_mail(codec, &c->trainers[index], false);
+}
+
+/* ---- Tensors ---- */
+
+static void code_spec(gw_codec *codec, gw_entry *entry)
+{
+    gw_spec spec = entry->spec, original = entry->spec;
+    gw_error ignored;
+    original.name = "";
+    original.options = entry->original;
+    gw_code_spec(codec, &spec);
+    gw_code_spec(codec, &original);
+    if (codec->out || codec->failed)
+        return;
+    entry->spec = spec;
+    entry->spec.name = strdup(spec.name);
+    entry->original = original.options;
+    gw_code_require(codec, entry->spec.name && !gw_spec_check(&spec, &ignored));
+}
+
+static void code_progress(gw_codec *codec, gw_coordinator *c, gw_entry *entry)
+{
+    bool waiting = gw_linked(&entry->waiting);
+    CODE_UP_TO(codec, entry->state, GW_DROPPED);
+    CODE_UP_TO(codec, entry->declarer, c->trainer_count - 1);
+    CODE_UP_TO(codec, entry->supplier, c->trainer_count - 1);
+    CODE_STATUS(codec, entry->trouble);
+    GW_CODE(codec, entry->unanswered);
+    GW_CODE(codec, entry->attempt);
+    gw_code_bool(codec, &entry->in_model);
+    gw_code_bool(codec, &entry->inherited);
+    gw_code_bool(codec, &entry->committed);
+    gw_code_bool(codec, &entry->supplying);
+    gw_code_bool(codec, &waiting);
+    code_owned(codec, &entry->trouble_text);
+    if (entry->inherited && entry->state == GW_UNMADE)
+        gw_code_cut_entry(codec, &entry->cut);
+    gw_code_require(codec, c->restore_path || !(entry->inherited || entry->in_model));
+    if (waiting)
+        gw_list_add(&c->waiting, &entry->waiting);
+}
+
+static void code_stakes(gw_codec *codec, const gw_coordinator *c, gw_entry *entry)
+{
+    for (gw_stake *s = entry->stakes; s < entry->stakes + c->trainer_count && !codec->failed; s++) {
+        uint8_t bits = (uint8_t)(s->holds | s->asked << 1 | (s->request != 0) << 2 | s->want << 3);
+        GW_CODE(codec, bits);
+        if (bits & 4)
+            GW_CODE(codec, s->request);
+        *s = (gw_stake){s->request, bits & 1, bits & 2, bits >> 3};
+    }
+}
+
+/* An empty record stands for a tensor that is gone. */
+static void code_entry(gw_codec *codec, gw_coordinator *c, uint32_t id)
+{
+    gw_code_require(codec, id < gw_entry_count(c));
+    if (!codec->out && !codec->failed)
+        gw_code_require(codec, gw_catalog_reset_entry(c, id, codec->left > 0));
+    gw_entry *entry = codec->failed ? NULL : gw_entry_at(c, id);
+    if (!entry)
+        return;
+    code_spec(codec, entry);
+    code_progress(codec, c, entry);
+    code_stakes(codec, c, entry);
+}
+
+/* ---- Records ---- */
+
+typedef void coder(gw_codec *codec, gw_coordinator *c, uint32_t index);
+
+/* Those that hold for the job wherever its coordinator is. The token is none of them. */
+gw_row_set gw_stored_settings(void)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_row_set own = gw_table_flagged(table, GW_FOR_SERVER | GW_SECRET) |
+                     gw_table_bit(table, gw_table_find(table, "state_dir"));
+    return (gw_table_flagged(table, GW_FOR_COORDINATOR) & ~own) |
+           gw_table_flagged(table, GW_JOB_WIDE) |
+           gw_table_bit(table, gw_table_find(table, "run_id")) |
+           gw_table_bit(table, gw_table_find(table, "join_timeout"));
+}
+
+static void write_origin(gw_codec *codec, gw_coordinator *c, uint32_t index)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_row_set stored = gw_stored_settings();
+    (void)index;
+    GW_CODE(codec, c->config.job);
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        char value[GW_SETTING_TEXT];
+        const char *name = row->name, *text = value;
+        if (!(stored & gw_table_bit(table, row)) ||
+            !gw_setting_valid(row, (const char *)c->settings + row->offset))
+            continue; /* it is unset */
+        gw_setting_format(row, c->settings, value);
+        gw_code_text(codec, &name);
+        gw_code_text(codec, &text);
+    }
+}
+
+/* With a `digest`, only if the record is not the same as when that was last set. */
+static void put(gw_coordinator *c, gw_buf *out, uint8_t kind, uint32_t index, coder *code,
+                uint64_t *digest)
+{
+    gw_codec codec = gw_writer(out);
+    size_t start = out->size;
+    uint32_t size = 0;
+    GW_CODE(&codec, kind);
+    GW_CODE(&codec, index);
+    GW_CODE(&codec, size);
+    size_t body = out->size;
+    code(&codec, c, index);
+    if (out->failed)
+        return;
+    size = (uint32_t)(out->size - body);
+    memcpy(out->data + body - sizeof size, &size, sizeof size);
+    if (!digest)
+        return;
+    uint64_t now = XXH3_64bits(out->data + body, size);
+    out->size = now == *digest ? start : out->size;
+    *digest = now;
+}
+
+static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
+{
+    bool trainer = m->role == GW_ROLE_TRAINER;
+    put(m->coordinator, out, trainer ? TRAINER : SERVER, m->index,
+        trainer ? code_trainer : code_server, digest);
+}
+
+void gw_records_write(gw_coordinator *c, gw_buf *out)
+{
+    put(c, out, ORIGIN, 0, write_origin, NULL);
+    put(c, out, COURSE, 0, code_course, NULL);
+    put(c, out, VIEW, 0, code_view, NULL);
+    put(c, out, SAVER, 0, code_saver, NULL);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
+        put_member(m, out, NULL);
+        put(c, out, MAIL, (uint32_t)(m - c->trainers), code_all_mail, NULL);
+        if (m->attached[0].present)
+            put(c, out, ATTACHED, m->index, code_attached, NULL);
+    }
+    for (uint32_t id = 0; id < gw_entry_count(c); id++)
+        if (gw_entry_at(c, id))
+            put(c, out, ENTRY, id, code_entry, NULL);
+}
+
+static void put_member_changes(gw_member *m, gw_buf *out)
+{
+    gw_coordinator *c = m->coordinator;
+    gw_member_kept *kept = &m->kept;
+    put_member(m, out, &kept->digest);
+    if (!kept->begun || m->channel.withheld || m->channel.acked != kept->acked)
+        put(c, out, MAIL, (uint32_t)(m - c->trainers), kept->begun ? code_new_mail : code_all_mail,
+            NULL);
+    if (m->attached[0].present && (!kept->begun || kept->attached))
+        put(c, out, ATTACHED, m->index, code_attached, NULL);
+    kept->begun = true;
+    kept->attached = false;
+    kept->acked = m->channel.acked;
+    kept->recorded = m->channel.received;
+    kept->releasing = m->channel.withheld;
+}
+
+void gw_records_write_changes(gw_coordinator *c, bool whole, gw_buf *out)
+{
+    gw_journal *journal = &c->journal;
+    put(c, out, COURSE, 0, code_course, &journal->course);
+    put(c, out, VIEW, 0, code_view, &journal->view);
+    put(c, out, SAVER, 0, code_saver, &journal->saver);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        put_member_changes(m, out);
+    for (gw_codec ids = gw_reader(gw_buf_bytes(&journal->entries)); gw_codec_more(&ids);) {
+        uint32_t id;
+        GW_CODE(&ids, id);
+        put(c, out, ENTRY, id, code_entry, NULL);
+        if (gw_entry_at(c, id))
+            gw_entry_at(c, id)->changed = false;
+    }
+    out->failed |= journal->entries.failed;
+    journal->entries.size = 0;
+    if (!whole)
+        return;
+    out->size = 0;
+    gw_records_write(c, out);
+}
+
+static gw_codec take(gw_codec *state, uint8_t *kind, uint32_t *index)
+{
+    gw_bytes body;
+    GW_CODE(state, *kind);
+    GW_CODE(state, *index);
+    gw_code_bytes(state, &body);
+    gw_codec codec = gw_reader(body);
+    codec.failed = state->failed;
+    return codec;
+}
+
+gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err)
+{
+    gw_codec all = gw_reader(state);
+    gw_settings stored;
+    uint8_t kind;
+    uint32_t index;
+    gw_codec codec = take(&all, &kind, &index);
+    gw_settings_init(&stored);
+    GW_CODE(&codec, *job);
+    while (kind == ORIGIN && gw_codec_more(&codec)) {
+        const char *name, *value;
+        gw_code_text(&codec, &name);
+        gw_code_text(&codec, &value);
+        if (!codec.failed &&
+            gw_table_set(&gw_settings_table, &stored, name, value, &stored.given, err))
+            return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
+                           err->text);
+    }
+    if (kind != ORIGIN || codec.failed || !*job || !stored.servers || !stored.trainers)
+        return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
+    gw_table_copy(&gw_settings_table, settings, &stored, gw_stored_settings());
+    return GW_OK;
+}
+
+gw_status gw_records_read(gw_coordinator *c, gw_bytes state, gw_error *err)
+{
+    static coder *const coders[KINDS] = {
+        [COURSE] = code_course,     [VIEW] = code_view,     [SAVER] = code_saver,
+        [TRAINER] = code_trainer,   [SERVER] = code_server, [MAIL] = code_all_mail,
+        [ATTACHED] = code_attached, [ENTRY] = code_entry};
+    gw_codec all = gw_reader(state);
+    uint8_t kind;
+    uint32_t index;
+    take(&all, &kind, &index); /* the origin */
+    while (all.left) {
+        gw_codec codec = take(&all, &kind, &index);
+        gw_code_require(&codec, kind < KINDS && coders[kind]);
+        if (!codec.failed)
+            coders[kind](&codec, c, index);
+        if (codec.failed || codec.left)
+            return gw_fail(err, GW_ERR_STORAGE, "record %u of kind %u makes no sense", index, kind);
+    }
+    if ((!c->reports && c->phase != GW_JOINING && c->phase != GW_ENDED) || !gw_catalog_index(c))
+        return gw_fail(err, GW_ERR_STORAGE, "its records do not fit together");
+    return GW_OK;
+}
