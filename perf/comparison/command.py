@@ -59,6 +59,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--size", type=size, default=64 << 20, help="of the large steps (64MiB)")
     add("--trainers", type=count, default=4, help="in the large steps (4)")
     add("--parameters", type=parameters, default=10**8, help="in a federated round (1e8)")
+    add("--rows", type=count, default=Bench.rows, help="of the large table (50000000)")
     add("--rounds", type=count, default=3, help="turns that each contender takes (3)")
     add("--retune", action="store_true", help="search the peers' settings again")
     add("--timeout", type=float, default=120, help="seconds that one run may take (120)")
@@ -116,6 +117,7 @@ def main() -> int:
         memory=asked.memory,
         rdma_address=asked.rdma_address,
         messages=asked.messages,
+        rows=asked.rows,
     )
     bench.out.mkdir(parents=True, exist_ok=True)
     for number in (signal.SIGINT, signal.SIGTERM):  # unwinding ends the processes

@@ -29,6 +29,7 @@ class Bench:
     rdma_address: str | None
     messages: int  # in a run over rdma
     parameters: int = 100_000_000  # in a federated round
+    rows: int = 50_000_000  # of the large table
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,12 @@ from .contender import CPUS, Bench
 from .targets import Verdict
 from .turns import Record, spelled
 
-UNITS = {"seconds": (1e3, "ms"), "gbps": (1, "Gb/s"), "bytes": (2**-20, "MiB")}
+UNITS = {
+    "seconds": (1e3, "ms"),
+    "gbps": (1, "Gb/s"),
+    "bytes": (2**-20, "MiB"),
+    "rows": (1e-6, "M rows/s"),
+}
 
 
 def machine() -> str:

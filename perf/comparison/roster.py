@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import links, ours, rounds, trainers
+from . import links, ours, rounds, tables, trainers
 from .contender import Bench, Contender, Work
 
 MESSAGE = 256 << 10  # gradwire's usual chunk
@@ -84,5 +84,5 @@ def roster(bench: Bench) -> dict[str, Contender]:
     work = Work(bench.size, bench.trainers, 10, 2)
     server = Contender("gradwire, a server's peak", ours.server, work, "bytes", most_rounds=2)
     everyone = over("tcp", bench) | over("shm", bench) | peers(bench) | on_rdma(bench)
-    everyone |= rounds.contenders(bench)
+    everyone |= rounds.contenders(bench) | tables.contenders(bench)
     return everyone | {"server": server}

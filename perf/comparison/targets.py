@@ -47,7 +47,25 @@ def many_tensors(transport: str) -> Target:
     return within(f"tensors-{transport}", text, f"{transport}-resnet", f"{transport}-flat", 1.15)
 
 
-GROUPS = ["tcp", "shm", "rdma", "small", "tensors", "scaling", "server", "federated"]
+def more_rows(transport: str, peer: str, title: str) -> Target:
+    text = f"{transport}: rows a second over {title}"
+    pair = [f"rows-{transport}", f"rows-{peer}"]
+    return Target(f"rows-{transport}-{peer}", text, "rows", pair, ">=", 3)
+
+
+ROW_PEERS = {"paddle": "Paddle's", "mxnet": "MXNet's", "rpc": "PyTorch RPC's"}
+GROUPS = [
+    "tcp",
+    "shm",
+    "rdma",
+    "small",
+    "tensors",
+    "scaling",
+    "server",
+    "federated",
+    "rows",
+    "table",
+]
 # Counts come from two runs, whose starts and heartbeats differ by a few calls.
 NONE_PER_STEP = 0.1
 TARGETS = [
@@ -85,6 +103,9 @@ TARGETS = [
         "<=",
         0.5,
     ),
+    *(more_rows(transport, *peer) for transport in ("tcp", "shm") for peer in ROW_PEERS.items()),
+    Target("table-memory", "peak over the rows' raw size", "of_raw", ["table"], "<=", 1.4),
+    Target("table-restored", "the same, restored on 3 servers", "restored", ["table"], "<=", 1.4),
 ]
 
 

@@ -73,11 +73,8 @@ def mpi(btl: str, bench: Bench, work: Work, settings: Settings) -> Sample:
     return reference.checked(output, work, reference.total(work.trainers))
 
 
-def mxnet(bench: Bench, work: Work, settings: Settings) -> Sample:
-    python = require(ROOT / "build/peers/mxnet/bin/python", "peers")
-    options = [*arguments(work), settings["keys"], reference.CHECKED_STEPS]
-    command = [python, str(PEERS / "kvstore.py"), *map(str, options)]
-    env = {
+def kvstore_environment(work: Work, settings: Settings) -> dict[str, str]:
+    return {
         "DMLC_PS_ROOT_URI": "127.0.0.1",
         "DMLC_PS_ROOT_PORT": str(free_port()),
         "DMLC_NODE_HOST": "127.0.0.1",
@@ -85,6 +82,13 @@ def mxnet(bench: Bench, work: Work, settings: Settings) -> Sample:
         "DMLC_NUM_SERVER": settings["servers"],
         "OMP_NUM_THREADS": settings["threads"],
     }
+
+
+def mxnet(bench: Bench, work: Work, settings: Settings) -> Sample:
+    python = require(ROOT / "build/peers/mxnet/bin/python", "peers")
+    options = [*arguments(work), settings["keys"], reference.CHECKED_STEPS]
+    command = [python, str(PEERS / "kvstore.py"), *map(str, options)]
+    env = kvstore_environment(work, settings)
     with Group(bench) as group:
         for role in ["scheduler"] + ["server"] * int(settings["servers"]):
             group.start(command, env | {"DMLC_ROLE": role})
