@@ -25,6 +25,17 @@ static void on_interrupt(gw_task *task)
     gw_trainer_interrupt(&GW_OWNER(task, gw_client, interrupter)->trainer);
 }
 
+static void take_rank(gw_client *client, uint64_t rank)
+{
+    client->settings.rank = rank;
+    snprintf(client->log.who, sizeof client->log.who, "rank %" PRIu64, rank);
+}
+
+static void on_ranked(gw_trainer *trainer)
+{
+    take_rank(GW_OWNER(trainer, gw_client, trainer), trainer->session.rank);
+}
+
 static gw_status reserve_lanes(uint32_t connections, gw_error *err)
 {
     return gw_fds_reserve(connections + 8, "its lanes to the servers", err);
@@ -42,9 +53,10 @@ static gw_status read_settings(gw_client *client, const char *text, gw_error *er
         return gw_fail(err, GW_ERR_INVALID,
                        "no coordinator is named: start this program with `gradwire run`, or set "
                        "GW_COORDINATOR");
-    if (!gw_settings_given(settings, "rank"))
-        return gw_fail(err, GW_ERR_INVALID, "this trainer has no rank: set GW_RANK, from 0");
-    snprintf(client->log.who, sizeof client->log.who, "rank %" PRIu64, settings->rank);
+    if (gw_settings_given(settings, "rank"))
+        take_rank(client, settings->rank);
+    else
+        settings->rank = GW_ANY_RANK;
     if (*settings->interface &&
         !gw_interface_endpoints(settings->interface, &(gw_endpoint){0}, 1)) {
         /* No error: GW_INTERFACE may be meant for servers on other hosts. */
@@ -137,6 +149,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
     gw_trainer_init(&client->trainer, &context);
     client->trainer.reserve_lanes = reserve_lanes;
+    client->trainer.ranked = on_ranked;
     client->trainer.round_closed = gw_note_round;
     gw_devices_init(client);
     gw_loop_every_tick(&client->loop, &client->ticker);
@@ -214,7 +227,7 @@ int gw_rank(const gw_client *client)
 
 int gw_trainers(const gw_client *client)
 {
-    return client ? (int)client->settings.trainers : -1;
+    return client ? (int)gw_rank_count(&client->settings) : -1;
 }
 
 gw_status gw_barrier(gw_client *client)

@@ -59,7 +59,7 @@ static gw_status read_options(const gw_client *client, const char *text, gw_opti
         options->quorum = client->settings.quorum;
     if (options->quorum > client->settings.trainers)
         return gw_fail(err, GW_ERR_INVALID, "quorum cannot be more than the job's %d trainers",
-                       gw_trainers(client));
+                       (int)client->settings.trainers);
     return GW_OK;
 }
 

@@ -55,11 +55,11 @@ static const gw_setting rows[] = {
         .min = 0),
     ROW(servers, COUNT, JOB, NULL, "How many servers the job has.", .min = 1,
         .max = GW_MAX_SERVERS),
-    ROW(trainers, COUNT, JOB, NULL, "How many trainers the job has.", .min = 1,
+    ROW(trainers, COUNT, JOB, NULL, "How many trainers the job starts with.", .min = 1,
         .max = GW_MAX_TRAINERS),
     ROW(rank, COUNT, TRAINER, NULL,
         "This trainer's rank. By default that of a site's token, or RANK, OMPI_COMM_WORLD_RANK, "
-        "PMI_RANK or SLURM_PROCID.",
+        "PMI_RANK or SLURM_PROCID, or else, under max_trainers, the lowest that is free.",
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
         "The secret that a job's members share. There is no flag for it.", .min = 0),
@@ -123,7 +123,11 @@ static const gw_setting rows[] = {
         "up.",
         .min = 0.2, .max = YEAR),
     ROW(min_trainers, COUNT, COORDINATOR, NULL,
-        "Go on while this many trainers have not died. By default, all.", .min = 1,
+        "Go on while this many trainers have not died. By default, as many as it starts with.",
+        .min = 1, .max = GW_MAX_TRAINERS),
+    ROW(max_trainers, COUNT, JOB, "0",
+        "Let trainers join the running job, with ranks below this, and take ranks that have "
+        "closed. 0 lets in only replacements of the dead.",
         .max = GW_MAX_TRAINERS),
     ROW(rejoin_wait, DURATION, COORDINATOR, "0",
         "Below min_trainers, hold the steps this long for a replacement before failing. With "
@@ -434,6 +438,13 @@ static gw_status check(const gw_settings *s, gw_error *err)
     if (s->trainers && GW_MAX(s->min_trainers, s->quorum) > s->trainers)
         return gw_fail(err, GW_ERR_INVALID, "%s cannot be more than trainers=%" PRIu64,
                        s->quorum > s->trainers ? "quorum" : "min_trainers", s->trainers);
+    if (s->max_trainers && s->max_trainers < s->trainers)
+        return gw_fail(err, GW_ERR_INVALID, "max_trainers cannot be less than trainers=%" PRIu64,
+                       s->trainers);
+    if (s->max_trainers && s->mode == GW_MODE_ROUNDS)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "max_trainers cannot go with mode=rounds, where sites come and go under "
+                       "quorum; count them all in trainers");
     if (s->deterministic && s->quorum)
         return gw_fail(
             err, GW_ERR_INVALID,

@@ -53,7 +53,7 @@ typedef struct gw_settings {
     uint64_t staleness; /* a GW_TYPE_BOUND */
 
     gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
-    uint64_t min_trainers, restarts;
+    uint64_t min_trainers, max_trainers, restarts;
     bool linger;
 
     char etcd[GW_SETTING_TEXT], etcd_prefix[GW_SETTING_TEXT];
@@ -126,6 +126,13 @@ static inline bool gw_may_use(const gw_settings *settings, gw_transport_choice t
 {
     return settings->transport == transport || (settings->transport == GW_TRANSPORT_AUTO &&
                                                 (transport != GW_TRANSPORT_SHM || settings->shm));
+}
+
+/* How many ranks the job has, taken or not. */
+static inline uint32_t gw_rank_count(const gw_settings *settings)
+{
+    return (uint32_t)(settings->max_trainers > settings->trainers ? settings->max_trainers
+                                                                  : settings->trainers);
 }
 
 /* Members and coordinators speak this often. */

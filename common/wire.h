@@ -11,6 +11,7 @@
 
 #define GW_MAGIC UINT32_C(0x57445247) /* "GRDW" */
 #define GW_NO_STEP UINT64_MAX
+#define GW_ANY_RANK UINT32_MAX /* in a trainer's first JOIN */
 
 enum {
     GW_PROTOCOL = 3,

@@ -51,9 +51,9 @@ static void from_engine(void *owner, const gw_msg *msg)
 static gw_status reserve_files(const gw_server *s, gw_error *err)
 {
     const gw_settings *settings = &s->settings;
-    uint64_t lanes = settings->trainers * settings->engines * settings->streams;
+    uint64_t lanes = gw_rank_count(settings) * settings->engines * settings->streams;
     uint64_t members =
-        s->service.coordinator || *settings->etcd ? settings->trainers + settings->servers : 0;
+        s->service.coordinator || *settings->etcd ? gw_rank_count(settings) + settings->servers : 0;
     uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
     return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->engines + SPARE_FILES,
                           "a lane from each trainer to each engine", err);

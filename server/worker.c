@@ -220,7 +220,7 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
         return GW_OK;
     if (!gw_rdma_register(rdma, &w->inbox, GW_ACCESS_INBOX, err) &&
         !gw_rdma_hub_open(rdma, &w->loop, &w->hub, err) &&
-        !gw_rdma_listen(w->hub, &w->config.plan, (uint32_t)w->config.settings->trainers, on_lane, w,
+        !gw_rdma_listen(w->hub, &w->config.plan, gw_rank_count(w->config.settings), on_lane, w,
                         err)) {
         gw_log(w->config.log, GW_LOG_DEBUG, "engine %u has %s", w->config.index,
                gw_rdma_shares_receives(w->hub) ? "a shared receive queue"
@@ -278,7 +278,7 @@ static uint64_t slots_wanted(const gw_settings *settings)
 {
     if (settings->mode == GW_MODE_ROUNDS)
         return GW_MAX(settings->window / settings->chunk_size, UINT64_C(1)) * settings->trainers;
-    return GW_MIN(SLOTS_PER_TRAINER * settings->trainers, (uint64_t)MAX_SLOTS);
+    return GW_MIN(SLOTS_PER_TRAINER * (uint64_t)gw_rank_count(settings), (uint64_t)MAX_SLOTS);
 }
 
 static gw_status open_spill(gw_worker *w, gw_error *err)

@@ -6,6 +6,7 @@
 #include "common/random.h"
 
 #define SETTLE_TIMEOUT GW_SECOND
+#define RANKLESS_TIMEOUT (500 * GW_MS)
 #define INTERRUPT_TIMEOUT (250 * GW_MS)
 
 void gw_op_finish(gw_op *op, gw_status status, const char *text)
@@ -327,6 +328,9 @@ static void on_message(gw_session *session, const gw_msg *msg)
 
 static void on_admitted(gw_session *session)
 {
+    gw_trainer *t = GW_OWNER(session, gw_trainer, session);
+    if (t->ranked && gw_trainer_settings(t)->rank == GW_ANY_RANK)
+        t->ranked(t);
     gw_log(session->context.log, GW_LOG_DEBUG, "admitted as incarnation %u", session->incarnation);
 }
 
@@ -356,9 +360,25 @@ void gw_trainer_start(gw_trainer *t, gw_op *connect)
     gw_session_start(&t->session);
 }
 
+/* With no rank, no job and no max_trainers, it is likelier that the rank was forgotten. */
+static void review_rank(gw_trainer *t)
+{
+    gw_session *s = &t->session;
+    gw_error why;
+    if (s->rank != GW_ANY_RANK || gw_trainer_settings(t)->max_trainers || !s->failures ||
+        s->joining || s->trail.count || gw_trainer_now(t) - s->started < RANKLESS_TIMEOUT)
+        return;
+    gw_error_set(&why, GW_ERR_INVALID,
+                 "this trainer has no rank: set GW_RANK, from 0; a running job with max_trainers "
+                 "would give it one, but none answers at %s: %s",
+                 gw_trainer_settings(t)->coordinator, s->trouble);
+    gw_session_end(s, &why);
+}
+
 void gw_trainer_tick(gw_trainer *t)
 {
     gw_session_tick(&t->session);
+    review_rank(t);
     if (t->interrupted && gw_trainer_now(t) - t->interrupted > INTERRUPT_TIMEOUT)
         gw_session_end(&t->session, &interruption);
     if (t->leaving)

@@ -130,6 +130,7 @@ typedef struct gw_trainer {
     /* May be set before gw_trainer_start(). */
     gw_error why_tcp; /* with GW_OK if that is to be expected here */
     gw_status (*reserve_lanes)(uint32_t connections, gw_error *err);
+    void (*ranked)(struct gw_trainer *trainer); /* it asked for GW_ANY_RANK, and has one now */
     gw_conn *(*wrap_lane)(struct gw_trainer *trainer, gw_conn *conn); /* NULL: out of memory */
     void (*round_closed)(struct gw_trainer *trainer, uint64_t round, gw_bytes counted);
 

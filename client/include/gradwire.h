@@ -31,7 +31,10 @@ typedef struct gw_request gw_request;
  */
 gw_status gw_connect(const char *settings, gw_client **client);
 
-/** This trainer's rank, from 0, and the number of ranks. Both are -1 for NULL. */
+/**
+ * This trainer's rank, from 0, and the number of ranks. Both are -1 for NULL. In a job with
+ * max_trainers, the number is that, however many ranks are taken.
+ */
 int gw_rank(const gw_client *client);
 int gw_trainers(const gw_client *client);
 

@@ -8,7 +8,7 @@
 
 gw_engine *gw_engine_new(const gw_engine_config *config)
 {
-    uint32_t trainers = (uint32_t)config->settings->trainers;
+    uint32_t trainers = gw_rank_count(config->settings);
     gw_engine *engine = malloc(sizeof *engine);
     if (!engine)
         return NULL;

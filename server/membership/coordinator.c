@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
 
 gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
@@ -25,10 +26,11 @@ gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator
     gw_list_init(&c->saver.requests);
     c->view = (gw_view){.job = config->job,
                         .server_count = (uint32_t)settings->servers,
-                        .trainer_count = (uint32_t)settings->trainers,
+                        .trainer_count = gw_rank_count(settings),
                         .servers = calloc(settings->servers, sizeof(gw_view_server)),
-                        .trainers = calloc(settings->trainers, sizeof(gw_view_trainer))};
-    c->trainers = c->servers = calloc(settings->trainers + settings->servers, sizeof(gw_member));
+                        .trainers = calloc(gw_rank_count(settings), sizeof(gw_view_trainer))};
+    c->trainers = c->servers =
+        calloc(gw_rank_count(settings) + settings->servers, sizeof(gw_member));
     if (!c->trainers || !c->view.servers || !c->view.trainers) {
         gw_coordinator_free(c);
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
@@ -187,7 +189,8 @@ static void place_servers(gw_coordinator *c)
 static void try_start(gw_coordinator *c)
 {
     for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        if ((m->presence == GW_ABSENT && !gw_rounds_spare(m)) || c->view.paused)
+        if ((m->presence == GW_ABSENT && !gw_rounds_spare(m) && !gw_rank_is_extra(m)) ||
+            c->view.paused)
             return;
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
         if (gw_rank_claimed(c, rank)) /* its holder may be dead */
@@ -202,7 +205,7 @@ static void run(gw_coordinator *c)
     enter(c, GW_RUNNING);
     uint32_t joined = c->trainer_count - gw_count_trainers(c, GW_ABSENT);
     gw_log(c->config.log, GW_LOG_INFO, "%s has joined: %u server%s and %u trainer%s",
-           joined < c->trainer_count ? "a quorum" : "everyone", c->server_count,
+           joined < c->settings->trainers ? "a quorum" : "everyone", c->server_count,
            c->server_count == 1 ? "" : "s", joined, joined == 1 ? "" : "s");
     gw_publish_view(c);
     send_view(c, c->trainers, c->trainer_count);
@@ -223,7 +226,7 @@ static void try_finish(gw_coordinator *c)
     gw_error done = {GW_OK, "the job finished"};
     if (lost)
         gw_append(done.text, sizeof done.text, ", having lost %u of %u trainers", lost,
-                  c->trainer_count);
+                  c->trainer_count - gw_count_trainers(c, GW_ABSENT));
     gw_job_end(c, &done);
 }
 

@@ -129,4 +129,10 @@ gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t ran
 /* Trainers find a free rank by trying, so a claim on a held one is refused without a warning. */
 void gw_coordinator_let_ranks_race(gw_coordinator *coordinator);
 
+/* A launcher starts the first ranks and restarts them, so a process with no rank gets another. */
+void gw_coordinator_reserve_ranks(gw_coordinator *coordinator);
+
+/* How many processes have held the rank. */
+uint32_t gw_coordinator_incarnation(const gw_coordinator *coordinator, uint32_t rank);
+
 #endif

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
 
 enum { MAX_UNACKNOWLEDGED = 64 << 20 }; /* bytes of answers to one trainer */
@@ -67,14 +68,13 @@ static void vacate(gw_member *trainer, gw_presence presence)
 
 static uint32_t trainers_needed(const gw_coordinator *c)
 {
-    return c->settings->min_trainers ? (uint32_t)c->settings->min_trainers : c->trainer_count;
+    return (uint32_t)(c->settings->min_trainers ? c->settings->min_trainers
+                                                : c->settings->trainers);
 }
 
 static bool too_few(const gw_coordinator *c)
 {
-    uint32_t absent = c->phase == GW_JOINING ? 0 : gw_count_trainers(c, GW_ABSENT); /* sites */
-    return c->trainer_count - gw_count_trainers(c, GW_DEAD) - absent < trainers_needed(c) &&
-           !c->saver.stop_cause;
+    return gw_ranks_standing(c) < trainers_needed(c) && !c->saver.stop_cause;
 }
 
 static void fail_for_want_of_trainers(gw_coordinator *c, const char *cause, const char *then)
@@ -148,6 +148,8 @@ static void on_leave(gw_member *m, const gw_outcome *leave)
         gw_member_lose(m, how.text);
         return;
     }
+    if (m->coordinator->settings->max_trainers)
+        gw_log(m->coordinator->config.log, GW_LOG_INFO, "%s has left", gw_member_name(m).text);
     vacate(m, GW_CLOSED);
     gw_member_dismiss(m);
     gw_publish_view(m->coordinator);

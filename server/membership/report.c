@@ -246,6 +246,8 @@ json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
     const gw_error *failure = &c->outcome.failure;
     json_t *root = json_pack("{s:s}", "state", state_of(c));
     set_count(root, "view", c->view.number);
+    if (c->settings->max_trainers)
+        set_count(root, "max_trainers", c->settings->max_trainers);
     set_count(root, "step", gw_job_step(c));
     if (gw_in_rounds(c))
         set_count(root, "round", c->round.open);

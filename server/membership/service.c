@@ -102,7 +102,7 @@ static void recall(gw_coordinator_host *host, const char *directory, const char 
 static gw_status read_sites(gw_service *s, gw_error *err)
 {
     const char *path = s->settings->site_list;
-    uint32_t ranks = (uint32_t)s->settings->trainers;
+    uint32_t ranks = gw_rank_count(s->settings);
     s->next_site_look = s->loop->now + SITE_LOOK_EVERY;
     if (!*path || !gw_site_list_changed(path, &s->site_list))
         return GW_OK;

@@ -206,7 +206,7 @@ struct gw_coordinator {
     gw_member *trainers, *servers; /* one array, trainers first */
     gw_link visitors;
     uint32_t visitor_count;
-    bool ranks_race;
+    bool ranks_race, ranks_reserved;
     gw_view view;
     gw_time paused_since, stop_wait;
     char *pause_cause;

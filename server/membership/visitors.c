@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
 
 #define VISIT_TIMEOUT (30 * GW_SECOND)
@@ -59,6 +60,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     gw_coordinator *c = m->coordinator;
     const gw_join *claim = &visitor->claim;
     bool replaces = m->presence == GW_DEAD;
+    bool enlarges = c->settings->max_trainers && c->phase == GW_RUNNING;
     gw_channel_reset(&m->channel);
     gw_journal_forget(m);
     gw_replace_text(&m->refusal, NULL);
@@ -74,14 +76,14 @@ static void admit(gw_visitor *visitor, gw_member *m)
     memcpy(m->host, visitor->host, sizeof m->host);
     c->join_deadline =
         GW_MIN(c->join_deadline, gw_now(c) + GW_MIN(claim->patience, c->settings->join_timeout));
-    gw_log(c->config.log, replaces ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
+    gw_log(c->config.log, replaces || enlarges ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
            gw_member_name(m).text, replaces ? "rejoined" : "joined");
     hand_over(visitor, m);
     if (m->attached[0].present)
         gw_member_tell(
             m, &(gw_msg){.type = GW_MSG_ATTACH, .save.list = gw_buf_bytes(&m->attached[0].bytes)});
     gw_rounds_greet(m);
-    c->uneven |= replaces;
+    c->uneven |= replaces || enlarges;
     gw_members_count_again(c);
     if (c->phase == GW_RUNNING)
         gw_send_view(m);
@@ -126,16 +128,28 @@ static void expect_new_trainers(gw_coordinator *c)
     c->next_notice = gw_now(c) + GW_SECOND;
 }
 
+/* False if the visitor has to wait, or has been turned away. */
+static bool find_rank(gw_visitor *visitor)
+{
+    gw_error err;
+    if (!gw_rank_choose(visitor, &visitor->claim.rank, &err))
+        return visitor->claim.rank != GW_ANY_RANK;
+    turn_away(visitor, err.status, err.text);
+    return false;
+}
+
 /* A claim on a held rank waits until the holder has either answered since, or been evicted. */
 static void review_claim(gw_visitor *visitor)
 {
     gw_coordinator *c = visitor->coordinator;
-    gw_member *holder = &c->trainers[visitor->claim.rank];
     gw_error err;
     if (gw_site_check(c, visitor->conn->site, &visitor->claim, NULL, &err)) {
         turn_away(visitor, err.status, err.text); /* withdrawn while it waited */
         return;
     }
+    if (visitor->claim.rank == GW_ANY_RANK && !find_rank(visitor))
+        return;
+    gw_member *holder = &c->trainers[visitor->claim.rank];
     if (holder->kept.end_due) /* its last holder must get that first */
         return;
     if (c->phase == GW_LINGERING)
@@ -146,9 +160,10 @@ static void review_claim(gw_visitor *visitor)
         turn_away(visitor, c->outcome.failure.status ? c->outcome.failure.status : GW_ERR_REFUSED,
                   c->outcome.failure.text);
     } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD ||
-               (holder->presence == GW_CLOSED && gw_in_rounds(c))) {
+               gw_rank_released(holder) || (holder->presence == GW_CLOSED && gw_in_rounds(c))) {
         admit(visitor, holder);
-    } else if (holder->presence == GW_CLOSED && !c->settings->linger) {
+    } else if (holder->presence == GW_CLOSED && !c->settings->linger &&
+               !c->settings->max_trainers) {
         gw_error_set(&err, GW_ERR_REFUSED, "%s has already finished", gw_member_name(holder).text);
         turn_away(visitor, err.status, err.text);
     } else if (holder->presence == GW_LIVE && holder->echoed > visitor->since) {
@@ -212,13 +227,11 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
         turn_away(visitor, err.status, err.text);
     } else if (known) {
         hand_over(visitor, known);
-    } else if (trainer && join->rank >= c->trainer_count) {
-        gw_error_set(&err, GW_ERR_REFUSED,
-                     "there is no rank %u: the job has trainers=%u, with ranks from 0", join->rank,
-                     c->trainer_count);
+    } else if (trainer && gw_rank_check(c, join->rank, &err)) {
         turn_away(visitor, err.status, err.text);
     } else if (join->job) {
-        const char *fate = trainer ? c->trainers[join->rank].fate : NULL;
+        const char *fate =
+            trainer && join->rank != GW_ANY_RANK ? c->trainers[join->rank].fate : NULL;
         turn_away(visitor, GW_ERR_EVICTED, fate ? fate : "this process has been replaced");
     } else if (trainer) {
         visitor->claiming = true;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
 
 #define SAY(note, ...) gw_append((note)->text, sizeof(note)->text, __VA_ARGS__)
@@ -11,7 +12,8 @@ static gw_ranks ranks_that_are(const gw_coordinator *c, gw_presence presence)
 {
     gw_ranks ranks = {0};
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
-        if (c->trainers[rank].presence == presence && !c->trainers[rank].in_barrier)
+        if (c->trainers[rank].presence == presence && !c->trainers[rank].in_barrier &&
+            (presence != GW_ABSENT || !gw_rank_is_extra(&c->trainers[rank])))
             gw_ranks_add(&ranks, rank);
     return ranks;
 }

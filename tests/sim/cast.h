@@ -24,6 +24,7 @@ void sim_server_stop(sim_process *process);
 /* ---- trainer.c ---- */
 
 void sim_trainer_start(uint32_t rank);
+void sim_trainer_join(uint32_t rank); /* by hand; the rank may be GW_ANY_RANK */
 void sim_trainer_abort(sim_process *process);
 
 /* ---- launcher.c ---- */

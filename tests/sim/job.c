@@ -17,12 +17,15 @@ static bool survivable(void)
 {
     const gw_settings *s = &plan.settings;
     uint64_t lost = 0, spare = s->min_trainers ? s->trainers - s->min_trainers : 0;
+    bool restarted = plan.launcher_restarts && s->rejoin_wait;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
         if (process->harm && (!process->session || process->session->role == GW_ROLE_SERVER))
             return false;
-        lost += process->harm != SIM_UNHARMED;
+        bool extra = process->by_hand && process->session->rank >= s->trainers;
+        lost += process->harm && !extra;
+        restarted &= !(process->harm && process->by_hand && !extra);
     }
-    return lost <= spare || (plan.launcher_restarts && s->rejoin_wait);
+    return lost <= spare || restarted;
 }
 
 static bool names_a_victim(const char *cause)

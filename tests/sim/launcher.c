@@ -29,6 +29,7 @@ static void start_coordinator(sim_event *event)
 {
     take_errand(event);
     sim_coordinator_start();
+    gw_coordinator_reserve_ranks(sim_coordinator());
 }
 
 static void start_server(sim_event *event)
@@ -41,12 +42,19 @@ static void start_trainer(sim_event *event)
     sim_trainer_start(take_errand(event)->index);
 }
 
+static void start_joiner(sim_event *event)
+{
+    sim_trainer_join(take_errand(event)->index);
+}
+
 static void on_exit_seen(sim_event *event)
 {
     const errand *e = take_errand(event);
     gw_coordinator *coordinator = sim_coordinator();
     bool trainer = e->exited->session->role == GW_ROLE_TRAINER;
-    if (!coordinator)
+    if (!coordinator ||
+        (trainer && plan.joiners &&
+         gw_coordinator_incarnation(coordinator, e->index) > e->exited->session->incarnation))
         return;
     bool tells = plan.launcher_watches && sim_coordinator_process()->paused_until <= world.now;
     if (tells && trainer)
@@ -61,7 +69,7 @@ static void on_exit_seen(sim_event *event)
 
 void sim_launcher_note_exit(const sim_process *process)
 {
-    if (process->outcome.status)
+    if (process->outcome.status && !process->by_hand)
         plan_errand(on_exit_seen, process->session->rank, process, sim_below(2 * GW_MS));
 }
 
@@ -73,6 +81,14 @@ void sim_launch_job(void)
         plan_errand(start_server, i, NULL, sim_below(spread));
     for (uint32_t rank = 0; rank < plan.settings.trainers; rank++)
         plan_errand(start_trainer, rank, NULL, sim_below(spread));
+    uint64_t extra = gw_rank_count(&plan.settings) - plan.settings.trainers;
+    for (uint32_t i = 0; i < plan.joiners; i++) {
+        bool named = extra && sim_one_in(3);
+        plan_errand(
+            start_joiner,
+            named ? (uint32_t)(plan.settings.trainers + sim_below(extra)) : GW_ANY_RANK, NULL,
+            sim_below(spread + (plan.think + 8 * plan.latency) * plan.epochs * plan.steps * 3));
+    }
 }
 
 bool sim_launcher_busy(void)

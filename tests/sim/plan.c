@@ -144,6 +144,11 @@ void sim_plan_draw(bool large)
     plan.rounds = !large && sim_one_in(6);
     (plan.rounds ? sim_rounds_draw : draw_work)();
     draw_surroundings();
+    if (!large && !plan.rounds && sim_one_in(4)) {
+        plan.settings.max_trainers = plan.settings.trainers + sim_below(3);
+        plan.settings.restarts = 1; /* the first ranks are the launcher's while they are dead */
+        plan.joiners = (uint32_t)sim_between(1, 4);
+    }
     if (large)
         enlarge();
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",

@@ -37,6 +37,7 @@ typedef struct sim_plan {
     uint32_t faults, fault_odds; /* the odds are for each message */
     bool trainers_die, anyone_dies;
     bool launcher_watches, launcher_restarts;
+    uint32_t joiners; /* trainers that are started later, under max_trainers */
 } sim_plan;
 
 extern sim_plan plan;

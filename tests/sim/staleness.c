@@ -37,7 +37,8 @@ void sim_staleness_begin(void)
 sim_progress *sim_progress_new(const sim_process *process, uint32_t rank)
 {
     sim_progress *trainer = SIM_NEW(sim_progress);
-    *trainer = (sim_progress){.next = trainers, .process = process, .rank = rank, .first = true};
+    *trainer = (sim_progress){
+        .next = trainers, .process = process, .rank = rank, .first = !process->by_hand};
     for (const sim_progress *other = trainers; plan.async && other; other = other->next)
         trainer->first &= other->rank != rank;
     return trainers = trainer;

@@ -87,6 +87,23 @@ static void check_result(const request *r)
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
 }
 
+/* No rank ever has two holders, unless one of them was harmed. */
+static void check_join(const trainer *t)
+{
+    const gw_session *mine = &t->core.session;
+    SIM_REQUIRE(mine->rank < gw_rank_count(&plan.settings), "there is no rank %u", mine->rank);
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        const gw_session *other = process->session;
+        if (!other || other->role != GW_ROLE_TRAINER || other->rank != mine->rank || !other->job ||
+            other->incarnation >= mine->incarnation || process->harm)
+            continue;
+        SIM_REQUIRE(GW_OWNER(other, const gw_trainer, session)->leaving,
+                    "rank %u was given away while its holder was training", mine->rank);
+        tally.ranks_retaken++;
+    }
+    tally.joins++;
+}
+
 static void on_done(gw_op *op)
 {
     request *r = GW_OWNER(op, request, op);
@@ -94,9 +111,12 @@ static void on_done(gw_op *op)
     sim_trace("%s finished op=%u: status %d", t->process.log.who, (unsigned)op->id, op->status);
     if (!t->core.session.ended) {
         sim_progress_done(t->progress, op->kind, r->tensor, r->gradient);
+        if (op->kind == GW_OP_CONNECT && t->process.by_hand)
+            check_join(t);
         check_result(r);
     } else if (!t->finished) {
         t->finished = true;
+        tally.full_jobs += op->status && strstr(op->failure, "the job is full");
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
     if (t->core.session.ended)
@@ -209,7 +229,9 @@ static void on_resume(sim_event *event)
         GW_OWNER(t->requests.next, request, link)->op.awaited = true;
     } else {
         if (!t->script.size)
-            sim_script_draw(&t->script, t->core.view.barriers);
+            sim_script_draw(&t->script, t->process.by_hand && sim_one_in(2)
+                                            ? plan.epochs
+                                            : t->core.view.barriers);
         t->waiting = false;
         sim_after(&t->thought, next_call(t)->think);
     }
@@ -232,13 +254,14 @@ static void destroy(sim_process *process)
     sim_launcher_note_exit(process);
 }
 
-void sim_trainer_start(uint32_t rank)
+static void start(uint32_t rank, bool by_hand)
 {
     if (plan.rounds) {
         sim_site_start(rank);
         return;
     }
     trainer *t = SIM_NEW(trainer);
+    t->process.by_hand = by_hand;
     t->process.tick = tick;
     t->process.destroy = destroy;
     t->process.session = &t->core.session;
@@ -252,9 +275,20 @@ void sim_trainer_start(uint32_t rank)
     sim_process_start(&t->process, "rank", rank);
     sim_member_settings(&t->settings);
     t->settings.rank = rank;
+    t->settings.max_trainers = plan.settings.max_trainers;
     gw_context context = sim_context(&t->process, &t->settings);
     gw_trainer_init(&t->core, &context);
     gw_trainer_start(&t->core, &new_request(t, GW_OP_CONNECT)->op);
+}
+
+void sim_trainer_start(uint32_t rank)
+{
+    start(rank, false);
+}
+
+void sim_trainer_join(uint32_t rank)
+{
+    start(rank, true);
 }
 
 void sim_trainer_abort(sim_process *process)

@@ -25,6 +25,7 @@ struct sim_process {
     gw_time last_ran, paused_until;
     bool ended, vanished; /* a vanished process closes no connection */
     sim_harm harm;
+    bool by_hand; /* a trainer that joins later, and that no launcher knows of */
     gw_error outcome;
     gw_logger log;
     gw_identity identity;

@@ -16,5 +16,5 @@ add_test(NAME soak_rounds COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak 
                                   --rounds --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak_rounds PROPERTIES LABELS system TIMEOUT 300)
 add_test(NAME soak_async COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
-                                 --async --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+                                 --async --elastic --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)

@@ -13,6 +13,14 @@ static const gw_job_outcome *outcome_of(const gw_leader *l)
     return gw_coordinator_outcome(gw_leader_coordinator(l));
 }
 
+/* Under max_trainers, a process that was started by hand may hold the child's rank by now. */
+static bool has_successor(const gw_leader *l, uint32_t rank)
+{
+    return l->arguments->settings.max_trainers &&
+           gw_coordinator_incarnation(gw_leader_coordinator(l), rank) >
+               l->children[rank].incarnation;
+}
+
 /* ---- Starts ---- */
 
 static void start_child(gw_leader *l, uint32_t index)
@@ -22,8 +30,10 @@ static void start_child(gw_leader *l, uint32_t index)
     gw_order order = l->start;
     gw_error err;
     *c = (gw_child){.running = true};
-    if (index < l->roster.trainers)
+    if (index < l->roster.trainers) {
         gw_coordinator_trainer(gw_leader_coordinator(l), index, &c->predecessor);
+        c->incarnation = gw_coordinator_incarnation(gw_leader_coordinator(l), index) + 1;
+    }
     gw_roster_describe(&l->roster, index, &order);
     if (task) {
         gw_crew_tell(&l->crew, task, &order);
@@ -36,6 +46,7 @@ static void start_child(gw_leader *l, uint32_t index)
 void gw_children_start(gw_leader *l)
 {
     l->child_failed = false;
+    gw_coordinator_reserve_ranks(gw_leader_coordinator(l));
     for (uint32_t i = 0; i < l->roster.count && !outcome_of(l)->ended; i++)
         start_child(l, (l->roster.trainers + i) % l->roster.count);
 }
@@ -50,6 +61,11 @@ static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cle
     uint32_t pid;
     gw_presence presence = gw_coordinator_trainer(coordinator, rank, &pid);
     bool closed = presence == GW_CLOSED;
+    if (has_successor(l, rank)) {
+        gw_log(&l->arguments->log, cleanly ? GW_LOG_DEBUG : GW_LOG_WARNING,
+               "an earlier holder of rank %u %s", rank, how);
+        return;
+    }
     if (!closed && !gw_leader_may_restart(l) && !gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = 0; /* no replacement is coming */
     gw_coordinator_trainer_exited(coordinator, rank, how);
@@ -163,7 +179,8 @@ static void review_trainer(gw_leader *l, uint32_t rank)
 {
     gw_child *c = &l->children[rank];
     uint32_t pid;
-    bool evicted = gw_coordinator_trainer(gw_leader_coordinator(l), rank, &pid) == GW_DEAD;
+    bool evicted = gw_coordinator_trainer(gw_leader_coordinator(l), rank, &pid) == GW_DEAD &&
+                   !has_successor(l, rank);
     if (evicted && l->arguments->settings.restarts && pid != c->predecessor)
         end_within(l, c, GW_KILL_GRACE);
     if ((evicted || l->interrupted) && outcome_of(l)->ended)

@@ -34,7 +34,7 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
                         .log = &s->service.log,
                         .admit = on_guest,
                         .takes_sites = true};
-    if (gw_fds_reserve(settings->trainers + settings->servers + SPARE_FILES,
+    if (gw_fds_reserve(gw_rank_count(settings) + settings->servers + SPARE_FILES,
                        "a connection from each member", err) ||
         gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
         start_service(s, loop, settings, role, err) ||

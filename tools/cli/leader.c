@@ -127,6 +127,17 @@ static gw_status gather(gw_leader *l, bool own_token, gw_error *err)
     return err->status;
 }
 
+/* For trainers that are started by hand. */
+static gw_status leave_token(gw_leader *l, gw_error *err)
+{
+    const gw_settings *settings = &l->arguments->settings;
+    char name[GW_SETTING_TEXT];
+    if (make_random(name, RUN_ID_BYTES, err) ||
+        gw_rendezvous_init(&l->rendezvous, settings->rendezvous, name, err))
+        return err->status;
+    return gw_rendezvous_publish(&l->rendezvous, "", settings->token, err);
+}
+
 static gw_status prepare(gw_leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
@@ -136,6 +147,7 @@ static gw_status prepare(gw_leader *l, gw_error *err)
                        "--site-list needs the job's token: set GW_TOKEN or --token-file");
     if ((own_token && make_random(settings->token, TOKEN_BYTES, err)) ||
         gw_crew_open(&l->crew, settings, err) || (launched(l) && gather(l, own_token, err)) ||
+        (!launched(l) && own_token && settings->max_trainers && leave_token(l, err)) ||
         gw_roster_make(&l->roster, &l->crew, settings, err))
         return err->status;
     l->children = calloc(l->roster.count, sizeof *l->children);
@@ -201,7 +213,7 @@ static void add_path_flag(char line[GW_ERROR_BYTES], const char *flag, const cha
     const char *quote = strpbrk(path, " \t!\"#$&'()*;<>?[\\]`{|}") ? "'" : "";
     if (!*path)
         return;
-    gw_append(line, GW_ERROR_BYTES, " %s %s", flag, quote);
+    gw_append(line, GW_ERROR_BYTES, " %s%s", flag, quote);
     for (; *path; path++)
         gw_append(line, GW_ERROR_BYTES, "%c%s", *path, *path == '\'' ? "\"'\"'" : "");
     gw_append(line, GW_ERROR_BYTES, "%s", quote);
@@ -216,20 +228,43 @@ static const char *file_with_token(const gw_leader *l)
     return variable_won ? "" : l->arguments->settings.token_file;
 }
 
+static void format_own_address(const gw_leader *l, char text[GW_ADDRESS_BYTES])
+{
+    gw_address address = {.port = (uint16_t)l->start.port};
+    bool one_address = !launched(l) && !gw_endpoint_is_any(&l->standalone.door.at);
+    snprintf(address.host, sizeof address.host, "%s",
+             one_address           ? l->spawner.coordinator.host
+             : *l->crew.reached_at ? l->crew.reached_at
+                                   : l->crew.seat->identity.host);
+    gw_address_format(&address, text);
+}
+
 static void say_how_to_look(const gw_leader *l)
 {
     const gw_settings *settings = &l->arguments->settings;
-    gw_address address = {.port = (uint16_t)l->start.port};
     char text[GW_ADDRESS_BYTES], flags[GW_ERROR_BYTES] = "";
-    snprintf(address.host, sizeof address.host, "%s",
-             *l->crew.reached_at ? l->crew.reached_at : l->crew.seat->identity.host);
-    gw_address_format(&address, text);
-    add_path_flag(flags, "--token-file", file_with_token(l));
-    add_path_flag(flags, "--tls-cert", settings->tls_cert);
-    add_path_flag(flags, "--tls-key", settings->tls_key);
-    add_path_flag(flags, "--tls-ca", settings->tls_ca);
+    format_own_address(l, text);
+    add_path_flag(flags, "--token-file ", file_with_token(l));
+    add_path_flag(flags, "--tls-cert ", settings->tls_cert);
+    add_path_flag(flags, "--tls-key ", settings->tls_key);
+    add_path_flag(flags, "--tls-ca ", settings->tls_ca);
     gw_log(&l->arguments->log, GW_LOG_INFO, "to see this job: gradwire status --coordinator %s%s%s",
            text, flags, settings->tls && !*settings->tls_cert ? " --tls" : "");
+}
+
+static void say_how_to_join(const gw_leader *l)
+{
+    const gw_settings *settings = &l->arguments->settings;
+    char text[GW_ADDRESS_BYTES], variables[GW_ERROR_BYTES] = "";
+    format_own_address(l, text);
+    add_path_flag(variables, "GW_COORDINATOR=", text);
+    add_path_flag(variables, "GW_TOKEN_FILE=", file_with_token(l));
+    add_path_flag(variables, "GW_TLS=", settings->tls && !*settings->tls_cert ? "true" : "");
+    add_path_flag(variables, "GW_TLS_CERT=", settings->tls_cert);
+    add_path_flag(variables, "GW_TLS_KEY=", settings->tls_key);
+    add_path_flag(variables, "GW_TLS_CA=", settings->tls_ca);
+    gw_log(&l->arguments->log, GW_LOG_INFO, "to add a trainer%s:%s COMMAND...",
+           *file_with_token(l) ? "" : ", with this job's GW_TOKEN", variables);
 }
 
 static void while_running(gw_task *task)
@@ -250,8 +285,10 @@ static gw_status attempt(gw_leader *l, bool follows, uint64_t *spare, gw_job_out
     else
         gw_requeue_note(&l->arguments->settings, &l->arguments->log, *spare = retention->spare);
     aim_children(l);
-    if (launched(l))
+    if (launched(l) || l->arguments->settings.max_trainers)
         say_how_to_look(l);
+    if (l->arguments->settings.max_trainers)
+        say_how_to_join(l);
     gw_children_start(l);
     run_loop(l, while_running);
     gw_standalone_stop(&l->standalone, outcome);

@@ -14,6 +14,7 @@ typedef struct gw_child {
     bool running, terminated;
     pid_t pid;            /* of the leader's own children */
     uint32_t predecessor; /* the id of the process that had its rank before */
+    uint32_t incarnation; /* of its rank, once it has joined */
     gw_time deadline;     /* for its next signal, or 0 */
 } gw_child;
 

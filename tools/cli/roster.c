@@ -55,6 +55,9 @@ static gw_status check_trainers(uint32_t trainers, const gw_settings *s, gw_erro
                        "trainers=%" PRIu64 ", but the launcher started %u tasks that run one; "
                        "leave out --trainers",
                        s->trainers, trainers);
+    if (s->max_trainers && s->max_trainers < trainers)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "max_trainers cannot be less than the job's %u trainers", trainers);
     if (GW_MAX(s->min_trainers, s->quorum) > trainers)
         return gw_fail(err, GW_ERR_INVALID, "%s cannot be more than the job's %u trainers",
                        s->quorum > trainers ? "quorum" : "min_trainers", trainers);

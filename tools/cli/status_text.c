@@ -136,6 +136,23 @@ static void print_trainers(FILE *out, const json_t *trainers, bool brief)
         fprintf(out, "and %zu ranks that are awaited less\n", all - count);
 }
 
+/* Under max_trainers, ranks that nobody has held are only counted. */
+static void print_ranks(FILE *out, const json_t *job, bool brief)
+{
+    json_t *held = json_array(), *trainer;
+    unsigned long long most = count_of(job, "max_trainers"), live = 0;
+    size_t i;
+    json_array_foreach (json_object_get(job, "trainers"), i, trainer) {
+        live += gw_is_in_state(trainer, "live");
+        if (!most || !gw_is_in_state(trainer, "absent"))
+            json_array_append(held, trainer);
+    }
+    print_trainers(out, held, brief);
+    if (most)
+        fprintf(out, "%llu of max_trainers=%llu ranks are free\n", most - live, most);
+    json_decref(held);
+}
+
 /* ---- Why it goes at this pace ---- */
 
 /* When ranks take turns at being last, all are awaited and none is to blame. */
@@ -278,7 +295,7 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
     fputc('\n', out);
     json_array_foreach (json_object_get(job, "servers"), i, item)
         print_server(out, item);
-    print_trainers(out, json_object_get(job, "trainers"), brief);
+    print_ranks(out, job, brief);
     if (!brief)
         print_tensors(out, json_object_get(job, "tensors"));
 }
