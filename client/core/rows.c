@@ -189,6 +189,8 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
         return false;
     if (GW_FAULT_NTH(die_after_chunks))
         raise(SIGKILL);
+    if (GW_FAULT_NTH(stop_after_chunks))
+        raise(SIGSTOP);
     uint64_t at = grant->chunk * each;
     part->sending++;
     conn->ops->send(conn,

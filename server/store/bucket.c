@@ -213,9 +213,10 @@ static const uint32_t *prepare(gw_bucket *bucket, const gw_row_list *list, uint6
         new_rows -= numbers[i] == GW_NO_RECORD &&
                     steps_counted(bucket, counted[i], step) + 1 < all->options.admit_after;
     }
-    if (own_all(rows, numbers, count, !writing, err) || gw_records_reserve(rows, new_rows, err) ||
+    if (own_all(rows, numbers, count, !writing, err) ||
+        gw_records_reserve(rows, new_rows, !writing, err) ||
         (selective(bucket) && (own_all(candidates, counted, count, !writing, err) ||
-                               gw_records_reserve(candidates, new_candidates, err))))
+                               gw_records_reserve(candidates, new_candidates, !writing, err))))
         return NULL;
     return numbers;
 }
@@ -269,17 +270,19 @@ gw_status gw_bucket_write(gw_bucket *bucket, const gw_row_list *values, uint64_t
 
 /* ---- Lookups ---- */
 
-/* Returns whether the id now has a record, or had one that is as good. */
+/* False if there is no room. While the quota is full, it leaves the row for a push to create. */
 static bool create(gw_bucket *bucket, uint32_t number, uint64_t id, const float *values,
                    uint64_t step, uint64_t *most)
 {
     gw_records *rows = &bucket->sets[GW_SET_ROWS];
-    gw_error ignored;
-    if (number != GW_NO_RECORD && gw_records_own(rows, number, true, &ignored))
-        return true;
-    if (number == GW_NO_RECORD && (!*most || gw_records_reserve(rows, 1, &ignored)))
+    bool missing = number == GW_NO_RECORD;
+    gw_error err;
+    if (missing && !*most)
         return false;
-    *most -= number == GW_NO_RECORD;
+    if (missing ? gw_records_reserve(rows, 1, true, &err)
+                : gw_records_own(rows, number, true, &err))
+        return err.status == GW_ERR_BUSY;
+    *most -= missing;
     start_row(bucket, number, id, values, step);
     return true;
 }
@@ -343,7 +346,7 @@ gw_status gw_bucket_load(gw_bucket *bucket, gw_record_set set, gw_bytes records,
     uint64_t count = records.size / own->size;
     if (records.size % own->size)
         return gw_fail(err, GW_ERR_INVALID, "%u bytes are not whole records", records.size);
-    if (gw_records_reserve(own, own->count ? count : GW_MAX(count, total), err))
+    if (gw_records_reserve(own, own->count ? count : GW_MAX(count, total), false, err))
         return err->status;
     for (const char *from = records.data; count--; from += own->size) {
         char *record = reuse_or_add(bucket, set, GW_NO_RECORD, gw_record_id(from));

@@ -52,7 +52,8 @@ static uint32_t locate(const gw_records *records, uint64_t id, uint64_t hash)
 {
     for (uint32_t at = (uint32_t)hash;; at++) {
         at = probe(records, at, tag_of(records, hash));
-        if (!records->slots[at] || gw_record_id(gw_record_at(records, number_in(records, at))) == id)
+        if (!records->slots[at] ||
+            gw_record_id(gw_record_at(records, number_in(records, at))) == id)
             return at;
     }
 }
@@ -119,7 +120,8 @@ static gw_status make_index(gw_records *records, uint64_t wanted, gw_error *err)
         slots *= 2;
     if (slots > MOST_SLOTS)
         return gw_fail(err, GW_ERR_LIMIT, "a bucket cannot hold so many rows");
-    gw_block *index = gw_block_new(records->store, (uint32_t)(slots * sizeof(uint32_t)), false, err);
+    gw_block *index =
+        gw_block_new(records->store, (uint32_t)(slots * sizeof(uint32_t)), false, err);
     if (!index)
         return err->status;
     gw_block_retire(records->store, records->index);
@@ -181,9 +183,12 @@ static gw_status add_room(gw_records *records, uint64_t wanted, gw_error *err)
     return GW_OK;
 }
 
-gw_status gw_records_reserve(gw_records *records, uint64_t more, gw_error *err)
+gw_status gw_records_reserve(gw_records *records, uint64_t more, bool patient, gw_error *err)
 {
     uint64_t wanted = records->count + more;
+    bool first_page_grows = records->room && records->room < GW_MIN(wanted, records->per_page);
+    if (first_page_grows && gw_records_own(records, 0, patient, err))
+        return err->status;
     if (more && records->filled + more > (records->mask + UINT64_C(1)) / 4 * 3 &&
         make_index(records, wanted, err))
         return err->status;

@@ -51,8 +51,11 @@ static inline char *gw_record_at(const gw_records *records, uint32_t number)
 size_t gw_records_find(const gw_records *records, const uint64_t *ids, size_t count,
                        uint32_t *numbers);
 
-/* Makes room for this many calls of gw_records_add(). Records may move, but keep their numbers. */
-gw_status gw_records_reserve(gw_records *records, uint64_t more, gw_error *err);
+/*
+ * Makes room for this many calls of gw_records_add(). Records may move, but keep their numbers.
+ * `patient` is as for gw_records_own().
+ */
+gw_status gw_records_reserve(gw_records *records, uint64_t more, bool patient, gw_error *err);
 
 /* Adds an id that is missing. The caller fills in the rest of the record. */
 char *gw_records_add(gw_records *records, uint64_t id);
@@ -60,7 +63,8 @@ char *gw_records_add(gw_records *records, uint64_t id);
 /* Whether any page is held. No record may then be removed, and none changed until it is its own. */
 bool gw_records_held(gw_records *records);
 
-/* Copies the record's page if that is held. GW_ERR_BUSY if it is `patient` and the quota is full. */
+/* Copies the record's page if that is held. GW_ERR_BUSY if it is `patient` and the quota is full.
+ */
 gw_status gw_records_own(gw_records *records, uint32_t number, bool patient, gw_error *err);
 
 /* The last record takes over the number. */

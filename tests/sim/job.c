@@ -8,6 +8,7 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
+#include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
@@ -83,6 +84,7 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     sim_memory_reset();
     sim_faults_reset();
     sim_ledger_begin();
+    sim_rows_begin();
     sim_staleness_begin();
     sim_launch_job();
     while (sim_launcher_busy()) {
@@ -93,6 +95,7 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     if (plan.rounds)
         sim_rounds_end();
     sim_ledger_end();
+    sim_rows_end();
     sim_world_end();
     return world.digest;
 }

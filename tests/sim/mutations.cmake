@@ -31,3 +31,7 @@ plant(staleness_is_one_too_many server/engine/clocks.c
       "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
 plant(decision_is_not_awaited server/engine/steps.c
       "(shard->phases.wanted && !shard->phases.resolved)" "false")
+plant(batches_are_summed_out_of_order server/engine/batches.c
+      "->rank > batch->rank" "->rank < batch->rank")
+plant(row_update_ignores_holds server/store/records.c
+      "records->held = true" "records->held = false")

@@ -95,6 +95,8 @@ void sim_memory_free(gw_span span, const char *what)
 
 static void borrow(gw_span span, uint32_t bytes)
 {
+    if (!span.region)
+        return;
     if (!span.region) /* it is a lane's own, for a chunk that is converted on its way */
         return;
     size_t offset = (size_t)((char *)span.data - (char *)span.region->base);
@@ -107,7 +109,8 @@ static void *repay(loan *lent)
 {
     void *cookie = lent->cargo.cookie;
     if (lent->cargo.span.region)
-        memory_of(lent->cargo.span)->transfers--;
+        if (lent->cargo.span.region)
+            memory_of(lent->cargo.span)->transfers--;
     gw_list_remove(&lent->link);
     free(lent);
     return cookie;

@@ -56,8 +56,12 @@ static void draw_tensor(sim_tensor *tensor, uint32_t index, uint64_t quorum, boo
     snprintf(name, 16, "%u.%u", index, (unsigned)sim_below(1000));
     tensor->spec = (gw_spec){.name = name, .dtype = GW_F32, .ndim = 1, .shape = {draw_elements()}};
     gw_options *options = &tensor->spec.options;
-    SIM_REQUIRE(!gw_options_parse(rules[sim_below(GW_LENGTH(rules))], options, &err), "%s",
-                err.text);
+    tensor->spec.sparse = plan.tables && sim_one_in(2);
+    if (tensor->spec.sparse)
+        tensor->spec.shape[0] = sim_one_in(8) ? CHUNK_ELEMENTS + 1 : sim_between(1, 6);
+    SIM_REQUIRE(!gw_options_parse(rules[tensor->spec.sparse ? 0 : sim_below(GW_LENGTH(rules))],
+                                  options, &err),
+                "%s", err.text);
     options->quorum = quorum;
     options->deterministic = deterministic;
     if (plan.grouped && !sim_one_in(5))
@@ -83,6 +87,7 @@ static void draw_work(void)
     plan.staged = !plan.large && !quorum && !plan.grouped && sim_one_in(5);
     plan.async =
         !plan.large && !quorum && !deterministic && !plan.grouped && !plan.staged && sim_one_in(2);
+    plan.tables = !plan.large && !plan.grouped && !plan.staged && sim_one_in(4);
     plan.tensor_count = plan.large ? 2 : sim_between(1, SIM_MAX_TENSORS);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         draw_tensor(&plan.tensors[i], i, quorum, deterministic);
@@ -102,7 +107,7 @@ static void draw_surroundings(void)
 {
     uint64_t chunks = 0;
     for (uint32_t i = 0; i < plan.tensor_count; i++)
-        chunks += plan.tensors[i].layout.chunks;
+        chunks += plan.tensors[i].spec.sparse ? 5 : plan.tensors[i].layout.chunks;
     uint64_t messages = plan.settings.trainers * (20 + 4 * chunks * plan.epochs * plan.steps);
     plan.rdma = sim_one_in(2);
     plan.latency = sim_one_in(2) ? 200 * SIM_US : 5 * GW_MS;

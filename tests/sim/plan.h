@@ -27,6 +27,7 @@ typedef struct sim_plan {
     bool grouped, staged; /* two phases: decided by the library, or by the program */
     bool rounds;          /* trainers are sites; see rounds.h */
     bool async;           /* most tensors are */
+    bool tables;          /* about half of them are */
     uint32_t oddity_odds; /* of a zero weight, of a NULL gradient and of a NaN */
     uint32_t save_odds;
     gw_time think;

@@ -14,6 +14,12 @@ typedef struct style {
 static void add(gw_buf *script, gw_op_kind kind, uint32_t tensor, bool waits)
 {
     sim_call call = {kind, tensor, sim_one_in(3) ? sim_below(plan.think) : 0, waits};
+    if (plan.tensors[tensor].spec.sparse && kind == GW_OP_EXCHANGE) {
+        gw_buf_add(script, &(sim_call){GW_OP_PUSH, tensor, call.think, false}, sizeof call);
+        call = (sim_call){GW_OP_PULL, tensor, 0, waits};
+    } else if (plan.tensors[tensor].spec.sparse && kind == GW_OP_INIT) {
+        call.kind = GW_OP_STORE;
+    }
     gw_buf_add(script, &call, sizeof call);
 }
 

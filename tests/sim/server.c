@@ -37,13 +37,23 @@ static worker *workers_end(const server *s)
 
 /* ---- Memory ---- */
 
+/* What a table may hold besides: the answers to lookups, and a page that each rank has written to.
+ */
+static uint64_t table_allowance(void)
+{
+    enum { ROW_BYTES = 80, PAGE_BYTES = 8 * ROW_BYTES };
+    return plan.tables
+               ? PAGE_BYTES + plan.settings.trainers * (GW_PULL_WINDOW * ROW_BYTES + PAGE_BYTES)
+               : 0;
+}
+
 /* Whatever the quota, one update of a chunk and its state may always go ahead. */
 static void check_quota(const worker *w)
 {
     uint64_t staged = plan.rounds ? w->engine->rounds->in_memory : 0;
     uint64_t held = w->taken - w->engine->store.owned_bytes - staged;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
-    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size),
+    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance(),
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "tests/sim/rows.h"
 #include "tests/sim/tally.h"
 
 /* A place in a program: after so many barriers, and so many pushes to a tensor since. */
@@ -82,6 +83,12 @@ static bool is_steady(const sim_progress *trainer)
     return trainer->first && !trainer->process->harm;
 }
 
+static bool has(uint32_t tensor, sim_mark version, uint64_t chunk, sim_mark gradient)
+{
+    return sim_is_table(tensor) ? sim_row_has(version, gradient)
+                                : sim_version_has(version, chunk, gradient);
+}
+
 void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t chunk,
                          sim_mark version)
 {
@@ -98,7 +105,7 @@ void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t c
     for (const push *p = pushes[tensor]; p; p = p->next) {
         bool bounded = is_steady(p->trainer) && p->barriers == barriers && p->number <= due;
         if (bounded || (p->done && (p->trainer == reader || p->barriers < barriers)))
-            SIM_REQUIRE(sim_version_has(version, chunk, p->gradient),
+            SIM_REQUIRE(has(tensor, version, chunk, p->gradient),
                         "rank %u pulled chunk %" PRIu64 " of tensor %u without push %" PRIu64
                         " of rank %u",
                         reader->rank, chunk, tensor, p->number, p->trainer->rank);
@@ -116,7 +123,7 @@ void sim_staleness_note_save(void)
 void sim_check_saved(uint32_t tensor, uint64_t chunk, sim_mark version)
 {
     for (const push *p = pushes[tensor]; p; p = p->next)
-        SIM_REQUIRE(!p->to_save || sim_version_has(version, chunk, p->gradient),
+        SIM_REQUIRE(!p->to_save || has(tensor, version, chunk, p->gradient),
                     "a checkpoint lacks push %" PRIu64 " of rank %u to tensor %u", p->number,
                     p->trainer->rank, tensor);
 }

@@ -7,10 +7,11 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
+#include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
 
-enum { MAX_CHUNKS = 64 };
+enum { MAX_CHUNKS = 64, BUCKETS_AT_ONCE = 40 };
 
 static const gw_error succeeded = {GW_OK, ""}, disk_full = {GW_ERR_STORAGE, "the disk is full"};
 
@@ -68,14 +69,22 @@ static void write_next(sim_event *event)
         return;
     }
     const gw_ckpt_slice *slice = &job->slices[writer->slice];
-    const gw_ckpt_chunk *chunk = &slice->chunks[writer->chunk++];
+    const gw_ckpt_chunk *chunk = &slice->chunks[writer->chunk];
+    writer->chunk =
+        GW_MIN(writer->chunk + (slice->spec->sparse ? BUCKETS_AT_ONCE : 1), slice->chunk_count);
+    const gw_ckpt_chunk *end = &slice->chunks[writer->chunk];
     if (writer->chunk == slice->chunk_count) {
         writer->slice++;
         writer->chunk = 0;
     }
-    write_chunk(job->staging, tensor_named(slice->spec), chunk);
     sim_after(event, sim_below(plan.disk_delay));
-    gw_engine_chunk_saved(writer->engine, chunk);
+    for (; chunk < end; chunk++) {
+        if (!slice->spec->sparse)
+            write_chunk(job->staging, tensor_named(slice->spec), chunk);
+        else if (strcmp(job->staging, store.staging) == 0)
+            sim_rows_note_bucket(tensor_named(slice->spec), chunk);
+        gw_engine_chunk_saved(writer->engine, chunk);
+    }
 }
 
 void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine,
@@ -108,12 +117,17 @@ static void begin(gw_coordinator_host *host, const char *directory)
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
     sim_staleness_note_save();
+    sim_rows_note_save();
     finish_later(draw_outcome());
 }
 
 static void check_tensor(const gw_ckpt_tensor *saved)
 {
     uint32_t tensor = tensor_named(&saved->spec);
+    if (saved->spec.sparse) {
+        sim_rows_check_saved(tensor, saved->step);
+        return;
+    }
     for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
         SIM_REQUIRE(store.chunks[tensor][chunk].written,
                     "a checkpoint lacks chunk %" PRIu64 " of tensor %u", chunk, tensor);

@@ -5,6 +5,7 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
+#include "tests/sim/rows.h"
 #include "tests/sim/script.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
@@ -30,6 +31,7 @@ typedef struct request {
     uint32_t tensor;
     sim_mark gradient;
     sim_attached state;
+    sim_rows_request *rows; /* if it moves a table's */
 } request;
 
 /* ---- Results ---- */
@@ -66,6 +68,10 @@ static void check_result(const request *r)
     bool moved = !op->status ||
                  (r->gradient && (op->status == GW_ERR_LATE || op->status == GW_ERR_NONFINITE));
     SIM_REQUIRE(moved, "a request of %s failed: %s", who, op->failure);
+    if (r->rows) {
+        sim_rows_check(r->rows, op, r->trainer->progress);
+        return;
+    }
     const gw_trainer *core = &r->trainer->core;
     if (r->gradient && (op->kind == GW_OP_STAGE || op->tensor->group) &&
         core->view.trainers[core->session.rank].founder)
@@ -183,9 +189,13 @@ static void make_call(trainer *t, const sim_call *call)
     r->tensor = call->tensor;
     op->tensor = &t->handles[call->tensor];
     op->hyper = tensor->spec.options.hyper;
-    if (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE)
+    if (!tensor->spec.sparse &&
+        (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE))
         op->out = new_buffer(bytes);
-    if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
+    if (tensor->spec.sparse &&
+        (op->kind == GW_OP_PUSH || op->kind == GW_OP_PULL || op->kind == GW_OP_STORE)) {
+        r->rows = sim_rows_prepare(op, r->tensor, &t->process, &r->gradient);
+    } else if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
         give_gradient(r, bytes);
         t->staged[call->tensor] = r->gradient;
     } else if (op->kind == GW_OP_APPLY) {

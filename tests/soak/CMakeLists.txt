@@ -2,6 +2,8 @@ add_executable(soak_trainer ballot.c trainer.c)
 target_link_libraries(soak_trainer PRIVATE gradwire)
 add_executable(soak_async_trainer async_trainer.c)
 target_link_libraries(soak_async_trainer PRIVATE gradwire)
+add_executable(soak_table_trainer table_trainer.c)
+target_link_libraries(soak_table_trainer PRIVATE gradwire)
 add_executable(soak_site ballot.c site.c)
 target_link_libraries(soak_site PRIVATE gradwire)
 
@@ -18,3 +20,6 @@ set_tests_properties(soak_rounds PROPERTIES LABELS system TIMEOUT 300)
 add_test(NAME soak_async COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
                                  --async --elastic --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)
+add_test(NAME soak_tables COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
+                                  --tables --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+set_tests_properties(soak_tables PROPERTIES LABELS system TIMEOUT 300)

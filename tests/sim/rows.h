@@ -1,0 +1,38 @@
+/*
+ * The history of every row of a table. In place of numbers, each element of a row holds the number
+ * of a node: a first value, a gradient, a sum, or a version, which names the one before it. This
+ * takes the place of server/rules/rows.c, so that a row shows which pushes it has, in which steps.
+ */
+#ifndef GW_SIM_ROWS_H
+#define GW_SIM_ROWS_H
+
+#include "client/core/trainer.h"
+#include "server/checkpoint/files.h"
+#include "tests/sim/staleness.h"
+
+typedef struct sim_rows_request sim_rows_request;
+
+static inline bool sim_is_table(uint32_t tensor)
+{
+    return plan.tensors[tensor].spec.sparse;
+}
+
+void sim_rows_begin(void);
+
+/* Checks what can only be known at the end: the weight that each mean was divided by. */
+void sim_rows_end(void);
+
+/* Gives a push, pull or store its ids and buffers. `*gradient` names a push, and is 0 otherwise. */
+sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process *trainer,
+                                   sim_mark *gradient);
+void sim_rows_check(sim_rows_request *request, const gw_op *op, const sim_progress *progress);
+
+/* Whether the push is in the version, or changes nothing in that row. */
+bool sim_row_has(sim_mark version, sim_mark gradient);
+
+/* One checkpoint: its start, each bucket, and its commit. */
+void sim_rows_note_save(void);
+void sim_rows_note_bucket(uint32_t tensor, const gw_ckpt_chunk *chunk);
+void sim_rows_check_saved(uint32_t tensor, uint64_t step);
+
+#endif
