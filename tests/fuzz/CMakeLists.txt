@@ -7,6 +7,8 @@ if(NOT GW_FUZZ OR NOT CMAKE_C_COMPILER_ID MATCHES "Clang")
   return()
 endif()
 
+add_compile_definitions(GW_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
 # Every test run starts from the same seeds, which the real encoders make.
 set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus)
 add_executable(fuzz_seeds seeds.c)

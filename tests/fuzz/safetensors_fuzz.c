@@ -4,7 +4,16 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/checkpoint_support.h"
 
-static path saved, input;
+/* The first part of each is the input. */
+static path dense, tables, input;
+
+static void copy_to_tables(const char *name)
+{
+    size_t size;
+    char *data = get_file(in(FUZZ_TABLES, name).text, &size);
+    put_file(in(tables.text, name).text, data, size);
+    free(data);
+}
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -13,8 +22,11 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     make_scratch();
     sample_init(&job, FUZZ_STEP, FUZZ_SERVERS, FUZZ_CHUNK_ELEMENTS);
     job.manifest.tensor_count = FUZZ_TENSORS;
-    saved = sample_save(&job, scratch.text, 0);
-    OK(gw_part_path(saved.text, 0, input.text, &err));
+    dense = sample_save(&job, scratch.text, 0);
+    tables = in(scratch.text, "tables");
+    OK(gw_directory_make(tables.text, &err));
+    copy_to_tables(GW_MANIFEST_NAME);
+    copy_to_tables("engine-00001.safetensors");
     return 0;
 }
 
@@ -35,7 +47,7 @@ static gw_status load_part(gw_ckpt *ckpt, uint32_t server)
     path name;
     gw_file file;
     uint64_t checksum;
-    OK(gw_part_path(saved.text, server, name.text, &err));
+    OK(gw_part_path(ckpt->path, server, name.text, &err));
     OK(gw_file_open(&file, name.text, &err));
     ckpt->checked[server] = file.stat;
     gw_status status = gw_ckpt_load_part(ckpt, server, &file, &checksum, &err);
@@ -57,31 +69,47 @@ static void read_plane(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_pla
     }
 }
 
-static void open_as_part(void)
+static void read_buckets(const gw_ckpt *ckpt, const gw_ckpt_tensor *table)
 {
+    for (uint32_t bucket = 0; bucket < GW_BUCKETS; bucket++)
+        if (gw_ckpt_read_bucket(ckpt, table, bucket, &(gw_bucket_reader){0}, &err) != GW_OK)
+            CHECK_HAS(err.text, "checksum");
+}
+
+static void read_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
+{
+    if (tensor->spec.sparse)
+        read_buckets(ckpt, tensor);
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
+        if (gw_plane_name(&tensor->spec, plane))
+            read_plane(ckpt, tensor, plane);
+}
+
+static void open_as_part(path saved, const uint8_t *data, size_t size)
+{
+    OK(gw_part_path(saved.text, 0, input.text, &err));
+    put_file(input.text, data, size);
     gw_ckpt *ckpt = calloc(1, sizeof *ckpt);
     CHECK(ckpt);
     strcpy(ckpt->path, saved.text);
     OK(gw_manifest_read(in(saved.text, GW_MANIFEST_NAME).text, &ckpt->manifest, &err));
     OK(gw_ckpt_index_names(ckpt, GW_MANIFEST_NAME, &err));
     gw_status status = GW_OK;
-    for (uint32_t server = 0; server < FUZZ_SERVERS && status == GW_OK; server++)
+    for (uint32_t server = 0; server < ckpt->manifest.part_count && status == GW_OK; server++)
         status = load_part(ckpt, server);
     if (status == GW_OK)
         status = gw_ckpt_map_chunks(ckpt, &err);
     if (status != GW_OK)
         check_refusal(&err, saved.text);
-    for (size_t i = 0; i < FUZZ_TENSORS && status == GW_OK; i++)
-        for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
-            if (gw_plane_name(&ckpt->manifest.tensors[i].spec, plane))
-                read_plane(ckpt, &ckpt->manifest.tensors[i], plane);
+    for (size_t i = 0; i < ckpt->manifest.tensor_count && status == GW_OK; i++)
+        read_tensor(ckpt, &ckpt->manifest.tensors[i]);
     gw_ckpt_close(ckpt);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    put_file(input.text, data, size);
+    open_as_part(dense, data, size);
+    open_as_part(tables, data, size);
     open_as_model();
-    open_as_part();
     return 0;
 }

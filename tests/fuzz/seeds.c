@@ -47,6 +47,16 @@ static void seed_checkpoint(size_t tensors)
     seed_from("safetensors", file);
 }
 
+static void seed_tables(void)
+{
+    path file;
+    seed_from("manifest", in(FUZZ_TABLES, GW_MANIFEST_NAME));
+    for (uint32_t server = 0; server < FUZZ_TABLE_SERVERS; server++) {
+        OK(gw_part_path(FUZZ_TABLES, server, file.text, &err));
+        seed_from("safetensors", file);
+    }
+}
+
 static void seed_text(const char *text)
 {
     seed("settings", text, strlen(text));
@@ -126,6 +136,7 @@ int main(int argc, char **argv)
     sample_tensors(tensors, FUZZ_STEP);
     seed_checkpoint(1);
     seed_checkpoint(FUZZ_TENSORS);
+    seed_tables();
     seed_settings(tensors);
     seed_empty_frames();
     seed_full_frames(&tensors[0]);
