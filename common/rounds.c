@@ -42,14 +42,16 @@ static void suit_sites(gw_settings *s)
 /* Only a process that was told the job's size can be taken to know its mode. */
 gw_status gw_rounds_settle(gw_settings *s, gw_error *err)
 {
+    static const char *const own[] = {"round_time", "staging_dir", "window"};
     bool rounds = s->mode == GW_MODE_ROUNDS;
     if (rounds)
         suit_sites(s);
-    if (!s->servers || !s->trainers || !gw_settings_given(s, "round_time"))
+    if (!s->servers || !s->trainers)
         return GW_OK;
-    if (!rounds)
-        return gw_fail(err, GW_ERR_INVALID, "round_time is for mode=rounds");
-    if (!s->quorum)
+    for (size_t i = 0; !rounds && i < GW_LENGTH(own); i++)
+        if (gw_settings_given(s, own[i]))
+            return gw_fail(err, GW_ERR_INVALID, "%s is for mode=rounds", own[i]);
+    if (!s->quorum && gw_settings_given(s, "round_time"))
         return gw_fail(err, GW_ERR_INVALID,
                        "round_time needs quorum=N: without one, a round waits for every site");
     return GW_OK;

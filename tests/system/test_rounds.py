@@ -3,6 +3,7 @@
 import re
 import signal
 import urllib.request
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -91,6 +92,22 @@ def test_an_optimizer_runs_on_the_change_and_restores_from_any_round(job, settin
     again = job.train(script, mode="rounds", servers=3, restore=saved["2"])
     assert re.findall(r"round (\d) closed", again.log) == ["2", "3"]
     assert_same(again.values("w"), run.values("w"))
+
+
+@tcp_only
+@pytest.mark.parametrize("base", [2**63 - 99, -(2**63)], ids=["largest", "smallest"])
+def test_integers_stay_exact_through_rounds_checkpoints_and_exports(job, base):
+    def values(rounds, **settings):
+        command = [job.program("integer_site"), str(base), str(rounds)]
+        run = job.train(command, trainers=2, mode="rounds", **settings)
+        (line,) = set(re.findall(r"values: (.*)", run.log))
+        return list(map(int, line.split()))
+
+    expected = [round(base + Fraction(3 * index, 4)) for index in range(37)]
+    assert values(1, chunk_size=64, checkpoint_dir="saved") == expected
+    assert values(0, chunk_size=128, servers=3, restore="saved") == expected
+    job.gradwire("checkpoint", "export", "saved", "model.safetensors").wait()
+    assert values(0, restore="model.safetensors") == expected
 
 
 @tcp_only
@@ -183,7 +200,7 @@ def test_a_nan_takes_all_of_a_site_out_of_its_round(job):
         push w grad=noise weight=1,2,5 poke=,{SIZE - 2}, expect=OK,NONFINITE,OK
         {PULL}; {PUSH}; {PULL}; close
     """
-    run = job.train(script, mode="rounds")
+    run = job.train(script, mode="rounds", quorum=2, round_time="1h")
     assert_mentions(run.error().text, "does not count in round 0", "'w'", f"index {SIZE - 2}")
     assert counted(run, rank=1) == ["0: 0=1 2=5", "1: 0=1 1=2 2=5"]
     assert_same(run.history("b", rank=1)[0], mean_of([0, 2], 0, 7, seed=1))
@@ -249,8 +266,9 @@ def test_what_does_not_go_with_rounds_is_refused_by_name(job):
     """
     for error in job.train(script, trainers=1).reports("error"):
         assert_mentions(error.text, "mode=rounds")
-    for settings, fix in [({}, "mode=rounds"), ({"mode": "rounds"}, "quorum")]:
-        assert_mentions(job.run("connect", round_time=1, **settings).wait(2).log, "round_time", fix)
+    for name in "round_time", "window", "staging_dir":
+        assert_mentions(job.run("connect", **{name: 99}).wait(2).log, f"{name} is for mode=rounds")
+    assert_mentions(job.run("connect", mode="rounds", round_time=1).wait(2).log, "needs quorum")
     missing = job.run("connect expect=JOB", mode="rounds", staging_dir="/nowhere").wait(1)
     assert_mentions(missing.log, "/nowhere", "staging_dir")
 
