@@ -59,11 +59,8 @@ gw_status gw_rounds_settle(gw_settings *s, gw_error *err)
 
 /* ---- Declarations ---- */
 
-static const char *misfit(const gw_spec *spec)
+static const char *misfit(const gw_options *options)
 {
-    const gw_options *options = &spec->options;
-    if (spec->sparse)
-        return "a table";
     if (options->hyper.clip_norm > 0)
         return "clip_norm";
     if (*options->group)
@@ -87,8 +84,8 @@ gw_status gw_rounds_check_spec(const gw_settings *job, const gw_spec *spec, gw_e
                        options->compress ? "compress" : "the type GW_I64");
     if (!rounds)
         return GW_OK;
-    if (misfit(spec))
-        return gw_fail(err, GW_ERR_INVALID, "%s cannot go with mode=rounds", misfit(spec));
+    if (misfit(options))
+        return gw_fail(err, GW_ERR_INVALID, "%s cannot go with mode=rounds", misfit(options));
     if (options->quorum != job->quorum)
         return gw_fail(err, GW_ERR_INVALID,
                        "under mode=rounds the job's quorum=%" PRIu64 " holds for every tensor",

@@ -91,26 +91,42 @@ static gw_status explain(const gw_spill *spill, gw_spill_kind kind, int code, gw
 
 /* ---- The thread ---- */
 
+/* False once it is closing. */
+static bool take_batch(gw_spill *spill, gw_link *batch)
+{
+    pthread_mutex_lock(&spill->lock);
+    while (!spill->closing && gw_list_empty(&spill->queued))
+        pthread_cond_wait(&spill->wanted, &spill->lock);
+    gw_list_take(batch, &spill->queued);
+    bool open = !spill->closing;
+    pthread_mutex_unlock(&spill->lock);
+    return open;
+}
+
+static void hand_back(gw_spill *spill, gw_spill_job *job)
+{
+    pthread_mutex_lock(&spill->lock);
+    gw_list_add(&spill->finished, &job->link);
+    if (!spill->posted)
+        gw_loop_post(spill->loop, &spill->courier);
+    spill->posted = true;
+    pthread_mutex_unlock(&spill->lock);
+}
+
+/* Reads go from site to site, so the kernel cannot foresee them, and is told of all that wait. */
 static void *serve(void *argument)
 {
     gw_spill *spill = argument;
-    pthread_mutex_lock(&spill->lock);
-    while (!spill->closing) {
-        gw_link *link = gw_list_pop(&spill->queued);
-        if (!link) {
-            pthread_cond_wait(&spill->wanted, &spill->lock);
-            continue;
+    for (gw_link batch; take_batch(spill, &batch);) {
+        GW_LIST_EACH (job, &batch, const gw_spill_job, link)
+            if (job->kind == GW_SPILL_READ)
+                posix_fadvise(spill->fd, (off_t)job->offset, job->bytes, POSIX_FADV_WILLNEED);
+        for (gw_link *link; (link = gw_list_pop(&batch));) {
+            gw_spill_job *job = GW_OWNER(link, gw_spill_job, link);
+            job->code = perform(spill, job);
+            hand_back(spill, job);
         }
-        gw_spill_job *job = GW_OWNER(link, gw_spill_job, link);
-        pthread_mutex_unlock(&spill->lock);
-        job->code = perform(spill, job);
-        pthread_mutex_lock(&spill->lock);
-        gw_list_add(&spill->finished, link);
-        if (!spill->posted)
-            gw_loop_post(spill->loop, &spill->courier);
-        spill->posted = true;
     }
-    pthread_mutex_unlock(&spill->lock);
     return NULL;
 }
 

@@ -106,7 +106,7 @@ static gw_status read_chunk(const gw_ckpt *ckpt, const gw_stored_tensor *stored,
     uint32_t full = gw_spec_chunk(p->spec, ckpt->manifest.chunk_elements);
     size_t size = gw_dtype_size(gw_plane_dtype(p->spec, p->plane));
     p->offset = slice->planes[p->plane] + (uint64_t)place.row * full * size;
-    p->bytes = gw_part_chunk_size(p->spec, full, p->chunk) * size;
+    p->bytes = gw_part_chunk_size(p->spec, ckpt->manifest.chunk_elements, p->chunk) * size;
 
     char path[PATH_MAX];
     gw_file file;
