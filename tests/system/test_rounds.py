@@ -50,7 +50,9 @@ def test_each_round_is_the_weighted_mean_in_rank_order(job, budget):
             assert_same(run.history("b", rank=rank)[step], mean_of(range(3), step, 7, seed=1))
             half = rounded(mean(SIZE, step, weights=WEIGHTS), "bf16")
             assert_same(run.history("h", rank=rank)[step], half)
-    assert_mentions(run.log, "with 3 sites: rank 0 (weight 1), rank 1 (weight 2), rank 2 (weight 5)")
+    assert_mentions(
+        run.log, "with 3 sites: rank 0 (weight 1), rank 1 (weight 2), rank 2 (weight 5)"
+    )
     assert ("stages the rest on disk" in run.log) == (budget == "1MiB")
     assert not list(staging.iterdir())
 
@@ -160,7 +162,13 @@ def test_a_late_site_is_told_and_counts_again_from_the_current_model(job):
     assert_mentions(text, "the last counted rank 0 (weight 1), rank 1 (weight 2)\n")
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
         samples = page.read().decode().splitlines()
-    assert {"gradwire_job_round 1", 'gradwire_site_counted{rank="2"} 0'} <= set(samples)
+    assert {
+        "gradwire_job_round 1",
+        'gradwire_site_upload{rank="0",state="none"} 1',
+        'gradwire_site_counted{rank="2"} 0',
+        'gradwire_site_weight{rank="1"} 2',
+        'gradwire_site_rounds_total{rank="1"} 1',
+    } <= set(samples)
     assert_mentions(cluster.coordinator.log, "rank 1 (weight 2); without rank 2")
 
     job.release("looked")

@@ -34,8 +34,9 @@ static void other_types_are_left_out(void)
     gw_ckpt *ckpt;
     OK(gw_ckpt_open(MODEL, &ckpt, &err));
     CHECK(gw_ckpt_is_model(ckpt) && strcmp(gw_ckpt_path(ckpt), in(scratch.text, MODEL).text) == 0);
-    CHECK(gw_ckpt_manifest(ckpt)->tensor_count == 3 && gw_ckpt_left_out(ckpt) == 3);
-    CHECK(!gw_ckpt_find(ckpt, "batches") && gw_ckpt_find(ckpt, "b")->spec.ndim == 0);
+    CHECK(gw_ckpt_manifest(ckpt)->tensor_count == 4 && gw_ckpt_left_out(ckpt) == 2);
+    CHECK(gw_ckpt_find(ckpt, "batches")->spec.dtype == GW_I64);
+    CHECK(!gw_ckpt_find(ckpt, "packed") && gw_ckpt_find(ckpt, "b")->spec.ndim == 0);
 
     const gw_ckpt_tensor *w = gw_ckpt_find(ckpt, "w");
     CHECK(w->spec.dtype == GW_BF16 && w->spec.ndim == 2 && w->spec.shape[1] == 3 && w->step == 0);

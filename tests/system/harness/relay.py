@@ -54,7 +54,8 @@ class Relay:
     async def accept(self, reader, writer):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
         await asyncio.gather(
-            self.carry(reader, far_writer, upward=True), self.carry(far_reader, writer, upward=False)
+            self.carry(reader, far_writer, upward=True),
+            self.carry(far_reader, writer, upward=False),
         )
 
     async def serve(self):
