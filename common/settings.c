@@ -122,6 +122,9 @@ static const gw_setting rows[] = {
         "A trainer that cannot reach a live server for this long, and for twice dead_after, gives "
         "up.",
         .min = 0.2, .max = YEAR),
+    ROW(replicas, COUNT, JOB, "1",
+        "Copies of each partition. With 2, training goes on when a server dies.", .min = 1,
+        .max = 2),
     ROW(min_trainers, COUNT, COORDINATOR, NULL,
         "Go on while this many trainers have not died. By default, as many as it starts with.",
         .min = 1, .max = GW_MAX_TRAINERS),
@@ -457,6 +460,10 @@ static gw_status check(const gw_settings *s, gw_error *err)
         s->mode != GW_MODE_ASYNC) /* a trainer learns the mode later */
         return gw_fail(err, GW_ERR_INVALID,
                        "staleness is for mode=async; set that for the job, or both for a tensor");
+    if (s->replicas > 1 && s->mode == GW_MODE_ROUNDS)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "replicas=2 cannot go with mode=rounds; save every round instead, with "
+                       "checkpoint_dir and checkpoint_every=1");
     if (!gw_subnets_valid(s->rdma_subnets))
         return gw_fail(err, GW_ERR_INVALID,
                        "rdma_subnets=%s is not a list such as 10.1.0.0/16,fd00::/64",

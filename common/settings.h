@@ -53,7 +53,7 @@ typedef struct gw_settings {
     uint64_t staleness; /* a GW_TYPE_BOUND */
 
     gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
-    uint64_t min_trainers, max_trainers, restarts;
+    uint64_t replicas, min_trainers, max_trainers, restarts;
     bool linger;
 
     char etcd[GW_SETTING_TEXT], etcd_prefix[GW_SETTING_TEXT];

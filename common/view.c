@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/list.h"
 #include "common/settings.h"
 
 uint32_t gw_view_first_engine(const gw_view *view, uint32_t server)
@@ -13,6 +14,33 @@ uint32_t gw_view_first_engine(const gw_view *view, uint32_t server)
     return engine;
 }
 
+uint32_t gw_view_server_of(const gw_view *view, uint32_t engine, uint32_t *index)
+{
+    uint32_t server = 0;
+    while (engine >= view->servers[server].engines)
+        engine -= view->servers[server++].engines;
+    *index = engine;
+    return server;
+}
+
+gw_address gw_view_address(const gw_view *view, uint32_t server, const char *coordinator_host)
+{
+    gw_address address = {"", 0};
+    gw_error ignored; /* the coordinator has checked it */
+    gw_address_parse(view->servers[server].address, &address, &ignored);
+    if (!*address.host)
+        snprintf(address.host, sizeof address.host, "%s", coordinator_host);
+    return address;
+}
+
+uint32_t gw_view_engines_present(const gw_view *view)
+{
+    uint32_t count = 0;
+    for (const gw_view_server *s = view->servers; s < view->servers + view->server_count; s++)
+        count += s->state == GW_GONE ? 0 : s->engines;
+    return count;
+}
+
 void gw_view_place(gw_view *view)
 {
     view->engine_count = gw_view_first_engine(view, view->server_count);
@@ -20,15 +48,27 @@ void gw_view_place(gw_view *view)
         view->owners[partition] = (uint16_t)(partition % view->engine_count);
 }
 
+static void code_followers(gw_codec *c, gw_view *view)
+{
+    static const gw_view_follower none[GW_PARTITIONS][GW_MAX_FOLLOWERS];
+    bool any = memcmp(view->followers, none, sizeof none) != 0;
+    gw_code_bool(c, &any);
+    if (any)
+        GW_CODE(c, view->followers);
+}
+
 static void code_head(gw_codec *c, gw_view *view)
 {
     GW_CODE(c, view->job);
     GW_CODE(c, view->number);
+    GW_CODE(c, view->epoch);
+    gw_code_bool(c, &view->cramped);
     GW_CODE(c, view->barriers);
     gw_code_bool(c, &view->paused);
     GW_CODE(c, view->server_count);
     GW_CODE(c, view->trainer_count);
     GW_CODE(c, view->owners);
+    code_followers(c, view);
     gw_code_require(c, view->server_count && view->server_count <= GW_MAX_SERVERS &&
                            view->trainer_count && view->trainer_count <= GW_MAX_TRAINERS);
 }
@@ -41,7 +81,9 @@ static void code_members(gw_codec *c, const gw_view *view)
         if (!c->out)
             snprintf(s->address, sizeof s->address, "%s", address);
         GW_CODE(c, s->engines);
-        gw_code_require(c, s->engines && s->engines <= GW_MAX_ENGINES);
+        GW_CODE(c, s->state);
+        GW_CODE(c, s->host);
+        gw_code_require(c, s->engines && s->engines <= GW_MAX_ENGINES && s->state <= GW_GONE);
     }
     for (gw_view_trainer *t = view->trainers; t < view->trainers + view->trainer_count; t++) {
         GW_CODE(c, t->incarnation);
@@ -71,7 +113,9 @@ static gw_status read_members(gw_codec *codec, gw_view *view, gw_error *err)
     }
     bool valid = !codec->failed && !codec->left && view->engine_count <= GW_PARTITIONS;
     for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
-        valid &= view->owners[partition] < view->engine_count;
+        valid &= GW_MAX(view->owners[partition], GW_MAX(view->followers[partition][0].engine,
+                                                        view->followers[partition][1].engine)) <
+                 view->engine_count;
     return valid ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "malformed view from the coordinator");
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/list.h"
+#include "common/placement.h"
 #include "common/sparse.h"
 #include "common/squares.h"
 
@@ -14,7 +15,7 @@ static void code_status(gw_codec *c, uint32_t *status)
     gw_code_require(c, *status < GW_STATUS_COUNT);
 }
 
-static void code_hyper(gw_codec *c, gw_hyper *hyper)
+void gw_code_hyper(gw_codec *c, gw_hyper *hyper)
 {
     GW_CODE(c, hyper->lr);
     GW_CODE(c, hyper->weight_decay);
@@ -68,7 +69,7 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     GW_CODE(c, spec->options.priority);
     GW_CODE(c, spec->options.compress);
     GW_CODE(c, spec->options.group);
-    code_hyper(c, &spec->options.hyper);
+    gw_code_hyper(c, &spec->options.hyper);
 }
 
 void gw_code_spec(gw_codec *c, gw_spec *spec)
@@ -82,7 +83,7 @@ void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
     gw_code_bool(c, &entry->whole);
     GW_CODE(c, entry->step);
     GW_CODE(c, entry->barriers);
-    code_hyper(c, &entry->hyper);
+    gw_code_hyper(c, &entry->hyper);
 }
 
 static void code_nothing(gw_codec *c, gw_msg *m)
@@ -169,6 +170,7 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.model_bytes);
     GW_CODE(c, m->report.held_bytes);
     GW_CODE(c, m->report.regions);
+    GW_CODE(c, m->report.bytes_copied);
     GW_CODE(c, m->report.time);
     GW_CODE(c, m->report.stuck_tensor);
     GW_CODE(c, m->report.stuck_step);
@@ -197,7 +199,7 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->declaration.step);
     gw_code_bool(c, &m->declaration.saving);
     code_spec(c, &m->declaration.spec);
-    code_hyper(c, &m->declaration.hyper);
+    gw_code_hyper(c, &m->declaration.hyper);
     gw_code_text(c, &m->declaration.text);
     gw_code_require(c, m->declaration.tensor < GW_MAX_TENSORS);
 }
@@ -246,6 +248,31 @@ static void code_save(gw_codec *c, gw_msg *m)
     gw_code_require(c, m->save.reason <= GW_SAVE_FINAL);
 }
 
+static void code_move(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->move.epoch);
+    GW_CODE(c, m->move.owner);
+    GW_CODE(c, m->move.follower);
+    gw_code_text(c, &m->move.text);
+    gw_code_require(c, m->move.owner < GW_PARTITIONS);
+}
+
+static void code_got(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->piece.slot);
+}
+
+static void code_piece(gw_codec *c, gw_msg *m)
+{
+    code_got(c, m);
+    GW_CODE(c, m->piece.pieces);
+    GW_CODE(c, m->piece.blocks);
+    GW_CODE(c, m->piece.block);
+    GW_CODE(c, m->piece.bytes);
+    GW_CODE(c, m->piece.offset);
+    gw_code_bool(c, &m->piece.published);
+}
+
 static void code_open(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->open.job);
@@ -275,7 +302,7 @@ static void code_entered(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
     GW_CODE(c, m->transfer.clock);
-    code_hyper(c, &m->transfer.hyper);
+    gw_code_hyper(c, &m->transfer.hyper);
 }
 
 static void code_push(gw_codec *c, gw_msg *m)
@@ -382,6 +409,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_NOTICE] = code_outcome,
     [GW_MSG_STANDBYS] = code_join,
     [GW_MSG_ELSEWHERE] = code_join,
+    [GW_MSG_DRAIN] = code_outcome,
 
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,
@@ -416,6 +444,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SETTLED] = code_save,
     [GW_MSG_ORDER] = code_outcome,
     [GW_MSG_AMEND] = code_declaration,
+    [GW_MSG_SYNCED] = code_move,
+    [GW_MSG_NO_ROOM] = code_move,
 
     [GW_MSG_OPEN] = code_open,
     [GW_MSG_OPENED] = code_nothing,
@@ -437,6 +467,13 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SKIP] = code_awaited,
     [GW_MSG_STAGED] = code_staged,
     [GW_MSG_DECIDE] = code_decide,
+    [GW_MSG_HOLD] = code_nothing,
+    [GW_MSG_RESUME] = code_push,
+    [GW_MSG_RESUMED] = code_nothing,
+    [GW_MSG_FOLLOW] = code_open,
+    [GW_MSG_HAVE] = code_view,
+    [GW_MSG_PIECE] = code_piece,
+    [GW_MSG_GOT] = code_got,
     [GW_MSG_PROBE] = code_outcome,
     [GW_MSG_ROWS] = code_rows,
 };
@@ -460,7 +497,8 @@ gw_status gw_frame_header(const void *data, uint32_t max_body, gw_frame *frame, 
     if (frame->type >= GW_MSG_LIMIT || !coders[frame->type])
         return gw_fail(err, GW_ERR_TRANSPORT, "malformed frame: type %u is not gradwire's",
                        frame->type);
-    bool carries = frame->type == GW_MSG_DATA || frame->type == GW_MSG_VALUES;
+    bool carries =
+        frame->type == GW_MSG_DATA || frame->type == GW_MSG_VALUES || frame->type == GW_MSG_PIECE;
     if (frame->body > max_body || frame->payload > (carries ? GW_MAX_PAYLOAD : 0) ||
         frame->carriage > (frame->payload ? GW_CARRIED_OFFERED : GW_CARRIED_INLINE))
         return gw_fail(err, GW_ERR_TRANSPORT,

@@ -47,6 +47,7 @@ typedef enum {
     GW_MSG_NOTICE,
     GW_MSG_STANDBYS,
     GW_MSG_ELSEWHERE,
+    GW_MSG_DRAIN,
 
     /* With the coordinator; numbered, and delivered exactly once (channel.h) */
     GW_MSG_VIEW = 32,
@@ -80,6 +81,8 @@ typedef enum {
     GW_MSG_UPLOADED,
     GW_MSG_ROUND,
     GW_MSG_APPLIED,
+    GW_MSG_SYNCED,
+    GW_MSG_NO_ROOM,
     GW_MSG_DEVICES,
     GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
 
@@ -104,6 +107,13 @@ typedef enum {
     GW_MSG_DECIDE,
     GW_MSG_CHECK,
     GW_MSG_KEEP,
+    GW_MSG_HOLD,
+    GW_MSG_RESUME,
+    GW_MSG_RESUMED,
+    GW_MSG_FOLLOW, /* this and the next three pass between engines */
+    GW_MSG_HAVE,
+    GW_MSG_PIECE,
+    GW_MSG_GOT,
     GW_MSG_PROBE,
     GW_MSG_ROWS,
 
@@ -198,6 +208,7 @@ typedef struct gw_table_size {
 typedef struct gw_report {
     uint32_t engine;
     uint64_t updates, top_step, late_pushes, bytes_in, bytes_out, model_bytes, held_bytes, regions;
+    uint64_t bytes_copied; /* to followers */
     gw_time_split time;
     uint32_t stuck_tensor;
     uint64_t stuck_step;
@@ -261,6 +272,22 @@ typedef struct gw_cut_entry {
     gw_hyper hyper;
 } gw_cut_entry;
 
+/* SYNCED and NO_ROOM */
+typedef struct gw_move {
+    uint64_t epoch;
+    uint32_t owner, follower; /* engines */
+    const char *text;
+} gw_move;
+
+/* Part of one of the blocks that make up a change or a copy. GOT has only the slot. */
+typedef struct gw_piece {
+    uint32_t slot, pieces;
+    uint32_t blocks, block;
+    uint32_t bytes, offset; /* of that block, and in it */
+    bool published;
+} gw_piece;
+
+/* OPEN. In FOLLOW, `view` is the epoch and `rank` the engine. */
 typedef struct gw_open {
     uint64_t job, view, serial, barriers;
     uint32_t rank, incarnation;
@@ -291,7 +318,7 @@ typedef struct gw_transfer {
 
 typedef struct gw_msg {
     uint32_t type;    /* gw_msg_type */
-    uint32_t payload; /* bytes that travel beside a DATA or VALUES */
+    uint32_t payload; /* bytes that travel beside a DATA, VALUES or PIECE */
     union {
         gw_hello hello;
         uint8_t proof[GW_PROOF_BYTES]; /* CHALLENGE and PROOF */
@@ -300,12 +327,14 @@ typedef struct gw_msg {
         gw_join join;
         gw_heartbeat heartbeat;
         gw_report report;
-        gw_bytes view; /* view.h */
+        gw_bytes view; /* view.h; in HAVE, a list of gw_unit_head */
         gw_declaration declaration;
         gw_first first;
         gw_barrier_body barrier;
         gw_round_news round;
         gw_save save;
+        gw_move move;
+        gw_piece piece;
         gw_open open;
         gw_transfer transfer;
     };
@@ -339,6 +368,7 @@ gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw
 size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err);
 
 void gw_code_spec(gw_codec *codec, gw_spec *spec);
+void gw_code_hyper(gw_codec *codec, gw_hyper *hyper);
 void gw_code_cut_entry(gw_codec *codec, gw_cut_entry *entry);
 
 static inline gw_msg gw_outcome_msg(gw_msg_type type, gw_status status, const char *text)

@@ -51,7 +51,8 @@ static void from_engine(void *owner, const gw_msg *msg)
 static gw_status reserve_files(const gw_server *s, gw_error *err)
 {
     const gw_settings *settings = &s->settings;
-    uint64_t lanes = gw_rank_count(settings) * settings->engines * settings->streams;
+    uint64_t feeds = (settings->replicas - 1) * 2 * (settings->servers - 1) * settings->engines;
+    uint64_t lanes = (gw_rank_count(settings) + feeds) * settings->engines * settings->streams;
     uint64_t members =
         s->service.coordinator || *settings->etcd ? gw_rank_count(settings) + settings->servers : 0;
     uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
@@ -67,6 +68,7 @@ static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
                                .kernels = s->kernels,
                                .server = s->session.rank,
                                .index = index,
+                               .coordinator = s->session.coordinator_at,
                                .rdma = s->rdma,
                                .no_rdma = &s->no_rdma,
                                .home = s->loop,
@@ -159,8 +161,25 @@ static gw_coordinator *coordinator_to_see_out(const gw_server *s)
 static void review_end(gw_server *s)
 {
     gw_coordinator *coordinator = coordinator_to_see_out(s);
-    if (s->session.ended && (!coordinator || gw_coordinator_outcome(coordinator)->everyone_knows))
-        s->loop->stopping = true;
+    if (!s->session.ended || (coordinator && !gw_coordinator_outcome(coordinator)->everyone_knows))
+        return;
+    if (coordinator && !s->stopping && !s->outcome.status)
+        s->outcome = gw_coordinator_outcome(coordinator)->failure;
+    s->loop->stopping = true;
+}
+
+static void stop_engines(gw_server *s)
+{
+    for (size_t i = 0; i < GW_MAX_ENGINES; i++) {
+        gw_worker_stop(s->workers[i]);
+        s->workers[i] = NULL;
+    }
+}
+
+static void stay_as_coordinator(gw_server *s)
+{
+    gw_log(&s->log, GW_LOG_INFO, "this server holds nothing now, and stays as the coordinator");
+    stop_engines(s);
 }
 
 static void on_ended(gw_session *session, const gw_error *why)
@@ -169,7 +188,10 @@ static void on_ended(gw_session *session, const gw_error *why)
     gw_coordinator *coordinator = coordinator_to_see_out(s);
     s->outcome = *why;
     s->serving = false;
-    if (coordinator) /* which has said why, or does now */
+    bool goes_on = coordinator && !gw_coordinator_outcome(coordinator)->ended;
+    if (goes_on && (!why->status || why->status == GW_ERR_EVICTED))
+        stay_as_coordinator(s);
+    else if (coordinator) /* which has said why, or does now */
         gw_coordinator_fail(coordinator, GW_ERR_JOB,
                             "server 0, which hosts the coordinator, left: %s", why->text);
     else if (why->status)
@@ -190,7 +212,9 @@ void gw_server_stop(gw_server *s, const char *signal_name)
     gw_error why;
     gw_error_set(&why, GW_ERR_JOB, "stopped by %s%s", s->stopping ? "a second signal, " : "",
                  signal_name);
-    if (!s->session.job)
+    if (s->session.ended && s->service.coordinator)
+        gw_coordinator_stop(s->service.coordinator, why.text);
+    else if (!s->session.job)
         gw_session_end(&s->session, &why);
     else if (s->stopping)
         give_up(s, &why);
@@ -207,8 +231,7 @@ void gw_server_destroy(gw_server *s)
     gw_list_remove(&s->ticker.link);
     if (s->session.events)
         gw_session_end(&s->session, &(gw_error){GW_ERR_JOB, "the server is ending"});
-    for (size_t i = 0; i < GW_MAX_ENGINES; i++)
-        gw_worker_stop(s->workers[i]);
+    stop_engines(s);
     gw_service_stop(&s->service);
     gw_loop_drain(s->loop);
     gw_net_dialer_close(&s->dialer);

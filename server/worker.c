@@ -5,7 +5,7 @@
 
 #include "common/pages.h"
 #include "common/transport/bundle.h"
-#include "common/transport/shm.h"
+#include "common/transport/dial.h"
 #include "server/checkpoint/writer.h"
 #include "server/echo.h"
 #include "server/letter.h"
@@ -27,6 +27,7 @@ struct gw_worker {
     gw_echoes echoes;
     gw_shared *shared;
     gw_shm_listener shm;
+    gw_net_dialer dialer;
     gw_letter *letter; /* for reports */
 
     gw_loop loop;
@@ -312,8 +313,12 @@ static gw_status equip(gw_worker *w, gw_error *err)
                                          fall_back, w, w->shared},
                       &w->heap, err))
         return err->status;
+    w->dialer.hub = w->hub;
+    w->dialer.shm = gw_may_use(settings, GW_TRANSPORT_SHM);
     w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
                                                   .probed = on_probed,
+                                                  .dialer = &w->dialer.dialer,
+                                                  .coordinator_host = config->coordinator.host,
                                                   .heap = w->heap,
                                                   .kernels = config->kernels,
                                                   .settings = settings,
@@ -344,6 +349,7 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
         (gw_engine_host){tell, read_source, save, cancel_save, resume_soon, spill, read_bucket};
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
+    gw_net_dialer_init(&w->dialer, &w->loop, config->settings);
     gw_list_init(&w->bundles);
     w->echoes = (gw_echoes){
         .now = &w->loop.now, .rdma = config->rdma, .engines = (uint32_t)config->settings->engines};
@@ -382,6 +388,7 @@ void gw_worker_stop(gw_worker *w)
     gw_loop_drain(&w->loop);
     gw_rdma_hub_close(w->hub);
     gw_loop_destroy(&w->loop);
+    gw_net_dialer_close(&w->dialer);
     gw_arena_close(w->heap);
     gw_shared_close(w->shared);
     if (w->config.rdma)

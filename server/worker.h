@@ -13,6 +13,7 @@ typedef struct gw_worker_config {
     const gw_logger *log;
     const gw_kernels *kernels;
     uint32_t server, index;
+    gw_address coordinator; /* as this server reaches it */
 
     gw_rdma *rdma;           /* NULL if the server does not use it, */
     const gw_error *no_rdma; /* and then why; with GW_OK if that is to be expected */

@@ -18,6 +18,11 @@ static bool uses(const gw_trainer_lane *lane, const char *transport)
     return lane->conn && strcmp(lane->conn->ops->name, transport) == 0;
 }
 
+static bool is_answered(const gw_trainer_lane *lane)
+{
+    return lane->open || lane->held;
+}
+
 static bool on_rdma(const gw_trainer_lane *lane)
 {
     return uses(lane, "rdma");
@@ -34,12 +39,7 @@ static bool any_uses(const gw_trainer *t, const char *transport)
 static gw_address address_of(const gw_trainer_lane *lane)
 {
     const gw_trainer *t = lane->trainer;
-    gw_address address = {"", 0};
-    gw_error ignored; /* the coordinator has checked it */
-    gw_address_parse(t->view.servers[lane->server].address, &address, &ignored);
-    if (!*address.host)
-        memcpy(address.host, t->session.coordinator_at.host, sizeof address.host);
-    return address;
+    return gw_view_address(&t->view, lane->server, t->session.coordinator_at.host);
 }
 
 /* ---- Saying which transport ---- */
@@ -56,9 +56,9 @@ static void name_devices(const gw_trainer *t, char *text, size_t room)
 {
     const char *separator = ": ";
     for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++) {
-        const char *device = lane->conn->device;
+        const char *device = lane->conn ? lane->conn->device : NULL;
         const gw_trainer_lane *first = t->lanes;
-        while (first->conn->device != device)
+        while (device && (!first->conn || first->conn->device != device))
             first++;
         if (device && first == lane) {
             gw_append(text, room, "%s%s", separator, device);
@@ -117,7 +117,7 @@ static void hang_up(gw_trainer_lane *lane)
     gw_conn_close(&lane->conn);
     gw_narrow_free(lane);
     lane->trainer->lanes_open -= lane->open;
-    lane->open = false;
+    lane->open = lane->held = false;
     GW_LIST_EACH (part, &lane->parts, gw_part, link)
         part->sending = part->arriving = 0;
 }
@@ -175,6 +175,7 @@ static void on_opened(gw_trainer_lane *lane)
     gw_trainer *t = lane->trainer;
     gw_link parts;
     lane->open = lane->ever_open = true;
+    lane->held = false;
     if (t->barriers > lane->barriers_told)
         gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
     gw_list_take(&parts, &lane->parts);
@@ -182,7 +183,7 @@ static void on_opened(gw_trainer_lane *lane)
         gw_list_add(&lane->parts, link);
         gw_part_resend(GW_OWNER(link, gw_part, link));
     }
-    if (++t->lanes_open == t->view.engine_count) {
+    if (++t->lanes_open == t->lanes_needed) {
         announce_transport(t);
         gw_trainer_connected(t);
     }
@@ -194,9 +195,13 @@ static void on_message(void *owner, const gw_msg *msg)
     gw_trainer *t = lane->trainer;
     if (msg->type == GW_MSG_OPENED && !lane->open) {
         on_opened(lane);
-    } else if (lane->open && msg->type == GW_MSG_AWAITED) {
+    } else if (msg->type == GW_MSG_HOLD && !is_answered(lane)) {
+        lane->held = lane->ever_open = true;
+        gw_lane_resume(lane);
+    } else if (is_answered(lane) && msg->type == GW_MSG_AWAITED) {
         gw_align_note(t, &msg->transfer);
-    } else if (lane->open && (msg->type == GW_MSG_PONG || gw_part_message(lane, msg))) {
+    } else if (msg->type == GW_MSG_PONG ? is_answered(lane)
+                                        : lane->open && gw_part_message(lane, msg)) {
         lane->working = gw_trainer_now(t);
         lane->failures = lane->silences = 0;
     } else {
@@ -314,7 +319,7 @@ static void watch_for_silence(gw_trainer_lane *lane)
     } else if (now - lane->heard > patience << GW_MIN(lane->silences, 3U)) {
         lane->silences++;
         drop(lane, "no answer");
-    } else if (lane->open && now - GW_MAX(lane->heard, lane->pinged) >= patience / 4) {
+    } else if (is_answered(lane) && now - GW_MAX(lane->heard, lane->pinged) >= patience / 4) {
         lane->pinged = now;
         gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_PING});
     }
@@ -344,7 +349,8 @@ static void tick(gw_trainer_lane *lane)
 void gw_lanes_tick(gw_trainer *t)
 {
     for (gw_trainer_lane *lane = t->lanes; lane && lane < lanes_end(t) && !t->leaving; lane++)
-        tick(lane);
+        if (lane->needed)
+            tick(lane);
 }
 
 /* ---- All lanes ---- */
@@ -361,8 +367,16 @@ gw_status gw_lanes_start(gw_trainer *t, gw_error *err)
             gw_list_init(&lane->parts);
             gw_list_init(&lane->buffers);
             gw_list_init(&lane->spare_buffers);
-            dial(lane, false);
         }
+    }
+    t->lanes_needed = 0;
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++) {
+        lane = &t->lanes[t->view.owners[partition]];
+        if (lane->needed)
+            continue;
+        lane->needed = true;
+        t->lanes_needed++;
+        dial(lane, false);
     }
     return GW_OK;
 }

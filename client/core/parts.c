@@ -190,12 +190,16 @@ static int by_lane(const void *lane, const void *part)
     return (a > b) - (a < b);
 }
 
+gw_part *gw_handle_part(const gw_handle *tensor, const gw_trainer_lane *lane)
+{
+    return bsearch(lane, tensor->parts, tensor->part_count, sizeof(gw_part), by_lane);
+}
+
 /* The part that the message answers, if its request is running. */
 static gw_part *part_for(const gw_trainer_lane *lane, const gw_transfer *body)
 {
     const gw_handle *tensor = gw_handle_at(lane->trainer, body->tensor);
-    gw_part *part =
-        tensor ? bsearch(lane, tensor->parts, tensor->part_count, sizeof *part, by_lane) : NULL;
+    gw_part *part = tensor ? gw_handle_part(tensor, lane) : NULL;
     return part && gw_linked(&part->link) && gw_running(tensor)->id == (body->op & ~UINT64_C(1))
                ? part
                : NULL;

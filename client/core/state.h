@@ -9,6 +9,8 @@ struct gw_trainer_lane {
     uint32_t server, engine; /* `engine` counts within the server */
     gw_conn *conn;
     gw_dial *dial;
+    bool needed; /* its engine owns some partition */
+    bool held;   /* by its engine, which will open it */
     bool open, ever_open, upgrading, was_rdma;
     uint64_t serial, activity, barriers_told;
     gw_link buffers, spare_buffers; /* see narrow.c */
@@ -104,9 +106,15 @@ void gw_lanes_tick(gw_trainer *trainer);
 void gw_lanes_tell(gw_trainer *trainer, const gw_msg *msg);
 void gw_lanes_close(gw_trainer *trainer);
 
+/* reroute.c */
+gw_status gw_trainer_reroute(gw_trainer *trainer, gw_bytes view, gw_error *err);
+void gw_lane_resume(gw_trainer_lane *lane);
+
 /* tensor.c: a tensor's requests, stage by stage */
 gw_status gw_handle_open(gw_trainer *trainer, gw_handle *tensor, const gw_declaration *declared,
                          gw_error *err);
+gw_status gw_handle_find_parts(gw_handle *tensor, gw_error *err);
+void gw_handle_forget_parts(gw_handle *tensor);
 void gw_handle_close(gw_handle *tensor, const gw_error *why);
 void gw_handle_submit(gw_op *op);
 void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict);
@@ -117,6 +125,7 @@ void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail
 void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper);
 
 /* parts.c: one stage on one lane. Handlers return false for a breach of protocol. */
+gw_part *gw_handle_part(const gw_handle *tensor, const gw_trainer_lane *lane); /* or NULL */
 void gw_parts_start(gw_handle *tensor);
 void gw_part_resend(gw_part *part);
 void gw_part_review(gw_part *part);

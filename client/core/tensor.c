@@ -13,8 +13,9 @@
 
 /* ---- Opening and closing ---- */
 
-static gw_status find_parts(gw_trainer *t, gw_handle *tensor, gw_error *err)
+gw_status gw_handle_find_parts(gw_handle *tensor, gw_error *err)
 {
+    const gw_trainer *t = tensor->trainer;
     const gw_layout *layout = &tensor->layout;
     uint64_t distinct = GW_MIN(layout->chunks, (uint64_t)GW_PARTITIONS);
     gw_part *parts = calloc(t->view.engine_count, sizeof *parts);
@@ -48,7 +49,7 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
     gw_list_init(&tensor->ops);
     if (t->handles.failed)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    if (find_parts(t, tensor, err))
+    if (gw_handle_find_parts(tensor, err))
         return err->status;
     if (tensor->spec.sparse ? gw_rows_open(tensor, err) : gw_group_join(tensor, err)) {
         free(tensor->parts);
@@ -74,13 +75,18 @@ static void end_request(gw_handle *tensor, gw_status status, const char *text)
     gw_op_finish(op, status, text);
 }
 
-void gw_handle_close(gw_handle *tensor, const gw_error *why)
+void gw_handle_forget_parts(gw_handle *tensor)
 {
     for (uint32_t i = 0; i < tensor->part_count; i++)
         gw_list_remove(&tensor->parts[i].link);
     free(tensor->parts);
     tensor->parts = NULL;
     tensor->part_count = 0;
+}
+
+void gw_handle_close(gw_handle *tensor, const gw_error *why)
+{
+    gw_handle_forget_parts(tensor);
     gw_list_remove(&tensor->wanted);
     gw_group_leave(tensor);
     gw_rows_close(tensor);
@@ -139,6 +145,7 @@ void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale)
 
 static void start_push(gw_handle *tensor, const gw_op *op)
 {
+    tensor->barriers = tensor->trainer->barriers;
     tensor->hyper = hyper_for(tensor, op);
     gw_align_push(tensor);
     if (op->kind != GW_OP_STAGE && !gw_two_phases(&tensor->spec.options, &tensor->hyper)) {
@@ -375,7 +382,7 @@ void gw_handle_stage_done(gw_handle *tensor)
     if (tensor->stage == GW_SUPPLYING) {
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
     } else if (tensor->stage == GW_ENTERING) {
-        tensor->entered = true;
+        tensor->entered = tensor->has_entered = true;
         note_top(tensor, 0);
         proceed(tensor);
     } else if (tensor->stage == GW_UPLOADING || tensor->stage == GW_FETCHING) {

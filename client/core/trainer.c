@@ -216,18 +216,14 @@ void gw_trainer_submit(gw_trainer *t, gw_op *op)
 
 /* ---- The coordinator's messages ---- */
 
+/* Servers get every view, and a trainer only those that begin an epoch. */
 static void on_view(gw_trainer *t, gw_bytes bytes)
 {
+    bool first = !t->view.number;
     gw_error err;
-    if (t->lanes)
-        return;
-    if (gw_view_read(bytes, &t->view, &err) ||
-        (t->reserve_lanes &&
-         t->reserve_lanes(t->view.engine_count * (uint32_t)gw_trainer_settings(t)->streams,
-                          &err)) ||
-        gw_lanes_start(t, &err))
+    if (gw_trainer_reroute(t, bytes, &err))
         gw_trainer_give_up(t, &err);
-    t->barriers = t->view.barriers;
+    t->barriers = first ? t->view.barriers : t->barriers;
 }
 
 void gw_trainer_connected(gw_trainer *t)

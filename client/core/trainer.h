@@ -92,11 +92,13 @@ struct gw_handle {
     gw_link ops; /* the first is running */
     gw_link joining, wanted;
     gw_handle_stage stage;
-    bool ready;   /* it has first values */
-    bool entered; /* the engines agree that `next` is this trainer's next step */
+    bool ready;       /* it has first values */
+    bool entered;     /* the engines agree that `next` is this trainer's next step */
+    bool has_entered; /* ever */
     bool inherited;
     uint32_t attempt, pushes_queued;
-    uint64_t next; /* the step of its next push, or of the running one */
+    uint64_t next;     /* the step of its next push, or of the running one */
+    uint64_t barriers; /* entered before its last push */
     uint64_t pushes_since_skip;
     uint64_t clock;          /* async: its pushes since the last barrier, for staleness */
     uint64_t pushed;         /* 1 + the step of its last push */
@@ -146,7 +148,7 @@ typedef struct gw_trainer {
     gw_time interrupted; /* when, or 0 */
 
     gw_trainer_lane *lanes;
-    uint32_t lanes_open;
+    uint32_t lanes_open, lanes_needed;
     char transport[GW_ERROR_BYTES];
 
     uint64_t last_id;

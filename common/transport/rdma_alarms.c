@@ -34,7 +34,7 @@ static bool breaks(const struct ibv_async_event *event, const gw_rdma_lane *lane
     case IBV_EVENT_CQ_ERR:
         return event->element.cq == lane->cq;
     case IBV_EVENT_SRQ_ERR:
-        return event->element.srq == lane->rail->srq;
+        return event->element.srq == lane->srq;
     case IBV_EVENT_PORT_ERR:
         return event->element.port_num == lane->id->port_num;
     case IBV_EVENT_DEVICE_FATAL:

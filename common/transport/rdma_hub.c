@@ -77,7 +77,7 @@ static void on_route(gw_rdma_lane *lane)
         gw_carrier_fail(&lane->carrier, "%s", err.text);
         return;
     }
-    /* Only trainers read. The server lowers the depth to its own limit when it accepts. */
+    /* Only the caller reads. The server lowers the depth to its own limit when it accepts. */
     struct rdma_conn_param wanted = gw_rdma_parameters(lane);
     wanted.initiator_depth =
         (uint8_t)GW_MIN(lane->rail->device->limits.max_qp_init_rd_atom, MAX_READS);

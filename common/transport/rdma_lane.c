@@ -15,10 +15,10 @@ static gw_status make_queue_pair(gw_rdma_lane *lane, uint32_t slots, gw_error *e
     for (size_t i = 0; i < GW_LENGTH(inline_sizes); i++) {
         struct ibv_qp_init_attr wanted = {.send_cq = lane->cq,
                                           .recv_cq = lane->cq,
-                                          .srq = rail->srq,
+                                          .srq = lane->srq,
                                           .qp_type = IBV_QPT_RC,
                                           .cap = {.max_send_wr = slots,
-                                                  .max_recv_wr = rail->srq ? 0 : lane->depth,
+                                                  .max_recv_wr = lane->srq ? 0 : lane->depth,
                                                   .max_send_sge = 1,
                                                   .max_recv_sge = 1,
                                                   .max_inline_data = inline_sizes[i]}};
@@ -42,7 +42,9 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
         return err->status;
     gw_rail *rail = lane->rail;
     const gw_device *device = rail->device;
-    uint32_t own_receives = rail->srq ? 0 : lane->depth;
+    lane->srq = lane->serving && lane->hub->shares ? rail->srq : NULL;
+    lane->hub->shares -= lane->srq != NULL;
+    uint32_t own_receives = lane->srq ? 0 : lane->depth;
     if (gw_rdma_buffers_map(rdma, device, (size_t)(GW_RDMA_DEPTH + own_receives) * GW_RDMA_MESSAGE,
                             &lane->buffers, err))
         return err->status;
@@ -92,7 +94,7 @@ static void stop(gw_carrier *carrier)
     if (lane->qp) {
         rdma_disconnect(lane->id);
         ibv_modify_qp(lane->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-        if (lane->rail->srq)
+        if (lane->srq)
             recover_shared_receives(lane);
         gw_alarms_unwatch(lane);
         rdma_destroy_qp(lane->id);
@@ -110,6 +112,7 @@ static void stop(gw_carrier *carrier)
         gw_path_leave(lane);
     gw_list_remove(&lane->in_hub);
     lane->hub->lane_count--;
+    lane->hub->shares += lane->srq != NULL;
 }
 
 static void destroy(gw_carrier *carrier)

@@ -11,6 +11,8 @@
 
 enum { SHARED_RECEIVES = 2048 }; /* beyond this many, lanes get fewer each */
 
+enum { ENGINE_LANES = 2048 }; /* to and from other engines, besides those of trainers */
+
 /* A port that is down stays in the list, marked, so that trainers know to come back for it. */
 static void list_addresses(gw_rdma_hub *hub)
 {
@@ -138,9 +140,10 @@ gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t 
     gw_rail *rail;
     hub->accepted = accepted;
     hub->owner = owner;
-    hub->max_lanes = 2 * lanes; /* a redial overlaps the lane that it replaces */
+    hub->shares = 2 * lanes; /* a redial overlaps the lane that it replaces */
+    hub->max_lanes = hub->shares + ENGINE_LANES;
     hub->depth = GW_MAX((uint32_t)GW_RDMA_MIN_DEPTH,
-                        GW_MIN(SHARED_RECEIVES / hub->max_lanes, (uint32_t)GW_RDMA_DEPTH));
+                        GW_MIN(SHARED_RECEIVES / hub->shares, (uint32_t)GW_RDMA_DEPTH));
     hub->tickets = calloc(hub->max_lanes, sizeof *hub->tickets);
     if (!hub->tickets)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an rdma listener");
@@ -153,7 +156,7 @@ gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t 
      * Every credit that can be out at once has a receive behind it. The other devices are seldom
      * used, so lanes there bring their own.
      */
-    return rdma->settings->rdma_srq ? gw_rail_share_receives(rail, hub->max_lanes * hub->depth, err)
+    return rdma->settings->rdma_srq ? gw_rail_share_receives(rail, hub->shares * hub->depth, err)
                                     : GW_OK;
 }
 

@@ -111,7 +111,7 @@ static void complete(gw_rdma_lane *lane, const struct ibv_wc *completion)
         on_received(lane, buffer, completion->byte_len);
     else if (!carrier->closed)
         on_posted_done(lane);
-    if (!buffer || (carrier->closed && !lane->rail->srq))
+    if (!buffer || (carrier->closed && !lane->srq))
         return;
     int code = gw_rail_post_receive(lane->rail, lane, buffer);
     if (code)

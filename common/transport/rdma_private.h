@@ -115,6 +115,7 @@ struct gw_rdma_hub {
     uint32_t listener_count;
     char offer[GW_ERROR_BYTES];
     uint32_t depth, max_lanes;
+    uint32_t shares;    /* of the shared receives: how many more lanes they are enough for */
     gw_ticket *tickets; /* a ring of max_lanes */
     uint32_t next_ticket;
     void (*accepted)(void *owner, gw_conn *conn);
@@ -142,8 +143,9 @@ typedef struct gw_rdma_lane {
     struct rdma_cm_id *id;
     struct ibv_qp *qp;
     struct ibv_cq *cq;
-    bool serving; /* the accepting side */
-    gw_way way;   /* of the calling side */
+    struct ibv_srq *srq; /* its rail's, or NULL if it has receives of its own */
+    bool serving;        /* the accepting side */
+    gw_way way;          /* of the calling side */
     gw_greeting greeting;
     void (*ready)(void *owner);
 

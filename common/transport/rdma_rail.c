@@ -77,12 +77,13 @@ void gw_rail_close(gw_rail *rail)
 
 int gw_rail_post_receive(gw_rail *rail, gw_rdma_lane *lane, void *buffer)
 {
-    const gw_region *region = rail->srq ? &rail->srq_buffers : &lane->buffers;
+    bool shared = !lane || lane->srq;
+    const gw_region *region = shared ? &rail->srq_buffers : &lane->buffers;
     struct ibv_sge piece = {(uintptr_t)buffer, GW_RDMA_MESSAGE, gw_key_of(rail, region)->lkey};
     struct ibv_recv_wr *bad,
         request = {.wr_id = (uintptr_t)buffer, .sg_list = &piece, .num_sge = 1};
-    return rail->srq ? ibv_post_srq_recv(rail->srq, &request, &bad)
-                     : ibv_post_recv(lane->qp, &request, &bad);
+    return shared ? ibv_post_srq_recv(rail->srq, &request, &bad)
+                  : ibv_post_recv(lane->qp, &request, &bad);
 }
 
 /* A device with no shared queue, or too short a one, is no failure: lanes then have their own. */

@@ -59,6 +59,7 @@ static bool apply(gw_chunk *chunk)
     shard->options.hyper = async->hyper;
     if (shard->engine->view.paused || !gw_chunk_apply(chunk))
         return false;
+    gw_chunk_commit(chunk);
     gw_chunk_clear(chunk);
     chunk->step++;
     async->applied[async->rank] = async->number;
@@ -86,6 +87,8 @@ static bool try_apply(gw_chunk *chunk)
     gw_seat *seat = &shard->seats[chunk->async->rank];
     bool running =
         seat->push.state == GW_PUSH_ADMITTED && seat->push.step + 1 == chunk->async->number;
+    if (!engine->view.paused && !gw_chunk_may_change(chunk, GW_CHANGE_APPLY))
+        return false;
     if (!apply(chunk)) {
         gw_list_add(&engine->stalled, &chunk->stalled);
         return false;
@@ -216,7 +219,7 @@ static bool is_valid(const gw_lane *lane, const gw_seat *seat, const gw_transfer
 bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 {
     gw_shard *shard = seat->shard;
-    bool repeat = seat->push.op == push->op;
+    bool repeat = seat->push.op == push->op, may_be_repeat = seat->push.state == GW_PUSH_NONE;
     if (!is_valid(lane, seat, push))
         return false;
     if (!gw_seat_keep_hyper(seat, &push->hyper))
@@ -238,6 +241,8 @@ bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     }
     for (const gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++)
         seat->push.counted += chunk->async->applied[seat->rank] > push->step;
+    if (may_be_repeat)
+        gw_marks_recall(seat);
     gw_clock_advance(seat, push->clock - 1);
     finish_if_whole(seat);
     gw_push_take_loan(lane, seat, push);

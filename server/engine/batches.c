@@ -44,7 +44,8 @@ void gw_batch_free(gw_engine *engine, gw_batch **batch)
 static bool lacks(const gw_chunk *chunk, const gw_seat *seat)
 {
     return chunk->async ? gw_async_lacks(seat, chunk)
-                        : chunk->step == seat->push.step && !gw_bit(chunk->counted, seat->rank);
+                        : chunk->step == seat->push.step && gw_chunk_takes_gradients(chunk) &&
+                              !gw_bit(chunk->counted, seat->rank);
 }
 
 static bool wanted(const gw_seat *seat)
@@ -143,7 +144,8 @@ static void take_whole(gw_seat *seat)
     } else {
         seat->push.status = gw_table_write(shard, seat->batch);
         gw_batch_free(shard->engine, &seat->batch);
-        gw_push_finish(seat);
+        seat->push.counted = shard->chunk_count;
+        gw_store_finish(seat);
     }
 }
 

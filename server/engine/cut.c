@@ -129,6 +129,8 @@ static void hold(gw_shard *shard)
 void gw_cut_step_closed(gw_shard *shard)
 {
     gw_engine *engine = shard->engine;
+    if (engine->holding)
+        return;
     if (shard->in_cut && shard->step >= shard->limit)
         hold(shard);
     /* Another shard has closed the step. Its only pusher may have died before it got here. */
@@ -164,7 +166,7 @@ static void on_freeze(gw_engine *engine, const gw_save *freeze)
     gw_buf list = {0};
 
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
-        shard->limit = shard->step + (shard->closed_count > 0);
+        shard->limit = GW_MAX(shard->step + (shard->closed_count > 0), shard->furthest);
         add_entry(&list, shard, shard->limit);
     }
     reply(engine, GW_MSG_FROZEN, freeze->id, &list);

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "common/options.h"
 #include "server/engine/rounds.h"
 
 gw_engine *gw_engine_new(const gw_engine_config *config)
@@ -21,9 +20,11 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         .slots = calloc(config->slots, sizeof(gw_slot)),
         .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
         .gate = GW_NO_STEP};
-    gw_link *lists[] = {&engine->shards,     &engine->lanes,    &engine->unopened, &engine->begun,
-                        &engine->dirty,      &engine->ready,    &engine->hungry,   &engine->stalled,
-                        &engine->free_slots, &engine->foldable, &engine->held_back};
+    gw_link *lists[] = {&engine->shards,     &engine->lanes,     &engine->unopened,
+                        &engine->begun,      &engine->dirty,     &engine->ready,
+                        &engine->hungry,     &engine->stalled,   &engine->free_slots,
+                        &engine->foldable,   &engine->held_back, &engine->shadows,
+                        &engine->busy_feeds, &engine->follows};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
     if (!engine->peers || !engine->slots ||
@@ -43,16 +44,14 @@ void gw_engine_free(gw_engine *engine)
 {
     if (!engine)
         return;
-    GW_LIST_EACH (lane, &engine->lanes, gw_lane, in_engine)
-        gw_lane_close(lane);
+    gw_epoch_end(engine);
     GW_LIST_EACH (lane, &engine->unopened, gw_lane, in_engine)
         gw_lane_close(lane);
     gw_cut_discard(engine);
-    GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
-        gw_shard_free(shard);
+    gw_holdings_free(engine);
     gw_rounds_free(engine);
     gw_store_close(&engine->store);
-    gw_buf_free(&engine->by_tensor);
+    gw_buf_free(&engine->draft);
     gw_buf_free(&engine->listed_delays);
     gw_buf_free(&engine->listed_steps);
     gw_buf_free(&engine->listed_tables);
@@ -67,7 +66,7 @@ void gw_engine_tell(gw_engine *engine, const gw_msg *msg)
     engine->config.host->tell(engine->config.host, msg);
 }
 
-/* The engine can no longer keep its promises, so it closes no more steps and ends the job. */
+/* The engine can no longer keep its promises, so it closes no more steps and its server leaves. */
 void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *why)
 {
     gw_error text = *why;
@@ -79,9 +78,42 @@ void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *w
     engine->broken = true;
 }
 
+void gw_engine_out_of_memory(gw_engine *engine)
+{
+    gw_engine_break(engine, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory"});
+}
+
+gw_block *gw_engine_block(gw_engine *engine, uint32_t bytes, bool published)
+{
+    gw_error err;
+    gw_block *block = gw_block_new(&engine->store, bytes, published, &err);
+    if (!block)
+        gw_engine_break(engine, NULL, &err);
+    return block;
+}
+
+gw_block *gw_engine_take_draft(gw_engine *engine)
+{
+    if (engine->draft.failed)
+        gw_engine_out_of_memory(engine);
+    gw_block *block = gw_engine_block(engine, (uint32_t)engine->draft.size, true);
+    if (block)
+        memcpy(block->span.data, engine->draft.data, block->bytes);
+    return block;
+}
+
+void gw_chunk_retry(gw_chunk *chunk)
+{
+    (chunk->async ? gw_async_retry : gw_chunk_try_close)(chunk);
+    if (chunk->shard->storing)
+        gw_stores_review(chunk->shard);
+}
+
 static bool settle_one(gw_engine *engine)
 {
-    gw_link *link = engine->on_break ? NULL : gw_list_pop(&engine->dirty);
+    if (gw_feeds_work(engine))
+        return true;
+    gw_link *link = engine->on_break || engine->holding ? NULL : gw_list_pop(&engine->dirty);
     if (link) {
         gw_shard *shard = GW_OWNER(link, gw_shard, dirty.link);
         (gw_shard_async(shard) ? gw_async_sweep : gw_shard_close_ready)(shard);
@@ -102,7 +134,7 @@ static bool settle_one(gw_engine *engine)
     if (gw_list_empty(&engine->stalled))
         return false;
     gw_chunk *chunk = GW_OWNER(gw_list_pop(&engine->stalled), gw_chunk, stalled);
-    (chunk->async ? gw_async_retry : gw_chunk_try_close)(chunk);
+    gw_chunk_retry(chunk);
     return !gw_linked(&chunk->stalled);
 }
 
@@ -142,6 +174,7 @@ static void update_peer(gw_engine *engine, uint32_t rank)
 static void on_view(gw_engine *engine, gw_bytes bytes)
 {
     gw_view *view = &engine->view;
+    uint64_t epoch = view->epoch;
     gw_error err;
     if (gw_view_read(bytes, view, &err)) {
         gw_engine_break(engine, NULL, &err);
@@ -155,34 +188,24 @@ static void on_view(gw_engine *engine, gw_bytes bytes)
     engine->number = gw_view_first_engine(view, engine->config.server) + engine->config.index;
     for (uint32_t rank = 0; rank < engine->trainers; rank++)
         update_peer(engine, rank);
+    if (view->epoch != epoch)
+        gw_epoch_begin(engine);
+    gw_hold_review(engine);
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
         gw_shard_touch(shard); /* a pause may have ended */
     gw_clocks_review(engine);
     gw_lanes_review(engine);
 }
 
-/* The first declaration of a restored tensor may change how its steps are gathered. */
-static gw_status amend(gw_engine *engine, const gw_declaration *amended, gw_error *err)
-{
-    gw_shard *shard = gw_shard_find(engine, amended->tensor);
-    if (gw_spec_check(&amended->spec, err))
-        return err->status;
-    if (!shard)
-        return GW_OK;
-    gw_options_copy(&shard->options, &amended->spec.options, gw_options_procedural());
-    shard->spec.options.wire = shard->options.wire;
-    if (engine->rounds) /* whose pushes do not bring them */
-        shard->options.hyper = amended->spec.options.hyper;
-    return gw_async_equip(shard, err);
-}
-
 static void on_create(gw_engine *engine, const gw_msg *msg)
 {
     const gw_declaration *create = &msg->declaration;
     gw_error err;
-    gw_status status = (msg->type == GW_MSG_AMEND ? amend : gw_shard_create)(engine, create, &err);
-    gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_CREATED,
-                                     .outcome = {create->tensor, status, status ? err.text : ""}});
+    gw_status status =
+        (msg->type == GW_MSG_AMEND ? gw_holding_amend : gw_holding_create)(engine, create, &err);
+    uint64_t id = engine->view.epoch << 32 | create->tensor;
+    gw_engine_tell(
+        engine, &(gw_msg){.type = GW_MSG_CREATED, .outcome = {id, status, status ? err.text : ""}});
 }
 
 void gw_engine_control(gw_engine *engine, const gw_msg *msg)
@@ -196,7 +219,7 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
     else if (msg->type == GW_MSG_ROUND)
         gw_on_round(engine, &msg->round);
     else if (msg->type == GW_MSG_DROP)
-        gw_shard_free(gw_shard_find(engine, msg->first.tensor));
+        gw_holding_drop(engine, msg->first.tensor);
     else
         gw_cut_control(engine, msg);
     gw_engine_settle(engine);
@@ -261,6 +284,7 @@ void gw_engine_tick(gw_engine *engine)
 {
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
+    gw_follows_tick(engine);
     gw_cut_tick(engine);
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
         gw_phases_tick(shard);

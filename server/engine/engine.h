@@ -52,6 +52,8 @@ typedef struct gw_engine_config {
     gw_engine_host *host;
     /* Takes over a connection that sent PROBE in place of OPEN. May be NULL. */
     void (*probed)(gw_engine_host *host, gw_conn *conn);
+    gw_dialer *dialer;            /* to the engines that it follows */
+    const char *coordinator_host; /* for servers whose address has none */
     gw_heap *heap;
     const gw_kernels *kernels;
     const gw_settings *settings;

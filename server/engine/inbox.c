@@ -45,7 +45,7 @@ static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
         return true;
     if (chunk->async)
         return gw_async_wants(seat, chunk);
-    return seat->push.state == GW_PUSH_ADMITTED && !chunk->sealed &&
+    return seat->push.state == GW_PUSH_ADMITTED && gw_chunk_takes_gradients(chunk) &&
            chunk->step == seat->push.step && !gw_bit(chunk->counted, seat->rank);
 }
 
@@ -79,6 +79,7 @@ void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     gw_engine *engine = chunk->shard->engine;
     double weight = !slot || all_finite(seat, chunk, slot) ? seat->push.weight : 0;
     chunk->weight += weight;
+    gw_mark_count(chunk, seat);
     if (slot && weight > 0) {
         slot->weight = (float)weight;
         gw_list_add(&chunk->waiting, &slot->link);
@@ -110,6 +111,28 @@ static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
         gw_chunk_fold(chunk);
 }
 
+/* A store is done once the followers have it too. */
+void gw_store_finish(gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    gw_seat_push *push = &seat->push;
+    if (push->state != GW_PUSH_STORING || push->counted < shard->chunk_count)
+        return;
+    while (push->safe < shard->chunk_count && gw_chunk_safe(&shard->chunks[push->safe]))
+        push->safe++;
+    if (push->safe == shard->chunk_count)
+        gw_push_finish(seat);
+    else
+        shard->storing = true;
+}
+
+void gw_stores_review(gw_shard *shard)
+{
+    shard->storing = false;
+    for (uint32_t rank = 0; rank < shard->engine->trainers; rank++)
+        gw_store_finish(&shard->seats[rank]);
+}
+
 /* A supplier of first values that has been replaced may still be writing; that is ignored. */
 static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
 {
@@ -118,8 +141,8 @@ static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
         gw_chunk_store(chunk, seat->push.plane, slot ? slot->span.data : "");
     if (slot)
         gw_slot_free(shard->engine, slot);
-    if (++seat->push.counted == shard->chunk_count)
-        gw_push_finish(seat);
+    seat->push.counted++;
+    gw_store_finish(seat);
 }
 
 static void arrive(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
@@ -257,10 +280,15 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
                            .attempt = request->attempt};
     shard->attempt = GW_MAX(shard->attempt, request->attempt);
     bool done = repeat && idle;
-    for (uint32_t i = 0; request->plane == GW_PLANE_UPDATES && !done && i < shard->chunk_count; i++)
-        shard->chunks[i].updates = request->detail;
-    if (done || request->plane == GW_PLANE_UPDATES)
+    for (; request->plane == GW_PLANE_UPDATES && !done && push->counted < shard->chunk_count;
+         push->counted++) {
+        shard->chunks[push->counted].updates = request->detail;
+        gw_chunk_written(&shard->chunks[push->counted], NULL);
+    }
+    if (done)
         gw_push_finish(seat);
+    else if (request->plane == GW_PLANE_UPDATES)
+        gw_store_finish(seat);
     else
         gw_push_wake(seat);
     return true;

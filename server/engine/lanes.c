@@ -8,7 +8,7 @@
 
 #define OPEN_TIMEOUT (10 * GW_SECOND)
 
-enum { SPARE_UNOPENED = 64 }; /* beyond a socket and its upgrade for each trainer */
+enum { SPARE_UNOPENED = 64 }; /* beyond a socket and its upgrade for each trainer and engine */
 
 /* Slots are freed only after the connection is closed, when no write can land in them. */
 void gw_lane_close(gw_lane *lane)
@@ -46,6 +46,24 @@ bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)
            gw_site_equal(site, (gw_site_id){rank, lane->engine->view.trainers[rank].site});
 }
 
+void gw_lane_release(gw_lane *lane)
+{
+    lane->held = lane->resumed = false;
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_OPENED});
+    GW_LIST_EACH (shard, &lane->engine->begun, gw_shard, begun) {
+        shard->seats[lane->open.rank].reminded = 0;
+        gw_seat_remind(&shard->seats[lane->open.rank]);
+    }
+}
+
+static gw_conn *give_away(gw_lane *lane)
+{
+    gw_conn *conn = lane->conn;
+    lane->conn = NULL;
+    gw_lane_close(lane);
+    return conn;
+}
+
 /* The trainer may have seen a view that is still on its way here; then the lane waits for it. */
 static void try_open(gw_lane *lane)
 {
@@ -53,8 +71,14 @@ static void try_open(gw_lane *lane)
     const gw_open *open = &lane->open;
     if (open->view > engine->view.number)
         return;
+    bool current = open->job == engine->view.job && open->view >= engine->view.epoch;
+    if (current && lane->follower) {
+        uint32_t follower = open->rank;
+        gw_feed_adopt(engine, follower, give_away(lane));
+        return;
+    }
     gw_peer *peer = open->rank < engine->trainers ? &engine->peers[open->rank] : NULL;
-    if (!peer || open->job != engine->view.job || peer->view.presence != GW_LIVE ||
+    if (!peer || !current || peer->view.presence != GW_LIVE ||
         open->incarnation != peer->view.incarnation || open->serial <= peer->serial ||
         !gw_lane_may_be(lane, open->rank)) {
         gw_lane_close(lane);
@@ -68,12 +92,12 @@ static void try_open(gw_lane *lane)
     engine->unopened_count--;
     gw_list_remove(&lane->in_engine);
     gw_list_add(&engine->lanes, &lane->in_engine);
-    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_OPENED});
     note_barriers(engine, open->rank, open->barriers);
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
-        shard->seats[open->rank].reminded = 0;
-        gw_seat_remind(&shard->seats[open->rank]);
-    }
+    lane->held = engine->holding;
+    if (lane->held)
+        gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_HOLD});
+    else
+        gw_lane_release(lane);
 }
 
 void gw_lanes_review(gw_engine *engine)
@@ -90,14 +114,27 @@ static bool on_transfer(gw_lane *lane, const gw_msg *msg,
                         bool (*handler)(gw_lane *, gw_seat *, const gw_transfer *))
 {
     gw_shard *shard = gw_shard_find(lane->engine, msg->transfer.tensor);
-    if (!shard) /* a SKIP is the one message that its sender does not wait out before a drop */
-        return msg->type == GW_MSG_SKIP;
+    if (!shard) /* these are the messages that their sender does not wait out before a drop */
+        return msg->type == GW_MSG_SKIP || msg->type == GW_MSG_RESUME;
     return handler(lane, &shard->seats[lane->open.rank], &msg->transfer);
+}
+
+static bool handle_held(gw_lane *lane, const gw_msg *msg)
+{
+    if (lane->resumed)
+        return false;
+    if (msg->type == GW_MSG_RESUME)
+        return on_transfer(lane, msg, gw_on_resume);
+    if (msg->type == GW_MSG_RESUMED)
+        gw_on_resumed(lane);
+    return msg->type == GW_MSG_RESUMED;
 }
 
 static bool handle(gw_lane *lane, const gw_msg *msg)
 {
     gw_slot *slot;
+    if (lane->held && msg->type != GW_MSG_PING)
+        return handle_held(lane, msg);
     switch (msg->type) {
     case GW_MSG_PING:
         gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_PONG});
@@ -137,7 +174,8 @@ static void on_message(void *owner, const gw_msg *msg)
     gw_engine *engine = lane->engine;
     if (engine->broken)
         return;
-    if (msg->type == GW_MSG_OPEN && !lane->asked) {
+    lane->follower |= msg->type == GW_MSG_FOLLOW && !lane->asked && !lane->conn->site.serial;
+    if ((msg->type == GW_MSG_OPEN || lane->follower) && !lane->asked) {
         lane->asked = true;
         lane->open = msg->open;
         try_open(lane);
@@ -147,10 +185,7 @@ static void on_message(void *owner, const gw_msg *msg)
         gw_conn_send(lane->conn, &end);
         gw_lane_close(lane);
     } else if (msg->type == GW_MSG_PROBE && !lane->asked && engine->config.probed) {
-        gw_conn *conn = lane->conn;
-        lane->conn = NULL;
-        gw_lane_close(lane);
-        engine->config.probed(engine->config.host, conn);
+        engine->config.probed(engine->config.host, give_away(lane));
     } else if (!lane->opened || !handle(lane, msg)) {
         gw_log(engine->config.log, GW_LOG_WARNING,
                "closed a lane from %s: a message of type %u broke the protocol",
@@ -203,7 +238,8 @@ void gw_engine_accept(gw_engine *engine, gw_conn *conn)
     gw_list_init(&lane->pulls);
     gw_list_init(&lane->uploads);
     gw_list_init(&lane->grants);
-    if (engine->unopened_count++ == 2 * engine->trainers + SPARE_UNOPENED)
+    if (engine->unopened_count++ >=
+        2 * (engine->trainers + engine->view.engine_count) + SPARE_UNOPENED)
         gw_lane_close(GW_OWNER(engine->unopened.next, gw_lane, in_engine));
     gw_list_add(&engine->unopened, &lane->in_engine);
     conn->guarded = true;

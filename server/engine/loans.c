@@ -71,7 +71,8 @@ bool gw_chunk_take_loans(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     uint32_t before = chunk->counted_count;
-    gw_seat *end = shard->seats + (shard->has_loans && !chunk->sealed ? lenders_due(chunk) : 0);
+    gw_seat *end = shard->seats +
+                   (shard->has_loans && gw_chunk_takes_gradients(chunk) ? lenders_due(chunk) : 0);
     for (gw_seat *seat = shard->seats; seat < end; seat++) {
         if (!lacks(chunk, seat) || !gw_seat_lends(seat))
             continue;

@@ -28,18 +28,27 @@ void gw_push_tell_staged(gw_seat *seat)
                          .data = {open ? &shard->phases.squares : &nothing, sizeof(gw_squares)}}});
 }
 
-void gw_chunk_seal(gw_chunk *chunk)
+void gw_chunk_add_square(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    gw_engine *engine = shard->engine;
-    if (chunk->waiting_count)
-        gw_chunk_fold(chunk);
+    const gw_engine *engine = shard->engine;
     if (chunk->partial)
         gw_squares_add(&shard->phases.squares,
                        engine->config.kernels->squares(chunk->partial->span.data, chunk->elements) /
                            (chunk->weight * chunk->weight));
+    shard->phases.sealed_count++;
+}
+
+void gw_chunk_seal(gw_chunk *chunk)
+{
+    gw_shard *shard = chunk->shard;
+    const gw_engine *engine = shard->engine;
+    if (chunk->waiting_count)
+        gw_chunk_fold(chunk);
+    gw_chunk_commit(chunk);
+    gw_chunk_add_square(chunk);
     chunk->sealed = true;
-    if (++shard->phases.sealed_count < shard->chunk_count)
+    if (shard->phases.sealed_count < shard->chunk_count)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
         gw_push_tell_staged(seat);
@@ -70,7 +79,7 @@ void gw_phases_review(gw_shard *shard)
     if (phases->resolved || phases->sealed_count < shard->chunk_count)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
-        if (gw_seat_undecided(seat) && !is_away(seat) &&
+        if ((gw_seat_undecided(seat) || gw_marks_await(seat)) && !is_away(seat) &&
             (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
             return;
     shard->sweep = 0;

@@ -4,20 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/options.h"
 #include "server/engine/rounds.h"
 #include "server/engine/table.h"
-
-static gw_shard **entry_for(const gw_engine *engine, uint32_t tensor)
-{
-    gw_shard **all = (gw_shard **)(void *)engine->by_tensor.data;
-    return tensor < engine->by_tensor.size / sizeof(gw_shard *) ? all + tensor : NULL;
-}
-
-gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor)
-{
-    gw_shard **entry = entry_for(engine, tensor);
-    return entry ? *entry : NULL;
-}
 
 void gw_seat_reset(gw_seat *seat)
 {
@@ -33,10 +22,21 @@ void gw_seat_reset(gw_seat *seat)
     *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
 }
 
+/* Each chunk's counted ranks and marks. */
+static size_t words_for_ranks(const gw_engine *engine)
+{
+    return engine->words + engine->trainers * sizeof(gw_mark) / sizeof(uint64_t);
+}
+
 static uint64_t bookkeeping(const gw_engine *engine, uint64_t chunks)
 {
     return sizeof(gw_shard) + engine->trainers * sizeof(gw_seat) +
-           chunks * (sizeof(gw_chunk) + engine->words * sizeof(uint64_t));
+           chunks * (sizeof(gw_chunk) + words_for_ranks(engine) * sizeof(uint64_t));
+}
+
+static uint32_t seat_count(const gw_shard *shard)
+{
+    return shard->shadow ? 0 : shard->engine->trainers;
 }
 
 void gw_shard_free(gw_shard *shard)
@@ -47,17 +47,16 @@ void gw_shard_free(gw_shard *shard)
     gw_uploads_free(shard);
     gw_async_unequip(shard);
     for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
+        gw_chunk_discharge(chunk);
         gw_chunk_clear(chunk);
         gw_chunk_free_bucket(chunk);
         for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++)
             gw_block_retire(&engine->store, chunk->planes[plane]);
     }
-    for (uint32_t rank = 0; rank < engine->trainers && shard->chunk_count; rank++)
+    for (uint32_t rank = 0; rank < seat_count(shard) && shard->chunk_count; rank++)
         gw_seat_reset(&shard->seats[rank]);
-    if (gw_linked(&shard->in_engine)) {
-        *entry_for(engine, shard->tensor) = NULL;
+    if (gw_linked(&shard->in_engine))
         engine->bookkeeping -= bookkeeping(engine, shard->chunk_count);
-    }
     gw_table_close(shard);
     gw_list_remove(&shard->in_engine);
     gw_list_remove(&shard->begun);
@@ -70,16 +69,18 @@ void gw_shard_free(gw_shard *shard)
     free(shard);
 }
 
-static bool owns(const gw_engine *engine, const gw_layout *layout, uint64_t chunk)
+static bool owns(const gw_engine *engine, const gw_layout *layout, uint64_t chunk, bool shadow)
 {
-    return engine->view.owners[gw_chunk_partition(layout, chunk)] == engine->number;
+    uint32_t partition = gw_chunk_partition(layout, chunk);
+    return shadow ? gw_view_roles(&engine->view, partition, engine->number) != 0
+                  : engine->view.owners[partition] == engine->number;
 }
 
-static uint64_t count_owned(const gw_engine *engine, const gw_layout *layout)
+static uint64_t count_owned(const gw_engine *engine, const gw_layout *layout, bool shadow)
 {
     uint64_t count = 0;
     for (uint64_t chunk = 0; chunk < GW_MIN(layout->chunks, (uint64_t)GW_PARTITIONS); chunk++)
-        count += owns(engine, layout, chunk) ? gw_chunks_alongside(layout, chunk) : 0;
+        count += owns(engine, layout, chunk, shadow) ? gw_chunks_alongside(layout, chunk) : 0;
     return count;
 }
 
@@ -99,13 +100,14 @@ static uint32_t servers_alongside(const gw_engine *engine)
     size_t length = colon ? (size_t)(colon - own) + 1 : GW_ADDRESS_BYTES;
     uint32_t count = 0;
     for (uint32_t i = 0; i < engine->view.server_count; i++)
-        count += strncmp(engine->view.servers[i].address, own, length) == 0;
+        count += engine->view.servers[i].state != GW_GONE &&
+                 strncmp(engine->view.servers[i].address, own, length) == 0;
     return count;
 }
 
 /* Chunks are dealt out evenly, so the server's other engines are taken to need as much. */
-static gw_status afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
-                        gw_error *err)
+gw_status gw_engine_afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
+                           gw_error *err)
 {
     const gw_settings *settings = engine->config.settings;
     uint64_t blocks = engine->store.owned_bytes + bytes;
@@ -126,7 +128,7 @@ uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why)
     uint64_t used = engine->store.owned_bytes + engine->batch_bytes;
     for (uint64_t spare = used / 16 + (1 << 20); wanted && used + wanted > engine->afforded;
          spare /= 16) {
-        if (!afford(engine, 0, wanted + spare, engine->saving, why))
+        if (!gw_engine_afford(engine, 0, wanted + spare, engine->saving, why))
             engine->afforded = used + wanted + spare;
         else if (spare < wanted || !spare)
             break;
@@ -182,50 +184,59 @@ static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source,
     gw_engine *engine = shard->engine;
     shard->spec.name = strdup(shard->spec.name);
     shard->chunks = calloc(count, sizeof *shard->chunks);
-    shard->seats = calloc(engine->trainers, sizeof *shard->seats);
-    shard->awaited = calloc((size_t)engine->words * (1 + count), sizeof *shard->awaited);
-    while (!entry_for(engine, shard->tensor) && !engine->by_tensor.failed)
-        gw_buf_add(&engine->by_tensor, &(gw_shard *){NULL}, sizeof(gw_shard *));
-    if (!shard->spec.name || !shard->chunks || !shard->seats || !shard->awaited ||
-        engine->by_tensor.failed)
+    shard->seats = calloc(GW_MAX(seat_count(shard), 1U), sizeof *shard->seats);
+    shard->awaited = calloc(engine->words + words_for_ranks(engine) * count, sizeof(uint64_t));
+    if (!shard->spec.name || !shard->chunks || !shard->seats || !shard->awaited)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
 
     if (shard->spec.sparse && gw_table_open(shard, err))
         return err->status;
-    for (uint32_t rank = 0; rank < engine->trainers; rank++) {
+    for (uint32_t rank = 0; rank < seat_count(shard); rank++) {
         shard->seats[rank] = (gw_seat){.shard = shard, .rank = rank};
         gw_seat_reset(&shard->seats[rank]);
     }
     for (uint64_t index = 0; shard->chunk_count < count; index++) {
-        if (!owns(engine, &shard->layout, index))
+        if (!owns(engine, &shard->layout, index, shard->shadow))
             continue;
+        uint64_t *ranks =
+            shard->awaited + engine->words + words_for_ranks(engine) * shard->chunk_count;
         gw_chunk *chunk = &shard->chunks[shard->chunk_count++];
         *chunk = (gw_chunk){.shard = shard,
                             .index = index,
                             .elements = gw_chunk_length(&shard->layout, index),
                             .step = shard->step,
-                            .counted = shard->awaited + (size_t)engine->words * shard->chunk_count};
+                            .counted = ranks,
+                            .version = source ? GW_AS_CREATED : 0,
+                            .marks = (gw_mark *)(void *)(ranks + engine->words)};
         gw_list_init(&chunk->waiting);
-        if (shard->table ? gw_chunk_open_bucket(chunk, source, err)
-                         : fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err)))
+        if (shard->table
+                ? gw_chunk_open_bucket(chunk, source ? source : "", err)
+                : source && (fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err))))
             return err->status;
     }
     return gw_async_equip(shard, err);
 }
 
-gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err)
+gw_status gw_shard_amend(gw_shard *shard, const gw_options *options, gw_error *err)
 {
-    if (!engine->view.number || gw_shard_find(engine, create->tensor))
-        return gw_fail(err, GW_ERR_TRANSPORT, "the coordinator created a tensor out of turn");
-    if (gw_spec_check(&create->spec, err))
-        return err->status;
+    gw_options_copy(&shard->options, options, gw_options_procedural());
+    shard->spec.options.wire = shard->options.wire;
+    if (shard->engine->rounds) /* whose pushes do not bring them */
+        shard->options.hyper = options->hyper;
+    return gw_async_equip(shard, err);
+}
+
+gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool shadow,
+                          gw_shard **out, gw_error *err)
+{
     gw_layout layout = gw_layout_of(&create->spec, gw_chunk_elements(engine->config.settings));
-    uint64_t count = count_owned(engine, &layout), bytes = bytes_for(&create->spec, &layout, count);
+    uint64_t count = count_owned(engine, &layout, shadow),
+             bytes = bytes_for(&create->spec, &layout, count);
     if (!count)
         return GW_OK;
     bytes += count * gw_async_bytes(engine, &create->spec.options);
     engine->saving = create->saving;
-    if (afford(engine, count, bytes, create->saving, err))
+    if (create->text && gw_engine_afford(engine, count, bytes, create->saving, err))
         return err->status;
     gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;
     if (!shard)
@@ -234,6 +245,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
                         .tensor = create->tensor,
                         .spec = create->spec,
                         .layout = layout,
+                        .shadow = shadow,
                         .step = engine->rounds ? engine->rounds->open : create->step,
                         .limit = engine->gate,
                         .applied = create->hyper,
@@ -248,10 +260,10 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_er
                       gw_size_text(bytes).text);
         return err->status;
     }
-    *entry_for(engine, shard->tensor) = shard;
-    gw_list_add(&engine->shards, &shard->in_engine);
+    *out = shard;
+    gw_list_add(shadow ? &engine->shadows : &engine->shards, &shard->in_engine);
     engine->bookkeeping += bookkeeping(engine, count);
-    for (uint32_t i = 0; create->saving && i < shard->chunk_count; i++)
+    for (uint32_t i = 0; create->saving && !shadow && i < shard->chunk_count; i++)
         for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
             if (shard->chunks[i].planes[plane])
                 gw_store_reserve(&engine->store, shard->chunks[i].planes[plane]);

@@ -7,6 +7,7 @@
 #include "common/view.h"
 #include "server/engine/async.h"
 #include "server/engine/clocks.h"
+#include "server/engine/copies.h"
 #include "server/engine/engine.h"
 
 enum {
@@ -41,7 +42,7 @@ typedef struct gw_slot {
     bool lent; /* it stands for a trainer's own memory */
 } gw_slot;
 
-typedef struct gw_chunk {
+struct gw_chunk {
     gw_shard *shard;
     uint64_t index; /* within the tensor */
     uint32_t elements;
@@ -57,10 +58,19 @@ typedef struct gw_chunk {
     uint32_t counted_count, waiting_count;
     bool sealed; /* it takes no more gradients, and awaits the decision */
     double weight;
-    gw_block *partial; /* the sum of slots that could not wait */
-    gw_link waiting;   /* slots, in the order they arrived */
+    gw_block *
+        partial; /* the sum of slots that could not wait, or the means that a bucket has proposed */
+    gw_link waiting; /* slots, in the order they arrived */
     gw_link foldable, stalled;
-} gw_chunk;
+
+    /* For its other copies, and its next owner. */
+    uint64_t version;
+    uint64_t barriers;    /* of its last step */
+    gw_mark *marks;       /* for each rank */
+    gw_copy *copies;      /* GW_MAX_FOLLOWERS of them; NULL if nobody follows it */
+    gw_proposal proposal; /* it takes no gradient meanwhile */
+    gw_proposal news;     /* rows that were written, until the followers have them */
+};
 
 typedef enum {
     GW_PUSH_NONE,
@@ -79,6 +89,7 @@ typedef struct gw_seat_push {
     gw_status status;
     uint32_t cursor, counted, plane, attempt;
     uint32_t rows; /* in a table's batch */
+    uint32_t safe; /* chunks whose followers have what was stored */
     bool empty, joining, lent, by_hand;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
@@ -116,7 +127,8 @@ typedef struct gw_phases {
     double scale;
 } gw_phases;
 
-/* The chunks of one tensor that this engine owns. */
+/* The chunks of one tensor that this engine owns. A shadow has those that it follows, and no seats.
+ */
 struct gw_shard {
     gw_engine *engine;
     uint32_t tensor;
@@ -129,6 +141,12 @@ struct gw_shard {
     gw_upload *uploads;    /* under mode=rounds, for each rank; NULL until the first */
     gw_link in_engine, readers;
     uint32_t attempt; /* the latest try at supplying first values */
+    bool shadow;
+    bool storing; /* some STORE may be waiting for followers */
+
+    /* Chunks that came from several engines can be at any steps. As this epoch began: */
+    uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */
+    uint32_t ahead_count;          /* chunks that had closed the open step */
 
     uint64_t step;  /* closed in every chunk; the open step has this number */
     uint64_t limit; /* no chunk may close this step yet: a checkpoint is being cut */
@@ -166,6 +184,8 @@ struct gw_lane {
     gw_time arrived;
     gw_open open;
     bool asked, opened;
+    bool follower;         /* it sent FOLLOW in place of OPEN */
+    bool held, resumed;    /* it was sent HOLD and not yet OPENED; it has answered */
     gw_link pushes, pulls; /* seats */
     gw_link grants;        /* slots */
     uint32_t grant_count;
@@ -185,6 +205,7 @@ typedef struct gw_peer {
     uint64_t entered; /* barriers */
     uint64_t serial;  /* of its latest lane */
     gw_lane *lane;
+    bool owes_resume;
 } gw_peer;
 
 typedef struct gw_snapshot gw_snapshot;
@@ -198,9 +219,9 @@ struct gw_engine {
     gw_peer *peers;
     bool has_replacements, broken;
 
-    gw_buf by_tensor; /* of gw_shard *, NULL where it owns nothing */
+    gw_buf holdings;                                   /* by tensor */
     gw_buf listed_delays, listed_steps, listed_tables; /* kept from one report to the next */
-    gw_link shards, lanes, unopened;
+    gw_link shards, shadows, lanes, unopened;
     uint32_t unopened_count;
     uint64_t bookkeeping;           /* bytes that shards take besides their blocks */
     uint64_t batch_bytes, afforded; /* see gw_engine_room() */
@@ -218,6 +239,15 @@ struct gw_engine {
     gw_slot *slots, loans[GW_MAX_WAITING];
     gw_link free_slots, foldable;
     uint32_t window;
+
+    /* This epoch's copies. */
+    gw_feed **feeds; /* by engine; NULL for one that follows nothing here */
+    uint32_t feed_count;
+    gw_link busy_feeds, follows;
+    uint64_t changes;     /* proposed so far */
+    uint64_t unconfirmed; /* trusted copies that are not level */
+    bool holding;
+    gw_buf draft;
 
     uint64_t gate; /* the step of the next periodic checkpoint */
     bool gate_reported;
@@ -237,6 +267,16 @@ static inline void gw_bit_set(uint64_t *bits, uint32_t index, bool value)
 {
     bits[index / 64] = (bits[index / 64] & ~(UINT64_C(1) << index % 64)) | (uint64_t)value
                                                                                << index % 64;
+}
+
+static inline uint32_t gw_partition_of(const gw_chunk *chunk)
+{
+    return gw_chunk_partition(&chunk->shard->layout, chunk->index);
+}
+
+static inline bool gw_chunk_takes_gradients(const gw_chunk *chunk)
+{
+    return !chunk->sealed && !chunk->proposal.version;
 }
 
 static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
@@ -282,15 +322,49 @@ void gw_engine_settle(gw_engine *engine);
 void gw_engine_tell(gw_engine *engine, const gw_msg *msg);
 void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *why);
 
+void gw_engine_out_of_memory(gw_engine *engine);
+gw_block *gw_engine_block(gw_engine *engine, uint32_t bytes, bool published); /* NULL: it broke */
+gw_block *gw_engine_take_draft(gw_engine *engine);
+void gw_chunk_retry(gw_chunk *chunk); /* after waiting for the quota or for followers */
+
+/* holdings.c */
+gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor);
+gw_shard *gw_shadow_find(const gw_engine *engine, uint32_t tensor);
+gw_chunk *gw_shard_chunk(const gw_shard *shard, uint64_t index); /* takes NULL */
+gw_status gw_holding_create(gw_engine *engine, const gw_declaration *create, gw_error *err);
+gw_status gw_holding_amend(gw_engine *engine, const gw_declaration *amended, gw_error *err);
+void gw_holding_drop(gw_engine *engine, uint32_t tensor);
+gw_status gw_holdings_rebuild(gw_engine *engine, gw_error *err);
+void gw_holdings_free(gw_engine *engine);
+
+/* epochs.c */
+void gw_epoch_begin(gw_engine *engine);
+void gw_epoch_end(gw_engine *engine);
+void gw_hold_review(gw_engine *engine);
+bool gw_on_resume(gw_lane *lane, gw_seat *seat, const gw_transfer *resume);
+void gw_on_resumed(gw_lane *lane);
+
+/* marks.c */
+void gw_mark_count(gw_chunk *chunk, const gw_seat *seat);
+void gw_marks_void(gw_chunk *chunk);
+uint32_t gw_marks_recall(gw_seat *seat);  /* sets its push's status; the chunks that have it */
+bool gw_marks_await(const gw_seat *seat); /* its push is sealed, and yet to be announced again */
+void gw_shard_take_stock(gw_shard *shard);
+void gw_shard_recount(gw_shard *shard);
+
 /* lanes.c */
 void gw_lane_close(gw_lane *lane);
+void gw_lane_release(gw_lane *lane);
 /* Whether the token that the lane has proved is good for this rank. */
 bool gw_lane_may_be(const gw_lane *lane, uint32_t rank);
 void gw_lanes_review(gw_engine *engine);
 
-/* shard.c */
-gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor);
-gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, gw_error *err);
+/* shard.c. With no `text` in the declaration, its chunks have no contents. */
+gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool shadow,
+                          gw_shard **out, gw_error *err);
+gw_status gw_shard_amend(gw_shard *shard, const gw_options *options, gw_error *err);
+gw_status gw_engine_afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
+                           gw_error *err);
 void gw_shard_free(gw_shard *shard);
 void gw_seat_reset(gw_seat *seat);
 /* Bytes that blocks and batches may still grow by. If fewer than `wanted`, `why` is filled. */
@@ -319,6 +393,7 @@ uint32_t gw_chunk_first_missing(const gw_chunk *chunk); /* a rank, or UINT32_MAX
 /* phases.c: steps that wait for the trainers' decision */
 bool gw_on_decide(gw_lane *lane, gw_seat *seat, const gw_transfer *decide);
 void gw_push_tell_staged(gw_seat *seat);
+void gw_chunk_add_square(gw_chunk *chunk);
 void gw_chunk_seal(gw_chunk *chunk);
 void gw_phases_review(gw_shard *shard);
 void gw_phases_tick(gw_shard *shard);
@@ -335,6 +410,8 @@ gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat); /* to be summ
 
 /* inbox.c: slots, grants and arriving payloads */
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
+void gw_store_finish(gw_seat *seat);
+void gw_stores_review(gw_shard *shard);
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
 void gw_on_data(gw_lane *lane, gw_slot *slot);
 void gw_push_wake(gw_seat *seat);

@@ -93,6 +93,7 @@ bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
     if (pushing(seat))
         return false;
     uint64_t step = shard->step + (gw_linked(&shard->begun) && !gw_bit(shard->awaited, seat->rank));
+    step = GW_MAX(step, shard->first_free);
     seat->from = seat->from == GW_NO_STEP ? step : GW_MAX(seat->from, step);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
                                        .transfer = {.tensor = shard->tensor,
@@ -123,7 +124,7 @@ static const char *failure_text(const gw_seat *seat)
     const gw_shard *shard = seat->shard;
     gw_status status = seat->push.status;
     if (status == GW_ERR_MISMATCH)
-        return shard->conflict;
+        return shard->conflict ? shard->conflict : "the ranks did not agree";
     return shard->table && status && status != GW_ERR_LATE ? shard->table->trouble.text : "";
 }
 
@@ -210,7 +211,9 @@ static void admit(gw_seat *seat, const gw_hyper *hyper)
     if (!shard->admitted_count++) {
         shard->options.hyper = *hyper;
         shard->first_rank = seat->rank;
-        shard->phases.wanted = staged && !shard->closed_count;
+        shard->phases.wanted |= staged && shard->closed_count == shard->ahead_count;
+        if (shard->phases.wanted && !staged) /* it was sealed before this epoch */
+            shard->conflicted = true;
     } else if (staged != shard->phases.wanted) {
         gw_step_conflict(shard, kinds[!staged], seat->rank, kinds[staged]);
     } else if (!staged) {
@@ -256,8 +259,7 @@ bool gw_seat_keep_hyper(gw_seat *seat, const gw_hyper *hyper)
     if (seat->parked)
         *seat->parked = *hyper;
     else
-        gw_engine_break(seat->shard->engine, seat->shard,
-                        &(gw_error){GW_ERR_LIMIT, "out of memory"});
+        gw_engine_out_of_memory(seat->shard->engine);
     return seat->parked;
 }
 
@@ -279,8 +281,10 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
         !gw_step_plausible(shard, push))
         return false;
+    bool may_be_repeat = seat->push.state == GW_PUSH_NONE;
     seat->push = (gw_seat_push){.serial = lane->open.serial,
                                 .op = push->op,
+                                .told = !push->op,
                                 .step = push->step,
                                 .barriers = push->barriers,
                                 .weight = push->weight,
@@ -295,6 +299,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         return true;
     }
     seat->from = push->step;
+    seat->push.counted = may_be_repeat ? gw_marks_recall(seat) : 0;
     gw_push_take_loan(lane, seat, push);
     if (push->step < shard->step) {
         finish_step_of(seat);
@@ -351,6 +356,8 @@ static void advance(gw_shard *shard)
     shard->conflicted = shard->has_loans = false;
     if (shard->phases.wanted)
         shard->phases = (gw_phases){0};
+    if (shard->step <= shard->first_free)
+        gw_shard_recount(shard);
     gw_list_remove(&shard->begun);
     open_next_step(shard);
     gw_cut_step_closed(shard);
@@ -371,7 +378,8 @@ static bool gathered(const gw_chunk *chunk)
 {
     const gw_shard *shard = chunk->shard;
     uint64_t quorum = shard->options.quorum;
-    return chunk->sealed || (quorum && (chunk->counted_count >= quorum || shard->overdue)) ||
+    return !gw_chunk_takes_gradients(chunk) ||
+           (quorum && (chunk->counted_count >= quorum || shard->overdue)) ||
            gw_chunk_first_missing(chunk) == UINT32_MAX;
 }
 
@@ -381,16 +389,24 @@ static void close_if_gathered(gw_chunk *chunk)
     gw_engine *engine = shard->engine;
     if (!gathered(chunk))
         return;
-    if (shard->phases.wanted && !chunk->sealed)
+    if (shard->phases.wanted && !chunk->sealed && gw_chunk_may_change(chunk, GW_CHANGE_SEAL))
         gw_chunk_seal(chunk);
     if (shard->step >= shard->limit || (shard->phases.wanted && !shard->phases.resolved))
+        return;
+    bool is_void = shard->conflicted || (shard->phases.wanted && !shard->phases.applies);
+    if (is_void)
+        gw_marks_void(chunk);
+    if ((shard->phases.wanted && !chunk->sealed) ||
+        !gw_chunk_may_change(chunk, is_void ? GW_CHANGE_VOID : GW_CHANGE_APPLY))
         return;
     if (!gw_chunk_apply(chunk)) {
         gw_list_add(&engine->stalled, &chunk->stalled);
         return;
     }
+    gw_chunk_commit(chunk);
     gw_chunk_clear(chunk);
     chunk->step++;
+    chunk->barriers = shard->barriers;
     engine->report.updates++;
     gw_readers_wake(shard);
     if (++shard->closed_count == shard->chunk_count)
@@ -402,7 +418,7 @@ void gw_chunk_try_close(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->engine->view.paused ||
-        (shard->step >= shard->limit && !shard->phases.wanted))
+        shard->engine->holding || (shard->step >= shard->limit && !shard->phases.wanted))
         return;
     bool borrowed = gw_chunk_take_loans(chunk);
     close_if_gathered(chunk);

@@ -158,6 +158,7 @@ gw_status gw_table_write(gw_shard *shard, gw_batch *batch)
         status = refused ? GW_ERR_LIMIT : status;
         if (gw_bucket_write(chunk->bucket, &values, chunk->step, &shard->table->trouble))
             return GW_ERR_LIMIT;
+        gw_chunk_written(chunk, chunk->copies ? gw_rows_to_block(shard, &values) : NULL);
     }
     return status;
 }
@@ -199,9 +200,12 @@ static bool pushed_step(const gw_seat *seat, const gw_chunk *chunk)
 static void report_full(const gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
-        if (pushed_step(seat, chunk) && !seat->push.status)
-            seat->push.status = GW_ERR_LIMIT;
+    for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++) {
+        if (!pushed_step(seat, chunk) || seat->push.status)
+            continue;
+        seat->push.status = GW_ERR_LIMIT;
+        chunk->marks[seat->rank].outcome = GW_MARK_FULL;
+    }
 }
 
 /* The means of the rows that exist or fit. A batch that has all the weight is its own mean. */
@@ -237,15 +241,28 @@ static bool counts_as_update(const gw_shard *shard)
     return false;
 }
 
+void gw_chunk_fix_means(gw_chunk *chunk)
+{
+    gw_row_list means = {0};
+    if (!counts_as_update(chunk->shard))
+        return;
+    if (gather(chunk, &means))
+        chunk->partial = gw_rows_to_block(chunk->shard, &means);
+    else
+        gw_engine_out_of_memory(chunk->shard->engine);
+}
+
 bool gw_chunk_apply_rows(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    gw_row_list means = {0};
     gw_error err;
-    bool updates = counts_as_update(shard);
+    bool fixed = shard->shadow || chunk->proposal.version;
+    bool updates = fixed ? chunk->partial && !shard->conflicted : counts_as_update(shard);
+    gw_row_list means =
+        fixed && updates ? gw_rows_in_block(shard, chunk->partial) : (gw_row_list){0};
     if (shard->engine->broken)
         return false;
-    gw_status status = updates && !gather(chunk, &means)
+    gw_status status = updates && !fixed && !gather(chunk, &means)
                            ? gw_fail(&err, GW_ERR_LIMIT, "out of memory")
                            : gw_bucket_apply(chunk->bucket, &means, &shard->options, chunk->step,
                                              chunk->updates, &err);
@@ -254,7 +271,7 @@ bool gw_chunk_apply_rows(gw_chunk *chunk)
     if (status)
         return false;
     chunk->updates += updates;
-    if (chunk->async && !--shard->table->busy)
+    if (chunk->async && !shard->shadow && !--shard->table->busy)
         gw_table_step_closed(shard);
     return true;
 }

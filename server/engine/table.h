@@ -57,6 +57,16 @@ gw_status gw_table_write(gw_shard *shard, gw_batch *batch);
 void gw_table_step_closed(gw_shard *shard);
 void gw_tables_list(const gw_engine *engine, gw_buf *out); /* for a report */
 
+void gw_chunk_fix_means(gw_chunk *chunk); /* in `partial`, if the step counts as an update */
+
+/* bucket_copies.c */
+gw_block *gw_rows_to_block(gw_shard *shard, const gw_row_list *list); /* NULL: the engine broke */
+gw_row_list gw_rows_in_block(const gw_shard *shard, const gw_block *block);
+bool gw_chunk_follow_write(gw_chunk *chunk, const gw_block *rows);
+void gw_chunk_pack_bucket(gw_chunk *chunk, gw_codec *head, gw_buf *blocks);
+bool gw_chunk_unpack_bucket(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count);
+void gw_chunk_inherit_bucket(gw_chunk *chunk, gw_chunk *from);
+
 /* batches.c: receiving them */
 bool gw_batch_plausible(const gw_shard *shard, const gw_transfer *request, bool has_floats);
 bool gw_on_rows(gw_lane *lane, gw_seat *seat, const gw_transfer *request);

@@ -40,7 +40,8 @@ void gw_chunk_fold(gw_chunk *chunk)
     gw_term terms[GW_MAX_WAITING];
     gw_sum sum = pending_sum(chunk, terms);
     if (!chunk->partial)
-        chunk->partial = new_block(chunk, chunk->elements * (uint32_t)sizeof(float), false);
+        chunk->partial =
+            new_block(chunk, chunk->elements * (uint32_t)sizeof(float), chunk->copies != NULL);
     if (chunk->partial)
         chunk->shard->engine->config.kernels->accumulate(&sum, chunk->partial->span.data);
     free_waiting(chunk);
@@ -149,4 +150,5 @@ void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
     else if (shard->spec.options.rule ==
              GW_RULE_SGD) /* a first update would overwrite the buffer */
         chunk->updates = GW_MAX(chunk->updates, UINT64_C(1));
+    gw_chunk_written(chunk, NULL);
 }

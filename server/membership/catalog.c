@@ -53,18 +53,50 @@ static gw_status add(gw_coordinator *c, const gw_spec *spec, gw_entry **out, gw_
     return GW_OK;
 }
 
+static gw_msg about(const gw_coordinator *c, const gw_entry *entry, gw_msg msg)
+{
+    msg.declaration.tensor = entry->id;
+    msg.declaration.spec = entry->spec;
+    msg.declaration.saving = *c->settings->checkpoint_dir;
+    return msg;
+}
+
 static void ask_engines(gw_coordinator *c, gw_entry *entry, gw_msg msg)
 {
     gw_entry_changed(c, entry);
     entry->state = GW_MAKING;
-    entry->unanswered = c->view.engine_count;
+    entry->unanswered = gw_view_engines_present(&c->view);
     entry->trouble = GW_OK;
     entry->since = gw_now(c);
     gw_list_add(&c->waiting, &entry->waiting);
-    msg.declaration.tensor = entry->id;
-    msg.declaration.spec = entry->spec;
-    msg.declaration.saving = *c->settings->checkpoint_dir;
+    msg = about(c, entry, msg);
     gw_tell_servers(c, &msg);
+}
+
+void gw_catalog_ask_again(gw_coordinator *c)
+{
+    GW_LIST_EACH (entry, &c->waiting, gw_entry, waiting) {
+        if (entry->state != GW_MAKING)
+            continue;
+        gw_entry_changed(c, entry);
+        gw_msg amend = about(c, entry, (gw_msg){.type = GW_MSG_AMEND});
+        entry->unanswered = gw_view_engines_present(&c->view);
+        gw_tell_servers(c, &amend);
+    }
+}
+
+/* It has no partition yet, and its answers are of an epoch that is about to end. */
+void gw_catalog_introduce(gw_member *server)
+{
+    const gw_coordinator *c = server->coordinator;
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        const gw_entry *entry = gw_entry_at(c, id);
+        if (!entry || entry->state == GW_UNMADE)
+            continue;
+        gw_msg create = about(
+            c, entry, (gw_msg){.type = GW_MSG_CREATE, .declaration.hyper = entry->original.hyper});
+        gw_member_tell(server, &create);
+    }
 }
 
 static void make(gw_coordinator *c, gw_entry *entry, uint64_t step, const gw_hyper *hyper)
@@ -257,9 +289,10 @@ static void made(gw_coordinator *c, gw_entry *entry)
 bool gw_on_created(gw_member *server, const gw_outcome *created)
 {
     gw_coordinator *c = server->coordinator;
-    gw_entry *entry = gw_entry_at(c, created->id);
+    gw_entry *entry = gw_entry_at(c, (uint32_t)created->id);
+    bool counts = created->id >> 32 == (uint32_t)c->view.epoch;
     if (!entry || entry->state != GW_MAKING)
-        return false;
+        return !counts;
     gw_entry_changed(c, entry);
     if (created->status && !entry->trouble) {
         gw_error err;
@@ -272,7 +305,7 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
         entry->trouble = err.status;
         gw_replace_text(&entry->trouble_text, err.text);
     }
-    if (!--entry->unanswered)
+    if (counts && !--entry->unanswered)
         made(c, entry);
     return true;
 }

@@ -27,21 +27,18 @@ gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator
     c->view = (gw_view){.job = config->job,
                         .server_count = (uint32_t)settings->servers,
                         .trainer_count = gw_rank_count(settings),
-                        .servers = calloc(settings->servers, sizeof(gw_view_server)),
+                        .servers = calloc(GW_MAX_SERVERS, sizeof(gw_view_server)),
                         .trainers = calloc(gw_rank_count(settings), sizeof(gw_view_trainer))};
-    c->trainers = c->servers =
-        calloc(gw_rank_count(settings) + settings->servers, sizeof(gw_member));
+    c->trainers = c->servers = calloc(gw_rank_count(settings) + GW_MAX_SERVERS, sizeof(gw_member));
     if (!c->trainers || !c->view.servers || !c->view.trainers) {
         gw_coordinator_free(c);
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     }
     c->trainer_count = c->view.trainer_count;
-    c->server_count = c->view.server_count;
     c->servers = c->trainers + c->trainer_count;
     for (uint32_t i = 0; i < c->trainer_count; i++)
         c->trainers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_TRAINER, .index = i};
-    for (uint32_t i = 0; i < c->server_count; i++)
-        c->servers[i] = (gw_member){.coordinator = c, .role = GW_ROLE_SERVER, .index = i};
+    gw_servers_extend(c, c->view.server_count);
     c->journal.host = config->own_process;
     if ((config->restore && gw_catalog_inherit(c, config->restore, err)) ||
         (config->state.size && gw_records_read(c, config->state, err))) {
@@ -110,11 +107,10 @@ void gw_send_view(gw_member *trainer)
     send_view(trainer->coordinator, trainer, 1);
 }
 
-/* Trainers need only the view that they start with, since servers and partitions stay as they are.
- */
+/* Trainers need only the first view of each epoch. */
 void gw_publish_view(gw_coordinator *c)
 {
-    if (c->phase == GW_JOINING || c->phase == GW_ENDED)
+    if (!c->reports || c->phase == GW_ENDED)
         return;
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
@@ -139,6 +135,7 @@ void gw_job_end(gw_coordinator *c, const gw_error *outcome)
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
         if (m->presence == GW_LIVE)
             gw_member_dismiss(m);
+    gw_servers_end_drains(c);
 }
 
 void gw_coordinator_fail(gw_coordinator *c, gw_status status, const char *format, ...)
@@ -181,7 +178,7 @@ static void place_servers(gw_coordinator *c)
                             engines, GW_PARTITIONS);
         return;
     }
-    gw_view_place(&c->view);
+    gw_servers_place(c);
     gw_publish_view(c);
     gw_catalog_restore(c);
 }

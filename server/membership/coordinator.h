@@ -122,6 +122,9 @@ const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *coordinator);
 /* How the rank stands, and the id of the last process that held it. */
 gw_presence gw_coordinator_trainer(const gw_coordinator *coordinator, uint32_t rank, uint32_t *pid);
 
+gw_presence gw_coordinator_server(const gw_coordinator *coordinator, const char *host,
+                                  uint32_t pid);
+
 /* The state that gw_attached() will give a rank, and the newest that it gave to gw_attach(). */
 void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state);
 gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank);

@@ -58,6 +58,22 @@ static gw_gauges *gauges_new(const gw_coordinator *c)
     return NULL;
 }
 
+static bool extend(void *array, size_t bytes, size_t more)
+{
+    char *longer = realloc(*(void **)array, bytes + more);
+    if (longer)
+        *(void **)array = (char *)memset(longer + bytes, 0, more) - bytes;
+    return longer;
+}
+
+bool gw_gauges_grow(gw_coordinator *c, uint32_t engines)
+{
+    gw_gauges *g = c->gauges;
+    size_t now = c->view.engine_count, row = c->trainer_count * sizeof *g->seen;
+    return !g || (extend(&g->engines, now * sizeof *g->engines, engines * sizeof *g->engines) &&
+                  extend(&g->seen, now * row, engines * row));
+}
+
 static void mark(const gw_coordinator *c, gw_gauges *g, int to, int from)
 {
     g->job[to] = g->job[from];
@@ -141,6 +157,29 @@ void gw_gauges_take(gw_coordinator *c, const gw_report *report)
     mark(c, g, OLDER, g->training ? NEWER : NOW); /* the start, and a restored step, are no rate */
     mark(c, g, NEWER, NOW);
     g->training |= report->top_step > 0;
+}
+
+/* An engine that has gone keeps its counters, but has no rates and holds nothing. */
+static void forget_engine(gw_coordinator *c, uint32_t engine)
+{
+    gw_report *report = &c->reports[engine];
+    report->model_bytes = report->held_bytes = report->resident_bytes = 0;
+    if (!c->gauges)
+        return;
+    take_tables(c->gauges, &(gw_report){.engine = engine});
+    memset(c->gauges->engines[engine], 0, sizeof *c->gauges->engines);
+}
+
+void gw_gauges_begin_epoch(gw_coordinator *c)
+{
+    uint32_t engine = 0;
+    for (const gw_view_server *s = c->view.servers; s < c->view.servers + c->server_count; s++) {
+        for (uint32_t end = engine + s->engines; engine < end; engine++) {
+            c->reports[engine].stuck_for = 0;
+            if (s->state == GW_GONE)
+                forget_engine(c, engine);
+        }
+    }
 }
 
 uint64_t gw_job_step(const gw_coordinator *c)

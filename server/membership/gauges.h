@@ -26,6 +26,11 @@ gw_table_size gw_table_total(const gw_coordinator *c, uint32_t tensor);
 gw_time gw_rank_delay(const gw_coordinator *c, uint32_t rank);
 double gw_rank_delay_share(const gw_coordinator *c, uint32_t rank);
 
+void gw_gauges_begin_epoch(gw_coordinator *c);
+
+/* Makes room for this many engines more. */
+bool gw_gauges_grow(gw_coordinator *c, uint32_t engines);
+
 void gw_gauges_free(gw_gauges *gauges);
 
 #endif

@@ -47,7 +47,7 @@ void gw_member_send_end(gw_member *m)
     const gw_coordinator *c = m->coordinator;
     const gw_error *failure = &c->outcome.failure;
     gw_msg end = gw_outcome_msg(GW_MSG_END, GW_OK, "");
-    if (m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER)
+    if (m->presence == GW_DEAD && m->fate)
         end = gw_outcome_msg(GW_MSG_END, GW_ERR_EVICTED, m->fate);
     else if (m->presence != GW_CLOSED && m->presence != GW_ABSENT &&
              !(m->stopping && c->outcome.stopped_cleanly))
@@ -123,18 +123,11 @@ static void lose_trainer(gw_member *m, const char *cause)
 
 void gw_member_lose(gw_member *m, const char *how)
 {
-    gw_coordinator *c = m->coordinator;
     gw_error cause;
     gw_error_set(&cause, GW_ERR_JOB, "%s %s", gw_member_name(m).text, how);
     if (m->refusal && !strstr(how, m->refusal))
         gw_append(cause.text, sizeof cause.text, ", after this error: %s", m->refusal);
-    if (m->role == GW_ROLE_TRAINER) {
-        lose_trainer(m, cause.text);
-    } else {
-        m->presence = GW_DEAD;
-        c->outcome.server_lost = true;
-        gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause.text);
-    }
+    (m->role == GW_ROLE_TRAINER ? lose_trainer : gw_servers_lose)(m, cause.text);
     gw_member_dismiss(m);
 }
 
@@ -180,17 +173,29 @@ void gw_coordinator_trainer_exited(gw_coordinator *c, uint32_t rank, const char 
     exited(&c->trainers[rank], how);
 }
 
+static gw_member *server_at(const gw_coordinator *c, const char *host, uint32_t pid)
+{
+    for (gw_member *m = gw_members_end(c); m-- > c->servers;)
+        if (m->process && m->pid == pid && strcmp(m->host, host) == 0)
+            return m;
+    return NULL;
+}
+
+gw_presence gw_coordinator_server(const gw_coordinator *c, const char *host, uint32_t pid)
+{
+    const gw_member *m = server_at(c, host, pid);
+    return m ? m->presence : GW_ABSENT;
+}
+
 void gw_coordinator_server_exited(gw_coordinator *c, const char *host, uint32_t pid,
                                   const char *how)
 {
-    for (gw_member *m = c->servers; m < gw_members_end(c); m++) {
-        if (m->process && m->pid == pid && strcmp(m->host, host) == 0) {
-            exited(m, how);
-            return;
-        }
-    }
-    gw_coordinator_fail(c, GW_ERR_JOB, "a server (host %s, pid %u) %s before it joined", host, pid,
-                        how);
+    gw_member *m = server_at(c, host, pid);
+    if (m)
+        exited(m, how);
+    else if (!c->reports)
+        gw_coordinator_fail(c, GW_ERR_JOB, "a server (host %s, pid %u) %s before it joined", host,
+                            pid, how);
 }
 
 gw_presence gw_coordinator_trainer(const gw_coordinator *c, uint32_t rank, uint32_t *pid)
@@ -251,6 +256,11 @@ static bool handle(gw_member *m, const gw_msg *msg)
         return gw_rounds_message(m, msg);
     case GW_MSG_REPORT:
         return m->role == GW_ROLE_SERVER && on_report(m, &msg->report);
+    case GW_MSG_SYNCED:
+    case GW_MSG_NO_ROOM:
+        if (m->role == GW_ROLE_SERVER)
+            gw_on_move(m, msg);
+        return m->role == GW_ROLE_SERVER;
     case GW_MSG_CREATED:
         return m->role == GW_ROLE_SERVER && gw_on_created(m, &msg->outcome);
     default:

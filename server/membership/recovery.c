@@ -9,11 +9,13 @@
 bool gw_coordinator_take_view(gw_coordinator *c, gw_view *view)
 {
     if (view->job != c->config.job || view->trainer_count != c->trainer_count ||
-        view->server_count != c->server_count)
+        view->server_count < c->server_count)
         return false;
     gw_view old = c->view;
     c->view = *view;
-    *view = old;
+    c->view.servers = memcpy(old.servers, view->servers, view->server_count * sizeof *old.servers);
+    view->trainers = old.trainers;
+    gw_servers_extend(c, view->server_count);
     free(c->reports);
     c->reports = calloc(c->view.engine_count, sizeof *c->reports);
     return c->reports;

@@ -1,6 +1,7 @@
 #include "server/membership/report.h"
 
 #include "common/sparse.h"
+#include "server/membership/layout.h"
 #include "server/membership/rounds.h"
 
 static const char *const presences[] = {"absent", "live", "closed", "dead"};
@@ -95,6 +96,7 @@ json_t *gw_describe_engines(const gw_report *reports, uint32_t count)
         sum.late_pushes += engine->late_pushes;
         sum.bytes_in += engine->bytes_in;
         sum.bytes_out += engine->bytes_out;
+        sum.bytes_copied += engine->bytes_copied;
         sum.model_bytes += engine->model_bytes;
         sum.held_bytes += engine->held_bytes;
         sum.regions += engine->regions;
@@ -109,6 +111,7 @@ json_t *gw_describe_engines(const gw_report *reports, uint32_t count)
     set_count(object, "late_pushes", sum.late_pushes);
     set_count(object, "bytes_in", sum.bytes_in);
     set_count(object, "bytes_out", sum.bytes_out);
+    set_count(object, "bytes_copied", sum.bytes_copied);
     set_count(object, "model_bytes", sum.model_bytes);
     set_count(object, "held_bytes", sum.held_bytes);
     set_count(object, "resident_bytes", sum.resident_bytes);
@@ -138,14 +141,23 @@ static void add_rates(json_t *object, const gw_coordinator *c, uint32_t first, u
     set_real(object, "wire_share", top.wire);
 }
 
+static gw_layout_counts count_partitions(const gw_coordinator *c, uint32_t server)
+{
+    return c->reports ? gw_layout_count(&c->view, server) : (gw_layout_counts){0};
+}
+
 static json_t *describe_server(const gw_member *m)
 {
     const gw_coordinator *c = m->coordinator;
     const gw_view_server *server = &c->view.servers[m->index];
     uint32_t first = gw_view_first_engine(&c->view, m->index);
+    gw_layout_counts counts = count_partitions(c, m->index);
     json_t *object = describe_member(m);
     json_t *counters = gw_describe_engines(c->reports ? c->reports + first : NULL, server->engines);
     json_object_set_new(object, "address", text_or_null(server->address));
+    json_object_set_new(object, "draining", json_boolean(server->state == GW_DRAINING));
+    set_count(object, "partitions", counts.owned);
+    set_count(object, "backups", counts.backed);
     json_object_update(object, counters);
     json_decref(counters);
     add_rates(object, c, first, server->engines);
@@ -244,10 +256,14 @@ static const char *state_of(const gw_coordinator *c)
 json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
 {
     const gw_error *failure = &c->outcome.failure;
+    gw_layout_counts counts = count_partitions(c, UINT32_MAX);
     json_t *root = json_pack("{s:s}", "state", state_of(c));
     set_count(root, "view", c->view.number);
     if (c->settings->max_trainers)
         set_count(root, "max_trainers", c->settings->max_trainers);
+    set_count(root, "replicas", c->settings->replicas);
+    set_count(root, "partitions_copying", counts.copying);
+    set_count(root, "partitions_without_backup", counts.unprotected);
     set_count(root, "step", gw_job_step(c));
     if (gw_in_rounds(c))
         set_count(root, "round", c->round.open);

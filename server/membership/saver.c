@@ -14,7 +14,7 @@ static void enter(gw_coordinator *c, gw_save_phase phase)
 {
     c->saver.phase = phase;
     c->saver.since = gw_now(c);
-    c->saver.unanswered = c->view.engine_count;
+    c->saver.unanswered = gw_view_engines_present(&c->view);
 }
 
 static void tell_engines(gw_coordinator *c, gw_msg_type type, const char *text, gw_bytes list)
@@ -293,8 +293,7 @@ static void cut(gw_coordinator *c)
 static void start_writing(gw_coordinator *c)
 {
     gw_manifest *manifest = &c->saver.manifest;
-    manifest->part_count = c->view.engine_count;
-    manifest->parts = calloc(manifest->part_count, sizeof *manifest->parts);
+    manifest->parts = calloc(c->view.engine_count, sizeof *manifest->parts);
     if (!manifest->parts)
         gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
     enter(c, GW_SAVE_WRITING);
@@ -405,6 +404,15 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
 
 /* ---- Messages ---- */
 
+/* In the order of the engines, some of which may have gone. */
+static void add_part(gw_manifest *manifest, gw_ckpt_part part)
+{
+    size_t at = manifest->part_count++;
+    for (; at && manifest->parts[at - 1].engine > part.engine; at--)
+        manifest->parts[at] = manifest->parts[at - 1];
+    manifest->parts[at] = part;
+}
+
 static bool on_engine_answer(gw_member *server, const gw_msg *msg, gw_save_phase phase)
 {
     gw_coordinator *c = server->coordinator;
@@ -417,7 +425,7 @@ static bool on_engine_answer(gw_member *server, const gw_msg *msg, gw_save_phase
     saver->unanswered--;
     if (phase != GW_SAVE_WRITING)
         return gw_contents_merge(c, save->list, phase == GW_SAVE_CUTTING);
-    saver->manifest.parts[save->engine] = (gw_ckpt_part){save->engine, save->bytes, save->checksum};
+    add_part(&saver->manifest, (gw_ckpt_part){save->engine, save->bytes, save->checksum});
     if (save->status) {
         gw_error err;
         gw_error_set(&err, (gw_status)save->status, "%s: %s", gw_member_name(server).text,

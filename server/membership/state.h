@@ -92,7 +92,8 @@ typedef struct gw_visitor {
     gw_conn *conn;
     gw_time since, answered;
     bool claiming, saving;
-    bool watching; /* has asked for the status, and gets it once more when the job ends */
+    gw_member *draining; /* the server that it waits to see leave */
+    bool watching;       /* has asked for the status, and gets it once more when the job ends */
     gw_join claim;
     gw_error *verdict; /* its END, which waits for this mark */
     uint64_t mark;
@@ -203,7 +204,7 @@ struct gw_coordinator {
     gw_time phase_since, join_deadline, next_beat, next_notice, next_warning;
 
     uint32_t trainer_count, server_count;
-    gw_member *trainers, *servers; /* one array, trainers first */
+    gw_member *trainers, *servers; /* one array, trainers first, with room for more servers */
     gw_link visitors;
     uint32_t visitor_count;
     bool ranks_race, ranks_reserved;
@@ -279,7 +280,20 @@ void gw_member_lose(gw_member *member, const char *how);
 void gw_members_count_again(gw_coordinator *c);
 void gw_members_tick(gw_coordinator *c);
 
+/* servers.c: servers that come and go, and where the partitions are */
+uint64_t gw_host_number(const char *host);
+void gw_servers_extend(gw_coordinator *c, uint32_t count);
+void gw_servers_place(gw_coordinator *c);
+gw_status gw_servers_make_room(gw_coordinator *c, uint32_t engines, gw_error *err); /* at the end */
+void gw_servers_welcome(gw_member *server);
+void gw_servers_lose(gw_member *server, const char *cause);
+void gw_servers_drain(gw_visitor *visitor, const char *name);
+void gw_servers_end_drains(gw_coordinator *c);
+void gw_on_move(gw_member *server, const gw_msg *msg);
+
 /* visitors.c: joining, and operators */
+/* Its last word, once the state that this follows from is stored. */
+void gw_visitor_answer(gw_visitor *visitor, gw_status status, const char *text);
 void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word);
 bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank);
 void gw_visitors_review(gw_coordinator *c);
@@ -291,6 +305,8 @@ gw_status gw_site_check(const gw_coordinator *c, gw_site_id site, const gw_join 
 /* catalog.c: declarations. Handlers return false for a breach of protocol. */
 gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_error *err);
 void gw_catalog_restore(gw_coordinator *c);
+void gw_catalog_introduce(gw_member *server);
+void gw_catalog_ask_again(gw_coordinator *c);
 bool gw_on_declare(gw_member *trainer, const gw_declaration *declare);
 bool gw_on_created(gw_member *server, const gw_outcome *created);
 bool gw_on_drop(gw_member *trainer, uint32_t tensor);

@@ -11,6 +11,11 @@
 
 enum { SPARE_VISITORS = 128 }; /* beyond one for each member */
 
+static bool is_kept(const gw_visitor *visitor)
+{
+    return visitor->claiming || visitor->saving || visitor->draining;
+}
+
 void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
 {
     if (last_word && visitor->conn)
@@ -23,21 +28,29 @@ void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
     free(visitor);
 }
 
+void gw_visitor_answer(gw_visitor *visitor, gw_status status, const char *text)
+{
+    visitor->claiming = false;
+    visitor->draining = NULL;
+    visitor->verdict = malloc(sizeof *visitor->verdict);
+    if (!visitor->verdict) {
+        gw_visitor_end(visitor, NULL);
+        return;
+    }
+    gw_error_set(visitor->verdict, status, "%s", text);
+    visitor->mark = gw_journal_mark(visitor->coordinator);
+}
+
 static void turn_away(gw_visitor *visitor, gw_status status, const char *text)
 {
     gw_msg end = gw_outcome_msg(GW_MSG_END, status, text);
     if (status == GW_ERR_REFUSED)
         gw_log(visitor->coordinator->config.log, GW_LOG_WARNING, "refused host %s, pid %u: %s",
                visitor->host, visitor->claim.pid, text);
-    if (!gw_journalled(visitor->coordinator)) {
+    if (gw_journalled(visitor->coordinator))
+        gw_visitor_answer(visitor, status, text);
+    else
         gw_visitor_end(visitor, &end);
-    } else if ((visitor->verdict = malloc(sizeof *visitor->verdict))) {
-        gw_error_set(visitor->verdict, status, "%s", text);
-        visitor->mark = gw_journal_mark(visitor->coordinator);
-        visitor->claiming = false;
-    } else {
-        gw_visitor_end(visitor, NULL);
-    }
 }
 
 static void pass_verdict(gw_visitor *visitor)
@@ -85,7 +98,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     gw_rounds_greet(m);
     c->uneven |= replaces || enlarges;
     gw_members_count_again(c);
-    if (c->phase == GW_RUNNING)
+    if (c->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER)
         gw_send_view(m);
 }
 
@@ -93,26 +106,26 @@ static void join_server(gw_visitor *visitor, const char *address)
 {
     gw_coordinator *c = visitor->coordinator;
     uint64_t own = c->config.own_process;
-    uint32_t index = own && own != visitor->claim.process;
+    uint32_t index = own && own != visitor->claim.process, engines = visitor->claim.engines;
     while (index < c->server_count && c->servers[index].presence != GW_ABSENT)
         index++;
+    bool extra = index == c->server_count;
     gw_error err;
     gw_address parsed;
-    if (index == c->server_count)
-        gw_error_set(
-            &err, GW_ERR_REFUSED,
-            "the job already has its %u servers, and a new one would hold none of its values",
-            c->server_count);
-    else if (!visitor->claim.engines || visitor->claim.engines > GW_MAX_ENGINES)
+    if (!engines || engines > GW_MAX_ENGINES) {
         gw_error_set(&err, GW_ERR_REFUSED, "a server has 1 to %d engines", GW_MAX_ENGINES);
-    else if (!gw_address_parse(address, &parsed, &err)) {
+    } else if (!gw_address_parse(address, &parsed, &err) &&
+               !(extra && gw_servers_make_room(c, engines, &err))) {
+        gw_view_server *server = &c->view.servers[index];
         gw_address own_address;
         if (!*parsed.host && *c->settings->etcd && /* trainers may lose sight of this host */
             !gw_address_parse(c->config.address, &own_address, &err))
             memcpy(parsed.host, own_address.host, sizeof parsed.host);
-        gw_address_format(&parsed, c->view.servers[index].address);
-        c->view.servers[index].engines = visitor->claim.engines;
+        *server = (gw_view_server){.engines = engines, .host = gw_host_number(visitor->host)};
+        gw_address_format(&parsed, server->address);
         admit(visitor, &c->servers[index]);
+        if (extra)
+            gw_servers_welcome(&c->servers[index]);
         return;
     }
     turn_away(visitor, GW_ERR_REFUSED, err.text);
@@ -257,7 +270,7 @@ static void on_message(void *owner, const gw_msg *msg)
 {
     gw_visitor *visitor = owner;
     gw_coordinator *c = visitor->coordinator;
-    bool idle = !visitor->claiming && !visitor->saving && !visitor->verdict;
+    bool idle = !is_kept(visitor) && !visitor->verdict;
     gw_error err;
     if (idle && msg->type == GW_MSG_JOIN) {
         on_join(visitor, &msg->join);
@@ -266,6 +279,8 @@ static void on_message(void *owner, const gw_msg *msg)
         gw_visitor_end(visitor, &end);
     } else if (idle && msg->type == GW_MSG_STATUS) {
         on_status(visitor);
+    } else if (idle && msg->type == GW_MSG_DRAIN) {
+        gw_servers_drain(visitor, msg->outcome.text);
     } else if (idle && msg->type == GW_MSG_SAVE) {
         visitor->saving = true;
         gw_saver_ask(c, (gw_save_request){.visitor = visitor, .id = msg->save.id}, msg->save.text);
@@ -290,7 +305,7 @@ static void make_room(gw_coordinator *c)
     gw_msg end = gw_outcome_msg(GW_MSG_NOTICE, GW_OK, "the coordinator has too many callers");
     gw_visitor *leaving = GW_OWNER(c->visitors.next, gw_visitor, link);
     GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
-        if (!visitor->claiming && !visitor->saving) {
+        if (!is_kept(visitor)) {
             leaving = visitor;
             break;
         }
@@ -321,7 +336,7 @@ void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
 void gw_visitors_review(gw_coordinator *c)
 {
     GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
-        bool kept = visitor->claiming || visitor->saving;
+        bool kept = is_kept(visitor);
         if (kept && gw_now(c) - visitor->answered >= gw_heartbeat_interval(c->settings)) {
             visitor->answered = gw_now(c);
             gw_conn_send(visitor->conn, &(gw_msg){.type = GW_MSG_HEARTBEAT});

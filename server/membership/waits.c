@@ -67,8 +67,9 @@ static bool for_step(const gw_coordinator *c, gw_wait_note *note)
     else
         SAY(note, "step %" PRIu64, worst->stuck_step);
     SAY(note, " of '%s' waits for %s", spec->name,
-        note->ranks.count ? who(c, &note->ranks).text
-                          : "readers or a checkpoint to release old versions");
+        note->ranks.count           ? who(c, &note->ranks).text
+        : c->settings->replicas > 1 ? "a backup, or for old versions to be released"
+                                    : "readers or a checkpoint to release old versions");
     return true;
 }
 

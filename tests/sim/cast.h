@@ -21,6 +21,11 @@ void sim_server_start(uint32_t index);
 /* As SIGTERM does. */
 void sim_server_stop(sim_process *process);
 
+bool sim_update_is_a_followers(const gw_update *update);
+
+/* Shows the ledger what new owners have taken over from their time as followers. */
+void sim_servers_publish(void);
+
 /* ---- trainer.c ---- */
 
 void sim_trainer_start(uint32_t rank);

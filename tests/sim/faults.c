@@ -6,6 +6,7 @@
 
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/resizing.h"
 #include "tests/sim/tally.h"
 
 #define MILD_OUTAGE (SIM_DEAD_AFTER * 2 / 5)
@@ -22,6 +23,7 @@ void sim_faults_reset(void)
 {
     faults_left = plan.faults;
     calm_until = 0;
+    sim_resizing_reset();
 }
 
 static bool is_trainer(const sim_process *process)
@@ -98,7 +100,7 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     gw_time outage = sim_between(SIM_DEAD_AFTER / 2, 3 * SIM_DEAD_AFTER);
     uint64_t kind = sim_below(8);
     bool awake = victim->paused_until <= world.now;
-    if (kind == 2 && awake && victim->session && !is_trainer(victim)) {
+    if (kind == 2 && awake && victim->session && !is_trainer(victim) && plan.anyone_dies) {
         tally.stops++;
         victim->harm = victim->harm ? victim->harm : SIM_STOPPED;
         sim_server_stop(victim);
@@ -125,7 +127,8 @@ static bool may_die(const sim_process *process)
 {
     if (process->session && !process->session->job)
         return false;
-    return is_trainer(process) ? plan.trainers_die : plan.anyone_dies;
+    return is_trainer(process) ? plan.trainers_die
+                               : plan.anyone_dies || (process->session && plan.servers_die);
 }
 
 static void strike(sim_event *event)
@@ -145,6 +148,7 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
                    msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
     bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP;
+    sim_resizing_consider(msg);
     if (routine || !faults_left || !sim_one_in(1 + plan.fault_odds / (rare ? 8 : 1)))
         return;
     faults_left--;

@@ -7,6 +7,7 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/resizing.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
@@ -14,17 +15,21 @@
 
 #define LONGEST_JOB (200 * SIM_DEAD_AFTER)
 
-static bool survivable(void)
+static bool survivable(const char *cause)
 {
     const gw_settings *s = &plan.settings;
     uint64_t lost = 0, spare = s->min_trainers ? s->trainers - s->min_trainers : 0;
     bool restarted = plan.launcher_restarts && s->rejoin_wait;
+    if (sim_servers_may_be_lost(cause))
+        return false;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
-        if (process->harm && (!process->session || process->session->role == GW_ROLE_SERVER))
+        if (process->harm && !process->session)
             return false;
+        if (!process->harm || process->session->role == GW_ROLE_SERVER)
+            continue;
         bool extra = process->by_hand && process->session->rank >= s->trainers;
-        lost += process->harm && !extra;
-        restarted &= !(process->harm && process->by_hand && !extra);
+        lost += !extra;
+        restarted &= !process->by_hand || extra;
     }
     return lost <= spare || restarted;
 }
@@ -46,7 +51,7 @@ static void judge_cause(const sim_process *coordinator)
     SIM_REQUIRE(!strstr(failure->text, "step_timeout"), "the job got stuck: %s", failure->text);
     if (!failure->status || coordinator->harm)
         return;
-    SIM_REQUIRE(!survivable(), "the job should have survived: %s", failure->text);
+    SIM_REQUIRE(!survivable(failure->text), "the job should have survived: %s", failure->text);
     SIM_REQUIRE(names_a_victim(failure->text), "the wrong process was blamed: %s", failure->text);
 }
 
@@ -56,7 +61,7 @@ static void judge_survivor(const sim_process *survivor, const sim_process *coord
     const gw_error *its = &survivor->outcome, *first = &coordinator->outcome;
     bool trainer = survivor->session->role == GW_ROLE_TRAINER;
     bool agrees = its->status == first->status && (!its->status || !strcmp(its->text, first->text));
-    bool excused = !survivor->session->job || (trainer && !its->status);
+    bool excused = !survivor->session->job || ((trainer || plan.resizes) && !its->status);
     bool orphaned = coordinator->harm && (strstr(its->text, "died or is cut off") || !its->status ||
                                           its->status == GW_ERR_EVICTED);
     SIM_REQUIRE(agrees || excused || orphaned, "%s ended with \"%s\", but the job with \"%s\"",

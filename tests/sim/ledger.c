@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
@@ -24,6 +25,8 @@ typedef struct record {
     uint64_t nan_at;
     uint64_t counted; /* a bit for each chunk */
     bool completed;
+    sim_mark twin;  /* of a sum, the version that it has led to; of a version, its sum */
+    bool tentative; /* a version that only followers have, and that may yet be undone */
 } record;
 
 enum { MAX_CHUNKS = 64, MAX_STEPS = 1024 };
@@ -102,6 +105,8 @@ sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_
 
 /* ---- Versions ---- */
 
+static void confirm(sim_mark version, uint64_t chunk);
+
 sim_mark sim_read_version(uint32_t tensor, uint64_t chunk, const void *values)
 {
     const gw_layout *layout = &plan.tensors[tensor].layout;
@@ -115,6 +120,7 @@ sim_mark sim_read_version(uint32_t tensor, uint64_t chunk, const void *values)
         first_values[tensor] = mark;
     SIM_REQUIRE(r->kind == VERSION || first_values[tensor] == mark,
                 "tensor %u mixes the first values of two suppliers", tensor);
+    confirm(mark, chunk);
     return mark;
 }
 
@@ -210,43 +216,75 @@ static float count_terms(sim_mark total, uint32_t tensor, uint64_t chunk, uint64
     return weight;
 }
 
-static void check_inputs(const gw_update *update, uint32_t tensor, uint64_t chunk)
+/* An owner has the version, so it joins the chunk's history. */
+static void confirm(sim_mark version, uint64_t chunk)
 {
-    const history *h = &histories[tensor][chunk];
-    SIM_REQUIRE(update->step >= h->closed,
+    record *r = &records[version];
+    if (!r->tentative)
+        return;
+    r->tentative = false;
+    confirm(r->rest, chunk);
+    history *h = &histories[r->tensor][chunk];
+    SIM_REQUIRE(r->step >= h->closed,
                 "chunk %" PRIu64 " of tensor %u changes in step %" PRIu64 ", which had closed",
-                chunk, tensor, update->step);
-    if (h->latest || plan.tensors[tensor].initialized)
-        sim_check_version(tensor, chunk,
-                          sim_read_version(tensor, chunk, update->in[GW_PLANE_VALUES]),
-                          update->step, true);
-    if (h->latest && update->in[GW_PLANE_STATE0])
-        SIM_REQUIRE(sim_read_version(tensor, chunk, update->in[GW_PLANE_STATE0]) == h->latest,
-                    "an update starts from old optimizer state");
+                chunk, r->tensor, r->step);
+    SIM_REQUIRE(r->rest == h->latest, "step %" PRIu64 " of tensor %u starts from old values",
+                r->step, r->tensor);
+    if (r->rest)
+        sim_check_version(r->tensor, chunk, r->rest, r->step, true);
+    r->weight -= count_terms(r->twin, r->tensor, chunk, r->step);
+    SIM_REQUIRE(!sim_is_async(r->tensor) || (!records[r->twin].rest && r->weight == 0),
+                "an asynchronous step of tensor %u is more than one push", r->tensor);
+    h->closed = r->step + 1;
+    h->latest = version;
+    tally.updates++;
 }
 
+/* The version that an update starts from, or 0 for first values. */
+static sim_mark read_inputs(const gw_sum *sum, const gw_update *update, uint32_t tensor)
+{
+    uint32_t first = start_of(sum);
+    if (!update->updates && plan.tensors[tensor].initialized)
+        sim_read_version(tensor, first / plan.tensors[tensor].layout.chunk_elements,
+                         update->in[GW_PLANE_VALUES]);
+    if (!update->updates)
+        return 0;
+    sim_mark version = read_marks(update->in[GW_PLANE_VALUES], first, sum->count, "a chunk");
+    SIM_REQUIRE(records[version].kind == VERSION, "an update starts from first values again");
+    SIM_REQUIRE(!update->in[GW_PLANE_STATE0] ||
+                    read_marks(update->in[GW_PLANE_STATE0], first, sum->count, "state") == version,
+                "an update starts from old optimizer state");
+    return version;
+}
+
+/* A follower makes a version before its owner does, and both must make the same. */
 static void update_chunk(const gw_sum *sum, const gw_update *update)
 {
     uint32_t first = start_of(sum);
     sim_mark total = read_sum(sum);
     uint32_t tensor = records[records[total].term].tensor;
-    uint64_t chunk = first / plan.tensors[tensor].layout.chunk_elements;
-    history *h = &histories[tensor][chunk];
-    check_inputs(update, tensor, chunk);
-    float weight = count_terms(total, tensor, chunk, update->step);
-    SIM_REQUIRE(!sim_is_async(tensor) || (!records[total].rest && weight == update->weight),
-                "an asynchronous step of tensor %u is more than one push", tensor);
-    h->closed = update->step + 1;
-    h->latest = add((record){.kind = VERSION,
-                             .tensor = tensor,
-                             .rest = h->latest,
-                             .term = records[total].term,
-                             .weight = update->weight - weight,
-                             .step = update->step});
+    sim_mark before = read_inputs(sum, update, tensor);
+    if (!records[total].twin)
+        records[total].twin = add((record){.kind = VERSION,
+                                           .tensor = tensor,
+                                           .rest = before,
+                                           .term = records[total].term,
+                                           .weight = update->weight,
+                                           .step = update->step,
+                                           .twin = total,
+                                           .tentative = true});
+    sim_mark version = records[total].twin;
+    const record *r = &records[version];
+    SIM_REQUIRE(r->rest == before && r->step == update->step &&
+                    (!r->tentative || r->weight == update->weight),
+                "two copies of tensor %u differ after step %" PRIu64, tensor, update->step);
+    if (sim_update_is_a_followers(update))
+        tally.followed_updates++;
+    else
+        confirm(version, first / plan.tensors[tensor].layout.chunk_elements);
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
         if (update->out[plane])
-            write_marks(update->out[plane], h->latest, first, sum->count);
-    tally.updates++;
+            write_marks(update->out[plane], version, first, sum->count);
     tally.copies_on_write += update->in[GW_PLANE_VALUES] != update->out[GW_PLANE_VALUES];
 }
 
@@ -341,6 +379,6 @@ static void check_null_weight(const record *version)
 void sim_ledger_end(void)
 {
     for (const record *r = records + 1; r < records + mark_count; r++)
-        if (r->kind == VERSION)
+        if (r->kind == VERSION && !r->tentative)
             check_null_weight(r);
 }

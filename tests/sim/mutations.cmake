@@ -35,3 +35,9 @@ plant(batches_are_summed_out_of_order server/engine/batches.c
       "->rank > batch->rank" "->rank < batch->rank")
 plant(row_update_ignores_holds server/store/records.c
       "records->held = true" "records->held = false")
+plant(owner_does_not_wait_for_backup server/engine/changes.c
+      "return gw_chunk_agreed(chunk)" "return true")
+plant(new_owner_forgets_pushes server/engine/steps.c
+      "may_be_repeat ? gw_marks_recall(seat)" "may_be_repeat && false ? gw_marks_recall(seat)")
+plant(sealed_step_does_not_wait server/engine/phases.c
+      " || gw_marks_await(seat)" "")

@@ -122,6 +122,15 @@ static void draw_surroundings(void)
     plan.launcher_watches = sim_one_in(2);
 }
 
+static void draw_copies(void)
+{
+    plan.settings.replicas = sim_one_in(3) ? 2 : 1;
+    plan.servers_die = plan.settings.replicas > 1 && !sim_one_in(4);
+    plan.resizes = sim_one_in(5) ? sim_between(1, 4) : 0;
+    if (plan.servers_die)
+        plan.settings.servers = sim_between(2, 4);
+}
+
 /* The large job has a fixed size, and only faults that it must survive. */
 static void enlarge(void)
 {
@@ -147,6 +156,8 @@ void sim_plan_draw(bool large)
     plan = (sim_plan){.large = large, .launcher_restarts = large || !sim_one_in(3)};
     draw_settings(&plan.settings);
     plan.rounds = !large && sim_one_in(6);
+    if (!large && !plan.rounds)
+        draw_copies();
     (plan.rounds ? sim_rounds_draw : draw_work)();
     draw_surroundings();
     if (!large && !plan.rounds && sim_one_in(4)) {
@@ -156,6 +167,7 @@ void sim_plan_draw(bool large)
     }
     if (large)
         enlarge();
+    sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.replicas, plan.resizes);
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",
               (unsigned)plan.settings.trainers, (unsigned)plan.settings.min_trainers,
               (unsigned)plan.settings.servers, (unsigned)plan.settings.engines, plan.slots,

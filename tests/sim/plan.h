@@ -36,12 +36,18 @@ typedef struct sim_plan {
     gw_time latency, disk_delay;
     uint32_t stall_odds, disk_failure_odds;
     uint32_t faults, fault_odds; /* the odds are for each message */
-    bool trainers_die, anyone_dies;
+    bool trainers_die, servers_die, anyone_dies;
+    uint32_t resizes;
     bool launcher_watches, launcher_restarts;
     uint32_t joiners; /* trainers that are started later, under max_trainers */
 } sim_plan;
 
 extern sim_plan plan;
+
+static inline bool sim_plan_copies(void)
+{
+    return plan.settings.replicas > 1 || plan.resizes;
+}
 
 void sim_plan_draw(bool large);
 

@@ -1,11 +1,13 @@
 /* A server: a session, and engines that it reaches through mailboxes, as threads would. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "server/engine/rounds.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
+#include "tests/sim/tally.h"
 
 typedef struct server server;
 
@@ -47,13 +49,16 @@ static uint64_t table_allowance(void)
                : 0;
 }
 
-/* Whatever the quota, one update of a chunk and its state may always go ahead. */
+/* Whatever the quota, one update of a chunk and its state may always go ahead. What is on its way
+ * to a follower is bounded by the feed's window instead. */
 static void check_quota(const worker *w)
 {
     uint64_t staged = plan.rounds ? w->engine->rounds->in_memory : 0;
-    uint64_t held = w->taken - w->engine->store.owned_bytes - staged;
+    uint64_t held = w->taken - GW_MIN(w->taken, w->engine->store.owned_bytes + staged);
+    uint64_t in_feeds = sim_plan_copies() ? w->engine->feed_count * GW_FEED_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
-    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance(),
+    SIM_REQUIRE(held <=
+                    GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() + in_feeds,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }
@@ -108,8 +113,37 @@ static void cancel_save(gw_engine_host *host)
     GW_OWNER(host, worker, host)->writer.cancelled = true;
 }
 
+bool sim_update_is_a_followers(const gw_update *update)
+{
+    return GW_OWNER(update->options, const gw_shard, options)->shadow;
+}
+
+static void publish(const gw_engine *engine)
+{
+    if (engine->holding || !sim_plan_copies())
+        return;
+    GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine)
+        for (const gw_chunk *c = shard->chunks; c < shard->chunks + shard->chunk_count; c++)
+            if (c->updates && !c->bucket)
+                sim_read_version((uint32_t)strtoul(shard->spec.name, NULL, 10), c->index,
+                                 c->planes[GW_PLANE_VALUES]->span.data);
+}
+
+void sim_servers_publish(void)
+{
+    GW_LIST_EACH (process, &world.processes, sim_process, link) {
+        if (process->ended || !process->session || process->session->role != GW_ROLE_SERVER)
+            continue;
+        const server *s = GW_OWNER(process, server, process);
+        for (const worker *w = s->workers; w && w < workers_end(s); w++)
+            publish(w->engine);
+    }
+}
+
 static void on_letter_to_engine(void *owner, const gw_msg *msg)
 {
+    if (msg->type == GW_MSG_VIEW)
+        publish(((worker *)owner)->engine);
     gw_engine_control(((worker *)owner)->engine, msg);
 }
 
@@ -148,6 +182,8 @@ static void start_worker(server *s, worker *w)
     gw_conn_adopt(w->to_session, &engine_end, w);
     w->engine = gw_engine_new(
         &(gw_engine_config){.host = &w->host,
+                            .dialer = &s->process.dialer,
+                            .coordinator_host = "sim",
                             .heap = &w->heap,
                             .kernels = plan.rounds ? gw_kernels_find("auto") : &sim_kernels,
                             .settings = &s->settings,
@@ -162,6 +198,7 @@ static void start_worker(server *s, worker *w)
 
 static void stop_worker(worker *w)
 {
+    publish(w->engine);
     gw_engine_free(w->engine);
     gw_buf_free(&w->spill.file);
     gw_conn_close(&w->to_engine);

@@ -21,7 +21,8 @@ static const char *type_name(uint32_t type)
         N(OPEN),     N(OPENED), N(IDLE),    N(ENTER),     N(ENTERED),  N(PUSH),     N(STORE),
         N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
         N(ROWS),     N(STAGED), N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),
-        N(CHECK),    N(KEEP)};
+        N(CHECK),    N(KEEP),   N(SYNCED),  N(HOLD),      N(RESUME),   N(RESUMED),  N(FOLLOW),
+        N(HAVE),     N(PIECE),  N(GOT)};
 #undef N
     return names[type];
 }
@@ -31,7 +32,7 @@ static void trace(const char *from, const char *to, const gw_msg *msg)
 {
     const gw_transfer *t = &msg->transfer;
     const char *name = type_name(msg->type);
-    if (name && msg->type >= GW_MSG_ENTER)
+    if (name && msg->type >= GW_MSG_ENTER && (msg->type < GW_MSG_FOLLOW || msg->type > GW_MSG_GOT))
         sim_trace("%s > %s: %s t%u op=%" PRIu64 " step=%" PRIu64 " chunk=%" PRIu64
                   " barriers=%" PRIu64 " status=%u%s",
                   from, to, name, t->tensor, t->op, t->step, t->chunk, t->barriers, t->status,
@@ -46,6 +47,7 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
     if (plan.rounds)
         sim_rounds_observe(msg);
     tally.skips += msg->type == GW_MSG_SKIP;
+    tally.resumed_stages += msg->type == GW_MSG_RESUME && msg->transfer.staged;
     tally.barriers += msg->type == GW_MSG_RELEASE;
     tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;
     tally.rejoins += msg->type == GW_MSG_ADMIT && msg->join.incarnation > 1;
@@ -65,6 +67,9 @@ void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     sim_trace("%s logs at level %d: %s", log->who, level, text);
+    tally.failovers += strstr(text, "its backups take over") != NULL;
+    tally.drains += strstr(text, "is drained") != NULL;
+    tally.new_servers += strstr(text, "will take its share") != NULL;
     SIM_REQUIRE(!strstr(text, "broke the protocol") && !strstr(text, "miscounted"), "%s: %s",
                 log->who, text);
 }

@@ -14,6 +14,7 @@
     X(rounds) X(late_sites) X(spilled_chunks) X(kept_chunks) \
     X(row_updates) X(pulled_rows) X(saved_rows) X(late_row_pushes) \
     X(joins) X(ranks_retaken) X(full_jobs) X(async_pushes) X(bounded_pulls) \
+    X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \
     X(discards) X(loans)
 /* clang-format on */
 

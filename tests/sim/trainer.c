@@ -119,6 +119,8 @@ static void on_done(gw_op *op)
         sim_progress_done(t->progress, op->kind, r->tensor, r->gradient);
         if (op->kind == GW_OP_CONNECT && t->process.by_hand)
             check_join(t);
+        if (sim_plan_copies())
+            sim_servers_publish();
         check_result(r);
     } else if (!t->finished) {
         t->finished = true;

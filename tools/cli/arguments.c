@@ -67,6 +67,13 @@ static void print_help(const gw_usage *usage)
     }
 }
 
+/* What follows "--flag=", or NULL. */
+static char *value_of(const char *flag, char *word)
+{
+    size_t length = strlen(flag);
+    return strncmp(word, flag, length) == 0 && word[length] == '=' ? word + length + 1 : NULL;
+}
+
 static gw_status read_words(gw_arguments *arguments, const gw_usage *usage, char **words,
                             bool *help, gw_error *err)
 {
@@ -84,6 +91,9 @@ static gw_status read_words(gw_arguments *arguments, const gw_usage *usage, char
         } else if (usage->flag && strcmp(*words, usage->flag) == 0) {
             arguments->flag = true;
             words++;
+        } else if (usage->flag && usage->operands && value_of(usage->flag, *words)) {
+            arguments->flag = true;
+            *kept++ = value_of(usage->flag, *words++);
         } else if ((*words)[1] != '-') {
             return gw_fail(err, GW_ERR_INVALID, "there is no flag %s", *words);
         } else if (gw_settings_read_flag(&arguments->settings, &words, err)) {

@@ -9,7 +9,7 @@ typedef struct gw_usage {
     const char *name; /* for the log */
     const char *text; /* what --help prints above the settings */
     uint32_t roles;   /* GW_FOR_ flags: the settings that matter to it */
-    const char *flag; /* one more, with no value; may be NULL */
+    const char *flag; /* one more, whose value is the operand if there is one; may be NULL */
     enum { GW_NO_OPERANDS, GW_OPTIONAL_OPERAND, GW_COMMAND_OPERANDS } operands;
 } gw_usage;
 

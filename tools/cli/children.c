@@ -81,11 +81,19 @@ static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cle
     }
 }
 
-static void server_ended(gw_leader *l, uint32_t task, uint32_t pid, const char *how, bool cleanly)
+/* A job that outlives a server is none the worse, and a new one joins it as any other would. */
+static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char *how, bool cleanly)
 {
-    gw_coordinator_server_exited(gw_leader_coordinator(l), l->crew.hands[task].identity.host, pid,
-                                 how);
-    if (!cleanly && !outcome_of(l)->failure.status) {
+    gw_coordinator *coordinator = gw_leader_coordinator(l);
+    const char *host = l->crew.hands[l->roster.posts[index].task].identity.host;
+    gw_coordinator_server_exited(coordinator, host, pid, how);
+    gw_presence presence = gw_coordinator_server(coordinator, host, pid);
+    if (presence == GW_DEAD && !outcome_of(l)->ended && gw_leader_may_restart(l)) {
+        gw_log(&l->arguments->log, GW_LOG_WARNING,
+               "starting a server in place of pid %u (restart %" PRIu64 " of %" PRIu64 ")", pid,
+               ++l->start.restarts, l->arguments->settings.restarts);
+        start_child(l, index);
+    } else if (presence == GW_LIVE && !cleanly && !outcome_of(l)->failure.status) {
         gw_log(&l->arguments->log, GW_LOG_ERROR, "a server (pid %u) %s after the job had finished",
                pid, how);
         l->child_failed = true;
@@ -112,7 +120,7 @@ void gw_children_ended(gw_leader *l, uint32_t task, const gw_order *ended)
     if (ended->child < l->roster.trainers)
         trainer_ended(l, (uint32_t)ended->child, how, !status);
     else
-        server_ended(l, task, (uint32_t)ended->pid, how, !status);
+        server_ended(l, (uint32_t)ended->child, (uint32_t)ended->pid, how, !status);
 }
 
 void gw_children_reap(gw_leader *l)
@@ -142,7 +150,7 @@ void gw_children_lose_task(gw_leader *l, uint32_t task)
         l->children[i].running = false;
         if (i < l->roster.trainers)
             trainer_ended(l, i, how, false);
-        else
+        else if (l->arguments->settings.replicas == 1) /* or else its silence will tell */
             gw_coordinator_fail(gw_leader_coordinator(l), GW_ERR_JOB, "a server %s", how);
     }
 }
@@ -187,6 +195,15 @@ static void review_trainer(gw_leader *l, uint32_t rank)
         end_within(l, c, REPORT_GRACE);
 }
 
+/* One that is evicted and lives on is stopped or stuck. */
+static void review_server(gw_leader *l, gw_child *c)
+{
+    const char *host = l->crew.hands->identity.host;
+    if (gw_coordinator_server(gw_leader_coordinator(l), host, (uint32_t)c->pid) == GW_DEAD &&
+        !outcome_of(l)->failure.status)
+        end_within(l, c, REPORT_GRACE);
+}
+
 void gw_children_review(gw_leader *l)
 {
     const gw_job_outcome *outcome = outcome_of(l);
@@ -199,6 +216,8 @@ void gw_children_review(gw_leader *l)
         any_left = true;
         if (trainer)
             review_trainer(l, i);
+        else if (c->pid)
+            review_server(l, c);
         if (l->hurried)
             end_within(l, c, trainer ? 0 : GW_KILL_GRACE / 4);
         else if (outcome->everyone_knows && (outcome->failure.status || !trainer))

@@ -8,6 +8,7 @@ int gw_cmd_run(int argc, char **argv);
 int gw_cmd_server(int argc, char **argv);
 int gw_cmd_coordinator(int argc, char **argv);
 int gw_cmd_status(int argc, char **argv);
+int gw_cmd_scale(int argc, char **argv);
 int gw_cmd_doctor(int argc, char **argv);
 int gw_cmd_settings(int argc, char **argv);
 

@@ -14,6 +14,7 @@ static const struct command {
     {"server", NULL, gw_cmd_server, "hold a share of the parameters"},
     {"coordinator", NULL, gw_cmd_coordinator, "track a job's members, apart from any server"},
     {"status", NULL, gw_cmd_status, "show a running job, and what it waits for"},
+    {"scale", NULL, gw_cmd_scale, "drain a server of a running job"},
     {"doctor", NULL, gw_cmd_doctor, "check this host, and say which paths trainers get"},
     {"checkpoint", "save", gw_cmd_checkpoint_save, "have a running job save a checkpoint"},
     {"checkpoint", "inspect", gw_cmd_checkpoint_inspect, "list what a checkpoint holds"},

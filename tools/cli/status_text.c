@@ -81,6 +81,10 @@ static void print_server(FILE *out, const json_t *server)
             text_of(server, "address").text, count_of(server, "engines"),
             size_of(server, "model_bytes").text, size_of(server, "bytes_in").text,
             size_of(server, "bytes_out").text, count_of(server, "late_pushes"));
+    if (gw_is_in_state(server, "live"))
+        fprintf(out, "%20sowns %llu partitions, backs up %llu%s\n", "",
+                count_of(server, "partitions"), count_of(server, "backups"),
+                json_is_true(json_object_get(server, "draining")) ? ", draining" : "");
     fprintf(out, "%20sin %s/s, out %s/s, busy %.0f%%, resident %s, held %s\n", "",
             size_of(server, "bytes_in_per_second").text,
             size_of(server, "bytes_out_per_second").text, busy_percent(server),
@@ -290,6 +294,11 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
     json_array_foreach (json_object_get(job, "waiting"), i, item)
         fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);
     print_staleness(out, json_object_get(job, "staleness"));
+    if (count_of(job, "partitions_copying"))
+        fprintf(out, "copying %llu partitions\n", count_of(job, "partitions_copying"));
+    if (count_of(job, "replicas") > 1 && count_of(job, "partitions_without_backup"))
+        fprintf(out, "%llu partitions have no backup\n",
+                count_of(job, "partitions_without_backup"));
     if (*text_of(job, "checkpoint").text)
         fprintf(out, "last checkpoint: %s\n", text_of(job, "checkpoint").text);
     fputc('\n', out);

@@ -1,0 +1,66 @@
+/*
+ * A new epoch: partitions have moved, and every engine has forgotten its open steps. The trainer
+ * dials the new owners, tells them where it stands in each tensor, and starts every running request
+ * over. Chunks know which pushes they have, so none counts twice.
+ */
+#include "client/core/state.h"
+
+#include <stdlib.h>
+
+/* Only what the engines will say again is forgotten. */
+static void start_over(gw_handle *tensor)
+{
+    if (tensor->stage == GW_IDLE || tensor->stage == GW_ASKING || tensor->stage == GW_WAITING)
+        return;
+    if (tensor->verdict == GW_ERR_LATE)
+        tensor->verdict = GW_OK;
+    if (tensor->stage == GW_STAGING)
+        tensor->squares = (gw_squares){0};
+    tensor->pulled = GW_NO_STEP;
+    gw_parts_start(tensor);
+}
+
+gw_status gw_trainer_reroute(gw_trainer *t, gw_bytes view, gw_error *err)
+{
+    gw_lanes_close(t);
+    for (size_t id = 0; id < gw_handle_count(t); id++)
+        if (gw_handle_at(t, id))
+            gw_handle_forget_parts(gw_handle_at(t, id));
+    free(t->lanes);
+    t->lanes = NULL;
+    if (gw_view_read(view, &t->view, err) ||
+        (t->reserve_lanes &&
+         t->reserve_lanes(
+             gw_view_engines_present(&t->view) * (uint32_t)gw_trainer_settings(t)->streams, err)) ||
+        gw_lanes_start(t, err))
+        return err->status;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        gw_handle *tensor = gw_handle_at(t, id);
+        if (tensor && gw_handle_find_parts(tensor, err))
+            return err->status;
+        if (tensor)
+            start_over(tensor);
+    }
+    return GW_OK;
+}
+
+/* A staged gradient is with the engines, which only need to hear that its decision is due. */
+void gw_lane_resume(gw_trainer_lane *lane)
+{
+    const gw_trainer *t = lane->trainer;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        if (!tensor || !tensor->has_entered || !gw_handle_part(tensor, lane))
+            continue;
+        gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUME,
+                                           .transfer = {.tensor = tensor->id,
+                                                        .step = tensor->next,
+                                                        .clock = tensor->clock,
+                                                        .barriers = tensor->barriers,
+                                                        .hyper = tensor->hyper,
+                                                        .staged = tensor->staged,
+                                                        .by_hand = tensor->stage != GW_WAITING,
+                                                        .empty = true}});
+    }
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUMED});
+}

@@ -1,0 +1,97 @@
+/* A table's buckets, for followers. A change is a list of rows, and a copy the bucket's pages. */
+#include "server/engine/table.h"
+
+/* ---- Lists of rows: the ids, then their floats ---- */
+
+gw_block *gw_rows_to_block(gw_shard *shard, const gw_row_list *list)
+{
+    size_t ids = list->count * sizeof *list->ids;
+    size_t floats = list->count * gw_shard_width(shard) * sizeof *list->rows;
+    gw_block *block = ids + floats <= UINT32_MAX
+                          ? gw_engine_block(shard->engine, (uint32_t)(ids + floats), true)
+                          : NULL;
+    if (!block) {
+        gw_engine_out_of_memory(shard->engine);
+    } else if (list->count) {
+        memcpy(block->span.data, list->ids, ids);
+        memcpy((char *)block->span.data + ids, list->rows, floats);
+    }
+    return block;
+}
+
+gw_row_list gw_rows_in_block(const gw_shard *shard, const gw_block *block)
+{
+    size_t count = block->bytes / gw_batch_bytes(1, gw_shard_width(shard));
+    uint64_t *ids = block->span.data;
+    return (gw_row_list){count, ids, (float *)(void *)(ids + count)};
+}
+
+bool gw_chunk_follow_write(gw_chunk *chunk, const gw_block *rows)
+{
+    gw_row_list values = gw_rows_in_block(chunk->shard, rows);
+    gw_error err;
+    if (gw_bucket_write(chunk->bucket, &values, chunk->step, &err))
+        gw_engine_break(chunk->shard->engine, chunk->shard, &err);
+    return !chunk->shard->engine->broken;
+}
+
+/* ---- Whole buckets ---- */
+
+/* The pages stay held through the caller, who holds every block that is listed. */
+void gw_chunk_pack_bucket(gw_chunk *chunk, gw_codec *head, gw_buf *blocks)
+{
+    gw_bucket_image image;
+    if (!gw_bucket_hold(chunk->bucket, chunk->step, &image)) {
+        gw_engine_out_of_memory(chunk->shard->engine);
+        return;
+    }
+    for (gw_held_records *set = image.sets; set < image.sets + GW_SET_COUNT; set++) {
+        GW_CODE(head, set->count);
+        for (size_t i = 0; i < set->page_count; i++)
+            GW_CODE(head, set->pages[i].size);
+        gw_buf_add(blocks, set->holds, set->page_count * sizeof(gw_block *));
+    }
+    gw_bucket_release(&chunk->shard->engine->store, &image);
+}
+
+/* Each page is freed once it is loaded, so that a bucket is not held twice. */
+static bool load(gw_bucket *bucket, gw_codec *head, gw_block **pages, gw_block **end, gw_error *err)
+{
+    for (gw_record_set set = 0; set < GW_SET_COUNT; set++) {
+        uint64_t count;
+        GW_CODE(head, count);
+        for (uint32_t bytes; bucket->sets[set].count < count; pages++) {
+            GW_CODE(head, bytes);
+            if (pages == end || bytes > (*pages)->bytes ||
+                gw_bucket_load(bucket, set, (gw_bytes){(*pages)->span.data, bytes}, count, 0, err))
+                return false;
+            gw_block_retire(bucket->all->store, *pages);
+            *pages = NULL;
+        }
+    }
+    return !head->failed;
+}
+
+bool gw_chunk_unpack_bucket(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count)
+{
+    gw_error err = {GW_OK, ""};
+    gw_bucket_free(chunk->bucket);
+    bool loaded = load(chunk->bucket, head, blocks, blocks + count, &err);
+    if (err.status)
+        gw_engine_break(chunk->shard->engine, chunk->shard, &err);
+    return loaded;
+}
+
+void gw_chunk_inherit_bucket(gw_chunk *chunk, gw_chunk *from)
+{
+    gw_bucket *full = from->bucket, *empty = chunk->bucket;
+    gw_buckets *old = full->all;
+    for (gw_record_set set = 0; set < GW_SET_COUNT; set++) {
+        old->counts[set] -= full->sets[set].count;
+        empty->all->counts[set] += full->sets[set].count;
+    }
+    full->all = empty->all;
+    empty->all = old;
+    chunk->bucket = full;
+    from->bucket = empty;
+}

@@ -1,0 +1,32 @@
+/* `gradwire scale` */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tools/cli/arguments.h"
+#include "tools/cli/inquiry.h"
+
+static const gw_usage usage = {
+    "scale",
+    "usage: gradwire scale --coordinator ADDRESS --drain SERVER\n\n"
+    "Moves a server's partitions to the others while the job trains, and returns once that server\n"
+    "has left. SERVER is its index or address, as `gradwire status` shows them. To add a server,\n"
+    "start `gradwire server --coordinator ADDRESS`.\n",
+    GW_FOR_OPERATOR, "--drain", GW_OPTIONAL_OPERAND};
+
+int gw_cmd_scale(int argc, char **argv)
+{
+    gw_arguments arguments;
+    char *answer = NULL;
+    gw_error err;
+    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+        return arguments.exit_status;
+    if (!arguments.flag || !*arguments.operands)
+        return gw_usage_error(&arguments, "name the server to empty, with --drain SERVER");
+    if (gw_inquire(&arguments.settings,
+                   &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = *arguments.operands}, &answer,
+                   &err))
+        return gw_failure(&arguments, &err);
+    puts(answer);
+    free(answer);
+    return GW_EXIT_OK;
+}
