@@ -1,4 +1,4 @@
-/* `gradwire perf recovery`: how long a trainer's death holds up the others. */
+/* `gradwire perf recovery`: how long a death holds up training. */
 #include <inttypes.h>
 #include <signal.h>
 
@@ -8,13 +8,15 @@
 #include "tools/cli/commands.h"
 
 enum { SILENT, EXIT, DEATHS };
+enum { TRAINER, SERVER };
 enum { WARMUP = 10 };
 
 static const char *const death_names[] = {"silent", "exit", NULL};
+static const char *const victim_names[] = {"trainer", "server", NULL};
 
 typedef struct request {
     uint64_t size, rounds;
-    uint32_t death;
+    uint32_t death, victim;
     bool json, worker;
 } request;
 
@@ -23,6 +25,8 @@ typedef struct request {
 static const gw_setting rows[] = {
     ROW(size, SIZE, "1MiB", "Bytes of fp32 gradient in a step.", .min = 4, .max = 0x1p40),
     ROW(rounds, COUNT, "3", "Deaths of each kind.", .min = 1, .max = 1000),
+    ROW(victim, CHOICE, "trainer", "Who dies: a trainer, or with replicas=2 a server.",
+        .choices = victim_names),
     ROW(json, BOOL, NULL, "Print JSON.", .min = 0),
     ROW(death, CHOICE, NULL, NULL, .choices = death_names),
     ROW(worker, BOOL, NULL, NULL, .min = 0),
@@ -31,12 +35,12 @@ static const gw_setting rows[] = {
 static const gw_perf_command command = {
     .name = "recovery",
     .about =
-        "Runs jobs on this machine in which the last trainer dies between two steps, and times "
-        "the\n"
-        "survivors' next step. A silent death is a SIGSTOP; an exit is seen by the launcher. Any\n"
-        "setting of `gradwire run` is an option too; the defaults are --servers 2 --trainers 3, "
+        "Runs jobs on this machine in which the last trainer or server dies between two steps, "
+        "and\n"
+        "times the next step. A silent death is a SIGSTOP; an exit is seen by the launcher. Any\n"
+        "setting of `gradwire run` is an option too. The defaults are --servers 2 --trainers 3, "
         "with\n"
-        "--min-trainers one less.",
+        "--min-trainers one less or --replicas 2.",
     .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct worker {
@@ -74,10 +78,25 @@ static gw_status check_mean(const worker *w, int survivors, gw_error *err)
     return GW_OK;
 }
 
+static gw_status strike_server(int number, gw_error *err)
+{
+    json_t *status;
+    if (gw_perf_job_status(NULL, &status, err))
+        return err->status;
+    const json_t *servers = json_object_get(status, "servers");
+    const json_t *last = json_array_get(servers, json_array_size(servers) - 1);
+    pid_t pid = (pid_t)json_integer_value(json_object_get(last, "pid"));
+    json_decref(status);
+    return pid > 0 && !kill(pid, number)
+               ? GW_OK
+               : gw_fail(err, GW_ERR_SYSTEM, "cannot signal the server with pid %d", pid);
+}
+
 static gw_status work(gw_client *client, const void *options, json_t *result, gw_error *err)
 {
     const request *asked = options;
-    int rank = gw_rank(client), victim = gw_trainers(client) - 1;
+    int rank = gw_rank(client), survivors = gw_trainers(client) - (asked->victim == TRAINER);
+    int number = asked->death == SILENT ? SIGSTOP : SIGKILL;
     worker w = {.count = asked->size / sizeof(float)};
     if (gw_perf_call(set_up(client, &w), err))
         return err->status;
@@ -85,14 +104,16 @@ static gw_status work(gw_client *client, const void *options, json_t *result, gw
     for (int i = 0; i < WARMUP; i++)
         if (step(&w, -1, err))
             return err->status;
-    if (rank == victim)
-        raise(asked->death == SILENT ? SIGSTOP : SIGKILL);
+    if (rank == survivors)
+        raise(number);
+    if (!rank && asked->victim == SERVER && strike_server(number, err))
+        return err->status;
 
     gw_time start = gw_clock();
     if (step(&w, (float)rank, err))
         return err->status;
     json_object_set_new(result, "seconds", json_real(gw_seconds(gw_clock() - start)));
-    return check_mean(&w, victim, err);
+    return check_mean(&w, survivors, err);
 }
 
 static gw_status time_deaths(request asked, const gw_settings *job, gw_spread *spread,
@@ -113,18 +134,25 @@ static gw_status time_deaths(request asked, const gw_settings *job, gw_spread *s
     return status;
 }
 
-static void print_text(const gw_settings *job, const char *transport, const gw_spread *spreads)
+static void print_text(uint32_t victim, const gw_settings *job, const char *transport,
+                       const gw_spread *spreads)
 {
     static const char *const labels[DEATHS] = {"silent death", "exit"};
-    printf("One of %" PRIu64 " trainers dies; over %s, with dead_after=%gs\n\n", job->trainers,
-           transport, gw_seconds(job->dead_after));
+    printf("One of %" PRIu64 " %ss dies; over %s, with dead_after=%gs\n\n",
+           victim == SERVER ? job->servers : job->trainers, victim_names[victim], transport,
+           gw_seconds(job->dead_after));
     for (int i = 0; i < DEATHS; i++)
         printf("%-14s next step in %.3f s (median of %zu; min %.3f, max %.3f)\n", labels[i],
                spreads[i].median, spreads[i].count, spreads[i].min, spreads[i].max);
 }
 
-static gw_status complete_settings(gw_settings *job, gw_error *err)
+static gw_status complete_settings(uint32_t victim, gw_settings *job, gw_error *err)
 {
+    if (victim == SERVER && job->servers < 2)
+        return gw_fail(err, GW_ERR_INVALID, "--servers must be at least 2");
+    if (victim == SERVER)
+        return gw_settings_given(job, "replicas") ? GW_OK
+                                                  : gw_settings_parse(job, "replicas=2", err);
     if (job->trainers < 2)
         return gw_fail(err, GW_ERR_INVALID, "--trainers must be at least 2");
     if (!gw_settings_given(job, "min_trainers")) {
@@ -141,7 +169,7 @@ static gw_status measure(request asked, gw_settings *job, gw_error *err)
 {
     gw_spread spreads[DEATHS];
     char transport[128] = "";
-    if (complete_settings(job, err))
+    if (complete_settings(asked.victim, job, err))
         return err->status;
     for (asked.death = 0; asked.death < DEATHS; asked.death++)
         if (time_deaths(asked, job, &spreads[asked.death], transport, err))
@@ -152,7 +180,7 @@ static gw_status measure(request asked, gw_settings *job, gw_error *err)
                                      gw_spread_json(spreads[SILENT]), "exit_seconds",
                                      gw_spread_json(spreads[EXIT])));
     else
-        print_text(job, transport, spreads);
+        print_text(asked.victim, job, transport, spreads);
     return GW_OK;
 }
 

@@ -8,8 +8,11 @@
 
 #define NOBODY UINT32_MAX
 
-/* Visiting partitions in this order spreads any number of moves evenly over every tensor. */
-enum { STRIDE = 2531 };
+/*
+ * Visiting partitions with such a stride spreads any number of moves evenly over every tensor.
+ * Backups move in another order than owners, or servers would fall into pairs.
+ */
+enum { STRIDE = 2531, BACKUP_STRIDE = 1697 };
 
 typedef enum { UNFIT, LEAVING, SAME_HOST, OTHER_HOST } fitness;
 
@@ -81,6 +84,11 @@ static fitness as_backup(const planner *p, uint32_t partition, uint32_t engine)
                                        : OTHER_HOST;
 }
 
+static uint32_t load(const planner *p, uint32_t engine)
+{
+    return (uint32_t)p->owned[engine] + p->backed[engine];
+}
+
 /* Each owner's backups go round the other engines, so that all share the load of a failover. */
 static uint32_t best_backup(const planner *p, uint32_t partition)
 {
@@ -90,7 +98,7 @@ static uint32_t best_backup(const planner *p, uint32_t partition)
     for (uint32_t i = 0; i < engines; i++, engine = engine + 1 < engines ? engine + 1 : 0) {
         fitness fit = as_backup(p, partition, engine);
         if (fit > fittest ||
-            (fit == fittest && (best == NOBODY || p->backed[engine] < p->backed[best]))) {
+            (fit == fittest && (best == NOBODY || load(p, engine) < load(p, best)))) {
             best = engine;
             fittest = fit;
         }
@@ -111,14 +119,15 @@ static bool add_missing_backups(planner *p)
     return added;
 }
 
-static bool move_backups(planner *p)
+static bool move_backups(planner *p, bool for_balance)
 {
     bool moved = false;
     for (uint32_t turn = 0; p->replicated && turn < GW_PARTITIONS; turn++) {
-        uint32_t partition = visited(turn), now = p->view->followers[partition]->engine;
+        uint32_t partition = turn * BACKUP_STRIDE % GW_PARTITIONS;
+        uint32_t now = p->view->followers[partition]->engine;
         uint32_t best = best_backup(p, partition);
         if (best == NOBODY || (as_backup(p, partition, best) == as_backup(p, partition, now) &&
-                               p->backed[best] + 1 >= p->backed[now]))
+                               (!for_balance || load(p, best) + 1 >= load(p, now))))
             continue;
         recruit(p, partition, best, 0);
         p->backed[now]--;
@@ -162,7 +171,7 @@ static uint32_t neediest(const planner *p)
     return best;
 }
 
-/* A backup that takes over needs no copy, so those come first. */
+/* A backup that takes over needs no copy, so those come first, even beyond their share. */
 static bool name_heirs(planner *p, bool backups_only)
 {
     bool named = false;
@@ -172,7 +181,7 @@ static bool name_heirs(planner *p, bool backups_only)
         if (shortfall(p, owner) >= 0 || (backups_only && !backup->roles))
             continue;
         uint32_t heir = backups_only ? backup->engine : neediest(p);
-        if (shortfall(p, heir) <= 0)
+        if (shortfall(p, heir) <= 0 && (serves(p, owner) || !serves(p, heir)))
             continue;
         if (backups_only)
             backup->roles |= GW_HEIR;
@@ -242,13 +251,14 @@ bool gw_layout_advance(gw_view *view, uint32_t replicas)
     survey(&p, view);
     p.replicated = replicas > 1;
     bool changed = finish_moves(&p);
-    if (view->cramped || add_missing_backups(&p))
-        return changed || !view->cramped;
+    if (view->cramped)
+        return changed;
     survey(&p, view);
     share_out(&p);
     while (name_heirs(&p, true))
         changed |= finish_moves(&p);
-    return name_heirs(&p, false) || add_missing_backups(&p) || move_backups(&p) || changed;
+    return add_missing_backups(&p) || move_backups(&p, false) || name_heirs(&p, false) ||
+           move_backups(&p, true) || changed;
 }
 
 uint32_t gw_layout_repair(gw_view *view)

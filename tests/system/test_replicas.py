@@ -5,7 +5,7 @@ import signal
 import mixed
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE, injected
-from harness import assert_mentions
+from harness import assert_mentions, eventually
 from harness.hosts import Host
 from harness.reference import assert_same, descend
 from harness.tables import Workload
@@ -144,3 +144,29 @@ def test_backups_are_on_another_host_so_a_whole_host_may_die(job):
     for server in servers[1::2]:
         coordinator.wait_for(rf"pid {server.pid}\).*evicted")
     mixed.finish(job, trainers)
+
+
+def kill_the_coordinators_server(job, cluster, etcd):
+    address = eventually(etcd.coordinator, "a coordinator", job.timeout)
+    (host,) = [server for server in cluster.servers if server.address == address]
+    host.signal(signal.SIGKILL)
+    cluster.servers.remove(host)
+    evicted = f"pid {host.pid}) was silent"
+    eventually(lambda: any(evicted in s.log for s in cluster.servers), "a failover", job.timeout)
+
+
+def test_with_etcd_the_server_that_hosts_the_coordinator_may_die_twice_over(job, etcd):
+    cluster = start(job, embedded=True, etcd=etcd.url, dead_after=2 * job.dead_after)
+    mixed.in_phase(cluster, 0)
+    kill_the_coordinators_server(job, cluster, etcd)
+    job.release("go0")
+    address = cluster.servers[0].address
+    cluster.servers.append(job.server(address))
+    assert mixed.settled(job, address, servers=3)["partitions_without_backup"] == 0
+    job.release("go1")
+    mixed.in_phase(cluster, 2)
+    kill_the_coordinators_server(job, cluster, etcd)
+    mixed.finish(job, cluster.trainers)
+    for server in cluster.servers:
+        server.wait()
+    assert not etcd.contents()

@@ -18,7 +18,7 @@ def test_growing_to_four_servers_and_shrinking_to_one_leaves_the_bits(job, repli
     cluster.servers += [job.server(cluster.address) for _ in range(2)]
     job.release("go0")
     status = mixed.settled(job, cluster.address, servers=4)
-    assert [server["backups"] for server in status["servers"]] == [1024 * (replicas - 1)] * 4
+    assert all(abs(server["backups"] - 1024 * (replicas - 1)) < 8 for server in status["servers"])
     job.release("go1")
     leaving = [cluster.servers[0].address, cluster.servers[1].address, cluster.servers[3].address]
     for process in [drain(job, cluster.address, address) for address in leaving]:
@@ -96,3 +96,13 @@ def test_a_drained_server_that_hosts_the_coordinator_stays_for_that(job):
     assert_mentions(drain(job, cluster.address, "1").wait(1).log, "is the last")
     assert_trains_on(job, cluster, 9 * CHUNK)
     cluster.wait()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_with_etcd_the_coordinators_server_can_be_drained_and_leave(job, etcd):
+    cluster = idle_job(job, 9 * CHUNK, embedded=True, etcd=etcd.url, dead_after=3 * job.dead_after)
+    drain(job, cluster.address, "0").wait()
+    cluster.servers[0].wait()
+    assert_trains_on(job, cluster, 9 * CHUNK)
+    cluster.servers[1].wait()
