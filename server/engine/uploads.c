@@ -114,11 +114,11 @@ static void vouch(gw_upload *upload, uint32_t position)
 
 static void review(gw_upload *upload)
 {
+    if (upload->state != GW_UPLOAD_PENDING)
+        return;
     gw_engine *engine = upload->shard->engine;
     const gw_rounds *rounds = engine->rounds;
     gw_lane *lane = lane_of(upload);
-    if (upload->state != GW_UPLOAD_PENDING)
-        return;
     if (upload->round < rounds->open) {
         finish(upload, GW_ERR_LATE);
     } else if (lane && upload->round == rounds->open && !rounds->applying) {
