@@ -137,8 +137,8 @@ static const gw_setting rows[] = {
         "restarts, the default is join_timeout.",
         .max = YEAR),
     ROW(restarts, COUNT, GW_FOR_LAUNCHER, "0",
-        "How many times `gradwire run` may restart a dead trainer or, with checkpoint_dir, the job "
-        "after a dead server.",
+        "How many times `gradwire run` may restart a dead trainer or server, or with "
+        "checkpoint_dir a job that a dead server has ended.",
         .max = 1e9),
     ROW(linger, BOOL, COORDINATOR, "false",
         "Keep serving after the last trainer has closed, for another set of trainers.", .min = 0),

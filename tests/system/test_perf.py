@@ -97,8 +97,9 @@ def test_a_sweep_prints_the_columns_of_nccl_tests(job):
 
 
 @pytest.mark.tcp_only
-def test_recovery_times_both_kinds_of_death(job):
-    result = perf(job, "recovery", rounds=1, dead_after=job.dead_after)
+@pytest.mark.parametrize("victim", ["trainer", "server"])
+def test_recovery_times_both_kinds_of_death(job, victim):
+    result = perf(job, "recovery", rounds=1, victim=victim, dead_after=job.dead_after)
     assert result["silent_seconds"]["min"] > job.dead_after / 2
     assert result["exit_seconds"]["count"] == 1
     assert not job.living()
