@@ -44,6 +44,13 @@ void gw_journal_tell(gw_member *m, const gw_msg *msg)
     m->coordinator->journal.wanted = true;
 }
 
+/* Also on a redial, since a coordinator that has been deposed has old counts. */
+void gw_journal_admit(gw_member *m, gw_conn *conn)
+{
+    m->kept.joining = conn;
+    m->kept.admit_mark = m->kept.admit_mark ? m->kept.admit_mark : gw_journal_mark(m->coordinator);
+}
+
 void gw_journal_dismiss(gw_member *m)
 {
     m->kept.end_mark = m->kept.end_mark ? m->kept.end_mark : gw_journal_mark(m->coordinator);
@@ -107,9 +114,11 @@ static void deliver(gw_member *m, bool may_go)
         kept->joining = NULL;
         kept->end_due = false;
         gw_member_send_end(m);
-    } else if (joining && !kept->end_due && kept->known && kept->received == m->channel.received) {
+    } else if (!kept->end_due && gw_journal_passed(m->coordinator, kept->admit_mark)) {
         kept->joining = NULL;
-        gw_member_welcome(m, joining);
+        kept->admit_mark = 0;
+        if (joining)
+            gw_member_welcome(m, joining);
     }
 }
 
@@ -143,10 +152,8 @@ void gw_journal_review(gw_coordinator *c)
     bool may_go = servers_may_go(c);
     review_standbys(c);
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
-        uint64_t unstored = m->channel.received - m->kept.recorded;
         deliver(m, may_go || m->role == GW_ROLE_TRAINER);
-        journal->wanted |=
-            unstored >= MOST_UNSTORED || (m->kept.joining && (unstored || !m->kept.begun));
+        journal->wanted |= m->channel.received - m->kept.recorded >= MOST_UNSTORED;
     }
     if (journal->stored == journal->started &&
         (journal->wanted || gw_now(c) >= journal->next_write))
@@ -157,7 +164,6 @@ void gw_coordinator_kept(gw_coordinator *c)
 {
     c->journal.stored = c->journal.started;
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
-        m->kept.known = m->kept.begun;
         m->kept.received = m->kept.recorded;
         gw_channel_release(&m->channel, m->kept.releasing);
         m->kept.releasing = 0;

@@ -335,10 +335,7 @@ void gw_member_connect(gw_member *m, gw_conn *conn, uint64_t received)
     } else if (gw_channel_ack(&m->channel, received)) {
         m->heard = gw_now(m->coordinator);
         *m->trouble = '\0';
-        if (gw_journalled(m->coordinator))
-            m->kept.joining = conn;
-        else
-            gw_member_welcome(m, conn);
+        (gw_journalled(m->coordinator) ? gw_journal_admit : gw_member_welcome)(m, conn);
     } else {
         gw_conn_close(&conn); /* an attempt that a later one overtook */
     }

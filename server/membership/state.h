@@ -41,13 +41,13 @@ typedef struct gw_round_state {
 /* How much of a member is stored. */
 typedef struct gw_member_kept {
     gw_conn *joining;            /* waits for its ADMIT or END */
-    bool begun, known;           /* this incarnation is in a write; in one that has ended */
-    uint64_t recorded, received; /* its count of messages in those two */
+    bool begun;                  /* this incarnation has been written */
+    uint64_t recorded, received; /* its count of messages as last written, and as stored */
     size_t releasing;            /* withheld bytes that are in the write under way */
     uint64_t acked, digest;      /* as last written */
     bool attached;               /* since then */
     bool end_due;
-    uint64_t end_mark;
+    uint64_t admit_mark, end_mark;
 } gw_member_kept;
 
 /* What must outlive this coordinator, here and below, needs a line in records.c. */
@@ -353,6 +353,7 @@ uint64_t gw_journal_mark(gw_coordinator *c);
 bool gw_journal_passed(const gw_coordinator *c, uint64_t mark);
 bool gw_journal_idle(const gw_coordinator *c);
 void gw_journal_tell(gw_member *member, const gw_msg *msg);
+void gw_journal_admit(gw_member *member, gw_conn *conn);
 void gw_journal_dismiss(gw_member *member);
 void gw_journal_forget(gw_member *member);
 void gw_journal_review(gw_coordinator *c);

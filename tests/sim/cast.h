@@ -8,7 +8,11 @@
 
 /* ---- coordinator.c ---- */
 
+void sim_coordinator_reset(void);
 void sim_coordinator_start(void);
+void sim_coordinator_take_over(uint16_t port, gw_bytes state);
+
+/* The latest. */
 const sim_process *sim_coordinator_process(void);
 
 /* NULL unless it is running. */
@@ -56,6 +60,7 @@ typedef struct sim_attached {
     uint64_t rank, step;
 } sim_attached;
 
+void sim_storage_reset(void);
 gw_coordinator_host *sim_storage_open(sim_process *coordinator);
 void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine,
                       const gw_ckpt_job *job);

@@ -1,56 +1,82 @@
-/* The coordinator as a process of its own. */
+/* The coordinator as a process of its own, and those that take its place. */
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/succession.h"
 
-static struct {
+typedef struct life {
     sim_process process;
     sim_listener listener;
     gw_coordinator *logic;
-} it;
+    sim_term *term; /* NULL unless it can be replaced */
+} life;
+
+static life *latest;
 
 static void tick(sim_process *process)
 {
-    gw_coordinator_tick(it.logic);
-    if (gw_coordinator_outcome(it.logic)->everyone_knows)
+    life *it = GW_OWNER(process, life, process);
+    const gw_job_outcome *outcome = gw_coordinator_outcome(it->logic);
+    gw_coordinator_tick(it->logic);
+    if (it->term)
+        sim_term_tick(it->term);
+    else if (outcome->everyone_knows)
         sim_process_end(process);
 }
 
 static void destroy(sim_process *process)
 {
-    process->outcome = gw_coordinator_outcome(it.logic)->failure;
-    gw_coordinator_free(it.logic);
-    it.logic = NULL;
+    life *it = GW_OWNER(process, life, process);
+    process->outcome = gw_coordinator_outcome(it->logic)->failure;
+    gw_coordinator_free(it->logic);
+    it->logic = NULL;
 }
 
 static void on_guest(sim_listener *listener, uint32_t engine, gw_conn *conn)
 {
-    (void)listener;
     (void)engine;
-    gw_coordinator_accept(it.logic, conn);
+    gw_coordinator_accept(GW_OWNER(listener, life, listener)->logic, conn);
+}
+
+void sim_coordinator_take_over(uint16_t port, gw_bytes state)
+{
+    life *it = latest = SIM_NEW(life);
+    it->process = (sim_process){.tick = tick, .destroy = destroy};
+    it->listener = (sim_listener){&it->process, true, on_guest};
+    sim_process_start(&it->process, "coordinator", port);
+    gw_coordinator_config config = {.host = sim_storage_open(&it->process),
+                                    .settings = &plan.settings,
+                                    .log = &it->process.log,
+                                    .now = &it->process.now,
+                                    .job = 1,
+                                    .identity = "simulated",
+                                    .state = state};
+    gw_error err;
+    it->term = plan.succession ? sim_term_begin(&it->process, &it->logic, port, &config) : NULL;
+    SIM_REQUIRE(!gw_coordinator_new(&config, &it->logic, &err), "%s", err.text);
+    gw_coordinator_reserve_ranks(it->logic);
+    if (state.size)
+        gw_coordinator_resume(it->logic, 0, plan.succession == SIM_RESTART);
+    sim_listen(port, &it->listener);
 }
 
 void sim_coordinator_start(void)
 {
-    it.process = (sim_process){.tick = tick, .destroy = destroy};
-    it.listener = (sim_listener){&it.process, true, on_guest};
-    sim_process_start(&it.process, "coordinator", 0);
-    gw_coordinator_config config = {.host = sim_storage_open(&it.process),
-                                    .settings = &plan.settings,
-                                    .log = &it.process.log,
-                                    .now = &it.process.now,
-                                    .job = 1,
-                                    .identity = "simulated"};
-    gw_error err;
-    SIM_REQUIRE(!gw_coordinator_new(&config, &it.logic, &err), "%s", err.text);
-    sim_listen(SIM_COORDINATOR_PORT, &it.listener);
+    sim_coordinator_take_over(SIM_COORDINATOR_PORT, (gw_bytes){0});
 }
 
 const sim_process *sim_coordinator_process(void)
 {
-    return &it.process;
+    return &latest->process;
 }
 
 gw_coordinator *sim_coordinator(void)
 {
-    return it.logic;
+    return latest ? latest->logic : NULL;
+}
+
+void sim_coordinator_reset(void)
+{
+    latest = NULL;
+    sim_storage_reset();
+    sim_succession_reset();
 }

@@ -7,6 +7,7 @@
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
+#include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
 
 #define MILD_OUTAGE (SIM_DEAD_AFTER * 2 / 5)
@@ -17,6 +18,7 @@ typedef struct fault {
 } fault;
 
 static uint32_t faults_left;
+static bool commit_struck;
 static gw_time calm_until; /* mild faults on heartbeats must not add up to a grave one */
 
 void sim_faults_reset(void)
@@ -24,6 +26,7 @@ void sim_faults_reset(void)
     faults_left = plan.faults;
     calm_until = 0;
     sim_resizing_reset();
+    commit_struck = false;
 }
 
 static bool is_trainer(const sim_process *process)
@@ -122,10 +125,40 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     }
 }
 
+/* None of these is a harm: the job must go on, under this coordinator or the next. */
+static void strike_coordinator(sim_event *event)
+{
+    sim_process *victim = (sim_process *)sim_coordinator_process();
+    (void)event;
+    if (!sim_coordinator() || !sim_succession_ready())
+        return;
+    gw_time outage = sim_between(SIM_DEAD_AFTER / 2, 3 * SIM_DEAD_AFTER);
+    uint64_t kind = sim_below(plan.succession == SIM_ELECTION ? 5 : 3);
+    calm_until = world.now + outage + 3 * SIM_DEAD_AFTER;
+    if (kind == 0)
+        pause_for(victim, outage);
+    else if (kind <= 2)
+        crash(victim);
+    else
+        cut_off(victim, kind == 3 ? NULL : sim_succession_store(), world.now + outage);
+}
+
+void sim_faults_consider_commit(void)
+{
+    if (!plan.succession || commit_struck || !sim_one_in(3))
+        return;
+    commit_struck = true;
+    sim_event *event = SIM_NEW(sim_event);
+    event->run = strike_coordinator;
+    sim_after(event, sim_below(plan.disk_delay));
+}
+
 /* A member that dies before it is known to anyone only makes the job wait out join_timeout. */
 static bool may_die(const sim_process *process)
 {
     if (process->session && !process->session->job)
+        return false;
+    if (!process->session && plan.succession)
         return false;
     return is_trainer(process) ? plan.trainers_die
                                : plan.anyone_dies || (process->session && plan.servers_die);
@@ -137,7 +170,9 @@ static void strike(sim_event *event)
     conn = sim_one_in(2) ? conn : conn->peer;
     if (conn->process->ended)
         return;
-    if (may_die(conn->process) && !sim_one_in(3))
+    if (plan.succession && sim_one_in(2))
+        strike_coordinator(event);
+    else if (may_die(conn->process) && !sim_one_in(3))
         strike_gravely(conn->process, conn->peer->process);
     else
         strike_mildly(conn);
@@ -147,7 +182,8 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
 {
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
                    msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
-    bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP;
+    bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP ||
+                (plan.succession && msg->type == GW_MSG_WRITTEN);
     sim_resizing_consider(msg);
     if (routine || !faults_left || !sim_one_in(1 + plan.fault_odds / (rare ? 8 : 1)))
         return;

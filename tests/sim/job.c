@@ -86,6 +86,7 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     sim_world_begin(seed, verbose);
     sim_plan_draw(large);
     sim_routes_reset();
+    sim_coordinator_reset();
     sim_memory_reset();
     sim_faults_reset();
     sim_ledger_begin();

@@ -1,6 +1,7 @@
 /* Starts the processes in any order. It may see them exit, and may restart trainers. */
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/succession.h"
 
 typedef struct errand {
     sim_event event;
@@ -29,7 +30,6 @@ static void start_coordinator(sim_event *event)
 {
     take_errand(event);
     sim_coordinator_start();
-    gw_coordinator_reserve_ranks(sim_coordinator());
 }
 
 static void start_server(sim_event *event)
@@ -52,6 +52,8 @@ static void on_exit_seen(sim_event *event)
     const errand *e = take_errand(event);
     gw_coordinator *coordinator = sim_coordinator();
     bool trainer = e->exited->session->role == GW_ROLE_TRAINER;
+    if (!coordinator && sim_succession_pending())
+        plan_errand(on_exit_seen, e->index, e->exited, GW_TICK);
     if (!coordinator ||
         (trainer && plan.joiners &&
          gw_coordinator_incarnation(coordinator, e->index) > e->exited->session->incarnation))
@@ -93,5 +95,5 @@ void sim_launch_job(void)
 
 bool sim_launcher_busy(void)
 {
-    return errands || world.running;
+    return errands || world.running || sim_succession_pending();
 }

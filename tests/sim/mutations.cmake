@@ -29,6 +29,12 @@ plant(async_push_counts_twice server/engine/async.c
       "last_taken(chunk, seat->rank) <= seat->push.step" "last_taken(chunk, seat->rank) <= seat->push.step + 1")
 plant(staleness_is_one_too_many server/engine/clocks.c
       "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
+plant(unstored_message_is_acknowledged server/membership/members.c
+      "gw_journalled(c) ? m->kept.received" "false ? m->kept.received")
+plant(change_is_not_stored server/membership/agreement.c
+      "entry->attempt++;\n        gw_entry_changed(c, entry)" "entry->attempt++")
+plant(commit_is_not_stored_first server/membership/saver.c
+      " || !gw_journal_passed(c, saver->commit_mark)" "")
 plant(decision_is_not_awaited server/engine/steps.c
       "(shard->phases.wanted && !shard->phases.resolved)" "false")
 plant(batches_are_summed_out_of_order server/engine/batches.c

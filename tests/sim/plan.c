@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "tests/sim/rounds.h"
+#include "tests/sim/succession.h"
 #include "tests/sim/world.h"
 
 enum { CHUNK_ELEMENTS = 16 };
@@ -168,6 +169,7 @@ void sim_plan_draw(bool large)
     if (large)
         enlarge();
     sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.replicas, plan.resizes);
+    sim_succession_draw();
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",
               (unsigned)plan.settings.trainers, (unsigned)plan.settings.min_trainers,
               (unsigned)plan.settings.servers, (unsigned)plan.settings.engines, plan.slots,

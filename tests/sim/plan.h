@@ -15,6 +15,9 @@ typedef struct sim_tensor {
     bool initialized; /* otherwise it is a mean, and starts with its first step */
 } sim_tensor;
 
+/* What becomes of a job whose coordinator is lost; see succession.h. */
+typedef enum { SIM_NO_SUCCESSION, SIM_RESTART, SIM_ELECTION } sim_succession;
+
 typedef struct sim_plan {
     gw_settings settings; /* the coordinator's */
     bool large;
@@ -40,6 +43,7 @@ typedef struct sim_plan {
     uint32_t resizes;
     bool launcher_watches, launcher_restarts;
     uint32_t joiners; /* trainers that are started later, under max_trainers */
+    sim_succession succession;
 } sim_plan;
 
 extern sim_plan plan;

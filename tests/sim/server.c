@@ -7,6 +7,7 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
+#include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
 
 typedef struct server server;
@@ -235,7 +236,10 @@ static void on_ended(gw_session *session, const gw_error *why)
 
 static void on_guest(sim_listener *listener, uint32_t engine, gw_conn *conn)
 {
-    gw_engine_accept(GW_OWNER(listener, server, listener)->workers[engine].engine, conn);
+    if (GW_OWNER(conn, sim_conn, conn)->kind == SIM_CONTROL)
+        sim_succession_redirect(conn);
+    else
+        gw_engine_accept(GW_OWNER(listener, server, listener)->workers[engine].engine, conn);
 }
 
 /* ---- Life ---- */

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "server/membership/state.h"
 #include "tests/sim/cast.h"
+#include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
@@ -15,10 +17,17 @@ enum { MAX_CHUNKS = 64, BUCKETS_AT_ONCE = 40 };
 
 static const gw_error succeeded = {GW_OK, ""}, disk_full = {GW_ERR_STORAGE, "the disk is full"};
 
-static struct {
+/* One coordinator's. What it asks for after another has taken its place never ends. */
+typedef struct desk {
     gw_coordinator_host host;
     sim_event done;
     const gw_error *outcome;
+} desk;
+
+static struct {
+    desk *desk;
+    char committed[16]; /* the staging directory of the newest checkpoint */
+    gw_save_request committed_for;
     unsigned attempts;
     char staging[16];
     struct {
@@ -99,21 +108,22 @@ void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine
 
 static void on_done(sim_event *event)
 {
-    (void)event;
-    gw_coordinator_stored(sim_coordinator(), store.staging, store.outcome);
+    if (event == &store.desk->done)
+        gw_coordinator_stored(sim_coordinator(), store.staging, store.desk->outcome);
 }
 
 static void finish_later(const gw_error *outcome)
 {
-    SIM_REQUIRE(!store.done.pending, "the coordinator runs two storage operations at once");
-    store.outcome = outcome;
-    sim_after(&store.done, sim_below(plan.disk_delay));
+    SIM_REQUIRE(!store.desk->done.pending, "the coordinator runs two storage operations at once");
+    store.desk->outcome = outcome;
+    sim_after(&store.desk->done, sim_below(plan.disk_delay));
 }
 
 static void begin(gw_coordinator_host *host, const char *directory)
 {
-    (void)host;
     (void)directory;
+    if (host != &store.desk->host)
+        return;
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
     sim_staleness_note_save();
@@ -155,31 +165,60 @@ static void check_attached(const gw_ckpt_attached *saved, uint64_t step)
     tally.attached_states++;
 }
 
+static void note_commit(void)
+{
+    const gw_save_request *last = &store.committed_for;
+    gw_save_request now = *GW_OWNER(sim_coordinator()->saver.requests.next, gw_save_request, link);
+    now.id = now.member ? now.id << 16 | now.member->index : 0;
+    SIM_REQUIRE(!now.id || now.id != last->id || now.incarnation != last->incarnation,
+                "one request has made two checkpoints");
+    memcpy(store.committed, store.staging, sizeof store.committed);
+    store.committed_for = now;
+}
+
 static void commit(gw_coordinator_host *host, const char *directory, const char *staging,
                    const gw_manifest *manifest, uint64_t keep)
 {
-    (void)host;
     (void)keep;
+    if (host != &store.desk->host)
+        return;
     sim_trace("committing step %" PRIu64 " from %s to %s", manifest->step, staging, directory);
     for (size_t i = 0; i < manifest->tensor_count; i++)
         check_tensor(&manifest->tensors[i]);
     for (size_t i = 0; i < manifest->attached_count; i++)
         check_attached(&manifest->attached[i], manifest->step);
     tally.checkpoints++;
+    sim_faults_consider_commit();
     finish_later(draw_outcome());
+    if (!store.desk->outcome->status)
+        note_commit();
 }
 
 static void discard(gw_coordinator_host *host, const char *staging)
 {
-    (void)host;
     (void)staging;
-    finish_later(&succeeded);
+    if (host == &store.desk->host)
+        finish_later(&succeeded);
+}
+
+static void recall(gw_coordinator_host *host, const char *directory, const char *staging,
+                   uint64_t digest)
+{
+    bool found = strcmp(staging, store.committed) == 0;
+    (void)host, (void)directory, (void)digest;
+    tally.recalled_checkpoints += found;
+    finish_later(found ? &succeeded : &disk_full);
+}
+
+void sim_storage_reset(void)
+{
+    memset(&store, 0, sizeof store);
 }
 
 gw_coordinator_host *sim_storage_open(sim_process *coordinator)
 {
-    memset(&store, 0, sizeof store);
-    store.host = (gw_coordinator_host){begin, commit, discard, NULL, NULL};
-    store.done = (sim_event){.run = on_done, .process = coordinator};
-    return &store.host;
+    store.desk = SIM_NEW(desk);
+    store.desk->host = (gw_coordinator_host){begin, commit, discard, recall, NULL};
+    store.desk->done = (sim_event){.run = on_done, .process = coordinator};
+    return &store.desk->host;
 }

@@ -10,6 +10,7 @@
     X(pulls) X(barriers) X(late_pushes) X(nonfinite_pushes) X(null_pushes) X(one_sided_writes) \
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
     X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
+    X(takeovers) X(coordinator_restarts) X(refused_writes) X(recalled_checkpoints) \
     X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
     X(rounds) X(late_sites) X(spilled_chunks) X(kept_chunks) \
     X(row_updates) X(pulled_rows) X(saved_rows) X(late_row_pushes) \

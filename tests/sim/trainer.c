@@ -8,6 +8,7 @@
 #include "tests/sim/rows.h"
 #include "tests/sim/script.h"
 #include "tests/sim/staleness.h"
+#include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
 
 typedef struct trainer {
@@ -286,6 +287,7 @@ static void start(uint32_t rank, bool by_hand)
         t->handles[i].spec = plan.tensors[i].spec;
     sim_process_start(&t->process, "rank", rank);
     sim_member_settings(&t->settings);
+    sim_succession_aim(&t->settings);
     t->settings.rank = rank;
     t->settings.max_trainers = plan.settings.max_trainers;
     gw_context context = sim_context(&t->process, &t->settings);

@@ -1,0 +1,35 @@
+/* A store for the coordinator's state, and whatever replaces a coordinator that is lost. */
+#ifndef GW_SIM_SUCCESSION_H
+#define GW_SIM_SUCCESSION_H
+
+#include "server/membership/coordinator.h"
+#include "tests/sim/net.h"
+
+typedef struct sim_term sim_term;
+
+void sim_succession_draw(void);
+void sim_succession_reset(void);
+
+/* Deposes the last coordinator, and gives this one's `config` its address and its store. */
+sim_term *sim_term_begin(sim_process *process, gw_coordinator **logic, uint16_t port,
+                         gw_coordinator_config *config);
+
+/* Ends the process once it has seen the job through or has been deposed. */
+void sim_term_tick(sim_term *term);
+
+/* Whether another coordinator is yet to come. */
+bool sim_succession_pending(void);
+
+/* Whether the job must survive it if the coordinator is now lost. */
+bool sim_succession_ready(void);
+
+/* What a coordinator may be cut off from, if it is elected. */
+const sim_process *sim_succession_store(void);
+
+/* A server's answer to one who takes it for the coordinator. */
+void sim_succession_redirect(gw_conn *conn);
+
+/* Gives a member that starts late the address of a server. */
+void sim_succession_aim(gw_settings *settings);
+
+#endif
