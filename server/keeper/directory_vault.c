@@ -77,13 +77,13 @@ static gw_status read_piece(folder *f, const char *name, void *pieces, gw_error 
     gw_status status = data ? gw_file_read(&file, 0, data, size, err)
                             : gw_fail(err, GW_ERR_LIMIT, "out of memory");
     if (!status && number_of(name, &number))
-        gw_pieces_add(pieces, number, name, (gw_bytes){data, size});
+        gw_assembly_add(pieces, number, name, (gw_bytes){data, size});
     free(data);
     gw_file_close(&file);
     return status;
 }
 
-static gw_status load(gw_vault *vault, uint64_t term, gw_pieces *pieces, gw_error *err)
+static gw_status load(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_error *err)
 {
     (void)term;
     return each_piece(folder_of(vault), read_piece, pieces, err);

@@ -221,7 +221,7 @@ static gw_status in_term(cellar *c, uint64_t term, json_t *operations, json_t **
     return succeeded ? GW_OK : gw_fail(err, GW_ERR_EVICTED, "its lease in etcd has run out");
 }
 
-static gw_status take_page(const cellar *c, const json_t *pairs, gw_pieces *pieces, gw_error *err)
+static gw_status take_page(const cellar *c, const json_t *pairs, gw_assembly *pieces, gw_error *err)
 {
     size_t skip = strlen(c->root) + strlen("/state/");
     gw_buf name = {0}, value = {0};
@@ -233,14 +233,14 @@ static gw_status take_page(const cellar *c, const json_t *pairs, gw_pieces *piec
                 gw_piece_number((const char *)name.data + skip, name.size - skip, &number) &&
                 number >= pieces->next && gw_etcd_read_bytes(pair, "value", &value);
         if (valid)
-            gw_pieces_add(pieces, number, (const char *)name.data, gw_buf_bytes(&value));
+            gw_assembly_add(pieces, number, (const char *)name.data, gw_buf_bytes(&value));
     }
     gw_buf_free(&name);
     gw_buf_free(&value);
     return valid ? GW_OK : gw_fail(err, GW_ERR_STORAGE, "it has a key that is not gradwire's");
 }
 
-static gw_status load(gw_vault *vault, uint64_t term, gw_pieces *pieces, gw_error *err)
+static gw_status load(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_error *err)
 {
     cellar *c = cellar_of(vault);
     gw_status status = GW_OK;

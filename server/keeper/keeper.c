@@ -162,11 +162,11 @@ static bool worth_retrying(gw_keeper *k, uint64_t term, gw_status status, const 
 static gw_status load(gw_keeper *k)
 {
     uint64_t term = k->claim.term;
-    gw_pieces pieces = {0};
+    gw_assembly pieces = {0};
     gw_error err, damage;
     pthread_mutex_unlock(&k->lock);
     gw_status status = k->vault->load(k->vault, term, &pieces, &err);
-    if (gw_pieces_end(&pieces, &damage) && !status) {
+    if (gw_assembly_end(&pieces, &damage) && !status) {
         err = damage;
         status = err.status;
     }

@@ -67,7 +67,7 @@ static gw_status read_piece(gw_bytes piece, uint64_t number, const char *name, h
     return GW_OK;
 }
 
-static void end_write(gw_pieces *p, bool whole, const char *name)
+static void end_write(gw_assembly *p, bool whole, const char *name)
 {
     p->open = false;
     if (whole) {
@@ -79,7 +79,7 @@ static void end_write(gw_pieces *p, bool whole, const char *name)
     gw_buf_add(&p->state, p->write.data, p->write.size);
 }
 
-void gw_pieces_add(gw_pieces *p, uint64_t number, const char *name, gw_bytes piece)
+void gw_assembly_add(gw_assembly *p, uint64_t number, const char *name, gw_bytes piece)
 {
     head h;
     gw_error err;
@@ -103,7 +103,7 @@ void gw_pieces_add(gw_pieces *p, uint64_t number, const char *name, gw_bytes pie
         end_write(p, h.whole, name);
 }
 
-gw_status gw_pieces_end(gw_pieces *p, gw_error *err)
+gw_status gw_assembly_end(gw_assembly *p, gw_error *err)
 {
     if (p->state.failed || p->write.failed)
         gw_error_set(&p->damage, GW_ERR_LIMIT, "it does not fit in memory");

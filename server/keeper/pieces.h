@@ -18,19 +18,19 @@ enum {
 void gw_piece_make(gw_bytes records, bool whole, uint64_t number, size_t *done, gw_buf *piece);
 
 /* Start from zero. */
-typedef struct gw_pieces {
+typedef struct gw_assembly {
     uint64_t next; /* above every number so far */
     gw_buf state;
     gw_buf write; /* that lacks its last piece */
     bool open;
     gw_error damage; /* which a later whole state makes good */
-} gw_pieces;
+} gw_assembly;
 
 /* Takes pieces by rising number. `name` is for messages. */
-void gw_pieces_add(gw_pieces *pieces, uint64_t number, const char *name, gw_bytes piece);
+void gw_assembly_add(gw_assembly *pieces, uint64_t number, const char *name, gw_bytes piece);
 
 /* On success `state` is the caller's, and empty if none was ever stored. Frees the rest. */
-gw_status gw_pieces_end(gw_pieces *pieces, gw_error *err);
+gw_status gw_assembly_end(gw_assembly *pieces, gw_error *err);
 
 /* A number is spelt as 16 hexadecimal digits. */
 bool gw_piece_number(const char *text, size_t length, uint64_t *number);

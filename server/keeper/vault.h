@@ -27,7 +27,7 @@ struct gw_vault {
     gw_status (*renew)(gw_vault *vault, gw_error *err);
 
     /* The state. These do nothing once the term is over. A put removes the pieces below `keep`. */
-    gw_status (*load)(gw_vault *vault, uint64_t term, gw_pieces *pieces, gw_error *err);
+    gw_status (*load)(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_error *err);
     gw_status (*put)(gw_vault *vault, uint64_t term, uint64_t number, gw_bytes piece, uint64_t keep,
                      gw_error *err);
     gw_status (*erase)(gw_vault *vault, uint64_t term, gw_error *err);
