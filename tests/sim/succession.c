@@ -267,9 +267,9 @@ void sim_succession_redirect(gw_conn *conn)
 
 void sim_succession_aim(gw_settings *settings)
 {
-    if (plan.succession == SIM_ELECTION && store.holder &&
-        (store.term_count > 1 || store.holder->process->ended ||
-         store.holder->process->paused_until > world.now))
-        snprintf(settings->coordinator, sizeof settings->coordinator, "sim:%d",
-                 SIM_COORDINATOR_PORT + 1);
+    if (plan.succession != SIM_ELECTION)
+        return;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        if (is_standby(process) && !process->harm)
+            gw_address_format(&process->session->advertised, settings->coordinator);
 }
