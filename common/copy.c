@@ -3,7 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
-void gw_copy(void *to, const void *from, size_t bytes)
+void gw_copy_cached(void *to, const void *from, size_t bytes)
 {
     memcpy(to, from, bytes);
 }

@@ -6,7 +6,7 @@
 
 typedef void gw_copy_fn(void *to, const void *from, size_t bytes);
 
-gw_copy_fn gw_copy;
+gw_copy_fn gw_copy_cached;
 
 /* For a destination that is not read soon: a large copy then spares the reads that fill a cache. */
 gw_copy_fn gw_copy_around_cache;

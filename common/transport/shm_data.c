@@ -133,7 +133,7 @@ static void peek(const gw_shm_lane *lane, void *to, size_t bytes, gw_copy_fn *co
 /* An engine sums what has arrived at once, but a trainer uses its values much later. */
 static gw_copy_fn *copier(const gw_shm_lane *lane)
 {
-    return lane->serving ? gw_copy : gw_copy_around_cache;
+    return lane->serving ? gw_copy_cached : gw_copy_around_cache;
 }
 
 /* A peer that has closed may have reused the memory during the copy; stop() is the partner. */
@@ -163,7 +163,7 @@ static size_t take_frame(gw_shm_lane *lane, size_t available)
     gw_span place = {0};
     if (available < GW_FRAME_BYTES)
         return 0;
-    peek(lane, lane->frame, GW_FRAME_BYTES, gw_copy);
+    peek(lane, lane->frame, GW_FRAME_BYTES, gw_copy_cached);
     if (!gw_carrier_header(carrier, lane->frame, &frame))
         return 0;
     bool offered = frame.carriage == GW_CARRIED_OFFERED;
@@ -172,7 +172,7 @@ static size_t take_frame(gw_shm_lane *lane, size_t available)
         gw_carrier_fail(carrier, "malformed frame: it is cut short, or claims a one-sided write");
         return 0;
     }
-    peek(lane, lane->frame, size, gw_copy);
+    peek(lane, lane->frame, size, gw_copy_cached);
     lane->consumed += size;
     if (!gw_carrier_body(carrier, &frame, lane->frame + GW_FRAME_BYTES, &lane->arriving, &place) ||
         (offered && !take_offer(lane, lane->frame + head, place)))

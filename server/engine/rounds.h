@@ -9,10 +9,10 @@ enum { GW_READ_AHEAD = 16 };
 
 /* One site's chunk for the open round. */
 typedef struct gw_staged {
-    gw_span memory;  /* or else it is on disk, */
-    uint64_t offset; /* at one less than this; 0 if it has no place there */
-    uint64_t checksum;
-    uint32_t push; /* the number of the last push that vouched for it; 0 if there is no chunk */
+    gw_span memory;    /* or else it is on disk, */
+    uint64_t offset;   /* at one less than this; 0 if it has no place there */
+    uint64_t checksum; /* of one on disk */
+    uint32_t push;     /* the number of the last push that vouched for it; 0 if there is no chunk */
 } gw_staged;
 
 typedef enum { GW_UPLOAD_NONE, GW_UPLOAD_PENDING, GW_UPLOAD_FINISHED } gw_upload_state;

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/copy.h"
+
 #define QUEUEING_ALLOWED (5 * GW_MS)
 
 enum { ROUND_TRIPS_ALLOWED = 4 };
@@ -182,6 +184,12 @@ bool gw_on_upload(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 
 /* ---- Grants ---- */
 
+/* Few chunks in memory are ever checked, so theirs is not taken as they arrive. */
+static uint64_t checksum_of(const gw_staged *staged, uint32_t bytes)
+{
+    return staged->memory.data ? gw_chunk_checksum(staged->memory.data, bytes) : staged->checksum;
+}
+
 static void grant(gw_lane *lane, const gw_upload *upload, gw_slot *slot, uint32_t position)
 {
     const gw_shard *shard = upload->shard;
@@ -201,7 +209,7 @@ static void grant(gw_lane *lane, const gw_upload *upload, gw_slot *slot, uint32_
                                .op = slot->op,
                                .chunk = shard->chunks[position].index,
                                .slot = (uint32_t)(slot - lane->engine->slots),
-                               .detail = staged->checksum,
+                               .detail = staged->push ? checksum_of(staged, slot->bytes) : 0,
                                .target = lane->conn->ops->expose(lane->conn, slot->span)}});
 }
 
@@ -294,12 +302,12 @@ static void stage(gw_upload *upload, gw_slot *slot)
     gw_engine *engine = upload->shard->engine;
     gw_staged *staged = &upload->chunks[slot->position];
     find_place(engine, staged, slot->bytes);
-    staged->checksum = gw_chunk_checksum(slot->span.data, slot->bytes);
     if (staged->memory.data) {
-        memcpy(staged->memory.data, slot->span.data, slot->bytes);
+        gw_copy_around_cache(staged->memory.data, slot->span.data, slot->bytes);
         gw_slot_free(engine, slot);
     } else {
         gw_slot_write *write = &engine->rounds->writes[slot - engine->slots];
+        staged->checksum = gw_chunk_checksum(slot->span.data, slot->bytes);
         *write = (gw_slot_write){{.kind = GW_SPILL_WRITE,
                                   .offset = staged->offset - 1,
                                   .data = slot->span.data,
