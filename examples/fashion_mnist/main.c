@@ -163,7 +163,8 @@ static size_t job_step(const trainer *t)
 /* Trains until the job is at step `end`, and returns the mean loss. */
 static double train_until(trainer *t, size_t end)
 {
-    double loss = 0, steps = 0;
+    double loss = 0;
+    size_t steps = 0;
     for (; job_step(t) < end; t->position++, steps++) {
         if (t->pushes_per_step == 1) /* otherwise each goes through the data at its own pace */
             t->position = job_step(t);
@@ -173,7 +174,7 @@ static double train_until(trainer *t, size_t end)
         t->shuffled = 1 + epoch;
         loss += train_step(t, t->position % t->epoch_steps * t->opts.batch);
     }
-    return loss / steps;
+    return loss / (double)steps;
 }
 
 /* The step number alone decides the batch, so a restored job goes on where it stopped. */
