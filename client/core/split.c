@@ -1,6 +1,6 @@
 #include "client/core/split.h"
 
-enum { AHEAD = 8 }; /* rows, for prefetching */
+enum { AHEAD = 16 }; /* rows, for prefetching */
 
 static uint32_t *words(const gw_buf *buf)
 {
@@ -11,6 +11,14 @@ static float *floats_of(const gw_split *split, size_t position)
 {
     return (float *)(void *)split->bytes.data +
            words(&split->places)[words(&split->numbers)[position]];
+}
+
+/* Both ends, since a row seldom starts a cache line. gcc would drop a call that only prefetches. */
+__attribute__((always_inline)) static inline void prefetch(const gw_split *split, size_t position)
+{
+    const float *row = floats_of(split, GW_MIN(position, split->count - 1));
+    __builtin_prefetch(row);
+    __builtin_prefetch(row + GW_MIN(split->width, 32U) - 1);
 }
 
 void gw_split_empty(gw_split *split)
@@ -54,10 +62,26 @@ static void deal(gw_split *split, const uint8_t owners[GW_BUCKETS])
     }
 }
 
+/* A push mostly has the ids of the pull before it. */
+static bool is_dealt(const gw_split *split, const uint64_t *ids, size_t count,
+                     const uint8_t owners[GW_BUCKETS])
+{
+    const uint32_t *numbers = words(&split->numbers);
+    if (!count || count != split->count || memcmp(owners, split->owners, GW_BUCKETS) != 0)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (split->distinct.ids[numbers[i]] != ids[i])
+            return false;
+    return true;
+}
+
 bool gw_split_ids(gw_split *split, const uint64_t *ids, size_t count, uint32_t width,
                   const uint8_t owners[GW_BUCKETS])
 {
+    if (is_dealt(split, ids, count, owners))
+        return true;
     gw_split_empty(split);
+    memcpy(split->owners, owners, GW_BUCKETS);
     split->width = width;
     if (!count)
         return true;
@@ -82,8 +106,7 @@ void gw_split_sum(gw_split *split, const float *rows)
     const uint32_t *numbers = words(&split->numbers);
     uint32_t width = split->width, met = 0;
     for (size_t i = 0, count = split->count; i < count; i++, rows += width) {
-        if (i + AHEAD < count)
-            __builtin_prefetch(floats_of(split, i + AHEAD), 1);
+        prefetch(split, i + AHEAD);
         if (numbers[i] == met) {
             gw_floats_copy(floats_of(split, i), rows, width);
             met++;
@@ -103,8 +126,7 @@ void gw_split_spread(const gw_split *split, float *rows)
 {
     uint32_t width = split->width;
     for (size_t i = 0, count = split->count; i < count; i++, rows += width) {
-        if (i + AHEAD < count)
-            __builtin_prefetch(floats_of(split, i + AHEAD));
+        prefetch(split, i + AHEAD);
         gw_floats_copy(rows, floats_of(split, i), width);
     }
 }

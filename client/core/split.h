@@ -14,7 +14,8 @@ typedef struct gw_split_batch {
 /* Start from zero. Its memory serves one request after another. */
 typedef struct gw_split {
     gw_split_batch batches[GW_BUCKETS]; /* by owner */
-    uint32_t width;
+    uint8_t owners[GW_BUCKETS];
+    uint32_t width; /* the same in every request */
     size_t count;
     gw_distinct distinct;
     gw_buf numbers; /* for each of the caller's ids, its number among the distinct */

@@ -67,7 +67,9 @@ static void enter(gw_records *records, uint64_t hash, uint32_t number)
     records->slots[at] = tag_of(records, hash) | (number + 1);
 }
 
-static void prefetch_record(const gw_records *records, const char *record)
+/* gcc drops a call that only prefetches, unless it has been inlined first. */
+__attribute__((always_inline)) static inline void prefetch_record(const gw_records *records,
+                                                                  const char *record)
 {
     uint32_t bytes = GW_MIN(records->size, (uint32_t)PREFETCHED_BYTES);
     for (uint32_t at = 0; at < bytes; at += CACHE_LINE)
