@@ -298,9 +298,7 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
         gw_error err;
         gw_error_set(
             &err, (gw_status)created->status, "%s cannot %s '%s': %s", gw_member_name(server).text,
-            entry->inherited || entry->in_model || (entry->committed && !entry->spec.sparse)
-                ? "restore"
-                : "hold",
+            entry->inherited || (entry->committed && !entry->spec.sparse) ? "restore" : "hold",
             entry->spec.name, created->text);
         entry->trouble = err.status;
         gw_replace_text(&entry->trouble_text, err.text);

@@ -222,3 +222,36 @@ def test_ranks_must_agree_that_it_is_a_table(job):
         trainers=2,
     )
     assert_mentions(run.error().text, "a table of fp32 [5]")
+
+
+@pytest.mark.tcp_only
+def test_the_bound_on_staleness_holds_back_a_pull(job):
+    write_batch(job, "batch", [7], [[1] * 5])
+    cluster = job.start(
+        f"""
+        connect; {ZEROS}
+        await go rank=1; repeat 2; push_rows t; end; pull_rows t as=t; await end; close
+        """,
+        trainers=2,
+        mode="async",
+        staleness=1,
+    )
+    waiting = job.status_when(cluster.address, lambda s: s["waiting"], "the pull to wait")
+    assert_mentions(waiting["waiting"][0]["text"], "'t'", "staleness=1", "rank 1")
+    job.release("go")
+    assert cluster.trainers[0].values("t")[0] in (-3, -4)
+    job.status_when(cluster.address, lambda s: s["staleness"]["count"] == 4, "the histogram")
+    job.release("end")
+    cluster.wait()
+
+
+@pytest.mark.tcp_only
+def test_nothing_counts_of_a_batch_whose_trainer_died_while_sending_it(job):
+    write_batch(job, "batch", spread_ids(5000), np.full((5000, 5), 6))
+    script = f"connect; {ZEROS}; push_rows t weight=1,5; pull_rows t as=t; close"
+    write_batch(job, "batch.1.0", spread_ids(5000), np.full((5000, 5), 600))
+    cluster = job.start(
+        script, trainers=2, ranks=[0], min_trainers=1, chunk_size="4KiB", dead_after=job.dead_after
+    )
+    job.trainer(cluster.address, 1, script, faults="die_after_chunks=12")
+    assert_same(cluster.trainers[0].wait().values("t"), -6)
