@@ -236,8 +236,8 @@ def test_the_bound_on_staleness_holds_back_a_pull(job):
         mode="async",
         staleness=1,
     )
-    waiting = job.status_when(cluster.address, lambda s: s["waiting"], "the pull to wait")
-    assert_mentions(waiting["waiting"][0]["text"], "'t'", "staleness=1", "rank 1")
+    status = job.status_when(cluster.address, lambda s: "pull" in str(s["waiting"]), "the wait")
+    assert_mentions(str(status["waiting"]), "'t'", "staleness=1", "rank 1")
     job.release("go")
     assert cluster.trainers[0].values("t")[0] in (-3, -4)
     job.status_when(cluster.address, lambda s: s["staleness"]["count"] == 4, "the histogram")
