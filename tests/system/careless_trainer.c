@@ -52,7 +52,7 @@ static void wrong_declarations(gw_client *client)
     REFUSED(gw_declare(client, NULL, GW_F32, 1, small, "", &tensor));
     REFUSED(gw_declare(client, "", GW_F32, 1, small, "", &tensor));
     REFUSED(gw_declare(client, "\xff", GW_F32, 1, small, "", &tensor));
-    REFUSED(gw_declare(client, "w", (gw_dtype)3, 1, small, "", &tensor));
+    REFUSED(gw_declare(client, "w", (gw_dtype)4, 1, small, "", &tensor));
     REFUSED(gw_declare(client, "w", GW_F32, 1, NULL, "", &tensor));
     REFUSED(gw_declare(client, "w", GW_F32, 1, small, "", NULL));
     REQUIRE(gw_declare(client, long_name, GW_F32, 1, small, "", &tensor) == GW_ERR_LIMIT);
