@@ -22,7 +22,7 @@ typedef struct cellar {
     gw_etcd leases, pieces; /* one for each group of calls */
     char root[GW_SETTING_TEXT + 32], address[GW_ADDRESS_BYTES];
     int64_t seconds, lease;
-    _Atomic int64_t job_lease;
+    int64_t job_lease; /* follows from the job's id, so that no retry makes a second */
     gw_time next_job_renewal;
 } cellar;
 
@@ -91,11 +91,14 @@ static gw_status call(gw_etcd *etcd, const char *method, json_t *request, gw_err
 
 /* ---- Leases ---- */
 
+/* etcd chooses the id if that is 0. */
 static gw_status grant(cellar *c, int64_t *seconds, int64_t *lease, gw_error *err)
 {
     json_t *reply;
-    if (gw_etcd_call(&c->leases, "lease/grant", json_pack("{s:o}", "TTL", gw_etcd_number(*seconds)),
-                     &reply, err))
+    if (gw_etcd_call(
+            &c->leases, "lease/grant",
+            json_pack("{s:o, s:o}", "ID", gw_etcd_number(*lease), "TTL", gw_etcd_number(*seconds)),
+            &reply, err))
         return err->status;
     *lease = gw_etcd_read_number(reply, "ID");
     *seconds = gw_etcd_read_number(reply, "TTL");
@@ -142,9 +145,8 @@ static gw_status found(gw_vault *vault, gw_error *err)
 {
     cellar *c = cellar_of(vault);
     int64_t seconds = JOB_LEASE_SECONDS, lease = c->job_lease;
-    if (!lease && grant(c, &seconds, &lease, err))
+    if (grant(c, &seconds, &lease, err) && !strstr(err->text, "lease already exists"))
         return err->status;
-    c->job_lease = lease;
     gw_bytes version = {GW_VERSION, sizeof GW_VERSION - 1};
     return call(&c->leases, "kv/txn",
                 json_pack("{s:[o]}", "success", op_put(key(c, "/job"), version, lease)), err);
@@ -166,8 +168,6 @@ static gw_status ask_who_leads(cellar *c, json_t *conditions, json_t *changes, g
     size_t count = json_array_size(json_object_get(reply, "responses"));
     const json_t *job = pair_in(reply, count - 2), *leader = pair_in(reply, count - 1);
     claim->gone = !job;
-    if (job)
-        c->job_lease = gw_etcd_read_number(job, "lease");
     if (leader && c->lease && gw_etcd_read_number(leader, "lease") == c->lease)
         claim->term = (uint64_t)gw_etcd_read_number(leader, "mod_revision");
     else if (leader && gw_etcd_read_bytes(leader, "value", &holder))
@@ -300,6 +300,7 @@ gw_status gw_vault_in_etcd(const gw_settings *settings, uint64_t job, const char
     if (!c)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     *c = (cellar){.vault = {found, claim, renew, load, put, erase, close_cellar, false, ""},
+                  .job_lease = (int64_t)(job >> 1 | 1),
                   .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
     size_t length = strlen(settings->etcd_prefix);
     length -= length && settings->etcd_prefix[length - 1] == '/';

@@ -7,6 +7,7 @@
 #include "server/checkpoint/manifest.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/checkpoint_support.h"
+#include "tests/unit/state_support.h"
 
 static const char *corpus;
 
@@ -127,6 +128,14 @@ static void seed_full_frames(const gw_ckpt_tensor *tensor)
     gw_buf_free(&inner);
 }
 
+static void seed_state(void)
+{
+    gw_buf state = fixture_state();
+    seed("state", state.data, state.size);
+    seed_from("state", in(STATE_FIXTURE, "state-0000000000000000"));
+    gw_buf_free(&state);
+}
+
 int main(int argc, char **argv)
 {
     CHECK_THAT(argc == 2, "usage: %s DIRECTORY", argv[0]);
@@ -138,6 +147,7 @@ int main(int argc, char **argv)
     seed_checkpoint(FUZZ_TENSORS);
     seed_tables();
     seed_settings(tensors);
+    seed_state();
     seed_empty_frames();
     seed_full_frames(&tensors[0]);
     return 0;

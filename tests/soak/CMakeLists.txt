@@ -23,3 +23,8 @@ set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)
 add_test(NAME soak_tables COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
                                   --tables --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(soak_tables PROPERTIES LABELS system TIMEOUT 300)
+foreach(how restarted elected)
+  add_test(NAME soak_${how} COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
+                                    --coordinator ${how} --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  set_tests_properties(soak_${how} PROPERTIES LABELS system TIMEOUT 300)
+endforeach()

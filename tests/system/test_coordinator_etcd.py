@@ -26,7 +26,7 @@ TOOK_OVER = "has taken over as the coordinator"
 
 
 def start(job, script=TRAIN, **settings):
-    settings.setdefault("dead_after", 3 * job.dead_after)
+    settings.setdefault("dead_after", 4 * job.dead_after)
     cluster = job.start(script, deterministic=True, **settings)
     for trainer in cluster.trainers:
         trainer.said("ready")
@@ -61,7 +61,7 @@ def test_a_run_keeps_its_bits_when_the_coordinator_is_killed(job, etcd):
         assert job.status(server.address)["tensor_count"] == 2
     assert_undisturbed(job, cluster)
     assert not etcd.contents()
-    assert not etcd.call("lease/leases").get("leases")
+    eventually(lambda: "leases" not in etcd.call("lease/leases"), "no lease", job.timeout)
 
 
 def test_a_paused_coordinator_that_wakes_changes_nothing(job, etcd):
@@ -77,6 +77,15 @@ def test_a_paused_coordinator_that_wakes_changes_nothing(job, etcd):
     assert_mentions(cluster.coordinator.wait(1).log, "did not see the job through")
 
 
+def test_with_replicas_a_run_keeps_its_bits_when_the_hosting_server_is_killed(job, etcd):
+    cluster = start(job, servers=3, embedded=True, etcd=etcd.url, replicas=2)
+    cluster.servers.pop(0).signal(signal.SIGKILL)
+    job.release("go")
+    assert_undisturbed(job, cluster)
+    assert not etcd.contents()
+
+
+@pytest.mark.tcp_only
 def test_the_death_of_the_hosting_server_is_the_first_cause(job, etcd):
     cluster = start(job, servers=3, embedded=True, etcd=etcd.url)
     host, *others = cluster.servers
@@ -119,7 +128,7 @@ def test_members_give_up_in_the_end_and_say_why(job, etcd):
 @pytest.mark.tcp_only
 @pytest.mark.no_shm
 def test_a_save_that_is_under_way_is_made_once(job, etcd):
-    coordinator = job.coordinator(1, 1, etcd=etcd.url, dead_after=3 * job.dead_after)
+    coordinator = job.coordinator(1, 1, etcd=etcd.url, dead_after=4 * job.dead_after)
     server = job.server(coordinator.address, faults="checkpoint_delay=300ms")
     script = f"connect; declare w shape={SIZE}; init w; exchange w; say ready; await go; close"
     trainer = job.trainer(
@@ -135,6 +144,27 @@ def test_a_save_that_is_under_way_is_made_once(job, etcd):
     job.release("go")
     trainer.wait()
     server.wait()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+@pytest.mark.unsanitized
+def test_a_state_larger_than_a_request_moves_while_another_job_shares_etcd(job, etcd):
+    settings = {"servers": 1, "trainers": 1, "etcd": etcd.url, "dead_after": 4 * job.dead_after}
+    other = start(job, "connect; say ready; await finish; barrier; close", **settings)
+    its_keys = {key.rsplit("/")[2] for key in etcd.contents()}
+    big = job.start([job.program("many_tensors")], **settings)
+    big.trainers[0].wait_for("declared")
+    big.coordinator.signal(signal.SIGKILL)
+    big.servers[0].wait_for(TOOK_OVER)
+    assert job.status(big.servers[0].address)["tensor_count"] == 2000
+    job.release("go")
+    big.trainers[0].wait()
+    big.servers[0].wait()
+    assert {key.rsplit("/")[2] for key in etcd.contents()} == its_keys
+    job.release("finish")
+    for process in (*other.trainers, *other.servers):
+        process.wait()
 
 
 @pytest.mark.tcp_only

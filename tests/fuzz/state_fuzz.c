@@ -1,0 +1,39 @@
+/* The coordinator's stored state: as one piece, and as the records that pieces add up to. */
+#include "tests/fuzz/fuzz.h"
+#include "tests/unit/state_support.h"
+
+enum { MOST_MEMBERS = 64 }; /* more only take longer to allocate */
+
+/* Whatever is accepted must be fit to describe, to store again and to see out. */
+static void go_on(bench *b)
+{
+    gw_coordinator_resume(b->coordinator, 0, false);
+    for (int i = 0; i < 3; i++) {
+        free(gw_status_json(b->coordinator));
+        b->now += b->settings.dead_after;
+        b->writing = false;
+        gw_coordinator_kept(b->coordinator);
+        gw_coordinator_tick(b->coordinator);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static bench b;
+    gw_bytes input = {data, (uint32_t)size};
+    gw_assembly pieces = {0};
+    uint64_t job;
+    gw_error err;
+    gw_assembly_add(&pieces, 0, "the piece", input);
+    if (gw_assembly_end(&pieces, &err))
+        check_refusal(&err, "the piece");
+    gw_buf_free(&pieces.state);
+
+    bench_init(&b);
+    if (!gw_state_origin(input, &b.settings, &job, &err) &&
+        gw_rank_count(&b.settings) + b.settings.servers <= MOST_MEMBERS &&
+        !bench_start(&b, job, input, &err))
+        go_on(&b);
+    bench_free(&b);
+    return 0;
+}

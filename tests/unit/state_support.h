@@ -1,0 +1,87 @@
+/* A coordinator with no network and no store, for tests of its stored state. */
+#ifndef GW_TESTS_STATE_SUPPORT_H
+#define GW_TESTS_STATE_SUPPORT_H
+
+#include "server/keeper/pieces.h"
+#include "server/membership/state.h"
+#include "tests/unit/check.h"
+
+#define STATE_FIXTURE GW_FIXTURES "/state-v1"
+
+typedef struct bench {
+    gw_coordinator_host host;
+    gw_settings settings;
+    gw_logger log;
+    gw_time now;
+    gw_coordinator *coordinator;
+    bool writing, whole;
+    gw_buf records;
+} bench;
+
+static inline void ignore_path(gw_coordinator_host *host, const char *path)
+{
+    (void)host, (void)path;
+}
+
+static inline void ignore_recall(gw_coordinator_host *host, const char *directory,
+                                 const char *staging, uint64_t digest)
+{
+    (void)host, (void)directory, (void)staging, (void)digest;
+}
+
+static inline void note_write(gw_coordinator_host *host, gw_bytes records, bool whole)
+{
+    bench *b = GW_OWNER(host, bench, host);
+    CHECK(!b->writing);
+    b->writing = true;
+    b->whole = whole;
+    b->records.size = 0;
+    gw_buf_add(&b->records, records.data, records.size);
+}
+
+static inline void bench_init(bench *b)
+{
+    *b = (bench){.host = {ignore_path, NULL, ignore_path, ignore_recall, note_write},
+                 .now = 1000 * GW_SECOND};
+    gw_settings_init(&b->settings);
+}
+
+static inline gw_status bench_start(bench *b, uint64_t job, gw_bytes state, gw_error *err)
+{
+    return gw_coordinator_new(&(gw_coordinator_config){.host = &b->host,
+                                                       .settings = &b->settings,
+                                                       .log = &b->log,
+                                                       .now = &b->now,
+                                                       .job = job,
+                                                       .state = state},
+                              &b->coordinator, err);
+}
+
+static inline void bench_free(bench *b)
+{
+    gw_coordinator_free(b->coordinator);
+    gw_buf_free(&b->records);
+}
+
+/* The fixture is the contents of a state_dir, whose pieces are numbered from 0. */
+static inline gw_buf fixture_state(void)
+{
+    static uint8_t piece[GW_MAX_PIECE];
+    gw_assembly pieces = {0};
+    gw_error err;
+    for (unsigned number = 0;; number++) {
+        char name[PATH_MAX];
+        snprintf(name, sizeof name, STATE_FIXTURE "/state-%016x", number);
+        FILE *file = fopen(name, "r");
+        if (!file)
+            break;
+        gw_assembly_add(&pieces, number, name,
+                        (gw_bytes){piece, (uint32_t)fread(piece, 1, sizeof piece, file)});
+        fclose(file);
+    }
+    CHECK_THAT(!gw_assembly_end(&pieces, &err), "%s", err.text);
+    CHECK(pieces.state.size);
+    return pieces.state;
+}
+
+#endif
