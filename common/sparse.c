@@ -55,14 +55,14 @@ void gw_distinct_number(gw_distinct *distinct, const uint64_t *ids, size_t count
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count)
             __builtin_prefetch(&slots[numbers[i + AHEAD]]);
-        uint32_t at = numbers[i];
-        while (slots[at] && seen[slots[at] - 1] != ids[i])
+        /* An empty slot matches as the next number, since a branch on it would often go wrong. */
+        uint32_t at = numbers[i], number;
+        seen[known] = ids[i];
+        while (seen[number = GW_MIN(slots[at] - 1, known)] != ids[i])
             at = (at + 1) & mask;
-        if (!slots[at]) {
-            seen[known++] = ids[i];
-            slots[at] = known;
-        }
-        numbers[i] = slots[at] - 1;
+        slots[at] = number + 1;
+        known += number == known;
+        numbers[i] = number;
     }
     distinct->count = known;
 }
