@@ -248,6 +248,18 @@ def test_evaluation_and_frozen_tables_create_no_rows():
     assert twins.table.count() == 0
 
 
+@on_ranks
+def test_an_asynchronous_table_in_a_synchronous_job_gets_each_ranks_gradient():
+    rows = Embedding(1, mode="async", init="zeros")
+    opt = DistributedOptimizer(optim.SGD(rows.parameters(), lr=1), rows)
+    for _ in range(3):
+        opt.zero_grad()
+        (rows(IDS[:1]).sum() * (1 + RANK)).backward()
+        opt.step()
+    opt.job.barrier()
+    assert rows(IDS[:1]).item() == -9
+
+
 # ---- Prefetching ----
 
 
