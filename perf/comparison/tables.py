@@ -61,9 +61,11 @@ def with_package(bench: Bench) -> tuple[str, dict[str, str]]:
 def ours(transport: str, bench: Bench, work: Work, settings: Settings) -> Sample:
     python, env = with_package(bench)
     launch: Command = [bench.gradwire, "run", "--servers=1", f"--trainers={work.trainers}"]
+    of_table = dict(settings)
+    flags = [f"--transport={transport}", f"--engines={of_table.pop('engines', 1)}", *bench.flags]
     with Group(bench) as group:
-        command = program(python, "rows_gradwire.py", group, work, settings)
-        job = group.start([*launch, f"--transport={transport}", *bench.flags, "--", *command], env)
+        command = program(python, "rows_gradwire.py", group, work, of_table)
+        job = group.start([*launch, *flags, "--", *command], env)
         return rate(group, work, [job])
 
 
@@ -128,14 +130,15 @@ def rpc(bench: Bench, work: Work, settings: Settings) -> Sample:
 def contenders(bench: Bench) -> dict[str, Contender]:
     work = Work(BATCH, TRAINERS, 240, 10)
     servers, threads = {"servers": ["1", "2"]}, {"threads": ["1", "2"]}
-    on_paddle = {"shards": ["24", "4", "1000"], "merge": ["12", "1"], "interval": ["10", "1"]}
+    own = {"engines": ["2", "1"], "mode": ["sync", "async"]}
+    on_paddle = {"shards": ["4", "24", "1000"], "merge": ["1", "12"], "interval": ["1", "10"]}
     on_mxnet = {"store": ["dist_async", "dist_sync"]}
-    on_rpc = {"update": ["indexing", "optimizer"], "way": ["any", "tcp"]}
+    on_rpc = {"update": ["indexing", "optimizer"], "way": ["tcp", "any"]}
     title = f"gradwire, the servers' peak with {bench.rows:,} rows"
     return {
         "table": Contender(title, large, work, "bytes", most_rounds=1),
-        "rows-tcp": Contender("gradwire table, tcp", partial(ours, "tcp"), work, "rows"),
-        "rows-shm": Contender("gradwire table, shm", partial(ours, "shm"), work, "rows"),
+        "rows-tcp": Contender("gradwire table, tcp", partial(ours, "tcp"), work, "rows", own),
+        "rows-shm": Contender("gradwire table, shm", partial(ours, "shm"), work, "rows", own),
         "rows-paddle": Contender(
             "Paddle's sparse table", paddle, work, "rows", on_paddle | servers
         ),

@@ -30,5 +30,7 @@ class Table:
 
 with gradwire.connect() as job:
     table = Table(job)
+    for batch in work.vocabulary(job.rank):
+        table.table.pull(batch, table.rows)
     share = 1 / job.trainers if table.table.get("mode") == "sync" else 1
     work.measure(table, job.rank, lambda gradient, steps: work.adagrad(gradient * share, steps))

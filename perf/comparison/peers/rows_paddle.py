@@ -74,6 +74,14 @@ class Table:
             name=name, shape=values.shape, dtype=values.dtype, persistable=True
         )
 
+    def create(self, batches: Any) -> None:
+        """Only a push makes a row."""
+        gradient, place = work.GRADIENT[None], paddle.CPUPlace()
+        self.tensor("gradient").set(0 * gradient, place)
+        for ids in batches:
+            self.step(ids)
+        self.tensor("gradient").set(gradient, place)
+
     def step(self, ids: Any) -> None:
         self.tensor("ids").set(ids[None], paddle.CPUPlace())
         self.executor.run(self.program, use_program_cache=True)
@@ -106,7 +114,9 @@ def main() -> None:
         fleet.run_server("127.0.0.1", ports[rank])
     else:
         fleet.init_worker(DESCRIPTION, hosts, rank)
-        work.measure(Table(fleet), rank, expected)
+        table = Table(fleet)
+        table.create(work.vocabulary(rank))
+        work.measure(table, rank, expected)
         os._exit(0)  # its threads never end
 
 

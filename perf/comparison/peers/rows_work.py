@@ -49,6 +49,11 @@ def adagrad(gradient: Any, steps: int) -> Any:
     return -LR * sum(gradient / (gradient * step**0.5 + 1) for step in range(1, steps + 1))
 
 
+def vocabulary(rank: int) -> Any:
+    """This rank's share, in batches. Tables that grow get every row first, as arrays have."""
+    return np.arange(VOCABULARY).reshape(-1, BATCH)[rank::TRAINERS]
+
+
 def meet(rank: int, place: str) -> None:
     (DIRECTORY / f"{place}.{rank}").touch()
     while not all((DIRECTORY / f"{place}.{other}").exists() for other in range(TRAINERS)):
