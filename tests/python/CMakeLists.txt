@@ -18,6 +18,7 @@ endforeach()
 add_test(NAME python_rdma
          COMMAND ${PROJECT_SOURCE_DIR}/tools/softroce-vm ${GW_PYTHON} -m pytest
                  --build=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/test_steps.py
+                 ${CMAKE_CURRENT_SOURCE_DIR}/test_tables.py
                  --transport=rdma -m smoke ${junit}/python_rdma.xml
          WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
 set_tests_properties(python_rdma PROPERTIES LABELS rdma TIMEOUT 1000 RUN_SERIAL ON)
