@@ -46,7 +46,7 @@ static inline void bench_init(bench *b)
     gw_settings_init(&b->settings);
 }
 
-static inline gw_status bench_start(bench *b, uint64_t job, gw_bytes state, gw_error *err)
+static inline gw_status bench_start(bench *b, uint64_t job, gw_bytes state, gw_error *failure)
 {
     return gw_coordinator_new(&(gw_coordinator_config){.host = &b->host,
                                                        .settings = &b->settings,
@@ -54,7 +54,7 @@ static inline gw_status bench_start(bench *b, uint64_t job, gw_bytes state, gw_e
                                                        .now = &b->now,
                                                        .job = job,
                                                        .state = state},
-                              &b->coordinator, err);
+                              &b->coordinator, failure);
 }
 
 static inline void bench_free(bench *b)
@@ -68,7 +68,7 @@ static inline gw_buf fixture_state(void)
 {
     static uint8_t piece[GW_MAX_PIECE];
     gw_assembly pieces = {0};
-    gw_error err;
+    gw_error failure;
     for (unsigned number = 0;; number++) {
         char name[PATH_MAX];
         snprintf(name, sizeof name, STATE_FIXTURE "/state-%016x", number);
@@ -79,7 +79,7 @@ static inline gw_buf fixture_state(void)
                         (gw_bytes){piece, (uint32_t)fread(piece, 1, sizeof piece, file)});
         fclose(file);
     }
-    CHECK_THAT(!gw_assembly_end(&pieces, &err), "%s", err.text);
+    CHECK_THAT(!gw_assembly_end(&pieces, &failure), "%s", failure.text);
     CHECK(pieces.state.size);
     return pieces.state;
 }
