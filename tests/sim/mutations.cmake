@@ -32,7 +32,7 @@ plant(staleness_is_one_too_many server/engine/clocks.c
 plant(unstored_message_is_acknowledged server/membership/members.c
       "gw_journalled(c) ? m->kept.received" "false ? m->kept.received")
 plant(change_is_not_stored server/membership/agreement.c
-      "entry->attempt++;\n        gw_entry_changed(c, entry)" "entry->attempt++")
+      "waiting);\n    gw_entry_changed(c, entry)" "waiting)")
 plant(commit_is_not_stored_first server/membership/saver.c
       " || !gw_journal_passed(c, saver->commit_mark)" "")
 plant(decision_is_not_awaited server/engine/steps.c

@@ -29,7 +29,7 @@ kind == "text" || kind == "more" { prose($0) }
 END {
     heading(".SH", "ENVIRONMENT")
     prose("Every setting is also a variable: `--dead-after` is `GW_DEAD_AFTER`. `GW_TOKEN` holds")
-    prose("the job's secret, which has no flag.")
+    prose("the job's secret and `GW_ETCD_PASSWORD` etcd's; neither has a flag.")
     heading(".SH", "EXIT STATUS")
     prose("0 for success, 2 for wrong usage, and otherwise 1.")
     see_also("`gradwire`(3), `gradwire-settings`(7)")
