@@ -214,7 +214,8 @@ void gw_server_stop(gw_server *s, const char *signal_name)
                  signal_name);
     if (s->session.ended && s->service.coordinator)
         gw_coordinator_stop(s->service.coordinator, why.text);
-    else if (!s->session.job)
+    else if (!s->session.job ||
+             (s->stopping && s->settings.coordinator_wait && !s->session.channel.conn))
         gw_session_end(&s->session, &why);
     else if (s->stopping)
         give_up(s, &why);

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import assert_mentions, free_port
+from harness import assert_mentions, eventually, free_port
 from harness.reference import CHUNK, assert_same, descend
 
 SIZE = 2 * CHUNK + 5
@@ -92,3 +92,28 @@ def test_a_state_that_is_damaged_or_another_jobs_is_refused_and_left_alone(job):
     cluster.coordinator = job.coordinator(**settings)
     job.release("go")
     cluster.wait()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_restore_goes_on_after_a_restart_before_everyone_has_joined(job):
+    declare = "connect; declare w shape=3 settings='rule=sgd lr=1 momentum=0.5'; init w"
+    job.train(f"{declare}; exchange w; checkpoint saved; close", servers=1, trainers=1)
+    settings = settings_of(job, servers=1, trainers=1, restore="saved", dead_after=job.timeout)
+    cluster = job.start("", ranks=[], **settings)
+    cluster.servers[0].wait_for("server 0: ")
+    kill(cluster.coordinator)
+    cluster.coordinator = job.coordinator(**settings)
+    trainer = job.trainer(cluster.address, 0, f"{declare}; exchange w; dump w; close").wait()
+    assert_same(trainer.values("w"), -2.5)
+    assert "restoring step" not in cluster.wait().coordinator.log
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_second_signal_does_not_wait_for_a_coordinator(job):
+    cluster = start(job, SHORT, settings_of(job, servers=1, trainers=1, coordinator_wait="1h"))
+    kill(cluster.coordinator)
+    (server,) = cluster.servers
+    eventually(lambda: server.signal(signal.SIGTERM) or not server.running, "its end", job.timeout)
+    assert_mentions(server.wait(None).log, "stopped by a second signal")
