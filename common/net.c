@@ -267,11 +267,6 @@ int gw_socket_connect_from(const char *interface, gw_endpoint *endpoint)
     return -1;
 }
 
-int gw_socket_connect(gw_endpoint *endpoint)
-{
-    return gw_socket_connect_from("", endpoint);
-}
-
 int gw_socket_accept(int listener)
 {
     gw_fds_lock();

@@ -60,10 +60,9 @@ size_t gw_interface_endpoints(const char *name, gw_endpoint *endpoints, size_t r
 
 /* Non-blocking sockets, to be closed with gw_fd_close(). */
 gw_status gw_socket_listen(const gw_address *address, int *fd, gw_error *err);
-int gw_socket_connect(gw_endpoint *endpoint); /* -1 with errno */
-int gw_socket_accept(int listener);           /* -1 with errno */
+int gw_socket_accept(int listener); /* -1 with errno */
 
-/* Connects from the interface's address, if it has one that suits the endpoint. */
+/* Connects from the interface's address, if it has one that suits. -1 with errno. */
 int gw_socket_connect_from(const char *interface, gw_endpoint *endpoint);
 
 #endif

@@ -152,8 +152,7 @@ static const gw_setting rows[] = {
         .min = 0),
     ROW(server_nodes, COUNT, GW_FOR_LAUNCHER, "0",
         "Under srun or mpirun, the last this many nodes run servers and no trainers. 0 puts "
-        "servers "
-        "beside the trainers.",
+        "servers beside the trainers.",
         .max = GW_MAX_SERVERS),
 
     ROW(etcd, TEXT, JOB | SERVER, NULL,
@@ -197,8 +196,7 @@ static const gw_setting rows[] = {
         .min = 0),
     ROW(resume, BOOL, COORDINATOR, NULL,
         "Start from the newest checkpoint in checkpoint_dir if there is one, instead of restore. "
-        "By "
-        "default, only `gradwire run` does so, in a job that Slurm has requeued.",
+        "By default, only `gradwire run` does so, in a job that Slurm has requeued.",
         .min = 0),
 
     ROW(transport, CHOICE, MEMBERS, "auto",

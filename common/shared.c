@@ -233,23 +233,10 @@ void gw_shared_unmap(gw_shared *shared, gw_region *region)
 
 /* ---- Windows ---- */
 
-/* Addresses that are aligned as the file's huge pages are, with nothing behind them. */
-static char *reserve(uint64_t bytes)
-{
-    char *at = mmap(NULL, bytes + GW_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (at == MAP_FAILED)
-        return NULL;
-    size_t before = -(uintptr_t)at % GW_HUGE_PAGE;
-    if (before)
-        munmap(at, before);
-    munmap(at + before + bytes, GW_HUGE_PAGE - before);
-    return at + before;
-}
-
 bool gw_window_open(gw_window *window, int fd)
 {
     uint64_t size = gw_sealed_size(fd) / GW_HUGE_PAGE * GW_HUGE_PAGE;
-    char *base = size ? reserve(GW_HUGE_PAGE) : NULL;
+    char *base = size ? gw_pages_reserve(GW_HUGE_PAGE) : NULL;
     if (!base)
         return false;
     *window = (gw_window){base, GW_HUGE_PAGE, size};
@@ -275,7 +262,7 @@ const void *gw_window_at(gw_window *window, uint64_t offset, uint64_t bytes)
     if (offset + bytes > window->mapped) {
         uint64_t wanted =
             GW_MIN(round_up((offset + bytes) / 4 * 5 + 4, GW_HUGE_PAGE), window->size);
-        char *base = reserve(wanted);
+        char *base = gw_pages_reserve(wanted);
         if (!base || mremap((void *)window->base, window->mapped, wanted,
                             MREMAP_MAYMOVE | MREMAP_FIXED, base) == MAP_FAILED) {
             gw_pages_unmap(base, wanted);

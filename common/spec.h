@@ -16,14 +16,7 @@ enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_AT
 #define GW_MIN_WEIGHT 1e-18
 #define GW_MAX_WEIGHT 1e18
 
-typedef enum {
-    GW_RULE_SGD,
-    GW_RULE_ADAM,
-    GW_RULE_ADAMW,
-    GW_RULE_ADAGRAD,
-    GW_RULE_AVERAGE,
-    GW_RULE_COUNT
-} gw_rule;
+typedef enum { GW_RULE_SGD, GW_RULE_ADAM, GW_RULE_ADAMW, GW_RULE_ADAGRAD, GW_RULE_AVERAGE } gw_rule;
 
 typedef enum {
     GW_SCHEDULE_CONSTANT,

@@ -8,13 +8,13 @@
 
 typedef enum { GW_ABSENT, GW_LIVE, GW_CLOSED, GW_DEAD } gw_presence;
 
-typedef enum { GW_SERVING, GW_DRAINING, GW_GONE } gw_service_state;
+typedef enum { GW_SERVING, GW_DRAINING, GW_GONE } gw_server_state;
 
 /* One that has gone keeps its place, and its engines their numbers. */
 typedef struct gw_view_server {
     char address[GW_ADDRESS_BYTES]; /* with no host, it is wherever the coordinator is */
     uint32_t engines;
-    uint8_t state; /* gw_service_state */
+    uint8_t state; /* gw_server_state */
     uint64_t host; /* the same for servers that can fail together */
 } gw_view_server;
 

@@ -47,7 +47,7 @@ static void code_sparse(gw_codec *c, gw_sparse_options *options)
     GW_CODE(c, options->max_memory);
 }
 
-static void code_spec(gw_codec *c, gw_spec *spec)
+void gw_code_spec(gw_codec *c, gw_spec *spec)
 {
     gw_code_text(c, &spec->name);
     GW_CODE(c, spec->dtype);
@@ -70,11 +70,6 @@ static void code_spec(gw_codec *c, gw_spec *spec)
     GW_CODE(c, spec->options.compress);
     GW_CODE(c, spec->options.group);
     gw_code_hyper(c, &spec->options.hyper);
-}
-
-void gw_code_spec(gw_codec *c, gw_spec *spec)
-{
-    code_spec(c, spec);
 }
 
 void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
@@ -198,7 +193,7 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     code_status(c, &m->declaration.status);
     GW_CODE(c, m->declaration.step);
     gw_code_bool(c, &m->declaration.saving);
-    code_spec(c, &m->declaration.spec);
+    gw_code_spec(c, &m->declaration.spec);
     gw_code_hyper(c, &m->declaration.hyper);
     gw_code_text(c, &m->declaration.text);
     gw_code_require(c, m->declaration.tensor < GW_MAX_TENSORS);

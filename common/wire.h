@@ -163,7 +163,7 @@ typedef struct gw_welcome {
     bool unusable;            /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, PROBE, TRANSPORT, DEVICES, ORDER */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, DRAIN, PROBE, TRANSPORT, DEVICES, ORDER */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;
@@ -327,7 +327,7 @@ typedef struct gw_msg {
         gw_join join;
         gw_heartbeat heartbeat;
         gw_report report;
-        gw_bytes view; /* view.h; in HAVE, a list of gw_unit_head */
+        gw_bytes view; /* view.h; in HAVE, a list of gw_version_head */
         gw_declaration declaration;
         gw_first first;
         gw_barrier_body barrier;

@@ -102,7 +102,8 @@ static void answer(const gw_echoes *all, gw_conn *conn, gw_status status, const 
 
 void gw_echoes_accept(gw_echoes *all, gw_conn *conn)
 {
-    static const gw_conn_events events = {on_place, on_message, on_sent, on_closed};
+    static const gw_conn_events events = {
+        .place = on_place, .message = on_message, .sent = on_sent, .closed = on_closed};
     echo *e = all->count < MAX_ECHOES ? malloc(sizeof *e) : NULL;
     gw_error err;
     if (!e) {

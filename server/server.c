@@ -92,8 +92,11 @@ static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
 static gw_service_config service_config(gw_server *s, const char *role)
 {
     s->coordinator_settings = s->settings;
-    return (gw_service_config){s->loop, &s->coordinator_settings, role, &s->session,
-                               s->session.advertised};
+    return (gw_service_config){.loop = s->loop,
+                               .settings = &s->coordinator_settings,
+                               .role = role,
+                               .own = &s->session,
+                               .address = s->session.advertised};
 }
 
 static gw_status stand_by(gw_server *s, gw_error *err)
@@ -314,7 +317,8 @@ static gw_status host_coordinator(gw_server *s, gw_error *err)
 
 gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settings, gw_error *err)
 {
-    static const gw_session_events events = {on_admitted, on_control, on_ended};
+    static const gw_session_events events = {
+        .admitted = on_admitted, .message = on_control, .ended = on_ended};
     bool hosting = !*settings->coordinator;
     gw_session *session = &s->session;
     memset(s, 0, sizeof *s);
@@ -332,8 +336,8 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
                        "this processor cannot run kernels=%s; leave it at auto",
                        gw_kernel_names[settings->kernels]);
     gw_net_dialer_init(&s->dialer, loop, &s->settings);
-    session->context =
-        (gw_context){&s->settings, &s->log, &loop->now, &s->dialer.dialer, {"", 0, 0}};
+    session->context = (gw_context){
+        .settings = &s->settings, .log = &s->log, .now = &loop->now, .dialer = &s->dialer.dialer};
     if (gw_identity_make(&session->context.identity, err) ||
         gw_door_open(&s->door, hosting ? GW_DEFAULT_PORT : 0, err) ||
         choose_address(s, &session->advertised, err) || open_rdma(s, err) ||

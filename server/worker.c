@@ -309,8 +309,11 @@ static gw_status equip(gw_worker *w, gw_error *err)
                        gw_size_text(w->inbox.bytes).text);
     if (gw_timeline_open(settings->timeline, config->log, &w->timeline, err) || open_rdma(w, err) ||
         open_shm(w, err) ||
-        gw_arena_open(&(gw_arena_config){w->hub ? config->rdma : NULL, (uint32_t)settings->engines,
-                                         fall_back, w, w->shared},
+        gw_arena_open(&(gw_arena_config){.rdma = w->hub ? config->rdma : NULL,
+                                         .sharers = (uint32_t)settings->engines,
+                                         .unregistered = fall_back,
+                                         .owner = w,
+                                         .shared = w->shared},
                       &w->heap, err))
         return err->status;
     w->dialer.hub = w->hub;
@@ -345,8 +348,13 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     snprintf(name, sizeof name, "gw-engine-%u", config->index);
     w->config = *config;
     w->no_rdma = *config->no_rdma;
-    w->host =
-        (gw_engine_host){tell, read_source, save, cancel_save, resume_soon, spill, read_bucket};
+    w->host = (gw_engine_host){.tell = tell,
+                               .read = read_source,
+                               .read_bucket = read_bucket,
+                               .save = save,
+                               .cancel_save = cancel_save,
+                               .resume_soon = resume_soon,
+                               .spill = spill};
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
     gw_net_dialer_init(&w->dialer, &w->loop, config->settings);

@@ -76,6 +76,13 @@ void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
     gw_carrier_wake(carrier);
 }
 
+gw_remote gw_carrier_expose_nothing(gw_conn *conn, gw_span span)
+{
+    (void)conn;
+    (void)span;
+    return (gw_remote){0};
+}
+
 void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes)
 {
     gw_fifo_drop(&carrier->frames, bytes);

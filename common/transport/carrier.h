@@ -1,4 +1,4 @@
-/* What the tcp and rdma connections share: the outgoing queue, delivery, and the end of life. */
+/* What tcp, rdma and shm connections share: the outgoing queue, delivery, and the end of life. */
 #ifndef GW_COMMON_TRANSPORT_CARRIER_H
 #define GW_COMMON_TRANSPORT_CARRIER_H
 
@@ -45,6 +45,7 @@ void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *lo
 
 /* For gw_transport_ops. */
 void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
+gw_remote gw_carrier_expose_nothing(gw_conn *conn, gw_span span);
 void gw_carrier_close(gw_conn *conn);
 void gw_carrier_pause(gw_conn *conn, bool paused);
 

@@ -8,8 +8,8 @@
 #include "common/transport/bundle.h"
 #include "common/transport/tcp.h"
 
-#define UPGRADE_TIMEOUT                                                                            \
-    (8 * GW_SECOND) /* the listener keeps the socket and the ticket for longer */
+/* The listener keeps the socket and the ticket for longer. */
+#define UPGRADE_TIMEOUT (8 * GW_SECOND)
 
 struct gw_dial {
     gw_net_dialer *dialer;

@@ -137,11 +137,14 @@ static gw_remote expose(gw_conn *conn, gw_span span)
     return (gw_remote){(uintptr_t)span.data, key ? key->rkey : 0};
 }
 
-static const gw_carrier_ops ops = {
-    {"rdma", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause, NULL},
-    gw_rdma_flush,
-    stop,
-    destroy};
+static const gw_carrier_ops ops = {.transport = {.name = "rdma",
+                                                 .send = gw_carrier_send,
+                                                 .expose = expose,
+                                                 .close = gw_carrier_close,
+                                                 .pause = gw_carrier_pause},
+                                   .flush = gw_rdma_flush,
+                                   .stop = stop,
+                                   .destroy = destroy};
 
 gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub)
 {

@@ -277,13 +277,6 @@ static void on_bell(gw_watch *watch, uint32_t events)
 
 /* ---- Life ---- */
 
-static gw_remote expose(gw_conn *conn, gw_span span)
-{
-    (void)conn;
-    (void)span;
-    return (gw_remote){0};
-}
-
 static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
 {
     return gw_window_at(&GW_OWNER(conn, gw_shm_lane, carrier.conn)->window, offset, bytes);
@@ -320,11 +313,15 @@ void gw_shm_lane_start(gw_shm_lane *lane)
 
 gw_shm_lane *gw_shm_lane_new(gw_loop *loop, int fd, void (*greeted)(gw_watch *, uint32_t))
 {
-    static const gw_carrier_ops ops = {
-        {"shm", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause, reach},
-        flush,
-        stop,
-        destroy};
+    static const gw_carrier_ops ops = {.transport = {.name = "shm",
+                                                     .send = gw_carrier_send,
+                                                     .expose = gw_carrier_expose_nothing,
+                                                     .close = gw_carrier_close,
+                                                     .pause = gw_carrier_pause,
+                                                     .reach = reach},
+                                       .flush = flush,
+                                       .stop = stop,
+                                       .destroy = destroy};
     gw_shm_lane *lane = calloc(1, sizeof *lane);
     if (lane) {
         gw_carrier_init(&lane->carrier, &ops, loop, GW_STAGE_LANE);

@@ -1,5 +1,4 @@
-/* Setting up a shm lane: the trainer sends the ticket, the rings and its memory; the server its
- * own. */
+/* Setting up a shm lane. The caller sends the ticket and the rings, and each side its memory. */
 #include "common/transport/shm_private.h"
 
 #include <errno.h>

@@ -240,13 +240,6 @@ static void on_ready(gw_watch *watch, uint32_t events)
 
 /* ---- Life ---- */
 
-static gw_remote expose(gw_conn *conn, gw_span span)
-{
-    (void)conn;
-    (void)span;
-    return (gw_remote){0};
-}
-
 static void stop(gw_carrier *carrier)
 {
     tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
@@ -266,17 +259,20 @@ static void destroy(gw_carrier *carrier)
     free(tcp);
 }
 
-static const gw_carrier_ops ops = {
-    {"tcp", gw_carrier_send, expose, gw_carrier_close, gw_carrier_pause, NULL},
-    flush,
-    stop,
-    destroy};
+static const gw_carrier_ops ops = {.transport = {.name = "tcp",
+                                                 .send = gw_carrier_send,
+                                                 .expose = gw_carrier_expose_nothing,
+                                                 .close = gw_carrier_close,
+                                                 .pause = gw_carrier_pause},
+                                   .flush = flush,
+                                   .stop = stop,
+                                   .destroy = destroy};
 
-gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
+static gw_conn *wrap(gw_loop *loop, int fd)
 {
     tcp_conn *tcp = calloc(1, sizeof *tcp);
     if (tcp) {
-        gw_carrier_init(&tcp->carrier, &ops, loop, stage);
+        gw_carrier_init(&tcp->carrier, &ops, loop, GW_STAGE_HANDSHAKE);
         tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
         tcp->reader.run = take_turn;
         if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
@@ -289,7 +285,7 @@ gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage)
 
 gw_conn *gw_tcp_wrap_stream(gw_loop *loop, int fd, gw_tls_stream *tls)
 {
-    gw_conn *conn = gw_tcp_wrap(loop, fd, GW_STAGE_HANDSHAKE);
+    gw_conn *conn = wrap(loop, fd);
     if (conn && tls) {
         tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
         tcp->tls = tls;

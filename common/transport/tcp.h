@@ -5,10 +5,10 @@
 #include "common/transport/carrier.h"
 #include "common/transport/tls.h"
 
-/* Takes the socket, which may still be connecting. On failure closes it and returns NULL. */
-gw_conn *gw_tcp_wrap(gw_loop *loop, int fd, gw_conn_stage stage);
-
-/* As gw_tcp_wrap() at the handshake, and with `tls`, which it also takes, encrypted. */
+/*
+ * Takes the socket, which may still be connecting, and `tls`, which may be NULL. On failure closes
+ * both and returns NULL.
+ */
 gw_conn *gw_tcp_wrap_stream(gw_loop *loop, int fd, gw_tls_stream *tls);
 
 /* The same for a new socket, with TLS unless `keys` is NULL. */

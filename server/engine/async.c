@@ -209,8 +209,7 @@ bool gw_async_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
 static bool is_valid(const gw_lane *lane, const gw_seat *seat, const gw_transfer *push)
 {
     const gw_seat_push *last = &seat->push;
-    bool idle = last->state == GW_PUSH_NONE || last->state == GW_PUSH_FINISHED;
-    bool repeat = last->state != GW_PUSH_NONE && last->op == push->op;
+    bool repeat = gw_seat_repeats(seat, push), idle = gw_seat_idle(seat);
     return (repeat ? last->serial != lane->open.serial && last->state != GW_PUSH_STORING : idle) &&
            push->clock && !push->staged && gw_step_plausible(seat->shard, push);
 }
@@ -234,7 +233,7 @@ bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .state = GW_PUSH_ADMITTED,
                                 .status = repeat ? seat->push.status : GW_OK,
                                 .detail = repeat ? seat->push.detail : 0};
-    if (shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE) {
+    if (gw_shard_lacks_values(shard)) {
         seat->push.status = GW_ERR_NO_VALUES;
         gw_push_finish(seat);
         return true;

@@ -22,7 +22,7 @@ typedef struct gw_async_chunk {
     gw_time since;
     gw_hyper hyper;
 
-    uint64_t applied[]; /* for each rank, the number of its last push */
+    uint64_t applied[]; /* for each rank, the number of its last push that is applied */
 } gw_async_chunk;
 
 /* What that takes for each chunk of a tensor with these options. */

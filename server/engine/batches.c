@@ -231,8 +231,7 @@ void gw_batch_take_piece(gw_seat *seat, const gw_slot *slot)
 bool gw_on_rows(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
 {
     gw_seat_push *push = &seat->push;
-    bool repeat = push->state != GW_PUSH_NONE && push->op == request->op;
-    bool idle = push->state == GW_PUSH_NONE || push->state == GW_PUSH_FINISHED;
+    bool repeat = gw_seat_repeats(seat, request), idle = gw_seat_idle(seat);
     bool writes = request->plane == GW_ROWS_WRITE;
     if (!seat->shard->table || !gw_batch_plausible(seat->shard, request, writes) ||
         (repeat ? push->serial == lane->open.serial || (!idle && push->state != GW_PUSH_STORING)

@@ -161,10 +161,14 @@ typedef struct contents {
 
 static contents contents_of(const gw_chunk *chunk)
 {
-    return (contents){chunk->step,           chunk->updates,
-                      chunk->barriers,       chunk->has_values,
-                      chunk->sealed,         chunk->sealed ? chunk->weight : 0,
-                      chunk->shard->applied, chunk->shard->founding};
+    return (contents){.step = chunk->step,
+                      .updates = chunk->updates,
+                      .barriers = chunk->barriers,
+                      .has_values = chunk->has_values,
+                      .sealed = chunk->sealed,
+                      .weight = chunk->sealed ? chunk->weight : 0,
+                      .applied = chunk->shard->applied,
+                      .founding = chunk->shard->founding};
 }
 
 static void code_contents(gw_codec *c, contents *of)

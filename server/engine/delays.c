@@ -3,7 +3,6 @@
  * is. Time in which several tensors wait for one rank counts once.
  */
 #include "server/engine/state.h"
-#include "server/engine/table.h"
 
 void gw_delays_charge(gw_engine *engine, uint32_t rank, gw_time since)
 {
@@ -40,36 +39,14 @@ static void charge_the_missing(const gw_shard *shard)
     }
 }
 
-static void list_delays(gw_engine *engine, gw_buf *out)
+void gw_delays_list(gw_engine *engine, const gw_shard *oldest, gw_buf *out)
 {
+    if (oldest && oldest->led == oldest->step + 1)
+        charge_the_missing(oldest);
     for (gw_peer *peer = engine->peers; peer < engine->peers + engine->trainers; peer++) {
         uint32_t microseconds =
             (uint32_t)GW_MIN(peer->delay.unreported / 1000, (gw_time)UINT32_MAX);
         peer->delay.unreported -= microseconds * UINT64_C(1000);
         gw_buf_add(out, &microseconds, sizeof microseconds);
     }
-}
-
-static void list_steps(const gw_engine *engine, gw_buf *out)
-{
-    GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine) {
-        if (out->size == GW_REPORTED_TENSORS * sizeof(gw_tensor_step))
-            break;
-        gw_buf_add(out, &(gw_tensor_step){shard->tensor, shard->step}, sizeof(gw_tensor_step));
-    }
-}
-
-void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report)
-{
-    gw_buf *delays = &engine->listed_delays, *steps = &engine->listed_steps;
-    delays->size = steps->size = engine->listed_tables.size = 0;
-    if (oldest && oldest->led == oldest->step + 1)
-        charge_the_missing(oldest);
-    list_delays(engine, delays);
-    list_steps(engine, steps);
-    gw_tables_list(engine, &engine->listed_tables);
-    report->report.tables = gw_buf_bytes(&engine->listed_tables);
-    report->report.delays = gw_buf_bytes(delays);
-    report->report.steps = gw_buf_bytes(steps);
-    gw_engine_tell(engine, report);
 }

@@ -1,4 +1,4 @@
-/* An engine's life, what the coordinator tells it, and what it reports. */
+/* An engine's life, what the coordinator tells it, and the order in which it does its work. */
 #include "server/engine/state.h"
 
 #include <stdlib.h>
@@ -225,48 +225,6 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
     gw_engine_settle(engine);
 }
 
-/* Those who have not pushed or decided, or else those whose payload is still on its way. */
-static gw_ranks missing_ranks(const gw_shard *shard)
-{
-    gw_ranks silent = {0}, slow = {0};
-    for (uint32_t rank = 0; rank < shard->engine->trainers; rank++) {
-        const gw_seat_push *push = &shard->seats[rank].push;
-        if ((gw_bit(shard->awaited, rank) && push->state != GW_PUSH_ADMITTED) ||
-            (push->told && gw_seat_undecided(&shard->seats[rank])))
-            gw_ranks_add(&silent, rank);
-        else if (gw_bit(shard->awaited, rank) && push->counted < shard->chunk_count &&
-                 !gw_seat_lends(&shard->seats[rank]))
-            gw_ranks_add(&slow, rank);
-    }
-    return silent.count ? silent : slow;
-}
-
-static void report(gw_engine *engine)
-{
-    gw_time now = *engine->config.now;
-    gw_msg msg = {.type = GW_MSG_REPORT, .report = engine->report};
-    const gw_shard *oldest = NULL;
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
-        if (engine->view.paused || shard->step >= shard->limit || gw_phases_at_rest(shard))
-            shard->since = now; /* the coordinator itself holds it back, or nobody waits */
-        else if (!oldest || shard->since < oldest->since)
-            oldest = shard;
-    }
-    if (oldest) {
-        msg.report.stuck_tensor = oldest->tensor;
-        msg.report.stuck_step = oldest->step;
-        msg.report.stuck_for = now - oldest->since;
-        msg.report.stuck_on = missing_ranks(oldest);
-    }
-    gw_async_report(engine, &msg.report);
-    gw_clocks_report(engine, &msg.report);
-    msg.report.engine = engine->number;
-    msg.report.model_bytes = engine->store.owned_bytes;
-    msg.report.held_bytes = engine->store.retired_bytes;
-    msg.report.regions = engine->store.heap->regions;
-    gw_delays_report(engine, oldest, &msg);
-}
-
 /* A reminder is repeated now and then, since its trainer may not have declared the tensor yet. */
 static void remind(gw_engine *engine)
 {
@@ -295,5 +253,5 @@ void gw_engine_tick(gw_engine *engine)
         return;
     engine->next_report =
         *engine->config.now + GW_MIN(gw_heartbeat_interval(settings), settings->step_timeout / 10);
-    report(engine);
+    gw_engine_report(engine);
 }

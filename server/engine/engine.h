@@ -32,6 +32,9 @@ typedef struct gw_engine_host {
     gw_status (*read)(struct gw_engine_host *host, const char *source, const gw_spec *spec,
                       gw_plane plane, uint64_t first, uint64_t count, void *out, uint64_t *updates,
                       gw_error *err);
+    /* Reads one bucket of a restored table. */
+    gw_status (*read_bucket)(struct gw_engine_host *host, const char *source, const gw_spec *spec,
+                             uint32_t bucket, gw_bucket_reader *reader, gw_error *err);
     /*
      * Starts writing held chunks. The host reports with gw_engine_chunk_saved(), and always ends
      * with gw_engine_part_saved(); the job is valid until then. `written` and `context` are the
@@ -43,9 +46,6 @@ typedef struct gw_engine_host {
     void (*resume_soon)(struct gw_engine_host *host);
     /* For mode=rounds. Jobs are done in order, and each ends with gw_engine_spilled(). */
     void (*spill)(struct gw_engine_host *host, gw_spill_job *job);
-    /* Reads one bucket of a restored table. */
-    gw_status (*read_bucket)(struct gw_engine_host *host, const char *source, const gw_spec *spec,
-                             uint32_t bucket, gw_bucket_reader *reader, gw_error *err);
 } gw_engine_host;
 
 typedef struct gw_engine_config {

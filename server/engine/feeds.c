@@ -351,7 +351,8 @@ static void on_closed(void *owner, const gw_error *why)
 
 void gw_feed_adopt(gw_engine *engine, uint32_t follower, gw_conn *conn)
 {
-    static const gw_conn_events events = {NULL, on_message, on_sent, on_closed};
+    static const gw_conn_events events = {
+        .message = on_message, .sent = on_sent, .closed = on_closed};
     gw_feed *feed = follower < engine->feed_count ? engine->feeds[follower] : NULL;
     if (!feed) {
         gw_conn_close(&conn);

@@ -207,7 +207,8 @@ static void on_closed(void *owner, const gw_error *why)
 
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
-    static const gw_conn_events events = {on_place, on_message, NULL, on_closed};
+    static const gw_conn_events events = {
+        .place = on_place, .message = on_message, .closed = on_closed};
     gw_follow *f = owner;
     const gw_engine *engine = f->engine;
     f->dial = NULL;

@@ -169,9 +169,31 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
     arrive(seat, chunk, slot);
 }
 
+void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t bytes, gw_msg *grant)
+{
+    slot->lane = lane;
+    slot->tensor = grant->transfer.tensor;
+    slot->position = position;
+    slot->granted = *lane->engine->config.now;
+    slot->op = grant->transfer.op;
+    slot->bytes = bytes;
+    gw_list_add(&lane->grants, &slot->link);
+    lane->grant_count++;
+    grant->transfer.slot = (uint32_t)(slot - lane->engine->slots);
+    grant->transfer.target = lane->conn->ops->expose(lane->conn, slot->span);
+    gw_conn_send(lane->conn, grant);
+}
+
+void gw_slot_take_back(gw_lane *lane, gw_slot *slot)
+{
+    gw_list_remove(&slot->link);
+    slot->lane = NULL;
+    lane->grant_count--;
+    gw_list_add(&lane->engine->ready, &lane->ready);
+}
+
 bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
 {
-    const gw_shard *shard = seat->shard;
     if (lane->grant_count >= gw_grant_window(lane))
         return false;
     gw_slot *slot = take_slot(lane->engine);
@@ -179,22 +201,11 @@ bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
         gw_list_add(&lane->engine->hungry, &lane->hungry);
         return false;
     }
-    slot->lane = lane;
-    slot->tensor = shard->tensor;
-    slot->position = seat->push.cursor++;
-    slot->granted = *lane->engine->config.now;
-    slot->op = seat->push.op;
-    slot->bytes = bytes;
-    gw_list_add(&lane->grants, &slot->link);
-    lane->grant_count++;
-    gw_conn_send(
-        lane->conn,
-        &(gw_msg){.type = GW_MSG_GRANT,
-                  .transfer = {.tensor = shard->tensor,
-                               .op = slot->op,
-                               .chunk = chunk,
-                               .slot = (uint32_t)(slot - lane->engine->slots),
-                               .target = lane->conn->ops->expose(lane->conn, slot->span)}});
+    gw_slot_grant(
+        lane, slot, seat->push.cursor++, bytes,
+        &(gw_msg){
+            .type = GW_MSG_GRANT,
+            .transfer = {.tensor = seat->shard->tensor, .op = seat->push.op, .chunk = chunk}});
     return true;
 }
 
@@ -245,12 +256,9 @@ void gw_on_data(gw_lane *lane, gw_slot *slot)
     gw_shard *shard = gw_shard_find(engine, slot->tensor);
     gw_seat *seat = shard ? &shard->seats[lane->open.rank] : NULL;
     GW_FAULT_DELAY(engine_delay);
-    gw_list_remove(&slot->link);
-    slot->lane = NULL;
-    lane->grant_count--;
+    gw_slot_take_back(lane, slot);
     engine->report.bytes_in += slot->bytes;
     engine->last_data = *engine->config.now;
-    gw_list_add(&engine->ready, &lane->ready);
     bool current = seat && seat->push.op == slot->op;
     if (current && shard->table)
         gw_batch_take_piece(seat, slot);
@@ -265,8 +273,7 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
 {
     gw_shard *shard = seat->shard;
     gw_seat_push *push = &seat->push;
-    bool repeat = push->state != GW_PUSH_NONE && push->op == request->op;
-    bool idle = push->state == GW_PUSH_NONE || push->state == GW_PUSH_FINISHED;
+    bool repeat = gw_seat_repeats(seat, request), idle = gw_seat_idle(seat);
     bool known = request->plane == GW_PLANE_UPDATES || gw_plane_name(&shard->spec, request->plane);
     if (!known || shard->table ||
         (repeat ? push->serial == lane->open.serial || push->state == GW_PUSH_PARKED ||

@@ -46,6 +46,18 @@ bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)
            gw_site_equal(site, (gw_site_id){rank, lane->engine->view.trainers[rank].site});
 }
 
+void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_status status,
+                  uint64_t detail, const char *text)
+{
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
+                                       .transfer = {.tensor = shard->tensor,
+                                                    .op = op,
+                                                    .step = shard->step,
+                                                    .status = status,
+                                                    .detail = detail,
+                                                    .text = text}});
+}
+
 void gw_lane_release(gw_lane *lane)
 {
     lane->held = lane->resumed = false;
@@ -227,7 +239,8 @@ static void on_closed(void *owner, const gw_error *why)
 
 void gw_engine_accept(gw_engine *engine, gw_conn *conn)
 {
-    static const gw_conn_events events = {on_place, on_message, on_sent, on_closed};
+    static const gw_conn_events events = {
+        .place = on_place, .message = on_message, .sent = on_sent, .closed = on_closed};
     gw_lane *lane = malloc(sizeof *lane);
     if (!lane) {
         gw_conn_close(&conn);

@@ -42,14 +42,8 @@ static void answer(gw_lane *lane, gw_seat *seat)
         gw_clock_note_read(seat, shard->chunks->updates);
     gw_list_remove(&seat->pull.turn.link);
     gw_batch_free(shard->engine, &seat->batch);
-    gw_conn_send(lane->conn,
-                 &(gw_msg){.type = GW_MSG_DONE,
-                           .transfer = {.tensor = shard->tensor,
-                                        .op = seat->pull.op,
-                                        .step = shard->step,
-                                        .status = status,
-                                        .detail = detail,
-                                        .text = status ? shard->table->trouble.text : ""}});
+    gw_lane_done(lane, shard, seat->pull.op, status, detail,
+                 status ? shard->table->trouble.text : "");
 }
 
 static void read_run(gw_seat *seat, gw_chunk *chunk, const gw_row_list *run)

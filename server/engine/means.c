@@ -1,6 +1,4 @@
-/* The arithmetic of a round on one chunk. Sites come in rank order, so every run gives the same
- * bits.
- */
+/* The arithmetic of a round on one chunk. Sites come in rank order, so the bits never vary. */
 #include "server/engine/rounds.h"
 
 #include <math.h>
@@ -92,19 +90,14 @@ static void add_floats(gw_chunk *chunk, uint32_t site, const void *upload)
 
 void gw_mean_add(gw_chunk *chunk, uint32_t site, const void *upload)
 {
-    gw_engine *engine = chunk->shard->engine;
-    gw_error err;
     if (chunk->shard->spec.dtype == GW_I64) {
         add_integers(chunk, site, upload);
         return;
     }
     if (!chunk->partial)
-        chunk->partial =
-            gw_block_new(&engine->store, chunk->elements * (uint32_t)sizeof(float), false, &err);
+        chunk->partial = gw_chunk_block(chunk, chunk->elements * (uint32_t)sizeof(float), false);
     if (chunk->partial)
         add_floats(chunk, site, upload);
-    else
-        gw_engine_break(engine, chunk->shard, &err);
 }
 
 bool gw_mean_apply(gw_chunk *chunk)

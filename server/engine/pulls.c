@@ -1,5 +1,4 @@
-/* Pulls. Each chunk goes out as soon as it has closed the step, from a block that is held
- * meanwhile. */
+/* Pulls. Each chunk goes out as soon as it has closed the step, from a block that is held. */
 #include "server/engine/state.h"
 
 #include <string.h>
@@ -16,13 +15,7 @@ static void answer(gw_lane *lane, gw_seat *seat, gw_status status, uint64_t deta
                    const char *text)
 {
     gw_list_remove(&seat->pull.turn.link);
-    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
-                                       .transfer = {.tensor = seat->shard->tensor,
-                                                    .op = seat->pull.op,
-                                                    .step = seat->shard->step,
-                                                    .status = status,
-                                                    .detail = detail,
-                                                    .text = text}});
+    gw_lane_done(lane, seat->shard, seat->pull.op, status, detail, text);
 }
 
 static void wake(gw_seat *seat)

@@ -1,14 +1,9 @@
-/* An engine's state, shared by the files of this directory. */
+/* An engine's lanes and inbox, and the calls between the files of this directory. */
 #ifndef GW_SERVER_ENGINE_STATE_H
 #define GW_SERVER_ENGINE_STATE_H
 
-#include "common/list.h"
-#include "common/squares.h"
 #include "common/view.h"
-#include "server/engine/async.h"
-#include "server/engine/clocks.h"
-#include "server/engine/copies.h"
-#include "server/engine/engine.h"
+#include "server/engine/shard.h"
 
 enum {
     GW_PUSH_WINDOW = 8, /* slots that one lane may have been granted */
@@ -17,18 +12,8 @@ enum {
     GW_MAX_WAITING = 16 /* slots that one chunk keeps before it sums them */
 };
 
-typedef struct gw_shard gw_shard;
 typedef struct gw_lane gw_lane;
-typedef struct gw_shard_table gw_shard_table; /* table.h */
-typedef struct gw_batch gw_batch;
-typedef struct gw_upload gw_upload;
 typedef struct gw_rounds gw_rounds;
-
-/* A place in a queue that is kept by urgency. */
-typedef struct gw_turn {
-    gw_link link;
-    uint64_t urgency;
-} gw_turn;
 
 /* Free, granted to a lane, or filled and waiting in a chunk. */
 typedef struct gw_slot {
@@ -41,141 +26,6 @@ typedef struct gw_slot {
     float weight;
     bool lent; /* it stands for a trainer's own memory */
 } gw_slot;
-
-struct gw_chunk {
-    gw_shard *shard;
-    uint64_t index; /* within the tensor */
-    uint32_t elements;
-    bool has_values;
-    uint64_t step; /* steps closed: in sync, the shard's or one more */
-    uint64_t updates;
-    gw_block *planes[GW_PLANE_COUNT];
-    struct gw_bucket *bucket; /* of a table, which has no elements or planes */
-    gw_async_chunk *async;    /* under mode=async */
-
-    /* The open step. */
-    uint64_t *counted; /* a bit for each rank */
-    uint32_t counted_count, waiting_count;
-    bool sealed; /* it takes no more gradients, and awaits the decision */
-    double weight;
-    gw_block *
-        partial; /* the sum of slots that could not wait, or the means that a bucket has proposed */
-    gw_link waiting; /* slots, in the order they arrived */
-    gw_link foldable, stalled;
-
-    /* For its other copies, and its next owner. */
-    uint64_t version;
-    uint64_t barriers;    /* of its last step */
-    gw_mark *marks;       /* for each rank */
-    gw_copy *copies;      /* GW_MAX_FOLLOWERS of them; NULL if nobody follows it */
-    gw_proposal proposal; /* it takes no gradient meanwhile */
-    gw_proposal news;     /* rows that were written, until the followers have them */
-};
-
-typedef enum {
-    GW_PUSH_NONE,
-    GW_PUSH_PARKED,   /* announced for a step that is not open yet */
-    GW_PUSH_ADMITTED, /* announced for the open step */
-    GW_PUSH_STORING,  /* first values or state, not a gradient */
-    GW_PUSH_FINISHED  /* kept, so that a repeat gets the same answer */
-} gw_push_state;
-
-typedef struct gw_seat_push {
-    gw_turn turn;    /* in its lane's queue while it can use a slot */
-    uint64_t serial; /* of the lane that last announced it */
-    uint64_t op, step, barriers, clock, detail;
-    double weight;
-    gw_push_state state;
-    gw_status status;
-    uint32_t cursor, counted, plane, attempt;
-    uint32_t rows; /* in a table's batch */
-    uint32_t safe; /* chunks whose followers have what was stored */
-    bool empty, joining, lent, by_hand;
-    uint64_t lent_at;
-    bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
-} gw_seat_push;
-
-typedef struct gw_seat_pull {
-    gw_turn turn; /* in its lane's queue, or among the shard's readers until a chunk closes */
-    uint64_t serial, op, step;
-    uint32_t cursor, plane;
-    bool narrow;
-} gw_seat_pull;
-
-/* One rank's dealings with one shard. */
-typedef struct gw_seat {
-    gw_shard *shard;
-    uint32_t rank;
-    uint64_t from;     /* no step below this waits for the rank */
-    uint64_t reminded; /* 1 + the last step for which it was sent AWAITED */
-    gw_hyper *parked;  /* of a parked or asynchronous push; kept for the next */
-    gw_seat_push push;
-    gw_seat_pull pull;
-    gw_batch *batch; /* of its request on a table, until a step takes it over */
-    gw_seat_clock clock;
-} gw_seat;
-
-typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
-
-/* An open step that has two phases. */
-typedef struct gw_phases {
-    bool wanted;
-    uint32_t sealed_count;
-    gw_squares squares;
-    gw_authority authority; /* of the trainer whose decision this is */
-    bool applies, resolved;
-    double scale;
-} gw_phases;
-
-/* The chunks of one tensor that this engine owns. A shadow has those that it follows, and no seats.
- */
-struct gw_shard {
-    gw_engine *engine;
-    uint32_t tensor;
-    gw_spec spec; /* owns its name */
-    gw_layout layout;
-    uint32_t chunk_count, valued_count;
-    gw_chunk *chunks;
-    gw_seat *seats;
-    gw_shard_table *table; /* NULL for a dense tensor */
-    gw_upload *uploads;    /* under mode=rounds, for each rank; NULL until the first */
-    gw_link in_engine, readers;
-    uint32_t attempt; /* the latest try at supplying first values */
-    bool shadow;
-    bool storing; /* some STORE may be waiting for followers */
-
-    /* Chunks that came from several engines can be at any steps. As this epoch began: */
-    uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */
-    uint32_t ahead_count;          /* chunks that had closed the open step */
-
-    uint64_t step;  /* closed in every chunk; the open step has this number */
-    uint64_t limit; /* no chunk may close this step yet: a checkpoint is being cut */
-    bool in_cut;    /* is to be held when it reaches `limit` */
-    bool overdue;   /* for the cut: its open step no longer waits for a quorum */
-    uint64_t cut_barriers;
-    gw_hyper applied; /* as of the last step */
-
-    /* Under mode=async */
-    gw_hyper founding; /* what `applied` was when the founders came */
-    gw_link held_back; /* seats */
-    uint32_t next_lender;
-
-    /* The open step. It has begun once anyone has announced it or a later one. */
-    gw_link begun;
-    gw_turn dirty;
-    uint32_t sweep; /* the next chunk to look at, while it is dirty */
-    bool has_loans;
-    gw_time since;
-    uint64_t led;      /* 1 + the last step in which some rank's gradient was whole, */
-    gw_time led_at;    /* and when the first was */
-    uint64_t barriers; /* the pushers have left this many behind */
-    uint64_t *awaited; /* a bit for each rank */
-    uint32_t closed_count, admitted_count, first_rank;
-    gw_options options; /* with the hyperparameters of its first push */
-    gw_phases phases;
-    bool conflicted;
-    char *conflict; /* in words */
-};
 
 struct gw_lane {
     gw_engine *engine;
@@ -258,37 +108,6 @@ struct gw_engine {
     gw_time next_report, last_data;
 };
 
-static inline bool gw_bit(const uint64_t *bits, uint32_t index)
-{
-    return bits[index / 64] >> index % 64 & 1;
-}
-
-static inline void gw_bit_set(uint64_t *bits, uint32_t index, bool value)
-{
-    bits[index / 64] = (bits[index / 64] & ~(UINT64_C(1) << index % 64)) | (uint64_t)value
-                                                                               << index % 64;
-}
-
-static inline uint32_t gw_partition_of(const gw_chunk *chunk)
-{
-    return gw_chunk_partition(&chunk->shard->layout, chunk->index);
-}
-
-static inline bool gw_chunk_takes_gradients(const gw_chunk *chunk)
-{
-    return !chunk->sealed && !chunk->proposal.version;
-}
-
-static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
-{
-    return chunk->elements * (uint32_t)gw_dtype_size(gw_plane_dtype(&chunk->shard->spec, plane));
-}
-
-static inline uint32_t gw_wire_bytes(const gw_chunk *chunk)
-{
-    return chunk->elements * (uint32_t)gw_dtype_size(gw_wire_dtype(&chunk->shard->spec));
-}
-
 /* Loopback has no delay to cover, and fewer chunks under way stay in the cache. */
 static inline uint32_t gw_lane_window(const gw_lane *lane, uint32_t usual)
 {
@@ -305,16 +124,6 @@ static inline gw_lane *gw_seat_lane(const gw_seat *seat, uint64_t serial)
 {
     gw_lane *lane = seat->shard->engine->peers[seat->rank].lane;
     return lane && lane->open.serial == serial ? lane : NULL;
-}
-
-static inline bool gw_shard_async(const gw_shard *shard)
-{
-    return shard->options.mode == GW_MODE_ASYNC;
-}
-
-static inline bool gw_seat_undecided(const gw_seat *seat)
-{
-    return seat->push.state == GW_PUSH_ADMITTED && seat->push.staged && !seat->push.decided;
 }
 
 /* engine.c */
@@ -354,7 +163,9 @@ void gw_shard_recount(gw_shard *shard);
 
 /* lanes.c */
 void gw_lane_close(gw_lane *lane);
-void gw_lane_release(gw_lane *lane);
+void gw_lane_release(gw_lane *lane); /* sends OPENED */
+void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_status status,
+                  uint64_t detail, const char *text);
 /* Whether the token that the lane has proved is good for this rank. */
 bool gw_lane_may_be(const gw_lane *lane, uint32_t rank);
 void gw_lanes_review(gw_engine *engine);
@@ -421,9 +232,13 @@ void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_lane_grant(gw_lane *lane);
 /* Grants a slot for the position at the push's cursor, and moves that on. False: wait. */
 bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes);
+/* Sends a GRANT or a CHECK that has its tensor and op, with the slot filled in. */
+void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t bytes, gw_msg *grant);
+void gw_slot_take_back(gw_lane *lane, gw_slot *slot);
 void gw_slot_free(gw_engine *engine, gw_slot *slot);
 
 /* update.c: the arithmetic on one chunk */
+gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published); /* NULL: it broke */
 void gw_chunk_fold(gw_chunk *chunk);
 bool gw_chunk_apply(gw_chunk *chunk); /* false if it must wait for the quota */
 void gw_chunk_clear(gw_chunk *chunk);
@@ -433,7 +248,10 @@ void gw_chunk_mark_valued(gw_chunk *chunk);
 /* delays.c: stragglers */
 void gw_delays_charge(gw_engine *engine, uint32_t rank, gw_time since);
 void gw_delays_note_whole(const gw_seat *seat);
-void gw_delays_report(gw_engine *engine, const gw_shard *oldest, gw_msg *report); /* sends it */
+void gw_delays_list(gw_engine *engine, const gw_shard *oldest, gw_buf *out); /* for a report */
+
+/* reports.c */
+void gw_engine_report(gw_engine *engine);
 
 /* pulls.c */
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull);

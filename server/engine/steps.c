@@ -138,13 +138,7 @@ void gw_push_finish(gw_seat *seat)
     gw_push_tell_staged(seat);
     if (!lane || (push->staged && !push->decided))
         return;
-    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
-                                       .transfer = {.tensor = shard->tensor,
-                                                    .op = push->op,
-                                                    .step = shard->step,
-                                                    .status = push->status,
-                                                    .detail = push->detail,
-                                                    .text = failure_text(seat)}});
+    gw_lane_done(lane, shard, push->op, push->status, push->detail, failure_text(seat));
 }
 
 static void finish_step_of(gw_seat *seat)
@@ -276,10 +270,9 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     gw_shard *shard = seat->shard;
     if (gw_shard_async(shard))
         return gw_async_on_push(lane, seat, push);
-    if (seat->push.state != GW_PUSH_NONE && push->op == seat->push.op)
+    if (gw_seat_repeats(seat, push))
         return resume(lane, seat, push);
-    if ((seat->push.state != GW_PUSH_NONE && seat->push.state != GW_PUSH_FINISHED) ||
-        !gw_step_plausible(shard, push))
+    if (!gw_seat_idle(seat) || !gw_step_plausible(shard, push))
         return false;
     bool may_be_repeat = seat->push.state == GW_PUSH_NONE;
     seat->push = (gw_seat_push){.serial = lane->open.serial,
@@ -293,7 +286,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .joining = push->joining,
                                 .staged = push->staged,
                                 .by_hand = push->by_hand};
-    if (shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE) {
+    if (gw_shard_lacks_values(shard)) {
         seat->push.status = GW_ERR_NO_VALUES;
         gw_push_finish(seat);
         return true;

@@ -25,7 +25,7 @@ static void free_waiting(gw_chunk *chunk)
     gw_list_remove(&chunk->foldable);
 }
 
-static gw_block *new_block(gw_chunk *chunk, uint32_t bytes, bool published)
+gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published)
 {
     gw_engine *engine = chunk->shard->engine;
     gw_error err;
@@ -41,7 +41,7 @@ void gw_chunk_fold(gw_chunk *chunk)
     gw_sum sum = pending_sum(chunk, terms);
     if (!chunk->partial)
         chunk->partial =
-            new_block(chunk, chunk->elements * (uint32_t)sizeof(float), chunk->copies != NULL);
+            gw_chunk_block(chunk, chunk->elements * (uint32_t)sizeof(float), chunk->copies != NULL);
     if (chunk->partial)
         chunk->shard->engine->config.kernels->accumulate(&sum, chunk->partial->span.data);
     free_waiting(chunk);
@@ -72,7 +72,7 @@ static void *writable(gw_chunk *chunk, gw_plane plane)
     gw_block *old = chunk->planes[plane];
     if (old->holds)
         gw_store_open_reserve(&chunk->shard->engine->store);
-    gw_block *block = old->holds ? new_block(chunk, old->bytes, old->published) : old;
+    gw_block *block = old->holds ? gw_chunk_block(chunk, old->bytes, old->published) : old;
     if (block && block != old) {
         gw_block_retire(&chunk->shard->engine->store, old);
         chunk->planes[plane] = block;

@@ -91,13 +91,7 @@ static void finish(gw_upload *upload, gw_status status)
     if (!lane)
         return;
     const char *text = status == GW_ERR_STORAGE ? shard->engine->rounds->trouble.text : "";
-    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
-                                       .transfer = {.tensor = shard->tensor,
-                                                    .op = upload->op,
-                                                    .step = shard->step,
-                                                    .status = status,
-                                                    .detail = upload->detail,
-                                                    .text = text}});
+    gw_lane_done(lane, shard, upload->op, status, upload->detail, text);
 }
 
 static void finish_if_whole(gw_upload *upload)
@@ -194,23 +188,13 @@ static void grant(gw_lane *lane, const gw_upload *upload, gw_slot *slot, uint32_
 {
     const gw_shard *shard = upload->shard;
     const gw_staged *staged = &upload->chunks[position];
-    slot->lane = lane;
-    slot->tensor = shard->tensor;
-    slot->position = position;
-    slot->op = upload->op;
-    slot->bytes = gw_upload_bytes(&shard->chunks[position]);
-    slot->granted = *lane->engine->config.now;
-    gw_list_add(&lane->grants, &slot->link);
-    lane->grant_count++;
-    gw_conn_send(
-        lane->conn,
-        &(gw_msg){.type = staged->push ? GW_MSG_CHECK : GW_MSG_GRANT,
-                  .transfer = {.tensor = shard->tensor,
-                               .op = slot->op,
-                               .chunk = shard->chunks[position].index,
-                               .slot = (uint32_t)(slot - lane->engine->slots),
-                               .detail = staged->push ? checksum_of(staged, slot->bytes) : 0,
-                               .target = lane->conn->ops->expose(lane->conn, slot->span)}});
+    uint32_t bytes = gw_upload_bytes(&shard->chunks[position]);
+    gw_slot_grant(lane, slot, position, bytes,
+                  &(gw_msg){.type = staged->push ? GW_MSG_CHECK : GW_MSG_GRANT,
+                            .transfer = {.tensor = shard->tensor,
+                                         .op = upload->op,
+                                         .chunk = shard->chunks[position].index,
+                                         .detail = staged->push ? checksum_of(staged, bytes) : 0}});
 }
 
 /* False if the lane has to wait. */
@@ -272,14 +256,6 @@ static gw_upload *awaiting(const gw_lane *lane, const gw_slot *slot)
                : NULL;
 }
 
-static void take_back(gw_lane *lane, gw_slot *slot)
-{
-    gw_list_remove(&slot->link);
-    slot->lane = NULL;
-    lane->grant_count--;
-    gw_list_add(&lane->engine->ready, &lane->ready);
-}
-
 /* ---- Arrivals ---- */
 
 static bool all_finite(gw_upload *upload, const gw_chunk *chunk, const void *data)
@@ -328,7 +304,7 @@ void gw_on_upload_data(gw_lane *lane, gw_slot *slot)
         gw_on_data(lane, slot);
         return;
     }
-    take_back(lane, slot);
+    gw_slot_take_back(lane, slot);
     engine->report.bytes_in += slot->bytes;
     if (all_finite(upload, &upload->shard->chunks[slot->position], slot->span.data)) {
         stage(upload, slot);
@@ -348,7 +324,7 @@ bool gw_on_keep(gw_lane *lane, const gw_transfer *keep)
     if (upload && !upload->chunks[slot->position].push)
         return false;
     adapt_window(lane, slot);
-    take_back(lane, slot);
+    gw_slot_take_back(lane, slot);
     if (upload)
         vouch(upload, slot->position);
     gw_slot_free(engine, slot);

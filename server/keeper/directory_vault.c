@@ -200,11 +200,16 @@ gw_status gw_vault_in_directory(const gw_settings *settings, gw_vault **out, gw_
     folder *f = malloc(sizeof *f);
     if (!f)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *f = (folder){
-        .vault = {nothing_to_do, claim, nothing_to_do, load, put, erase, close_folder, false, ""},
-        .path = settings->state_dir,
-        .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-        .lock = -1};
+    *f = (folder){.vault = {.found = nothing_to_do,
+                            .claim = claim,
+                            .renew = nothing_to_do,
+                            .load = load,
+                            .put = put,
+                            .erase = erase,
+                            .close = close_folder},
+                  .path = settings->state_dir,
+                  .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                  .lock = -1};
     if (f->fd < 0 ? failed(f, "open", "", err) : take_lock(f, err)) {
         close_folder(&f->vault);
         return err->status;

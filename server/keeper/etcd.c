@@ -197,7 +197,7 @@ static gw_status post(gw_etcd *e, const char *method, const json_t *request, gw_
     const gw_etcd_endpoint *endpoint = &e->endpoints[e->current];
     char address[GW_ADDRESS_BYTES], url[GW_ADDRESS_BYTES + 64];
     char *body = json_dumps(request, JSON_COMPACT);
-    gw_post p = {url, e->token, body, timeout << e->slowness, 0, {0}};
+    gw_post p = {.url = url, .token = e->token, .body = body, .timeout = timeout << e->slowness};
     gw_address_format(&endpoint->address, address);
     snprintf(url, sizeof url, "http%s://%s/v3/%s", endpoint->tls ? "s" : "", address, method);
     gw_status status = body ? gw_web_post(e->web, &p, err) : GW_OK;

@@ -299,7 +299,13 @@ gw_status gw_vault_in_etcd(const gw_settings *settings, uint64_t job, const char
     cellar *c = malloc(sizeof *c);
     if (!c)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *c = (cellar){.vault = {found, claim, renew, load, put, erase, close_cellar, false, ""},
+    *c = (cellar){.vault = {.found = found,
+                            .claim = claim,
+                            .renew = renew,
+                            .load = load,
+                            .put = put,
+                            .erase = erase,
+                            .close = close_cellar},
                   .job_lease = (int64_t)(job >> 1 | 1),
                   .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
     size_t length = strlen(settings->etcd_prefix);

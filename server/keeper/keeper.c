@@ -10,8 +10,8 @@
 #include "server/keeper/vault.h"
 
 #define LOOK_EVERY (100 * GW_MS)
-#define HEAD_START                                                                                 \
-    GW_SECOND /* of the last coordinator after an outage, or of others after its failure */
+/* Of the last coordinator after an outage, or of others after its failure. */
+#define HEAD_START GW_SECOND
 #define START_PATIENCE (5 * GW_SECOND)
 
 enum { RENEWALS_PER_LEASE = 4, ERASE_ATTEMPTS = 3 };

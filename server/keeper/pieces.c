@@ -32,14 +32,14 @@ static void code_piece(gw_codec *codec, head *h)
 void gw_piece_make(gw_bytes records, bool whole, uint64_t number, size_t *done, gw_buf *piece)
 {
     uint32_t size = (uint32_t)GW_MIN(records.size - *done, (size_t)GW_PIECE_RECORDS);
-    head h = {MAGIC,
-              GW_STATE_FORMAT,
-              GW_PROTOCOL,
-              number,
-              whole,
-              !*done,
-              *done + size == records.size,
-              {size ? (const char *)records.data + *done : NULL, size}};
+    head h = {.magic = MAGIC,
+              .format = GW_STATE_FORMAT,
+              .protocol = GW_PROTOCOL,
+              .number = number,
+              .whole = whole,
+              .first = !*done,
+              .last = *done + size == records.size,
+              .records = {size ? (const char *)records.data + *done : NULL, size}};
     gw_codec codec = gw_writer(piece);
     piece->size = 0;
     code_piece(&codec, &h);

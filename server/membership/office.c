@@ -233,9 +233,14 @@ static gw_status open_keeper(gw_service *s, bool founding, gw_error *err)
 {
     s->host.keep = keep;
     s->office.last_filled = s->loop->now;
-    return gw_keeper_open(
-        &(gw_keeper_config){s->settings, s->loop, s->job, s->office.address, founding, on_woken, s},
-        &s->office.keeper, err);
+    gw_keeper_config config = {.settings = s->settings,
+                               .loop = s->loop,
+                               .job = s->job,
+                               .address = s->office.address,
+                               .founding = founding,
+                               .woken = on_woken,
+                               .owner = s};
+    return gw_keeper_open(&config, &s->office.keeper, err);
 }
 
 static gw_status check_same_job(const gw_service *s, const gw_settings *stored, gw_error *err)

@@ -233,13 +233,14 @@ static gw_status prepare(gw_service *s, const gw_service_config *config, gw_erro
 {
     gw_settings *settings = config->settings;
     gw_identity identity;
-    *s = (gw_service){.host = {begin, commit, discard, recall, NULL},
-                      .settings = settings,
-                      .own = config->own,
-                      .loop = config->loop,
-                      .log = {settings->log_level, "coordinator", settings->log_format},
-                      .ticker.run = on_tick,
-                      .stored.run = on_stored};
+    *s = (gw_service){
+        .host = {.begin = begin, .commit = commit, .discard = discard, .recall = recall},
+        .settings = settings,
+        .own = config->own,
+        .loop = config->loop,
+        .log = {settings->log_level, "coordinator", settings->log_format},
+        .ticker.run = on_tick,
+        .stored.run = on_stored};
     gw_ckpt_log_as(settings->log_format);
     gw_address_format(&config->address, s->office.address);
     if (gw_identity_make(&identity, err))

@@ -7,10 +7,9 @@
 #include "common/status.h"
 
 /*
- * Checks that the process can hold `needed` bytes more than it did at the first call, of which
- * at most `promised` have been touched. `alongside`
- * of the job's servers, this one included, may be on this host and about to grow alike.
- * Thread-safe.
+ * Checks that the process can hold `needed` bytes more than it did at the first call, of which at
+ * most `promised` have been touched. `alongside` of the job's servers, this one included, may be on
+ * this host and about to grow alike. Thread-safe.
  */
 gw_status gw_room_check(uint64_t needed, uint64_t promised, uint32_t alongside, gw_error *err);
 

@@ -2,7 +2,7 @@
 plant(resumed_push_counts_twice server/engine/inbox.c
       " && !gw_bit(chunk->counted, seat->rank)" "")
 plant(update_ignores_holds server/engine/update.c
-      "old->holds ? new_block(" "false ? new_block(")
+      "old->holds ? gw_chunk_block(" "false ? gw_chunk_block(")
 plant(update_ignores_quota server/engine/update.c
       "!gw_store_has_room(&engine->store, held_bytes(chunk))" "held_bytes(chunk) == UINT64_MAX")
 plant(evicted_lane_stays_open server/engine/engine.c
