@@ -13,7 +13,7 @@ from .._error import Error
 from .._job import Job
 from .._native import Request
 from ._embedding import table_modules
-from ._model import DTYPES, parameter_names
+from ._model import DTYPES, parameter_names, plain_names
 
 NAME = "gradwire.buffers"
 
@@ -110,11 +110,16 @@ class Buffers:
 
 
 def load_export(model: nn.Module, tensors: Mapping[str, torch.Tensor], prefix: str = "") -> None:
-    """Loads what `gradwire checkpoint export` wrote, with its packed buffers, into a model.
+    """Loads what `gradwire checkpoint export` wrote into a model, with its buffers.
 
     Frozen parameters that were not in the optimizer keep their values.
     """
-    pack = _Pack(model)
+    if not isinstance(tensors, Mapping):
+        raise Error(
+            "tensors must be what safetensors.torch.load_file() returns, not "
+            f"{type(tensors).__name__}"
+        )
+    pack, plain = _Pack(model), plain_names(model)
     names, tables = parameter_names(model), table_modules(model)
     if tables:
         raise Error(
@@ -122,6 +127,8 @@ def load_export(model: nn.Module, tensors: Mapping[str, torch.Tensor], prefix: s
             "load into a model without it, and give the rows to table.write()"
         )
     targets = {prefix + name: value for value, name in names.items()}
+    # A Site's buffers have their own names, and a DistributedOptimizer's are packed.
+    targets |= {prefix + plain(name): value.detach() for name, value in model.named_buffers()}
     if pack.values.numel():
         targets[prefix + NAME] = pack.values
     needed = {name: t for name, t in targets.items() if name in tensors or t.requires_grad}
