@@ -94,6 +94,15 @@ static bool is_exported_table(const gw_ckpt_tensor *tensor)
     return tensor->spec.sparse && !is_bookkeeping(tensor);
 }
 
+size_t gw_ckpt_export_count(const gw_ckpt *ckpt)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < ckpt->manifest.tensor_count; i++)
+        if (!is_bookkeeping(&ckpt->manifest.tensors[i]))
+            count += ckpt->manifest.tensors[i].spec.sparse ? 2 : 1;
+    return count;
+}
+
 static gw_status plan_tables(stream *s, gw_error *err)
 {
     const gw_manifest *manifest = &s->ckpt->manifest;

@@ -56,8 +56,9 @@ def test_steps_during_the_write_do_not_change_what_is_saved(job, mode):
         faults="checkpoint_delay=2ms",
     )
     assert_same(run.values("t"), (work.first + work.descent([1])).ravel())
-    job.gradwire("checkpoint", "export", "saves", "out").wait()
+    said = job.gradwire("checkpoint", "export", "saves", "out").wait().stdout
     saved = load_file(job.directory / "out")
+    assert f"wrote {len(saved)} tensors" in said
     expected = (work.first + work.descent([1], steps=2))[np.argsort(work.ids)]
     assert_same(saved["t.rows"][np.argsort(saved["t.ids"])], expected)
 

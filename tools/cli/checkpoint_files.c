@@ -187,7 +187,7 @@ static gw_status export_values(const gw_ckpt *ckpt, const arguments *args, gw_er
     if (gw_ckpt_find(ckpt, GW_ST_METADATA))
         say(stderr, "gradwire: safetensors reserves the name '%s', so that tensor is now '%s'",
             GW_ST_METADATA, gw_ckpt_export_name(ckpt, GW_ST_METADATA, name));
-    size_t count = gw_ckpt_manifest(ckpt)->tensor_count;
+    size_t count = gw_ckpt_export_count(ckpt);
     say(stdout, "wrote %zu tensor%s from %s to %s", count, plural(count), gw_ckpt_path(ckpt),
         args->paths[1]);
     return GW_OK;
