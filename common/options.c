@@ -251,7 +251,8 @@ gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error
                        rule_names[options->rule]);
     if (sparse && options->mode == GW_MODE_ROUNDS)
         return gw_fail(err, GW_ERR_INVALID,
-                       "a table cannot have mode=rounds; declare it with mode=sync or mode=async");
+                       "a table cannot have mode=rounds; use a dense tensor, or start the job with "
+                       "mode=sync or mode=async");
     gw_row_set wrong =
         gw_options_chosen(options) & gw_table_flagged(&gw_options_table, sparse ? DENSE : TABLES);
     char list[GW_OPTIONS_TEXT];

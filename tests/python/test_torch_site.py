@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from harness.process import eventually
 from prelude import fails
@@ -293,6 +294,33 @@ def test_what_cannot_be_exchanged_is_refused_by_name(join, solo):
     model.cache = torch.zeros(3)
     with fails("INVALID", "'cache' has come, gone or changed"):
         site.exchange()
+
+
+def test_mixing_up_site_and_distributed_optimizer_is_refused(connect):
+    (job,) = connect(1, mode="rounds")
+    model = nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(model.parameters())
+    with fails("INVALID", "job must be", "not SGD"):
+        Site(model, optimizer)
+    with fails("INVALID", "include must be a function", "not list"):
+        Site(model, job, include=["weight"])
+    with fails("INVALID", "mode=rounds", "gradwire.torch.Site"):
+        gradwire.torch.DistributedOptimizer(optimizer, model, job=job)
+    assert Site(model, job).exchange().counted
+
+
+def test_an_export_of_the_rounds_loads_with_its_buffers(job, join):
+    model, fresh = Net(0), Net(1)
+    (site,) = join([model])
+    train(model, 0, 0)
+    site.exchange()
+    site.job.checkpoint(job.directory / "saved")
+    job.gradwire("checkpoint", "export", "saved", "model.safetensors").wait()
+    path = job.directory / "model.safetensors"
+    gradwire.torch.load_export(fresh, safetensors.torch.load_file(path))
+    torch.testing.assert_close(fresh.state_dict(), model.state_dict(), rtol=0, atol=0)
+    with fails("INVALID", "load_file"):
+        gradwire.torch.load_export(fresh, path)
 
 
 @pytest.mark.time_limit(300)

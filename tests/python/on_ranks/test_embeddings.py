@@ -369,6 +369,8 @@ def test_what_a_table_cannot_do_is_refused_by_name():
         (lambda: gradwire.torch.Site(net), "'rows.anchor' stands for a table", "include="),
         (lambda: Embedding(WIDTH, lr=1), "lr from its optimizer"),
         (lambda: Embedding(WIDTH, max_norm=1), "max_norm"),
+        (lambda: Embedding(1000, WIDTH), "no num_embeddings", f"Embedding({WIDTH})"),
+        (lambda: EmbeddingBag(1000, WIDTH), "no num_embeddings", f"EmbeddingBag({WIDTH})"),
         (lambda: EmbeddingBag(WIDTH, mode="median"), "'median'"),
         (lambda: DistributedOptimizer(optim.AdamW(net.parameters()), net), "weight_decay", "group"),
         (lambda: DistributedOptimizer(optim.SGD(net.parameters(), 1, 0.9), net), "momentum"),

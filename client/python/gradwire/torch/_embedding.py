@@ -1,5 +1,7 @@
 """Embedding and EmbeddingBag, with their rows in a table on the servers."""
 
+from typing import Never
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -24,6 +26,14 @@ def _check_settings(settings: Settings) -> None:
                 f"gradwire's embeddings have no {name}: they take any 64-bit id, have sparse "
                 "gradients and rescale nothing; leave it out"
             )
+
+
+def _refuse_two_sizes(module: str, mistaken: tuple[object, ...]) -> None:
+    if mistaken:
+        raise Error(
+            "gradwire's embeddings have no num_embeddings, since they take any 64-bit id; give "
+            f"only the width, as in {module}({mistaken[0]!r}), and any other argument by name"
+        )
 
 
 class Lookup(nn.Module):
@@ -95,12 +105,13 @@ class Embedding(Lookup):
     def __init__(
         self,
         embedding_dim: int,
-        *,
+        *mistaken: Never,
         padding_idx: int | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
         **settings: object,
     ) -> None:
+        _refuse_two_sizes("Embedding", mistaken)
         super().__init__(embedding_dim, padding_idx, device, dtype, settings)
 
     @uncompiled
@@ -119,7 +130,7 @@ class EmbeddingBag(Lookup):
     def __init__(
         self,
         embedding_dim: int,
-        *,
+        *mistaken: Never,
         mode: str = "mean",
         include_last_offset: bool = False,
         padding_idx: int | None = None,
@@ -127,6 +138,7 @@ class EmbeddingBag(Lookup):
         dtype: torch.dtype | None = None,
         **settings: object,
     ) -> None:
+        _refuse_two_sizes("EmbeddingBag", mistaken)
         if mode not in _MODES:
             raise Error(f"a bag's mode must be 'sum', 'mean' or 'max', not {mode!r}")
         super().__init__(embedding_dim, padding_idx, device, dtype, settings)

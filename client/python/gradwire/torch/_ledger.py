@@ -23,6 +23,12 @@ class Ledger:
         self._job, self._stem = job, stem
         self._count, self._minus_one = array("f", [0]), array("f", [-1])
         self._counter = job.declare(f"{stem}.steps", self._count, rule="sgd", lr=1)
+        if self._counter.get("mode") == "rounds":
+            self._counter.drop()
+            raise Error(
+                "DistributedOptimizer cannot go with mode=rounds, where a site trains alone; keep "
+                "the plain optimizer, and exchange the model with gradwire.torch.Site"
+            )
         self.quorum = self._counter.get("quorum") != "0"
         self.asynchronous = self._counter.get("mode") == "async"
         # The setting under which a step does not wait for every rank, if any.

@@ -27,6 +27,17 @@ _NOT_COUNTED = ("GW_ERR_LATE", "GW_ERR_NONFINITE", "GW_ERR_STORAGE")
 _Pairs: TypeAlias = list[tuple[Tensor, torch.Tensor]]
 
 
+def _check_arguments(model: object, job: object, include: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(job, Job | None):
+        raise Error(f"job must be what gradwire.connect() returns, not {type(job).__name__}")
+    if include is not None and not callable(include):
+        raise Error(
+            f"include must be a function from a name to a bool, not {type(include).__name__}"
+        )
+
+
 def _check(name: str, value: object, own: set[int]) -> None:
     if not isinstance(value, torch.Tensor) or id(value) not in own:
         raise Error(f"'{name}' is neither a parameter nor a buffer; {_LEAVE_OUT}")
@@ -140,8 +151,7 @@ class Site:
         resume: int | None = None,
         **settings: object,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+        _check_arguments(model, job, include)
         self._model, self._include = model, include
         entries = _entries(model, include)
         if not entries:
