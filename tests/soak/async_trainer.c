@@ -1,21 +1,17 @@
 /*
- * The trainer of `tools/soak --async`: soak_async_trainer LIFE PAUSE_MS. It steps at an uneven pace
- * until SIGTERM, and checks every element of every pull.
+ * The trainer of `tools/soak --async`. It steps at an uneven pace until SIGTERM, and checks every
+ * element of every pull.
  *
  * A chunk begins with a count for each rank, which only that rank's pushes change, so each of them
  * must move it exactly once. The other elements are sums of the counts with small factors, which a
  * torn chunk or a part of a push would not match.
  */
-#include <gradwire.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "tests/soak/ballot.h"
+#include "tests/soak/life.h"
 
-enum { EXIT_JOB = 1, EXIT_USAGE = 2, EXIT_EVICTED = 3, EXIT_WRONG = 4 };
 enum { TENSORS = 2, MAX_CHUNKS = 6, HIGHEST_COUNT = 1000 };
 
 typedef struct tensor {
@@ -27,28 +23,6 @@ typedef struct tensor {
     float due[MAX_CHUNKS]; /* this rank's counts, after the running push */
 } tensor;
 
-static gw_client *client;
-static volatile sig_atomic_t finishing;
-
-static void finish(int signal)
-{
-    (void)signal;
-    finishing = 1;
-}
-
-static _Noreturn void quit(int code, const char *reason)
-{
-    fprintf(stderr, "%s\n", reason);
-    gw_abort(client, reason);
-    exit(code);
-}
-
-static void must(gw_status status)
-{
-    if (status)
-        quit(status == GW_ERR_EVICTED ? EXIT_EVICTED : EXIT_JOB, gw_last_error());
-}
-
 static float factor(size_t index, int rank)
 {
     if (index % CHUNK < RANKS)
@@ -58,12 +32,9 @@ static float factor(size_t index, int rank)
 
 static void expect(const tensor *t, size_t index, float value, const char *problem)
 {
-    char text[256];
-    if (t->values[index] == value)
-        return;
-    snprintf(text, sizeof text, "wrong value: %s[%zu] is %.9g, not %.9g: %s", t->name, index,
+    if (t->values[index] != value)
+        quit(EXIT_WRONG, "wrong value: %s[%zu] is %.9g, not %.9g: %s", t->name, index,
              t->values[index], value, problem);
-    quit(EXIT_WRONG, text);
 }
 
 static void start_exchange(tensor *t)
@@ -113,12 +84,7 @@ int main(int argc, char **argv)
         {"free", "rule=sgd lr=1 mode=async", PLAIN, .gradient = plain[0], .values = plain[1]},
         {"bounded", "rule=sgd lr=1 mode=async staleness=2", .count = LENT},
     };
-    if (argc != 3)
-        quit(EXIT_USAGE, "usage: soak_async_trainer LIFE PAUSE_MS");
-    unsigned long life = strtoul(argv[1], NULL, 10), pause = strtoul(argv[2], NULL, 10) * 1000;
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = finish, .sa_flags = SA_RESTART}, NULL);
-
-    must(gw_connect(NULL, &client));
+    soak_life life = life_begin(argc, argv);
     must(gw_alloc(client, LENT * sizeof(float), (void **)&tensors[1].gradient));
     must(gw_alloc(client, LENT * sizeof(float), (void **)&tensors[1].values));
     for (tensor *t = tensors; t < tensors + TENSORS; t++) {
@@ -126,11 +92,8 @@ int main(int argc, char **argv)
         must(gw_init(t->handle, t->values));
     }
     for (unsigned long turn = 0; !finishing; turn++) {
-        take_turn(tensors, life % 2, !turn);
-        usleep((useconds_t)(pause * ((life + turn / 16) % 3)));
+        take_turn(tensors, life.number % 2, !turn);
+        usleep(life.pause * (useconds_t)((life.number + turn / 16) % 3));
     }
-    gw_client *closing = client;
-    client = NULL;
-    must(gw_close(closing));
-    return EXIT_SUCCESS;
+    return life_end();
 }

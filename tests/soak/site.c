@@ -1,18 +1,14 @@
 /*
- * The trainer of `tools/soak --rounds`: soak_site LIFE PAUSE_MS. Its model is ballots, so a pull
- * shows who counted in each chunk: the same sites in all, and those that the job has reported. It
- * prints what soak_trainer does.
+ * The trainer of `tools/soak --rounds`. Its model is ballots, so a pull shows who counted in each
+ * chunk: the same sites in all, and those that the job has reported. It prints what soak_trainer
+ * does.
  */
-#include <gradwire.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "tests/soak/ballot.h"
+#include "tests/soak/life.h"
 
-enum { EXIT_JOB = 1, EXIT_USAGE = 2, EXIT_EVICTED = 3, EXIT_WRONG = 4 };
 enum { TENSORS = 2, COUNT = 12 * CHUNK + 100 };
 
 typedef struct tensor {
@@ -23,28 +19,11 @@ typedef struct tensor {
 } tensor;
 
 static tensor model[TENSORS];
-static gw_client *client;
-static volatile sig_atomic_t finishing;
 
-static void finish(int signal)
+static void require(bool holds, const char *problem)
 {
-    (void)signal;
-    finishing = 1;
-}
-
-static void require(bool holds, int code, const char *reason)
-{
-    if (holds)
-        return;
-    fprintf(stderr, "%s\n", reason);
-    if (client)
-        gw_abort(client, reason);
-    exit(code);
-}
-
-static void must(gw_status status)
-{
-    require(!status, status == GW_ERR_EVICTED ? EXIT_EVICTED : EXIT_JOB, gw_last_error());
+    if (!holds)
+        quit(EXIT_WRONG, "%s", problem);
 }
 
 static span chunk_at(const tensor *t, size_t at)
@@ -73,7 +52,7 @@ static bool read_model(ballot first[RANKS])
         for (size_t at = 0; at < COUNT; at += CHUNK) {
             ballot votes[RANKS];
             require(ballot_read(t->values + at, 1, chunk_at(t, at), votes) == chunk_at(t, at).count,
-                    EXIT_WRONG, "wrong value: no set of sites has this mean");
+                    "wrong value: no set of sites has this mean");
             for (int rank = 0; rank < RANKS; rank++)
                 whole &= same(votes[rank], first[rank]);
         }
@@ -91,9 +70,9 @@ static void check_report(const ballot votes[RANKS])
         return;
     for (int rank = 0; rank < RANKS; rank++)
         if (votes[rank].cast)
-            require(cast < count && sites[cast++].rank == rank, EXIT_WRONG,
+            require(cast < count && sites[cast++].rank == rank,
                     "a site is in the mean, and not in the report");
-    require(cast == count, EXIT_WRONG, "a site is in the report, and not in the mean");
+    require(cast == count, "a site is in the report, and not in the mean");
 }
 
 /* `own` is how the site's upload for `round` must show. Returns whether the model is whole. */
@@ -104,7 +83,7 @@ static bool check_model(uint64_t round, ballot own)
         return false;
     check_report(votes);
     require(!own.cast || gw_step(model[0].handle) > round + 1 || same(votes[gw_rank(client)], own),
-            EXIT_WRONG, "the round lacks an upload that was accepted");
+            "the round lacks an upload that was accepted");
     for (const tensor *t = model; t < model + TENSORS; t++) {
         uint64_t digest = 0;
         for (size_t i = 0; i < COUNT; i++)
@@ -131,12 +110,8 @@ static bool exchange_model(void)
 
 int main(int argc, char **argv)
 {
-    require(argc == 3, EXIT_USAGE, "usage: soak_site LIFE PAUSE_MS");
-    ballot vote = {.life = (uint16_t)strtoul(argv[1], NULL, 10)};
-    useconds_t pause = (useconds_t)strtoul(argv[2], NULL, 10) * 1000;
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = finish, .sa_flags = SA_RESTART}, NULL);
-
-    must(gw_connect(NULL, &client));
+    soak_life life = life_begin(argc, argv);
+    ballot vote = {.life = (uint16_t)life.number};
     write_model(0, (ballot){0});
     for (tensor *t = model; t < model + TENSORS; t++) {
         t->name = t == model ? "mean" : "state";
@@ -148,14 +123,10 @@ int main(int argc, char **argv)
         uint64_t round = gw_step(model[0].handle);
         vote.cast = true;
         write_model(gw_rank(client), vote);
-        usleep(pause);
+        usleep(life.pause);
         vote.cast = exchange_model();
-        require(whole || !vote.cast, EXIT_WRONG,
-                "chunks differ in who counted, and no later round had closed");
+        require(whole || !vote.cast, "chunks differ in who counted, and no later round had closed");
         whole = check_model(round, vote);
     }
-    gw_client *closing = client;
-    client = NULL;
-    must(gw_close(closing));
-    return EXIT_SUCCESS;
+    return life_end();
 }

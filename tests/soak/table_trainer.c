@@ -1,22 +1,18 @@
 /*
- * The trainer of `tools/soak --tables`: soak_table_trainer LIFE PAUSE_MS. It steps a synchronous
- * and an asynchronous table until SIGTERM, and checks every row that it pulls.
+ * The trainer of `tools/soak --tables`. It steps a synchronous and an asynchronous table until
+ * SIGTERM, and checks every row that it pulls.
  *
  * A row has a count for each rank, which only that rank's pushes change, and then their sum. In a
  * synchronous step the pushers share out SHARES between them. Ids that are used once come with each
  * push, and must expire if the servers' memory is to stay level.
  */
-#include <gradwire.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tests/soak/ballot.h"
+#include "tests/soak/life.h"
 
-enum { EXIT_JOB = 1, EXIT_USAGE = 2, EXIT_EVICTED = 3, EXIT_WRONG = 4 };
 enum { LASTING = 1500, FLEETING = 100, IDS = LASTING + FLEETING, SHARES = 12, HIGHEST = 1000 };
 
 typedef struct row {
@@ -34,36 +30,11 @@ typedef struct table {
     row grads[2 * IDS];
 } table;
 
-static gw_client *client;
-static volatile sig_atomic_t finishing;
-
-static void finish(int signal)
-{
-    (void)signal;
-    finishing = 1;
-}
-
-static _Noreturn void quit(int code, const char *reason)
-{
-    fprintf(stderr, "%s\n", reason);
-    gw_abort(client, reason);
-    exit(code);
-}
-
-static void must(gw_status status)
-{
-    if (status)
-        quit(status == GW_ERR_EVICTED ? EXIT_EVICTED : EXIT_JOB, gw_last_error());
-}
-
 static void expect(bool holds, const table *t, size_t index, const char *problem)
 {
-    char text[256];
-    if (holds)
-        return;
-    snprintf(text, sizeof text, "wrong row: id %" PRIu64 " of %s at step %" PRIu64 ": %s",
-             t->ids[index], t->name, gw_step(t->handle), problem);
-    quit(EXIT_WRONG, text);
+    if (!holds)
+        quit(EXIT_WRONG, "wrong row: id %" PRIu64 " of %s at step %" PRIu64 ": %s", t->ids[index],
+             t->name, gw_step(t->handle), problem);
 }
 
 static void pull(table *t, size_t count)
@@ -160,23 +131,15 @@ int main(int argc, char **argv)
 {
     static table together = {.name = "together", .settings = "lr=1 init=zeros expire_after=20"};
     static table alone = {.name = "alone", .settings = "lr=1 init=zeros mode=async staleness=2"};
-    if (argc != 3)
-        quit(EXIT_USAGE, "usage: soak_table_trainer LIFE PAUSE_MS");
-    unsigned long life = strtoul(argv[1], NULL, 10), pause = strtoul(argv[2], NULL, 10) * 1000;
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = finish, .sa_flags = SA_RESTART}, NULL);
-
-    must(gw_connect(NULL, &client));
+    soak_life life = life_begin(argc, argv);
     declare(&together);
     print_digest(&together, "first");
     declare(&alone);
     for (uint64_t turn = 0; !finishing; turn++) {
-        step_together(&together, life, turn);
+        step_together(&together, life.number, turn);
         step_alone(&alone, turn);
         fflush(stdout);
-        usleep((useconds_t)pause);
+        usleep(life.pause);
     }
-    gw_client *closing = client;
-    client = NULL;
-    must(gw_close(closing));
-    return EXIT_SUCCESS;
+    return life_end();
 }

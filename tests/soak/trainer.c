@@ -1,25 +1,18 @@
 /*
- * The trainer of tools/soak: soak_trainer LIFE PAUSE_MS. It steps until SIGTERM and checks every
- * element of every pull. It prints "first|step TENSOR STEP DIGEST" for each, so that the
- * supervisor can compare trainers with each other and with restored checkpoints.
+ * The trainer of tools/soak. It steps until SIGTERM and checks every element of every pull. It
+ * prints "first|step TENSOR STEP DIGEST" for each, so that the supervisor can compare trainers with
+ * each other and with restored checkpoints.
  *
  * "mean" is averaged. "state" is under plain SGD and is pushed its own last values on top of the
  * ballot, so it becomes minus the mean only if the step applied once, to what everyone had pulled.
  */
-#include <gradwire.h>
 #include <inttypes.h>
-#include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "tests/soak/ballot.h"
+#include "tests/soak/life.h"
 
-enum { EXIT_JOB = 1, EXIT_USAGE = 2, EXIT_EVICTED = 3, EXIT_WRONG = 4 };
-enum { TENSORS = 2, MAX_CHUNKS = 6 };
-
-enum { MAX_ALIGNING_TURNS = 50 };
+enum { TENSORS = 2, MAX_CHUNKS = 6, MAX_ALIGNING_TURNS = 50 };
 
 typedef struct tensor {
     const char *name, *settings;
@@ -32,35 +25,6 @@ typedef struct tensor {
     uint64_t step;
     ballot latest[MAX_CHUNKS][RANKS];
 } tensor;
-
-static gw_client *client;
-static volatile sig_atomic_t finishing;
-
-static void finish(int signal)
-{
-    (void)signal;
-    finishing = 1;
-}
-
-__attribute__((format(printf, 2, 3))) static _Noreturn void quit(int code, const char *format, ...)
-{
-    char reason[2048];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(reason, sizeof reason, format, args);
-    va_end(args);
-    fprintf(stderr, "%s\n", reason);
-    if (client)
-        gw_abort(client, reason);
-    exit(code);
-}
-
-static void must(gw_status status)
-{
-    if (status)
-        quit(status == GW_ERR_EVICTED ? EXIT_EVICTED : EXIT_JOB, "%s: %s", gw_status_name(status),
-             gw_last_error());
-}
 
 static _Noreturn void wrong(const tensor *t, size_t index, const char *problem, int rank)
 {
@@ -171,24 +135,15 @@ int main(int argc, char **argv)
         {"mean", "rule=average", .count = MEAN, .gradient = plain[0], .values = plain[1]},
         {"state", "rule=sgd lr=1", .descends = true, .count = STATE, .position = MEAN},
     };
-    if (argc != 3)
-        quit(EXIT_USAGE, "usage: soak_trainer LIFE PAUSE_MS");
-    uint16_t life = (uint16_t)strtoul(argv[1], NULL, 10);
-    useconds_t pause = (useconds_t)strtoul(argv[2], NULL, 10) * 1000;
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = finish, .sa_flags = SA_RESTART}, NULL);
-
-    must(gw_connect(NULL, &client));
+    soak_life life = life_begin(argc, argv);
     must(gw_alloc(client, STATE * sizeof(float), (void **)&tensors[1].gradient));
     must(gw_alloc(client, STATE * sizeof(float), (void **)&tensors[1].values));
     for (int i = 0; i < TENSORS; i++)
         declare(&tensors[i]);
     /* A skip made while waiting in the second tensor shows only in the next turn's first. */
     for (uint64_t turn = 0, steady = 0; !finishing; turn++) {
-        steady = take_turn(tensors, life, turn, steady >= 2) ? steady + 1 : 0;
-        usleep(pause);
+        steady = take_turn(tensors, (uint16_t)life.number, turn, steady >= 2) ? steady + 1 : 0;
+        usleep(life.pause);
     }
-    gw_client *closing = client;
-    client = NULL;
-    must(gw_close(closing));
-    return EXIT_SUCCESS;
+    return life_end();
 }
