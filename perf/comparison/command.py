@@ -5,14 +5,13 @@ import json
 import os
 import re
 import shlex
-import signal
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from . import plot, report
 from .contender import ROOT, Bench
+from .processes import unwind_on_signals
 from .roster import roster
 from .softroce import in_virtual_machine
 from .targets import TARGETS, Target, judge, select
@@ -42,6 +41,11 @@ def parameters(text: str) -> int:
     return int(float(text))
 
 
+def require_command(parser: argparse.ArgumentParser, gradwire: Path) -> None:
+    if not os.access(gradwire, os.X_OK):
+        parser.error(f"there is no {gradwire}; build the release preset, or give --gradwire")
+
+
 def make_parser() -> argparse.ArgumentParser:
     listing = "\n".join(f"  {t.number}  {t.name:22} {t.text}" for t in TARGETS)
     parser = argparse.ArgumentParser(
@@ -58,7 +62,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=ROOT / "build/compare", help="where results go (build/compare)")
     add("--size", type=size, default=64 << 20, help="of the large steps (64MiB)")
     add("--trainers", type=count, default=4, help="in the large steps (4)")
-    add("--parameters", type=parameters, default=10**8, help="in a federated round (1e8)")
+    add(
+        "--parameters", type=parameters, default=Bench.parameters, help="in a federated round (1e8)"
+    )
     add("--rows", type=count, default=Bench.rows, help="of the large table (50000000)")
     add("--rounds", type=count, default=3, help="turns that each contender takes (3)")
     add("--retune", action="store_true", help="search the peers' settings again")
@@ -102,8 +108,7 @@ def main() -> int:
     for word in asked.targets:
         if not select(word):
             parser.error(f"there is no target '{word}'; --help lists them")
-    if not os.access(asked.gradwire, os.X_OK):
-        parser.error(f"there is no {asked.gradwire}; build the release preset, or give --gradwire")
+    require_command(parser, asked.gradwire)
     chosen = [target for word in asked.targets for target in select(word)]
     targets = [target for target in TARGETS if target in chosen or not chosen]
     bench = Bench(
@@ -120,8 +125,7 @@ def main() -> int:
         rows=asked.rows,
     )
     bench.out.mkdir(parents=True, exist_ok=True)
-    for number in (signal.SIGINT, signal.SIGTERM):  # unwinding ends the processes
-        signal.signal(number, lambda *_: sys.exit("perf/compare: interrupted"))
+    unwind_on_signals(parser.prog)
     records = measure(bench, targets, asked)
     if asked.records:
         asked.records.write_text(json.dumps({name: asdict(r) for name, r in records.items()}))

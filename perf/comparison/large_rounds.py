@@ -1,19 +1,17 @@
 """The command line of perf/large-rounds."""
 
 import argparse
-import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 from . import rounds
-from .command import count, parameters, size
+from .command import count, parameters, require_command, size
 from .contender import ROOT, Bench, Failure, Work
-from .processes import Group, free_port
+from .processes import Group, free_port, unwind_on_signals
 from .relay import Relay
 from .report import machine
 
@@ -98,8 +96,7 @@ def run(bench: Bench, asked: argparse.Namespace) -> None:
 def main() -> int:
     parser = make_parser()
     asked = parser.parse_args()
-    if not os.access(asked.gradwire, os.X_OK):
-        parser.error(f"there is no {asked.gradwire}; build the release preset, or give --gradwire")
+    require_command(parser, asked.gradwire)
     bench = Bench(
         gradwire=asked.gradwire.resolve(),
         flags=shlex.split(asked.flags),
@@ -111,8 +108,7 @@ def main() -> int:
         rdma_address=None,
         messages=0,
     )
-    for number in (signal.SIGINT, signal.SIGTERM):  # unwinding ends the processes
-        signal.signal(number, lambda *_: sys.exit("perf/large-rounds: interrupted"))
+    unwind_on_signals(parser.prog)
     try:
         check_room(asked)
         run(bench, asked)

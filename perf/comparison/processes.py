@@ -1,6 +1,7 @@
 """Runs one contender's processes under a limit on time and on memory."""
 
 import contextlib
+import json
 import os
 import re
 import select
@@ -9,13 +10,15 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
-from .contender import PEERS, Bench, Failure
+from .contender import PEERS, ROOT, Bench, Failure
 
 Command = Sequence[str | int | Path]
 WATCH_EVERY = 0.25
@@ -127,10 +130,29 @@ class Group:
             self.watch(process)
         return process.output
 
+    def reports(self, processes: Sequence[Process], ranks: int) -> list[Any]:
+        """Waits for the processes, and reads what each rank has left in the scratch directory."""
+        for process in processes:
+            self.wait(process)
+        paths = [Path(self.scratch.name, f"report.{rank}") for rank in range(ranks)]
+        if not all(path.exists() for path in paths):
+            raise Failure("a trainer gave no result")
+        reports = [json.loads(path.read_text()) for path in paths]
+        for report in reports:
+            if report["fault"]:
+                raise Failure(f"wrong result: {report['fault']}")
+        return reports
+
     def wait_for_text(self, process: Process, text: str) -> None:
         while text not in process.everything:
             self.watch(process)
             time.sleep(0.02)
+
+
+def unwind_on_signals(program: str) -> None:
+    """Leaving each Group's block ends its processes."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(f"{program}: interrupted"))
 
 
 def run(bench: Bench, command: Command, env: Mapping[str, str] | None = None) -> str:
@@ -142,6 +164,15 @@ def require(program: str | Path, group: str) -> str:
     if found := shutil.which(program):
         return found
     raise Failure(f"not installed: there is no {program}; run tools/install-deps {group}")
+
+
+def python_with_package(bench: Bench) -> tuple[str, dict[str, str]]:
+    """A Python with NumPy, and what makes it find the package that was built with the command."""
+    python = require(ROOT / "build/venv/bin/python", "python")
+    package = bench.gradwire.parents[1] / "python"
+    if not (package / "gradwire" / "_native.abi3.so").exists():
+        raise Failure(f"there is no {package}; configure with -DGW_PYTHON_PACKAGE=ON, and build")
+    return python, {"PYTHONPATH": str(package)}
 
 
 def compiled(bench: Bench, compiler: str, source: str, *flags: str) -> Path:

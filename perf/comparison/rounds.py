@@ -1,6 +1,5 @@
 """Federated rounds between two sites, beside Flower."""
 
-import json
 import re
 import statistics
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .contender import PEERS, ROOT, Bench, Contender, Failure, Sample, Settings, Work
-from .processes import Group, Process, free_port, require
+from .processes import Group, Process, free_port, python_with_package, require
 
 SITES = 2
 # Flower must talk to nobody but its own sites.
@@ -30,15 +29,9 @@ def start(
 
 
 def checked_reports(group: Group, sites: Sequence[Process], work: Work) -> list[Any]:
-    for site in sites:
-        group.wait(site)
-    paths = [Path(group.scratch.name, f"report.{rank}") for rank in range(SITES)]
-    reports = [json.loads(path.read_text()) for path in paths if path.exists()]
+    reports = group.reports(sites, SITES)
     if [len(report["ended"]) for report in reports] != [work.warmup + work.steps] * SITES:
         raise Failure("a site did not finish its rounds")
-    for report in reports:
-        if report["fault"]:
-            raise Failure(f"wrong result: {report['fault']}")
     return reports
 
 
@@ -52,13 +45,6 @@ def peak_bytes(process: Process) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
 
-def python_package(bench: Bench) -> Path:
-    package = bench.gradwire.parents[1] / "python"
-    if not (package / "gradwire" / "_native.abi3.so").exists():
-        raise Failure(f"there is no {package}; configure with -DGW_PYTHON_PACKAGE=ON, and build")
-    return package
-
-
 def start_server(bench: Bench, group: Group, port: int, *flags: str) -> Process:
     """It lingers, so that its peak can be read after the sites have gone."""
     job = ["--servers=1", f"--trainers={SITES}", "--mode=rounds", "--transport=tcp", "--linger"]
@@ -69,8 +55,8 @@ def start_server(bench: Bench, group: Group, port: int, *flags: str) -> Process:
 
 
 def start_sites(bench: Bench, group: Group, work: Work, port: int, dtype: str) -> list[Process]:
-    python = require(ROOT / "build/venv/bin/python", "python")
-    env = {"PYTHONPATH": str(python_package(bench)), "OMP_NUM_THREADS": "1"}
+    python, env = python_with_package(bench)
+    env |= {"OMP_NUM_THREADS": "1"}
     env |= {"GW_COORDINATOR": f"127.0.0.1:{port}", "GW_TRANSPORT": "tcp"}
     program = [python, str(PEERS / "rounds_gradwire.py")]
     return [start(group, program, work, rank, env, dtype=dtype) for rank in range(SITES)]

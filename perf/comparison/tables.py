@@ -6,12 +6,10 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 
-from .contender import PEERS, ROOT, Bench, Contender, Failure, Sample, Settings, Work
-from .processes import Command, Group, Process, free_port, require
-from .rounds import python_package
-from .trainers import kvstore_environment
+from .contender import PEERS, ROOT, Bench, Contender, Sample, Settings, Work
+from .processes import Command, Group, Process, free_port, python_with_package, require
+from .trainers import start_kvstore
 
 BATCH, TRAINERS = 32768, 2
 RAW_ROW = 16 * 4 + 4  # the values and the row-wise sum; the id counts as overhead
@@ -24,15 +22,7 @@ def program(python: str, script: str, group: Group, work: Work, settings: Settin
 
 
 def rate(group: Group, work: Work, processes: Sequence[Process]) -> Sample:
-    for process in processes:
-        group.wait(process)
-    paths = [Path(group.scratch.name, f"report.{rank}") for rank in range(work.trainers)]
-    if not all(path.exists() for path in paths):
-        raise Failure("a trainer gave no result")
-    reports = [json.loads(path.read_text()) for path in paths]
-    for report in reports:
-        if report["fault"]:
-            raise Failure(f"wrong result: {report['fault']}")
+    reports = group.reports(processes, work.trainers)
     seconds = max(each["ended"] for each in reports) - min(each["began"] for each in reports)
     return {"rows": work.size * work.trainers * work.steps / seconds}
 
@@ -52,14 +42,8 @@ def wait_for_port(group: Group, server: Process, port: int) -> None:
         time.sleep(0.05)
 
 
-def with_package(bench: Bench) -> tuple[str, dict[str, str]]:
-    """A Python with NumPy, and what makes it find the package that was built with the command."""
-    python = require(ROOT / "build/venv/bin/python", "python")
-    return python, {"PYTHONPATH": str(python_package(bench))}
-
-
 def ours(transport: str, bench: Bench, work: Work, settings: Settings) -> Sample:
-    python, env = with_package(bench)
+    python, env = python_with_package(bench)
     launch: Command = [bench.gradwire, "run", "--servers=1", f"--trainers={work.trainers}"]
     of_table = dict(settings)
     flags = [f"--transport={transport}", f"--engines={of_table.pop('engines', 1)}", *bench.flags]
@@ -71,7 +55,7 @@ def ours(transport: str, bench: Bench, work: Work, settings: Settings) -> Sample
 
 def large_phase(bench: Bench, phase: str, servers: int, saves: str, *flags: str) -> Sample:
     """Over tcp, because over shm the resident set includes the trainer's buffers."""
-    python, env = with_package(bench)
+    python, env = python_with_package(bench)
     address = f"127.0.0.1:{free_port()}"
     env |= {"GW_COORDINATOR": address, "GW_RANK": "0", "GW_TRANSPORT": "tcp"}
     server: Command = [bench.gradwire, "server", "--transport=tcp", *bench.flags]
@@ -108,12 +92,10 @@ def paddle(bench: Bench, work: Work, settings: Settings) -> Sample:
 
 def mxnet(bench: Bench, work: Work, settings: Settings) -> Sample:
     python = require(ROOT / "build/peers/mxnet/bin/python", "peers")
-    env = kvstore_environment(work, settings)
     with Group(bench) as group:
         command = program(python, "rows_mxnet.py", group, work, settings)
-        for role in ["scheduler"] + ["server"] * int(settings["servers"]):
-            group.start(command, env | {"DMLC_ROLE": role})
-        workers = start_all(group, command, "worker", work.trainers, env | {"DMLC_ROLE": "worker"})
+        env = start_kvstore(group, command, work, settings)
+        workers = start_all(group, command, "worker", work.trainers, env)
         return rate(group, work, workers)
 
 

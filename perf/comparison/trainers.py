@@ -2,7 +2,7 @@
 
 from . import reference
 from .contender import CPUS, PEERS, ROOT, Bench, Sample, Settings, Work
-from .processes import Group, compiled, free_port, require, run
+from .processes import Command, Group, compiled, free_port, require, run
 
 MPI_ALGORITHMS = {"default": 0, "doubling": 3, "ring": 4, "segmented": 5, "rabenseifner": 6}
 LOOP_CHOICES = {
@@ -73,8 +73,9 @@ def mpi(btl: str, bench: Bench, work: Work, settings: Settings) -> Sample:
     return reference.checked(output, work, reference.total(work.trainers))
 
 
-def kvstore_environment(work: Work, settings: Settings) -> dict[str, str]:
-    return {
+def start_kvstore(group: Group, command: Command, work: Work, settings: Settings) -> dict[str, str]:
+    """Starts MXNet's scheduler and servers, and returns the variables of a worker."""
+    env = {
         "DMLC_PS_ROOT_URI": "127.0.0.1",
         "DMLC_PS_ROOT_PORT": str(free_port()),
         "DMLC_NODE_HOST": "127.0.0.1",
@@ -82,19 +83,18 @@ def kvstore_environment(work: Work, settings: Settings) -> dict[str, str]:
         "DMLC_NUM_SERVER": settings["servers"],
         "OMP_NUM_THREADS": settings["threads"],
     }
+    for role in ["scheduler"] + ["server"] * int(settings["servers"]):
+        group.start(command, env | {"DMLC_ROLE": role})
+    return env | {"DMLC_ROLE": "worker"}
 
 
 def mxnet(bench: Bench, work: Work, settings: Settings) -> Sample:
     python = require(ROOT / "build/peers/mxnet/bin/python", "peers")
     options = [*arguments(work), settings["keys"], reference.CHECKED_STEPS]
     command = [python, str(PEERS / "kvstore.py"), *map(str, options)]
-    env = kvstore_environment(work, settings)
     with Group(bench) as group:
-        for role in ["scheduler"] + ["server"] * int(settings["servers"]):
-            group.start(command, env | {"DMLC_ROLE": role})
-        workers = [
-            group.start(command, env | {"DMLC_ROLE": "worker"}) for _ in range(work.trainers)
-        ]
+        env = start_kvstore(group, command, work, settings)
+        workers = [group.start(command, env) for _ in range(work.trainers)]
         outputs = [group.wait(worker) for worker in workers]
     idle = work.warmup + work.steps
     expected = reference.adam(work.trainers, reference.CHECKED_STEPS, idle, mxnet=True)
