@@ -36,6 +36,8 @@ def test_too_few_open_files_for_the_job(job):
     server, trainer = examine(job, status=1, servers=64, trainers=512, **limits)["open-files"]
     assert_mentions(str(server), "failed", "2048", "512 trainers", "LimitNOFILE")
     assert_mentions(str(trainer), "failed", "256", "64 servers", "ulimit -n")
+    elastic = examine(job, status=1, servers=2, trainers=100, max_trainers=512, **limits)
+    assert "512 trainers" in only(elastic["open-files"], "failed")
     assert "only 256" in only(examine(job, **limits)["open-files"], "warning")
 
 
@@ -150,6 +152,14 @@ def test_a_link_that_changes_one_bit(job):
         back.join()
     peer = [row for row in json.loads(doctor.wait(1).stdout)["checks"] if row["check"] == "peer"]
     assert "came back changed" in only(peer[:1], "failed")
+
+
+@pytest.mark.tcp_only
+def test_free_ranks_of_a_running_job_are_no_findings(job):
+    run = job.run("connect; say started; await tried; close", 1, 1, max_trainers=4)
+    run.said("started")
+    findings = examine(job, coordinator=run.address)["job"]
+    assert [row["finding"].split()[:2] for row in findings] == [["rank", "0"]]
 
 
 def test_a_running_jobs_servers_are_tried_and_the_job_does_not_notice(job):

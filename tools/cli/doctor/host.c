@@ -36,7 +36,7 @@ void gw_check_open_files(gw_exam *exam)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    check_files(exam, "server", limit.rlim_max, exam->settings->trainers, "trainers",
+    check_files(exam, "server", limit.rlim_max, gw_rank_count(exam->settings), "trainers",
                 "raise the hard limit: nofile in limits.conf, LimitNOFILE in systemd, or Docker's "
                 "--ulimit nofile; or lower engines");
     check_files(exam, "trainer", limit.rlim_cur, exam->settings->servers, "servers",

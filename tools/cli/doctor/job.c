@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "tools/cli/inquiry.h"
+#include "tools/cli/status_text.h"
 
 static const char *text_of(const json_t *object, const char *key)
 {
@@ -43,7 +44,7 @@ static void check_server(gw_exam *exam, const json_t *server)
     gw_address address, coordinator;
     gw_error err;
     char who[32];
-    if (strcmp(text_of(server, "state"), "live") != 0 ||
+    if (!gw_is_in_state(server, "live") ||
         gw_address_parse(text_of(server, "address"), &address, &err) ||
         gw_address_parse(exam->settings->coordinator, &coordinator, &err))
         return;
@@ -67,8 +68,10 @@ void gw_check_job(gw_exam *exam)
         gw_find(exam, GW_GRADE_FAILED,
                 "check the address and the token, and that the job is running", "%s",
                 answer ? "the coordinator's answer is not JSON" : err.text);
+    bool elastic = json_integer_value(json_object_get(job, "max_trainers"));
     json_array_foreach (json_object_get(job, "trainers"), i, trainer)
-        check_trainer(exam, trainer);
+        if (!elastic || !gw_is_in_state(trainer, "absent"))
+            check_trainer(exam, trainer);
     exam->check = "server";
     json_array_foreach (json_object_get(job, "servers"), i, server)
         check_server(exam, server);
