@@ -4,6 +4,7 @@ import re
 import signal
 import urllib.request
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,6 +111,17 @@ def test_integers_stay_exact_through_rounds_checkpoints_and_exports(job, base):
     assert values(0, chunk_size=128, servers=3, restore="saved") == expected
     job.gradwire("checkpoint", "export", "saved", "model.safetensors").wait()
     assert values(0, restore="model.safetensors") == expected
+
+
+@tcp_only
+def test_a_stored_checkpoint_of_integers_restores(job):
+    """It has one round of two of integer_site, from a base of 2**62."""
+    fixture = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1-i64"
+    job.gradwire("checkpoint", "verify", fixture).wait()
+    command = [job.program("integer_site"), "0", "0"]
+    run = job.train(command, trainers=1, mode="rounds", restore=fixture)
+    values = map(int, run.wait_for(r"values: (.*)")[1].split())
+    assert list(values) == [round(2**62 + Fraction(3 * index, 4)) for index in range(37)]
 
 
 @tcp_only
