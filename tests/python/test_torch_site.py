@@ -333,3 +333,10 @@ def test_the_example_learns(job):
     log = job.train(command, servers=1, trainers=2, mode="rounds", env={"OMP_NUM_THREADS": 1}).log
     assert "round 2: sites [0, 1] counted" in log
     assert float(re.findall(r"test accuracy (\S+)", log)[-1]) > 0.65
+
+
+def test_a_distributed_optimizer_is_refused_under_rounds(connect):
+    (member,) = connect(1, mode="rounds", quorum=1)
+    model = nn.Linear(2, 2)
+    with fails("INVALID", "mode=rounds", "gradwire.torch.Site"):
+        gradwire.torch.DistributedOptimizer(torch.optim.Adam(model.parameters()), model, job=member)

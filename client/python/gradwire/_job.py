@@ -68,6 +68,10 @@ class Job:
         """
         return Tensor(self._client, name, values, settings, bool(pull))
 
+    def declare_table(self, name: str, width: int, **settings: object) -> Table:
+        """Declares a sparse table, which has a row of `width` floats for any 64-bit id."""
+        return Table(self._client, name, width, settings)
+
     @property
     def round(self) -> int:
         """Under mode=rounds, the open round, from 0, as far as this site has heard."""
@@ -80,9 +84,14 @@ class Job:
         sites = dict(found[1])
         return Round(found[0], sites, self._rank in sites)
 
-    def declare_table(self, name: str, width: int, **settings: object) -> Table:
-        """Declares a sparse table, which has a row of `width` floats for any 64-bit id."""
-        return Table(self._client, name, width, settings)
+    def _has_rounds(self) -> bool:
+        try:
+            self._client.round_sites()
+        except Error as error:
+            if error.status != "GW_ERR_INVALID" or self.closed:
+                raise
+            return False
+        return True
 
     def barrier(self) -> None:
         """Finishes this trainer's requests, then waits until every other is here or has closed."""

@@ -101,6 +101,11 @@ class DistributedOptimizer(optim.Optimizer):
         values = {value for members in described for _, value, _ in members}
         check_belonging(values, model)
         job = job or default_job()
+        if job._has_rounds():
+            raise Error(
+                "DistributedOptimizer cannot go with mode=rounds, which takes models and not "
+                "gradients; keep the optimizer local, and use gradwire.torch.Site"
+            )
         earlier_ones = registry_of(job).sharing(values)
         for earlier in earlier_ones:
             _refuse_tables(earlier, "a second optimizer would lose its rows; keep the first")

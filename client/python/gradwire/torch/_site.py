@@ -157,7 +157,8 @@ class Site:
         if not entries:
             raise Error("the model's state_dict has nothing to exchange; check include=")
         self._job = connect() if job is None else job
-        self._check_mode()
+        if not self._job._has_rounds():
+            raise Error("a Site needs a job that was started with --mode rounds")
         self._resumed = resume == self._job.round
         outer = {"rule": "average", **settings}
         self._remotes: dict[str, Tensor] = {}
@@ -168,14 +169,6 @@ class Site:
             self.pull()
         elif not self._resumed:
             self._catch_up()
-
-    def _check_mode(self) -> None:
-        try:
-            self._job.last_round()
-        except Error as error:
-            if error.status == "GW_ERR_INVALID" and not self._job.closed:
-                raise Error("a Site needs a job that was started with --mode rounds") from None
-            raise
 
     def _declare(self, name: str, value: torch.Tensor, settings: dict[str, object]) -> Tensor:
         data = value.detach()
