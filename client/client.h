@@ -132,5 +132,6 @@ void gw_trace_end(const gw_request *request);
 gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *settings,
                             gw_tensor **tensor);
 void gw_tensor_free(gw_tensor *tensor);
+gw_status gw_check_weight(const gw_tensor *tensor, const char *call, double weight);
 
 #endif

@@ -64,11 +64,8 @@ static gw_status check_call(gw_tensor *table, const rows_call *c)
                          ", 1 GiB with their rows; use smaller batches",
                          c->name, spec->name, c->count,
                          GW_MAX_BATCH_BYTES / gw_batch_bytes(1, gw_table_width(spec)));
-    if (c->weight != 0 && !(c->weight >= GW_MIN_WEIGHT && c->weight <= GW_MAX_WEIGHT))
-        return gw_refuse(GW_ERR_INVALID,
-                         "%s on '%s' has weight %g; it must be 0, or between %g and %g", c->name,
-                         spec->name, c->weight, GW_MIN_WEIGHT, GW_MAX_WEIGHT);
-    return check_on_host(table, c, floats);
+    gw_status status = gw_check_weight(table, c->name, c->weight);
+    return status ? status : check_on_host(table, c, floats);
 }
 
 static gw_status run(gw_tensor *table, rows_call c, gw_request **out)
@@ -113,10 +110,10 @@ gw_status gw_peek_rows(gw_tensor *table, const uint64_t *ids, size_t count, floa
 gw_status gw_push_rows(gw_tensor *table, const uint64_t *ids, size_t count, const float *grads,
                        double weight, gw_request **request)
 {
-    return run(
-        table,
-        (rows_call){__func__, GW_OP_PUSH, .ids = ids, .count = count, .in = grads, .weight = weight},
-        request);
+    return run(table,
+               (rows_call){__func__, GW_OP_PUSH, .ids = ids, .count = count, .in = grads,
+                           .weight = weight},
+               request);
 }
 
 gw_status gw_write_rows(gw_tensor *table, const uint64_t *ids, size_t count, const float *rows)

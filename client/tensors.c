@@ -190,6 +190,14 @@ typedef struct move {
     bool exact; /* whatever the tensor's wire type */
 } move;
 
+gw_status gw_check_weight(const gw_tensor *tensor, const char *call, double weight)
+{
+    if (weight == 0 || (weight >= GW_MIN_WEIGHT && weight <= GW_MAX_WEIGHT))
+        return GW_OK;
+    return gw_refuse(GW_ERR_INVALID, "%s on '%s' has weight %g; it must be 0, or between %g and %g",
+                     call, name_of(tensor), weight, GW_MIN_WEIGHT, GW_MAX_WEIGHT);
+}
+
 static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes)
 {
     bool pushes = m->kind == GW_OP_PUSH || m->kind == GW_OP_EXCHANGE || m->kind == GW_OP_STAGE;
@@ -200,10 +208,8 @@ static gw_status check_move(const gw_tensor *tensor, const move *m, size_t bytes
     if (needs_values && !needed && bytes)
         return gw_refuse(GW_ERR_INVALID, "%s on '%s' needs a buffer of values, not NULL", m->call,
                          name_of(tensor));
-    if (pushes && m->weight != 0 && !(m->weight >= GW_MIN_WEIGHT && m->weight <= GW_MAX_WEIGHT))
-        return gw_refuse(GW_ERR_INVALID,
-                         "%s on '%s' has weight %g; it must be 0, or between %g and %g", m->call,
-                         name_of(tensor), m->weight, GW_MIN_WEIGHT, GW_MAX_WEIGHT);
+    if (pushes && gw_check_weight(tensor, m->call, m->weight))
+        return GW_ERR_INVALID;
     if (m->kind == GW_OP_APPLY && !(m->weight >= 0 && m->weight <= GW_MAX_WEIGHT))
         return gw_refuse(GW_ERR_INVALID, "%s on '%s' has scale %g; it must be between 0 and %g",
                          m->call, name_of(tensor), m->weight, GW_MAX_WEIGHT);

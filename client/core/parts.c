@@ -160,6 +160,7 @@ void gw_parts_start(gw_handle *tensor)
 {
     bool asks = tensor->stage != GW_MOVING || moves_rows(tensor) || stores(tensor) ||
                 gw_op_ends_step(gw_running(tensor));
+    tensor->pulled = GW_NO_STEP;
     if (moves_rows(tensor))
         gw_rows_start(tensor);
     tensor->parts_busy = tensor->part_count;

@@ -16,7 +16,6 @@ static void start_over(gw_handle *tensor)
         tensor->verdict = GW_OK;
     if (tensor->stage == GW_STAGING)
         tensor->squares = (gw_squares){0};
-    tensor->pulled = GW_NO_STEP;
     gw_parts_start(tensor);
 }
 

@@ -39,7 +39,6 @@ static void move(gw_handle *tensor, gw_handle_stage stage)
 {
     gw_list_remove(&tensor->site.waiting);
     tensor->stage = stage;
-    tensor->pulled = GW_NO_STEP;
     gw_parts_start(tensor);
 }
 

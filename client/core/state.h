@@ -106,7 +106,7 @@ void gw_lanes_tick(gw_trainer *trainer);
 void gw_lanes_tell(gw_trainer *trainer, const gw_msg *msg);
 void gw_lanes_close(gw_trainer *trainer);
 
-/* reroute.c */
+/* reroute.c: following partitions that have moved */
 gw_status gw_trainer_reroute(gw_trainer *trainer, gw_bytes view, gw_error *err);
 void gw_lane_resume(gw_trainer_lane *lane);
 

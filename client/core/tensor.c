@@ -125,7 +125,6 @@ static gw_hyper hyper_for(const gw_handle *tensor, const gw_op *op)
 static void start(gw_handle *tensor, gw_handle_stage stage)
 {
     tensor->stage = stage;
-    tensor->pulled = GW_NO_STEP;
     gw_parts_start(tensor);
 }
 

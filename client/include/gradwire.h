@@ -72,7 +72,10 @@ gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t
 /** Offers first values. On return, `values` holds the job's current ones. */
 gw_status gw_init(gw_tensor *tensor, void *values);
 
-/** Changes hyperparameters ("lr=0.01") from the next push on. Ranks must agree in each step. */
+/**
+ * Changes hyperparameters ("lr=0.01") from the next push on. Ranks must agree in each step, except
+ * under mode=async. Under mode=rounds nothing can be changed.
+ */
 gw_status gw_set(gw_tensor *tensor, const char *settings);
 
 /**
@@ -138,11 +141,10 @@ void gw_set_interrupt(bool (*check)(void *context), void *context);
  *
  * With clip_norm or nonfinite=skip, the calls above take a group of tensors through both phases.
  * These let the program decide instead. They block, or not, like those above, and all ranks must
- * use them alike in a step. They cannot go with quorum.
+ * use them alike in a step. They cannot go with quorum, mode=async or mode=rounds.
  */
 
-/** As gw_push(), but completes once the servers hold the mean. gw_apply() or gw_discard() follows.
- */
+/** As gw_push(), but ends once the servers hold the mean. gw_apply() or gw_discard() follows. */
 gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_request **request);
 
 /**

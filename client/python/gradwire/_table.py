@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NoReturn, overload
 
 from ._arrays import Array, borrow, maker_like
+from ._declared import Declared
 from ._error import Error
 from ._native import Client, Request, View
 from ._settings import c_string, settings_text
@@ -19,7 +20,7 @@ def checked_width(width: Any) -> int:
     return operator.index(width)
 
 
-class Table:
+class Table(Declared):
     """A row of float32 for any 64-bit id, on the servers. Job.declare_table() makes one.
 
     `ids` is a contiguous int64 or uint64 array of any shape, and may repeat. The other array has
@@ -36,17 +37,8 @@ class Table:
         self._handle = client.declare_table(encoded, self._width, settings_text(settings))
 
     @property
-    def name(self) -> str:
-        return self._name
-
-    @property
     def width(self) -> int:
         return self._width
-
-    @property
-    def step(self) -> int:
-        """The number of steps closed, as of the last pull."""
-        return self._handle.step()
 
     def _borrow(self, array: Array, role: str) -> View:
         return borrow(array, None, role, self._name)
@@ -103,18 +95,6 @@ class Table:
     def count(self) -> int:
         """The number of rows that the servers store."""
         return self._handle.count_rows()
-
-    def set(self, **settings: object) -> None:
-        """Changes hyperparameters from the next push on. Ranks must agree in each step."""
-        self._handle.set(settings_text(settings))
-
-    def get(self, name: str) -> str:
-        """One of the table's settings, as text."""
-        return self._handle.get(c_string(name, "a setting's name"))
-
-    def drop(self) -> None:
-        """Ends this handle. Servers free the table once every trainer has dropped it."""
-        self._handle.drop()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a gradwire.Table cannot be pickled or copied; save a checkpoint")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NoReturn, overload
 
 from ._arrays import Array, borrow, maker_like
+from ._declared import Declared
 from ._error import Error
 from ._native import Client, Request
 from ._settings import c_string, settings_text
@@ -13,7 +14,7 @@ from ._settings import c_string, settings_text
 _PUSH, _PULL, _EXCHANGE, _STAGE, _APPLY, _DISCARD = range(6)  # as in handle.c
 
 
-class Tensor:
+class Tensor(Declared):
     """A tensor on the servers. Job.declare() makes one.
 
     Arrays must be contiguous, and have the tensor's type and number of elements. A gradient of
@@ -38,10 +39,6 @@ class Tensor:
         self._handle = client.declare(encoded, view, settings_text(settings), pull)
 
     @property
-    def name(self) -> str:
-        return self._name
-
-    @property
     def shape(self) -> tuple[int, ...]:
         return self._shape
 
@@ -49,11 +46,6 @@ class Tensor:
     def dtype(self) -> str:
         """One of "float32", "float16", "bfloat16" and, in rounds, "int64"."""
         return self._dtype
-
-    @property
-    def step(self) -> int:
-        """The number of steps closed, as of the last pull."""
-        return self._handle.step()
 
     @property
     def grad_norm(self) -> float:
@@ -130,14 +122,6 @@ class Tensor:
         """Closes the staged step, and changes nothing."""
         return self._move(_DISCARD, None, 0.0, None, wait)
 
-    def set(self, **settings: object) -> None:
-        """Changes hyperparameters from the next push on. Ranks must agree in each step."""
-        self._handle.set(settings_text(settings))
-
-    def get(self, name: str) -> str:
-        """One of the tensor's settings, as text."""
-        return self._handle.get(c_string(name, "a setting's name"))
-
     def set_stream(self, handle: int | None) -> None:
         """Orders device arrays with this stream. None goes back to each array's current one."""
         if handle is not None and not (isinstance(handle, int) and 0 <= handle < 2**64):
@@ -162,10 +146,6 @@ class Tensor:
             values = array("f", [values])
         view = borrow(values, self._stream, "values", self._name)
         self._handle.move_state(c_string(name, "the state's name"), view, False)
-
-    def drop(self) -> None:
-        """Ends this handle. Servers free the tensor once every trainer has dropped it."""
-        self._handle.drop()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a gradwire.Tensor cannot be pickled or copied; save what pull() returns")
