@@ -1,5 +1,5 @@
 /*
- * Checkpoints on disk; docs/checkpoints.md has the format.
+ * Checkpoints on disk; docs/checkpoint-format.md has the format.
  *
  * A save is: gw_ckpt_begin() on the coordinator, gw_ckpt_write_part() in every engine at once,
  * then gw_ckpt_commit() or gw_ckpt_discard(). These block, so they run on worker threads.
