@@ -400,10 +400,11 @@ def test_a_full_table_fails_the_step_after_the_dense_parameters_have_arrived():
     net = nn.Sequential(Embedding(64, max_memory="1MiB"), nn.Linear(64, 1))
     opt = DistributedOptimizer(optim.SGD(net.parameters(), lr=1), net)
     many, before = torch.arange(20000), net[1].bias.item()
-    with fails("LIMIT", "max_memory"):
-        net(many)
-    net[0].prefetch(many, stale=True)
+    kept = many[:1]
+    first = net[0](kept).detach()
+    opt.job.barrier()
     net(many).mean().backward()
     with fails("LIMIT", "max_memory"):
         opt.step()
+    assert not torch.equal(net[0].table.peek(kept), first)
     assert net[1].bias.item() == pytest.approx(before - 1, abs=1e-3)

@@ -70,7 +70,13 @@ class RowGradient(Gradient):
         request = self.prefetches.take(ids)
         if request is None:
             request = (self.table.pull if create else self.table.peek)(ids, wait=False)
-        rows: torch.Tensor = request.wait()
+        try:
+            rows: torch.Tensor = request.wait()
+        except Error as error:
+            if not create or error.status != "GW_ERR_LIMIT":
+                raise
+            # step() reports a full table. To raise here would stop the rows that exist training.
+            rows = self.table.peek(ids)
         return rows
 
     def receive(self, ids: torch.Tensor, grads: torch.Tensor) -> torch.Tensor:
