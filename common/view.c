@@ -44,8 +44,13 @@ uint32_t gw_view_engines_present(const gw_view *view)
 void gw_view_place(gw_view *view)
 {
     view->engine_count = gw_view_first_engine(view, view->server_count);
-    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
-        view->owners[partition] = (uint16_t)(partition % view->engine_count);
+    uint32_t present = 0, engine = 0;
+    for (const gw_view_server *s = view->servers; s < view->servers + view->server_count; s++)
+        for (uint32_t i = 0; i < s->engines; i++, engine++)
+            if (s->state != GW_GONE)
+                view->owners[present++] = (uint16_t)engine;
+    for (uint32_t partition = present; partition < GW_PARTITIONS; partition++)
+        view->owners[partition] = view->owners[partition - present];
 }
 
 static void code_followers(gw_codec *c, gw_view *view)

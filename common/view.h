@@ -54,7 +54,7 @@ typedef struct gw_view {
     gw_view_follower followers[GW_PARTITIONS][GW_MAX_FOLLOWERS];
 } gw_view;
 
-/* Deals the partitions out to the servers' engines in turn. */
+/* Deals the partitions out in turn to the engines of the servers that are not gone. */
 void gw_view_place(gw_view *view);
 
 /* The number of a server's first engine. */

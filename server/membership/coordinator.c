@@ -201,9 +201,12 @@ static void run(gw_coordinator *c)
 {
     enter(c, GW_RUNNING);
     uint32_t joined = c->trainer_count - gw_count_trainers(c, GW_ABSENT);
+    uint32_t servers = 0;
+    for (uint32_t i = 0; i < c->server_count; i++)
+        servers += c->servers[i].presence == GW_LIVE;
     gw_log(c->config.log, GW_LOG_INFO, "%s has joined: %u server%s and %u trainer%s",
-           joined < c->settings->trainers ? "a quorum" : "everyone", c->server_count,
-           c->server_count == 1 ? "" : "s", joined, joined == 1 ? "" : "s");
+           joined < c->settings->trainers ? "a quorum" : "everyone", servers,
+           servers == 1 ? "" : "s", joined, joined == 1 ? "" : "s");
     gw_publish_view(c);
     send_view(c, c->trainers, c->trainer_count);
 }

@@ -215,6 +215,7 @@ static void code_server(gw_codec *codec, gw_coordinator *c, uint32_t index)
     CODE_ARRAY(codec, c->view.servers[index].address);
     GW_CODE(codec, c->view.servers[index].host);
     CODE_UP_TO(codec, c->view.servers[index].engines, GW_MAX_ENGINES);
+    c->view.servers[index].state = c->servers[index].presence == GW_DEAD ? GW_GONE : GW_SERVING;
     gw_code_require(codec,
                     c->view.servers[index].engines || c->servers[index].presence == GW_ABSENT);
 }

@@ -112,7 +112,7 @@ static const char *why_fixed(const gw_coordinator *c)
     if (c->phase == GW_ENDED)
         return "the job has ended";
     if (c->phase != GW_RUNNING && c->phase != GW_LINGERING)
-        return "the job has not started yet";
+        return "the job has not started yet; try again once it has";
     return c->settings->mode == GW_MODE_ROUNDS
                ? "a job with mode=rounds is resized by restoring a checkpoint on other servers"
                : NULL;
@@ -175,15 +175,33 @@ static void fail_for_lost_partitions(gw_coordinator *c, const char *cause, uint3
     gw_coordinator_fail(c, GW_ERR_JOB, "%s%s", cause, then);
 }
 
+static void evict(gw_member *server, const char *cause, const char *then)
+{
+    gw_error fate;
+    gw_error_set(&fate, GW_ERR_EVICTED, "this server was evicted: %s", cause);
+    gw_replace_text(&server->fate, fate.text);
+    gw_log(server->coordinator->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
+           then);
+}
+
+static void lose_before_placing(gw_member *server, const char *cause)
+{
+    gw_coordinator *c = server->coordinator;
+    if (replicas(c) > 1 && count_serving(c)) {
+        evict(server, cause, "the job starts without it unless another joins first");
+        return;
+    }
+    c->outcome.server_lost = true;
+    gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause);
+}
+
 void gw_servers_lose(gw_member *server, const char *cause)
 {
     gw_coordinator *c = server->coordinator;
-    gw_error fate;
     server->presence = GW_DEAD;
     c->view.servers[server->index].state = GW_GONE;
     if (!c->reports) {
-        c->outcome.server_lost = true;
-        gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause);
+        lose_before_placing(server, cause);
         return;
     }
     uint32_t owned = gw_layout_count(&c->view, server->index).owned;
@@ -192,10 +210,7 @@ void gw_servers_lose(gw_member *server, const char *cause)
         fail_for_lost_partitions(c, cause, lost);
         return;
     }
-    gw_error_set(&fate, GW_ERR_EVICTED, "this server was evicted: %s", cause);
-    gw_replace_text(&server->fate, fate.text);
-    gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
-           owned ? "its backups take over" : "the others go on");
+    evict(server, cause, owned ? "its backups take over" : "the others go on");
     answer_drains(c, server, GW_ERR_JOB, cause);
     if (!count_serving(c))
         call_off_drains(c, GW_ERR_JOB, cause);

@@ -72,8 +72,9 @@ static void admit(gw_visitor *visitor, gw_member *m)
 {
     gw_coordinator *c = m->coordinator;
     const gw_join *claim = &visitor->claim;
-    bool replaces = m->presence == GW_DEAD;
-    bool enlarges = c->settings->max_trainers && c->phase == GW_RUNNING;
+    bool replaces = m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER;
+    bool enlarges =
+        c->settings->max_trainers && c->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
     gw_channel_reset(&m->channel);
     gw_journal_forget(m);
     gw_replace_text(&m->refusal, NULL);
@@ -102,13 +103,22 @@ static void admit(gw_visitor *visitor, gw_member *m)
         gw_send_view(m);
 }
 
+/* Until the first view, a server that is one too many takes the place of a dead one. */
+static uint32_t index_for_server(const gw_coordinator *c, uint64_t process)
+{
+    uint32_t index = c->config.own_process && c->config.own_process != process;
+    while (index < c->server_count && c->servers[index].presence != GW_ABSENT)
+        index++;
+    for (uint32_t dead = 0; !c->reports && index == c->server_count && dead < index; dead++)
+        if (c->servers[dead].presence == GW_DEAD)
+            return dead;
+    return index;
+}
+
 static void join_server(gw_visitor *visitor, const char *address)
 {
     gw_coordinator *c = visitor->coordinator;
-    uint64_t own = c->config.own_process;
-    uint32_t index = own && own != visitor->claim.process, engines = visitor->claim.engines;
-    while (index < c->server_count && c->servers[index].presence != GW_ABSENT)
-        index++;
+    uint32_t index = index_for_server(c, visitor->claim.process), engines = visitor->claim.engines;
     bool extra = index == c->server_count;
     gw_error err;
     gw_address parsed;

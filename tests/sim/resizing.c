@@ -77,5 +77,5 @@ bool sim_servers_may_be_lost(const char *cause)
     }
     bool protected = plan.settings.replicas > 1 && plan.settings.servers > 1 && !resizing.drained;
     bool all_copies = strstr(cause, "only copy");
-    return harmed && (stopped || !protected || !resizing.placed || (harmed > 1 && all_copies));
+    return harmed && (stopped || !protected || (harmed > 1 && (all_copies || !resizing.placed)));
 }

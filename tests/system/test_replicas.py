@@ -48,6 +48,31 @@ def test_a_paused_primary_that_wakes_after_the_failover_changes_nothing(job):
     mixed.finish(job, cluster.trainers)
 
 
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_server_may_die_while_the_job_waits_for_its_trainers(job, replaced):
+    def servers_are(*states):
+        def check(status):
+            return sorted(server["state"] for server in status["servers"]) == list(states)
+
+        job.status_when(cluster.address, check, f"servers that are {states}")
+
+    cluster = start(job, ranks=[])
+    servers_are("live", "live", "live")
+    cluster.servers[0].signal(signal.SIGKILL)
+    servers_are("dead", "live", "live")
+    if replaced:
+        job.server(cluster.address)
+        servers_are("live", "live", "live")
+    script = mixed.script(job)
+    trainers = [job.trainer(cluster.address, rank, script) for rank in range(3)]
+    status = mixed.settled(job, cluster.address, servers=2 + replaced)
+    assert status["partitions_without_backup"] == 0
+    mixed.finish(job, trainers)
+    cluster.coordinator.wait()
+
+
 @pytest.mark.every_queue
 def test_links_to_backups_can_break_at_any_moment(job):
     coordinator = job.coordinator(replicas=2, **mixed.SETTINGS)
