@@ -69,7 +69,10 @@ static bool release_if_empty(gw_member *m)
     if (counts.owned || counts.backed || counts.copying)
         return false;
     gw_words text = gw_member_name(m);
-    gw_append(text.text, sizeof text.text, " is drained, and has left the job");
+    bool stays = m->process == c->config.own_process && !*c->settings->etcd;
+    gw_append(text.text, sizeof text.text, " is drained, %s",
+              stays ? "but still hosts the coordinator: leave it running, or the job ends"
+                    : "and has left the job");
     gw_log(c->config.log, GW_LOG_INFO, "%s", text.text);
     c->view.servers[m->index].state = GW_GONE;
     m->presence = GW_CLOSED;

@@ -90,7 +90,8 @@ def test_a_drained_server_that_hosts_the_coordinator_stays_for_that(job):
     for name, why in [("7", "no server '7'"), ("nowhere:1", "as `gradwire status` shows")]:
         assert_mentions(drain(job, cluster.address, name).wait(1).log, why)
     assert_mentions(job.gradwire("scale", coordinator=cluster.address).wait(2).log, "--drain")
-    job.gradwire("scale", "--drain=0", coordinator=cluster.address).wait()
+    drained = job.gradwire("scale", "--drain=0", coordinator=cluster.address).wait()
+    assert_mentions(drained.stdout, "still hosts the coordinator", "leave it running")
     cluster.coordinator.wait_for("stays as the coordinator")
     assert_mentions(drain(job, cluster.address, "0").wait().stdout, "already")
     assert_mentions(drain(job, cluster.address, "1").wait(1).log, "is the last")
@@ -102,7 +103,7 @@ def test_a_drained_server_that_hosts_the_coordinator_stays_for_that(job):
 @pytest.mark.no_shm
 def test_with_etcd_the_coordinators_server_can_be_drained_and_leave(job, etcd):
     cluster = idle_job(job, 9 * CHUNK, embedded=True, etcd=etcd.url, dead_after=3 * job.dead_after)
-    drain(job, cluster.address, "0").wait()
+    assert_mentions(drain(job, cluster.address, "0").wait().stdout, "has left the job")
     cluster.servers[0].wait()
     assert_trains_on(job, cluster, 9 * CHUNK)
     cluster.servers[1].wait()
