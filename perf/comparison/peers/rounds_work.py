@@ -52,6 +52,12 @@ def peak_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def meet(place: str, pause: float) -> None:
+    (DIRECTORY / f"{place}.{RANK}").touch()
+    while not (DIRECTORY / f"{place}.{1 - RANK}").exists():
+        time.sleep(pause)
+
+
 class Site:
     """A round lasts from when both sites have trained until both have the mean."""
 
@@ -64,18 +70,14 @@ class Site:
         round_ = len(self.began)
         for piece, values in pieces(model, round_, STRIDES[RANK]):
             piece[:] = values
-        (DIRECTORY / f"trained.{round_}.{RANK}").touch()
-        while not (DIRECTORY / f"trained.{round_}.{1 - RANK}").exists():
-            time.sleep(0.0005)
+        meet(f"trained.{round_}", 0.0005)
         self.began.append(time.monotonic())
 
     def receive(self, model: Sequence[Any]) -> None:
         """Checks every value, once the other site is no longer being timed."""
         round_ = len(self.ended)
         self.ended.append(time.monotonic())
-        (DIRECTORY / f"received.{round_}.{RANK}").touch()
-        while not (DIRECTORY / f"received.{round_}.{1 - RANK}").exists():
-            time.sleep(0.005)
+        meet(f"received.{round_}", 0.005)
         if [array.size for array in model] != sizes():
             self.fault = f"round {round_} gave tensors of other sizes"
         wrong = sum(int(np.count_nonzero(a != b)) for a, b in pieces(model, round_, MEAN_STRIDE))
