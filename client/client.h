@@ -51,7 +51,7 @@ struct gw_client {
 
     pthread_mutex_t lock; /* guards the rest, and each tensor's options and users */
     gw_link tensors, requests, spare_requests;
-    gw_buf pinned;         /* of gw_pinned *, by address */
+    gw_buf pinned;         /* the regions of gw_pinned; see regions.h */
     _Atomic bool bouncing; /* has said that it could not register a buffer */
     gw_buf sites;          /* of gw_round_site: who counted in the latest round, */
     uint64_t sites_of;     /* and 1 + that round, or 0 */

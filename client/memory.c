@@ -3,37 +3,18 @@
 
 #include <stdlib.h>
 
-static gw_pinned **all_pinned(const gw_client *client, size_t *count)
-{
-    *count = client->pinned.size / sizeof(gw_pinned *);
-    return (gw_pinned **)(void *)client->pinned.data;
-}
+#include "common/regions.h"
 
-/* The first buffer that ends above the address. Buffers do not overlap. */
-static size_t first_above(const gw_client *client, const void *address)
+/* The buffer that has the address, or else the next above it. */
+static gw_pinned *pinned_from(const gw_client *client, const void *address)
 {
-    size_t low = 0, high;
-    gw_pinned **all = all_pinned(client, &high);
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if ((uintptr_t)all[middle]->region.base + all[middle]->region.bytes <= (uintptr_t)address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static gw_pinned *pinned_at(const gw_client *client, size_t index)
-{
-    size_t count;
-    gw_pinned **all = all_pinned(client, &count);
-    return index < count ? all[index] : NULL;
+    gw_region *region = gw_regions_from(&client->pinned, address);
+    return region ? GW_OWNER(region, gw_pinned, region) : NULL;
 }
 
 gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_pinned **borrowed)
 {
-    gw_pinned *pinned = data ? pinned_at(client, first_above(client, data)) : NULL;
+    gw_pinned *pinned = data ? pinned_from(client, data) : NULL;
     uintptr_t offset = pinned ? (uintptr_t)data - (uintptr_t)pinned->region.base : 0;
     if (!pinned || offset >= pinned->region.bytes)
         return (gw_span){(void *)data, NULL};
@@ -78,20 +59,14 @@ static gw_status pin(gw_client *client, gw_pinned *pinned)
 
 static gw_status insert(gw_client *client, gw_pinned *pinned)
 {
-    const gw_region *region = &pinned->region;
-    size_t count, index = first_above(client, region->base);
-    const gw_pinned *next = pinned_at(client, index);
+    gw_region *region = &pinned->region;
+    const gw_pinned *next = pinned_from(client, region->base);
     if (next && (uintptr_t)next->region.base < (uintptr_t)region->base + region->bytes)
         return gw_refuse(
             GW_ERR_INVALID,
             "the buffer overlaps one that is already registered; gw_unregister() that first");
-    if (!gw_buf_reserve(&client->pinned, sizeof(gw_pinned *)))
-        return gw_refuse(GW_ERR_LIMIT, "out of memory");
-    gw_pinned **all = all_pinned(client, &count);
-    memmove(all + index + 1, all + index, (count - index) * sizeof(gw_pinned *));
-    all[index] = pinned;
-    client->pinned.size += sizeof(gw_pinned *);
-    return GW_OK;
+    return gw_regions_add(&client->pinned, region) ? GW_OK
+                                                   : gw_refuse(GW_ERR_LIMIT, "out of memory");
 }
 
 /* With no buffer, makes one. */
@@ -121,11 +96,9 @@ static gw_status add(gw_client *client, void **buffer, size_t bytes)
 
 static gw_status take_out(gw_client *client, void *buffer, bool allocated)
 {
-    size_t count;
     gw_status status = GW_OK;
     pthread_mutex_lock(&client->lock);
-    size_t index = first_above(client, buffer);
-    gw_pinned **all = all_pinned(client, &count), *pinned = pinned_at(client, index);
+    gw_pinned *pinned = pinned_from(client, buffer);
     bool found = pinned && pinned->region.base == buffer && pinned->allocated == allocated;
     if (!found) {
         status = gw_refuse(GW_ERR_INVALID, "%p is not a buffer from %s", buffer,
@@ -133,8 +106,7 @@ static gw_status take_out(gw_client *client, void *buffer, bool allocated)
     } else if (pinned->users) {
         status = gw_refuse(GW_ERR_BUSY, "requests still use the buffer; gw_wait() for them first");
     } else {
-        memmove(all + index, all + index + 1, (count - index - 1) * sizeof(gw_pinned *));
-        client->pinned.size -= sizeof(gw_pinned *);
+        gw_regions_remove(&client->pinned, &pinned->region);
     }
     pthread_mutex_unlock(&client->lock);
     if (found && !status) {
@@ -159,7 +131,7 @@ gw_status gw_alloc_lasting(gw_client *client, size_t bytes, void **buffer)
     if (status)
         return status;
     pthread_mutex_lock(&client->lock);
-    pinned_at(client, first_above(client, *buffer))->lasting = true;
+    pinned_from(client, *buffer)->lasting = true;
     pthread_mutex_unlock(&client->lock);
     return GW_OK;
 }
@@ -186,7 +158,7 @@ gw_status gw_unregister(gw_client *client, void *buffer)
 
 void gw_memory_free(gw_client *client)
 {
-    for (size_t i = 0; pinned_at(client, i); i++)
-        release(client, pinned_at(client, i));
+    for (gw_region *region; (region = gw_regions_pop(&client->pinned));)
+        release(client, GW_OWNER(region, gw_pinned, region));
     gw_buf_free(&client->pinned);
 }

@@ -34,7 +34,7 @@ static bool overlap(const cpu_set_t *a, const cpu_set_t *b)
     return CPU_COUNT(&both);
 }
 
-gw_distance gw_distance_between(const gw_site *a, const gw_site *b)
+gw_distance gw_distance_between(const gw_locality *a, const gw_locality *b)
 {
     if (a->root_port && a->root_port == b->root_port)
         return GW_SAME_SWITCH;
@@ -141,32 +141,32 @@ static hwloc_obj_t find_device(const gw_topology *t, const char *name)
     return NULL;
 }
 
-bool gw_site_of_device(const gw_topology *t, const char *name, gw_site *site)
+bool gw_locality_of_device(const gw_topology *t, const char *name, gw_locality *locality)
 {
     hwloc_obj_t at = find_device(t, name);
-    *site = (gw_site){0};
+    *locality = (gw_locality){0};
     if (!at)
         return false;
     for (; !at->cpuset; at = at->parent) {
         if (at->type == HWLOC_OBJ_BRIDGE) {
-            site->root_port = site->host_bridge;
-            site->host_bridge = 1 + at->gp_index;
+            locality->root_port = locality->host_bridge;
+            locality->host_bridge = 1 + at->gp_index;
         }
     }
-    site->cpus = cpus_of(t, at);
-    site->numa = !t->bitmap_isequal(at->nodeset, first_of(t, HWLOC_OBJ_MACHINE)->nodeset);
-    site->package = gw_site_of_cpus(t, &site->cpus).package;
+    locality->cpus = cpus_of(t, at);
+    locality->numa = !t->bitmap_isequal(at->nodeset, first_of(t, HWLOC_OBJ_MACHINE)->nodeset);
+    locality->package = gw_locality_of_cpus(t, &locality->cpus).package;
     return true;
 }
 
-gw_site gw_site_of_cpus(const gw_topology *t, const cpu_set_t *cpus)
+gw_locality gw_locality_of_cpus(const gw_topology *t, const cpu_set_t *cpus)
 {
-    gw_site site = {.cpus = *cpus};
+    gw_locality locality = {.cpus = *cpus};
     int packages = 0;
     for (hwloc_obj_t at = first_of(t, HWLOC_OBJ_PACKAGE); at; at = at->next_cousin) {
         cpu_set_t own = cpus_of(t, at);
         if (overlap(&own, cpus))
-            site.package = packages++ ? 0 : 1 + at->gp_index;
+            locality.package = packages++ ? 0 : 1 + at->gp_index;
     }
-    return site;
+    return locality;
 }

@@ -9,11 +9,11 @@
 #include "common/status.h"
 
 /* Zeroed, it is nowhere in particular. The numbers only tell like from unlike; 0 is unknown. */
-typedef struct gw_site {
+typedef struct gw_locality {
     cpu_set_t cpus; /* those nearest */
     bool numa;      /* they have memory that is nearer to them than the rest of the host's */
     uint64_t package, host_bridge, root_port;
-} gw_site;
+} gw_locality;
 
 typedef enum {
     GW_SAME_SWITCH,
@@ -23,7 +23,7 @@ typedef enum {
     GW_FAR
 } gw_distance;
 
-gw_distance gw_distance_between(const gw_site *a, const gw_site *b);
+gw_distance gw_distance_between(const gw_locality *a, const gw_locality *b);
 
 typedef struct gw_topology gw_topology;
 
@@ -32,7 +32,7 @@ gw_status gw_topology_open(gw_topology **out, gw_error *err);
 void gw_topology_close(gw_topology *topology);
 
 /* Takes a name such as mlx5_0, or a PCI address. False, and nowhere, if there is no such device. */
-bool gw_site_of_device(const gw_topology *topology, const char *name, gw_site *site);
-gw_site gw_site_of_cpus(const gw_topology *topology, const cpu_set_t *cpus);
+bool gw_locality_of_device(const gw_topology *topology, const char *name, gw_locality *locality);
+gw_locality gw_locality_of_cpus(const gw_topology *topology, const cpu_set_t *cpus);
 
 #endif

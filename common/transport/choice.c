@@ -26,18 +26,18 @@ uint32_t gw_fast_nics(const gw_nic_facts *nics, uint32_t count)
 }
 
 /* Fast before slow, then near before far, then round from `first`. */
-static void rank_nics(const gw_nic_facts *nics, uint32_t count, const gw_site *from, uint32_t first,
-                      uint8_t *order)
+static void rank_nics(const gw_nic_facts *nics, uint32_t count, const gw_locality *from,
+                      uint32_t first, uint8_t *order)
 {
     for (int spare = 0; spare < 2; spare++)
         for (gw_distance distance = GW_SAME_SWITCH; distance <= GW_FAR; distance++)
             for (uint32_t i = first; i < first + count; i++)
                 if (slow(nics, count, i % count) == spare &&
-                    gw_distance_between(from, &nics[i % count].site) == distance)
+                    gw_distance_between(from, &nics[i % count].locality) == distance)
                     *order++ = (uint8_t)(i % count);
 }
 
-gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_site *process,
+gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_locality *process,
                               uint32_t engine, uint32_t engines)
 {
     gw_engine_plan plan = {0};
@@ -47,13 +47,13 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
         return plan;
     rank_nics(nics, count, process, 0, homes);
     uint8_t own = homes[engine % fast];
-    const gw_site *home = &nics[own].site;
+    const gw_locality *home = &nics[own].locality;
     rank_nics(nics, count, home, own, plan.order);
 
     /* Engines that would have to share a CPU are better off anywhere. */
     int neighbours = 0;
     for (uint32_t i = 0; i < engines; i++)
-        neighbours += CPU_EQUAL(&nics[homes[i % fast]].site.cpus, &home->cpus);
+        neighbours += CPU_EQUAL(&nics[homes[i % fast]].locality.cpus, &home->cpus);
     CPU_AND(&plan.cpus, &home->cpus, &process->cpus);
     plan.bound = home->numa && CPU_COUNT(&plan.cpus) >= neighbours;
     return plan;

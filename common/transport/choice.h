@@ -10,7 +10,7 @@
 enum { GW_MAX_RAILS = 16 };
 
 typedef struct gw_nic_facts {
-    gw_site site;
+    gw_locality locality;
     uint32_t gbps;
 } gw_nic_facts;
 
@@ -26,7 +26,7 @@ typedef struct gw_engine_plan {
 uint32_t gw_fast_nics(const gw_nic_facts *nics, uint32_t count);
 
 /* `process` has the CPUs that the server was granted. */
-gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_site *process,
+gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_locality *process,
                               uint32_t engine, uint32_t engines);
 
 /* ---- A trainer ---- */

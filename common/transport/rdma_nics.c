@@ -78,10 +78,10 @@ static void locate(gw_rdma *rdma)
                   err.text);
         return;
     }
-    rdma->process = gw_site_of_cpus(topology, &rdma->process.cpus);
+    rdma->process = gw_locality_of_cpus(topology, &rdma->process.cpus);
     for (gw_nic *nic = rdma->nics; nic < rdma->nics + rdma->nic_count; nic++)
-        gw_site_of_device(topology, nic->name, &nic->facts.site);
-    if (!*near || !gw_site_of_device(topology, near, &rdma->anchor)) {
+        gw_locality_of_device(topology, nic->name, &nic->facts.locality);
+    if (!*near || !gw_locality_of_device(topology, near, &rdma->anchor)) {
         rdma->anchor = rdma->process;
         if (*near)
             gw_append(rdma->caveat, sizeof rdma->caveat,

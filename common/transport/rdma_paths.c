@@ -70,7 +70,7 @@ static gw_rail_path start_at(gw_rdma_hub *hub, uint32_t index, gw_error *err)
     gw_rail_path path = {.nic = index,
                          .down = gw_nic_check(hub->rdma, nic, err) != GW_OK,
                          .gbps = nic->facts.gbps,
-                         .distance = gw_distance_between(&hub->rdma->anchor, &nic->facts.site)};
+                         .distance = gw_distance_between(&hub->rdma->anchor, &nic->facts.locality)};
     GW_LIST_EACH (lane, &hub->lanes, gw_rdma_lane, in_hub)
         path.lanes += lane->way.nic == nic;
     return path;

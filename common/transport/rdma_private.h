@@ -60,7 +60,7 @@ struct gw_rdma {
 
     gw_nic nics[GW_MAX_NICS];
     uint32_t nic_count;
-    gw_site process, anchor; /* a trainer wants the NICs nearest to the anchor */
+    gw_locality process, anchor; /* a trainer wants the NICs nearest to the anchor */
     char caveat[GW_ERROR_BYTES];
 
     const gw_nic *served[GW_MAX_RAILS]; /* a server's: one address of each port */

@@ -217,8 +217,6 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
     gw_coordinator *c = trainer->coordinator;
     if (gw_spec_check(spec, err))
         return err->status;
-    if (gw_journalled(c) && spec->options.mode == GW_MODE_ROUNDS)
-        return gw_fail(err, GW_ERR_INVALID, "mode=rounds cannot go with etcd or state_dir");
     gw_entry *entry = find(c, spec->name);
     if (gw_rounds_admit_tensor(c, spec, entry, err))
         return err->status;
@@ -296,10 +294,9 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
     gw_entry_changed(c, entry);
     if (created->status && !entry->trouble) {
         gw_error err;
-        gw_error_set(
-            &err, (gw_status)created->status, "%s cannot %s '%s': %s", gw_member_name(server).text,
-            entry->inherited || (entry->committed && !entry->spec.sparse) ? "restore" : "hold",
-            entry->spec.name, created->text);
+        gw_error_set(&err, (gw_status)created->status, "%s cannot %s '%s': %s",
+                     gw_member_name(server).text, gw_entry_is_restored(entry) ? "restore" : "hold",
+                     entry->spec.name, created->text);
         entry->trouble = err.status;
         gw_replace_text(&entry->trouble_text, err.text);
     }

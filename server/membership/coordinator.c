@@ -41,12 +41,22 @@ gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator
     gw_servers_extend(c, c->view.server_count);
     c->journal.host = config->own_process;
     if ((config->restore && gw_catalog_inherit(c, config->restore, err)) ||
-        (config->state.size && gw_records_read(c, config->state, err))) {
+        (config->state.size && gw_state_read(c, config->state, err))) {
         gw_coordinator_free(c);
         return err->status;
     }
     *out = c;
     return GW_OK;
+}
+
+void gw_coordinator_hang_up(gw_coordinator *c)
+{
+    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link)
+        gw_visitor_end(visitor, NULL);
+    for (gw_member *m = c->trainers; m && m < gw_members_end(c); m++) {
+        gw_channel_hang_up(&m->channel);
+        gw_conn_close(&m->kept.joining);
+    }
 }
 
 void gw_coordinator_free(gw_coordinator *c)
@@ -96,7 +106,7 @@ static void send_view(gw_coordinator *c, gw_member *first, uint32_t count)
     gw_buf bytes = {0};
     gw_view_write(&c->view, &bytes);
     if (bytes.failed)
-        gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+        gw_job_out_of_memory(c);
     for (uint32_t i = 0; i < count; i++)
         gw_member_tell(first + i, &(gw_msg){.type = GW_MSG_VIEW, .view = gw_buf_bytes(&bytes)});
     gw_buf_free(&bytes);
@@ -149,13 +159,18 @@ void gw_coordinator_fail(gw_coordinator *c, gw_status status, const char *format
     gw_job_end(c, &failure);
 }
 
+void gw_job_out_of_memory(gw_coordinator *c)
+{
+    gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+}
+
 /* The end waits for the storage too, so that no half-made checkpoint is left behind. */
 static bool everyone_knows(const gw_coordinator *c)
 {
     if (gw_now(c) - c->phase_since > c->settings->dead_after)
         return true;
     for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        if (!m->informed && (m->presence == GW_LIVE || m->presence == GW_CLOSED))
+        if (gw_owed_end(m))
             return false;
     return c->saver.phase == GW_SAVE_IDLE;
 }

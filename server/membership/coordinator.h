@@ -73,10 +73,8 @@ uint64_t gw_manifest_digest(const gw_manifest *manifest);
 
 /* ---- A coordinator that can be replaced ---- */
 
-/* Reads whose state this is, and replaces the settings that gw_stored_settings() names. */
+/* Reads whose state this is, and replaces the settings that hold wherever its coordinator is. */
 gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err);
-gw_row_set gw_stored_settings(void);
-
 /*
  * Goes on from the stored state, whose coordinator has been silent for so long. A state `on_trial`
  * may be an old job's, so nothing is done with it until one of its members comes back.
@@ -89,15 +87,36 @@ uint64_t gw_coordinator_spare(const gw_coordinator *coordinator);
 /* Closes every connection without a word. After that it can only be freed. */
 void gw_coordinator_hang_up(gw_coordinator *coordinator);
 
+/* ---- Its members ---- */
+
+/* How the rank stands, and the id of the last process that held it. */
+gw_presence gw_coordinator_trainer(const gw_coordinator *coordinator, uint32_t rank, uint32_t *pid);
+
+gw_presence gw_coordinator_server(const gw_coordinator *coordinator, const char *host,
+                                  uint32_t pid);
+
+/* The state that gw_attached() will give a rank, and the newest that it gave to gw_attach(). */
+void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state);
+gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank);
+
+/* Trainers find a free rank by trying, so a claim on a held one is refused without a warning. */
+void gw_coordinator_let_ranks_race(gw_coordinator *coordinator);
+
+/* A launcher starts the first ranks and restarts them, so a process with no rank gets another. */
+void gw_coordinator_reserve_ranks(gw_coordinator *coordinator);
+
+/* How many processes have held the rank. */
+uint32_t gw_coordinator_incarnation(const gw_coordinator *coordinator, uint32_t rank);
+
+/* Takes the serial of each rank's site token, or 0, and evicts those who joined with another. */
+void gw_coordinator_list_sites(gw_coordinator *coordinator, const uint32_t *serials);
+
 /* ---- Its end ---- */
 
 /* A launcher saw a process end; `how` reads "was killed by SIGFPE". */
 void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, const char *how);
 void gw_coordinator_server_exited(gw_coordinator *coordinator, const char *host, uint32_t pid,
                                   const char *how);
-
-/* Takes the serial of each rank's site token, or 0, and evicts those who joined with another. */
-void gw_coordinator_list_sites(gw_coordinator *coordinator, const uint32_t *serials);
 
 /* Fails the job, unless it has already ended. */
 void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)
@@ -118,24 +137,5 @@ typedef struct gw_job_outcome {
 } gw_job_outcome;
 
 const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *coordinator);
-
-/* How the rank stands, and the id of the last process that held it. */
-gw_presence gw_coordinator_trainer(const gw_coordinator *coordinator, uint32_t rank, uint32_t *pid);
-
-gw_presence gw_coordinator_server(const gw_coordinator *coordinator, const char *host,
-                                  uint32_t pid);
-
-/* The state that gw_attached() will give a rank, and the newest that it gave to gw_attach(). */
-void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state);
-gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank);
-
-/* Trainers find a free rank by trying, so a claim on a held one is refused without a warning. */
-void gw_coordinator_let_ranks_race(gw_coordinator *coordinator);
-
-/* A launcher starts the first ranks and restarts them, so a process with no rank gets another. */
-void gw_coordinator_reserve_ranks(gw_coordinator *coordinator);
-
-/* How many processes have held the rank. */
-uint32_t gw_coordinator_incarnation(const gw_coordinator *coordinator, uint32_t rank);
 
 #endif

@@ -100,7 +100,7 @@ static bool servers_may_go(const gw_coordinator *c)
         gw_now(c) - c->phase_since > c->settings->dead_after / 2)
         return true;
     for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (!m->informed && (m->presence == GW_LIVE || m->presence == GW_CLOSED))
+        if (gw_owed_end(m))
             return false;
     return true;
 }
@@ -129,7 +129,7 @@ static void write_changes(gw_coordinator *c)
     gw_journal *journal = &c->journal;
     bool whole = !journal->started || journal->backlog > GW_MAX(journal->whole, LEAST_BACKLOG);
     gw_buf batch = {0};
-    gw_records_write_changes(c, whole, &batch);
+    gw_state_write_changes(c, whole, &batch);
     journal->next_write = gw_now(c) + c->settings->dead_after;
     if (batch.failed) {
         gw_log(c->config.log, GW_LOG_ERROR, "out of memory for the job's state");
@@ -169,14 +169,4 @@ void gw_coordinator_kept(gw_coordinator *c)
         m->kept.releasing = 0;
     }
     gw_job_review(c);
-}
-
-void gw_coordinator_hang_up(gw_coordinator *c)
-{
-    GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link)
-        gw_visitor_end(visitor, NULL);
-    for (gw_member *m = c->trainers; m && m < gw_members_end(c); m++) {
-        gw_channel_hang_up(&m->channel);
-        gw_conn_close(&m->kept.joining);
-    }
 }

@@ -23,7 +23,7 @@ gw_status gw_rank_check(const gw_coordinator *c, uint32_t rank, gw_error *err)
         return gw_fail(err, GW_ERR_REFUSED,
                        "there is no rank %u: the job has %strainers=%u, with ranks from 0%s", rank,
                        elastic ? "max_" : "", c->trainer_count,
-                       elastic || c->phase != GW_RUNNING || c->settings->mode == GW_MODE_ROUNDS
+                       elastic || c->phase != GW_RUNNING || gw_in_rounds(c)
                            ? ""
                            : "; only a job that was started with max_trainers takes more");
     return GW_OK;

@@ -1,17 +1,12 @@
 /*
- * The coordinator's state as records, each of which replaces an earlier one of its kind and index.
- * One function describes each kind in both directions. This is a stored format: a change to it, or
- * to the frames and the view inside it, needs a new GW_STATE_FORMAT or GW_PROTOCOL.
+ * What each kind of record holds. One function describes it in both directions. This is a stored
+ * format: a change to it, or to the frames and the view inside it, needs a new GW_STATE_FORMAT or
+ * GW_PROTOCOL.
  */
-#include "server/membership/state.h"
+#include "server/membership/records.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <xxhash.h>
-
-#include "common/setting.h"
-
-enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };
 
 /* ---- Fields ---- */
 
@@ -65,7 +60,7 @@ static void code_error(gw_codec *codec, gw_error *error)
 
 /* ---- The job ---- */
 
-static void code_course(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_course(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     uint32_t entries = code_up_to(codec, (uint32_t)gw_entry_count(c), GW_MAX_TENSORS);
     (void)index;
@@ -89,7 +84,7 @@ static void code_course(gw_codec *codec, gw_coordinator *c, uint32_t index)
 }
 
 /* There is none before the servers are placed. The count of barriers changes far more often. */
-static void code_view(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_view(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     gw_view view = codec->out ? c->view : (gw_view){0};
     gw_error ignored;
@@ -145,7 +140,7 @@ static void code_requests(gw_codec *codec, gw_coordinator *c)
 }
 
 /* What the engines have answered is left out, since a save that they have in hand starts over. */
-static void code_saver(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_saver(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     gw_saver *saver = &c->saver;
     (void)index;
@@ -189,7 +184,7 @@ static void code_member(gw_codec *codec, gw_member *m)
     code_owned(codec, &m->refusal);
 }
 
-static void code_trainer(gw_codec *codec, gw_coordinator *c, uint32_t rank)
+void gw_code_stored_trainer(gw_codec *codec, gw_coordinator *c, uint32_t rank)
 {
     gw_code_require(codec, rank < c->trainer_count);
     if (codec->failed)
@@ -204,7 +199,7 @@ static void code_trainer(gw_codec *codec, gw_coordinator *c, uint32_t rank)
     code_buf(codec, &m->numbers, GW_MAX_REDUCED * sizeof(double));
 }
 
-static void code_server(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_server(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     gw_code_require(codec, index < c->server_count);
     if (codec->failed)
@@ -220,7 +215,7 @@ static void code_server(gw_codec *codec, gw_coordinator *c, uint32_t index)
                     c->view.servers[index].engines || c->servers[index].presence == GW_ABSENT);
 }
 
-static void code_attached(gw_codec *codec, gw_coordinator *c, uint32_t rank)
+void gw_code_stored_attached(gw_codec *codec, gw_coordinator *c, uint32_t rank)
 {
     gw_code_require(codec, rank < c->trainer_count);
     for (size_t i = 0; i < GW_ATTACHED_HISTORY && !codec->failed; i++) {
@@ -265,14 +260,14 @@ static void code_mail(gw_codec *codec, gw_member *m, bool afresh)
     gw_code_require(codec, all_numbered(frames) && gw_channel_ack(channel, acked));
 }
 
-static void code_all_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_all_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     gw_code_require(codec, index < c->trainer_count + c->server_count);
     if (!codec->failed)
         code_mail(codec, &c->trainers[index], true);
 }
 
-static void code_new_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
+void gw_code_stored_new_mail(gw_codec *codec, gw_coordinator *c, uint32_t index)
 {
     code_mail(codec, &c->trainers[index], false);
 }
@@ -329,7 +324,7 @@ static void code_stakes(gw_codec *codec, const gw_coordinator *c, gw_entry *entr
 }
 
 /* An empty record stands for a tensor that is gone. */
-static void code_entry(gw_codec *codec, gw_coordinator *c, uint32_t id)
+void gw_code_stored_entry(gw_codec *codec, gw_coordinator *c, uint32_t id)
 {
     gw_code_require(codec, id < gw_entry_count(c));
     if (!codec->out && !codec->failed)
@@ -340,183 +335,4 @@ static void code_entry(gw_codec *codec, gw_coordinator *c, uint32_t id)
     code_spec(codec, entry);
     code_progress(codec, c, entry);
     code_stakes(codec, c, entry);
-}
-
-/* ---- Records ---- */
-
-typedef void coder(gw_codec *codec, gw_coordinator *c, uint32_t index);
-
-/* Those that hold for the job wherever its coordinator is. The token is none of them. */
-gw_row_set gw_stored_settings(void)
-{
-    const gw_table *table = &gw_settings_table;
-    gw_row_set own = gw_table_flagged(table, GW_FOR_SERVER | GW_SECRET) |
-                     gw_table_bit(table, gw_table_find(table, "state_dir"));
-    return (gw_table_flagged(table, GW_FOR_COORDINATOR) & ~own) |
-           gw_table_flagged(table, GW_JOB_WIDE) |
-           gw_table_bit(table, gw_table_find(table, "run_id")) |
-           gw_table_bit(table, gw_table_find(table, "join_timeout"));
-}
-
-static void write_origin(gw_codec *codec, gw_coordinator *c, uint32_t index)
-{
-    const gw_table *table = &gw_settings_table;
-    gw_row_set stored = gw_stored_settings();
-    (void)index;
-    GW_CODE(codec, c->config.job);
-    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
-        char value[GW_SETTING_TEXT];
-        const char *name = row->name, *text = value;
-        if (!(stored & gw_table_bit(table, row)) ||
-            !gw_setting_valid(row, (const char *)c->settings + row->offset))
-            continue; /* it is unset */
-        gw_setting_format(row, c->settings, value);
-        gw_code_text(codec, &name);
-        gw_code_text(codec, &text);
-    }
-}
-
-/* With a `digest`, only if the record is not the same as when that was last set. */
-static void put(gw_coordinator *c, gw_buf *out, uint8_t kind, uint32_t index, coder *code,
-                uint64_t *digest)
-{
-    gw_codec codec = gw_writer(out);
-    size_t start = out->size;
-    uint32_t size = 0;
-    GW_CODE(&codec, kind);
-    GW_CODE(&codec, index);
-    GW_CODE(&codec, size);
-    size_t body = out->size;
-    code(&codec, c, index);
-    if (out->failed)
-        return;
-    size = (uint32_t)(out->size - body);
-    memcpy(out->data + body - sizeof size, &size, sizeof size);
-    if (!digest)
-        return;
-    uint64_t now = XXH3_64bits(out->data + body, size);
-    out->size = now == *digest ? start : out->size;
-    *digest = now;
-}
-
-static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
-{
-    bool trainer = m->role == GW_ROLE_TRAINER;
-    put(m->coordinator, out, trainer ? TRAINER : SERVER, m->index,
-        trainer ? code_trainer : code_server, digest);
-}
-
-void gw_records_write(gw_coordinator *c, gw_buf *out)
-{
-    put(c, out, ORIGIN, 0, write_origin, NULL);
-    put(c, out, COURSE, 0, code_course, NULL);
-    put(c, out, VIEW, 0, code_view, NULL);
-    put(c, out, SAVER, 0, code_saver, NULL);
-    for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
-        put_member(m, out, NULL);
-        put(c, out, MAIL, (uint32_t)(m - c->trainers), code_all_mail, NULL);
-        if (m->attached[0].present)
-            put(c, out, ATTACHED, m->index, code_attached, NULL);
-    }
-    for (uint32_t id = 0; id < gw_entry_count(c); id++)
-        if (gw_entry_at(c, id))
-            put(c, out, ENTRY, id, code_entry, NULL);
-}
-
-static void put_member_changes(gw_member *m, gw_buf *out)
-{
-    gw_coordinator *c = m->coordinator;
-    gw_member_kept *kept = &m->kept;
-    put_member(m, out, &kept->digest);
-    if (!kept->begun || m->channel.withheld || m->channel.acked != kept->acked)
-        put(c, out, MAIL, (uint32_t)(m - c->trainers), kept->begun ? code_new_mail : code_all_mail,
-            NULL);
-    if (m->attached[0].present && (!kept->begun || kept->attached))
-        put(c, out, ATTACHED, m->index, code_attached, NULL);
-    kept->begun = true;
-    kept->attached = false;
-    kept->acked = m->channel.acked;
-    kept->recorded = m->channel.received;
-    kept->releasing = m->channel.withheld;
-}
-
-void gw_records_write_changes(gw_coordinator *c, bool whole, gw_buf *out)
-{
-    gw_journal *journal = &c->journal;
-    put(c, out, COURSE, 0, code_course, &journal->course);
-    put(c, out, VIEW, 0, code_view, &journal->view);
-    put(c, out, SAVER, 0, code_saver, &journal->saver);
-    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        put_member_changes(m, out);
-    for (gw_codec ids = gw_reader(gw_buf_bytes(&journal->entries)); gw_codec_more(&ids);) {
-        uint32_t id;
-        GW_CODE(&ids, id);
-        put(c, out, ENTRY, id, code_entry, NULL);
-        if (gw_entry_at(c, id))
-            gw_entry_at(c, id)->changed = false;
-    }
-    out->failed |= journal->entries.failed;
-    journal->entries.size = 0;
-    if (!whole)
-        return;
-    out->size = 0;
-    gw_records_write(c, out);
-}
-
-static gw_codec take(gw_codec *state, uint8_t *kind, uint32_t *index)
-{
-    gw_bytes body;
-    GW_CODE(state, *kind);
-    GW_CODE(state, *index);
-    gw_code_bytes(state, &body);
-    gw_codec codec = gw_reader(body);
-    codec.failed = state->failed;
-    return codec;
-}
-
-gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err)
-{
-    gw_codec all = gw_reader(state);
-    gw_settings stored;
-    uint8_t kind;
-    uint32_t index;
-    gw_codec codec = take(&all, &kind, &index);
-    gw_settings_init(&stored);
-    GW_CODE(&codec, *job);
-    while (kind == ORIGIN && gw_codec_more(&codec)) {
-        const char *name, *value;
-        gw_code_text(&codec, &name);
-        gw_code_text(&codec, &value);
-        if (!codec.failed &&
-            gw_table_set(&gw_settings_table, &stored, name, value, &stored.given, err))
-            return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
-                           err->text);
-    }
-    if (kind != ORIGIN || codec.failed || !*job || !stored.servers || !stored.trainers)
-        return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
-    gw_table_copy(&gw_settings_table, settings, &stored, gw_stored_settings());
-    return GW_OK;
-}
-
-gw_status gw_records_read(gw_coordinator *c, gw_bytes state, gw_error *err)
-{
-    static coder *const coders[KINDS] = {
-        [COURSE] = code_course,     [VIEW] = code_view,     [SAVER] = code_saver,
-        [TRAINER] = code_trainer,   [SERVER] = code_server, [MAIL] = code_all_mail,
-        [ATTACHED] = code_attached, [ENTRY] = code_entry};
-    gw_codec all = gw_reader(state);
-    uint8_t kind;
-    uint32_t index;
-    take(&all, &kind, &index); /* the origin */
-    while (all.left) {
-        gw_codec codec = take(&all, &kind, &index);
-        gw_code_require(&codec, kind < KINDS && coders[kind]);
-        if (!codec.failed)
-            coders[kind](&codec, c, index);
-        if (codec.failed || codec.left)
-            return gw_fail(err, GW_ERR_STORAGE, "record %u of kind %u makes no sense", index, kind);
-    }
-    if ((!c->reports && c->phase != GW_JOINING && c->phase != GW_ENDED) || !gw_catalog_index(c))
-        return gw_fail(err, GW_ERR_STORAGE, "its records do not fit together");
-    return GW_OK;
 }

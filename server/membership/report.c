@@ -2,7 +2,7 @@
 
 #include "common/sparse.h"
 #include "server/membership/layout.h"
-#include "server/membership/rounds.h"
+#include "server/membership/state.h"
 
 static const char *const presences[] = {"absent", "live", "closed", "dead"};
 

@@ -10,5 +10,7 @@ json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors);
 
 /* The counters of one server, from its engines' last reports. */
 json_t *gw_describe_engines(const gw_report *reports, uint32_t count);
+/* The whole job as text. NULL if memory ran out. */
+char *gw_status_json(const gw_coordinator *c);
 
 #endif

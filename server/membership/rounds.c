@@ -217,7 +217,7 @@ static void close_round(gw_coordinator *c)
             gw_code_counted(&list, &(gw_counted){m->index, m->standing.weight});
     }
     if (round->counted.failed) {
-        gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+        gw_job_out_of_memory(c);
         return;
     }
     log_round(c);

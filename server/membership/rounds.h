@@ -4,11 +4,6 @@
 
 #include "server/membership/state.h"
 
-static inline bool gw_in_rounds(const gw_coordinator *c)
-{
-    return c->settings->mode == GW_MODE_ROUNDS;
-}
-
 /* Tells a new member which round is open. */
 void gw_rounds_greet(gw_member *member);
 

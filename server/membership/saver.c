@@ -233,15 +233,10 @@ static void discard(gw_coordinator *c)
     c->config.host->discard(c->config.host, c->saver.staging);
 }
 
-static bool with_engines(const gw_saver *saver)
-{
-    return saver->phase >= GW_SAVE_FREEZING && saver->phase <= GW_SAVE_WRITING;
-}
-
 /* No answer is awaited. An engine that is still writing puts off the next FREEZE by itself. */
 void gw_saver_restart(gw_coordinator *c)
 {
-    if (!with_engines(&c->saver))
+    if (!gw_save_with_engines(&c->saver))
         return;
     c->saver.again = !c->saver.trouble.status;
     tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
@@ -282,7 +277,7 @@ static void cut(gw_coordinator *c)
     gw_buf list = {0};
     gw_contents_choose(c, &list);
     if (list.failed)
-        gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+        gw_job_out_of_memory(c);
     pass_gate(c);
     enter(c, GW_SAVE_CUTTING);
     tell_engines(c, GW_MSG_CUT, "", gw_buf_bytes(&list));
@@ -295,7 +290,7 @@ static void start_writing(gw_coordinator *c)
     gw_manifest *manifest = &c->saver.manifest;
     manifest->parts = calloc(c->view.engine_count, sizeof *manifest->parts);
     if (!manifest->parts)
-        gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+        gw_job_out_of_memory(c);
     enter(c, GW_SAVE_WRITING);
     tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
     if (current(c)->member && !current(c)->released)
@@ -368,7 +363,7 @@ void gw_saver_review(gw_coordinator *c)
             c->config.host->begin(c->config.host, current(c)->directory);
         }
     }
-    if (with_engines(saver) && c->phase == GW_ENDED) {
+    if (gw_save_with_engines(saver) && c->phase == GW_ENDED) {
         note_trouble(c, GW_ERR_JOB, c->outcome.failure.text);
         discard(c);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {

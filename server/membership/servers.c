@@ -116,7 +116,7 @@ static const char *why_fixed(const gw_coordinator *c)
         return "the job has ended";
     if (c->phase != GW_RUNNING && c->phase != GW_LINGERING)
         return "the job has not started yet; try again once it has";
-    return c->settings->mode == GW_MODE_ROUNDS
+    return gw_in_rounds(c)
                ? "a job with mode=rounds is resized by restoring a checkpoint on other servers"
                : NULL;
 }

@@ -240,6 +240,11 @@ static inline bool gw_journalled(const gw_coordinator *c)
     return c->config.host->keep;
 }
 
+static inline bool gw_in_rounds(const gw_coordinator *c)
+{
+    return c->settings->mode == GW_MODE_ROUNDS;
+}
+
 static inline gw_member *gw_members_end(const gw_coordinator *c)
 {
     return c->servers + c->server_count;
@@ -248,6 +253,22 @@ static inline gw_member *gw_members_end(const gw_coordinator *c)
 static inline bool gw_active(const gw_member *trainer)
 {
     return trainer->presence == GW_LIVE && !trainer->in_barrier;
+}
+
+static inline bool gw_owed_end(const gw_member *m)
+{
+    return !m->informed && (m->presence == GW_LIVE || m->presence == GW_CLOSED);
+}
+
+static inline bool gw_save_with_engines(const gw_saver *saver)
+{
+    return saver->phase >= GW_SAVE_FREEZING && saver->phase <= GW_SAVE_WRITING;
+}
+
+/* While it is being made: whether the engines read it from a file. */
+static inline bool gw_entry_is_restored(const gw_entry *entry)
+{
+    return entry->inherited || (entry->committed && !entry->spec.sparse);
 }
 
 static inline size_t gw_entry_count(const gw_coordinator *c)
@@ -263,6 +284,7 @@ static inline gw_entry *gw_entry_at(const gw_coordinator *c, uint64_t id)
 /* coordinator.c: the job's course */
 void gw_job_review(gw_coordinator *c);
 void gw_job_end(gw_coordinator *c, const gw_error *outcome);
+void gw_job_out_of_memory(gw_coordinator *c);
 void gw_publish_view(gw_coordinator *c);
 void gw_send_view(gw_member *trainer);
 void gw_tell_servers(gw_coordinator *c, const gw_msg *msg);
@@ -284,7 +306,8 @@ void gw_members_tick(gw_coordinator *c);
 uint64_t gw_host_number(const char *host);
 void gw_servers_extend(gw_coordinator *c, uint32_t count);
 void gw_servers_place(gw_coordinator *c);
-gw_status gw_servers_make_room(gw_coordinator *c, uint32_t engines, gw_error *err); /* at the end */
+/* Adds a place for one more server, after the others. */
+gw_status gw_servers_make_room(gw_coordinator *c, uint32_t engines, gw_error *err);
 void gw_servers_welcome(gw_member *server);
 void gw_servers_lose(gw_member *server, const char *cause);
 void gw_servers_drain(gw_visitor *visitor, const char *name);
@@ -298,6 +321,7 @@ void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word);
 bool gw_rank_claimed(const gw_coordinator *c, uint32_t rank);
 void gw_visitors_review(gw_coordinator *c);
 
+/* sites.c */
 /* Whether a caller may so join, as `known` if it is a member. With no `join`, it is an operator. */
 gw_status gw_site_check(const gw_coordinator *c, gw_site_id site, const gw_join *join,
                         const gw_member *known, gw_error *err);
@@ -361,10 +385,10 @@ void gw_send_standbys(const gw_coordinator *c, gw_conn *conn, uint32_t first);
 /* Must go with every change to an entry. Changes to anything else are found by comparing. */
 void gw_entry_changed(gw_coordinator *c, gw_entry *entry);
 
-/* records.c: the stored state */
-void gw_records_write(gw_coordinator *c, gw_buf *out);
-void gw_records_write_changes(gw_coordinator *c, bool whole, gw_buf *out);
-gw_status gw_records_read(gw_coordinator *c, gw_bytes state, gw_error *err);
+/* stored.c: the stored state */
+void gw_state_write(gw_coordinator *c, gw_buf *out);
+void gw_state_write_changes(gw_coordinator *c, bool whole, gw_buf *out);
+gw_status gw_state_read(gw_coordinator *c, gw_bytes state, gw_error *err);
 
 /* recovery.c. A stored view that fits is swapped with the coordinator's. */
 bool gw_coordinator_take_view(gw_coordinator *c, gw_view *view);
@@ -382,8 +406,5 @@ typedef struct gw_wait_note {
 enum { GW_MAX_WAITS = 5 };
 size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS]);
 void gw_waits_tick(gw_coordinator *c);
-
-/* report.c. The caller frees the text, which is NULL if memory ran out. */
-char *gw_status_json(const gw_coordinator *c);
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "server/membership/ranks.h"
+#include "server/membership/report.h"
 #include "server/membership/rounds.h"
 
 #define VISIT_TIMEOUT (30 * GW_SECOND)
@@ -41,22 +42,21 @@ void gw_visitor_answer(gw_visitor *visitor, gw_status status, const char *text)
     visitor->mark = gw_journal_mark(visitor->coordinator);
 }
 
-static void turn_away(gw_visitor *visitor, gw_status status, const char *text)
+static void send_end(gw_visitor *visitor, gw_status status, const char *text)
 {
     gw_msg end = gw_outcome_msg(GW_MSG_END, status, text);
+    gw_visitor_end(visitor, &end);
+}
+
+static void turn_away(gw_visitor *visitor, gw_status status, const char *text)
+{
     if (status == GW_ERR_REFUSED)
         gw_log(visitor->coordinator->config.log, GW_LOG_WARNING, "refused host %s, pid %u: %s",
                visitor->host, visitor->claim.pid, text);
     if (gw_journalled(visitor->coordinator))
         gw_visitor_answer(visitor, status, text);
     else
-        gw_visitor_end(visitor, &end);
-}
-
-static void pass_verdict(gw_visitor *visitor)
-{
-    gw_msg end = gw_outcome_msg(GW_MSG_END, visitor->verdict->status, visitor->verdict->text);
-    gw_visitor_end(visitor, &end);
+        send_end(visitor, status, text);
 }
 
 static void hand_over(gw_visitor *visitor, gw_member *m)
@@ -193,11 +193,7 @@ static void review_claim(gw_visitor *visitor)
         gw_error_set(&err, GW_ERR_REFUSED,
                      "the rank is taken: %s still answers; give each trainer its own rank",
                      gw_member_name(holder).text);
-        gw_msg end = gw_outcome_msg(GW_MSG_END, err.status, err.text);
-        if (c->ranks_race)
-            gw_visitor_end(visitor, &end);
-        else
-            turn_away(visitor, err.status, err.text);
+        (c->ranks_race ? send_end : turn_away)(visitor, err.status, err.text);
     }
 }
 
@@ -285,8 +281,7 @@ static void on_message(void *owner, const gw_msg *msg)
     if (idle && msg->type == GW_MSG_JOIN) {
         on_join(visitor, &msg->join);
     } else if (gw_site_check(c, visitor->conn->site, NULL, NULL, &err)) {
-        gw_msg end = gw_outcome_msg(GW_MSG_END, err.status, err.text);
-        gw_visitor_end(visitor, &end);
+        send_end(visitor, err.status, err.text);
     } else if (idle && msg->type == GW_MSG_STATUS) {
         on_status(visitor);
     } else if (idle && msg->type == GW_MSG_DRAIN) {
@@ -341,8 +336,7 @@ void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn)
     gw_send_standbys(c, conn, c->visitor_count);
 }
 
-/* Those who are kept waiting hear heartbeats, so that they can tell waiting from a dead
- * coordinator. */
+/* Those who are kept waiting hear heartbeats, to tell that from a dead coordinator. */
 void gw_visitors_review(gw_coordinator *c)
 {
     GW_LIST_EACH (visitor, &c->visitors, gw_visitor, link) {
@@ -356,7 +350,7 @@ void gw_visitors_review(gw_coordinator *c)
         if (visitor->claiming)
             review_claim(visitor);
         else if (visitor->verdict && gw_journal_passed(c, visitor->mark))
-            pass_verdict(visitor);
+            send_end(visitor, visitor->verdict->status, visitor->verdict->text);
         else if (!kept && gw_now(c) - visitor->since > VISIT_TIMEOUT)
             gw_visitor_end(visitor, NULL);
     }

@@ -92,7 +92,7 @@ static bool for_tensor(const gw_coordinator *c, gw_wait_note *note)
     note->age = gw_now(c) - entry->since;
     if (entry->state == GW_MAKING) {
         SAY(note, "'%s' waits for %u of the servers' engines to %s it", entry->spec.name,
-            entry->unanswered, entry->committed ? "load" : "make");
+            entry->unanswered, gw_entry_is_restored(entry) ? "load" : "make");
         return true;
     }
     gw_ranks_add(&note->ranks, gw_first_values_await(c, entry));
@@ -107,7 +107,7 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
     if (saver->phase == GW_SAVE_IDLE)
         return false;
     note->age = gw_now(c) - saver->since;
-    if (saver->phase < GW_SAVE_FREEZING || saver->phase > GW_SAVE_WRITING)
+    if (!gw_save_with_engines(saver))
         SAY(note, "a checkpoint waits for the coordinator's file system");
     else if (saver->unanswered)
         SAY(note, "a checkpoint waits for %u of the servers' engines to %s", saver->unanswered,

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "common/pages.h"
+#include "common/regions.h"
 #include "server/store/room.h"
 
 enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20, UNCHECKED_GROWTH = 4 << 20 };
@@ -20,7 +21,7 @@ typedef struct pool {
     unsigned index;
     bool made, published;
     size_t largest;
-    gw_buf regions; /* of gw_region *, by address */
+    gw_buf regions; /* see regions.h */
 } pool;
 
 typedef struct arena {
@@ -31,33 +32,6 @@ typedef struct arena {
     gw_error failure;
     uint64_t afforded, most_afforded;
 } arena;
-
-static gw_region **regions_of(const pool *p, size_t *count)
-{
-    *count = p->regions.size / sizeof(gw_region *);
-    return (gw_region **)(void *)p->regions.data;
-}
-
-/* How many regions start at or below the address. */
-static size_t rank_of(const pool *p, const void *address)
-{
-    size_t low = 0, high;
-    gw_region **regions = regions_of(p, &high);
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if ((uintptr_t)regions[middle]->base <= (uintptr_t)address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-static const gw_region *region_at(const pool *p, const void *address)
-{
-    size_t count, rank = rank_of(p, address);
-    return rank ? regions_of(p, &count)[rank - 1] : NULL;
-}
 
 static void free_region(arena *a, gw_region *region)
 {
@@ -86,16 +60,11 @@ static void *add_region(extent_hooks_t *hooks, void *at, size_t bytes, size_t al
         return NULL;
     region->bytes = bytes;
     if (!gw_shared_map(p->published ? a->config.shared : NULL, region) ||
-        (uintptr_t)region->base % alignment || !gw_buf_reserve(&p->regions, sizeof(gw_region *)) ||
-        (p->published && !publish(a, region))) {
+        (uintptr_t)region->base % alignment || (p->published && !publish(a, region)) ||
+        !gw_regions_add(&p->regions, region)) {
         free_region(a, region);
         return NULL;
     }
-    size_t count, rank = rank_of(p, region->base);
-    gw_region **regions = regions_of(p, &count);
-    memmove(regions + rank + 1, regions + rank, (count - rank) * sizeof(gw_region *));
-    regions[rank] = region;
-    p->regions.size += sizeof(gw_region *);
     a->heap.regions += p->published;
     *zero = *commit = true;
     return region->base;
@@ -114,7 +83,8 @@ static bool merge(extent_hooks_t *hooks, void *a, size_t a_bytes, void *b, size_
                   bool committed, unsigned index)
 {
     (void)a_bytes, (void)b_bytes, (void)committed, (void)index;
-    return region_at((pool *)hooks, a) != region_at((pool *)hooks, b);
+    const gw_buf *regions = &((pool *)hooks)->regions;
+    return gw_regions_from(regions, a) != gw_regions_from(regions, b);
 }
 
 static int configure(const pool *p, const char *setting, void *value, size_t size)
@@ -157,7 +127,7 @@ static gw_status take(gw_heap *heap, size_t bytes, bool published, gw_span *span
     a->failure.status = GW_OK;
     span->data =
         mallocx(bytes, MALLOCX_ARENA(p->index) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(ALIGNMENT));
-    span->region = span->data ? region_at(p, span->data) : NULL;
+    span->region = span->data ? gw_regions_from(&p->regions, span->data) : NULL;
     if (span->data)
         return GW_OK;
     if (a->failure.status)
@@ -208,12 +178,10 @@ void gw_arena_close(gw_heap *heap)
         return;
     arena *a = GW_OWNER(heap, arena, heap);
     for (pool *p = a->pools; p < a->pools + GW_LENGTH(a->pools); p++) {
-        size_t count;
         if (p->made)
             configure(p, "destroy", NULL, 0);
-        gw_region **regions = regions_of(p, &count);
-        for (size_t i = 0; i < count; i++)
-            free_region(a, regions[i]);
+        for (gw_region *region; (region = gw_regions_pop(&p->regions));)
+            free_region(a, region);
         gw_buf_free(&p->regions);
     }
     free(a);

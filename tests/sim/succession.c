@@ -70,7 +70,7 @@ static gw_bytes lasting_copy(gw_bytes bytes)
 static gw_bytes whole_state(gw_coordinator *coordinator)
 {
     gw_buf state = {0};
-    gw_records_write(coordinator, &state);
+    gw_state_write(coordinator, &state);
     gw_bytes copy = lasting_copy(gw_buf_bytes(&state));
     gw_buf_free(&state);
     return copy;

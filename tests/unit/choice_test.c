@@ -19,31 +19,31 @@ static void read_host(const char *variable, const char *value)
     CHECK(unsetenv(variable) == 0);
 }
 
-static gw_site device(const char *name)
+static gw_locality device(const char *name)
 {
-    gw_site site;
-    CHECK_THAT(gw_site_of_device(topology, name, &site), "no %s", name);
-    return site;
+    gw_locality locality;
+    CHECK_THAT(gw_locality_of_device(topology, name, &locality), "no %s", name);
+    return locality;
 }
 
-static gw_site cpus(unsigned mask)
+static gw_locality cpus(unsigned mask)
 {
     cpu_set_t set;
     CPU_ZERO(&set);
     for (unsigned cpu = 0; cpu < 8; cpu++)
         if (mask >> cpu & 1)
             CPU_SET(cpu, &set);
-    return gw_site_of_cpus(topology, &set);
+    return gw_locality_of_cpus(topology, &set);
 }
 
-static gw_distance apart(gw_site a, gw_site b)
+static gw_distance apart(gw_locality a, gw_locality b)
 {
     return gw_distance_between(&a, &b);
 }
 
 static void test_distances(void)
 {
-    gw_site nowhere;
+    gw_locality nowhere;
     CHECK(apart(device("0000:12:00.0"), device("mlx5_0")) == GW_SAME_SWITCH);
     CHECK(apart(device("12:00.0"), device("mlx5_1")) == GW_SAME_HOST_BRIDGE);
     CHECK(apart(device("00000000:12:00.0"), device("mlx5_2")) == GW_FAR);
@@ -53,7 +53,7 @@ static void test_distances(void)
     CHECK(apart(cpus(0x6), device("mlx5_0")) == GW_SAME_NODE);
     static const char *const absent[] = {"rxe0", "", "1:12:00.0", "12:00.1", "12:00.", "12:"};
     for (size_t i = 0; i < GW_LENGTH(absent); i++)
-        CHECK_THAT(!gw_site_of_device(topology, absent[i], &nowhere), "%s", absent[i]);
+        CHECK_THAT(!gw_locality_of_device(topology, absent[i], &nowhere), "%s", absent[i]);
     CHECK(apart(nowhere, nowhere) == GW_FAR);
 }
 
@@ -63,7 +63,7 @@ static gw_nic_facts nics[NICS];
 static void expect_plan(unsigned granted, uint32_t engine, uint32_t engines, const char *order,
                         unsigned bound_to)
 {
-    gw_site process = cpus(granted), wanted = cpus(bound_to);
+    gw_locality process = cpus(granted), wanted = cpus(bound_to);
     gw_engine_plan plan = gw_plan_engine(nics, NICS, &process, engine, engines);
     for (size_t i = 0; i < NICS; i++)
         CHECK_THAT(plan.order[i] == order[i] - '0', "%u at %zu of %s", plan.order[i], i, order);
@@ -94,7 +94,7 @@ static void test_a_host_with_no_devices_binds_nothing(void)
 {
     for (int i = 0; i < NICS; i++) {
         nics[i].gbps = 0;
-        CHECK(!gw_site_of_device(topology, "mlx5_0", &nics[i].site));
+        CHECK(!gw_locality_of_device(topology, "mlx5_0", &nics[i].locality));
     }
     CHECK(apart(cpus(0x1), cpus(0x2)) == GW_SAME_PACKAGE);
     expect_plan(0xf, 2, 4, "2301", 0);
@@ -113,14 +113,14 @@ static gw_path_choice expect_path(uint32_t turn, uint32_t address, uint32_t nic,
     return choice;
 }
 
-static void start_from(gw_site trainer)
+static void start_from(gw_locality trainer)
 {
     for (uint32_t i = 0; i < GW_LENGTH(paths); i++)
         paths[i] = (gw_rail_path){.nic = i % NICS,
                                   .address = i / NICS,
                                   .routed = true,
                                   .gbps = 200,
-                                  .distance = apart(trainer, nics[i % NICS].site)};
+                                  .distance = apart(trainer, nics[i % NICS].locality)};
 }
 
 static void test_lanes_take_the_nearest_and_spread_over_equals(void)

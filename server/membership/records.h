@@ -1,0 +1,16 @@
+/* The kinds of record in the stored state. Each function writes or reads the one with that index.
+ */
+#ifndef GW_SERVER_MEMBERSHIP_RECORDS_H
+#define GW_SERVER_MEMBERSHIP_RECORDS_H
+
+#include "server/membership/state.h"
+
+typedef void gw_state_coder(gw_codec *codec, gw_coordinator *c, uint32_t index);
+
+gw_state_coder gw_code_stored_course, gw_code_stored_view, gw_code_stored_saver;
+gw_state_coder gw_code_stored_trainer, gw_code_stored_server, gw_code_stored_attached;
+gw_state_coder gw_code_stored_entry;
+/* By a member's place among all. The first reads what either has written. */
+gw_state_coder gw_code_stored_all_mail, gw_code_stored_new_mail;
+
+#endif
