@@ -30,7 +30,7 @@ static void pass_report(gw_server *s, gw_msg msg)
 {
     msg.report.resident_bytes = gw_resident_bytes();
     gw_session_send(&s->session, &msg);
-    msg.report.delays = msg.report.steps = (gw_bytes){0};
+    msg.report.delays = msg.report.steps = msg.report.tables = (gw_bytes){0};
     s->reports[msg.report.engine % s->settings.engines] = msg.report;
 }
 

@@ -33,6 +33,7 @@ void gw_visitor_answer(gw_visitor *visitor, gw_status status, const char *text)
 {
     visitor->claiming = false;
     visitor->draining = NULL;
+    visitor->since = gw_now(visitor->coordinator); /* it may have waited for any length of time */
     visitor->verdict = malloc(sizeof *visitor->verdict);
     if (!visitor->verdict) {
         gw_visitor_end(visitor, NULL);

@@ -34,17 +34,22 @@ static void say(peer *p, gw_msg msg)
     p->conn.events->message(p->conn.owner, &msg);
 }
 
-static void join(bench *b, peer *peers, uint32_t index, uint64_t job, uint64_t received)
+static void call(bench *b, peer *p)
 {
     static const gw_transport_ops ops = {.send = on_send, .close = on_close};
-    peers[index] = (peer){.conn.ops = &ops};
-    gw_coordinator_accept(b->coordinator, &peers[index].conn);
+    *p = (peer){.conn.ops = &ops};
+    gw_coordinator_accept(b->coordinator, &p->conn);
+}
+
+static void join(bench *b, peer *peers, uint32_t index, uint64_t job, uint64_t received)
+{
+    call(b, &peers[index]);
     say(&peers[index], (gw_msg){.type = GW_MSG_JOIN,
                                 .join = {.job = job,
                                          .process = 100 + index,
                                          .received = received,
                                          .patience = 60 * GW_SECOND,
-                                         .role = index == SERVER,
+                                         .role = index >= SERVER,
                                          .rank = index,
                                          .pid = 7000 + index,
                                          .engines = 1,
@@ -169,6 +174,25 @@ static void nothing_is_said_until_it_is_stored(void)
     bench_free(&b);
 }
 
+static void a_long_drain_is_answered_once_that_is_stored(void)
+{
+    static bench b;
+    peer peers[MEMBERS + 1], asker;
+    play(&b, peers, NULL);
+    join(&b, peers, MEMBERS, 0, 0);
+    settle(&b, NULL);
+    call(&b, &asker);
+    say(&asker, gw_outcome_msg(GW_MSG_DRAIN, GW_OK, "0"));
+    settle(&b, NULL);
+    b.now += 600 * GW_SECOND;
+    say(&peers[MEMBERS], (gw_msg){.type = GW_MSG_NO_ROOM,
+                                  .move = {.epoch = b.coordinator->view.epoch, .text = "full"}});
+    CHECK(!asker.got[GW_MSG_END]);
+    settle(&b, NULL);
+    CHECK(asker.got[GW_MSG_END] == 1);
+    bench_free(&b);
+}
+
 /* Three writes, of which the second is whole and takes three pieces; those in `absent` are lost. */
 static gw_status assemble(unsigned absent, size_t *size)
 {
@@ -215,6 +239,7 @@ int main(int argc, char **argv)
     }
     a_write_counts_whole_or_not_at_all();
     nothing_is_said_until_it_is_stored();
+    a_long_drain_is_answered_once_that_is_stored();
     the_fixture_goes_on_where_it_stopped();
     return 0;
 }
