@@ -219,6 +219,16 @@ static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
     return NULL;
 }
 
+static gw_status check_run_id(const gw_coordinator *c, const gw_join *join, gw_error *err)
+{
+    if (!*join->settings || strcmp(join->settings, c->settings->run_id) == 0)
+        return GW_OK;
+    return gw_fail(err, GW_ERR_REFUSED,
+                   "this process has run_id='%.200s' and the job run_id='%.200s': it is left from "
+                   "another start, or was given the wrong one",
+                   join->settings, c->settings->run_id);
+}
+
 static void on_join(gw_visitor *visitor, const gw_join *join)
 {
     gw_coordinator *c = visitor->coordinator;
@@ -236,19 +246,12 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
     } else if (!join->process || (join->job && join->job != c->config.job)) {
         turn_away(visitor, GW_ERR_REFUSED,
                   "a new coordinator listens there, which has none of the job's state");
-    } else if (gw_site_check(c, visitor->conn->site, join, known, &err)) {
-        turn_away(visitor, err.status, err.text);
-    } else if (*join->settings && strcmp(join->settings, c->settings->run_id) != 0) {
-        gw_error_set(
-            &err, GW_ERR_REFUSED,
-            "this process has run_id='%.200s' and the job run_id='%.200s': it is left from "
-            "another start, or was given the wrong one",
-            join->settings, c->settings->run_id);
+    } else if (gw_site_check(c, visitor->conn->site, join, known, &err) ||
+               check_run_id(c, join, &err) ||
+               (!known && trainer && gw_rank_check(c, join->rank, &err))) {
         turn_away(visitor, err.status, err.text);
     } else if (known) {
         hand_over(visitor, known);
-    } else if (trainer && gw_rank_check(c, join->rank, &err)) {
-        turn_away(visitor, err.status, err.text);
     } else if (join->job) {
         const char *fate =
             trainer && join->rank != GW_ANY_RANK ? c->trainers[join->rank].fate : NULL;
