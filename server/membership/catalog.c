@@ -271,6 +271,7 @@ static void made(gw_coordinator *c, gw_entry *entry)
     const char *text = entry->trouble_text ? entry->trouble_text : "a server ran out of memory";
     gw_list_remove(&entry->waiting);
     entry->state = entry->trouble ? GW_UNMADE : GW_MADE;
+    entry->in_cut &= !entry->trouble; /* a table is in a save from its declaration on */
     c->restoring -= entry->inherited;
     if (entry->trouble && entry->inherited)
         gw_coordinator_fail(c, entry->trouble, "%s", text);

@@ -193,6 +193,27 @@ static void a_long_drain_is_answered_once_that_is_stored(void)
     bench_free(&b);
 }
 
+static void a_table_that_is_refused_during_a_save_is_left_out(void)
+{
+    static bench b;
+    peer peers[MEMBERS];
+    gw_buf cut = {0};
+    gw_error err;
+    gw_msg declare = {
+        .type = GW_MSG_DECLARE,
+        .declaration = {.id = 5, .spec = {.name = "t", .ndim = 1, .shape = {8}, .sparse = true}}};
+    play(&b, peers, NULL);
+    CHECK(!gw_options_parse("", &declare.declaration.spec.options, &err));
+    say(&peers[1], declare);
+    gw_contents_reset(b.coordinator);
+    say(&peers[SERVER],
+        (gw_msg){.type = GW_MSG_CREATED,
+                 .outcome = {b.coordinator->view.epoch << 32 | 1, GW_ERR_LIMIT, "full"}});
+    gw_contents_choose(b.coordinator, &cut);
+    CHECK(gw_entry_at(b.coordinator, 1)->state == GW_UNMADE && !cut.size);
+    bench_free(&b);
+}
+
 /* Three writes, of which the second is whole and takes three pieces; those in `absent` are lost. */
 static gw_status assemble(unsigned absent, size_t *size)
 {
@@ -240,6 +261,7 @@ int main(int argc, char **argv)
     a_write_counts_whole_or_not_at_all();
     nothing_is_said_until_it_is_stored();
     a_long_drain_is_answered_once_that_is_stored();
+    a_table_that_is_refused_during_a_save_is_left_out();
     the_fixture_goes_on_where_it_stopped();
     return 0;
 }
