@@ -1,4 +1,5 @@
 /* The coordinator's stored state: as one piece, and as the records that pieces add up to. */
+#include "server/membership/report.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/state_support.h"
 
