@@ -9,20 +9,15 @@ add_executable(soak_ballot_test ballot.c ballot_test.c)
 add_test(NAME soak_ballot_test COMMAND soak_ballot_test)
 set_tests_properties(soak_ballot_test PROPERTIES LABELS unit)
 
-add_test(NAME soak COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 20s --seed 1
-                           --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(soak PROPERTIES LABELS system TIMEOUT 300)
-add_test(NAME soak_rounds COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
-                                  --rounds --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(soak_rounds PROPERTIES LABELS system TIMEOUT 300)
-add_test(NAME soak_async COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
-                                 --async --elastic --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(soak_async PROPERTIES LABELS system TIMEOUT 300)
-add_test(NAME soak_tables COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
-                                  --tables --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-set_tests_properties(soak_tables PROPERTIES LABELS system TIMEOUT 300)
-foreach(how restarted elected)
-  add_test(NAME soak_${how} COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration 6s --seed 1
-                                    --coordinator ${how} --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-  set_tests_properties(soak_${how} PROPERTIES LABELS system TIMEOUT 300)
-endforeach()
+function(add_soak name duration)
+  add_test(NAME ${name} COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration ${duration}
+                                --seed 1 --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 300)
+endfunction()
+
+add_soak(soak 20s)
+add_soak(soak_rounds 6s --rounds)
+add_soak(soak_async 6s --async --elastic)
+add_soak(soak_tables 6s --tables --replicas)
+add_soak(soak_restarted 6s --coordinator restarted)
+add_soak(soak_elected 6s --coordinator elected --replicas)
