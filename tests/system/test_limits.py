@@ -148,7 +148,7 @@ def test_beyond_1024_handshakes_the_oldest_goes(many_files, job, server):
 
 
 @pytest.mark.parametrize(
-    ("purpose", "limit"), [(f.CONTROL, 2 + 128), (f.LANE, 2 + 64)], ids=["operators", "lanes"]
+    ("purpose", "limit"), [(f.CONTROL, 2 + 128), (f.LANE, 2 + 2 + 64)], ids=["operators", "lanes"]
 )
 def test_idle_connections_that_know_the_token_are_bounded_too(job, server, purpose, limit):
     def greet():
