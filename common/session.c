@@ -215,6 +215,12 @@ static void send_join(gw_session *s)
                                                 .settings = settings->run_id}});
 }
 
+/* One that has only just joined may not know yet that it is a standby, and then refuses. */
+static bool tried_a_standby(const gw_session *s)
+{
+    return !s->trail.led && strcmp(s->trail.tried, s->context.settings->coordinator) != 0;
+}
+
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
     gw_session *s = owner;
@@ -225,7 +231,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         s->conn_heard = now(s);
         s->coordinator_at = conn->peer;
         send_join(s);
-    } else if (why->status != GW_ERR_REFUSED) {
+    } else if (why->status != GW_ERR_REFUSED || (!s->job && tried_a_standby(s))) {
         note_trouble(s, why->text);
     } else if (s->job) {
         gw_error how;

@@ -237,3 +237,20 @@ def test_what_cannot_work_is_refused_by_name(job):
     line = [job.program("gradwire_without_http"), "server", "--servers=1", "--trainers=1"]
     bare = job.spawn("bare", [*line, "--listen=127.0.0.1:0", f"--etcd={url}"]).wait(2)
     assert_mentions(bare.log, "built without libcurl")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_server_and_a_trainer_that_join_in_an_outage_of_etcd_get_in_after_it(job, etcd):
+    script = "connect; say ready; await finish; close"
+    cluster = start(job, script, embedded=True, etcd=etcd.url, max_trainers=4)
+    etcd.stop()
+    cluster.servers.append(job.server(cluster.address))
+    cluster.coordinator.wait_for("server 2 .* has joined")
+    cluster.trainers.append(newcomer := job.trainer(cluster.address, 3, script, log_level="debug"))
+    # Each in turn is asked for the coordinator, and the new server has not been let in.
+    eventually(lambda: newcomer.log.count("redialling") > 6, "a round of dials", job.timeout)
+    etcd.start()
+    newcomer.said("ready")
+    job.release("finish")
+    cluster.wait()
