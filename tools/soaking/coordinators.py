@@ -68,7 +68,7 @@ class RestartingJob(Job):
         return "coordinator killed"
 
     def harass(self) -> None:
-        if not self.calming:
+        if self.may_harm(self.harass):
             outage = self.dice.uniform(0.6, 2) * DEAD_AFTER
             kind = self.strike(outage, lambda: self.later(*FAULT_GAP, self.harass))
             self.note(f"soak: {kind}")

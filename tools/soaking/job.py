@@ -156,8 +156,16 @@ class Job:
     def resume(self, process: Process) -> None:
         process.popen.send_signal(signal.SIGCONT)
 
+    def may_harm(self, retry: Callable[[], None]) -> bool:
+        """Faults pause while a trainer is held up, or a chain of them would pass for a hang."""
+        now = time.monotonic()
+        held_up = any(now - trainer.progress > HANG / 4 for trainer in self.ranks.values())
+        if held_up and not self.calming:
+            self.later(0.5, 1, retry)
+        return not held_up and not self.calming
+
     def inject(self) -> None:
-        if self.calming:
+        if not self.may_harm(self.inject):
             return
         trainers = [trainer for trainer in self.ranks.values() if not trainer.rigged]
         joined = [trainer for trainer in trainers if trainer.steps]

@@ -111,7 +111,7 @@ class ReplicatedJob(Job):
 
     def churn(self) -> None:
         """A server joins or is drained, another is lost, or both at once."""
-        if self.calming:
+        if not self.may_harm(self.churn):
             return
         others = len(self.servers()) - 1
         grow = self.dice.random() < (1, 0.7, 0.4, 0)[min(others, MOST_SERVERS - 1)]
