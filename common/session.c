@@ -250,10 +250,12 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 static void dial(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
+    /* One that knows standbys may be a member already, with only its ADMIT lost. */
+    bool awaited = s->job || s->trail.count;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
                                .transport = GW_TRANSPORT_TCP,
                                .timeout =
-                                   s->job ? gw_redial_after(settings) / 2 : FIRST_DIAL_TIMEOUT,
+                                   awaited ? gw_redial_after(settings) / 2 : FIRST_DIAL_TIMEOUT,
                                .done = on_dialled,
                                .owner = s};
     request.address = gw_trail_next(&s->trail, settings->coordinator);
