@@ -43,6 +43,7 @@ class Job:
         self.log = (args.directory / "log").open("a", buffering=1)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("GW_")}
         self.env |= {"GW_TOKEN": secrets.token_hex(16), "GW_TRANSPORT": args.transport}
+        self.env["GW_DEAD_AFTER"] = f"{DEAD_AFTER}s"  # for those that are not admitted yet
         self.selector = selectors.DefaultSelector()
         self.timers = sched.scheduler()
         self.running: list[Process] = []
