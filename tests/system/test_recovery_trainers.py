@@ -97,18 +97,21 @@ def wait_until_open(job, address, text):
 def test_a_trainer_that_dies_between_two_tensors_rejoins_at_the_current_step(job, apart):
     """
     Rank 2 pushes a constant, since a replacement cannot know the step of its first push. If it
-    joins `b` one step later than `a`, it must skip a step of `a` or wait for ever.
+    joins `b` one step later than `a`, it must skip a step of `a` or wait for ever. The others
+    let its first push of `b` end before they go on, since until then it skips at any reminder.
     """
 
-    def script(first, between):
+    def script(first, between, last=""):
         return f"""
             connect; {first}
             declare a shape={COUNT}; declare b shape={COUNT}; init a; init b; dump a; dump b
             until b step=10
+                await joined rank=0|1 round={5 + apart}
                 await in_a rank=0|1 round=4; exchange a grad=vary,vary,6; dump a
                 {between}
                 await in_b rank=0|1 round=4; exchange b grad=vary,vary,6; dump b
                 release b3 rank=0 round=3; release b4 rank=0 round=4
+                {last}
             end
             close
         """
@@ -116,7 +119,8 @@ def test_a_trainer_that_dies_between_two_tensors_rejoins_at_the_current_step(job
     settings = {"chunk_size": CHUNK_SIZE, "dead_after": job.dead_after, "rejoin_wait": "30s"}
     cluster = job.start(script("", "raise KILL rank=2 round=3"), **settings)
     cluster.trainers.pop().wait(-signal.SIGKILL)
-    replacement = job.trainer(cluster.address, 2, script("await b3", "await b4" if apart else ""))
+    returning = script("await b3", "await b4" if apart else "", "release joined round=0")
+    replacement = job.trainer(cluster.address, 2, returning)
     wait_until_open(job, cluster.address, "step 4 of 'a'")
     job.release("in_a")
     if not apart:
