@@ -28,6 +28,13 @@ bool gw_channel_ack(gw_channel *channel, uint64_t count)
     return channel->acked == count && !channel->unacked.buf.failed;
 }
 
+void gw_channel_write_off(gw_channel *channel)
+{
+    gw_channel_ack(channel, UINT64_MAX);
+    if (!gw_fifo_size(&channel->unacked))
+        gw_fifo_free(&channel->unacked);
+}
+
 static void send_from(const gw_channel *channel, size_t offset)
 {
     gw_conn *conn = channel->conn;

@@ -30,6 +30,9 @@ void gw_channel_release(gw_channel *channel, size_t bytes);
 /* The peer has received `count` numbered messages. False if that cannot be. */
 bool gw_channel_ack(gw_channel *channel, uint64_t count);
 
+/* The peer has gone for good, so what it was sent counts as received. */
+void gw_channel_write_off(gw_channel *channel);
+
 /* Goes on over `conn`, with everything that was not acknowledged. */
 void gw_channel_resume(gw_channel *channel, gw_conn *conn);
 

@@ -53,6 +53,8 @@ void gw_member_send_end(gw_member *m)
              !(m->stopping && c->outcome.stopped_cleanly))
         end = gw_outcome_msg(GW_MSG_END, failure->status, failure->text);
     gw_channel_send(&m->channel, &end);
+    if (m->presence != GW_LIVE)
+        gw_channel_write_off(&m->channel);
 }
 
 /* ---- Leaving ---- */
