@@ -45,11 +45,29 @@ static bool names_a_victim(const char *cause)
     return false;
 }
 
+/* Whether a member never got in because the one address that it had was a harmed server's. */
+static bool someone_is_stranded(void)
+{
+    GW_LIST_EACH (server, &world.processes, const sim_process, link) {
+        char address[GW_ADDRESS_BYTES];
+        if (!server->harm || !server->session || server->session->role != GW_ROLE_SERVER)
+            continue;
+        gw_address_format(&server->session->advertised, address);
+        GW_LIST_EACH (member, &world.processes, const sim_process, link) {
+            const gw_session *s = member->session;
+            if (s && !s->job && !s->trail.count && strcmp(s->trail.tried, address) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 static void judge_cause(const sim_process *coordinator)
 {
     const gw_error *failure = &coordinator->outcome;
     SIM_REQUIRE(!strstr(failure->text, "step_timeout"), "the job got stuck: %s", failure->text);
-    if (!failure->status || coordinator->harm)
+    if (!failure->status || coordinator->harm ||
+        (strstr(failure->text, "join_timeout") && someone_is_stranded()))
         return;
     SIM_REQUIRE(!survivable(failure->text), "the job should have survived: %s", failure->text);
     SIM_REQUIRE(names_a_victim(failure->text), "the wrong process was blamed: %s", failure->text);
