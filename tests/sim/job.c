@@ -82,8 +82,11 @@ static void judge_survivor(const sim_process *survivor, const sim_process *coord
     bool excused = !survivor->session->job || ((trainer || plan.resizes) && !its->status);
     bool orphaned = coordinator->harm && (strstr(its->text, "died or is cut off") || !its->status ||
                                           its->status == GW_ERR_EVICTED);
-    SIM_REQUIRE(agrees || excused || orphaned, "%s ended with \"%s\", but the job with \"%s\"",
-                survivor->log.who, its->text, first->text);
+    bool missed_the_end = !trainer && !first->status && plan.succession == SIM_ELECTION &&
+                          strstr(its->text, "none took its place");
+    SIM_REQUIRE(agrees || excused || orphaned || missed_the_end,
+                "%s ended with \"%s\", but the job with \"%s\"", survivor->log.who, its->text,
+                first->text);
 }
 
 static void judge(void)

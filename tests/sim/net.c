@@ -37,6 +37,7 @@ static size_t conns_open;
 
 enum { MAX_SHARED = 1 << 16 };
 static const char *shared[MAX_SHARED];
+static bool given_back[MAX_SHARED];
 static size_t shared_count;
 
 /* ---- Memory ---- */
@@ -62,6 +63,7 @@ gw_span sim_memory_new_shared(size_t bytes)
     SIM_REQUIRE(shared_count < MAX_SHARED, "too many buffers are shared");
     region->shared = region;
     region->offset = (uint64_t)shared_count << 32;
+    given_back[shared_count] = false;
     shared[shared_count++] = region->base;
     return span;
 }
@@ -75,10 +77,13 @@ void sim_memory_abandon(gw_span span)
     memory_of(span)->region.shared = NULL;
 }
 
+/* A server that wakes after its eviction still has the mapping, and can publish nothing. */
 static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
 {
-    (void)conn, (void)bytes;
-    SIM_REQUIRE(shared[offset >> 32], "an engine reads a gradient whose request has ended");
+    bool evictable = GW_OWNER(conn, sim_conn, conn)->process->harm;
+    (void)bytes;
+    SIM_REQUIRE(!given_back[offset >> 32] || evictable,
+                "an engine reads a gradient whose request has ended");
     tally.loans++;
     return shared[offset >> 32] + (uint32_t)offset;
 }
@@ -89,7 +94,8 @@ void sim_memory_free(gw_span span, const char *what)
         return;
     SIM_REQUIRE(!memory_of(span)->transfers, "%s was given up during a transfer", what);
     if (gw_span_shared(span))
-        shared[span.region->offset >> 32] = NULL;
+        given_back[span.region->offset >> 32] = true;
+    sim_memory_abandon(span);
     free(memory_of(span));
 }
 
