@@ -73,7 +73,7 @@ gw_status gw_bucket_write(gw_bucket *bucket, const gw_row_list *values, uint64_t
 
 /* ---- Lookups ---- */
 
-/* Fills in the list's rows, creates up to `most` that are missing, and returns how many are left. */
+/* Fills in the list's rows, creates up to `most` missing ones, and returns how many are left. */
 size_t gw_bucket_read(gw_bucket *bucket, const gw_row_list *list, uint64_t step, uint64_t most);
 
 uint64_t gw_bucket_count(const gw_bucket *bucket, uint64_t step);

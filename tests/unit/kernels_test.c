@@ -278,12 +278,11 @@ static void test_every_conversion(gw_dtype dtype)
 /* Plants a bad value at each index, last first, among the largest finite ones. */
 static void test_find_nonfinite(gw_dtype dtype, size_t count)
 {
-    static const float largest[] = {
-        [GW_F32] = 0x1.fffffep127f, [GW_F16] = 65504, [GW_BF16] = 0x1.fep127f};
+    float largest = dtype == GW_F32 ? 0x1.fffffep127f : dtype == GW_F16 ? 65504 : 0x1.fep127f;
     static const float bad[] = {INFINITY, -INFINITY, NAN};
     array a = array_create(dtype, count);
     for (size_t i = 0; i < count; i++)
-        gw_element_set(dtype, a.data, i, i % 3 ? largest[dtype] : -largest[dtype]);
+        gw_element_set(dtype, a.data, i, i % 3 ? largest : -largest);
     CHECK_THAT(tested->find_nonfinite(dtype, a.data, count) == count, "%s", context);
 
     for (size_t i = count; i-- > 0;) {
