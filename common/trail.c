@@ -22,8 +22,11 @@ bool gw_trail_point(gw_trail *trail, const char *address)
 
 static const char *take_turn(gw_trail *trail, const char *given)
 {
-    uint32_t turn = trail->turn++ % (trail->count + 1);
-    return turn < trail->count ? trail->standbys[turn] : given;
+    bool moved = *trail->coordinator && strcmp(trail->coordinator, given) != 0;
+    uint32_t turn = trail->turn++ % (trail->count + 1 + moved);
+    return turn < trail->count    ? trail->standbys[turn]
+           : turn == trail->count ? given
+                                  : trail->coordinator;
 }
 
 gw_address gw_trail_next(gw_trail *trail, const char *given)

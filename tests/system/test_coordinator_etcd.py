@@ -114,6 +114,22 @@ def test_steps_go_on_through_an_outage_of_etcd_and_the_rest_waits(job, etcd):
 
 @pytest.mark.tcp_only
 @pytest.mark.no_shm
+def test_trainers_return_to_a_lone_server_that_they_were_never_given(job, etcd):
+    script = "connect; say ready; await go; barrier; say moved; await finish; barrier; close"
+    cluster = start(job, script, servers=1, etcd=etcd.url)
+    cluster.coordinator.signal(signal.SIGKILL)
+    job.release("go")
+    everyone_said(cluster, "moved")
+    etcd.stop()
+    cluster.servers[0].wait_for("no longer the coordinator")
+    etcd.start()
+    job.release("finish")
+    for process in (*cluster.trainers, *cluster.servers):
+        process.wait()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
 def test_members_give_up_in_the_end_and_say_why(job, etcd):
     wait = 4 * job.dead_after
     cluster = start(job, etcd=etcd.url, dead_after=wait / 2, coordinator_wait=wait)
