@@ -1,6 +1,7 @@
 """Jobs under Open MPI's and MPICH's mpirun."""
 
 import re
+import sys
 
 import pytest
 from harness import assert_mentions, eventually
@@ -9,6 +10,20 @@ from machines import ADDRESSES
 
 START = "connect; declare w shape=1000; init w"
 OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+
+# Task 0 is still there when task 1 has gone, and for long enough to be killed.
+OUTLASTS = """
+echo $$ >task-$PMI_RANK; "$@" || exit
+[ "$PMI_RANK" = 0 ] || exit 0
+while [ -e /proc/"$(cat task-1)"/fd/1 ]; do sleep 0.05; done; sleep 0.5; echo "task 0 lived on"
+"""
+USES_MPI = """
+import ctypes, os, sys
+mpi, size, COMM_WORLD = ctypes.CDLL("libmpich.so.12"), ctypes.c_int(), 0x44000000
+assert not mpi.MPI_Init(None, None) and not mpi.MPI_Comm_size(COMM_WORLD, ctypes.byref(size))
+assert size.value == 2 and not mpi.MPI_Finalize()
+os.execv(sys.argv[1], sys.argv[1:])
+"""
 
 
 @pytest.fixture
@@ -51,6 +66,17 @@ def test_two_jobs_on_one_node_never_meet(job, machines, launcher):
     runs = {grad: start(job, machines, launcher, 2, script.format(grad)) for grad in (1, 2)}
     for grad, run in runs.items():
         assert_same(run.wait().values("w"), -grad)
+
+
+@pytest.mark.parametrize(
+    "before", [[], [sys.executable, "-c", USES_MPI]], ids=["plain", "mpi_init"]
+)
+def test_mpich_kills_no_task_when_another_exits(job, machines, before):
+    wrap = [*machines.login.wrap, "mpirun.mpich", "-np", 2, "sh", "-c", OUTLASTS, "sh"]
+    command = [*before, *job.command(START + "; exchange w grad=1; dump w; close")]
+    run = job.gradwire("run", command=command, wrap=wrap).wait()
+    assert_mentions(run.log, "task 0 lived on")
+    assert_same(run.values("w"), -1)
 
 
 def test_a_hundred_trainers_finish_with_exact_values(job, machines, open_mpi):

@@ -1,15 +1,11 @@
 #include "tools/cli/seat.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
 
 #include "common/list.h"
 #include "common/text.h"
-
-enum { PMI_PATIENCE_MS = 30000 };
+#include "tools/cli/pmi.h"
 
 typedef struct convention {
     const char *sign; /* a variable that only this launcher's tasks have */
@@ -65,29 +61,6 @@ static gw_status count_tasks(const convention *c, const gw_settings *settings, g
     return GW_OK;
 }
 
-/*
- * MPICH names a launch in no variable, but answers this question on the task's socket. Leaving out
- * PMI's opening keeps the socket as it was, for a trainer that calls MPI_Init.
- */
-static void ask_mpich(gw_seat *seat)
-{
-    static const char question[] = "cmd=get_my_kvsname\n", key[] = " kvsname=";
-    char answer[512] = "";
-    gw_error ignored;
-    uint32_t fd;
-    if (read_number("PMI_FD", 0, INT32_MAX, &fd, &ignored) ||
-        send((int)fd, question, sizeof question - 1, MSG_NOSIGNAL) < 0)
-        return;
-    struct pollfd ready = {(int)fd, POLLIN, 0};
-    for (size_t used = 0; used < sizeof answer - 1 && !strchr(answer, '\n'); used++)
-        if (poll(&ready, 1, PMI_PATIENCE_MS) != 1 || recv((int)fd, answer + used, 1, 0) != 1)
-            return;
-    const char *name = strstr(answer, key);
-    if (name)
-        snprintf(seat->run, sizeof seat->run, "%.*s", (int)strcspn(name + sizeof key - 1, " \n"),
-                 name + sizeof key - 1);
-}
-
 static gw_status name_run(const convention *c, const gw_settings *settings, gw_seat *seat,
                           gw_error *err)
 {
@@ -95,8 +68,8 @@ static gw_status name_run(const convention *c, const gw_settings *settings, gw_s
         if (*variable(c->run[i]))
             gw_append(seat->run, sizeof seat->run, "%s%s", *seat->run ? "/" : "",
                       variable(c->run[i]));
-    if (!*seat->run)
-        ask_mpich(seat);
+    if (!*seat->run) /* MPICH names a launch in no variable */
+        seat->used_pmi = gw_pmi_ask_name(seat->run, sizeof seat->run);
     gw_append(seat->run, sizeof seat->run, "%s", settings->run_id);
     if (!*seat->run)
         return gw_fail(err, GW_ERR_INVALID,
@@ -125,4 +98,10 @@ gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err
         read_number(c->task, 0, seat->tasks - 1, &seat->task, err))
         return err->status;
     return name_run(c, settings, seat, err);
+}
+
+void gw_seat_leave(const gw_seat *seat)
+{
+    if (seat->used_pmi)
+        gw_pmi_finalize();
 }

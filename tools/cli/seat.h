@@ -8,6 +8,7 @@
 typedef struct gw_seat {
     uint32_t task, tasks;
     bool repeated; /* a job on this host, of which a launcher starts several */
+    bool used_pmi;
     gw_identity identity;
     char node[GW_SETTING_TEXT];
     char run[GW_SETTING_TEXT]; /* the same in all these tasks, and in no others */
@@ -15,5 +16,7 @@ typedef struct gw_seat {
 
 /* With --servers and --trainers, or with no launcher, `tasks` is 0: the job is on this host. */
 gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err);
+/* Must follow gw_seat_find, however that went, once this task's children have ended. */
+void gw_seat_leave(const gw_seat *seat);
 
 #endif
