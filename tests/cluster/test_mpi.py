@@ -1,7 +1,10 @@
 """Jobs under Open MPI's and MPICH's mpirun."""
 
+import os
 import re
+import signal
 import sys
+from pathlib import Path
 
 import pytest
 from harness import assert_mentions, eventually
@@ -77,6 +80,23 @@ def test_mpich_kills_no_task_when_another_exits(job, machines, before):
     run = job.gradwire("run", command=command, wrap=wrap).wait()
     assert_mentions(run.log, "task 0 lived on")
     assert_same(run.values("w"), -1)
+
+
+@pytest.mark.parametrize("launcher", [OPEN_MPI, ["mpirun.mpich"]], ids=["open_mpi", "mpich"])
+def test_no_task_waits_for_a_first_task_that_could_not_start(job, machines, launcher):
+    wrap = [*machines.login.wrap, *launcher, "-np", 2]
+    run = job.gradwire("run", command=["true"], wrap=wrap, rendezvous="absent", join_timeout="1h")
+    assert run.wait(None).popen.returncode
+    assert_mentions(run.log, "cannot write", "absent")
+
+
+def test_the_signal_that_follows_a_killed_task_names_that_task(job, machines):
+    wrap = [*machines.login.wrap, *OPEN_MPI, "-np", 2]
+    run = job.gradwire("run", command=job.command(START + "; await never"), wrap=wrap)
+    trainer = run.wait_for(r'"rank": 1, "event": "connected".*"pid": (\d+)')[1]
+    task = re.search(r"PPid:\s*(\d+)", Path("/proc", trainer, "status").read_text())[1]
+    os.kill(int(task), signal.SIGKILL)
+    run.wait_for(rf"the job failed: .*task 1 \(host login, pid {task}\) had died")
 
 
 def test_a_hundred_trainers_finish_with_exact_values(job, machines, open_mpi):

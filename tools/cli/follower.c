@@ -36,7 +36,7 @@ typedef struct follower {
 
     gw_spawner spawner;
     ward wards[GW_MAX_SERVERS + 1];
-    bool leaving;
+    bool leaving, dismissed;
     gw_time deadline; /* for killing the children, or 0 */
     int exit_status;
 } follower;
@@ -184,6 +184,7 @@ static void on_message(gw_session *session, const gw_msg *msg)
     gw_order order;
     if (!gw_order_read(msg, &order))
         return;
+    f->dismissed |= order.verb == GW_ORDER_EXIT;
     if (order.verb == GW_ORDER_START)
         start(f, &order);
     else if (order.verb == GW_ORDER_SIGNAL)
@@ -311,5 +312,7 @@ int gw_run_as_follower(gw_arguments *arguments, const gw_seat *seat)
     gw_loop_run(loop);
     gw_process_destroy(&f.process);
     gw_net_dialer_close(&f.dialer);
+    if (f.dismissed)
+        gw_seat_leave(seat);
     return f.exit_status;
 }

@@ -36,12 +36,30 @@ static void run_loop(gw_leader *l, void (*on_tick)(gw_task *))
 
 /* ---- Events ---- */
 
+/* mpirun answers a task's death with a signal to the others, long before dead_after. */
+static gw_words describe_stop(const gw_crew *crew, int number)
+{
+    gw_words cause = {""};
+    gw_append(cause.text, sizeof cause.text, "gradwire run was stopped by %s",
+              gw_signal_name(number));
+    for (uint32_t task = 1; task < crew->count; task++) {
+        const gw_hand *hand = &crew->hands[task];
+        if (hand->state != GW_HAND_PRESENT || hand->channel.conn)
+            continue;
+        gw_append(cause.text, sizeof cause.text,
+                  ", after its task %u (host %s, pid %u) had died or been cut off", task,
+                  hand->identity.host, hand->identity.pid);
+        break;
+    }
+    return cause;
+}
+
 static void stop(gw_leader *l, int number)
 {
     gw_coordinator *coordinator = gw_leader_coordinator(l);
     bool saves = gw_signal_saves(number, &l->arguments->settings);
-    char cause[64];
-    snprintf(cause, sizeof cause, "gradwire run was stopped by %s", gw_signal_name(number));
+    gw_words words = describe_stop(&l->crew, number);
+    const char *cause = words.text;
     if (!coordinator) {
         gw_error_set(&l->no_start, GW_ERR_JOB, "%s", cause);
         return;
@@ -360,6 +378,8 @@ static void dismiss(gw_leader *l, int exit_status)
         l->process.loop.now + (l->hurried ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
     if (l->crew.count > 1)
         run_loop(l, while_dismissing);
+    if (l->crew.count && !gw_crew_list(&l->crew, GW_HAND_AWAITED).count)
+        gw_seat_leave(l->crew.seat);
 }
 
 int gw_run_as_leader(gw_arguments *arguments, const gw_seat *seat)

@@ -9,7 +9,7 @@
 bool gw_pmi_ask_name(char *name, size_t size);
 
 /*
- * Must follow a question, once the trainer has ended: MPICH kills the other tasks when one that has
+ * For after a question, once the trainer has ended. MPICH kills the other tasks when one that has
  * used the socket exits without this.
  */
 void gw_pmi_finalize(void);

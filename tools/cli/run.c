@@ -26,41 +26,34 @@ static void make_paths_absolute(gw_settings *settings)
     }
 }
 
-static int run(gw_arguments *arguments, gw_seat *seat)
-{
-    gw_error err;
-    if (gw_seat_find(&arguments->settings, seat, &err))
-        return gw_failure(arguments, &err);
-    if (!seat->tasks && !(arguments->settings.servers && arguments->settings.trainers))
-        return gw_usage_error(arguments, "a job needs --servers N and --trainers M, unless srun "
-                                         "or mpirun starts this command");
-    if (gw_arguments_check_job(arguments))
-        return GW_EXIT_USAGE;
-    if (!*arguments->operands)
-        return gw_usage_error(arguments, "name the trainers' command, after --");
-    if (gw_arguments_has_flag(arguments, "coordinator"))
-        return gw_usage_error(arguments,
-                              "run hosts the coordinator itself; choose its address with --listen");
-    if (*arguments->settings.etcd || *arguments->settings.state_dir)
-        return gw_usage_error(arguments,
-                              "%s cannot go with run, whose processes all end with it; start them "
-                              "with `gradwire server` and `gradwire coordinator`",
-                              *arguments->settings.etcd ? "etcd" : "state_dir");
-    make_paths_absolute(&arguments->settings);
-    if (seat->repeated)
-        gw_log(&arguments->log, GW_LOG_INFO,
-               "each of the launcher's tasks runs a whole job of its own; for one job across them, "
-               "leave out --trainers");
-    return seat->task ? gw_run_as_follower(arguments, seat) : gw_run_as_leader(arguments, seat);
-}
-
 int gw_cmd_run(int argc, char **argv)
 {
     static gw_arguments arguments;
     static gw_seat seat;
+    gw_error err;
     if (!gw_arguments_read(&arguments, &usage, argc, argv))
         return arguments.exit_status;
-    int status = run(&arguments, &seat);
-    gw_seat_leave(&seat);
-    return status;
+    if (gw_seat_find(&arguments.settings, &seat, &err))
+        return gw_failure(&arguments, &err);
+    if (!seat.tasks && !(arguments.settings.servers && arguments.settings.trainers))
+        return gw_usage_error(&arguments, "a job needs --servers N and --trainers M, unless srun "
+                                          "or mpirun starts this command");
+    if (gw_arguments_check_job(&arguments))
+        return GW_EXIT_USAGE;
+    if (!*arguments.operands)
+        return gw_usage_error(&arguments, "name the trainers' command, after --");
+    if (gw_arguments_has_flag(&arguments, "coordinator"))
+        return gw_usage_error(&arguments,
+                              "run hosts the coordinator itself; choose its address with --listen");
+    if (*arguments.settings.etcd || *arguments.settings.state_dir)
+        return gw_usage_error(&arguments,
+                              "%s cannot go with run, whose processes all end with it; start them "
+                              "with `gradwire server` and `gradwire coordinator`",
+                              *arguments.settings.etcd ? "etcd" : "state_dir");
+    make_paths_absolute(&arguments.settings);
+    if (seat.repeated)
+        gw_log(&arguments.log, GW_LOG_INFO,
+               "each of the launcher's tasks runs a whole job of its own; for one job across them, "
+               "leave out --trainers");
+    return seat.task ? gw_run_as_follower(&arguments, &seat) : gw_run_as_leader(&arguments, &seat);
 }

@@ -16,7 +16,11 @@ typedef struct gw_seat {
 
 /* With --servers and --trainers, or with no launcher, `tasks` is 0: the job is on this host. */
 gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err);
-/* Must follow gw_seat_find, however that went, once this task's children have ended. */
+
+/*
+ * Tells the launcher that this task's exit is no reason to kill the others. That holds once every
+ * task has been told to exit; before, those that wait for this one are better killed.
+ */
 void gw_seat_leave(const gw_seat *seat);
 
 #endif
