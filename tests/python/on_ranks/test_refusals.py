@@ -45,6 +45,23 @@ def test_what_the_servers_cannot_do_is_refused_by_name():
 
 
 @on_ranks
+def test_a_model_that_is_rebuilt_or_cast_after_wrapping_gets_advice_that_works():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+    opt = DistributedOptimizer(sgd(model), model)
+    model[1] = nn.Linear(4, 3)
+    with fails("INVALID", "'1.weight' has replaced", "new optimizer"):
+        opt.add_param_group({"params": model[1].parameters()})
+    opt, before = DistributedOptimizer(sgd(model), model), model[1].bias.clone()
+    model(torch.ones(4)).sum().backward()
+    opt.step()
+    assert (model[1].bias < before).all()
+    opt.zero_grad()
+    model.bfloat16()
+    with fails("INVALID", "was torch.float32", "cast the model first"):
+        model(torch.ones(4, dtype=torch.bfloat16)).sum().backward()
+
+
+@on_ranks
 def test_wrong_arguments_get_their_own_advice():
     run = wrapped()
     for first, second, advice in [

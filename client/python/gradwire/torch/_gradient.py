@@ -26,6 +26,7 @@ class Gradient:
     def __init__(self, parameter: Parameter, round: "Round") -> None:
         self.parameter, self.round = parameter, round
         self.value = parameter.value
+        self._dtype = self.value.dtype
         self.local: torch.Tensor | None = None  # this rank's own
         self.shown: MeanGradient | None = None  # what p.grad was set to
         self.version = 0
@@ -45,6 +46,11 @@ class Gradient:
             raise Error(
                 f"'{self.parameter.name}' has a sparse gradient, and the servers take dense ones; "
                 "use sparse=False"
+            )
+        if local.dtype != self._dtype:
+            raise Error(
+                f"'{self.parameter.name}' was {self._dtype} when the optimizer was wrapped, and is "
+                f"now {local.dtype}; cast the model first, or use torch.autocast"
             )
         self.local = local
         self._show(local)

@@ -254,6 +254,13 @@ class DistributedOptimizer(optim.Optimizer):
             members = self._describe(len(self._members))
             if registry_of(self.job).sharing({value for _, value, _ in members}):
                 raise Error("another DistributedOptimizer already has some of these parameters")
+            taken = {parameter.name for parameter in replica.parameters}
+            for name, _, _ in members:
+                if replica.prefix + name in taken:
+                    raise Error(
+                        f"'{name}' has replaced a parameter that this optimizer still has; make a "
+                        "new optimizer for the model as it is now, and wrap that"
+                    )
             self._members.append(_Members(replica.add(members)))
         except Error:
             self.param_groups.pop()
