@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "server/keeper/vault.h"
+#include "server/store/arena.h"
 
 #define LOOK_EVERY (100 * GW_MS)
 /* Of the last coordinator after an outage, or of others after its failure. */
@@ -172,6 +173,7 @@ static gw_status load(gw_keeper *k)
     }
     if (status == GW_ERR_STORAGE || status == GW_ERR_LIMIT)
         gw_error_set(&err, status, "cannot recover the job from %s: %s", k->vault->name, err.text);
+    gw_release_freed(); /* etcd's answers take several times the state */
     pthread_mutex_lock(&k->lock);
     gw_buf_free(&k->state);
     k->state = pieces.state;

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "server/keeper/etcd.h"
+#include "server/store/arena.h"
 
 #define DEFAULT_WAIT (60 * GW_SECOND)
 
@@ -194,9 +195,12 @@ void gw_office_review(gw_service *s)
     bool wanted = !office->retired && !session_is_sound(s) && !(s->own && s->own->ended);
     gw_keeper_news news;
     gw_keeper_poll(office->keeper, wanted, &news);
-    if (news.term != office->term)
+    bool changed = news.term != office->term;
+    if (changed)
         change_term(s, &news);
     gw_buf_free(&news.state);
+    if (changed)
+        gw_release_freed();
     if (s->coordinator && news.kept) {
         office->served = true;
         gw_coordinator_kept(s->coordinator);

@@ -186,3 +186,13 @@ void gw_arena_close(gw_heap *heap)
     }
     free(a);
 }
+
+void gw_release_freed(void)
+{
+    char name[32];
+    unsigned index;
+    if (mallctl("thread.arena", &index, &(size_t){sizeof index}, NULL, 0))
+        return;
+    snprintf(name, sizeof name, "arena.%u.purge", index);
+    mallctl(name, NULL, NULL, NULL, 0);
+}

@@ -20,4 +20,7 @@ gw_status gw_arena_open(const gw_arena_config *config, gw_heap **heap, gw_error 
 /* Takes NULL. */
 void gw_arena_close(gw_heap *heap);
 
+/* Gives the kernel what this thread has passed to free(), which jemalloc would keep for a while. */
+void gw_release_freed(void);
+
 #endif
