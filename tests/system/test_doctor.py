@@ -42,6 +42,15 @@ def test_too_few_open_files_for_the_job(job):
 
 
 @pytest.mark.tcp_only
+def test_open_files_that_no_number_of_engines_fits_in_are_a_failure(job):
+    limits = {"wrap": ["prlimit", "--nofile=100"], "env": {"GW_ENGINES": None}}
+    server, _ = examine(job, servers=1, trainers=12, **limits)["open-files"]
+    assert_mentions(str(server), "warning", "engines=8")
+    for finding in examine(job, status=1, servers=40, trainers=40, **limits)["open-files"]:
+        assert_mentions(str(finding), "failed", "engines=1", "raise the hard limit")
+
+
+@pytest.mark.tcp_only
 def test_huge_pages_that_are_off_for_the_host_or_the_process(job):
     host = Host(job, "node")
     host.shell(f"mount -t tmpfs none /sys/kernel; mkdir -p {HUGE_PAGES}")

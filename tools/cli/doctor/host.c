@@ -9,16 +9,22 @@
 
 enum { SPARE_FILES = 32, USUAL_ENGINES = 8, FEW_FILES = 1024 };
 
+static uint64_t files_needed(const gw_settings *settings, uint64_t peers, uint64_t engines)
+{
+    uint64_t lanes = peers * engines * settings->streams;
+    return lanes + lanes / 8 + peers + SPARE_FILES;
+}
+
 /* The commands raise their own soft limit. The library leaves a trainer's alone. */
 static void check_files(gw_exam *exam, const char *role, uint64_t limit, uint64_t peers,
                         const char *peer_role, const char *fix)
 {
     const gw_settings *settings = exam->settings;
-    uint64_t engines = settings->engines ? settings->engines : USUAL_ENGINES;
-    uint64_t each = engines * settings->streams, lanes = peers * each;
-    uint64_t need = lanes + lanes / 8 + peers + SPARE_FILES;
+    bool certain = settings->engines || files_needed(settings, peers, 1) > limit;
+    uint64_t engines = certain ? GW_MAX(settings->engines, UINT64_C(1)) : USUAL_ENGINES;
+    uint64_t each = engines * settings->streams, need = files_needed(settings, peers, engines);
     if (peers && need > limit)
-        gw_find(exam, settings->engines ? GW_GRADE_FAILED : GW_GRADE_WARNING, fix,
+        gw_find(exam, certain ? GW_GRADE_FAILED : GW_GRADE_WARNING, fix,
                 "a %s may open %" PRIu64 " files, and needs about %" PRIu64 " for %" PRIu64
                 " %s at engines=%" PRIu64,
                 role, limit, need, peers, peer_role, engines);
@@ -34,13 +40,15 @@ static void check_files(gw_exam *exam, const char *role, uint64_t limit, uint64_
 
 void gw_check_open_files(gw_exam *exam)
 {
+    static const char raise_hard[] = "raise the hard limit: nofile in limits.conf, LimitNOFILE in "
+                                     "systemd, or Docker's --ulimit nofile; or lower engines";
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     check_files(exam, "server", limit.rlim_max, gw_rank_count(exam->settings), "trainers",
-                "raise the hard limit: nofile in limits.conf, LimitNOFILE in systemd, or Docker's "
-                "--ulimit nofile; or lower engines");
+                raise_hard);
     check_files(exam, "trainer", limit.rlim_cur, exam->settings->servers, "servers",
-                "run 'ulimit -n $(ulimit -Hn)' before starting it");
+                limit.rlim_cur < limit.rlim_max ? "run 'ulimit -n $(ulimit -Hn)' before starting it"
+                                                : raise_hard);
 }
 
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/"
