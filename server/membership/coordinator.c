@@ -260,6 +260,7 @@ void gw_job_review(gw_coordinator *c)
         run(c);
     if (c->phase == GW_RUNNING)
         gw_agreements_review(c);
+    gw_servers_review(c);
     gw_saver_review(c);
     if (c->phase == GW_RUNNING)
         try_finish(c);

@@ -141,17 +141,13 @@ static void add_rates(json_t *object, const gw_coordinator *c, uint32_t first, u
     set_real(object, "wire_share", top.wire);
 }
 
-static gw_layout_counts count_partitions(const gw_coordinator *c, uint32_t server)
-{
-    return c->reports ? gw_layout_count(&c->view, server) : (gw_layout_counts){0};
-}
-
 static json_t *describe_server(const gw_member *m)
 {
     const gw_coordinator *c = m->coordinator;
     const gw_view_server *server = &c->view.servers[m->index];
     uint32_t first = gw_view_first_engine(&c->view, m->index);
-    gw_layout_counts counts = count_partitions(c, m->index);
+    gw_layout_counts counts =
+        c->reports ? gw_layout_count(&c->view, m->index) : (gw_layout_counts){0};
     json_t *object = describe_member(m);
     json_t *counters = gw_describe_engines(c->reports ? c->reports + first : NULL, server->engines);
     json_object_set_new(object, "address", text_or_null(server->address));
@@ -256,7 +252,7 @@ static const char *state_of(const gw_coordinator *c)
 json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
 {
     const gw_error *failure = &c->outcome.failure;
-    gw_layout_counts counts = count_partitions(c, UINT32_MAX);
+    gw_layout_counts counts = gw_servers_count(c);
     json_t *root = json_pack("{s:s}", "state", state_of(c));
     set_count(root, "view", c->view.number);
     if (c->settings->max_trainers)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "common/random.h"
-#include "server/membership/layout.h"
 
 #define ALL UINT32_MAX
 
@@ -288,16 +287,35 @@ void gw_servers_end_drains(gw_coordinator *c)
 
 static void on_synced(gw_coordinator *c, const gw_move *synced)
 {
-    bool was_copying = gw_layout_count(&c->view, ALL).copying;
-    gw_layout_note_synced(&c->view, synced->owner, synced->follower);
-    if (!was_copying || gw_layout_count(&c->view, ALL).copying)
+    gw_layout_counts before = gw_layout_count(&c->view, ALL);
+    if (!before.copying)
         return;
-    rearrange(c, false);
+    c->fresh = (gw_fresh_backups){gw_journal_mark(c), c->fresh.mark ? c->fresh.before : before};
+    gw_layout_note_synced(&c->view, synced->owner, synced->follower);
+    if (!gw_layout_count(&c->view, ALL).copying)
+        rearrange(c, false);
+}
+
+void gw_servers_review(gw_coordinator *c)
+{
+    if (!c->fresh.mark || !gw_journal_passed(c, c->fresh.mark))
+        return;
+    c->fresh.mark = 0;
     gw_layout_counts counts = gw_layout_count(&c->view, ALL);
-    if (!counts.copying && !c->view.cramped)
+    if (!counts.copying && !c->view.cramped && c->phase != GW_ENDED)
         gw_log(c->config.log, GW_LOG_INFO, "the partitions are spread over %u server%s%s",
                count_serving(c), count_serving(c) == 1 ? "" : "s",
                counts.unprotected ? "" : ", and each has a backup");
+}
+
+gw_layout_counts gw_servers_count(const gw_coordinator *c)
+{
+    gw_layout_counts counts = c->reports ? gw_layout_count(&c->view, ALL) : (gw_layout_counts){0};
+    if (c->fresh.mark) {
+        counts.copying = GW_MAX(counts.copying, c->fresh.before.copying);
+        counts.unprotected = GW_MAX(counts.unprotected, c->fresh.before.unprotected);
+    }
+    return counts;
 }
 
 static void on_no_room(gw_member *server, const gw_move *refusal)

@@ -7,6 +7,7 @@
 #include "common/view.h"
 #include "server/membership/coordinator.h"
 #include "server/membership/gauges.h"
+#include "server/membership/layout.h"
 
 enum { GW_ATTACHED_HISTORY = 4, GW_SAVE_ANSWERS = 4 };
 
@@ -196,6 +197,12 @@ typedef struct gw_journal {
     bool newcomer;                          /* has called while the state was on trial */
 } gw_journal;
 
+/* Backups that the next coordinator would not know of yet, so that nobody is told of them. */
+typedef struct gw_fresh_backups {
+    uint64_t mark;           /* passes when they are stored; 0 if there are none */
+    gw_layout_counts before; /* of the job without them */
+} gw_fresh_backups;
+
 struct gw_coordinator {
     gw_coordinator_config config;
     const gw_settings *settings;
@@ -209,6 +216,7 @@ struct gw_coordinator {
     uint32_t visitor_count;
     bool ranks_race, ranks_reserved;
     gw_view view;
+    gw_fresh_backups fresh;
     gw_time paused_since, stop_wait;
     char *pause_cause;
 
@@ -312,6 +320,9 @@ void gw_servers_welcome(gw_member *server);
 void gw_servers_lose(gw_member *server, const char *cause);
 void gw_servers_drain(gw_visitor *visitor, const char *name);
 void gw_servers_end_drains(gw_coordinator *c);
+void gw_servers_review(gw_coordinator *c);
+/* As operators may rely on it. */
+gw_layout_counts gw_servers_count(const gw_coordinator *c);
 void gw_on_move(gw_member *server, const gw_msg *msg);
 
 /* visitors.c: joining, and operators */

@@ -180,6 +180,18 @@ def kill_the_coordinators_server(job, cluster, etcd):
     eventually(lambda: any(evicted in s.log for s in cluster.servers), "a failover", job.timeout)
 
 
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_backups_that_status_reports_are_known_to_the_next_coordinator(job, etcd):
+    """The trainers are idle, so nothing else makes the coordinator store its state."""
+    cluster = start(job, servers=3, embedded=True, etcd=etcd.url, dead_after=4 * job.dead_after)
+    mixed.in_phase(cluster, 0)
+    cluster.servers.pop().signal(signal.SIGKILL)
+    assert mixed.settled(job, cluster.address, servers=2)["partitions_without_backup"] == 0
+    kill_the_coordinators_server(job, cluster, etcd)
+    mixed.finish(job, cluster.trainers)
+
+
 def test_with_etcd_the_server_that_hosts_the_coordinator_may_die_twice_over(job, etcd):
     cluster = start(job, embedded=True, etcd=etcd.url, dead_after=2 * job.dead_after)
     mixed.in_phase(cluster, 0)
