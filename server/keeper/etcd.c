@@ -81,9 +81,9 @@ gw_status gw_etcd_endpoints(const gw_settings *settings, gw_etcd_endpoint out[GW
 }
 
 gw_status gw_etcd_open(gw_etcd *e, const gw_settings *settings, gw_time timeout,
-                       const atomic_bool *hurry, gw_error *err)
+                       const atomic_bool *hurry, atomic_size_t *answered, gw_error *err)
 {
-    *e = (gw_etcd){.settings = settings, .timeout = timeout};
+    *e = (gw_etcd){.settings = settings, .answered = answered, .timeout = timeout};
     if (gw_etcd_endpoints(settings, e->endpoints, &e->count, err))
         return err->status;
     return gw_web_open(settings, hurry, &e->web, err);
@@ -255,6 +255,7 @@ gw_status gw_etcd_call(gw_etcd *e, const char *method, json_t *request, json_t *
     gw_status status = GW_ERR_TRANSPORT;
     bool slow = false;
     *reply = NULL;
+    e->current = *e->answered;
     gw_error_set(err, GW_ERR_TRANSPORT, "cannot reach etcd");
     for (size_t i = 0; i < e->count && (status == GW_ERR_TRANSPORT); i++) {
         status = call_endpoint(e, method, request, reply, &why);
@@ -268,6 +269,8 @@ gw_status gw_etcd_call(gw_etcd *e, const char *method, json_t *request, json_t *
             gw_error_set(err, status, "cannot use etcd at %s: %s", endpoint_text(e).text, why.text);
         }
     }
+    if (status != GW_ERR_TRANSPORT)
+        *e->answered = e->current;
     e->slowness = status && slow ? GW_MIN(e->slowness + 1, (unsigned)MOST_SLOWNESS) : 0;
     json_decref(request);
     return status;

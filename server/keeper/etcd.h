@@ -23,15 +23,19 @@ typedef struct gw_etcd {
     gw_web *web;
     gw_etcd_endpoint endpoints[GW_MAX_ENDPOINTS];
     size_t count, current;
+    atomic_size_t *answered;
     gw_time timeout; /* of a request; it is longer after some that have run out */
     unsigned slowness;
     bool logged_in;
     char *token;
 } gw_etcd;
 
-/* gw_etcd_close() must follow, after a failure too. */
+/*
+ * Clients share `answered`, the endpoint that last did, so that only one waits for a silent member.
+ * gw_etcd_close() must follow, after a failure too.
+ */
 gw_status gw_etcd_open(gw_etcd *etcd, const gw_settings *settings, gw_time timeout,
-                       const atomic_bool *hurry, gw_error *err);
+                       const atomic_bool *hurry, atomic_size_t *answered, gw_error *err);
 void gw_etcd_close(gw_etcd *etcd);
 
 /*

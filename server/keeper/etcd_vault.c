@@ -20,6 +20,7 @@ enum { JOB_LEASE_SECONDS = 7 * 86400, PAGE = 128 };
 typedef struct cellar {
     gw_vault vault;
     gw_etcd leases, pieces; /* one for each group of calls */
+    atomic_size_t answered;
     char root[GW_SETTING_TEXT + 32], address[GW_ADDRESS_BYTES];
     int64_t seconds, lease;
     int64_t job_lease; /* follows from the job's id, so that no retry makes a second */
@@ -191,6 +192,7 @@ static gw_status claim(gw_vault *vault, bool take, gw_claim *out, gw_error *err)
         return err->status;
     if (!take || out->gone || *out->holder)
         return GW_OK;
+    out->since = gw_clock();
     if (grant(c, &seconds, &c->lease, err))
         return err->status;
     out->lease = (gw_time)seconds * GW_SECOND;
@@ -315,8 +317,8 @@ gw_status gw_vault_in_etcd(const gw_settings *settings, uint64_t job, const char
     snprintf(c->vault.name, sizeof c->vault.name, "etcd, under %s/", c->root);
     gw_time lease = (gw_time)c->seconds * GW_SECOND;
     gw_time timeout = GW_MIN(GW_MAX(lease / 3, GW_SECOND / 2), 3 * GW_SECOND);
-    if (gw_etcd_open(&c->leases, settings, timeout, &c->vault.hurry, err) ||
-        gw_etcd_open(&c->pieces, settings, 3 * timeout, &c->vault.hurry, err)) {
+    if (gw_etcd_open(&c->leases, settings, timeout, &c->vault.hurry, &c->answered, err) ||
+        gw_etcd_open(&c->pieces, settings, 3 * timeout, &c->vault.hurry, &c->answered, err)) {
         close_cellar(&c->vault);
         return err->status;
     }

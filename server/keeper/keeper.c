@@ -88,7 +88,6 @@ static void check_lease(gw_keeper *k)
 
 static gw_status look(gw_keeper *k, bool take)
 {
-    gw_time start = gw_clock();
     gw_claim claim;
     gw_error err;
     pthread_mutex_unlock(&k->lock);
@@ -97,7 +96,7 @@ static gw_status look(gw_keeper *k, bool take)
     k->looked = !status;
     k->next_call = gw_clock() + (status && status != GW_ERR_TRANSPORT ? HEAD_START : LOOK_EVERY);
     k->claim = status ? (gw_claim){0} : claim;
-    k->valid_until = start + k->claim.lease;
+    k->valid_until = k->claim.since + k->claim.lease;
     if (status) {
         k->trouble = err;
         k->failed_at = gw_clock();

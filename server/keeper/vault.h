@@ -13,7 +13,8 @@
 
 typedef struct gw_claim {
     uint64_t term;                 /* not 0 if this process is now the coordinator */
-    gw_time lease;                 /* how long it stays so unless renewed; 0 is for ever */
+    gw_time lease;                 /* how long it stays so unless renewed, 0 being for ever, */
+    gw_time since;                 /* counted from this reading of gw_clock() */
     char holder[GW_ADDRESS_BYTES]; /* or who is, if anyone */
     bool gone;                     /* or that there is no such job */
 } gw_claim;

@@ -106,15 +106,18 @@ gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_
     return GW_OK;
 }
 
-static gw_status explain(const gw_web *web, CURLcode code, gw_error *err)
+static gw_status explain(const gw_web *web, CURLcode code, bool tls, gw_error *err)
 {
     const char *text = *web->complaint ? web->complaint : curl.easy_strerror(code);
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
         return gw_fail(err, GW_ERR_REFUSED, "%s; check etcd_ca and the host's name", text);
     if (code == CURLE_SSL_CERTPROBLEM || (strstr(text, "alert") && strstr(text, "certificate")))
         return gw_fail(err, GW_ERR_REFUSED, "%s; check etcd_cert and etcd_key", text);
-    return gw_fail(err, code == CURLE_OPERATION_TIMEDOUT ? GW_ERR_TIMEOUT : GW_ERR_TRANSPORT, "%s",
-                   text);
+    const char *advice = code == CURLE_SSL_CONNECT_ERROR     ? "; if it has no TLS, use http://"
+                         : code == CURLE_GOT_NOTHING && !tls ? "; if it has TLS, use https://"
+                                                             : "";
+    return gw_fail(err, code == CURLE_OPERATION_TIMEDOUT ? GW_ERR_TIMEOUT : GW_ERR_TRANSPORT,
+                   "%s%s", text, advice);
 }
 
 static bool add_header(struct curl_slist **headers, const char *name, const char *value)
@@ -145,7 +148,7 @@ gw_status gw_web_post(gw_web *web, gw_post *post, gw_error *err)
     curl.easy_getinfo(web->handle, CURLINFO_RESPONSE_CODE, &post->code);
     SET(web, HTTPHEADER, NULL);
     curl.slist_free_all(headers);
-    return code ? explain(web, code, err) : GW_OK;
+    return code ? explain(web, code, strncmp(post->url, "https:", 6) == 0, err) : GW_OK;
 }
 
 void gw_web_close(gw_web *web)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,13 @@ def test_a_run_keeps_its_bits_when_the_coordinator_is_killed(job, etcd):
     assert_undisturbed(job, cluster)
     assert not etcd.contents()
     eventually(lambda: "leases" not in etcd.call("lease/leases"), "no lease", job.timeout)
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_tls_to_an_etcd_that_has_none_gets_advice(job, etcd):
+    refused = job.coordinator(etcd=etcd.url.replace("http", "https"), join_timeout=0.1)
+    assert_mentions(refused.wait(1).log, "if it has no TLS, use http://")
 
 
 def test_a_paused_coordinator_that_wakes_changes_nothing(job, etcd):
@@ -211,6 +219,9 @@ def test_tls_and_a_password_are_needed_and_never_stored(job, secure_etcd):
         env = {f"GW_{name.upper()}": value for name, value in wrong.items()}
         refused = job.coordinator(etcd=etcd.url, env=env, join_timeout=job.dead_after).wait(1)
         assert_mentions(refused.log, *words)
+    plain = {f"GW_{name.upper()}": None for name in credentials}
+    refused = job.coordinator(etcd=etcd.url.replace("https", "http"), env=plain, join_timeout=0.1)
+    assert_mentions(refused.wait(1).log, "https://")
     joiner = job.server(
         f"127.0.0.1:{free_port()}", etcd=etcd.url, env={"GW_ETCD_PASSWORD": "guess"}
     )
@@ -225,6 +236,19 @@ def test_tls_and_a_password_are_needed_and_never_stored(job, secure_etcd):
     job.release("go")
     assert_undisturbed(job, cluster)
     assert not etcd.contents()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_silent_first_member_of_etcd_costs_no_term(job, secure_etcd):
+    job.settings |= secure_etcd.credentials
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        urls = f"https://127.0.0.1:{silent.getsockname()[1]},{secure_etcd.url}"
+        cluster = start(job, servers=1, etcd=urls, dead_after=8 * job.dead_after)
+        job.release("go")
+        assert_undisturbed(job, cluster)
+    assert_mentions(cluster.coordinator.wait().log, f"with a lease of {4 * job.dead_after}s")
+    assert TOOK_OVER not in cluster.coordinator.log
 
 
 @pytest.mark.tcp_only
