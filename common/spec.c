@@ -80,3 +80,9 @@ void gw_spec_describe(const gw_spec *spec, char *out, size_t size)
         gw_append(out, size, "%s%" PRIu64, i ? ", " : "", spec->shape[i]);
     gw_append(out, size, "] %s", settings);
 }
+
+bool gw_spec_is_bookkeeping(const gw_spec *spec)
+{
+    static const char prefix[] = ".gradwire.";
+    return strncmp(spec->name, prefix, sizeof prefix - 1) == 0;
+}

@@ -139,6 +139,9 @@ static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
 /* Checks the name, type, shape and options against the limits. */
 gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
 
+/* Whether gradwire.torch declared it for itself, so that users know nothing of it. */
+bool gw_spec_is_bookkeeping(const gw_spec *spec);
+
 /* Writes "fp32 [13, 1] rule=sgd lr=0.1", with only the settings that are not defaults. */
 void gw_spec_describe(const gw_spec *spec, char *out, size_t size);
 

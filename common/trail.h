@@ -23,8 +23,7 @@ void gw_trail_learn(gw_trail *trail, const gw_join *standbys);
 /* Whether the address is worth trying at once. Two in a row are not, or they could form a loop. */
 bool gw_trail_point(gw_trail *trail, const char *address);
 
-/* The lead if there is one, and otherwise the standbys, `given` and the last coordinator in turn.
- */
+/* The lead if there is one, or else the standbys, `given` and the last coordinator in turn. */
 gw_address gw_trail_next(gw_trail *trail, const char *given);
 
 #endif

@@ -84,21 +84,16 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
     return buffer;
 }
 
-static bool is_bookkeeping(const gw_ckpt_tensor *tensor)
-{
-    return strncmp(tensor->spec.name, ".gradwire.", strlen(".gradwire.")) == 0;
-}
-
 static bool is_exported_table(const gw_ckpt_tensor *tensor)
 {
-    return tensor->spec.sparse && !is_bookkeeping(tensor);
+    return tensor->spec.sparse && !gw_spec_is_bookkeeping(&tensor->spec);
 }
 
 size_t gw_ckpt_export_count(const gw_ckpt *ckpt)
 {
     size_t count = 0;
     for (size_t i = 0; i < ckpt->manifest.tensor_count; i++)
-        if (!is_bookkeeping(&ckpt->manifest.tensors[i]))
+        if (!gw_spec_is_bookkeeping(&ckpt->manifest.tensors[i].spec))
             count += ckpt->manifest.tensors[i].spec.sparse ? 2 : 1;
     return count;
 }
@@ -130,7 +125,9 @@ static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t
 {
     size_t width = sizeof(int64_t) >> turn / manifest->tensor_count;
     const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
-    return !is_bookkeeping(tensor) && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
+    return !gw_spec_is_bookkeeping(&tensor->spec) && gw_dtype_size(tensor->spec.dtype) == width
+               ? tensor
+               : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)

@@ -220,7 +220,7 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
     gw_entry *entry = find(c, spec->name);
     if (gw_rounds_admit_tensor(c, spec, entry, err))
         return err->status;
-    if (!entry && c->restore_path)
+    if (!entry && c->restore_path && !gw_spec_is_bookkeeping(spec))
         gw_log(c->config.log, GW_LOG_WARNING,
                "'%s' is not in %s, so it starts from the trainers' first values", spec->name,
                c->restore_path);

@@ -43,13 +43,16 @@ def test_a_declaration_that_differs_from_the_checkpoint_is_an_error(job):
     run = job.train(
         """
         connect; declare w shape=11 expect=MISMATCH
-        declare new; init new values=5; dump new; close
+        declare new; init new values=5; dump new
+        declare own name=.gradwire.own; close
         """,
         trainers=1,
         restore="saves",
     )
     assert_mentions(run.error().text, "'w'", "[10]", "[11]")
     assert_same(run.values("new"), 5)
+    assert_mentions(run.log, "'new' is not in")
+    assert "'.gradwire.own' is not in" not in run.log
 
 
 @pytest.mark.tcp_only
