@@ -1,4 +1,5 @@
-/* 8-bit deltas. Loops run over whole blocks, padded with zeros, so that compilers vectorize them.
+/*
+ * 8-bit deltas. Loops run over whole blocks, padded with zeros, so that compilers vectorize them.
  */
 #include "common/rounds.h"
 

@@ -67,7 +67,8 @@ static void fail_upload(gw_trainer *t, gw_status status, const char *why)
     end_upload(t);
 }
 
-/* It is for the round of the oldest values that the site has trained from, which may not be open.
+/*
+ * It is for the round of the oldest values that the site has trained from, which may not be open.
  */
 static void try_begin_upload(gw_trainer *t, double weight)
 {

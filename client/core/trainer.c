@@ -162,7 +162,8 @@ static bool is_fence(const gw_op *op)
     return op->kind == GW_OP_BARRIER || op->kind == GW_OP_SAVE || op->kind == GW_OP_CLOSE;
 }
 
-/* The state for a step is final once the trainer has gone beyond it, or waits, or has had its time.
+/*
+ * The state for a step is final once the trainer has gone beyond it, or waits, or has had its time.
  */
 static void review_settling(gw_trainer *t)
 {

@@ -236,7 +236,8 @@ static int extent(const void *address, size_t bytes, gw_extent *found)
     return 0;
 }
 
-/* Mapped memory refuses this. It only matters to synchronous copies, which the stream also orders.
+/*
+ * Mapped memory refuses this. It only matters to synchronous copies, which the stream also orders.
  */
 static void prepare_direct(void *address)
 {

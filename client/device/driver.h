@@ -73,7 +73,8 @@ extern const gw_driver gw_cuda, gw_ascend;
 /* Asks only the drivers that the process has loaded itself. */
 gw_status gw_locate(const void *address, gw_place *place, gw_error *err);
 
-/* For `gradwire doctor`. `*present` tells a host with no such driver from one where it is unusable.
+/*
+ * For `gradwire doctor`. `*present` tells a host with no such driver from one where it is unusable.
  */
 gw_status gw_driver_load(const gw_driver *driver, bool *present, gw_error *err);
 

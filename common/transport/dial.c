@@ -188,7 +188,8 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
     } else if (!dial->hello.rdma) {
         stay_on_tcp(dial, &why);
     } else if (!*welcome->rdma_address) {
-        /* GW_OK with a text: the server has no device or was told not to use it, which is normal.
+        /*
+         * GW_OK with a text: the server has no device or was told not to use it, which is normal.
          */
         bool normal = !welcome->unusable && dial->request.transport != GW_TRANSPORT_RDMA;
         gw_error_set(&why, normal ? GW_OK : GW_ERR_LIMIT, "the server offers no rdma: %s",

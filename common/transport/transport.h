@@ -64,7 +64,8 @@ typedef struct gw_conn gw_conn;
 
 typedef struct gw_transport_ops {
     const char *name;
-    /* Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
+    /*
+     * Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
      */
     void (*send)(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
     /* How the peer names this memory in a write. */

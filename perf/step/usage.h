@@ -16,7 +16,8 @@ typedef struct gw_meter {
     gw_time started, processor;
 } gw_meter;
 
-/* Every trainer calls both. Each pauses the job for a heartbeat, until the servers have reported.
+/*
+ * Every trainer calls both. Each pauses the job for a heartbeat, until the servers have reported.
  */
 gw_status gw_meter_start(gw_meter *meter, gw_error *err);
 

@@ -73,7 +73,8 @@ bool gw_chunk_safe(const gw_chunk *chunk); /* every attached follower has it as 
 /* changes.c: what is in a change and in a copy. The follower's calls may keep any of the blocks,
  * leaving NULL, and return false if they cannot use them. */
 bool gw_chunk_may_change(gw_chunk *chunk, gw_change_kind kind); /* if not, it is tried again */
-/* It was changed with no proposal. Followers get the rows, which this takes over, or else a copy.
+/*
+ * It was changed with no proposal. Followers get the rows, which this takes over, or else a copy.
  */
 void gw_chunk_written(gw_chunk *chunk, gw_block *rows);
 bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count);

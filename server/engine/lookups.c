@@ -1,4 +1,5 @@
-/* Lookups. Rows are gathered into published blocks, a piece at a time, and DONE follows the last.
+/*
+ * Lookups. Rows are gathered into published blocks, a piece at a time, and DONE follows the last.
  */
 #include "server/engine/table.h"
 

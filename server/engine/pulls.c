@@ -25,7 +25,8 @@ static void wake(gw_seat *seat)
         queue(lane, seat);
 }
 
-/* With no push under way, all that the pull counts are applied, though perhaps not by this engine.
+/*
+ * With no push under way, all that the pull counts are applied, though perhaps not by this engine.
  */
 static bool too_far_ahead(gw_seat *seat, const gw_transfer *pull)
 {
@@ -72,7 +73,8 @@ void gw_readers_wake(gw_shard *shard)
         wake(GW_OWNER(link, gw_seat, pull.turn.link));
 }
 
-/* Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
+/*
+ * Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
  */
 static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull, gw_error *err)
 {

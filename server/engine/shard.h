@@ -105,7 +105,8 @@ typedef struct gw_phases {
     double scale;
 } gw_phases;
 
-/* The chunks of one tensor that this engine owns. A shadow has those that it follows, and no seats.
+/*
+ * The chunks of one tensor that this engine owns. A shadow has those that it follows, and no seats.
  */
 struct gw_shard {
     gw_engine *engine;

@@ -12,7 +12,8 @@ static uint64_t urgency_at(const gw_link *link)
     return GW_OWNER(link, const gw_turn, link)->urgency;
 }
 
-/* Tensors mostly come in the order of their declaration or its reverse, and so at one of the ends.
+/*
+ * Tensors mostly come in the order of their declaration or its reverse, and so at one of the ends.
  */
 void gw_queue_add(gw_link *queue, gw_turn *turn, const gw_shard *shard)
 {

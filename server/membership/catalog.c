@@ -113,7 +113,8 @@ static void make(gw_coordinator *c, gw_entry *entry, uint64_t step, const gw_hyp
 
 /* ---- Restoring ---- */
 
-/* A checkpoint's tensors are all made at the start. A model's wait to be declared, for their rule.
+/*
+ * A checkpoint's tensors are all made at the start. A model's wait to be declared, for their rule.
  */
 gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_error *err)
 {

@@ -1,4 +1,5 @@
-/* The kinds of record in the stored state. Each function writes or reads the one with that index.
+/*
+ * The kinds of record in the stored state. Each function writes or reads the one with that index.
  */
 #ifndef GW_SERVER_MEMBERSHIP_RECORDS_H
 #define GW_SERVER_MEMBERSHIP_RECORDS_H

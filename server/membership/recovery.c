@@ -21,7 +21,8 @@ bool gw_coordinator_take_view(gw_coordinator *c, gw_view *view)
     return c->reports;
 }
 
-/* The server that hosted the last coordinator has had its time, but may only be cut off from etcd.
+/*
+ * The server that hosted the last coordinator has had its time, but may only be cut off from etcd.
  */
 static void start_clocks(gw_coordinator *c, gw_time silence)
 {

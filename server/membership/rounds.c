@@ -77,7 +77,8 @@ static void answer(gw_member *site, const gw_msg *asked, gw_status status, const
                         .round = {.number = asked->round.number, .status = status, .text = text}});
 }
 
-/* What an earlier process staged is about to be checked and may change, so it is whole no longer.
+/*
+ * What an earlier process staged is about to be checked and may change, so it is whole no longer.
  */
 static void on_upload(gw_member *site, const gw_msg *msg)
 {

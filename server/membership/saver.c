@@ -298,7 +298,8 @@ static void start_writing(gw_coordinator *c)
     current(c)->released = true;
 }
 
-/* A trainer that has not settled long after the cut is waiting too, perhaps for the one that asked.
+/*
+ * A trainer that has not settled long after the cut is waiting too, perhaps for the one that asked.
  */
 static void try_commit(gw_coordinator *c)
 {

@@ -12,7 +12,8 @@
 
 typedef enum { GW_SITE_ISSUED, GW_SITE_WITHDRAWN } gw_site_event;
 
-/* Gives each of the first `ranks` ranks the serial of its token, or 0. A missing file is an error.
+/*
+ * Gives each of the first `ranks` ranks the serial of its token, or 0. A missing file is an error.
  */
 gw_status gw_site_list_read(const char *path, uint32_t *serials, uint32_t ranks, gw_error *err);
 

@@ -307,7 +307,8 @@ static void on_closed(void *owner, const gw_error *why)
     gw_visitor_end(visitor, NULL);
 }
 
-/* The newcomer may be a member that redials, so it is the longest idle that goes, if any is idle.
+/*
+ * The newcomer may be a member that redials, so it is the longest idle that goes, if any is idle.
  */
 static void make_room(gw_coordinator *c)
 {

@@ -1,4 +1,5 @@
-/* Turns settings into a pass's factors. As in PyTorch, they are found in double and rounded once.
+/*
+ * Turns settings into a pass's factors. As in PyTorch, they are found in double and rounded once.
  */
 #include "server/rules/pass.h"
 

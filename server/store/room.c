@@ -25,7 +25,8 @@ typedef struct demand {
 
 /* ---- The kernel's files ---- */
 
-/* Copies what follows `key` on the first line that has it; at the line's start unless `anywhere`.
+/*
+ * Copies what follows `key` on the first line that has it; at the line's start unless `anywhere`.
  */
 static bool find_line(const char *path, const char *key, bool anywhere, char out[PATH_MAX])
 {

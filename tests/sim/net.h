@@ -4,7 +4,8 @@
 
 #include "tests/sim/world.h"
 
-/* Every span that the product is given has one of these as its region. Its own batches have none.
+/*
+ * Every span that the product is given has one of these as its region. Its own batches have none.
  */
 typedef struct sim_memory {
     gw_region region;

@@ -40,7 +40,8 @@ static worker *workers_end(const server *s)
 
 /* ---- Memory ---- */
 
-/* What a table may hold besides: the answers to lookups, and a page that each rank has written to.
+/*
+ * What a table may hold besides: the answers to lookups, and a page that each rank has written to.
  */
 static uint64_t table_allowance(void)
 {

@@ -290,7 +290,8 @@ static void while_running(gw_task *task)
     gw_children_review(GW_OWNER(task, gw_leader, ticker));
 }
 
-/* One that `follows` another, of this run or of a requeued job, prunes only what that would have.
+/*
+ * One that `follows` another, of this run or of a requeued job, prunes only what that would have.
  */
 static gw_status attempt(gw_leader *l, bool follows, uint64_t *spare, gw_job_outcome *outcome,
                          gw_error *err)

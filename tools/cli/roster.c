@@ -93,7 +93,8 @@ void gw_roster_free(gw_roster *roster)
     free(roster->nodes);
 }
 
-/* A server works for the whole node, so it is not held to the binding of the task that starts it.
+/*
+ * A server works for the whole node, so it is not held to the binding of the task that starts it.
  */
 void gw_roster_describe(const gw_roster *roster, uint32_t child, gw_order *order)
 {

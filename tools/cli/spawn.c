@@ -96,7 +96,8 @@ static _Noreturn void become_server(const gw_spawner *spawner, const gw_order *o
             (char *[]){self, "server", "--coordinator", coordinator, "--listen", listen, NULL});
 }
 
-/* Slurm's warning goes to every process. A trainer that lives on lets the save fall between steps.
+/*
+ * Slurm's warning goes to every process. A trainer that lives on lets the save fall between steps.
  */
 static _Noreturn void become_trainer(const gw_spawner *spawner, const gw_order *order)
 {

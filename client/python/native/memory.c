@@ -46,7 +46,8 @@ PyObject *py_alloc(py_client *client, PyObject *args)
     return (PyObject *)self;
 }
 
-/* Pages that the client still knows stay mapped: others at their address would be taken for them.
+/*
+ * Pages that the client still knows stay mapped: others at their address would be taken for them.
  */
 static void pages_free(py_pages *self)
 {

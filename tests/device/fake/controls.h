@@ -14,7 +14,8 @@ void fake_device_free(void *memory);
 void fake_device_upload(void *to, const void *from, size_t bytes);
 void fake_device_download(void *to, const void *from, size_t bytes);
 
-/* Queue a kernel that runs for `ms` and then writes. NULL is the default stream of `to`'s device.
+/*
+ * Queue a kernel that runs for `ms` and then writes. NULL is the default stream of `to`'s device.
  */
 void fake_device_fill_later(void *stream, float *to, float value, size_t count, unsigned ms);
 void fake_device_copy_later(void *stream, void *to, const void *from, size_t bytes, unsigned ms);
