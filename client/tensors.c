@@ -47,7 +47,8 @@ static gw_status read_options(const gw_client *client, const char *text, gw_opti
                               gw_error *err)
 {
     gw_row_set named;
-    if (gw_options_read(text, options, &named, err))
+    gw_rule rule = client->settings.mode == GW_MODE_ROUNDS ? GW_RULE_AVERAGE : GW_RULE_SGD;
+    if (gw_options_read(text, rule, options, &named, err))
         return err->status;
     if (!has(named, "mode"))
         options->mode = client->settings.mode;

@@ -50,7 +50,8 @@ enum {
 #define BIG 1e30
 
 static const gw_setting rows[] = {
-    ROW(rule, CHOICE, EVERY_RULE, "sgd", "The optimizer. average publishes the mean itself.",
+    ROW(rule, CHOICE, EVERY_RULE, "sgd",
+        "The optimizer. average publishes the mean itself, and is the default under mode=rounds.",
         .choices = rule_names),
     HYPER(lr, REAL, OPTIMIZERS, "0.001", "Learning rate. The default for adagrad is 0.01.",
           .max = BIG),
@@ -263,9 +264,10 @@ gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error
                    sparse ? "dense tensors, not for tables" : "tables, not for dense tensors");
 }
 
-gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *named, gw_error *err)
+gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, gw_row_set *named,
+                          gw_error *err)
 {
-    gw_options given = defaults_for(GW_RULE_SGD);
+    gw_options given = defaults_for(rule);
     *named = 0;
     if (gw_table_parse(&gw_options_table, &given, text, named, err))
         return err->status;
@@ -279,7 +281,7 @@ gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *nam
 gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err)
 {
     gw_row_set named;
-    return gw_options_read(text, options, &named, err);
+    return gw_options_read(text, GW_RULE_SGD, options, &named, err);
 }
 
 gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named, gw_error *err)

@@ -17,8 +17,9 @@ gw_row_set gw_options_procedural(void);
 /* The settings that differ from the defaults of the rule, and the rule itself. */
 gw_row_set gw_options_chosen(const gw_options *options);
 
-/* As gw_options_parse(), and also says which settings the text named. */
-gw_status gw_options_read(const char *text, gw_options *options, gw_row_set *named, gw_error *err);
+/* As gw_options_parse() with `rule` as the default, and says which settings the text named. */
+gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, gw_row_set *named,
+                          gw_error *err);
 
 /* For the reference: "adam, adamw", "schedule=step" or "every rule". */
 void gw_option_scope(const gw_setting *row, char *out, size_t size);

@@ -214,9 +214,9 @@ gw_status gw_count_rows(gw_tensor *table, uint64_t *count);
  *
  * In a job with mode=rounds a trainer is a site, and the tensors that it has declared are its
  * model. Every site declares the same ones, all before its first push. In each round it pushes the
- * values of every tensor, not gradients, all with one weight: its number of examples. rule=average
- * publishes their weighted mean. Any other rule takes (the round's model - that mean) as its
- * gradient. A GW_I64 tensor takes rule=average, and gets the mean rounded to a whole number.
+ * values of every tensor, not gradients, all with one weight: its number of examples. The default
+ * rule, average, publishes their weighted mean. Any other takes (the round's model - that mean) as
+ * its gradient. A GW_I64 tensor takes rule=average, and gets the mean rounded to a whole number.
  *
  * A push completes once it is staged. The site counts in the round if every push returns GW_OK,
  * and otherwise not at all: after GW_ERR_LATE, GW_ERR_NONFINITE or GW_ERR_STORAGE, its other pushes

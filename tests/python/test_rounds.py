@@ -14,7 +14,7 @@ def test_a_round_gives_the_weighted_mean_and_says_who_counted(connect):
     sites = connect(2, mode="rounds")
     models = [[full(0), np.zeros(3, np.int64)] for _ in sites]
     tensors = [
-        [site.declare(name, array, rule="average") for name, array in zip("wn", model, strict=True)]
+        [site.declare(name, array) for name, array in zip("wn", model, strict=True)]
         for site, model in zip(sites, models, strict=True)
     ]
     assert (sites[0].round, sites[0].last_round()) == (0, None)
