@@ -14,7 +14,7 @@
  */
 #include "client/core/state.h"
 
-enum { PUSHES_UNTIL_STEADY = 2 };
+enum { PUSHES_UNTIL_STEADY = 2, PUSHES_TO_HALVE_PATIENCE = 64 };
 
 bool gw_align_steady(const gw_handle *tensor)
 {
@@ -31,10 +31,16 @@ void gw_align_join(gw_handle *tensor)
         gw_list_add(&t->joining, &tensor->joining);
 }
 
+/* Under a quorum a trainer falls out of step time and again, so its patience must also shrink. */
 void gw_align_push(gw_handle *tensor)
 {
+    gw_trainer *t = tensor->trainer;
     tensor->pushes_since_skip += !tensor->staged;
-    tensor->trainer->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
+    if (tensor->pushes_since_skip >= t->eased_at + PUSHES_TO_HALVE_PATIENCE) {
+        t->eased_at = tensor->pushes_since_skip;
+        t->skip_patience /= 2;
+    }
+    t->overtaken |= tensor->spec.options.quorum && tensor->next > tensor->pushed;
     gw_align_join(tensor);
 }
 
@@ -78,31 +84,50 @@ static const gw_handle *blocked_joining(gw_trainer *t)
     return NULL;
 }
 
-/* Patience doubles for each push that exhausts it, so that it comes to exceed a slow step. */
-static bool must_skip(gw_trainer *t)
-{
-    const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
-    gw_time now = gw_trainer_now(t), patience = GW_MAX(t->skip_patience, GW_TICK);
-    gw_time longest = gw_trainer_settings(t)->step_timeout / 8;
-    if (!blocked || (!blocked->pushed && !t->overtaken))
-        return blocked;
-    if (t->blocked_op != gw_running(blocked)->id) {
-        t->blocked_op = gw_running(blocked)->id;
-        t->skip_at = now + (gw_align_steady(blocked) ? longest : patience);
-    }
-    if (t->skip_at && now >= t->skip_at) {
-        t->skip_at = 0;
-        t->skip_patience = GW_MIN(2 * patience, longest);
-    }
-    return !t->skip_at;
-}
-
 /* The first step for which it has made no push. A staged one may have closed without its word. */
 static uint64_t first_unpushed(const gw_handle *tensor)
 {
     if (gw_handle_async(tensor))
         return tensor->clock;
     return tensor->staged ? GW_MAX(tensor->next + 1, tensor->reached) : tensor->next;
+}
+
+static bool would_skip_again(gw_trainer *t)
+{
+    GW_LIST_EACH (tensor, &t->wanted, gw_handle, wanted)
+        if (tensor->skipped_in == t->skip_round && tensor->wanted_step > first_unpushed(tensor))
+            return true;
+    return false;
+}
+
+/*
+ * Patience doubles for each push that exhausts it, so that it comes to exceed a slow step. It is
+ * waited out again before a tensor is skipped twice: the others have moved on because of the first
+ * skip, and the blocked push is likely about to end. One too many would put it out of step the
+ * other way.
+ */
+static bool must_skip(gw_trainer *t)
+{
+    const gw_handle *blocked = gw_list_empty(&t->wanted) ? NULL : blocked_joining(t);
+    gw_time now = gw_trainer_now(t), patience = GW_MAX(t->skip_patience, GW_TICK);
+    gw_time longest = gw_trainer_settings(t)->step_timeout / 8;
+    if (!blocked)
+        return false;
+    if (t->blocked_op != gw_running(blocked)->id) {
+        t->blocked_op = gw_running(blocked)->id;
+        t->skip_round++;
+        t->first_wait = blocked->pushed || t->overtaken;
+        t->skip_at = now + (gw_align_steady(blocked) ? longest : t->first_wait ? patience : 0);
+    } else if (would_skip_again(t)) {
+        t->skip_round++;
+        t->skip_at = now + patience;
+    }
+    if (now < t->skip_at)
+        return false;
+    if (t->first_wait)
+        t->skip_patience = GW_MIN(2 * patience, longest);
+    t->first_wait = false;
+    return true;
 }
 
 /* A lane that is down is told when it reopens, since its engine then asks again. */
@@ -118,7 +143,9 @@ static void skip_to_next(gw_handle *tensor)
 
 static void skip(gw_handle *tensor)
 {
-    const gw_trainer *t = tensor->trainer;
+    gw_trainer *t = tensor->trainer;
+    tensor->skipped_in = t->skip_round;
+    t->eased_at = 0;
     if (gw_handle_async(tensor))
         tensor->clock = tensor->wanted_step;
     else

@@ -100,6 +100,7 @@ struct gw_handle {
     uint64_t next;     /* the step of its next push, or of the running one */
     uint64_t barriers; /* entered before its last push */
     uint64_t pushes_since_skip;
+    uint64_t skipped_in;     /* the trainer's skip_round */
     uint64_t clock;          /* async: its pushes since the last barrier, for staleness */
     uint64_t pushed;         /* 1 + the step of its last push */
     uint64_t pulled;         /* the oldest chunk of the running pull */
@@ -161,7 +162,10 @@ typedef struct gw_trainer {
     size_t unfinished, saves;
     gw_link joining, wanted; /* handles */
     uint64_t blocked_op;     /* the push that skip_at is for */
+    uint64_t skip_round;     /* counts the waits; each lets every tensor skip once */
+    uint64_t eased_at;       /* the pushes_since_skip at which patience last shrank */
     gw_time skip_at, skip_patience;
+    bool first_wait;    /* of that push, and so one that doubles the patience */
     bool overtaken;     /* since the last barrier, a quorum has closed steps without it */
     uint64_t barriers;  /* entered */
     uint64_t top;       /* the furthest step that any push made so far leads to */

@@ -1,0 +1,92 @@
+/* When a replacement that is blocked on one tensor skips steps of the others. */
+#include "client/core/state.h"
+#include "tests/unit/check.h"
+
+enum { BLOCKED, FIRST, SECOND, TENSORS };
+
+static gw_settings settings;
+static gw_time now;
+static gw_trainer trainer;
+static gw_handle tensors[TENSORS], *handles[TENSORS];
+static gw_trainer_lane lane;
+static gw_part part = {.lane = &lane, .answer_due = true};
+static gw_op push = {.kind = GW_OP_PUSH, .awaited = true};
+
+static void block_on_a_new_push(void)
+{
+    push.id += 2;
+    gw_align_push(&tensors[BLOCKED]);
+}
+
+static void start(void)
+{
+    gw_settings_init(&settings);
+    trainer = (gw_trainer){.session.context = {.settings = &settings, .now = &now},
+                           .handles = {.data = (void *)handles, .size = sizeof handles}};
+    gw_list_init(&trainer.joining);
+    gw_list_init(&trainer.wanted);
+    gw_list_init(&trainer.held);
+    for (uint32_t id = 0; id < TENSORS; id++) {
+        handles[id] = &tensors[id];
+        tensors[id] = (gw_handle){.trainer = &trainer, .id = id, .next = 10, .pushed = 10};
+        gw_list_init(&tensors[id].ops);
+    }
+    tensors[BLOCKED].parts = &part;
+    tensors[BLOCKED].part_count = 1;
+    push.link = (gw_link){0};
+    gw_list_add(&tensors[BLOCKED].ops, &push.link);
+    block_on_a_new_push();
+}
+
+/* How long the tensor's next step waits for the skip. */
+static gw_time wait_for_skip(uint32_t id)
+{
+    uint64_t step = tensors[id].next;
+    gw_time since = now;
+    gw_align_note(&trainer, &(gw_transfer){.tensor = id, .step = step});
+    for (gw_align_review(&trainer); tensors[id].next == step; gw_align_review(&trainer)) {
+        now += GW_MS;
+        CHECK(now - since < GW_SECOND);
+    }
+    return now - since;
+}
+
+static void test_one_wait_lets_each_tensor_skip_one_step(void)
+{
+    start();
+    CHECK(wait_for_skip(FIRST) == GW_TICK);
+    CHECK(wait_for_skip(SECOND) == 0);
+    for (int iteration = 0; iteration < 5; iteration++) {
+        CHECK(wait_for_skip(FIRST) == 2 * GW_TICK);
+        CHECK(wait_for_skip(SECOND) == 0);
+    }
+}
+
+static void test_a_first_push_skips_at_once_but_only_once(void)
+{
+    start();
+    tensors[BLOCKED].pushed = 0;
+    CHECK(wait_for_skip(FIRST) == 0);
+    CHECK(wait_for_skip(FIRST) == GW_TICK);
+}
+
+static void test_patience_grows_with_skips_and_shrinks_without(void)
+{
+    start();
+    trainer.overtaken = true;
+    for (int skips = 0; skips < 4; skips++) {
+        CHECK(wait_for_skip(FIRST) == GW_TICK << skips);
+        block_on_a_new_push();
+    }
+    for (int pushes = 0; pushes < 3 * 64; pushes++)
+        block_on_a_new_push();
+    CHECK(wait_for_skip(FIRST) == 2 * GW_TICK);
+}
+
+int main(void)
+{
+    test_one_wait_lets_each_tensor_skip_one_step();
+    test_a_first_push_skips_at_once_but_only_once();
+    test_patience_grows_with_skips_and_shrinks_without();
+    return 0;
+}
