@@ -14,6 +14,8 @@
  */
 #include "client/core/state.h"
 
+#include "common/random.h"
+
 enum { PUSHES_UNTIL_STEADY = 2, PUSHES_TO_HALVE_PATIENCE = 64 };
 
 bool gw_align_steady(const gw_handle *tensor)
@@ -100,6 +102,12 @@ static bool would_skip_again(gw_trainer *t)
     return false;
 }
 
+/* Up to twice the patience. Two that wait for each other and skip at once only change places. */
+static gw_time next_wait(const gw_trainer *t, gw_time patience)
+{
+    return patience + gw_mix(t->skip_round << 32 | t->session.rank) % patience;
+}
+
 /*
  * Patience doubles for each push that exhausts it, so that it comes to exceed a slow step. It is
  * waited out again before a tensor is skipped twice: the others have moved on because of the first
@@ -117,10 +125,12 @@ static bool must_skip(gw_trainer *t)
         t->blocked_op = gw_running(blocked)->id;
         t->skip_round++;
         t->first_wait = blocked->pushed || t->overtaken;
-        t->skip_at = now + (gw_align_steady(blocked) ? longest : t->first_wait ? patience : 0);
+        t->skip_at = now + (gw_align_steady(blocked) ? longest
+                            : t->first_wait          ? next_wait(t, patience)
+                                                     : 0);
     } else if (would_skip_again(t)) {
         t->skip_round++;
-        t->skip_at = now + patience;
+        t->skip_at = now + next_wait(t, patience);
     }
     if (now < t->skip_at)
         return false;

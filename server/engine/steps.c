@@ -73,15 +73,41 @@ static bool pushing(const gw_seat *seat)
     return seat->push.state == GW_PUSH_PARKED || seat->push.state == GW_PUSH_ADMITTED;
 }
 
-/* Of two trainers that are both still joining, the higher rank gives way. */
+/* As of its last push. */
+static bool steady(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    return seat->push.state == GW_PUSH_NONE
+               ? shard->engine->peers[seat->rank].view.founder && !shard->options.quorum
+               : !seat->push.joining;
+}
+
+/* It looks from a rank on, since pushes tend to come in the order of the ranks. */
+static bool awaits_the_steady(const gw_shard *shard, uint32_t from)
+{
+    uint32_t trainers = shard->engine->trainers;
+    for (uint32_t i = 0; i < trainers; i++) {
+        const gw_seat *seat = &shard->seats[(from + i) % trainers];
+        if (gw_bit(shard->awaited, seat->rank) && !pushing(seat) && steady(seat))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Of two trainers that are both still joining, the higher rank gives way. Neither does while a
+ * steady one has yet to push too: they are in step with that one, and a skip would close nothing.
+ */
 void gw_step_remind(gw_shard *shard)
 {
+    bool early = awaits_the_steady(shard, 0);
     gw_seat *end = shard->seats + shard->engine->trainers, *first = end;
     for (gw_seat *seat = shard->seats; seat < end && first > shard->seats; seat++)
         if (pushing(seat))
             first = seat->push.joining ? GW_MIN(first, seat) : shard->seats;
     for (; first < end; first++)
-        gw_seat_remind(first);
+        if (!early || steady(first))
+            gw_seat_remind(first);
 }
 
 /* From the answer on, no step that it names can close without the rank. */
@@ -304,8 +330,9 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         admit(seat, &push->hyper);
     gw_step_begin(shard, push->barriers);
     gw_seat_review(seat);
-    if (shard->engine->has_replacements && shard->admitted_count <= 1) /* ticks do the rest */
-        gw_step_remind(shard);
+    if (shard->engine->has_replacements &&
+        (shard->admitted_count <= 1 || (steady(seat) && !awaits_the_steady(shard, seat->rank))))
+        gw_step_remind(shard); /* ticks do the rest */
     if (push->data.size)
         gw_push_take_inline(seat, push->data);
     return true;

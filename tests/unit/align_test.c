@@ -51,13 +51,19 @@ static gw_time wait_for_skip(uint32_t id)
     return now - since;
 }
 
+static bool skips_with_patience(uint32_t id, gw_time patience)
+{
+    gw_time wait = wait_for_skip(id);
+    return wait >= patience && wait <= 2 * patience;
+}
+
 static void test_one_wait_lets_each_tensor_skip_one_step(void)
 {
     start();
-    CHECK(wait_for_skip(FIRST) == GW_TICK);
+    CHECK(skips_with_patience(FIRST, GW_TICK));
     CHECK(wait_for_skip(SECOND) == 0);
     for (int iteration = 0; iteration < 5; iteration++) {
-        CHECK(wait_for_skip(FIRST) == 2 * GW_TICK);
+        CHECK(skips_with_patience(FIRST, 2 * GW_TICK));
         CHECK(wait_for_skip(SECOND) == 0);
     }
 }
@@ -67,7 +73,7 @@ static void test_a_first_push_skips_at_once_but_only_once(void)
     start();
     tensors[BLOCKED].pushed = 0;
     CHECK(wait_for_skip(FIRST) == 0);
-    CHECK(wait_for_skip(FIRST) == GW_TICK);
+    CHECK(skips_with_patience(FIRST, GW_TICK));
 }
 
 static void test_patience_grows_with_skips_and_shrinks_without(void)
@@ -75,12 +81,29 @@ static void test_patience_grows_with_skips_and_shrinks_without(void)
     start();
     trainer.overtaken = true;
     for (int skips = 0; skips < 4; skips++) {
-        CHECK(wait_for_skip(FIRST) == GW_TICK << skips);
+        CHECK(skips_with_patience(FIRST, GW_TICK << skips));
         block_on_a_new_push();
     }
     for (int pushes = 0; pushes < 3 * 64; pushes++)
         block_on_a_new_push();
-    CHECK(wait_for_skip(FIRST) == 2 * GW_TICK);
+    CHECK(skips_with_patience(FIRST, 2 * GW_TICK));
+}
+
+static void test_two_ranks_do_not_keep_skipping_at_the_same_moments(void)
+{
+    gw_time waits[2][4];
+    bool apart = false;
+    for (uint32_t rank = 0; rank < 2; rank++) {
+        start();
+        trainer.session.rank = rank;
+        trainer.overtaken = true;
+        for (size_t i = 0; i < GW_LENGTH(*waits); i++) {
+            waits[rank][i] = wait_for_skip(FIRST);
+            apart |= rank && waits[0][i] / GW_TICK != waits[1][i] / GW_TICK;
+            block_on_a_new_push();
+        }
+    }
+    CHECK(apart);
 }
 
 int main(void)
@@ -88,5 +111,6 @@ int main(void)
     test_one_wait_lets_each_tensor_skip_one_step();
     test_a_first_push_skips_at_once_but_only_once();
     test_patience_grows_with_skips_and_shrinks_without();
+    test_two_ranks_do_not_keep_skipping_at_the_same_moments();
     return 0;
 }
