@@ -133,7 +133,7 @@ static void peek(const gw_shm_lane *lane, void *to, size_t bytes, gw_copy_fn *co
 /* An engine sums what has arrived at once, but a trainer uses its values much later. */
 static gw_copy_fn *copier(const gw_shm_lane *lane)
 {
-    return lane->serving ? gw_copy_cached : gw_copy_around_cache;
+    return lane->serving || lane->carrier.conn.eager ? gw_copy_cached : gw_copy_around_cache;
 }
 
 /* A peer that has closed may have reused the memory during the copy; stop() is the partner. */

@@ -90,6 +90,7 @@ struct gw_conn {
     gw_site_id site; /* whose token an accepted connection has proved */
     bool loopback;
     bool lends;         /* the peer can reach this side's shared memory */
+    bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
     bool guarded;       /* by its owner, against long bodies and answers that are left unread */
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
     bool detour;        /* a better rdma path is down or in doubt */

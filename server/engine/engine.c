@@ -24,7 +24,7 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
                         &engine->begun,      &engine->dirty,     &engine->ready,
                         &engine->hungry,     &engine->stalled,   &engine->free_slots,
                         &engine->foldable,   &engine->held_back, &engine->shadows,
-                        &engine->busy_feeds, &engine->follows};
+                        &engine->busy_feeds, &engine->full_feeds, &engine->follows};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
     if (!engine->peers || !engine->slots ||
@@ -109,11 +109,17 @@ void gw_chunk_retry(gw_chunk *chunk)
         gw_stores_review(chunk->shard);
 }
 
+/* Sums that run ahead of a follower would only take memory, and be out of the cache when it asks. */
+static bool may_sweep(const gw_engine *engine)
+{
+    return !engine->on_break && !engine->holding && gw_list_empty(&engine->full_feeds);
+}
+
 static bool settle_one(gw_engine *engine)
 {
     if (gw_feeds_work(engine))
         return true;
-    gw_link *link = engine->on_break || engine->holding ? NULL : gw_list_pop(&engine->dirty);
+    gw_link *link = may_sweep(engine) ? gw_list_pop(&engine->dirty) : NULL;
     if (link) {
         gw_shard *shard = GW_OWNER(link, gw_shard, dirty.link);
         (gw_shard_async(shard) ? gw_async_sweep : gw_shard_close_ready)(shard);

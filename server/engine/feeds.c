@@ -20,7 +20,7 @@ typedef struct reading {
 
 struct gw_feed {
     gw_engine *engine;
-    gw_link busy;
+    gw_link busy, full;
     uint32_t follower;
     gw_conn *conn;
     bool ready;       /* the follower has said what it has */
@@ -256,6 +256,10 @@ bool gw_feeds_work(gw_engine *engine)
     for (reading *r = feed->readings; feed->ready && r < feed->readings + GW_FEED_WINDOW; r++)
         if (!r->block && (!has_shipment(feed) || !send_piece(feed, r)))
             break;
+    if (gw_list_empty(&feed->urgent))
+        gw_list_remove(&feed->full);
+    else
+        gw_list_add(&engine->full_feeds, &feed->full);
     if (feed->ready && !feed->lagging && !feed->promised)
         promise(feed);
     gw_hold_review(engine);
@@ -273,6 +277,7 @@ static void hang_up(gw_feed *feed)
     memset(feed->receipts, 0, sizeof feed->receipts);
     feed->receipts_due = 0;
     feed->ready = false;
+    gw_list_remove(&feed->full);
 }
 
 static void lose_connection(gw_feed *feed)

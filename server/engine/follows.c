@@ -222,6 +222,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     gw_log(engine->config.log, GW_LOG_DEBUG, "following engine %u over %s", f->owner,
            conn->ops->name);
     f->conn = conn;
+    conn->eager = true;
     f->shuns_rdma |= conn->device != NULL; /* the next time, unless another path is open */
     f->heard = now(f);
     f->activity = conn->activity;
