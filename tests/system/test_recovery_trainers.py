@@ -160,6 +160,33 @@ def test_a_replacement_stops_skipping_among_trainers_that_overlap_their_tensors(
     assert len(replacement.wait().reports("said")) >= 75
 
 
+@pytest.mark.tcp_only
+def test_a_replacement_skips_no_step_that_also_waits_for_a_founder(job):
+    start = "connect; declare a; declare b; init a; init b"
+    cluster = job.start(
+        f"""
+        {start}; barrier; raise KILL rank=2; await in_a; exchange a; await in_b
+        exchange a async=1 rank=0; say ahead rank=0; await late rank=1
+        exchange b; await past_b rank=1; exchange a rank=1; wait; close
+        """,
+        dead_after=job.dead_after,
+        min_trainers=2,
+    )
+    cluster.trainers.pop().wait(-signal.SIGKILL)
+    script = f"{start}; exchange a; exchange b; release past_b; exchange a; dump a; close"
+    replacement = job.trainer(cluster.address, 2, script)
+    for name in "ab":
+        wait_until_open(job, cluster.address, f"step 0 of '{name}'")
+        job.release(f"in_{name}")
+    cluster.trainers[0].said("ahead")
+    job.status_when(
+        cluster.address, lambda s: any(n["seconds"] > 0.5 for n in s["waiting"]), "a long wait"
+    )
+    job.release("late")
+    cluster.wait()
+    assert [dump.step for dump in replacement.wait().reports("dump")] == [2]
+
+
 def test_no_step_closes_below_min_trainers_and_the_job_fails_after_rejoin_wait(job):
     run = job.run(
         "connect; declare w; init w; repeat 9; raise KILL rank=1 round=3; exchange w; dump w; end",
