@@ -20,10 +20,10 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         .slots = calloc(config->slots, sizeof(gw_slot)),
         .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
         .gate = GW_NO_STEP};
-    gw_link *lists[] = {&engine->shards,     &engine->lanes,     &engine->unopened,
-                        &engine->begun,      &engine->dirty,     &engine->ready,
-                        &engine->hungry,     &engine->stalled,   &engine->free_slots,
-                        &engine->foldable,   &engine->held_back, &engine->shadows,
+    gw_link *lists[] = {&engine->shards,     &engine->lanes,      &engine->unopened,
+                        &engine->begun,      &engine->dirty,      &engine->ready,
+                        &engine->hungry,     &engine->stalled,    &engine->free_slots,
+                        &engine->foldable,   &engine->held_back,  &engine->shadows,
                         &engine->busy_feeds, &engine->full_feeds, &engine->follows};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
@@ -109,7 +109,7 @@ void gw_chunk_retry(gw_chunk *chunk)
         gw_stores_review(chunk->shard);
 }
 
-/* Sums that run ahead of a follower would only take memory, and be out of the cache when it asks. */
+/* Sums made ahead of a follower would only take memory, and be out of the cache when it asks. */
 static bool may_sweep(const gw_engine *engine)
 {
     return !engine->on_break && !engine->holding && gw_list_empty(&engine->full_feeds);

@@ -8,10 +8,9 @@ static void *scratch(const gw_engine *engine, size_t index)
     return engine->rounds->buffers + (GW_READ_AHEAD + index) * engine->config.settings->chunk_size;
 }
 
-/*
- * ---- Integers: the sum is of distances from the first site's, so what all agree on is exact. ----
- */
+/* ---- Integers ---- */
 
+/* The sum is of distances from the first site's, so what all agree on is exact. */
 static void add_integers(const gw_chunk *chunk, uint32_t site, const int64_t *values)
 {
     const gw_engine *engine = chunk->shard->engine;

@@ -94,7 +94,7 @@ struct gw_engine {
     gw_feed **feeds; /* by engine; NULL for one that follows nothing here */
     uint32_t feed_count;
     gw_link busy_feeds, follows;
-    gw_link full_feeds; /* changes wait for room in their windows */
+    gw_link full_feeds;   /* changes wait for room in their windows */
     uint64_t changes;     /* proposed so far */
     uint64_t unconfirmed; /* trusted copies that are not level */
     bool holding;

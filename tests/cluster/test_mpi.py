@@ -92,7 +92,8 @@ def test_no_task_waits_for_a_first_task_that_could_not_start(job, machines, laun
 
 def test_the_signal_that_follows_a_killed_task_names_that_task(job, machines):
     wrap = [*machines.login.wrap, *OPEN_MPI, "-np", 2]
-    run = job.gradwire("run", command=job.command(START + "; await never"), wrap=wrap)
+    command = job.command(START + "; await never")
+    run = job.gradwire("run", command=command, wrap=wrap, dead_after=f"{job.timeout}s")
     trainer = run.wait_for(r'"rank": 1, "event": "connected".*"pid": (\d+)')[1]
     task = re.search(r"PPid:\s*(\d+)", Path("/proc", trainer, "status").read_text())[1]
     os.kill(int(task), signal.SIGKILL)
