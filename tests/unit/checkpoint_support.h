@@ -100,9 +100,7 @@ static inline size_t count_entries(const char *directory)
     return count - 2;
 }
 
-/*
- * ---- The sample job. tests/fixtures/checkpoint-v1 holds it, so its values must not change. ----
- */
+/* ---- The sample job. tests/fixtures/checkpoint-v1 holds it, so its values must stay. ---- */
 
 enum { SAMPLE_TENSORS = 8, MAX_SERVERS = 128 };
 
