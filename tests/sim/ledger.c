@@ -308,7 +308,8 @@ const gw_kernels sim_kernels = {.name = "ledger",
 
 /* ---- Pushes ---- */
 
-void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed)
+void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
+                    bool founder)
 {
     record *r = &records[gradient];
     const sim_tensor *tensor = &plan.tensors[r->tensor];
@@ -323,8 +324,9 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
     r->completed = status == GW_OK;
     for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
+    bool may_be_late = quorum || (!founder && (plan.grouped || plan.staged));
     if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements ||
-        (quorum && status == GW_ERR_NONFINITE)) /* which hides any lateness */
+        (may_be_late && status == GW_ERR_NONFINITE)) /* which hides any lateness */
         return;
     missed = status == GW_ERR_LATE ? missed : has_nan;
     SIM_REQUIRE(counted + missed == tensor->layout.chunks,

@@ -26,7 +26,8 @@ sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_
                            void *gradient);
 
 /* The push ended with GW_OK, GW_ERR_NONFINITE or, having missed some chunks, GW_ERR_LATE. */
-void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed);
+void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
+                    bool founder);
 
 /* A gradient in two phases hears of its NaN in the first. */
 gw_status sim_staged_status(sim_mark gradient);

@@ -74,8 +74,8 @@ static void check_result(const request *r)
         return;
     }
     const gw_trainer *core = &r->trainer->core;
-    if (r->gradient && (op->kind == GW_OP_STAGE || op->tensor->group) &&
-        core->view.trainers[core->session.rank].founder)
+    bool founder = r->gradient && core->view.trainers[core->session.rank].founder;
+    if (founder && (op->kind == GW_OP_STAGE || op->tensor->group))
         sim_check_norm(r->tensor,
                        op->kind == GW_OP_STAGE ? op->tensor->next : op->tensor->pushed - 1,
                        op->tensor->norm);
@@ -87,7 +87,7 @@ static void check_result(const request *r)
         sim_check_push(r->gradient,
                        op->kind == GW_OP_APPLY && !op->status ? sim_staged_status(r->gradient)
                                                               : op->status,
-                       op->tensor->pushed - 1, op->tensor->detail);
+                       op->tensor->pushed - 1, op->tensor->detail, founder);
     if (op->out.data)
         check_values(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
