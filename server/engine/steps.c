@@ -54,12 +54,16 @@ void gw_step_begin(gw_shard *shard, uint64_t barriers)
  * second. AWAITED lets it see that, and SKIP ends it. Under quorum, any trainer can land so.
  */
 
+static bool always_in_step(const gw_seat *seat)
+{
+    return seat->shard->engine->peers[seat->rank].view.founder && !seat->shard->options.quorum;
+}
+
 void gw_seat_remind(gw_seat *seat)
 {
     const gw_shard *shard = seat->shard;
     const gw_peer *peer = &shard->engine->peers[seat->rank];
-    bool in_step = peer->view.founder && !shard->options.quorum;
-    if (in_step || !peer->lane || !gw_bit(shard->awaited, seat->rank) ||
+    if (always_in_step(seat) || !peer->lane || !gw_bit(shard->awaited, seat->rank) ||
         seat->push.state == GW_PUSH_ADMITTED || seat->reminded > shard->step)
         return;
     seat->reminded = shard->step + 1;
@@ -76,10 +80,7 @@ static bool pushing(const gw_seat *seat)
 /* As of its last push. */
 static bool steady(const gw_seat *seat)
 {
-    const gw_shard *shard = seat->shard;
-    return seat->push.state == GW_PUSH_NONE
-               ? shard->engine->peers[seat->rank].view.founder && !shard->options.quorum
-               : !seat->push.joining;
+    return seat->push.state == GW_PUSH_NONE ? always_in_step(seat) : !seat->push.joining;
 }
 
 /* It looks from a rank on, since pushes tend to come in the order of the ranks. */
