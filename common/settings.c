@@ -194,6 +194,10 @@ static const gw_setting rows[] = {
     ROW(restore, TEXT, COORDINATOR | GW_PATH, NULL,
         "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
         .min = 0),
+    ROW(restore_partial, BOOL, COORDINATOR, "false",
+        "Go on although the trainers declare tensors that were not restored, or leave restored "
+        "ones undeclared.",
+        .min = 0),
     ROW(resume, BOOL, COORDINATOR, NULL,
         "Start from the newest checkpoint in checkpoint_dir if there is one, instead of restore. "
         "By default, only `gradwire run` does so, in a job that Slurm has requeued.",

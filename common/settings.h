@@ -70,7 +70,7 @@ typedef struct gw_settings {
     char checkpoint_dir[GW_SETTING_TEXT];
     char checkpoint_root[GW_SETTING_TEXT];
     char restore[GW_SETTING_TEXT];
-    bool resume;
+    bool restore_partial, resume;
     uint64_t checkpoint_every, checkpoint_keep;
 
     uint32_t transport;

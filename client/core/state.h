@@ -96,9 +96,14 @@ static inline bool gw_handle_awaited(const gw_handle *tensor)
 
 /* trainer.c */
 void gw_op_finish(gw_op *op, gw_status status, const char *text);
+gw_op *gw_trainer_asked(gw_trainer *trainer, gw_op_kind kind, uint64_t id); /* or NULL */
 void gw_trainer_advance(gw_trainer *trainer);
 void gw_trainer_connected(gw_trainer *trainer);
 void gw_trainer_give_up(gw_trainer *trainer, const gw_error *why);
+
+/* barrier.c */
+void gw_barrier_enter(gw_trainer *trainer, gw_op *op);
+void gw_barrier_release(gw_trainer *trainer, const gw_barrier_body *release);
 
 /* lanes.c */
 gw_status gw_lanes_start(gw_trainer *trainer, gw_error *err);

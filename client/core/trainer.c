@@ -22,7 +22,7 @@ static void tell(gw_trainer *t, const gw_msg *msg)
     gw_session_send(&t->session, msg);
 }
 
-static gw_op *find_asked(gw_trainer *t, gw_op_kind kind, uint64_t id)
+gw_op *gw_trainer_asked(gw_trainer *t, gw_op_kind kind, uint64_t id)
 {
     GW_LIST_EACH (op, &t->asked, gw_op, link)
         if (op->kind == kind && op->id == id)
@@ -88,28 +88,12 @@ static void on_ended(gw_session *session, const gw_error *why)
 
 /* ---- Requests ---- */
 
-static uint64_t digest_of_steps(const gw_trainer *t)
-{
-    uint64_t digest = 0;
-    for (size_t id = 0; id < gw_handle_count(t); id++) {
-        const gw_handle *tensor = gw_handle_at(t, id);
-        digest += tensor && tensor->pushed ? gw_mix(gw_mix(id) + tensor->pushed) : 0;
-    }
-    return digest;
-}
-
 static void begin_fence(gw_trainer *t, gw_op *op)
 {
     t->fence = op;
     gw_list_add(&t->asked, &op->link);
     if (op->kind == GW_OP_BARRIER) {
-        op->id = ++t->barriers;
-        gw_align_reset_clocks(t);
-        gw_lanes_tell(t, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
-        tell(t, &(gw_msg){.type = GW_MSG_BARRIER,
-                          .barrier = {
-                              t->barriers, digest_of_steps(t), op->reduction,
-                              .numbers = {op->out.data, (uint32_t)(op->number * sizeof(double))}}});
+        gw_barrier_enter(t, op);
     } else if (op->kind == GW_OP_SAVE) {
         t->saves++;
         tell(t, &(gw_msg){.type = GW_MSG_SAVE, .save = {.id = op->id, .text = op->text}});
@@ -229,14 +213,14 @@ static void on_view(gw_trainer *t, gw_bytes bytes)
 
 void gw_trainer_connected(gw_trainer *t)
 {
-    gw_op *op = find_asked(t, GW_OP_CONNECT, 0);
+    gw_op *op = gw_trainer_asked(t, GW_OP_CONNECT, 0);
     if (op)
         gw_op_finish(op, GW_OK, "");
 }
 
 static void on_declared(gw_trainer *t, const gw_declaration *declared)
 {
-    gw_op *op = find_asked(t, GW_OP_DECLARE, declared->id);
+    gw_op *op = gw_trainer_asked(t, GW_OP_DECLARE, declared->id);
     gw_error err;
     if (!op)
         return;
@@ -247,25 +231,9 @@ static void on_declared(gw_trainer *t, const gw_declaration *declared)
         gw_op_finish(op, gw_handle_open(t, op->tensor, declared, &err), err.text);
 }
 
-/* Unless everyone made the same pushes, each tensor asks its engines for the step again. */
-static void on_release(gw_trainer *t, const gw_barrier_body *release)
-{
-    gw_op *op = find_asked(t, GW_OP_BARRIER, release->count);
-    if (!op)
-        return;
-    for (size_t id = 0; id < gw_handle_count(t) && !release->digest; id++)
-        if (gw_handle_at(t, id))
-            gw_handle_at(t, id)->entered = false;
-    t->overtaken = false;
-    t->fence = NULL;
-    if (release->numbers.size && release->numbers.size == op->number * sizeof(double))
-        memcpy(op->out.data, release->numbers.data, release->numbers.size);
-    gw_op_finish(op, (gw_status)release->status, release->text);
-}
-
 static void on_save_news(gw_trainer *t, uint64_t id, const gw_outcome *saved)
 {
-    gw_op *op = find_asked(t, GW_OP_SAVE, id);
+    gw_op *op = gw_trainer_asked(t, GW_OP_SAVE, id);
     if (!op)
         return;
     if (t->fence == op)
@@ -304,7 +272,7 @@ static void on_message(gw_session *session, const gw_msg *msg)
         gw_site_message(t, msg);
         break;
     case GW_MSG_RELEASE:
-        on_release(t, &msg->barrier);
+        gw_barrier_release(t, &msg->barrier);
         break;
     case GW_MSG_SAVING:
         on_save_news(t, msg->save.id, NULL);

@@ -34,7 +34,13 @@ typedef struct gw_ckpt_attached {
 } gw_ckpt_attached;
 
 typedef struct gw_manifest {
-    uint64_t step; /* the highest of the tensors' */
+    uint64_t step; /* the highest of the tensors that were being trained */
+    /*
+     * `id` tells this checkpoint from all others. `parent` is the id of the one that its job last
+     * saved in checkpoint_dir, or else restored. Either is 0 if there is none or it is not known.
+     */
+    uint64_t id, parent;
+    bool mid_iteration; /* the job ended with an iteration half applied */
     uint32_t chunk_elements;
     uint32_t trainers;
     size_t tensor_count, part_count, attached_count;

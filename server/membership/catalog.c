@@ -138,6 +138,7 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
             gw_member_attach(&c->trainers[state->rank], 0, (gw_bytes){state->data, state->bytes});
     }
     c->saver.step = c->round.open = manifest->step;
+    c->saver.parent = manifest->id;
     if (c->config.restore_is_model)
         gw_log(c->config.log, GW_LOG_INFO, "taking first values from %s", c->restore_path);
     else

@@ -163,6 +163,8 @@ gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
 {
     gw_manifest *manifest = &c->saver.manifest;
     manifest->step = c->saver.step;
+    manifest->id = gw_mix(gw_mix(c->config.job) + c->saver.id) | 1;
+    manifest->parent = c->saver.parent;
     manifest->chunk_elements = gw_chunk_elements(c->settings);
     manifest->trainers = c->trainer_count;
     manifest->tensors = calloc(gw_entry_count(c) + 1, sizeof *manifest->tensors);

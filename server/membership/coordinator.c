@@ -279,11 +279,6 @@ void gw_coordinator_tick(gw_coordinator *c)
     gw_job_review(c);
 }
 
-uint64_t gw_coordinator_spare(const gw_coordinator *c)
-{
-    return c->config.spare;
-}
-
 const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *c)
 {
     return &c->outcome;

@@ -50,7 +50,6 @@ typedef struct gw_coordinator_config {
     gw_time stop_wait;
 
     const char *address; /* where others reach it, if it can be replaced */
-    uint64_t spare;      /* gw_retention's, which is stored for the next coordinator's host */
     gw_bytes state;      /* as stored, or empty for a new job; gw_coordinator_resume() follows */
 } gw_coordinator_config;
 
@@ -82,7 +81,6 @@ gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, 
 void gw_coordinator_resume(gw_coordinator *coordinator, gw_time silence, bool on_trial);
 
 void gw_coordinator_kept(gw_coordinator *coordinator);
-uint64_t gw_coordinator_spare(const gw_coordinator *coordinator);
 
 /* Closes every connection without a word. After that it can only be freed. */
 void gw_coordinator_hang_up(gw_coordinator *coordinator);

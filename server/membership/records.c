@@ -67,7 +67,7 @@ void gw_code_stored_course(gw_codec *codec, gw_coordinator *c, uint32_t index)
     CODE_UP_TO(codec, c->phase, GW_ENDED);
     CODE_UP_TO(codec, c->restoring, entries);
     GW_CODE(codec, c->journal.host);
-    GW_CODE(codec, c->config.spare);
+    GW_CODE(codec, c->saver.parent);
     GW_CODE(codec, c->view.barriers);
     GW_CODE(codec, c->stop_wait);
     gw_code_bool(codec, &c->view.paused);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/random.h"
+
 static gw_save_request *current(const gw_coordinator *c)
 {
     return GW_OWNER(c->saver.requests.next, gw_save_request, link);
@@ -199,8 +201,10 @@ static void finish(gw_coordinator *c, const char *path)
     } else {
         gw_error_set(&then, GW_OK, "saved step %" PRIu64 " as %s", saver->step, path);
         snprintf(saver->last, sizeof saver->last, "%s", path);
-        if (in_checkpoint_dir(c))
+        if (in_checkpoint_dir(c)) {
             snprintf(c->outcome.checkpoint, sizeof c->outcome.checkpoint, "%s", path);
+            saver->parent = gw_mix(gw_mix(c->config.job) + saver->id) | 1;
+        }
     }
     gw_log(c->config.log, status ? GW_LOG_WARNING : GW_LOG_INFO, "%s", then.text);
     answer(request, status, status ? then.text : path);

@@ -192,8 +192,7 @@ static gw_coordinator_config configure(gw_service *s)
                                    .identity = s->identity,
                                    .own_process = s->own ? s->own->context.identity.process : 0,
                                    .stop_wait = *s->settings->checkpoint_dir ? STOP_WAIT : 0,
-                                   .address = s->office.address,
-                                   .spare = s->retention.spare};
+                                   .address = s->office.address};
 }
 
 gw_status gw_service_begin_job(gw_service *s, gw_error *err)
@@ -223,10 +222,7 @@ gw_status gw_service_recover_job(gw_service *s, gw_bytes state, gw_error *err)
 {
     gw_coordinator_config config = configure(s);
     config.state = state;
-    if (gw_coordinator_new(&config, &s->coordinator, err))
-        return err->status;
-    s->retention.spare = gw_coordinator_spare(s->coordinator);
-    return GW_OK;
+    return gw_coordinator_new(&config, &s->coordinator, err);
 }
 
 static gw_status prepare(gw_service *s, const gw_service_config *config, gw_error *err)

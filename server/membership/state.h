@@ -8,6 +8,7 @@
 #include "server/membership/coordinator.h"
 #include "server/membership/gauges.h"
 #include "server/membership/layout.h"
+#include "server/membership/round_state.h"
 
 enum { GW_ATTACHED_HISTORY = 4, GW_SAVE_ANSWERS = 4 };
 
@@ -18,26 +19,6 @@ typedef struct gw_attachment {
     gw_buf bytes;
     bool present;
 } gw_attachment;
-
-typedef enum { GW_SITE_IDLE, GW_SITE_SENDING, GW_SITE_WHOLE, GW_SITE_FAILED } gw_site_upload;
-
-/* A rank under mode=rounds. An upload that is whole counts even if its process dies. */
-typedef struct gw_standing {
-    gw_site_upload upload; /* for the open round */
-    double weight;
-    bool gone;    /* it has been away for all of that round, which so does not wait for it */
-    bool counted; /* in the round before */
-    double counted_weight;
-    uint64_t rounds; /* in which it has counted */
-} gw_standing;
-
-typedef struct gw_round_state {
-    uint64_t open;
-    bool model_fixed, begun, has_closed;
-    gw_time opened, since;
-    uint32_t unapplied; /* engines that have yet to apply the one before, */
-    gw_buf counted;     /* and its gw_counted */
-} gw_round_state;
 
 /* How much of a member is stored. */
 typedef struct gw_member_kept {
@@ -179,6 +160,7 @@ typedef struct gw_saver {
     gw_error trouble;
     char staging[PATH_MAX], last[PATH_MAX];
     gw_manifest manifest;
+    uint64_t parent;                         /* gw_manifest's, for the next checkpoint */
     uint64_t digest;                         /* of the manifest that is being committed */
     uint64_t commit_mark;                    /* while the commit waits for that to be stored */
     bool recalling;                          /* whether another coordinator committed it */
