@@ -84,6 +84,7 @@ def test_they_hold_only_the_product(prefix, deb, tmp_path):
             assert bytes(ROOT) + b"/" not in path.read_bytes(), path
         for binary in "bin/gradwire", "lib/libgradwire.so":
             assert b"in GW_FAULTS" not in (top / binary).read_bytes()
+            assert b"broken invariant" not in (top / binary).read_bytes()
 
 
 def test_the_deb_names_its_libraries_and_the_container_recipe_adds_the_rest(deb):
