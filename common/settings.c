@@ -182,13 +182,14 @@ static const gw_setting rows[] = {
         .max = YEAR),
 
     ROW(checkpoint_dir, TEXT, COORDINATOR | GW_PATH, NULL,
-        "Where periodic checkpoints go, and the one that SIGTERM saves.", .min = 0),
+        "Where checkpoints go. With one, the job saves whenever it ends.", .min = 0),
     ROW(checkpoint_root, TEXT, COORDINATOR | GW_PATH, NULL,
         "A directory that trainers and operators cannot have checkpoints saved outside of, other "
         "than in checkpoint_dir. By default they may name any.",
         .min = 0),
-    ROW(checkpoint_every, COUNT, COORDINATOR, "0",
-        "Save at every multiple of this step. 0 never does.", .max = 1e15),
+    ROW(checkpoint_every, COUNT, JOB, "0",
+        "Also save after each iteration that reaches a multiple of this step. 0 never does.",
+        .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
         "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
     ROW(restore, TEXT, COORDINATOR | GW_PATH, NULL,

@@ -77,6 +77,7 @@ void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
     GW_CODE(c, entry->tensor);
     gw_code_bool(c, &entry->whole);
     GW_CODE(c, entry->step);
+    GW_CODE(c, entry->closed);
     GW_CODE(c, entry->barriers);
     gw_code_hyper(c, &entry->hyper);
 }
@@ -240,7 +241,22 @@ static void code_save(gw_codec *c, gw_msg *m)
     code_status(c, &m->save.status);
     gw_code_text(c, &m->save.text);
     gw_code_bytes(c, &m->save.list);
-    gw_code_require(c, m->save.reason <= GW_SAVE_FINAL);
+    gw_code_require(c, m->save.reason <= GW_SAVE_TRIAL);
+}
+
+static void code_iteration(gw_codec *c, gw_msg *m)
+{
+    gw_iteration_end *end = &m->iteration;
+    GW_CODE(c, end->pause);
+    GW_CODE(c, end->due);
+    GW_CODE(c, end->repeats);
+    GW_CODE(c, end->wish);
+    gw_code_bool(c, &end->certain);
+    gw_code_bool(c, &end->in_step);
+    gw_code_bool(c, &end->exhaustive);
+    gw_code_bytes(c, &end->steps);
+    gw_code_require(c, end->wish <= GW_PAUSE_AT_ANY &&
+                           end->steps.size % sizeof(gw_iteration_step) == 0);
 }
 
 static void code_move(gw_codec *c, gw_msg *m)
@@ -437,6 +453,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_THAW] = code_save,
     [GW_MSG_SETTLE] = code_save,
     [GW_MSG_SETTLED] = code_save,
+    [GW_MSG_ITERATION] = code_iteration,
+    [GW_MSG_PROCEED] = code_iteration,
     [GW_MSG_ORDER] = code_outcome,
     [GW_MSG_AMEND] = code_declaration,
     [GW_MSG_SYNCED] = code_move,

@@ -85,6 +85,8 @@ typedef enum {
     GW_MSG_NO_ROOM,
     GW_MSG_DEVICES,
     GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
+    GW_MSG_ITERATION,
+    GW_MSG_PROCEED,
 
     /* On a lane */
     GW_MSG_OPEN = 96,
@@ -129,7 +131,11 @@ typedef enum { GW_FIRST_READY, GW_FIRST_SUPPLY, GW_FIRST_NONE } gw_first_verdict
 
 typedef enum { GW_DECISION_APPLY, GW_DECISION_DISCARD, GW_DECISION_ABSTAIN } gw_decision;
 
-typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL } gw_save_reason;
+/* A trial is an empty checkpoint that is never committed: it shows that every server can write. */
+typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL, GW_SAVE_TRIAL } gw_save_reason;
+
+/* Where a checkpoint needs a trainer to pause: nowhere, at its next iteration's end, or at any. */
+typedef enum { GW_PAUSE_NOWHERE, GW_PAUSE_AT_NEXT, GW_PAUSE_AT_ANY } gw_pause_wish;
 
 /* Registered memory, as a peer names it. */
 typedef struct gw_remote {
@@ -256,18 +262,39 @@ typedef struct gw_round_news {
     gw_bytes list; /* ROUND: gw_counted, for the one before */
 } gw_round_news;
 
-/* The checkpoint messages, and ATTACH. */
+/* The checkpoint messages. In ATTACH, `id` is 1 + the tensor whose `step` the state follows, or 0.
+ */
 typedef struct gw_save {
     uint64_t id, step, bytes, checksum;
     uint32_t engine, reason, status;
     const char *text;
-    gw_bytes list; /* gw_cut_entry, or a trainer's state */
+    gw_bytes list; /* gw_cut_entry. SETTLE: gw_tensor_step. ATTACH: a trainer's state. */
 } gw_save;
+
+/* One tensor at the end of an iteration. */
+typedef struct gw_iteration_step {
+    uint64_t step;
+    uint32_t tensor;
+    uint32_t stride; /* how many steps it took in that iteration */
+} gw_iteration_step;
+
+/* ITERATION says that a trainer has ended one. PROCEED has only `pause` and `wish`. */
+typedef struct gw_iteration_end {
+    uint64_t pause;   /* numbers its wait for PROCEED; 0 if it does not wait */
+    uint64_t due;     /* the step of a periodic checkpoint that falls here, or 0 */
+    uint64_t repeats; /* iterations since the last list of `steps`, all with its strides */
+    uint32_t wish;    /* gw_pause_wish */
+    bool certain;     /* false if the trainer only seems to have ended it, by standing still */
+    bool in_step;     /* false for a replacement that may yet have to skip a step */
+    bool exhaustive;  /* it reports every end, so one that it has not reported has not happened */
+    gw_bytes steps;   /* gw_iteration_step, of each tensor that it has pushed */
+} gw_iteration_end;
 
 typedef struct gw_cut_entry {
     uint32_t tensor;
     bool whole; /* every chunk has values */
     uint64_t step;
+    uint64_t closed;   /* steps that every chunk has closed, which may be fewer */
     uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */
     gw_hyper hyper;
 } gw_cut_entry;
@@ -333,6 +360,7 @@ typedef struct gw_msg {
         gw_barrier_body barrier;
         gw_round_news round;
         gw_save save;
+        gw_iteration_end iteration;
         gw_move move;
         gw_piece piece;
         gw_open open;

@@ -105,6 +105,19 @@ void gw_trainer_give_up(gw_trainer *trainer, const gw_error *why);
 void gw_barrier_enter(gw_trainer *trainer, gw_op *op);
 void gw_barrier_release(gw_trainer *trainer, const gw_barrier_body *release);
 
+/* iterations.c: where iterations end, and pausing there for a checkpoint */
+/* Is shown each request before it begins. False if it must wait, and then be shown again. */
+bool gw_iteration_admit(gw_trainer *trainer, const gw_op *op);
+void gw_iteration_proceed(gw_trainer *trainer, const gw_iteration_end *proceed);
+bool gw_iteration_review(gw_trainer *trainer); /* true if requests that waited may now begin */
+/* The tensor's step once the requests that have begun have ended. */
+uint64_t gw_handle_heading(const gw_handle *tensor);
+
+/* attach.c: the trainer's own state in a checkpoint */
+void gw_attach_send(gw_trainer *trainer, const gw_op *op);
+void gw_attach_settle(gw_trainer *trainer, const gw_save *settle);
+void gw_attach_review(gw_trainer *trainer);
+
 /* lanes.c */
 gw_status gw_lanes_start(gw_trainer *trainer, gw_error *err);
 void gw_lanes_tick(gw_trainer *trainer);

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "client/core/iterations.h"
 #include "client/core/site.h"
 #include "common/list.h"
 #include "common/session.h"
@@ -26,6 +27,7 @@ typedef enum {
     GW_OP_DISCARD,
     GW_OP_STORE,
     GW_OP_ATTACH,
+    GW_OP_END_ITERATION,
     GW_OP_BARRIER,
     GW_OP_SAVE,
     GW_OP_CLOSE,
@@ -116,6 +118,7 @@ struct gw_handle {
     struct gw_split *split; /* a table's running request, by engine */
     bool unread;            /* some rows of its lookup will not come */
     gw_site_tensor site;
+    gw_tensor_iteration iteration;
 
     bool staged;        /* the engines hold the mean of step `next`, and await the decision */
     gw_squares squares; /* of that mean */
@@ -142,6 +145,7 @@ typedef struct gw_trainer {
     gw_view view;
     _Atomic uint64_t round; /* as gw_round() has it */
     gw_site_state site;
+    gw_iterations iterations;
     gw_buf inherited; /* the attached state that this rank starts with */
     gw_error failure; /* once there is one, every request gets it */
     gw_error own_failure;

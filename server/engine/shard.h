@@ -127,10 +127,12 @@ struct gw_shard {
     uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */
     uint32_t ahead_count;          /* chunks that had closed the open step */
 
-    uint64_t step;  /* closed in every chunk; the open step has this number */
-    uint64_t limit; /* no chunk may close this step yet: a checkpoint is being cut */
-    bool in_cut;    /* is to be held when it reaches `limit` */
-    bool overdue;   /* for the cut: its open step no longer waits for a quorum */
+    uint64_t step;    /* closed in every chunk; the open step has this number */
+    uint64_t limit;   /* no chunk may close this step yet: a checkpoint is being cut */
+    bool in_cut;      /* is to be held when it reaches `limit` */
+    bool in_last_cut; /* of a job that is ending, so it gets to `limit` even while steps are paused
+                       */
+    bool overdue;     /* for the cut: its open step no longer waits for a quorum */
     uint64_t cut_barriers;
     gw_hyper applied; /* as of the last step */
 

@@ -9,16 +9,9 @@
 #include "server/membership/gauges.h"
 #include "server/membership/layout.h"
 #include "server/membership/round_state.h"
-
-enum { GW_ATTACHED_HISTORY = 4, GW_SAVE_ANSWERS = 4 };
+#include "server/membership/save_state.h"
 
 typedef enum { GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED } gw_phase;
-
-typedef struct gw_attachment {
-    uint64_t step;
-    gw_buf bytes;
-    bool present;
-} gw_attachment;
 
 /* How much of a member is stored. */
 typedef struct gw_member_kept {
@@ -65,6 +58,7 @@ typedef struct gw_member {
     gw_attachment attached[GW_ATTACHED_HISTORY]; /* newest first */
     gw_attachment to_save;
     bool unsettled; /* may yet attach state for the checkpoint being saved */
+    gw_last_iteration iteration;
 } gw_member;
 
 /* A connection that is no member's: it has just arrived, claims a held rank, or is an operator. */
@@ -112,61 +106,12 @@ typedef struct gw_entry {
     uint64_t step; /* as last reported */
     bool changed;  /* since it was last written */
 
+    uint64_t first_step, saved_step; /* at the job's start, and in its last checkpoint_dir save */
+    bool training;                   /* it took a step in the latest iteration to be reported */
+    bool unrestored; /* declared before the restore was judged, and not among what was restored */
     bool in_cut;
     gw_cut_entry cut;
 } gw_entry;
-
-typedef enum {
-    GW_SAVE_IDLE,
-    GW_SAVE_STAGING,
-    GW_SAVE_FREEZING,
-    GW_SAVE_CUTTING,
-    GW_SAVE_WRITING,
-    GW_SAVE_COMMITTING,
-    GW_SAVE_DISCARDING
-} gw_save_phase;
-
-typedef struct gw_save_request {
-    gw_link link;
-    gw_save_reason reason;
-    char *directory;
-    gw_member *member; /* who asked, if anyone */
-    uint32_t incarnation;
-    gw_visitor *visitor;
-    uint64_t id;
-    bool passed;   /* the gate, if it is periodic, has moved on */
-    bool released; /* its trainer has been told to train on */
-} gw_save_request;
-
-/* For an operator that lost its connection, and asks again. */
-typedef struct gw_save_answer {
-    uint64_t id;
-    gw_status status;
-    char *text;
-} gw_save_answer;
-
-typedef struct gw_saver {
-    gw_link requests; /* the first is being served */
-    size_t request_count;
-    gw_save_phase phase;
-    uint64_t id, step;
-    uint64_t level; /* as `step`, but leaving out asynchronous tensors */
-    bool all_async;
-    uint64_t gate; /* the step of the next periodic checkpoint */
-    bool gate_reached, levelling;
-    bool again; /* once this attempt has been discarded */
-    uint32_t unanswered;
-    gw_time since;
-    gw_error trouble;
-    char staging[PATH_MAX], last[PATH_MAX];
-    gw_manifest manifest;
-    uint64_t parent;                         /* gw_manifest's, for the next checkpoint */
-    uint64_t digest;                         /* of the manifest that is being committed */
-    uint64_t commit_mark;                    /* while the commit waits for that to be stored */
-    bool recalling;                          /* whether another coordinator committed it */
-    gw_save_answer answers[GW_SAVE_ANSWERS]; /* newest first */
-    char *stop_cause;                        /* once a final checkpoint has been asked for */
-} gw_saver;
 
 typedef struct gw_journal {
     uint64_t started, stored;               /* counts of writes */
@@ -214,6 +159,7 @@ struct gw_coordinator {
     gw_link waiting;
     uint32_t restoring;
     char *restore_path;
+    bool restore_judged;
 
     gw_round_state round;
     gw_saver saver;

@@ -1,0 +1,45 @@
+/* What a trainer keeps in order to say where its iterations end. */
+#ifndef GW_CLIENT_CORE_ITERATIONS_H
+#define GW_CLIENT_CORE_ITERATIONS_H
+
+#include "common/clock.h"
+
+/* One tensor's part. An asynchronous tensor uses only `trained`. */
+typedef struct gw_tensor_iteration {
+    uint32_t steps, stride;    /* taken in the open iteration, and in the one before */
+    bool trained, was_trained; /* the same two had a push of it that can change it */
+    bool ever_trained;
+    bool leads;        /* it was declared between two iterations, so its first push begins one */
+    bool has_ended;    /* some iteration in which it took a step, */
+    uint64_t ended_at; /* and its step when the latest iteration ended */
+    uint64_t cut_at;   /* its step in the checkpoint that waits for attached state */
+} gw_tensor_iteration;
+
+typedef enum {
+    GW_UNPAUSED,
+    GW_PAUSING, /* at an iteration's end, until its steps have closed */
+    GW_PAUSED   /* the coordinator has been told, and has yet to say PROCEED */
+} gw_pause_state;
+
+typedef struct gw_iterations {
+    bool open;            /* a step has been taken since the last end */
+    bool by_call;         /* the program calls gw_end_iteration(), so nothing else ends one */
+    bool irregular;       /* some tensor has stood idle and come back */
+    bool attached;        /* since the last step */
+    bool has_ended;       /* any iteration, as the coordinator knows */
+    uint32_t last_tensor; /* 1 + the one that took the last step, or 0 */
+    gw_time last_step_at;
+
+    bool listed;      /* the coordinator can work out the latest end from the last list it got, */
+    uint64_t repeats; /* and this many iterations since */
+
+    gw_pause_state state;
+    bool wished;  /* a checkpoint waits for the next end */
+    bool offered; /* it has paused since its last step */
+    uint64_t due; /* the step of a periodic checkpoint that has yet to be taken up, or 0 */
+    uint64_t pauses;
+    gw_time pausing_since;
+    unsigned given_up; /* pauses in a row whose steps did not close */
+} gw_iterations;
+
+#endif
