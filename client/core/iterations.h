@@ -2,6 +2,8 @@
 #ifndef GW_CLIENT_CORE_ITERATIONS_H
 #define GW_CLIENT_CORE_ITERATIONS_H
 
+#include <stdbool.h>
+
 #include "common/clock.h"
 
 /* One tensor's part. An asynchronous tensor uses only `trained`. */

@@ -70,9 +70,12 @@ static void out_of_memory(gw_engine *engine)
 static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)
 {
     gw_codec codec = gw_writer(list);
-    gw_code_cut_entry(&codec,
-                      &(gw_cut_entry){shard->tensor, shard->valued_count == shard->chunk_count,
-                                      step, shard->barriers, shard->applied});
+    gw_code_cut_entry(&codec, &(gw_cut_entry){.tensor = shard->tensor,
+                                              .whole = shard->valued_count == shard->chunk_count,
+                                              .step = step,
+                                              .closed = shard->step,
+                                              .barriers = shard->barriers,
+                                              .hyper = shard->applied});
 }
 
 static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf *list)
