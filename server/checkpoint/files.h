@@ -40,6 +40,7 @@ typedef struct gw_manifest {
      * saved in checkpoint_dir, or else restored. Either is 0 if there is none or it is not known.
      */
     uint64_t id, parent;
+    uint64_t job;       /* that saved it, or 0 if that is not known */
     bool mid_iteration; /* the job ended with an iteration half applied */
     uint32_t chunk_elements;
     uint32_t trainers;

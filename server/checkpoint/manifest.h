@@ -8,8 +8,8 @@
 
 #define GW_MANIFEST_NAME "manifest.json"
 
-/* A checkpoint is written in the oldest version that can hold it. Version 2 adds tables. */
-enum { GW_MANIFEST_VERSION = 2, GW_MANIFEST_MAX_BYTES = 1 << 30, GW_CHECKSUM_DIGITS = 16 };
+/* The version that is written. Version 2 added tables, and 3 a checkpoint's descent. */
+enum { GW_MANIFEST_VERSION = 3, GW_MANIFEST_MAX_BYTES = 1 << 30, GW_CHECKSUM_DIGITS = 16 };
 
 /* Every version starts with the signature and its number. */
 #define GW_MANIFEST_SIGNATURE "{\n  \"format\": \"gradwire-checkpoint\",\n  \"version\": "
@@ -25,8 +25,6 @@ json_t *gw_manifest_json(const gw_manifest *manifest);
 /* Overwrites the first GW_MANIFEST_SEALED_FROM bytes with the prologue and the checksum. */
 void gw_manifest_seal(char *text, size_t bytes, int version);
 
-int gw_manifest_version(const gw_manifest *manifest);
-
 gw_status gw_manifest_write(const char *path, const gw_manifest *manifest, gw_error *err);
 
 /* These fill a manifest that owns all it points to, or leave it empty. `path` is for messages. */
@@ -35,7 +33,10 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
 gw_status gw_manifest_read(const char *path, gw_manifest *manifest, gw_error *err);
 void gw_manifest_free(gw_manifest *manifest);
 
-/* Whether the file starts like a manifest that this version writes. */
-bool gw_manifest_is_ours(const char *path);
+/*
+ * Reads only `id`, `parent`, `job` and `mid_iteration`, from the start of the file and without
+ * checking its checksum. False unless it starts like a manifest of a known version.
+ */
+bool gw_manifest_peek(const char *path, gw_manifest *head);
 
 #endif

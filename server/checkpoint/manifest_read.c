@@ -12,6 +12,10 @@ typedef enum {
     FORMAT,
     VERSION,
     CHECKSUM,
+    ID,
+    PARENT,
+    JOB,
+    MID_ITERATION,
     STEP,
     CHUNK_ELEMENTS,
     TRAINERS,
@@ -21,12 +25,16 @@ typedef enum {
     MEMBER_COUNT
 } member;
 
-static const char *const member_names[MEMBER_COUNT] = {"format",  "version",        "checksum",
-                                                       "step",    "chunk_elements", "trainers",
-                                                       "tensors", "parts",          "attached"};
+static const char *const member_names[MEMBER_COUNT] = {
+    "format", "version",        "checksum", "id",      "parent", "job",     "mid_iteration",
+    "step",   "chunk_elements", "trainers", "tensors", "parts",  "attached"};
+
+/* The members before STEP lie within this many bytes, whatever the line ends. */
+enum { HEAD_BYTES = 512 };
 
 typedef struct parser {
     gw_manifest *manifest;
+    int version;
     member current;
     bool seen[MEMBER_COUNT];
 } parser;
@@ -58,12 +66,19 @@ static bool decode_hex(const char *hex, size_t bytes, unsigned char *out)
     return true;
 }
 
-static bool decode_checksum(const char *hex, uint64_t *checksum)
+static bool decode_hex64(const char *hex, uint64_t *number)
 {
-    if (!decode_hex(hex, sizeof *checksum, (unsigned char *)checksum))
+    uint64_t big_endian;
+    if (!decode_hex(hex, sizeof big_endian, (unsigned char *)&big_endian))
         return false;
-    *checksum = __builtin_bswap64(*checksum);
+    *number = __builtin_bswap64(big_endian);
     return true;
+}
+
+static bool decode_hex_string(const json_t *value, uint64_t *number)
+{
+    return json_string_length(value) == GW_CHECKSUM_DIGITS &&
+           decode_hex64(json_string_value(value), number);
 }
 
 static bool decode_layout(const json_t *value, gw_spec *spec)
@@ -119,10 +134,9 @@ static gw_status add_part(gw_manifest *manifest, const json_t *value, gw_error *
 {
     gw_ckpt_part part;
     uint64_t engine;
-    const char *checksum = string_in(value, "checksum");
     if (!gw_json_number(json_object_get(value, "engine"), UINT32_MAX, &engine) ||
-        !gw_json_number(json_object_get(value, "bytes"), INT64_MAX, &part.bytes) || !checksum ||
-        strlen(checksum) != GW_CHECKSUM_DIGITS || !decode_checksum(checksum, &part.checksum))
+        !gw_json_number(json_object_get(value, "bytes"), INT64_MAX, &part.bytes) ||
+        !decode_hex_string(json_object_get(value, "checksum"), &part.checksum))
         return wrong("a part's engine, bytes or checksum", err);
     part.engine = (uint32_t)engine;
     gw_ckpt_part *list = gw_list_grow(manifest->parts, manifest->part_count, sizeof *list);
@@ -168,9 +182,24 @@ static gw_status set_number(gw_manifest *manifest, member which, const json_t *v
     return GW_OK;
 }
 
+static gw_status set_id(uint64_t *id, member which, const json_t *value, gw_error *err)
+{
+    return json_is_null(value) || decode_hex_string(value, id) ? GW_OK
+                                                               : wrong(member_names[which], err);
+}
+
 static gw_status store(gw_manifest *manifest, member which, const json_t *value, gw_error *err)
 {
     switch (which) {
+    case ID:
+        return set_id(&manifest->id, which, value, err);
+    case PARENT:
+        return set_id(&manifest->parent, which, value, err);
+    case JOB:
+        return set_id(&manifest->job, which, value, err);
+    case MID_ITERATION:
+        manifest->mid_iteration = json_is_true(value);
+        return json_is_boolean(value) ? GW_OK : wrong(member_names[which], err);
     case TENSORS:
         return add_tensor(manifest, value, err);
     case PARTS:
@@ -198,13 +227,18 @@ static gw_status visit_value(void *context, const char *key, gw_json *json, gw_e
     return status;
 }
 
+static bool has_member(int version, member which)
+{
+    return version >= 3 || which < ID || which > MID_ITERATION;
+}
+
 static gw_status visit_member(void *context, const char *key, gw_json *json, gw_error *err)
 {
     parser *state = context;
     member which = 0;
     while (which < MEMBER_COUNT && strcmp(key, member_names[which]) != 0)
         which++;
-    if (which == MEMBER_COUNT || state->seen[which])
+    if (which == MEMBER_COUNT || !has_member(state->version, which) || state->seen[which])
         return gw_fail(err, GW_ERR_STORAGE, "'%s' is unknown or repeated", gw_shown(key).text);
     state->seen[which] = true;
     state->current = which;
@@ -212,16 +246,20 @@ static gw_status visit_member(void *context, const char *key, gw_json *json, gw_
                             : visit_value(state, key, json, err);
 }
 
+/* Of a text that has passed check_prologue(). */
 static gw_status parse_members(const char *text, size_t bytes, gw_manifest *manifest, gw_error *err)
 {
-    parser state = {.manifest = manifest};
+    parser state = {.manifest = manifest, .version = text[strlen(GW_MANIFEST_SIGNATURE)] - '0'};
     gw_json json = {.text = text, .size = bytes};
     gw_status status = gw_json_object(&json, visit_member, &state, err);
     if (status != GW_OK)
         return status;
     for (member which = 0; which < MEMBER_COUNT; which++)
-        if (!state.seen[which])
+        if (has_member(state.version, which) && !state.seen[which])
             return wrong(member_names[which], err);
+    for (size_t i = 0; state.version < 2 && i < manifest->tensor_count; i++)
+        if (manifest->tensors[i].spec.sparse)
+            return gw_fail(err, GW_ERR_STORAGE, "it holds what its version cannot");
     return gw_json_end(&json, err);
 }
 
@@ -238,6 +276,9 @@ static gw_status check_prologue(const char *path, const char *text, size_t bytes
         text[digit] >= '1' && text[digit] <= '0' + GW_MANIFEST_VERSION &&
         starts_with(text + digit + 1, bytes - digit - 1, GW_MANIFEST_AFTER_VERSION))
         return GW_OK;
+    if (starts_with(text, bytes, "\xff\xfe") || starts_with(text, bytes, "\xfe\xff"))
+        return gw_fail(err, GW_ERR_STORAGE,
+                       "%s has been converted to UTF-16; convert it back to UTF-8", path);
     char number[10] = "";
     if (starts_with(text, bytes, GW_MANIFEST_SIGNATURE)) {
         size_t at = strlen(GW_MANIFEST_SIGNATURE), left = bytes - at;
@@ -260,13 +301,10 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
     if (status != GW_OK)
         return status;
     uint64_t checksum;
-    if (!decode_checksum(text + strlen(GW_MANIFEST_PROLOGUE), &checksum) ||
+    if (!decode_hex64(text + strlen(GW_MANIFEST_PROLOGUE), &checksum) ||
         checksum != XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM))
         return gw_io_damaged(err, path, "its checksum is wrong, so it was cut short or changed");
     status = parse_members(text, bytes, manifest, err);
-    if (status == GW_OK &&
-        text[strlen(GW_MANIFEST_SIGNATURE)] - '0' < gw_manifest_version(manifest))
-        status = gw_fail(err, GW_ERR_STORAGE, "it holds what its version cannot");
     if (status == GW_OK)
         return GW_OK;
     gw_manifest_free(manifest);
@@ -274,14 +312,31 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
                                   : gw_io_damaged(err, path, "%s", err->text);
 }
 
-static gw_status check_start(const gw_file *file, gw_error *err)
+/*
+ * Undoes what git, an editor or a transfer in text mode does: a manifest is written with LF and no
+ * byte-order mark, and its checksum is of that. Returns the new length.
+ */
+static size_t as_written(char *text, size_t bytes)
 {
-    char start[GW_MANIFEST_SEALED_FROM];
-    size_t bytes = (size_t)file->stat.st_size;
-    if (bytes > sizeof start)
-        bytes = sizeof start;
-    gw_status status = gw_file_read(file, 0, start, bytes, err);
-    return status == GW_OK ? check_prologue(file->path, start, bytes, err) : status;
+    static const char mark[] = "\xef\xbb\xbf";
+    size_t length = 0;
+    for (size_t at = starts_with(text, bytes, mark) ? strlen(mark) : 0; at < bytes; at++) {
+        if (text[at] != '\r')
+            text[length++] = text[at];
+        else if (at + 1 == bytes || text[at + 1] != '\n')
+            text[length++] = '\n';
+    }
+    return length;
+}
+
+static gw_status read_head(const gw_file *file, char head[HEAD_BYTES], size_t *bytes, gw_error *err)
+{
+    *bytes = file->stat.st_size < HEAD_BYTES ? (size_t)file->stat.st_size : HEAD_BYTES;
+    gw_status status = gw_file_read(file, 0, head, *bytes, err);
+    if (status != GW_OK)
+        return status;
+    *bytes = as_written(head, *bytes);
+    return check_prologue(file->path, head, *bytes, err);
 }
 
 static gw_status read_whole(const gw_file *file, gw_manifest *manifest, gw_error *err)
@@ -295,7 +350,7 @@ static gw_status read_whole(const gw_file *file, gw_manifest *manifest, gw_error
         return gw_io_failed(err, "read", file->path, ENOMEM);
     gw_status status = gw_file_read(file, 0, text, bytes, err);
     if (status == GW_OK)
-        status = gw_manifest_parse(file->path, text, bytes, manifest, err);
+        status = gw_manifest_parse(file->path, text, as_written(text, bytes), manifest, err);
     free(text);
     return status;
 }
@@ -307,22 +362,35 @@ gw_status gw_manifest_read(const char *path, gw_manifest *manifest, gw_error *er
     gw_status status = gw_file_open(&file, path, err);
     if (status != GW_OK)
         return status;
-    status = check_start(&file, err);
+    char head[HEAD_BYTES];
+    size_t bytes;
+    status = read_head(&file, head, &bytes, err);
     if (status == GW_OK)
         status = read_whole(&file, manifest, err);
     gw_file_close(&file);
     return status;
 }
 
-bool gw_manifest_is_ours(const char *path)
+bool gw_manifest_peek(const char *path, gw_manifest *head)
 {
+    char text[HEAD_BYTES];
+    size_t bytes;
     gw_file file;
+    gw_manifest start = {0};
     gw_error ignored;
+    *head = start;
     if (gw_file_open(&file, path, &ignored) != GW_OK)
         return false;
-    bool ours = check_start(&file, &ignored) == GW_OK;
+    bool known = read_head(&file, text, &bytes, &ignored) == GW_OK;
     gw_file_close(&file);
-    return ours;
+    if (known)
+        parse_members(text, bytes, &start, &ignored); /* as far as the text goes */
+    *head = (gw_manifest){.id = start.id,
+                          .parent = start.parent,
+                          .job = start.job,
+                          .mid_iteration = start.mid_iteration};
+    gw_manifest_free(&start);
+    return known;
 }
 
 void gw_manifest_free(gw_manifest *manifest)

@@ -24,13 +24,21 @@ static json_t *encode_tensor(const gw_manifest *manifest, size_t i)
                      (json_int_t)tensor->step, "declared", declared, "current", current);
 }
 
+static json_t *encode_hex(uint64_t number)
+{
+    return json_sprintf("%016" PRIx64, number);
+}
+
+static json_t *encode_id(uint64_t id)
+{
+    return id ? encode_hex(id) : json_null();
+}
+
 static json_t *encode_part(const gw_manifest *manifest, size_t i)
 {
     const gw_ckpt_part *part = &manifest->parts[i];
-    char checksum[GW_CHECKSUM_DIGITS + 1];
-    snprintf(checksum, sizeof checksum, "%016" PRIx64, part->checksum);
-    return json_pack("{s:I, s:I, s:s}", "engine", (json_int_t)part->engine, "bytes",
-                     (json_int_t)part->bytes, "checksum", checksum);
+    return json_pack("{s:I, s:I, s:o}", "engine", (json_int_t)part->engine, "bytes",
+                     (json_int_t)part->bytes, "checksum", encode_hex(part->checksum));
 }
 
 static json_t *encode_attached(const gw_manifest *manifest, size_t i)
@@ -67,18 +75,12 @@ json_t *gw_manifest_json(const gw_manifest *manifest)
     json_t *tensors = encode_list(manifest, manifest->tensor_count, encode_tensor);
     json_t *parts = encode_list(manifest, manifest->part_count, encode_part);
     json_t *attached = encode_list(manifest, manifest->attached_count, encode_attached);
-    return json_pack("{s:I, s:I, s:I, s:o, s:o, s:o}", "step", (json_int_t)manifest->step,
-                     "chunk_elements", (json_int_t)manifest->chunk_elements, "trainers",
-                     (json_int_t)manifest->trainers, "tensors", tensors, "parts", parts, "attached",
-                     attached);
-}
-
-int gw_manifest_version(const gw_manifest *manifest)
-{
-    for (size_t i = 0; i < manifest->tensor_count; i++)
-        if (manifest->tensors[i].spec.sparse)
-            return 2;
-    return 1;
+    return json_pack(
+        "{s:o, s:o, s:o, s:b, s:I, s:I, s:I, s:o, s:o, s:o}", "id", encode_id(manifest->id),
+        "parent", encode_id(manifest->parent), "job", encode_id(manifest->job), "mid_iteration",
+        manifest->mid_iteration, "step", (json_int_t)manifest->step, "chunk_elements",
+        (json_int_t)manifest->chunk_elements, "trainers", (json_int_t)manifest->trainers, "tensors",
+        tensors, "parts", parts, "attached", attached);
 }
 
 void gw_manifest_seal(char *text, size_t bytes, int version)
@@ -101,7 +103,7 @@ static char *encode(const gw_manifest *manifest)
         text = NULL;
     free(members);
     if (text)
-        gw_manifest_seal(text, strlen(text), gw_manifest_version(manifest));
+        gw_manifest_seal(text, strlen(text), GW_MANIFEST_VERSION);
     return text;
 }
 

@@ -95,10 +95,11 @@ static void remove_unfinished(const char *directory)
 static bool is_ours(const char *path)
 {
     char manifest[PATH_MAX];
+    gw_manifest head;
     gw_error ignored;
     return is_real_directory(path) &&
            gw_path_join(path, GW_MANIFEST_NAME, manifest, &ignored) == GW_OK &&
-           gw_manifest_is_ours(manifest);
+           gw_manifest_peek(manifest, &head);
 }
 
 /* Counts the checkpoints from 1, newest first, and removes those from `first` to `last`. */

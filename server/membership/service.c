@@ -33,9 +33,11 @@ static gw_status begin_or_commit(gw_service *s, gw_error *err)
             return err->status;
         directory = resolved;
     }
-    return s->manifest
-               ? gw_ckpt_commit(directory, s->staging, s->manifest, s->retention, s->path, err)
-               : gw_ckpt_begin(directory, s->path, err);
+    if (!s->manifest)
+        return gw_ckpt_begin(directory, s->path, err);
+    gw_manifest manifest = *s->manifest;
+    manifest.job = s->job;
+    return gw_ckpt_commit(directory, s->staging, &manifest, s->retention, s->path, err);
 }
 
 /* With its staging directory gone, the last coordinator cannot commit any more. */

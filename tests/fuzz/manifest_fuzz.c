@@ -35,8 +35,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *sealed = malloc(size);
     CHECK(sealed);
     memcpy(sealed, data, size);
-    gw_manifest_seal(sealed, size, GW_MANIFEST_VERSION);
-    parse(sealed, size);
+    for (int version = 1; version <= GW_MANIFEST_VERSION; version++) {
+        gw_manifest_seal(sealed, size, version);
+        parse(sealed, size);
+    }
     free(sealed);
     return 0;
 }

@@ -15,11 +15,6 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v2"
 ADAM = "rule=adam lr=0.1 admit_after=2 expire_after=3 schedule=cosine steps=12"
 
 
-def version(job, directory):
-    (manifest,) = (job.directory / directory).glob("step-*/manifest.json")
-    return json.loads(manifest.read_text())["version"]
-
-
 def test_a_table_resumed_on_other_servers_gives_the_bits_of_a_run_that_never_stopped(job):
     Workload(job, ids=3000, size=400, trainers=2, steps=10)
     script = f"""
@@ -70,7 +65,7 @@ def test_the_offline_commands_read_tables(job):
     write_batch(job, "new", ids[-7:], np.arange(21).reshape(7, 3))
     job.train(
         """
-        connect; declare h shape=5 type=fp16; init h values=2; checkpoint dense
+        connect; declare h shape=5 type=fp16; init h values=2
         declare t table=1 shape=3 settings='lr=1 init=zeros expire_after=40'
         declare unused table=1 shape=2; declare w shape=3; init w values=4
         push_rows t batch=old; repeat 39; push_rows t null=1; end; push_rows t batch=new
@@ -78,7 +73,6 @@ def test_the_offline_commands_read_tables(job):
         """,
         trainers=1,
     )
-    assert (version(job, "dense"), version(job, "saves")) == (1, 2)
     listing = json.loads(job.gradwire("checkpoint", "inspect", "--json", "saves").wait().stdout)
     table = listing["tensors"][1]
     assert (table["name"], table["table"], table["shape"], table["step"]) == ("t", True, [3], 41)

@@ -142,7 +142,7 @@ static void expect_edit_refused(const char *from, const char *to, const char *wo
     CHECK_THAT(at, "%s", from);
     CHECK(asprintf(&bad, "%.*s%s%s", (int)(at - good), good, to, at + strlen(from)) > 0);
     if (at > good + GW_MANIFEST_SEALED_FROM)
-        gw_manifest_seal(bad, strlen(bad), 1);
+        gw_manifest_seal(bad, strlen(bad), GW_MANIFEST_VERSION);
     put_file("edited/step-0000000007/manifest.json", bad, strlen(bad));
     REFUSED(open_and_verify("edited"), words);
     CHECK(!strchr(err.text, '\x1b'));
@@ -155,7 +155,10 @@ static void a_wrong_manifest_is_explained(void)
 {
     sample job;
     save_small(&job, "edited", 0);
-    expect_edit_refused("\"version\": 1", "\"version\": 12", "manifest.json has format version 12");
+    expect_edit_refused("\"version\": 3", "\"version\": 12", "manifest.json has format version 12");
+    expect_edit_refused("\"version\": 3", "\"version\": 2", "'id' is unknown");
+    expect_edit_refused("\"parent\": null", "\"parent\": \"12\"", "parent is missing or not valid");
+    expect_edit_refused("\"mid_iteration\": false,", "", "mid_iteration is missing");
     expect_edit_refused("\"chunk_elements\": 8", "\"chunk_elements\": 0", "chunk_elements is");
     expect_edit_refused("\"chunk_elements\": 8", "\"chunk_elements\": 7", "does not agree");
     expect_edit_refused("\"trainers\": 3,", "", "trainers is missing");

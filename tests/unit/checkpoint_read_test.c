@@ -1,7 +1,8 @@
-/* What is saved comes back, in any pieces, and so does the committed sample of version 1. */
+/* What is saved comes back, in any pieces, and so do the committed samples. */
 #include <pthread.h>
 #include <sys/resource.h>
 
+#include "server/checkpoint/manifest.h"
 #include "tests/unit/checkpoint_support.h"
 
 static void version_1_stays_readable(void)
@@ -9,6 +10,55 @@ static void version_1_stays_readable(void)
     sample job;
     sample_init(&job, 7, 3, 8);
     expect_sample(GW_FIXTURES "/checkpoint-v1", &job);
+}
+
+/* Some tensors are further than the checkpoint's step. */
+static void sample_with_descent(sample *job)
+{
+    sample_init(job, 7, 3, 8);
+    job->manifest.step = 3;
+    job->manifest.id = UINT64_C(0xfedcba9876543211);
+    job->manifest.parent = 5;
+    job->manifest.job = UINT64_C(0x0123456789abcdef);
+    job->manifest.mid_iteration = true;
+}
+
+static void version_3_stays_readable(void)
+{
+    sample job;
+    sample_with_descent(&job);
+    expect_sample(sample_save(&job, "descent", 0).text, &job);
+    expect_sample(GW_FIXTURES "/checkpoint-v3", &job);
+}
+
+static void rewrite(const char *name, const char *text, const char *mark, const char *line_end)
+{
+    FILE *file = fopen(name, "w");
+    CHECK(file);
+    fputs(mark, file);
+    for (; *text; text++)
+        fputs(*text == '\n' ? line_end : (char[]){*text, '\0'}, file);
+    CHECK(fclose(file) == 0);
+}
+
+static void line_ends_and_a_byte_order_mark_do_not_matter(void)
+{
+    static const char *const marks[] = {"", "\xef\xbb\xbf"}, *const ends[] = {"\n", "\r\n", "\r"};
+    sample job;
+    sample_with_descent(&job);
+    path saved = sample_save(&job, "text", 0), manifest = in(saved.text, GW_MANIFEST_NAME);
+    size_t bytes;
+    char *text = get_file(manifest.text, &bytes);
+    for (size_t i = 0; i < 6; i++) {
+        gw_manifest head;
+        rewrite(manifest.text, text, marks[i % 2], ends[i / 2]);
+        expect_sample(saved.text, &job);
+        CHECK(gw_manifest_peek(manifest.text, &head) && head.mid_iteration);
+        CHECK(head.id == job.manifest.id && head.parent == 5 && head.job == job.manifest.job);
+    }
+    free(text);
+    put_file(manifest.text, "\xff\xfe{\0\n\0", 6);
+    REFUSED(open_and_verify(saved.text), "converted to UTF-16");
 }
 
 static void every_layout_comes_back(void)
@@ -121,6 +171,8 @@ int main(void)
 {
     enter_scratch();
     version_1_stays_readable();
+    version_3_stays_readable();
+    line_ends_and_a_byte_order_mark_do_not_matter();
     every_layout_comes_back();
     a_job_may_have_no_tensors();
     the_longest_name_and_attachment_come_back();

@@ -100,7 +100,7 @@ static inline size_t count_entries(const char *directory)
     return count - 2;
 }
 
-/* ---- The sample job. tests/fixtures/checkpoint-v1 holds it, so its values must stay. ---- */
+/* ---- The sample job. tests/fixtures/checkpoint-v[13] hold it, so its values must stay. ---- */
 
 enum { SAMPLE_TENSORS = 8, MAX_SERVERS = 128 };
 
@@ -297,6 +297,8 @@ static inline void expect_sample(const char *where, const sample *job)
     CHECK(!gw_ckpt_is_model(ckpt) && got->step == wanted->step);
     CHECK(got->chunk_elements == wanted->chunk_elements && got->trainers == wanted->trainers);
     CHECK(got->tensor_count == wanted->tensor_count && got->part_count == wanted->part_count);
+    CHECK(got->id == wanted->id && got->parent == wanted->parent && got->job == wanted->job);
+    CHECK(got->mid_iteration == wanted->mid_iteration);
     CHECK(got->attached_count == wanted->attached_count);
     for (size_t i = 0; i < got->attached_count; i++) {
         const gw_ckpt_attached *a = &got->attached[i], *b = &wanted->attached[i];

@@ -76,12 +76,22 @@ static void warn_left_out(const gw_ckpt *ckpt)
             count, plural(count));
 }
 
+static void print_id(const char *label, uint64_t id)
+{
+    if (id)
+        say(stdout, "%-11s%016" PRIx64, label, id);
+}
+
 static void print_summary(const gw_ckpt *ckpt)
 {
     const gw_manifest *manifest = gw_ckpt_manifest(ckpt);
     say(stdout, "%-11s%s", gw_ckpt_is_model(ckpt) ? "model" : "checkpoint", gw_ckpt_path(ckpt));
     if (!gw_ckpt_is_model(ckpt)) {
-        say(stdout, "step       %" PRIu64, manifest->step);
+        say(stdout, "step       %" PRIu64 "%s", manifest->step,
+            manifest->mid_iteration ? ", saved in the middle of an iteration" : "");
+        print_id("id", manifest->id);
+        print_id("parent", manifest->parent);
+        print_id("job", manifest->job);
         say(stdout, "trainers   %" PRIu32, manifest->trainers);
         say(stdout, "files      %zu, with %s in all", manifest->part_count,
             gw_size_text(total_bytes(manifest)).text);
@@ -111,7 +121,9 @@ static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
 
 static void forget_training(json_t *root)
 {
-    static const char *const of_job[] = {"step", "chunk_elements", "trainers", "parts", "attached"};
+    static const char *const of_job[] = {"id",      "parent",         "job",      "mid_iteration",
+                                         "step",    "chunk_elements", "trainers", "parts",
+                                         "attached"};
     for (size_t i = 0; i < sizeof of_job / sizeof *of_job; i++)
         json_object_del(root, of_job[i]);
     const json_t *tensors = json_object_get(root, "tensors");
