@@ -37,6 +37,7 @@ const char *gw_status_text(gw_status status)
         NAME(GW_ERR_SYSTEM),
         NAME(GW_ERR_INTERRUPTED),
         NAME(GW_ERR_DEVICE),
+        NAME(GW_ERR_QUORUM),
     };
 #undef NAME
     return (unsigned)status < GW_STATUS_COUNT ? names[status] : "unknown status";

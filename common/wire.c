@@ -212,6 +212,9 @@ static void code_barrier(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->barrier.count);
     GW_CODE(c, m->barrier.digest);
+    GW_CODE(c, m->barrier.steps);
+    GW_CODE(c, m->barrier.passed_by);
+    gw_code_bool(c, &m->barrier.alone);
     GW_CODE(c, m->barrier.reduction);
     code_status(c, &m->barrier.status);
     gw_code_bytes(c, &m->barrier.numbers);

@@ -247,7 +247,10 @@ typedef struct gw_first {
 /* BARRIER, RELEASE, IDLE */
 typedef struct gw_barrier_body {
     uint64_t count;
-    uint64_t digest; /* of the sender's step counters; in RELEASE, 0 unless all agreed */
+    uint64_t digest;    /* of the sender's step counters; in RELEASE, 0 unless all agreed */
+    uint64_t steps;     /* BARRIER: the sender's synchronous pushes since its last barrier */
+    uint32_t passed_by; /* RELEASE: 1 + a rank that trained past the barrier and closed, or 0 */
+    bool alone;         /* RELEASE: of a late site, with its own numbers */
     uint32_t reduction, status;
     gw_bytes numbers; /* of an all-reduce */
     const char *text;

@@ -13,22 +13,51 @@ static uint64_t digest_of_steps(const gw_trainer *t)
     return digest;
 }
 
+/* Under a quorum or async, ranks that run the same loop may differ in their number of pushes. */
+void gw_barrier_count_step(const gw_handle *tensor)
+{
+    tensor->trainer->steps += !gw_handle_async(tensor) && !tensor->spec.options.quorum;
+}
+
 void gw_barrier_enter(gw_trainer *t, gw_op *op)
 {
-    op->id = ++t->barriers;
+    gw_msg barrier = {
+        .type = GW_MSG_BARRIER,
+        .barrier = {.count = ++t->barriers,
+                    .digest = digest_of_steps(t),
+                    .steps = t->steps,
+                    .reduction = op->reduction,
+                    .numbers = {op->out.data, (uint32_t)(op->number * sizeof(double))}}};
+    op->id = t->barriers;
+    t->steps = 0;
     gw_align_reset_clocks(t);
     gw_lanes_tell(t, &(gw_msg){.type = GW_MSG_IDLE, .barrier.count = t->barriers});
-    gw_session_send(
-        &t->session,
-        &(gw_msg){.type = GW_MSG_BARRIER,
-                  .barrier = {t->barriers, digest_of_steps(t), op->reduction,
-                              .numbers = {op->out.data, (uint32_t)(op->number * sizeof(double))}}});
+    gw_session_send(&t->session, &barrier);
+}
+
+/*
+ * A plain barrier may be the way to wait for the others to close, so only a later push shows that
+ * the ranks were meant to train together and have taken turns.
+ */
+static void on_passed(gw_trainer *t, gw_op *op, uint32_t passer)
+{
+    gw_error err;
+    gw_error_set(&t->passed, GW_ERR_INVALID,
+                 "rank %u cannot push again: it waited in %s while rank %u trained on, and closed "
+                 "without reaching it; make each barrier and all-reduce on every rank",
+                 t->session.rank, op->number ? "an all-reduce" : "a barrier", passer);
+    gw_error_set(
+        &err, op->number ? GW_ERR_MISMATCH : GW_OK,
+        "rank %u waited in an all-reduce while rank %u trained on, and closed without "
+        "reaching it; call gw_all_reduce() on every rank, also if only one needs the result",
+        t->session.rank, passer);
+    gw_op_finish(op, err.status, err.text);
 }
 
 /* Unless everyone made the same pushes, each tensor asks its engines for the step again. */
 void gw_barrier_release(gw_trainer *t, const gw_barrier_body *release)
 {
-    gw_op *op = gw_trainer_asked(t, GW_OP_BARRIER, release->count);
+    gw_op *op = gw_trainer_asked(t, GW_OP_BARRIER, t->barriers);
     if (!op)
         return;
     for (size_t id = 0; id < gw_handle_count(t) && !release->digest; id++)
@@ -36,6 +65,14 @@ void gw_barrier_release(gw_trainer *t, const gw_barrier_body *release)
             gw_handle_at(t, id)->entered = false;
     t->overtaken = false;
     t->fence = NULL;
+    if (release->passed_by && !release->status) {
+        on_passed(t, op, release->passed_by - 1);
+        return;
+    }
+    if (release->alone && op->number)
+        gw_log(t->session.context.log, GW_LOG_WARNING,
+               "an all-reduce has only this site's own numbers: the site joined late, and meets "
+               "the others after the first round that counts it");
     if (release->numbers.size && release->numbers.size == op->number * sizeof(double))
         memcpy(op->out.data, release->numbers.data, release->numbers.size);
     gw_op_finish(op, (gw_status)release->status, release->text);

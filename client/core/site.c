@@ -357,12 +357,29 @@ static void on_uploaded(gw_trainer *t, const gw_round_news *answer)
     end_push(t->site.last);
 }
 
+/* The pushes have all succeeded by now, so it is each tensor's pull that reports this. */
+static void abandon_upload(gw_trainer *t, const gw_round_news *news)
+{
+    t->site.accepted = 0;
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        gw_handle *tensor = gw_handle_at(t, id);
+        if (!tensor)
+            continue;
+        free(tensor->site.outcome_text);
+        tensor->site.outcome = (gw_status)news->status;
+        tensor->site.outcome_text = strdup(news->text);
+    }
+}
+
 static void on_round(gw_trainer *t, const gw_round_news *news)
 {
     if (!t->lanes) /* it is the greeting */
         t->site.earliest = news->number;
-    if (!news->status && t->round_closed)
+    if (news->status != GW_ERR_NO_VALUES && t->round_closed)
         t->round_closed(t, news->number - 1, news->list);
+    if (news->status == GW_ERR_QUORUM && t->site.stage == GW_UPLOAD_OVER &&
+        t->site.accepted == t->site.serial && t->site.round + 1 == news->number)
+        abandon_upload(t, news);
     t->round = news->number;
     if (t->site.stage == GW_UPLOAD_SENDING)
         fail_upload(t, GW_ERR_LATE, "");

@@ -102,6 +102,7 @@ void gw_trainer_connected(gw_trainer *trainer);
 void gw_trainer_give_up(gw_trainer *trainer, const gw_error *why);
 
 /* barrier.c */
+void gw_barrier_count_step(const gw_handle *tensor);
 void gw_barrier_enter(gw_trainer *trainer, gw_op *op);
 void gw_barrier_release(gw_trainer *trainer, const gw_barrier_body *release);
 

@@ -171,13 +171,15 @@ static void start_transfer(gw_handle *tensor, const gw_op *op)
     start(tensor, GW_MOVING);
 }
 
-/* Why the request cannot run between the phases of a step, or outside them; or NULL. */
+/* Why the request cannot run at this point of the program, or NULL. */
 static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
 {
     if (gw_op_decides(op) && !tensor->staged)
         return "nothing is staged; call gw_stage() first";
     if (tensor->staged && (gw_op_pushes(op) || op->kind == GW_OP_STORE))
         return "a step is staged; call gw_apply() or gw_discard() first";
+    if (tensor->trainer->passed.status && gw_op_pushes(op))
+        return tensor->trainer->passed.text;
     return NULL;
 }
 
@@ -351,6 +353,7 @@ static void moved(gw_handle *tensor)
     if (gw_op_ends_step(op) && !refused) {
         tensor->pushed = ++tensor->next;
         tensor->clock++;
+        gw_barrier_count_step(tensor);
         catch_up(tensor, tensor->reached);
     }
     if (tensor->pulled != GW_NO_STEP && (op->plane == GW_PLANE_VALUES || tensor->split) &&

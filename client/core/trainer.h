@@ -172,6 +172,8 @@ typedef struct gw_trainer {
     bool first_wait;    /* of that push, and so one that doubles the patience */
     bool overtaken;     /* since the last barrier, a quorum has closed steps without it */
     uint64_t barriers;  /* entered */
+    uint64_t steps;     /* pushes since the last of those, of tensors that wait for every rank */
+    gw_error passed;    /* why it may push no more, once a rank has trained past its barrier */
     uint64_t top;       /* the furthest step that any push made so far leads to */
     uint64_t async_top; /* the furthest that an asynchronous tensor, which `top` leaves out, is
                            known to be */

@@ -15,6 +15,12 @@ typedef struct gw_standing {
     bool counted; /* in the round before */
     double counted_weight;
     uint64_t rounds; /* in which it has counted */
+
+    /* Where its process is in the program, by which barriers.c matches its calls to the others'. */
+    bool late;              /* it joined a running job, and has yet to meet them in a barrier */
+    uint64_t first_counted; /* 1 + the first round that counted an upload of its own, or 0 */
+    uint64_t uploaded;      /* 1 + the round of its latest upload, counted or not, or 0 */
+    uint64_t barriers;      /* entered since that upload began */
 } gw_standing;
 
 typedef struct gw_round_state {

@@ -10,12 +10,14 @@
 
 #define REDIAL_PATIENCE (3 * GW_SECOND)
 
-static void tell_round(gw_member *m)
+/* `outcome` is that of the round before the open one. */
+static void tell_round(gw_member *m, const gw_error *outcome)
 {
     const gw_round_state *round = &m->coordinator->round;
     gw_member_tell(m, &(gw_msg){.type = GW_MSG_ROUND,
                                 .round = {.number = round->open,
-                                          .status = round->has_closed ? GW_OK : GW_ERR_NO_VALUES,
+                                          .status = outcome->status,
+                                          .text = outcome->text,
                                           .list = gw_buf_bytes(&round->counted)}});
 }
 
@@ -24,7 +26,9 @@ void gw_rounds_greet(gw_member *m)
     if (!gw_in_rounds(m->coordinator))
         return;
     m->standing.gone = false;
-    tell_round(m);
+    m->standing.late = !m->founder;
+    m->standing.first_counted = m->standing.uploaded = m->standing.barriers = 0;
+    tell_round(m, &(gw_error){m->coordinator->round.has_closed ? GW_OK : GW_ERR_NO_VALUES, ""});
 }
 
 bool gw_rounds_spare(const gw_member *m)
@@ -130,6 +134,10 @@ bool gw_rounds_message(gw_member *m, const gw_msg *msg)
         return on_applied(c, &msg->round);
     if (c->phase != GW_RUNNING || msg->round.number > c->round.open)
         return false;
+    if (msg->type == GW_MSG_UPLOAD) {
+        m->standing.uploaded = msg->round.number + 1;
+        m->standing.barriers = 0;
+    }
     if (msg->round.number == c->round.open && msg->type == GW_MSG_UPLOADED)
         return on_uploaded(m, msg);
     if (msg->round.number == c->round.open)
@@ -180,6 +188,18 @@ static bool is_due(const gw_coordinator *c)
     return !quorum || !sites.expected.count || time_is_up || !gw_count_trainers(c, GW_LIVE);
 }
 
+/*
+ * A round does not wait for sites in a barrier. But one that lacks its quorum, or has only late
+ * sites, must not close in the instant before a barrier that everyone has reached is released.
+ */
+static bool yields_to_barrier(const gw_coordinator *c)
+{
+    for (const gw_member *m = c->trainers; m < c->trainers + c->trainer_count; m++)
+        if (m->standing.upload == GW_SITE_WHOLE && !m->standing.late)
+            return take_census(c).whole < c->settings->quorum;
+    return true;
+}
+
 static bool checkpoint_is_being_cut(const gw_saver *saver)
 {
     return saver->request_count > (saver->phase >= GW_SAVE_WRITING);
@@ -204,24 +224,57 @@ static void log_round(const gw_coordinator *c)
            gw_ranks_text(&missed).text);
 }
 
-static void close_round(gw_coordinator *c)
+static gw_status check_quorum(const gw_coordinator *c, gw_error *err)
+{
+    gw_ranks missing = {0};
+    for (const gw_member *m = c->trainers; m < c->trainers + c->trainer_count; m++)
+        if (m->standing.upload != GW_SITE_WHOLE)
+            gw_ranks_add(&missing, m->index);
+    uint32_t whole = c->trainer_count - missing.count;
+    if (whole >= c->settings->quorum)
+        return GW_OK;
+    return gw_fail(err, GW_ERR_QUORUM,
+                   "round %" PRIu64 " was abandoned and changed nothing: it had %u site%s for its "
+                   "quorum=%" PRIu64 ", and no whole model could come from %s; keep enough sites "
+                   "in every round, or lower the quorum",
+                   c->round.open, whole, whole == 1 ? "" : "s", c->settings->quorum,
+                   gw_ranks_text(&missing).text);
+}
+
+/* Lists the sites with whole uploads in `round.counted`, or nobody if the round is abandoned. */
+static void count_sites(gw_coordinator *c, bool abandoned)
 {
     gw_round_state *round = &c->round;
     gw_codec list = gw_writer(&round->counted);
     round->counted.size = 0;
     for (gw_member *m = c->trainers; m < c->trainers + c->trainer_count; m++) {
-        m->standing.counted = m->standing.upload == GW_SITE_WHOLE;
-        m->standing.counted_weight = m->standing.counted ? m->standing.weight : 0;
-        m->standing.rounds += m->standing.counted;
-        m->standing.upload = GW_SITE_IDLE;
-        if (m->standing.counted)
-            gw_code_counted(&list, &(gw_counted){m->index, m->standing.weight});
+        gw_standing *site = &m->standing;
+        site->counted = site->upload == GW_SITE_WHOLE && !abandoned;
+        site->counted_weight = site->counted ? site->weight : 0;
+        site->rounds += site->counted;
+        site->upload = GW_SITE_IDLE;
+        if (!site->counted)
+            continue;
+        gw_code_counted(&list, &(gw_counted){m->index, site->weight});
+        /* Otherwise the upload was made by the rank's previous process. */
+        if (!site->first_counted && site->uploaded == round->open + 1)
+            site->first_counted = site->uploaded;
     }
+}
+
+static void close_round(gw_coordinator *c)
+{
+    gw_round_state *round = &c->round;
+    gw_error outcome = {GW_OK, ""};
+    count_sites(c, check_quorum(c, &outcome) != GW_OK);
     if (round->counted.failed) {
         gw_job_out_of_memory(c);
         return;
     }
-    log_round(c);
+    if (outcome.status)
+        gw_log(c->config.log, GW_LOG_WARNING, "%s", outcome.text);
+    else
+        log_round(c);
     round->open++;
     round->opened = round->since = gw_now(c);
     round->has_closed = true;
@@ -229,7 +282,7 @@ static void close_round(gw_coordinator *c)
     round->unapplied = c->view.engine_count;
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
         m->standing.gone = m->presence != GW_LIVE;
-        tell_round(m);
+        tell_round(m, &outcome);
     }
 }
 
@@ -249,6 +302,8 @@ void gw_rounds_review(gw_coordinator *c)
     if (!gw_in_rounds(c) || c->phase == GW_ENDED)
         return;
     make_way_for_restarts(c);
+    if (c->phase == GW_RUNNING && yields_to_barrier(c))
+        gw_barrier_review(c);
     if (c->phase == GW_RUNNING && c->round.begun && !c->round.unapplied && !c->view.paused &&
         !c->saver.stop_cause && !checkpoint_is_being_cut(&c->saver) && is_due(c))
         close_round(c);

@@ -51,7 +51,7 @@ typedef struct gw_member {
     gw_standing standing;
 
     bool in_barrier;
-    uint64_t digest;
+    uint64_t digest, steps; /* as in its BARRIER */
     gw_reduction reduction;
     gw_buf numbers; /* that it brought to the barrier */
 
@@ -130,6 +130,12 @@ typedef struct gw_fresh_backups {
     gw_layout_counts before; /* of the job without them */
 } gw_fresh_backups;
 
+/* An initial rank that has closed, and its synchronous pushes since the last barrier. */
+typedef struct gw_closed_rank {
+    uint32_t rank;
+    uint64_t steps;
+} gw_closed_rank;
+
 struct gw_coordinator {
     gw_coordinator_config config;
     const gw_settings *settings;
@@ -153,6 +159,7 @@ struct gw_coordinator {
 
     gw_time barrier_since;
     bool uneven; /* since the last barrier, someone has left or come back */
+    gw_closed_rank furthest_closed;
 
     void *names;    /* a search tree of entries */
     gw_buf entries; /* of gw_entry *, by id; NULL once dropped */
@@ -289,6 +296,9 @@ uint32_t gw_first_values_await(const gw_coordinator *c,
 
 /* barriers.c */
 bool gw_on_barrier(gw_member *trainer, const gw_barrier_body *barrier);
+/* For a trainer that has closed cleanly, with the `steps` that a BARRIER of its would have had. */
+void gw_barrier_note_close(gw_member *trainer, uint64_t steps);
+bool gw_barrier_awaits(const gw_member *trainer);
 void gw_barrier_review(gw_coordinator *c);
 
 /* saver.c: checkpoints */

@@ -12,7 +12,7 @@ static gw_ranks ranks_that_are(const gw_coordinator *c, gw_presence presence)
 {
     gw_ranks ranks = {0};
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
-        if (c->trainers[rank].presence == presence && !c->trainers[rank].in_barrier &&
+        if (c->trainers[rank].presence == presence &&
             (presence != GW_ABSENT || !gw_rank_is_extra(&c->trainers[rank])))
             gw_ranks_add(&ranks, rank);
     return ranks;
@@ -76,8 +76,13 @@ static bool for_step(const gw_coordinator *c, gw_wait_note *note)
 /* While steps go on, those who are not in the barrier are merely working through more data. */
 static bool for_barrier(const gw_coordinator *c, gw_wait_note *note)
 {
-    note->ranks = ranks_that_are(c, GW_LIVE);
-    if (note->ranks.count == gw_count_trainers(c, GW_LIVE) || c->view.paused)
+    bool entered = false;
+    for (const gw_member *m = c->trainers; m < c->servers; m++) {
+        entered |= m->in_barrier;
+        if (gw_barrier_awaits(m))
+            gw_ranks_add(&note->ranks, m->index);
+    }
+    if (!entered || c->view.paused)
         return false;
     note->age = gw_now(c) - GW_MAX(c->barrier_since, c->progressed);
     SAY(note, "a barrier waits for %s", who(c, &note->ranks).text);

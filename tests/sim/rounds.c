@@ -215,6 +215,12 @@ static void judge_round(uint64_t round)
 {
     uint32_t counted = 0, late = 0, failed = 0;
     for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++) {
+        counted += ledger.entries[round][rank].counted_weight > 0;
+    }
+    SIM_REQUIRE(!counted || counted >= plan.settings.quorum, "a round closed below its quorum");
+    if (!counted && plan.settings.quorum)
+        return;
+    for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++) {
         const entry *e = &ledger.entries[round][rank];
         SIM_REQUIRE(
             !e->accepted || e->accepted < e->begun || e->counted_weight == e->accepted_weight,
@@ -222,7 +228,6 @@ static void judge_round(uint64_t round)
         SIM_REQUIRE(!e->failed || e->begun > 1 || !e->counted_weight,
                     "rank %u was told that it does not count in round %" PRIu64 ", and does", rank,
                     round);
-        counted += e->counted_weight > 0;
         late += e->late;
         failed += e->failed && !e->late;
     }

@@ -63,6 +63,7 @@ static void check_result(site *s, const request *r)
         status == GW_ERR_STORAGE
             ? plan.disk_failure_odds && (pushes || kind == GW_OP_SAVE)
             : pushes && (status == GW_ERR_LATE || (status == GW_ERR_NONFINITE && s->poisoned));
+    excused |= status == GW_ERR_QUORUM && plan.settings.quorum && r->op.out.data;
     SIM_REQUIRE(!status || excused, "a request of %s failed: %s", s->process.log.who,
                 r->op.failure);
     if (pushes && !s->outcome)

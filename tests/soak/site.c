@@ -10,6 +10,7 @@
 #include "tests/soak/life.h"
 
 enum { TENSORS = 2, COUNT = 12 * CHUNK + 100 };
+enum { QUORUM = 2 }; /* as tools/soaking/job.py starts the job */
 
 typedef struct tensor {
     const char *name;
@@ -68,6 +69,9 @@ static void check_report(const ballot votes[RANKS])
     if (gw_round_sites(client, &round, sites, RANKS, &count) ||
         round + 1 != gw_step(model[0].handle))
         return;
+    if (!count) /* the round was abandoned, and the mean is an earlier one's */
+        return;
+    require(count >= QUORUM, "a round closed below its quorum");
     for (int rank = 0; rank < RANKS; rank++)
         if (votes[rank].cast)
             require(cast < count && sites[cast++].rank == rank,
@@ -102,8 +106,9 @@ static bool exchange_model(void)
         must(gw_exchange(t->handle, t->values, 1, t->values, &t->request));
     for (tensor *t = model; t < model + TENSORS; t++) {
         gw_status status = gw_wait(t->request);
-        counts &= status != GW_ERR_LATE;
-        must(status == GW_ERR_LATE ? GW_OK : status);
+        bool left_out = status == GW_ERR_LATE || status == GW_ERR_QUORUM;
+        counts &= !left_out;
+        must(left_out ? GW_OK : status);
     }
     return counts;
 }

@@ -214,6 +214,90 @@ def test_sites_join_late_leave_and_come_back(job):
 
 
 @tcp_only
+@pytest.mark.parametrize(
+    "absence",
+    ["close rank=2; exit 0 rank=2", "push w poke=0 rank=2 expect=NONFINITE", "barrier rank=2"],
+    ids=["closed", "nan", "barrier"],
+)
+def test_a_round_that_cannot_reach_its_quorum_changes_nothing(job, absence):
+    script = f"""
+        {MODEL}; {PUSH}; {PULL}; {absence}
+        push w grad=9 rank=0|1; exchange b grad=9 rank=0|1 expect=QUORUM
+        pull w rank=0|1 expect=QUORUM; dump w rank=0|1; dump b rank=0|1; sites rank=0|1
+        pull w; close
+    """
+    run = job.train(script, mode="rounds", quorum=3, round_time="1h")
+    for rank in 0, 1:
+        assert counted(run, rank=rank) == ["0: 0=1 1=2 2=5", "1:"]
+        assert_same(run.history("w", rank=rank)[1], mean_of(range(3), 0))
+        assert_same(run.history("b", rank=rank)[1], mean_of(range(3), 0, 7, seed=1))
+        text = run.error(rank=rank).text
+        assert_mentions(text, "round 1 was abandoned", "2 sites", "quorum=3", "from rank 2")
+
+
+def reduced(process):
+    return [float(report.text) for report in process.reports("reduced")]
+
+
+@tcp_only
+@pytest.mark.parametrize("restarted", [False, True], ids=["late", "restarted"])
+def test_a_late_site_meets_the_others_after_the_first_round_that_counts_it(job, restarted):
+    """It comes between their two all-reduces, and has uploaded before they go on."""
+    start = f"{MODEL}; all_reduce 1000"
+    both = f"{PUSH}; {PULL}; all_reduce 100; all_reduce 1; close"
+    script = f"""
+        {start}; {PUSH}; {PULL}; all_reduce 100; close rank=2; exit 0 rank=2
+        say between; await uploaded; all_reduce 1; {both}
+    """
+    settings = {} if restarted else {"quorum": 3, "trainers": 4, "round_time": "0s"}
+    cluster = job.start(script, ranks=range(3), mode="rounds", **settings)
+    cluster.trainers[2].wait()
+    rank = 2 if restarted else 3
+    late = job.trainer(cluster.address, rank, f"{start}; {both}")
+    job.status_when(
+        cluster.address, lambda status: status["trainers"][rank]["upload"] == "whole", "its upload"
+    )
+    job.release("uploaded")
+    for site in cluster.wait().trainers[:2]:
+        assert reduced(site) == [3000, 300, 2, 300, 3]
+    assert reduced(late.wait()) == [1000, 300, 3]
+    assert counted(late) == [f"1: 0=1 1=2 {rank}={WEIGHTS[rank % 3]}"]
+    assert_mentions(late.log, "only this site's own numbers")
+
+
+@tcp_only
+def test_a_late_site_that_counts_alone_waits_for_the_others_to_reach_its_round(job):
+    both = f"{PULL}; all_reduce 100; all_reduce 1; close"
+    script = f"""
+        {MODEL}; {PUSH}; {PULL}; all_reduce 100; say between; await waiting; all_reduce 1
+        push w expect=LATE; {both}
+    """
+    cluster = job.start(script, trainers=2, ranks=[0], mode="rounds", quorum=1, round_time="0s")
+    cluster.trainers[0].said("between")
+    late = job.trainer(cluster.address, 1, f"{MODEL}; {PUSH}; {both}")
+    job.status_when(cluster.address, lambda status: status["trainers"][1]["in_barrier"], "its call")
+    job.release("waiting")
+    assert reduced(cluster.wait().trainers[0]) == [100, 1, 200, 2]
+    assert reduced(late.wait()) == [200, 2]
+
+
+@tcp_only
+def test_a_late_site_does_not_meet_the_others_in_a_call_that_it_has_missed(job):
+    """They make one between their pushes and pulls, before the round counts it."""
+    turn = f"{PUSH}; say pushed; await pushed; all_reduce 100; {PULL}; all_reduce 1; close"
+    settings = {"mode": "rounds", "quorum": 2, "round_time": "1h"}
+    cluster = job.start(f"{MODEL}; say ready; {turn}", ranks=[0, 1], **settings)
+    cluster.trainers[0].said("ready")
+    late = job.trainer(cluster.address, 2, f"{MODEL}; say ready; await passed; {turn}")
+    late.said("ready")
+    job.release("pushed")
+    cluster.trainers[0].report("reduced")
+    job.release("passed")
+    assert [reduced(site) for site in cluster.wait().trainers] == [[200, 3]] * 2
+    assert reduced(late.wait()) == [100, 3]
+
+
+@tcp_only
 def test_a_nan_takes_all_of_a_site_out_of_its_round(job):
     script = f"""
         {MODEL}; push b grad=noise weight=1,2,5

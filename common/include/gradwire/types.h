@@ -25,7 +25,8 @@ typedef enum {
     GW_ERR_BUSY = 14,        /**< Unfinished requests still use the buffer or tensor. */
     GW_ERR_SYSTEM = 15,      /**< The operating system refused something else. */
     GW_ERR_INTERRUPTED = 16, /**< The check given to gw_set_interrupt() ended a wait. */
-    GW_ERR_DEVICE = 17       /**< A GPU's or NPU's driver failed. */
+    GW_ERR_DEVICE = 17,      /**< A GPU's or NPU's driver failed. */
+    GW_ERR_QUORUM = 18       /**< A round had too few sites, and changed nothing. */
 } gw_status;
 
 /** Element types. Servers sum and optimize in fp32, except for GW_I64, which is for mode=rounds. */

@@ -22,7 +22,7 @@ _PULLS_TO_CATCH_UP = 2
 _LEAVE_OUT = "leave it out with include="
 
 # After these the site does not count, but still gets the round's model.
-_NOT_COUNTED = ("GW_ERR_LATE", "GW_ERR_NONFINITE", "GW_ERR_STORAGE")
+_NOT_COUNTED = ("GW_ERR_LATE", "GW_ERR_NONFINITE", "GW_ERR_STORAGE", "GW_ERR_QUORUM")
 
 _Pairs: TypeAlias = list[tuple[Tensor, torch.Tensor]]
 
