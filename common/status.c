@@ -38,6 +38,7 @@ const char *gw_status_text(gw_status status)
         NAME(GW_ERR_INTERRUPTED),
         NAME(GW_ERR_DEVICE),
         NAME(GW_ERR_QUORUM),
+        NAME(GW_ERR_OVERFLOW),
     };
 #undef NAME
     return (unsigned)status < GW_STATUS_COUNT ? names[status] : "unknown status";

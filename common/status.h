@@ -6,7 +6,7 @@
 
 #define GW_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
-enum { GW_ERROR_BYTES = 2048, GW_STATUS_COUNT = GW_ERR_QUORUM + 1 };
+enum { GW_ERROR_BYTES = 2048, GW_STATUS_COUNT = GW_ERR_OVERFLOW + 1 };
 
 typedef struct gw_error {
     gw_status status;

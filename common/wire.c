@@ -325,6 +325,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.barriers);
     GW_CODE(c, m->transfer.weight);
     gw_code_bool(c, &m->transfer.empty);
+    gw_code_bool(c, &m->transfer.has_rows);
     gw_code_bool(c, &m->transfer.joining);
     gw_code_bool(c, &m->transfer.staged);
     gw_code_bool(c, &m->transfer.by_hand);
@@ -371,6 +372,7 @@ static void code_values(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
     GW_CODE(c, m->transfer.chunk);
+    GW_CODE(c, m->transfer.overflow);
 }
 
 static void code_data(gw_codec *c, gw_msg *m)
@@ -380,7 +382,8 @@ static void code_data(gw_codec *c, gw_msg *m)
 
 static void code_grant(gw_codec *c, gw_msg *m)
 {
-    code_values(c, m);
+    code_step(c, m);
+    GW_CODE(c, m->transfer.chunk);
     GW_CODE(c, m->transfer.slot);
     GW_CODE(c, m->transfer.target.address);
     GW_CODE(c, m->transfer.target.key);
@@ -397,6 +400,7 @@ static void code_done(gw_codec *c, gw_msg *m)
     code_step(c, m);
     code_status(c, &m->transfer.status);
     GW_CODE(c, m->transfer.detail);
+    GW_CODE(c, m->transfer.overflow);
     gw_code_text(c, &m->transfer.text);
 }
 

@@ -137,6 +137,12 @@ typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL, GW_SAVE_TRIAL } g
 /* Where a checkpoint needs a trainer to pause: nowhere, at its next iteration's end, or at any. */
 typedef enum { GW_PAUSE_NOWHERE, GW_PAUSE_AT_NEXT, GW_PAUSE_AT_ANY } gw_pause_wish;
 
+/* What has overflowed: bit 1 << plane for each of a tensor's planes, and these. */
+typedef enum {
+    GW_OVERFLOW_ROWS = 1 << GW_PLANE_COUNT, /* a table's values or state */
+    GW_OVERFLOW_WIRE = 2 << GW_PLANE_COUNT  /* sound values, on their way in 16 bits */
+} gw_overflow;
+
 /* Registered memory, as a peer names it. */
 typedef struct gw_remote {
     uint64_t address;
@@ -331,15 +337,17 @@ typedef struct gw_transfer {
     uint32_t tensor, plane, slot, attempt, status, decision;
     uint32_t rows; /* PUSH, ROWS: ids in a table's batch. The `plane` of ROWS is a gw_rows_verb. */
     uint64_t op, step, chunk, barriers;
-    uint64_t clock;  /* async: a count of pushes since the last barrier */
-    uint64_t detail; /* DONE: an element's index, chunks missed, or the count of updates */
-    double weight;   /* DECIDE: the scale */
-    bool staged;     /* PUSH: the step has two phases */
-    bool by_hand;    /* PUSH: the program decides, and need not do so soon */
-    bool empty;      /* PUSH: the gradient is NULL */
-    bool joining;    /* PUSH, PULL: its sender may be out of step, and would soon skip */
-    bool lent;       /* PUSH: the engine may read the whole gradient at the offset in `target` */
-    bool narrow;     /* PULL: in the tensor's wire type */
+    uint64_t clock;    /* async: a count of pushes since the last barrier */
+    uint64_t detail;   /* DONE: chunks missed, or the count of updates */
+    uint32_t overflow; /* VALUES, DONE: a gw_overflow */
+    double weight;     /* DECIDE: the scale */
+    bool staged;       /* PUSH: the step has two phases */
+    bool by_hand;      /* PUSH: the program decides, and need not do so soon */
+    bool empty;        /* PUSH: the gradient is NULL */
+    bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */
+    bool joining;      /* PUSH, PULL: its sender may be out of step, and would soon skip */
+    bool lent;         /* PUSH: the engine may read the whole gradient at the offset in `target` */
+    bool narrow;       /* PULL: in the tensor's wire type */
     gw_remote target;
     gw_hyper hyper;
     gw_bytes data; /* PUSH: a small gradient. STAGED: a gw_squares. */

@@ -44,7 +44,10 @@ typedef struct gw_op {
     const uint64_t *ids; /* on a table, where `plane` is a gw_rows_verb */
     size_t id_count;
     uint32_t plane;
-    bool narrow;            /* it travels in the tensor's wire type */
+    bool narrow; /* it travels in the tensor's wire type */
+    bool exact;  /* it moves first values or state, which no overflow stands in the way of */
+    bool scanned, refused;  /* its gradient was searched for NaNs and infinities; it has one, */
+    uint64_t refused_at;    /* first at this index */
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
     double weight;          /* or the scale to apply */
     gw_hyper hyper;
@@ -113,6 +116,8 @@ struct gw_handle {
     gw_hyper hyper;          /* of the running push */
     gw_status verdict;       /* of the running request, so far */
     uint64_t detail;
+    uint64_t missed;   /* chunks that its push was late for */
+    uint32_t overflow; /* a gw_overflow: what the engines have reported to it */
     char *verdict_text;
 
     struct gw_split *split; /* a table's running request, by engine */

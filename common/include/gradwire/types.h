@@ -11,7 +11,7 @@ typedef enum {
     GW_OK = 0,
     GW_ERR_INVALID = 1,      /**< A wrong argument or setting. Nothing was done. */
     GW_ERR_MISMATCH = 2,     /**< Ranks disagree about a declaration or a hyperparameter. */
-    GW_ERR_NONFINITE = 3,    /**< The gradient held a NaN or infinity. The job goes on. */
+    GW_ERR_NONFINITE = 3,    /**< A gradient was not finite, and is left out. The job goes on. */
     GW_ERR_LATE = 4,         /**< Under quorum, the push missed its step. The job goes on. */
     GW_ERR_NO_VALUES = 5,    /**< Nobody has given the tensor first values. */
     GW_ERR_LIMIT = 6,        /**< Memory, locked memory, open files or a stated limit. */
@@ -26,7 +26,8 @@ typedef enum {
     GW_ERR_SYSTEM = 15,      /**< The operating system refused something else. */
     GW_ERR_INTERRUPTED = 16, /**< The check given to gw_set_interrupt() ended a wait. */
     GW_ERR_DEVICE = 17,      /**< A GPU's or NPU's driver failed. */
-    GW_ERR_QUORUM = 18       /**< A round had too few sites, and changed nothing. */
+    GW_ERR_QUORUM = 18,      /**< A round had too few sites, and changed nothing. */
+    GW_ERR_OVERFLOW = 19     /**< Values or optimizer state outgrew their type. The job goes on. */
 } gw_status;
 
 /** Element types. Servers sum and optimize in fp32, except for GW_I64, which is for mode=rounds. */
