@@ -88,7 +88,7 @@ static void code_members(gw_codec *c, const gw_view *view)
         GW_CODE(c, s->engines);
         GW_CODE(c, s->state);
         GW_CODE(c, s->host);
-        gw_code_require(c, s->engines && s->engines <= GW_MAX_ENGINES && s->state <= GW_GONE);
+        gw_code_require(c, s->state <= GW_GONE);
     }
     for (gw_view_trainer *t = view->trainers; t < view->trainers + view->trainer_count; t++) {
         GW_CODE(c, t->incarnation);
@@ -106,22 +106,38 @@ void gw_view_write(const gw_view *view, gw_buf *out)
     code_members(&codec, view);
 }
 
-static gw_status read_members(gw_codec *codec, gw_view *view, gw_error *err)
+bool gw_view_allocate(gw_view *view)
 {
-    if (!codec->failed) {
-        view->servers = calloc(view->server_count, sizeof *view->servers);
-        view->trainers = calloc(view->trainer_count, sizeof *view->trainers);
-        if (!view->servers || !view->trainers)
-            return gw_fail(err, GW_ERR_LIMIT, "out of memory for the job's view");
-        code_members(codec, view);
-        view->engine_count = gw_view_first_engine(view, view->server_count);
-    }
-    bool valid = !codec->failed && !codec->left && view->engine_count <= GW_PARTITIONS;
+    if (!view->server_count || !view->trainer_count)
+        return false;
+    view->servers = calloc(view->server_count, sizeof *view->servers);
+    view->trainers = calloc(view->trainer_count, sizeof *view->trainers);
+    return view->servers && view->trainers;
+}
+
+bool gw_view_complete(gw_view *view)
+{
+    view->engine_count = gw_view_first_engine(view, view->server_count);
+    bool valid = view->engine_count <= GW_PARTITIONS;
+    for (const gw_view_server *s = view->servers; s < view->servers + view->server_count; s++)
+        valid &= s->engines && s->engines <= GW_MAX_ENGINES;
     for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
         valid &= GW_MAX(view->owners[partition], GW_MAX(view->followers[partition][0].engine,
                                                         view->followers[partition][1].engine)) <
                  view->engine_count;
-    return valid ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "malformed view from the coordinator");
+    return valid;
+}
+
+static gw_status read_members(gw_codec *codec, gw_view *view, gw_error *err)
+{
+    if (!codec->failed) {
+        if (!gw_view_allocate(view))
+            return gw_fail(err, GW_ERR_LIMIT, "out of memory for the job's view");
+        code_members(codec, view);
+    }
+    if (codec->failed || codec->left || !gw_view_complete(view))
+        return gw_fail(err, GW_ERR_TRANSPORT, "malformed view from the coordinator");
+    return GW_OK;
 }
 
 gw_status gw_view_read(gw_bytes bytes, gw_view *view, gw_error *err)

@@ -76,6 +76,13 @@ static inline unsigned gw_view_roles(const gw_view *view, uint32_t partition, ui
     return (f[0].engine == engine ? f[0].roles : 0U) | (f[1].engine == engine ? f[1].roles : 0U);
 }
 
+/*
+ * For readers. The first makes room for as many members as the counts say. The second derives
+ * engine_count once they are read, and says whether every owner and follower is an engine.
+ */
+bool gw_view_allocate(gw_view *view);
+bool gw_view_complete(gw_view *view);
+
 void gw_view_write(const gw_view *view, gw_buf *out);
 
 /* Replaces `view`, which starts zeroed, or leaves it as it is on failure. */

@@ -14,7 +14,7 @@
 #define GW_ANY_RANK UINT32_MAX /* in a trainer's first JOIN */
 
 enum {
-    GW_PROTOCOL = 3,
+    GW_PROTOCOL = 4,
     GW_NONCE_BYTES = 16,
     GW_PROOF_BYTES = 32,
     GW_INLINE_BYTES = 8192, /* a chunk up to this size travels inside a message */

@@ -5,6 +5,7 @@
 
 #include "common/list.h"
 #include "common/wire.h"
+#include "server/keeper/format1.h"
 
 #define MAGIC UINT32_C(0x54535747) /* "GWST" */
 #define MAX_STATE (UINT64_C(1) << 31)
@@ -55,28 +56,31 @@ static gw_status read_piece(gw_bytes piece, uint64_t number, const char *name, h
     uint64_t checksum;
     code_piece(&codec, h);
     GW_CODE(&codec, checksum);
-    if (h->magic == MAGIC && h->protocol &&
-        (h->format != GW_STATE_FORMAT || h->protocol != GW_PROTOCOL))
+    if (h->magic == MAGIC && h->protocol && h->format != GW_STATE_FORMAT &&
+        (h->format != 1 || h->protocol != GW_FORMAT1_PROTOCOL))
         return gw_fail(err, GW_ERR_STORAGE,
-                       "%s has format %u and protocol %u, and this gradwire reads format %d with "
-                       "protocol %d",
-                       name, h->format, h->protocol, GW_STATE_FORMAT, GW_PROTOCOL);
+                       "%s has format %u and protocol %u, and this gradwire reads format %d, and "
+                       "format 1 with protocol %d",
+                       name, h->format, h->protocol, GW_STATE_FORMAT, GW_FORMAT1_PROTOCOL);
     if (h->magic != MAGIC || codec.failed || codec.left || h->number != number ||
         checksum != XXH3_64bits(piece.data, piece.size - sizeof checksum))
         return gw_fail(err, GW_ERR_STORAGE, "%s is damaged", name);
     return GW_OK;
 }
 
-static void end_write(gw_assembly *p, bool whole, const char *name)
+static void end_write(gw_assembly *p, const head *h, const char *name)
 {
     p->open = false;
-    if (whole) {
+    if (h->whole) {
         p->state.size = 0;
         p->damage.status = GW_OK;
     } else if (!p->state.size && !p->damage.status) {
         gw_error_set(&p->damage, GW_ERR_STORAGE, "what comes before %s is missing", name);
     }
-    gw_buf_add(&p->state, p->write.data, p->write.size);
+    if (h->format == GW_STATE_FORMAT)
+        gw_buf_add(&p->state, p->write.data, p->write.size);
+    else if (!gw_format1_convert(gw_buf_bytes(&p->write), &p->state) && !p->damage.status)
+        gw_error_set(&p->damage, GW_ERR_STORAGE, "%s is damaged", name);
 }
 
 void gw_assembly_add(gw_assembly *p, uint64_t number, const char *name, gw_bytes piece)
@@ -100,7 +104,7 @@ void gw_assembly_add(gw_assembly *p, uint64_t number, const char *name, gw_bytes
     if (p->open)
         gw_buf_add(&p->write, h.records.data, h.records.size);
     if (p->open && h.last)
-        end_write(p, h.whole, name);
+        end_write(p, &h, name);
 }
 
 gw_status gw_assembly_end(gw_assembly *p, gw_error *err)

@@ -9,7 +9,7 @@
 #include "common/status.h"
 
 enum {
-    GW_STATE_FORMAT = 1,
+    GW_STATE_FORMAT = 2,
     GW_PIECE_RECORDS = 256 << 10, /* bytes; etcd takes 1.5 MiB in a request */
     GW_MAX_PIECE = GW_PIECE_RECORDS + 64
 };
@@ -20,8 +20,8 @@ void gw_piece_make(gw_bytes records, bool whole, uint64_t number, size_t *done, 
 /* Start from zero. */
 typedef struct gw_assembly {
     uint64_t next; /* above every number so far */
-    gw_buf state;
-    gw_buf write; /* that lacks its last piece */
+    gw_buf state;  /* in GW_STATE_FORMAT, whichever it was stored in */
+    gw_buf write;  /* that lacks its last piece */
     bool open;
     gw_error damage; /* which a later whole state makes good */
 } gw_assembly;

@@ -4,9 +4,10 @@
 #ifndef GW_SERVER_MEMBERSHIP_RECORDS_H
 #define GW_SERVER_MEMBERSHIP_RECORDS_H
 
+#include "common/fields.h"
 #include "server/membership/state.h"
 
-typedef void gw_state_coder(gw_codec *codec, gw_coordinator *c, uint32_t index);
+typedef void gw_state_coder(gw_fields *f, gw_coordinator *c, uint32_t index);
 
 gw_state_coder gw_code_stored_course, gw_code_stored_view, gw_code_stored_saver;
 gw_state_coder gw_code_stored_trainer, gw_code_stored_server, gw_code_stored_attached;

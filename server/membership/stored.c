@@ -1,6 +1,7 @@
 /*
  * The stored state: the job's origin, and then records, each of which replaces an earlier one of
- * its kind and index. This is part of the format that records.c describes.
+ * its kind and index. A record is its kind, its index, its length and the fields that records.c
+ * describes.
  */
 #include "server/membership/records.h"
 
@@ -8,6 +9,7 @@
 
 #include "common/setting.h"
 
+/* These numbers are stored, so a new kind goes last. */
 enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };
 
 /* ---- Writing ---- */
@@ -24,12 +26,34 @@ static gw_row_set stored_settings(void)
            gw_table_bit(table, gw_table_find(table, "join_timeout"));
 }
 
-static void write_origin(gw_codec *codec, gw_coordinator *c, uint32_t index)
+/* The start of the origin, which the job's settings follow. */
+typedef struct state_origin {
+    uint64_t job;
+    uint32_t protocol; /* which the job's members speak */
+} state_origin;
+
+enum { ORIGIN_SETTING = 3 };
+
+static void code_origin(gw_fields *f, state_origin *origin)
+{
+    GW_FIELD(f, 1, origin->job);
+    GW_FIELD(f, 2, origin->protocol);
+}
+
+static void code_setting(gw_fields *outer, const char **name, const char **value)
+{
+    gw_fields f = gw_field_open(outer, ORIGIN_SETTING);
+    gw_field_text(&f, 1, name);
+    gw_field_text(&f, 2, value);
+    gw_field_close(outer, &f);
+}
+
+static void write_origin(gw_fields *f, gw_coordinator *c, uint32_t index)
 {
     const gw_table *table = &gw_settings_table;
     gw_row_set stored = stored_settings();
     (void)index;
-    GW_CODE(codec, c->config.job);
+    code_origin(f, &(state_origin){c->config.job, GW_PROTOCOL});
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char value[GW_SETTING_TEXT];
         const char *name = row->name, *text = value;
@@ -37,8 +61,7 @@ static void write_origin(gw_codec *codec, gw_coordinator *c, uint32_t index)
             !gw_setting_valid(row, (const char *)c->settings + row->offset))
             continue; /* it is unset */
         gw_setting_format(row, c->settings, value);
-        gw_code_text(codec, &name);
-        gw_code_text(codec, &text);
+        code_setting(f, &name, &text);
     }
 }
 
@@ -53,7 +76,7 @@ static void put(gw_coordinator *c, gw_buf *out, uint8_t kind, uint32_t index, gw
     GW_CODE(&codec, index);
     GW_CODE(&codec, size);
     size_t body = out->size;
-    code(&codec, c, index);
+    code(&(gw_fields){.codec = codec}, c, index);
     if (out->failed)
         return;
     size = (uint32_t)(out->size - body);
@@ -131,41 +154,54 @@ void gw_state_write_changes(gw_coordinator *c, bool whole, gw_buf *out)
 
 /* ---- Reading ---- */
 
-static gw_codec take(gw_codec *state, uint8_t *kind, uint32_t *index)
+static gw_fields take(gw_codec *state, uint8_t *kind, uint32_t *index)
 {
     gw_bytes body;
     GW_CODE(state, *kind);
     GW_CODE(state, *index);
     gw_code_bytes(state, &body);
-    gw_codec codec = gw_reader(body);
-    codec.failed = state->failed;
-    return codec;
+    gw_fields f = {.codec = gw_reader(body)};
+    f.codec.failed = state->failed;
+    return f;
+}
+
+static gw_fields take_origin(gw_codec *state, state_origin *origin)
+{
+    uint8_t kind;
+    uint32_t index;
+    gw_fields f = take(state, &kind, &index);
+    gw_fields_require(&f, kind == ORIGIN);
+    code_origin(&f, origin);
+    return f;
 }
 
 gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err)
 {
     gw_codec all = gw_reader(state);
     gw_settings stored;
-    uint8_t kind;
-    uint32_t index;
-    gw_codec codec = take(&all, &kind, &index);
+    state_origin origin;
+    gw_fields f = take_origin(&all, &origin);
     gw_settings_init(&stored);
-    GW_CODE(&codec, *job);
-    while (kind == ORIGIN && gw_codec_more(&codec)) {
+    while (gw_field_follows(&f, ORIGIN_SETTING)) {
         const char *name, *value;
-        gw_code_text(&codec, &name);
-        gw_code_text(&codec, &value);
-        if (!codec.failed &&
+        code_setting(&f, &name, &value);
+        if (!f.codec.failed &&
             gw_table_set(&gw_settings_table, &stored, name, value, &stored.given, err))
             return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
                            err->text);
     }
-    if (kind != ORIGIN || codec.failed || !*job || !stored.servers || !stored.trainers)
+    if (!gw_fields_end(&f) || !origin.job || !stored.servers || !stored.trainers)
         return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
     gw_table_copy(&gw_settings_table, settings, &stored, stored_settings());
+    *job = origin.job;
     return GW_OK;
 }
 
+/*
+ * The members of a job that was stored under another protocol cannot connect, so the messages that
+ * were kept for them are passed over. The state is still not thrown away at once: while they wait,
+ * a coordinator of their own release can go on with it.
+ */
 gw_status gw_state_read(gw_coordinator *c, gw_bytes state, gw_error *err)
 {
     static gw_state_coder *const coders[KINDS] = {
@@ -174,18 +210,25 @@ gw_status gw_state_read(gw_coordinator *c, gw_bytes state, gw_error *err)
         [SERVER] = gw_code_stored_server,     [MAIL] = gw_code_stored_all_mail,
         [ATTACHED] = gw_code_stored_attached, [ENTRY] = gw_code_stored_entry};
     gw_codec all = gw_reader(state);
-    uint8_t kind;
-    uint32_t index;
-    take(&all, &kind, &index); /* the origin */
+    state_origin origin;
+    take_origin(&all, &origin);
     while (all.left) {
-        gw_codec codec = take(&all, &kind, &index);
-        gw_code_require(&codec, kind < KINDS && coders[kind]);
-        if (!codec.failed)
-            coders[kind](&codec, c, index);
-        if (codec.failed || codec.left)
+        uint8_t kind;
+        uint32_t index;
+        gw_fields f = take(&all, &kind, &index);
+        gw_fields_require(&f, kind < KINDS && coders[kind]);
+        if (!f.codec.failed && (kind != MAIL || origin.protocol == GW_PROTOCOL))
+            coders[kind](&f, c, index);
+        if (!gw_fields_end(&f))
             return gw_fail(err, GW_ERR_STORAGE, "record %u of kind %u makes no sense", index, kind);
     }
     if ((!c->reports && c->phase != GW_JOINING && c->phase != GW_ENDED) || !gw_catalog_index(c))
         return gw_fail(err, GW_ERR_STORAGE, "its records do not fit together");
+    if (origin.protocol != GW_PROTOCOL)
+        gw_log(
+            c->config.log, GW_LOG_WARNING,
+            "the stored job's members speak protocol %u and this gradwire speaks %d, so they "
+            "cannot come back; if they still run, start the coordinator of their release instead",
+            origin.protocol, GW_PROTOCOL);
     return GW_OK;
 }

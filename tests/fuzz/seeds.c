@@ -128,11 +128,17 @@ static void seed_full_frames(const gw_ckpt_tensor *tensor)
     gw_buf_free(&inner);
 }
 
-static void seed_state(void)
+/* As its records, and as its first piece with and without the head and the checksum. */
+static void seed_state(const char *fixture)
 {
-    gw_buf state = fixture_state();
+    enum { HEAD = 27, CHECKSUM = 8 };
+    gw_buf state = fixture_state(fixture);
+    size_t size;
+    char *piece = get_file(in(in(GW_FIXTURES, fixture).text, "state-0000000000000000").text, &size);
     seed("state", state.data, state.size);
-    seed_from("state", in(STATE_FIXTURE, "state-0000000000000000"));
+    seed("state", piece, size);
+    seed("state", piece + HEAD, size - HEAD - CHECKSUM);
+    free(piece);
     gw_buf_free(&state);
 }
 
@@ -147,7 +153,7 @@ int main(int argc, char **argv)
     seed_checkpoint(FUZZ_TENSORS);
     seed_tables();
     seed_settings(tensors);
-    seed_state();
+    seed_state("state-v1");
     seed_empty_frames();
     seed_full_frames(&tensors[0]);
     return 0;

@@ -1,4 +1,5 @@
-/* The coordinator's stored state: as one piece, and as the records that pieces add up to. */
+/* The coordinator's stored state: as one piece, and as the records of each format. */
+#include "server/keeper/format1.h"
 #include "server/membership/report.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/state_support.h"
@@ -18,23 +19,33 @@ static void go_on(bench *b)
     }
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+static void recover(gw_bytes state)
 {
     static bench b;
+    uint64_t job;
+    gw_error err;
+    bench_init(&b);
+    if (!gw_state_origin(state, &b.settings, &job, &err) &&
+        gw_rank_count(&b.settings) + b.settings.servers <= MOST_MEMBERS &&
+        !bench_start(&b, job, state, &err))
+        go_on(&b);
+    bench_free(&b);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
     gw_bytes input = {data, (uint32_t)size};
     gw_assembly pieces = {0};
-    uint64_t job;
+    gw_buf converted = {0};
     gw_error err;
     gw_assembly_add(&pieces, 0, "the piece", input);
     if (gw_assembly_end(&pieces, &err))
         check_refusal(&err, "the piece");
     gw_buf_free(&pieces.state);
 
-    bench_init(&b);
-    if (!gw_state_origin(input, &b.settings, &job, &err) &&
-        gw_rank_count(&b.settings) + b.settings.servers <= MOST_MEMBERS &&
-        !bench_start(&b, job, input, &err))
-        go_on(&b);
-    bench_free(&b);
+    recover(input);
+    if (gw_format1_convert(input, &converted))
+        recover(gw_buf_bytes(&converted));
+    gw_buf_free(&converted);
     return 0;
 }

@@ -80,7 +80,7 @@ def test_a_state_that_is_damaged_or_another_jobs_is_refused_and_left_alone(job):
         (good[:-3], f"{second.name} is damaged"),
         (b"", f"{second.name} is damaged"),
         (good[:40] + bytes([good[40] ^ 1]) + good[41:], f"{second.name} is damaged"),
-        (good[:4] + b"\2" + good[5:], "has format 2"),
+        (good[:4] + b"\77" + good[5:], "has format 63"),
     ):
         second.write_bytes(bad)
         assert_mentions(job.coordinator(**settings).wait(1).log, "cannot recover", words)

@@ -6,8 +6,6 @@
 #include "server/membership/state.h"
 #include "tests/unit/check.h"
 
-#define STATE_FIXTURE GW_FIXTURES "/state-v1"
-
 typedef struct bench {
     gw_coordinator_host host;
     gw_settings settings;
@@ -63,15 +61,15 @@ static inline void bench_free(bench *b)
     gw_buf_free(&b->records);
 }
 
-/* The fixture is the contents of a state_dir, whose pieces are numbered from 0. */
-static inline gw_buf fixture_state(void)
+/* A fixture is the contents of a state_dir, whose pieces are numbered from 0. */
+static inline gw_buf fixture_state(const char *fixture)
 {
     static uint8_t piece[GW_MAX_PIECE];
     gw_assembly pieces = {0};
     gw_error failure;
     for (unsigned number = 0;; number++) {
         char name[PATH_MAX];
-        snprintf(name, sizeof name, STATE_FIXTURE "/state-%016x", number);
+        snprintf(name, sizeof name, GW_FIXTURES "/%s/state-%016x", fixture, number);
         FILE *file = fopen(name, "r");
         if (!file)
             break;

@@ -118,36 +118,67 @@ static void write_fixture(const char *directory)
 
 /* ---- Tests ---- */
 
-static void the_fixture_goes_on_where_it_stopped(void)
+static void recover(bench *b, gw_buf state)
 {
-    static bench b;
-    gw_buf state = fixture_state();
-    peer peers[MEMBERS];
     uint64_t job;
     gw_error err;
-    bench_init(&b);
-    CHECK(!memmem(state.data, state.size, "secret", 6));
-    CHECK_THAT(!gw_state_origin(gw_buf_bytes(&state), &b.settings, &job, &err) &&
-                   !bench_start(&b, job, gw_buf_bytes(&state), &err),
+    bench_init(b);
+    CHECK_THAT(!gw_state_origin(gw_buf_bytes(&state), &b->settings, &job, &err) &&
+                   !bench_start(b, job, gw_buf_bytes(&state), &err),
                "%s", err.text);
-    CHECK(job == JOB && b.settings.dead_after == 7 * GW_SECOND && b.settings.trainers == 2);
+    CHECK(job == JOB && !memmem(state.data, state.size, "secret", 6));
+    gw_buf_free(&state);
+}
+
+/* The state is that of play(). Messages are kept only if it was stored under this protocol. */
+static void it_goes_on_where_it_stopped(gw_buf state, uint32_t protocol)
+{
+    static bench b;
+    peer peers[MEMBERS];
+    bool has_messages = protocol == GW_PROTOCOL;
+    recover(&b, state);
+    CHECK(b.settings.dead_after == 7 * GW_SECOND && b.settings.trainers == 2);
     gw_coordinator *c = b.coordinator;
     const gw_entry *entry = gw_entry_at(c, 0);
-    CHECK(entry && !strcmp(entry->spec.name, "w") && entry->spec.options.hyper.lr == 0.25);
+    gw_options declared;
+    gw_error err;
+    CHECK(!gw_options_parse("rule=adam lr=0.25", &declared, &err));
+    CHECK(entry && !strcmp(entry->spec.name, "w") && entry->spec.shape[0] == 13);
+    CHECK(!gw_options_diff(&entry->spec.options, &declared));
+    CHECK(!gw_options_diff(&entry->original, &declared));
     CHECK(entry->stakes[0].holds && !entry->stakes[1].holds);
     CHECK(!strcmp(c->view.servers[0].address, "node:18601") && c->servers[0].pid == 7002);
     CHECK(!memcmp(gw_coordinator_attached(c, 1).data, "mine", 4));
 
     gw_coordinator_resume(c, 0, false);
     for (uint32_t i = 0; i < MEMBERS; i++)
-        join(&b, peers, i, JOB, i == 0); /* rank 0 has had its view */
+        join(&b, peers, i, JOB, has_messages && i == 0); /* rank 0 has had its view */
     settle(&b, NULL);
-    CHECK(peers[0].got[GW_MSG_DECLARED] == 1 && !peers[0].got[GW_MSG_VIEW]);
-    CHECK(peers[SERVER].got[GW_MSG_FREEZE] == 1 && c->saver.again);
+    CHECK(peers[0].got[GW_MSG_DECLARED] == has_messages && !peers[0].got[GW_MSG_VIEW]);
+    CHECK(peers[SERVER].got[GW_MSG_FREEZE] == has_messages && c->saver.again);
     say(&peers[1], barrier_with(&(double){2}));
     settle(&b, NULL);
     CHECK(peers[0].reduced == 42 && peers[1].reduced == 42);
-    gw_buf_free(&state);
+    bench_free(&b);
+}
+
+static gw_buf played_state(void)
+{
+    static bench b;
+    peer peers[MEMBERS];
+    gw_buf state = {0};
+    play(&b, peers, NULL);
+    b.coordinator->saver.parent = 77;
+    gw_state_write(b.coordinator, &state);
+    bench_free(&b);
+    return state;
+}
+
+static void the_parent_of_the_next_checkpoint_is_kept(void)
+{
+    static bench b;
+    recover(&b, played_state());
+    CHECK(b.coordinator->saver.parent == 77);
     bench_free(&b);
 }
 
@@ -262,6 +293,8 @@ int main(int argc, char **argv)
     nothing_is_said_until_it_is_stored();
     a_long_drain_is_answered_once_that_is_stored();
     a_table_that_is_refused_during_a_save_is_left_out();
-    the_fixture_goes_on_where_it_stopped();
+    it_goes_on_where_it_stopped(played_state(), GW_PROTOCOL);
+    it_goes_on_where_it_stopped(fixture_state("state-v1"), 3);
+    the_parent_of_the_next_checkpoint_is_kept();
     return 0;
 }

@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 
-MAGIC, PROTOCOL = 0x57445247, 3
+MAGIC, PROTOCOL = 0x57445247, 4
 CONTROL, LANE, STREAM = range(3)
 HELLO, CHALLENGE, PROOF, WELCOME, END = range(1, 6)
 JOIN, ADMIT, HEARTBEAT, REPORT, BYE, STATUS = range(16, 22)
