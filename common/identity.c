@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
+#include "common/text.h"
 
 gw_status gw_identity_make(gw_identity *identity, gw_error *err)
 {
@@ -30,8 +31,15 @@ gw_status gw_absolute_path(const char *path, char *out, size_t size, gw_error *e
     if (length >= size || length >= sizeof whole)
         return gw_fail(err, GW_ERR_LIMIT, "the path %.100s... is longer than %zu bytes", whole,
                        size - 1);
-    while (length > 1 && whole[length - 1] == '/')
+    /* A name that ends in white space keeps its slash, or reading it as a setting would trim it. */
+    while (length > 1 && whole[length - 1] == '/') {
+        const char *start = whole;
         whole[--length] = '\0';
+        if (gw_trim(&start) < length) {
+            whole[length++] = '/';
+            break;
+        }
+    }
     memcpy(out, whole, length + 1);
     return GW_OK;
 }

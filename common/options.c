@@ -269,7 +269,7 @@ gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, g
 {
     gw_options given = defaults_for(rule);
     *named = 0;
-    if (gw_table_parse(&gw_options_table, &given, text, named, err))
+    if (gw_table_parse_typed(&gw_options_table, &given, text, named, err))
         return err->status;
     *options = defaults_for(given.rule);
     gw_options_copy(options, &given, *named);
@@ -288,7 +288,7 @@ gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *n
 {
     gw_options changed = *options;
     gw_row_set given = 0;
-    if (gw_table_parse(&gw_options_table, &changed, text, &given, err))
+    if (gw_table_parse_typed(&gw_options_table, &changed, text, &given, err))
         return err->status;
     gw_row_set fixed = gw_options_diff(options, &changed) & ~gw_options_tunable();
     if (fixed)

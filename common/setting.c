@@ -1,6 +1,7 @@
 /* One setting's value, to and from text. */
 #include "common/setting.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
@@ -20,10 +21,25 @@ typedef struct unit {
 } unit;
 
 /* Largest first; printing takes the first that divides the value. */
-static const unit size_units[] = {
-    {"TiB", 1ULL << 40},   {"GiB", 1 << 30},   {"MiB", 1 << 20}, {"KiB", 1 << 10}, {"", 1},
-    {"T", 1ULL << 40},     {"G", 1 << 30},     {"M", 1 << 20},   {"K", 1 << 10},   {"B", 1},
-    {"TB", 1000000000000}, {"GB", 1000000000}, {"MB", 1000000},  {"KB", 1000},     {NULL, 0}};
+static const unit size_units[] = {{"TiB", 1ULL << 40},
+                                  {"GiB", 1 << 30},
+                                  {"MiB", 1 << 20},
+                                  {"KiB", 1 << 10},
+                                  {"", 1},
+                                  {"T", 1ULL << 40},
+                                  {"G", 1 << 30},
+                                  {"M", 1 << 20},
+                                  {"K", 1 << 10},
+                                  {"B", 1},
+                                  {"TB", 1000000000000},
+                                  {"GB", 1000000000},
+                                  {"MB", 1000000},
+                                  {"KB", 1000},
+                                  {"Ti", 1ULL << 40},
+                                  {"Gi", 1 << 30},
+                                  {"Mi", 1 << 20},
+                                  {"Ki", 1 << 10},
+                                  {NULL, 0}};
 static const unit time_units[] = {{"h", 3600 * GW_SECOND},
                                   {"min", 60 * GW_SECOND},
                                   {"s", GW_SECOND},
@@ -31,6 +47,7 @@ static const unit time_units[] = {{"h", 3600 * GW_SECOND},
                                   {"us", 1000},
                                   {"ns", 1},
                                   {"m", 60 * GW_SECOND},
+                                  {"d", 86400 * GW_SECOND},
                                   {"", GW_SECOND},
                                   {NULL, 0}};
 static const unit no_units[] = {{"", 1}, {NULL, 0}};
@@ -86,21 +103,37 @@ static void append_real(char *out, size_t size, double value)
     gw_append(out, size, "%s", text);
 }
 
+/* A number and its unit, which may be the empty one. */
+static const unit *read_term(const unit *units, const char **text, double *number)
+{
+    if (!read_real(text, number) || *number < 0)
+        return NULL;
+    size_t length = strcspn(*text, " .0123456789");
+    for (const unit *u = units; u->suffix; u++) {
+        if (length != strlen(u->suffix) || strncasecmp(*text, u->suffix, length) != 0)
+            continue;
+        *text += length;
+        *number *= (double)u->factor;
+        return u;
+    }
+    return NULL;
+}
+
+/* A duration may have several terms, such as 1h30m. Then each has a unit, below the one before. */
 static bool read_whole(const gw_setting *row, const char *text, uint64_t *value)
 {
-    double number;
-    if (!read_real(&text, &number))
-        return false;
-    for (const unit *u = units_of(row); u->suffix; u++) {
-        if (strcasecmp(text, u->suffix) != 0)
-            continue;
-        number *= (double)u->factor;
-        if (number < 0 || number > 0x1p62 || (units_of(row) == no_units && number != floor(number)))
-            return false;
-        *value = (uint64_t)llround(number);
-        return true;
+    double total;
+    const unit *last = read_term(units_of(row), &text, &total);
+    while (last && *last->suffix && *text && row->type == GW_TYPE_DURATION) {
+        double more;
+        const unit *next = read_term(time_units, &text, &more);
+        last = next && *next->suffix && next->factor < last->factor ? next : NULL;
+        total += more;
     }
-    return false;
+    if (!last || *text || total > 0x1p62 || (units_of(row) == no_units && total != floor(total)))
+        return false;
+    *value = (uint64_t)llround(total);
+    return true;
 }
 
 static bool read_bound(const gw_setting *row, const char *text, uint64_t *field)
@@ -171,6 +204,8 @@ bool gw_setting_valid(const gw_setting *row, const void *field)
     switch (row->type) {
     case GW_TYPE_BOOL:
     case GW_TYPE_TEXT:
+    case GW_TYPE_PATH:
+    case GW_TYPE_ADDRESS:
         return true;
     case GW_TYPE_WORD:
         return is_word(field);
@@ -190,8 +225,26 @@ bool gw_setting_valid(const gw_setting *row, const void *field)
     }
 }
 
+/* 1_000, as in Python: an underscore between two digits means nothing. */
+static const char *ungrouped(const char *text, char out[GW_SETTING_TEXT])
+{
+    size_t used = 0;
+    for (const char *at = text; *at; at++) {
+        if (used + 1 == GW_SETTING_TEXT)
+            return text;
+        if (*at != '_' || at == text || !isdigit((unsigned char)at[-1]) ||
+            !isdigit((unsigned char)at[1]))
+            out[used++] = *at;
+    }
+    out[used] = '\0';
+    return out;
+}
+
 bool gw_setting_read(const gw_setting *row, const char *text, void *field)
 {
+    char number[GW_SETTING_TEXT];
+    if (row->type != GW_TYPE_WORD && !gw_type_is_text(row->type))
+        text = ungrouped(text, number);
     switch (row->type) {
     case GW_TYPE_BOOL:
         return read_bool(text, field);
@@ -205,6 +258,8 @@ bool gw_setting_read(const gw_setting *row, const char *text, void *field)
         return read_pair(text, field);
     case GW_TYPE_WORD:
     case GW_TYPE_TEXT:
+    case GW_TYPE_PATH:
+    case GW_TYPE_ADDRESS:
         memset(field, 0, gw_setting_size(row));
         return (size_t)snprintf(field, gw_setting_size(row), "%s", text) < gw_setting_size(row);
     default:
@@ -224,6 +279,8 @@ size_t gw_setting_size(const gw_setting *row)
     case GW_TYPE_WORD:
         return GW_SETTING_WORD;
     case GW_TYPE_TEXT:
+    case GW_TYPE_PATH:
+    case GW_TYPE_ADDRESS:
         return GW_SETTING_TEXT;
     default:
         return sizeof(uint64_t);
@@ -258,6 +315,8 @@ void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SE
         break;
     case GW_TYPE_WORD:
     case GW_TYPE_TEXT:
+    case GW_TYPE_PATH:
+    case GW_TYPE_ADDRESS:
         gw_append(out, GW_SETTING_TEXT, "%.*s", (int)gw_setting_size(row), (const char *)field);
         break;
     default:
@@ -307,6 +366,8 @@ void gw_setting_accepts(const gw_setting *row, char *out, size_t size)
                   GW_SETTING_WORD - 1);
         break;
     case GW_TYPE_TEXT:
+    case GW_TYPE_PATH:
+    case GW_TYPE_ADDRESS:
         gw_append(out, size, "text of at most %d bytes", GW_SETTING_TEXT - 1);
     }
 }

@@ -1,6 +1,5 @@
 #include "common/settings.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,6 +14,7 @@
 #include "common/rounds.h"
 #include "common/site.h"
 #include "common/subnet.h"
+#include "common/text.h"
 
 const char *const gw_transport_names[] = {"auto", "rdma", "tcp", "shm", NULL};
 static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};
@@ -38,14 +38,14 @@ enum {
 #define YEAR (365 * 86400.0)
 
 static const gw_setting rows[] = {
-    ROW(coordinator, TEXT, MEMBERS | GW_FOR_OPERATOR, NULL,
+    ROW(coordinator, ADDRESS, MEMBERS | GW_FOR_OPERATOR, NULL,
         "The coordinator's address: host, host:port or [v6]:port. The default port is 18600.",
         .min = 0),
-    ROW(listen, TEXT, SERVER | COORDINATOR, NULL,
+    ROW(listen, ADDRESS, SERVER | COORDINATOR, NULL,
         "Where to listen; port 0 is any. Unset, that is every address if there is a token and "
         "otherwise loopback, on port 18600 for a coordinator and otherwise on any.",
         .min = 0),
-    ROW(advertise, TEXT, SERVER, NULL,
+    ROW(advertise, ADDRESS, SERVER, NULL,
         "The address at which trainers reach this server, if that is a forwarded one or a name. "
         "With no port, the one that it listens on.",
         .min = 0),
@@ -63,11 +63,11 @@ static const gw_setting rows[] = {
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
         "The secret that a job's members share. There is no flag for it.", .min = 0),
-    ROW(token_file, TEXT, EVERYONE | GW_FOR_ISSUER | GW_PATH, NULL,
+    ROW(token_file, PATH, EVERYONE | GW_FOR_ISSUER, NULL,
         "A file that holds the token, as one line. If both come from the environment, GW_TOKEN "
         "wins.",
         .min = 0),
-    ROW(site_list, TEXT, COORDINATOR | GW_FOR_ISSUER | GW_PATH, NULL,
+    ROW(site_list, PATH, COORDINATOR | GW_FOR_ISSUER, NULL,
         "The file in which `gradwire token` lists the sites' own tokens. Without it none is let "
         "in.",
         .min = 0),
@@ -76,12 +76,12 @@ static const gw_setting rows[] = {
     ROW(tls, BOOL, EVERYONE, "false",
         "Encrypt every tcp connection with TLS 1.3, keyed by the token unless there is a tls_cert.",
         .min = 0),
-    ROW(tls_cert, TEXT, EVERYONE | GW_PATH, NULL,
+    ROW(tls_cert, PATH, EVERYONE, NULL,
         "A PEM file with this process's certificate, and then any intermediates. Turns tls on.",
         .min = 0),
-    ROW(tls_key, TEXT, EVERYONE | GW_PATH, NULL,
+    ROW(tls_key, PATH, EVERYONE, NULL,
         "A PEM file with the certificate's private key. By default, tls_cert.", .min = 0),
-    ROW(tls_ca, TEXT, EVERYONE | GW_PATH, NULL,
+    ROW(tls_ca, PATH, EVERYONE, NULL,
         "A PEM file with the authorities whose certificates are let in. Required with tls_cert.",
         .min = 0),
 
@@ -100,7 +100,7 @@ static const gw_setting rows[] = {
         "Under mode=rounds, how long after its opening a round that has its quorum stops waiting "
         "for the other sites.",
         .max = YEAR),
-    ROW(staging_dir, TEXT, SERVER | GW_PATH, NULL,
+    ROW(staging_dir, PATH, SERVER, NULL,
         "Under mode=rounds, where a server keeps the uploads that exceed its budget. By default, "
         "/var/tmp.",
         .min = 0),
@@ -146,7 +146,7 @@ static const gw_setting rows[] = {
         "Names this start of the job. A member that has one joins only a coordinator with the "
         "same.",
         .min = 0),
-    ROW(rendezvous, TEXT, GW_FOR_LAUNCHER | GW_PATH, NULL,
+    ROW(rendezvous, PATH, GW_FOR_LAUNCHER, NULL,
         "A shared directory in which the tasks of srun or mpirun find each other. By default, the "
         "current one.",
         .min = 0),
@@ -160,20 +160,20 @@ static const gw_setting rows[] = {
         "URLs with commas between them, such as https://a:2379,https://b:2379.",
         .min = 0),
     ROW(etcd_prefix, TEXT, JOB, "/gradwire", "What the job's keys in etcd start with.", .min = 0),
-    ROW(etcd_ca, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+    ROW(etcd_ca, PATH, SERVER | COORDINATOR, NULL,
         "A PEM file with the authorities that etcd's certificate may come from. By default, the "
         "host's.",
         .min = 0),
-    ROW(etcd_cert, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+    ROW(etcd_cert, PATH, SERVER | COORDINATOR, NULL,
         "A PEM file with the certificate to show to etcd.", .min = 0),
-    ROW(etcd_key, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+    ROW(etcd_key, PATH, SERVER | COORDINATOR, NULL,
         "A PEM file with that certificate's private key. By default, etcd_cert.", .min = 0),
     ROW(etcd_user, TEXT, SERVER | COORDINATOR, NULL, "The user to log in to etcd as.", .min = 0),
     ROW(etcd_password, TEXT, SERVER | COORDINATOR | GW_SECRET, NULL,
         "That user's password. There is no flag for it.", .min = 0),
-    ROW(etcd_password_file, TEXT, SERVER | COORDINATOR | GW_PATH, NULL,
+    ROW(etcd_password_file, PATH, SERVER | COORDINATOR, NULL,
         "A file that holds the password, as one line.", .min = 0),
-    ROW(state_dir, TEXT, COORDINATOR | GW_PATH, NULL,
+    ROW(state_dir, PATH, COORDINATOR, NULL,
         "Where `gradwire coordinator` keeps the job's state, so that it can be restarted.",
         .min = 0),
     ROW(coordinator_wait, DURATION, JOB, NULL,
@@ -181,9 +181,9 @@ static const gw_setting rows[] = {
         "and at least twice dead_after.",
         .max = YEAR),
 
-    ROW(checkpoint_dir, TEXT, COORDINATOR | GW_PATH, NULL,
+    ROW(checkpoint_dir, PATH, COORDINATOR, NULL,
         "Where checkpoints go. With one, the job saves whenever it ends.", .min = 0),
-    ROW(checkpoint_root, TEXT, COORDINATOR | GW_PATH, NULL,
+    ROW(checkpoint_root, PATH, COORDINATOR, NULL,
         "A directory that trainers and operators cannot have checkpoints saved outside of, other "
         "than in checkpoint_dir. By default they may name any.",
         .min = 0),
@@ -192,7 +192,7 @@ static const gw_setting rows[] = {
         .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
         "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
-    ROW(restore, TEXT, COORDINATOR | GW_PATH, NULL,
+    ROW(restore, PATH, COORDINATOR, NULL,
         "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
         .min = 0),
     ROW(restore_partial, BOOL, COORDINATOR, "false",
@@ -272,11 +272,11 @@ static const gw_setting rows[] = {
         .choices = level_names),
     ROW(log_format, CHOICE, EVERYONE, "text", "With json, each line of the log is one object.",
         .choices = format_names),
-    ROW(metrics, TEXT, SERVER | COORDINATOR, NULL,
+    ROW(metrics, ADDRESS, SERVER | COORDINATOR, NULL,
         "Serve /metrics, /healthz and /readyz over HTTP at host:port. A port alone listens on "
         "every address. These routes need no token.",
         .min = 0),
-    ROW(timeline, TEXT, MEMBERS | GW_PATH, NULL,
+    ROW(timeline, PATH, MEMBERS, NULL,
         "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
 };
 
@@ -292,7 +292,7 @@ void gw_settings_init(gw_settings *settings)
 
 gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err)
 {
-    return gw_table_parse(&gw_settings_table, settings, text, &settings->given, err);
+    return gw_table_parse_typed(&gw_settings_table, settings, text, &settings->given, err);
 }
 
 gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err)
@@ -325,8 +325,8 @@ static gw_status read_variable(gw_settings *settings, const char *name, const ch
                                gw_error *err)
 {
     const char *value = getenv(variable);
-    if (!value || !*value || gw_settings_given(settings, name) ||
-        !gw_table_set(&gw_settings_table, settings, name, value, &settings->given, err))
+    if (!value || !gw_trim(&value) || gw_settings_given(settings, name) ||
+        !gw_table_set_typed(&gw_settings_table, settings, name, value, &settings->given, err))
         return GW_OK;
     return gw_fail(err, GW_ERR_INVALID, "in the variable %s: %s", variable, err->text);
 }
@@ -397,15 +397,13 @@ static gw_status read_secret(const char *name, const char *path, char secret[GW_
     if (length == GW_SETTING_TEXT || memchr(text, '\0', length))
         return gw_fail(err, GW_ERR_INVALID, "%s_file %s must be UTF-8 text of under %d bytes", name,
                        path, GW_SETTING_TEXT);
-    while (length && isspace((unsigned char)text[length - 1]))
-        length--;
     text[length] = '\0';
-    const char *line = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    line += strspn(line, " \t\r\n");
-    if (!*line || strpbrk(line, "\r\n"))
+    const char *line = text;
+    length = gw_trim(&line);
+    if (!length || strcspn(line, "\r\n") < length)
         return gw_fail(err, GW_ERR_INVALID, "%s_file %s must hold the %s as its only line", name,
                        path, name);
-    snprintf(secret, GW_SETTING_TEXT, "%s", line);
+    snprintf(secret, GW_SETTING_TEXT, "%.*s", (int)length, line);
     return GW_OK;
 }
 

@@ -26,8 +26,7 @@ enum {
     GW_FOR_OPERATOR = 1 << 4, /* `status` and `checkpoint save` */
     GW_JOB_WIDE = 1 << 5,     /* the coordinator hands its value to every member */
     GW_SECRET = 1 << 6,       /* never on a command line */
-    GW_FOR_ISSUER = 1 << 12,  /* `token` */
-    GW_PATH = 1 << 7          /* names a file or a directory */
+    GW_FOR_ISSUER = 1 << 7    /* `token` */
 };
 
 typedef struct gw_settings {

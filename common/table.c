@@ -7,9 +7,10 @@
 #include "common/list.h"
 #include "common/setting.h"
 #include "common/text.h"
+#include "common/typed.h"
 
 static const char spaces[] = " \t\r\n";
-enum { MAX_NAME = 64 };
+enum { MAX_NAME = 64, MAX_VALUE = 2 * GW_SETTING_TEXT /* with the white space around it */ };
 
 void gw_table_defaults(const gw_table *table, void *values)
 {
@@ -77,7 +78,7 @@ static gw_status invalid(const gw_setting *row, const char *value, gw_error *err
 {
     char accepts[256];
     gw_setting_accepts(row, accepts, sizeof accepts);
-    if (row->type == GW_TYPE_TEXT) /* it may be a secret */
+    if (gw_type_is_text(row->type)) /* it may be a secret */
         return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes %s", row->name, accepts);
     return gw_fail(err, GW_ERR_INVALID, "%s=%.100s is not valid: %s takes %s%s", row->name, value,
                    row->name, accepts,
@@ -101,34 +102,59 @@ gw_status gw_table_set(const gw_table *table, void *values, const char *name, co
     return GW_OK;
 }
 
-/* Copies out one value and returns what follows it, or NULL if a quote or bracket stays open. */
-static const char *take_value(const char *text, char value[GW_SETTING_TEXT + 1])
+/* `label` is what messages call the setting. */
+static gw_status set_typed(const gw_table *table, void *values, const char *name, const char *label,
+                           const char *value, gw_row_set *named, gw_error *err)
 {
-    size_t length = strcspn(text, spaces);
-    const char *rest = text + length;
-    if (*text && strchr("'\"([", *text)) {
-        bool quoted = *text == '\'' || *text == '"';
-        const char *closing = strchr(text + 1, quoted ? *text : *text == '(' ? ')' : ']');
+    const gw_setting *row = gw_table_find(table, name);
+    char meant[GW_SETTING_TEXT];
+    if (!row)
+        return unknown(table, name, err);
+    if (gw_typed_read(row->type, label, value, meant, sizeof meant, err))
+        return err->status;
+    return gw_table_set(table, values, name, meant, named, err);
+}
+
+gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
+                             const char *value, gw_row_set *named, gw_error *err)
+{
+    return set_typed(table, values, name, name, value, named, err);
+}
+
+/* These two copy out one value, cut to MAX_VALUE, and return what follows it. NULL: it stays open.
+ */
+static const char *take_quoted(const char *text, char value[MAX_VALUE + 1])
+{
+    char quote = *text++;
+    size_t length = 0;
+    for (; *text && (*text != quote || text[1] == quote); text += *text == quote ? 2 : 1)
+        if (length < MAX_VALUE)
+            value[length++] = *text;
+    value[length] = '\0';
+    return *text ? text + 1 : NULL;
+}
+
+static const char *take_value(const char *text, char value[MAX_VALUE + 1])
+{
+    if (*text == '\'' || *text == '"')
+        return take_quoted(text, value);
+    const char *rest = text + strcspn(text, spaces);
+    if (*text == '(' || *text == '[') {
+        const char *closing = strchr(text, *text == '(' ? ')' : ']');
         if (!closing)
             return NULL;
-        if (quoted || closing >= rest) {
-            rest = closing + 1;
-            text += quoted;
-            length = (size_t)(rest - text) - quoted;
-        }
+        rest = closing < rest ? rest : closing + 1;
     }
-    length = GW_MIN(length, (size_t)GW_SETTING_TEXT);
-    memcpy(value, text, length);
-    value[length] = '\0';
+    snprintf(value, MAX_VALUE + 1, "%.*s", (int)GW_MIN(rest - text, (ptrdiff_t)MAX_VALUE), text);
     return rest;
 }
 
-gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
-                         gw_error *err)
+static gw_status parse(const gw_table *table, void *values, const char *text, bool exact,
+                       gw_row_set *named, gw_error *err)
 {
     gw_row_set seen = 0;
     while (text && *(text += strspn(text, spaces))) {
-        char name[MAX_NAME + 1] = "", value[GW_SETTING_TEXT + 1];
+        char name[MAX_NAME + 1] = "", value[MAX_VALUE + 1];
         size_t length = strcspn(text, " \t\r\n=");
         memcpy(name, text, GW_MIN(length, (size_t)MAX_NAME));
         if (text[length] != '=')
@@ -140,8 +166,11 @@ gw_status gw_table_parse(const gw_table *table, void *values, const char *text, 
         if (!text)
             return gw_fail(err, GW_ERR_INVALID,
                            "the value of %s lacks its closing quote or bracket", name);
+        if (strlen(value) == MAX_VALUE)
+            return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes at most %d bytes", name,
+                           GW_SETTING_TEXT - 1);
         gw_row_set bit = 0;
-        if (gw_table_set(table, values, name, value, &bit, err))
+        if ((exact ? gw_table_set : gw_table_set_typed)(table, values, name, value, &bit, err))
             return err->status;
         if (seen & bit)
             return gw_fail(err, GW_ERR_INVALID, "%s is given twice: keep one", name);
@@ -149,6 +178,18 @@ gw_status gw_table_parse(const gw_table *table, void *values, const char *text, 
     }
     *named |= seen;
     return GW_OK;
+}
+
+gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
+                               gw_row_set *named, gw_error *err)
+{
+    return parse(table, values, text, false, named, err);
+}
+
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
+                         gw_error *err)
+{
+    return parse(table, values, text, true, named, err);
 }
 
 static void flag_name(const char *word, char name[MAX_NAME + 1])
@@ -165,23 +206,34 @@ const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
     return gw_table_find(table, name);
 }
 
+/* A switch may stand alone, so it takes the next word only if that is a truth value, or empty. */
+static bool is_for_switch(const gw_setting *row, const char *word)
+{
+    char trimmed[GW_SETTING_WORD];
+    int length = (int)gw_trim(&word);
+    snprintf(trimmed, sizeof trimmed, "%.*s", length, word);
+    return !length || gw_setting_read(row, trimmed, &(bool){false});
+}
+
 gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
                              gw_error *err)
 {
-    const char *word = *(*words)++, *next = **words, *equals = strchr(word, '=');
-    char name[MAX_NAME + 1];
+    const char *word = *(*words)++, *next = **words, *equals = strchr(word, '='), *value;
+    char name[MAX_NAME + 1], flag[MAX_NAME + 3];
     flag_name(word, name);
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
     const gw_setting *row = gw_table_find(table, name);
     if (!row)
         return unknown(table, name, err);
     if (equals)
-        return gw_table_set(table, values, name, equals + 1, named, err);
-    if (row->type == GW_TYPE_BOOL &&
-        !(next && (strcmp(next, "true") == 0 || strcmp(next, "false") == 0)))
-        return gw_table_set(table, values, name, "true", named, err);
-    if (!next || strncmp(next, "--", 2) == 0)
+        value = equals + 1;
+    else if (row->type == GW_TYPE_BOOL && !(next && is_for_switch(row, next)))
+        value = "true";
+    else if (next && strncmp(next, "--", 2) != 0)
+        value = *(*words)++;
+    else
         return gw_fail(err, GW_ERR_INVALID, "%s needs a value", word);
-    return gw_table_set(table, values, name, *(*words)++, named, err);
+    return set_typed(table, values, name, flag, value, named, err);
 }
 
 gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err)
@@ -196,10 +248,12 @@ gw_status gw_table_check(const gw_table *table, const void *values, gw_error *er
     return GW_OK;
 }
 
-/* Text with both kinds of quote can only have been written bare. */
-static const char *quote_for(const char *value)
+static void append_quoted(char *out, size_t size, const char *value)
 {
-    return !strchr(value, '"') ? "\"" : !strchr(value, '\'') ? "'" : "";
+    gw_append(out, size, "\"");
+    for (const char *quote; (quote = strchr(value, '"')); value = quote + 1)
+        gw_append(out, size, "%.*s\"\"", (int)(quote - value), value);
+    gw_append(out, size, "%s\"", value);
 }
 
 void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
@@ -211,9 +265,11 @@ void gw_table_format(const gw_table *table, const void *values, gw_row_set which
             continue;
         char value[GW_SETTING_TEXT];
         gw_setting_format(&table->rows[i], values, value);
-        const char *quote = table->rows[i].type == GW_TYPE_TEXT ? quote_for(value) : "";
-        gw_append(out, size, "%s%s=%s%s%s", *out ? " " : "", table->rows[i].name, quote, value,
-                  quote);
+        gw_append(out, size, "%s%s=", *out ? " " : "", table->rows[i].name);
+        if (gw_type_is_text(table->rows[i].type))
+            append_quoted(out, size, value);
+        else
+            gw_append(out, size, "%s", value);
     }
 }
 

@@ -20,8 +20,15 @@ typedef enum {
     GW_TYPE_REAL,     /* double */
     GW_TYPE_PAIR,     /* double[2] */
     GW_TYPE_WORD,     /* char[GW_SETTING_WORD]: letters, digits and "_.-" */
-    GW_TYPE_TEXT      /* char[GW_SETTING_TEXT] */
+    GW_TYPE_TEXT,     /* char[GW_SETTING_TEXT] */
+    GW_TYPE_PATH,     /* the same, and names a file or a directory */
+    GW_TYPE_ADDRESS   /* the same, and names a host or a port */
 } gw_setting_type;
+
+static inline bool gw_type_is_text(gw_setting_type type)
+{
+    return type == GW_TYPE_TEXT || type == GW_TYPE_PATH || type == GW_TYPE_ADDRESS;
+}
 
 /* What a GW_TYPE_BOUND holds, with UINT64_MAX for "none". */
 static inline uint64_t gw_bound_value(uint64_t field)
@@ -61,7 +68,16 @@ static inline gw_row_set gw_table_bit(const gw_table *table, const gw_setting *r
 /* The rows that have any of `flags`. */
 gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags);
 
-/* These add the rows that they set to `*named`. Text is "name=value name='with spaces'". */
+/*
+ * These take values as people type them (typed.h), and add the rows that they set to `*named`.
+ * Text is "name=value name='with spaces'"; between quotes, a doubled quote stands for one.
+ */
+gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
+                             const char *value, gw_row_set *named, gw_error *err);
+gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
+                               gw_row_set *named, gw_error *err);
+
+/* The same for what gw_setting_format() and gw_table_format() wrote, where every byte counts. */
 gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
                        gw_row_set *named, gw_error *err);
 gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,

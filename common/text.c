@@ -41,13 +41,20 @@ bool gw_utf8_valid(const char *text)
     return true;
 }
 
+/* Control characters, Unicode's line ends, and those that reverse the text around them. */
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
 size_t gw_escape(char *out, size_t size, const char *text)
 {
     size_t used = 0;
     while (*text) {
         uint32_t code;
         size_t length = decode((const unsigned char *)text, &code);
-        bool plain = length && code >= 0x20 && (code < 0x7f || code >= 0xa0);
+        bool plain = length && !is_control(code);
         if (used + (plain ? length : 4) >= size)
             break;
         if (plain)
@@ -70,7 +77,7 @@ size_t gw_escape_json(char *out, size_t size, const char *text)
         size_t length = decode((const unsigned char *)text, &code);
         if (!length)
             snprintf(piece, sizeof piece, "\\\\x%02x", (unsigned char)*text);
-        else if (code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 || code == 0x2029)
+        else if (is_control(code))
             snprintf(piece, sizeof piece, "\\u%04x", code);
         else if (code == '"' || code == '\\')
             snprintf(piece, sizeof piece, "\\%c", *text);
@@ -85,6 +92,59 @@ size_t gw_escape_json(char *out, size_t size, const char *text)
     }
     out[used] = '\0';
     return used;
+}
+
+/* Beyond ASCII: the no-break space, the zero-width space and the byte-order mark. */
+static bool is_blank(uint32_t code)
+{
+    return code == ' ' || (code >= '\t' && code <= '\r') || code == 0xa0 || code == 0x200b ||
+           code == 0xfeff;
+}
+
+size_t gw_trim(const char **text)
+{
+    const char *start = NULL, *end = *text;
+    for (const char *at = *text; *at;) {
+        uint32_t code;
+        size_t length = decode((const unsigned char *)at, &code);
+        bool blank = length && is_blank(code);
+        if (!blank && !start)
+            start = at;
+        at += length ? length : 1;
+        if (!blank)
+            end = at;
+    }
+    *text = start ? start : end;
+    return (size_t)(end - *text);
+}
+
+static bool is_printable(const char *text)
+{
+    for (size_t length; *text; text += length) {
+        uint32_t code;
+        length = decode((const unsigned char *)text, &code);
+        if (!length || is_control(code))
+            return false;
+    }
+    return true;
+}
+
+/* Only the $'...' form can spell a byte that must not reach the terminal. */
+void gw_append_shell_word(char *out, size_t size, const char *word)
+{
+    bool printable = is_printable(word);
+    bool bare = printable && *word && !strpbrk(word, " !\"#$&'()*;<>?[\\]^`{|}~");
+    gw_append(out, size, "%s", bare ? "" : printable ? "'" : "$'");
+    for (; *word; word++) {
+        unsigned char byte = (unsigned char)*word;
+        if (printable && byte == '\'')
+            gw_append(out, size, "'\"'\"'");
+        else if (printable || (byte >= ' ' && byte < 0x7f && !strchr("'\\", byte)))
+            gw_append(out, size, "%c", byte);
+        else
+            gw_append(out, size, "\\%03o", byte);
+    }
+    gw_append(out, size, "%s", bare ? "" : "'");
 }
 
 void gw_append(char *out, size_t size, const char *format, ...)

@@ -19,6 +19,15 @@ size_t gw_escape(char *out, size_t size, const char *text);
 /* The same for the inside of a JSON string, where only stray bytes are read back as \xNN. */
 size_t gw_escape_json(char *out, size_t size, const char *text);
 
+/*
+ * Moves `*text` past leading white space, and returns the length of the rest less trailing white
+ * space. That includes line ends, and the invisible characters that editors and web pages add.
+ */
+size_t gw_trim(const char **text);
+
+/* Appends one word of a command for the user to run, quoted so that a shell reads these bytes. */
+void gw_append_shell_word(char *out, size_t size, const char *word);
+
 /* Appends to the string in `out`, cutting what does not fit. */
 void gw_append(char *out, size_t size, const char *format, ...) GW_PRINTF(3, 4);
 

@@ -77,7 +77,7 @@ static gw_status read_long(reader *r)
 
 static gw_status set(reader *r, const char *name, const char *value)
 {
-    return gw_table_set(&r->command->options, r->values, name, value, &r->given, &r->err);
+    return gw_table_set_typed(&r->command->options, r->values, name, value, &r->given, &r->err);
 }
 
 /* Reads the first letter of `*rest`, and the rest of the word too if that is its value. */

@@ -21,7 +21,7 @@ static void make_paths_absolute(gw_settings *settings)
     gw_error ignored;
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char *path = (char *)settings + row->offset;
-        if (row->flags & GW_PATH && *path)
+        if (row->type == GW_TYPE_PATH && *path)
             gw_absolute_path(path, path, GW_SETTING_TEXT, &ignored);
     }
 }

@@ -17,10 +17,22 @@ static const char job_intro[] =
     "warning. Members take settings marked \"job\" from the coordinator. `gradwire run` passes its "
     "own\n"
     "on to everyone.\n\n"
-    "Durations take `ms`, `s` (or no unit), `min` (or `m`) or `h`.\nSizes take `KiB`, `MiB` or "
-    "`GiB` (also `K`, `M`, "
-    "`G`), or\n"
-    "the decimal `KB`, `MB`, `GB`. Put a value with spaces in quotes.\n";
+    "These rules hold for all three, for Python's keywords and for tensor settings:\n\n"
+    "- White space and line ends around a value are dropped, also around a token. In the text\n"
+    "  given to a call, put a value with spaces in quotes, and double that quote within it.\n"
+    "- An empty value is an error, except that an empty variable counts as unset.\n"
+    "- True and false are also `yes` and `no`, `on` and `off`, or `1` and `0`, in either case. A\n"
+    "  flag alone, such as `--tls`, means true.\n"
+    "- Numbers may have underscores between their digits, as in `1_000`.\n"
+    "- Durations take `ns`, `us`, `ms`, `s` (or no unit), `min` (or `m`), `h` or `d`, and may\n"
+    "  have several parts, as in `1h30m`.\n"
+    "- Sizes take `KiB`, `MiB`, `GiB` or `TiB` (also `Gi` or `G`, and so on), or the decimal\n"
+    "  `KB`, `MB`, `GB` or `TB`.\n"
+    "- An address may start with `tcp://`.\n"
+    "- A path may start with `~` or `~user`, for a home directory on the host that reads it. One\n"
+    "  that starts as a URL, with a quote or with `$` is an error; write `./` before it if that "
+    "is\n"
+    "  its name. So it is with the paths given to `gw_checkpoint` and `gradwire checkpoint`.\n";
 
 static const char tensor_intro[] = "These go in the text given to `gw_declare`, such as `rule=sgd "
                                    "lr=0.1 momentum=0.9`. `gw_set` can\n"
@@ -53,9 +65,14 @@ static void print_table(const char *title, const char *intro, const gw_table *ta
     if (markdown)
         puts("| Setting | Default | Takes | For | Meaning |\n| --- | --- | --- | --- | --- |");
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
-        char accepts[256] = "text", scope[128];
+        char accepts[256], scope[128];
         const char *fallback = row->fallback ? row->fallback : "";
-        if (row->type != GW_TYPE_TEXT)
+        if (gw_type_is_text(row->type))
+            snprintf(accepts, sizeof accepts, "%s",
+                     row->type == GW_TYPE_PATH      ? "a path"
+                     : row->type == GW_TYPE_ADDRESS ? "an address"
+                                                    : "text");
+        else
             gw_setting_accepts(row, accepts, sizeof accepts);
         scope_of(row, scope, sizeof scope);
         if (markdown)

@@ -20,13 +20,8 @@ def c_string(text: str, what: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _quoted(name: str, text: str) -> str:
-    if _BARE.fullmatch(text):
-        return text
-    for quote in "\"'":
-        if quote not in text:
-            return f"{quote}{text}{quote}"
-    raise Error(f"the value of {name} needs quoting, so it cannot hold both kinds of quote")
+def _quoted(text: str) -> str:
+    return text if _BARE.fullmatch(text) else '"' + text.replace('"', '""') + '"'
 
 
 def _number(name: str, value: object) -> str:
@@ -46,7 +41,7 @@ def _spell(name: str, value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, str | bytes | os.PathLike):
-        return _quoted(name, os.fsdecode(value))
+        return _quoted(os.fsdecode(value))
     if isinstance(value, tuple | list) and value:
         return ",".join(_number(name, item) for item in value)
     if isinstance(value, timedelta):
