@@ -6,6 +6,8 @@
 
 #include "common/random.h"
 #include "common/rounds.h"
+#include "server/membership/state.h"
+#include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
 
@@ -13,13 +15,20 @@ enum { MAX_ELEMENTS = 96 };
 
 #define LARGE_INTEGER (INT64_C(1) << 60)
 
+/* One rank in one round. Only its last upload to reach the open round can count. */
 typedef struct entry {
-    uint32_t begun, accepted; /* numbers of uploads */
-    uint32_t accepted_weight, counted_weight;
-    bool all_pushed[SIM_VARIANTS + 1], failed, late;
+    const sim_process *uploader;
+    bool finished, whole; /* as that one has told the coordinator */
+    uint32_t weight, counted_weight;
+    bool all_pushed[SIM_VARIANTS + 1];
+
+    const sim_process *told; /* the latest uploader that has heard whether it counts, */
+    bool told_it_counts;     /* and what */
+    const sim_process *late; /* one that was told it was late, and had no excuse of its own */
 } entry;
 
 static struct {
+    sim_site_calls calls;
     uint64_t closed;
     entry entries[SIM_MAX_ROUNDS + 1][SIM_MAX_SITES];
     float models[SIM_MAX_ROUNDS + 1][SIM_MAX_TENSORS][MAX_ELEMENTS]; /* integers: less the large */
@@ -69,7 +78,17 @@ void sim_rounds_draw(void)
     plan.oddity_odds = sim_one_in(2) ? 0 : 15;
     plan.save_odds = sim_one_in(3) ? 4 : 0;
     plan.think = sim_one_in(3) ? 100 * GW_MS : 2 * GW_MS;
+    if (sim_one_in(2)) {
+        ledger.calls.at_start = sim_one_in(2);
+        ledger.calls.before_pull = sim_one_in(3);
+        ledger.calls.after_pull = (uint32_t)sim_below(3);
+    }
     sim_trace("rounds: quorum %u, round_time %gs", (unsigned)s->quorum, gw_seconds(s->round_time));
+}
+
+sim_site_calls sim_rounds_calls(void)
+{
+    return ledger.calls;
 }
 
 /* ---- Values ---- */
@@ -156,38 +175,69 @@ uint32_t sim_rounds_of(uint32_t tensor, uint64_t chunk, const void *values)
 
 /* ---- Who counts ---- */
 
-uint32_t sim_upload_begun(sim_upload upload)
-{
-    return ++ledger.entries[upload.round][upload.rank].begun;
-}
-
 void sim_upload_all_pushed(sim_upload upload)
 {
     ledger.entries[upload.round][upload.rank].all_pushed[upload.weight] = true;
 }
 
-void sim_upload_ended(sim_upload upload, uint32_t number, gw_status status)
+void sim_upload_ended(const sim_process *site, sim_upload upload, gw_status status, bool excused)
 {
     entry *e = &ledger.entries[upload.round][upload.rank];
-    e->failed |= status != GW_OK;
-    e->late |= status == GW_ERR_LATE;
-    if (!status) {
-        e->accepted = number;
-        e->accepted_weight = upload.weight;
+    tally.late_sites += status == GW_ERR_LATE;
+    if (status == GW_ERR_LATE && !excused)
+        e->late = site;
+    if (e->uploader == site) {
+        e->told = site;
+        e->told_it_counts = !status;
     }
+    /* A site that was evicted may hear its answer after its replacement has begun. */
+    SIM_REQUIRE(status || e->uploader == site || site->harm,
+                "%s was told that it counts in round %" PRIu64 ", which never had its upload",
+                site->log.who, upload.round);
+}
+
+static uint32_t whole_uploads(uint64_t round)
+{
+    uint32_t count = 0;
+    for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++)
+        count += ledger.entries[round][rank].whole;
+    return count;
+}
+
+bool sim_round_abandoned(uint64_t round)
+{
+    return whole_uploads(round) < plan.settings.quorum;
+}
+
+bool sim_site_has_counted(const sim_process *site)
+{
+    for (uint64_t round = 0; round < ledger.closed; round++) {
+        const entry *e = &ledger.entries[round][site->session->rank];
+        if (e->uploader == site && e->counted_weight)
+            return true;
+    }
+    return false;
 }
 
 static void close_round(gw_bytes list)
 {
+    entry *entries = ledger.entries[ledger.closed];
     SIM_REQUIRE(ledger.closed < SIM_MAX_ROUNDS, "a round closed that nobody pushed for");
     for (gw_codec codec = gw_reader(list); gw_codec_more(&codec);) {
         gw_counted site;
         gw_code_counted(&codec, &site);
-        entry *e = &ledger.entries[ledger.closed][site.rank];
+        entry *e = &entries[site.rank];
         e->counted_weight = (uint32_t)site.weight;
         SIM_REQUIRE(e->counted_weight <= SIM_VARIANTS && e->all_pushed[e->counted_weight],
                     "rank %u counts in round %" PRIu64 " without having pushed its whole model",
                     site.rank, ledger.closed);
+    }
+    for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++) {
+        const entry *e = &entries[rank];
+        uint32_t weight = e->whole && !sim_round_abandoned(ledger.closed) ? e->weight : 0;
+        SIM_REQUIRE(e->counted_weight == weight,
+                    "rank %u counts in round %" PRIu64 " with weight %u, and should with %u", rank,
+                    ledger.closed, e->counted_weight, weight);
     }
     for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
         for (uint64_t i = 0; i < plan.tensors[tensor].layout.elements; i++)
@@ -196,52 +246,63 @@ static void close_round(gw_bytes list)
     tally.rounds++;
 }
 
-void sim_rounds_observe(const gw_msg *msg)
+/* The site of this name, if the coordinator listens to it and `round` is open. */
+static const sim_process *heard_in(const char *name, uint64_t round)
+{
+    const gw_coordinator *c = sim_coordinator();
+    if (!c || c->phase != GW_RUNNING || c->round.open != round)
+        return NULL;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        if (!process->session || strcmp(process->log.who, name) != 0)
+            continue;
+        const gw_member *m = &c->trainers[process->session->rank];
+        return m->presence == GW_LIVE && m->pid == process->identity.pid ? process : NULL;
+    }
+    return NULL;
+}
+
+static void observe_upload(const char *from, const gw_msg *msg)
+{
+    const sim_process *site = heard_in(from, msg->round.number);
+    if (!site)
+        return;
+    entry *e = &ledger.entries[msg->round.number][site->session->rank];
+    e->uploader = site;
+    e->weight = (uint32_t)msg->round.weight;
+    e->finished = msg->type == GW_MSG_UPLOADED;
+    e->whole = e->finished && !msg->round.status;
+}
+
+void sim_rounds_observe(const char *from, const gw_msg *msg)
 {
     tally.kept_chunks += msg->type == GW_MSG_KEEP;
+    if (msg->type == GW_MSG_UPLOAD || msg->type == GW_MSG_UPLOADED)
+        observe_upload(from, msg);
     if (msg->type == GW_MSG_ROUND && msg->round.number > ledger.closed)
         close_round(msg->round.list);
 }
 
-static bool anyone_harmed(void)
+/* A round may close without a site once it has a quorum, or the upload of the site's forerunner. */
+static void judge_entry(uint64_t round, uint32_t rank)
 {
-    GW_LIST_EACH (process, &world.processes, const sim_process, link)
-        if (process->harm)
-            return true;
-    return false;
-}
-
-static void judge_round(uint64_t round)
-{
-    uint32_t counted = 0, late = 0, failed = 0;
-    for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++) {
-        counted += ledger.entries[round][rank].counted_weight > 0;
-    }
-    SIM_REQUIRE(!counted || counted >= plan.settings.quorum, "a round closed below its quorum");
-    if (!counted && plan.settings.quorum)
-        return;
-    for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++) {
-        const entry *e = &ledger.entries[round][rank];
-        SIM_REQUIRE(
-            !e->accepted || e->accepted < e->begun || e->counted_weight == e->accepted_weight,
-            "rank %u was told that it counts in round %" PRIu64 ", and does not", rank, round);
-        SIM_REQUIRE(!e->failed || e->begun > 1 || !e->counted_weight,
-                    "rank %u was told that it does not count in round %" PRIu64 ", and does", rank,
-                    round);
-        late += e->late;
-        failed += e->failed && !e->late;
-    }
-    tally.late_sites += late;
-    uint64_t quorum = plan.settings.quorum;
-    SIM_REQUIRE(!late || anyone_harmed() || (quorum && counted + failed >= quorum),
-                "round %" PRIu64 " closed before its quorum, and made a site late", round);
+    const entry *e = &ledger.entries[round][rank];
+    SIM_REQUIRE(!e->told || e->told != e->uploader || e->told_it_counts == e->whole,
+                "rank %u was told that it %s in round %" PRIu64 ", which is wrong", rank,
+                e->told_it_counts ? "counts" : "does not count", round);
+    bool has_quorum = plan.settings.quorum && !sim_round_abandoned(round);
+    bool stood_in = e->finished && e->uploader != e->late && e->uploader->harm;
+    SIM_REQUIRE(!e->late || has_quorum || stood_in,
+                "round %" PRIu64 " closed too early, and made rank %u late", round, rank);
 }
 
 void sim_rounds_end(void)
 {
+    const sim_process *coordinator = sim_coordinator_process();
     for (uint64_t round = 0; round < ledger.closed; round++)
-        judge_round(round);
-    for (uint32_t rank = 0; rank < SIM_MAX_SITES && !anyone_harmed(); rank++)
-        SIM_REQUIRE(!ledger.entries[ledger.closed][rank].accepted,
-                    "the job ended without closing the round that rank %u had pushed for", rank);
+        for (uint32_t rank = 0; rank < SIM_MAX_SITES; rank++)
+            judge_entry(round, rank);
+    SIM_REQUIRE(!whole_uploads(ledger.closed) || coordinator->outcome.status ||
+                    (coordinator->harm && !coordinator->outcome.text[0]),
+                "the job finished without closing round %" PRIu64 ", which has whole uploads",
+                ledger.closed);
 }

@@ -13,7 +13,16 @@ enum { SIM_MAX_SITES = 5, SIM_MAX_ROUNDS = 5 };
 /* ---- rounds.c: the plan and the ledger ---- */
 
 void sim_rounds_draw(void);
-void sim_rounds_observe(const gw_msg *msg);
+
+/* Is shown each message just before it is delivered. `from` is its sender's name in the log. */
+void sim_rounds_observe(const char *from, const gw_msg *msg);
+
+/* How many all-reduces every site makes at each place of the program. */
+typedef struct sim_site_calls {
+    uint32_t at_start, before_pull, after_pull;
+} sim_site_calls;
+
+sim_site_calls sim_rounds_calls(void);
 
 /* What a site does in one round. Its weight tells its variant, and variants share some chunks. */
 typedef struct sim_upload {
@@ -28,12 +37,17 @@ void sim_first_values(uint32_t tensor, void *values);
 /* Turns the values that the site pulled into those that it pushes. */
 void sim_train(sim_upload upload, uint32_t tensor, void *values);
 
-/* Returns the upload's number among those of its rank and round. */
-uint32_t sim_upload_begun(sim_upload upload);
 void sim_upload_all_pushed(sim_upload upload); /* every push has been made, with no NaN */
-void sim_upload_ended(sim_upload upload, uint32_t number, gw_status status);
 
-/* Checks each upload that its site was told counts. */
+/* Checks what the site was told. `excused`: the round closed while the site was in a barrier. */
+void sim_upload_ended(const sim_process *site, sim_upload upload, gw_status status, bool excused);
+
+/* Whether a round that has closed had fewer whole uploads than the quorum. */
+bool sim_round_abandoned(uint64_t round);
+
+/* Whether some round has counted an upload that this process made. */
+bool sim_site_has_counted(const sim_process *site);
+
 void sim_rounds_end(void);
 
 /* A bit for each number of closed rounds after which the chunk has these values. */

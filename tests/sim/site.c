@@ -9,7 +9,11 @@
 #include "tests/sim/rounds.h"
 #include "tests/sim/tally.h"
 
-typedef enum { CONNECTING, DECLARING, PULLING, PUSHING, SAVING, CLOSING } phase;
+typedef enum { CONNECTING, DECLARING, PULLING, PUSHING, SAVING, REDUCING, CLOSING } phase;
+
+/* An all-reduce sums, of each site: 1, the call's name, its square, and a bit for the process. */
+enum { SITES, NAMES, SQUARES, PROCESSES, NUMBERS };
+enum { NAMES_AT_START = 10, NAMES_BEFORE_PULL = 20, NAMES_AFTER_PULL = 30 };
 
 typedef struct site {
     sim_process process;
@@ -28,9 +32,17 @@ typedef struct site {
 
     uint64_t last_round;
     sim_upload upload;
-    uint32_t number;
-    bool poisoned;
+    bool has_uploaded, poisoned;
     gw_status outcome;
+    uint32_t to_hear; /* a bit for each tensor whose pull has yet to tell how the round ended */
+    uint32_t abandoned_pulls;
+
+    phase before_reducing;
+    uint32_t first_name;
+    double numbers[NUMBERS];
+    uint64_t companions;        /* the PROCESSES of its last all-reduce */
+    uint64_t round_at_entry;    /* of the running one */
+    uint32_t closed_in_barrier; /* a bit for each round that closed during one */
 } site;
 
 typedef struct request {
@@ -45,7 +57,7 @@ static void check_values(const site *s, uint32_t tensor)
 {
     const sim_tensor *t = &plan.tensors[tensor];
     uint64_t step = s->handles[tensor].step;
-    SIM_REQUIRE(!s->number || step > s->upload.round, "a pull did not wait for its round");
+    SIM_REQUIRE(!s->has_uploaded || step > s->upload.round, "a pull did not wait for its round");
     for (uint64_t chunk = 0; chunk < t->layout.chunks; chunk++) {
         size_t offset = gw_chunk_first(&t->layout, chunk) * gw_dtype_size(t->spec.dtype);
         SIM_REQUIRE(sim_rounds_of(tensor, chunk, (char *)s->values[tensor].data + offset) >> step,
@@ -54,21 +66,74 @@ static void check_values(const site *s, uint32_t tensor)
     tally.pulls++;
 }
 
+static uint64_t bit_of(const sim_process *process)
+{
+    SIM_REQUIRE(process->identity.pid < 53, "too many processes for the bits of a double");
+    return UINT64_C(1) << process->identity.pid;
+}
+
+static bool is_initial(const site *s)
+{
+    return s->core.view.number && s->core.view.trainers[s->core.session.rank].founder;
+}
+
+/* Sites that began together, or have met once, meet in every call until one of them is gone. */
+static void check_companions(const site *s, uint64_t present)
+{
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        if (!process->session || process->session->role != GW_ROLE_TRAINER)
+            continue;
+        const site *other = GW_OWNER(process, const site, process);
+        bool known = s->companions & bit_of(process) ||
+                     (!process->ended && is_initial(s) && is_initial(other));
+        SIM_REQUIRE(!known || present & bit_of(process) || process->harm || other->phase == CLOSING,
+                    "an all-reduce of %s left out %s", s->process.log.who, process->log.who);
+    }
+}
+
+static void check_all_reduce(site *s)
+{
+    const double *sum = s->numbers, name = s->first_name + s->made;
+    uint64_t present = (uint64_t)sum[PROCESSES];
+    SIM_REQUIRE(sum[NAMES] == sum[SITES] * name && sum[SQUARES] == sum[SITES] * name * name,
+                "an all-reduce of %s has the numbers of another call", s->process.log.who);
+    SIM_REQUIRE(present & bit_of(&s->process) && __builtin_popcountll(present) == sum[SITES],
+                "an all-reduce of %s does not have each site once", s->process.log.who);
+    SIM_REQUIRE(sum[SITES] == 1 || is_initial(s) || sim_site_has_counted(&s->process),
+                "%s met the others before any round had counted it", s->process.log.who);
+    check_companions(s, present);
+    s->companions = present;
+    for (uint64_t round = s->round_at_entry; round < s->core.round; round++)
+        s->closed_in_barrier |= 1U << round;
+}
+
+/* Only a tensor's first pull after an upload may tell of an abandoned round. Returns the rest. */
+static gw_status take_round_news(site *s, const request *r)
+{
+    uint32_t bit = r->op.tensor && r->op.out.data ? s->to_hear & 1U << r->tensor : 0;
+    s->to_hear &= ~bit;
+    if (!bit || r->op.status != GW_ERR_QUORUM)
+        return r->op.status;
+    s->abandoned_pulls++;
+    return GW_OK;
+}
+
 static void check_result(site *s, const request *r)
 {
     gw_op_kind kind = r->op.kind;
-    gw_status status = r->op.status;
+    gw_status status = take_round_news(s, r);
     bool pushes = kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE;
     bool excused =
         status == GW_ERR_STORAGE
             ? plan.disk_failure_odds && (pushes || kind == GW_OP_SAVE)
             : pushes && (status == GW_ERR_LATE || (status == GW_ERR_NONFINITE && s->poisoned));
-    excused |= status == GW_ERR_QUORUM && plan.settings.quorum && r->op.out.data;
     SIM_REQUIRE(!status || excused, "a request of %s failed: %s", s->process.log.who,
                 r->op.failure);
     if (pushes && !s->outcome)
         s->outcome = status;
-    if (r->op.out.data)
+    if (kind == GW_OP_BARRIER)
+        check_all_reduce(s);
+    else if (r->op.out.data)
         check_values(s, r->tensor);
 }
 
@@ -119,6 +184,19 @@ static void give_values(site *s, request *r)
         sim_upload_all_pushed(s->upload);
 }
 
+static void give_numbers(site *s, gw_op *op)
+{
+    double name = s->first_name + s->made;
+    s->numbers[SITES] = 1;
+    s->numbers[NAMES] = name;
+    s->numbers[SQUARES] = name * name;
+    s->numbers[PROCESSES] = (double)bit_of(&s->process);
+    s->round_at_entry = s->core.round;
+    op->out.data = s->numbers;
+    op->number = NUMBERS;
+    op->reduction = GW_REDUCE_SUM;
+}
+
 static void make_request(site *s)
 {
     request *r = new_request(s, s->kind);
@@ -132,6 +210,8 @@ static void make_request(site *s)
         op->in = op->out;
     if (s->phase == PUSHING)
         give_values(s, r);
+    if (s->phase == REDUCING)
+        give_numbers(s, op);
     op->blocked = s->blocking || s->made == s->wanted;
     gw_trainer_submit(&s->core, op);
 }
@@ -150,6 +230,28 @@ static void enter(site *s, phase next, gw_op_kind kind)
     s->has_pulled |= next == PULLING;
 }
 
+/* Makes the all-reduces that follow the phase that has just ended. False if there are none. */
+static bool begin_reducing(site *s)
+{
+    sim_site_calls calls = sim_rounds_calls();
+    phase ended = s->phase;
+    bool after_pull = ended == PULLING && s->has_uploaded;
+    uint32_t count = ended == DECLARING ? calls.at_start
+                     : ended == PUSHING ? calls.before_pull
+                     : after_pull       ? calls.after_pull
+                                        : 0;
+    if (!count)
+        return false;
+    enter(s, REDUCING, GW_OP_BARRIER);
+    s->before_reducing = ended;
+    s->first_name = ended == DECLARING ? NAMES_AT_START
+                    : after_pull       ? NAMES_AFTER_PULL
+                                       : NAMES_BEFORE_PULL;
+    s->wanted = count;
+    s->blocking = true;
+    return true;
+}
+
 static uint64_t round_to_push(const site *s)
 {
     uint64_t round = s->has_pulled ? UINT64_MAX : s->core.site.earliest;
@@ -166,23 +268,30 @@ static void begin_round(site *s)
         return;
     }
     s->upload = (sim_upload){round, s->core.session.rank, (uint32_t)sim_between(1, SIM_VARIANTS)};
-    s->number = sim_upload_begun(s->upload);
+    s->has_uploaded = true;
+    s->abandoned_pulls = 0;
+    s->to_hear = (1U << plan.tensor_count) - 1;
     s->poisoned = false;
     s->outcome = GW_OK;
     enter(s, PUSHING, sim_one_in(2) ? GW_OP_PUSH : GW_OP_EXCHANGE);
 }
 
-static void end_round(site *s)
+static void end_download(const site *s)
+{
+    bool abandoned = !s->outcome && sim_round_abandoned(s->upload.round);
+    SIM_REQUIRE(s->abandoned_pulls == (abandoned ? plan.tensor_count : 0),
+                "%u pulls of %s said that round %" PRIu64 " was abandoned", s->abandoned_pulls,
+                s->process.log.who, s->upload.round);
+}
+
+static void end_upload(site *s)
 {
     SIM_REQUIRE(s->core.site.round == s->upload.round,
                 "%s trained from round %" PRIu64 ", and pushed for round %" PRIu64,
                 s->process.log.who, s->upload.round, s->core.site.round);
     SIM_REQUIRE(!s->poisoned || s->outcome, "%s was not told of its NaN", s->process.log.who);
-    sim_upload_ended(s->upload, s->number, s->outcome);
-    if (s->upload.round + 1 == s->last_round && sim_one_in(3))
-        enter(s, CLOSING, GW_OP_CLOSE);
-    else
-        enter(s, PULLING, GW_OP_PULL);
+    sim_upload_ended(&s->process, s->upload, s->outcome,
+                     s->closed_in_barrier >> s->upload.round & 1);
 }
 
 /* One that has restarted may push what it had saved. Deltas need the values to take them from. */
@@ -196,12 +305,22 @@ static bool resumes_without_pulling(const site *s)
 
 static void next_phase(site *s)
 {
+    if (s->phase == PUSHING)
+        end_upload(s);
+    if (s->phase == PULLING && s->has_uploaded)
+        end_download(s);
+    if (s->phase == REDUCING)
+        s->phase = s->before_reducing;
+    else if (begin_reducing(s))
+        return;
     if (s->phase == CONNECTING)
         enter(s, DECLARING, GW_OP_DECLARE);
     else if (s->phase == DECLARING && !resumes_without_pulling(s))
         enter(s, PULLING, GW_OP_INIT);
+    else if (s->phase == PUSHING && s->upload.round + 1 == s->last_round && sim_one_in(3))
+        enter(s, CLOSING, GW_OP_CLOSE);
     else if (s->phase == PUSHING)
-        end_round(s);
+        enter(s, PULLING, GW_OP_PULL);
     else if (s->phase == PULLING && sim_one_in(plan.save_odds))
         enter(s, SAVING, GW_OP_SAVE);
     else

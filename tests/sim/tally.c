@@ -45,7 +45,7 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
 {
     tally.messages++;
     if (plan.rounds)
-        sim_rounds_observe(msg);
+        sim_rounds_observe(from, msg);
     tally.skips += msg->type == GW_MSG_SKIP;
     tally.resumed_stages += msg->type == GW_MSG_RESUME && msg->transfer.staged;
     tally.barriers += msg->type == GW_MSG_RELEASE;
