@@ -22,6 +22,7 @@ typedef struct gw_stored_bucket {
     gw_bucket_row row;
     size_t part; /* counted from 1 */
     uint64_t offsets[GW_SET_COUNT];
+    uint64_t first, end; /* in a model, the range of the table's rows that has all of its own */
 } gw_stored_bucket;
 
 extern const char *const gw_set_names[GW_SET_COUNT];
@@ -46,6 +47,9 @@ gw_status gw_buckets_locate(gw_ckpt *ckpt, size_t part, const gw_ckpt_tensor *ta
 gw_status gw_buckets_check_whole(const gw_ckpt *ckpt, const gw_ckpt_tensor *table, gw_error *err);
 
 /* ---- buckets_export.c: the entries "NAME.ids" and "NAME.rows" of an export ---- */
+
+#define GW_EXPORT_IDS ".ids"
+#define GW_EXPORT_ROWS ".rows"
 
 typedef struct gw_table_export {
     uint64_t count, ids, rows; /* the last two are offsets from the end of the header */

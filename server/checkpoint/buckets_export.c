@@ -45,7 +45,8 @@ static gw_status take(gw_bucket_reader *reader, gw_record_set set, gw_bytes reco
 
 static void name_entry(const gw_ckpt_tensor *table, bool ids, char name[GW_PART_KEY_BYTES])
 {
-    snprintf(name, GW_PART_KEY_BYTES, "%s.%s", table->spec.name, ids ? "ids" : "rows");
+    snprintf(name, GW_PART_KEY_BYTES, "%s%s", table->spec.name,
+             ids ? GW_EXPORT_IDS : GW_EXPORT_ROWS);
 }
 
 gw_status gw_table_export_plan(const gw_ckpt *ckpt, const gw_ckpt_tensor *table,

@@ -7,15 +7,10 @@
 #include <xxhash.h>
 
 #include "server/checkpoint/manifest.h"
+#include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/reader.h"
 
 enum { WINDOW_BYTES = 256 << 10 };
-
-static gw_stored_tensor *stored_of(const gw_ckpt *ckpt, const gw_ckpt_tensor *table)
-{
-    return &ckpt->stored[table - ckpt->manifest.tensors];
-}
 
 static gw_status locate_set(const gw_ckpt_tensor *table, gw_stored_bucket *buckets,
                             gw_record_set set, const gw_file *file, const gw_st_header *header,
@@ -43,7 +38,7 @@ gw_status gw_buckets_locate(gw_ckpt *ckpt, size_t part, const gw_ckpt_tensor *ta
                             const gw_file *file, const gw_st_header *header,
                             const gw_bucket_row *rows, size_t count, gw_error *err)
 {
-    gw_stored_tensor *stored = stored_of(ckpt, table);
+    gw_stored_tensor *stored = gw_ckpt_stored(ckpt, table);
     if (!stored->buckets && !(stored->buckets = calloc(GW_BUCKETS, sizeof *stored->buckets)))
         return gw_io_failed(err, "read", file->path, ENOMEM);
     for (const gw_bucket_row *row = rows; row < rows + count; row++) {
@@ -61,7 +56,7 @@ gw_status gw_buckets_locate(gw_ckpt *ckpt, size_t part, const gw_ckpt_tensor *ta
 
 gw_status gw_buckets_check_whole(const gw_ckpt *ckpt, const gw_ckpt_tensor *table, gw_error *err)
 {
-    const gw_stored_bucket *buckets = stored_of(ckpt, table)->buckets;
+    const gw_stored_bucket *buckets = gw_ckpt_stored(ckpt, table)->buckets;
     unsigned found = 0;
     for (size_t i = 0; buckets && i < GW_BUCKETS; i++)
         found += buckets[i].part > 0;
@@ -77,7 +72,7 @@ uint64_t gw_ckpt_rows(const gw_ckpt *ckpt, const gw_ckpt_tensor *table)
 {
     uint64_t count = 0;
     for (size_t i = 0; i < GW_BUCKETS; i++)
-        count += stored_of(ckpt, table)->buckets[i].row.sets[GW_SET_ROWS].count;
+        count += gw_ckpt_stored(ckpt, table)->buckets[i].row.sets[GW_SET_ROWS].count;
     return count;
 }
 
@@ -116,13 +111,16 @@ gw_status gw_ckpt_read_bucket(const gw_ckpt *ckpt, const gw_ckpt_tensor *table, 
 {
     _Static_assert(WINDOW_BYTES >= 12 + 3 * GW_MAX_WIDTH * sizeof(float), "holds any record");
     char path[PATH_MAX];
-    source from = {.table = table, .bucket = &stored_of(ckpt, table)->buckets[bucket]};
-    if (gw_ckpt_reopen(ckpt, from.bucket->part - 1, path, &from.file, err))
-        return err->status;
+    source from = {.table = table, .bucket = &gw_ckpt_stored(ckpt, table)->buckets[bucket]};
+    reader->values_only = gw_ckpt_is_model(ckpt);
     reader->step = from.bucket->row.step;
     reader->updates = from.bucket->row.updates;
     for (gw_record_set set = 0; set < GW_SET_COUNT; set++)
         reader->counts[set] = from.bucket->row.sets[set].count;
+    if (reader->values_only)
+        return gw_model_read_bucket(ckpt, table, bucket, reader, err);
+    if (gw_ckpt_reopen(ckpt, from.bucket->part - 1, path, &from.file, err))
+        return err->status;
     from.hash = XXH3_createState();
     from.window = malloc(WINDOW_BYTES);
     gw_status status = from.hash && from.window ? GW_OK : gw_io_failed(err, "read", path, ENOMEM);

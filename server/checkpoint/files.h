@@ -118,13 +118,14 @@ bool gw_ckpt_exists(const char *directory);
 uint64_t gw_ckpt_count(const char *directory);
 
 /*
- * Opens one checkpoint, the newest in a directory of them, or a plain safetensors model. Checks
+ * Opens one checkpoint, the newest in a directory of them, or a model: a safetensors file, an
+ * index of shards, or a folder that has either. Checks
  * the manifest, and each file's size and index; gw_ckpt_read() checks the data it reads.
  */
 gw_status gw_ckpt_open(const char *path, gw_ckpt **ckpt, gw_error *err);
 void gw_ckpt_close(gw_ckpt *ckpt);
 
-/* The checkpoint's own directory or the model's file, absolute. */
+/* The checkpoint's own directory or the model's file or index, absolute. */
 const char *gw_ckpt_path(const gw_ckpt *ckpt);
 
 /* A plain model has values only: its tensors have step 0, and their options mean nothing. */
@@ -141,11 +142,21 @@ const gw_ckpt_tensor *gw_ckpt_find(const gw_ckpt *ckpt, const char *name);
 gw_status gw_ckpt_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_plane plane,
                        uint64_t first, uint64_t count, void *out, uint64_t *updates, gw_error *err);
 
+/*
+ * The same for a float tensor that is declared as `dtype`. Its values and their master copy are
+ * converted from the most precise that were stored, and one that overflows is an error.
+ * GW_ERR_NO_VALUES, with no message, if the plane was not stored and needs no conversion.
+ */
+gw_status gw_ckpt_read_as(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_dtype dtype,
+                          gw_plane plane, uint64_t first, uint64_t count, void *out,
+                          uint64_t *updates, gw_error *err);
+
 /* Is given a bucket's records, some at a time, after the other fields have been filled in. */
 typedef struct gw_bucket_reader {
     gw_status (*take)(struct gw_bucket_reader *reader, gw_record_set set, gw_bytes records,
                       gw_error *err); /* may be NULL */
     uint64_t step, updates, counts[GW_SET_COUNT];
+    bool values_only; /* a model's record is an id and its values, whatever is declared */
 } gw_bucket_reader;
 
 /* Damage shows only at the end, so after a failure what was taken is worthless. Thread-safe. */

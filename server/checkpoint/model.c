@@ -1,91 +1,135 @@
-/* Presents a plain safetensors file as a checkpoint with values only. */
+/* Makes a manifest of the entries in a model's files, and reads their values. */
+#include "server/checkpoint/model.h"
+
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/checkpoint/reader.h"
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/convert.h"
+#include "server/checkpoint/part.h"
 
 /* A model has no chunks; this is only the size of the pieces in which tools read it. */
 enum { MODEL_CHUNK_ELEMENTS = 1 << 16 };
 
-/* False if no trainer could declare such a tensor. The name is borrowed. */
-static bool describe(const gw_st_entry *entry, const gw_options *options, gw_ckpt_tensor *tensor)
+/* Finds NAME followed by `suffix` in any of the files, and says where it lies. NULL if absent. */
+static const gw_st_entry *find(const gw_ckpt *ckpt, const char *name, const char *suffix,
+                               gw_stored_slice *slice)
 {
-    gw_error ignored;
-    *tensor = (gw_ckpt_tensor){.spec = {.name = entry->name,
-                                        .dtype = entry->type,
-                                        .ndim = entry->ndim,
-                                        .options = *options},
-                               .hyper = options->hyper};
-    memcpy(tensor->spec.shape, entry->shape, sizeof entry->shape);
-    return entry->type <= GW_I64 && entry->ndim <= GW_MAX_DIMS &&
-           gw_spec_check(&tensor->spec, &ignored) == GW_OK;
-}
-
-static gw_status list_tensors(gw_ckpt *ckpt, const gw_st_header *header, gw_error *err)
-{
-    gw_options options; /* of the one rule that has no plane but the values */
-    gw_status status = gw_options_parse("rule=average", &options, err);
-    if (status != GW_OK)
-        return status;
-    gw_manifest *manifest = &ckpt->manifest;
-    manifest->chunk_elements = MODEL_CHUNK_ELEMENTS;
-    manifest->tensors = calloc(header->count + 1, sizeof *manifest->tensors);
-    if (!manifest->tensors)
-        return gw_io_failed(err, "read", ckpt->path, ENOMEM);
-    for (size_t i = 0; i < header->count; i++) {
-        gw_ckpt_tensor *tensor = &manifest->tensors[manifest->tensor_count];
-        if (!describe(&header->entries[i], &options, tensor))
+    char key[GW_PART_KEY_BYTES];
+    snprintf(key, sizeof key, "%s%s", name, suffix);
+    for (size_t i = 0; i < ckpt->file_count; i++) {
+        const gw_st_entry *entry = gw_st_find(&ckpt->files[i].header, key);
+        if (!entry)
             continue;
-        if (!(tensor->spec.name = strdup(tensor->spec.name)))
-            return gw_io_failed(err, "read", ckpt->path, ENOMEM);
-        manifest->tensor_count++;
+        *slice = (gw_stored_slice){.part = i,
+                                   .rows = entry->shape[0],
+                                   .planes[GW_PLANE_VALUES] = entry->offset,
+                                   .type = entry->type};
+        return entry;
     }
-    ckpt->left_out = header->count - manifest->tensor_count;
+    return NULL;
+}
+
+/* Whether the entry is the NAME.rows of an exported table. Its NAME.ids has a type of its own. */
+static bool is_table(const gw_ckpt *ckpt, const gw_st_entry *entry, char name[GW_MAX_NAME + 1])
+{
+    const char *suffix = strrchr(entry->name, '.');
+    if (!suffix || strcmp(suffix, GW_EXPORT_ROWS) != 0 || suffix - entry->name > GW_MAX_NAME ||
+        entry->ndim != 2 || !gw_st_is_float(entry->type))
+        return false;
+    snprintf(name, GW_MAX_NAME + 1, "%.*s", (int)(suffix - entry->name), entry->name);
+    gw_stored_slice unused;
+    const gw_st_entry *ids = find(ckpt, name, GW_EXPORT_IDS, &unused);
+    return ids && ids->type == GW_ST_U64 && ids->ndim == 1 && ids->shape[0] == entry->shape[0] &&
+           !find(ckpt, name, "", &unused);
+}
+
+/* Lists the entry if a trainer could declare it. The rules are those that keep only values. */
+static gw_status list_entry(gw_ckpt *ckpt, const gw_st_entry *entry, gw_error *err)
+{
+    char table[GW_MAX_NAME + 1];
+    gw_spec spec = {.name = entry->name,
+                    .dtype = entry->type == GW_ST_F64 ? GW_F32 : entry->type,
+                    .ndim = entry->ndim};
+    memcpy(spec.shape, entry->shape, sizeof spec.shape);
+    if (is_table(ckpt, entry, table))
+        spec = (gw_spec){
+            .name = table, .dtype = GW_F32, .ndim = 1, .shape = {entry->shape[1]}, .sparse = true};
+    gw_error ignored;
+    if (gw_options_parse(spec.sparse ? "rule=sgd" : "rule=average", &spec.options, err))
+        return err->status;
+    if (gw_spec_check(&spec, &ignored))
+        return GW_OK;
+    if (!(spec.name = strdup(spec.name)))
+        return gw_io_failed(err, "read", ckpt->path, ENOMEM);
+    ckpt->manifest.tensors[ckpt->manifest.tensor_count++] =
+        (gw_ckpt_tensor){.spec = spec, .hyper = spec.options.hyper};
+    ckpt->left_out -= spec.sparse ? 2 : 1;
     return GW_OK;
 }
 
-static gw_status place_tensors(gw_ckpt *ckpt, const gw_st_header *header, gw_error *err)
+static gw_status list_tensors(gw_ckpt *ckpt, gw_error *err)
 {
-    for (size_t i = 0; i < ckpt->manifest.tensor_count; i++) {
-        gw_stored_slice *slice = calloc(1, sizeof *slice);
-        if (!slice)
-            return gw_io_failed(err, "read", ckpt->path, ENOMEM);
-        slice->planes[GW_PLANE_VALUES] =
-            gw_st_find(header, ckpt->manifest.tensors[i].spec.name)->offset;
-        ckpt->stored[i] = (gw_stored_tensor){.slice_count = 1, .slices = slice};
-    }
+    const gw_model_file *end = ckpt->files + ckpt->file_count;
+    for (const gw_model_file *file = ckpt->files; file < end; file++)
+        ckpt->left_out += file->header.count;
+    ckpt->manifest.chunk_elements = MODEL_CHUNK_ELEMENTS;
+    ckpt->manifest.tensors = calloc(ckpt->left_out + 1, sizeof *ckpt->manifest.tensors);
+    if (!ckpt->manifest.tensors)
+        return gw_io_failed(err, "read", ckpt->path, ENOMEM);
+    for (const gw_model_file *file = ckpt->files; file < end; file++)
+        for (size_t i = 0; i < file->header.count; i++)
+            if (list_entry(ckpt, &file->header.entries[i], err))
+                return err->status;
     return GW_OK;
 }
 
-static gw_status adopt(gw_ckpt *ckpt, const gw_st_header *header, gw_error *err)
+static gw_status place_tensor(gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_error *err)
 {
-    if (header->is_part)
-        return gw_fail(err, GW_ERR_STORAGE,
-                       "%s is one engine's part of a checkpoint; name its directory instead",
-                       ckpt->path);
-    gw_status status = list_tensors(ckpt, header, err);
+    const gw_spec *spec = &tensor->spec;
+    gw_stored_tensor *stored = gw_ckpt_stored(ckpt, tensor);
+    stored->slice_count = spec->sparse ? 2 : 1;
+    stored->slices = calloc(stored->slice_count, sizeof *stored->slices);
+    if (!stored->slices)
+        return gw_io_failed(err, "read", ckpt->path, ENOMEM);
+    find(ckpt, spec->name, spec->sparse ? GW_EXPORT_ROWS : "", &stored->slices[GW_SLICE_VALUES]);
+    if (!spec->sparse)
+        return GW_OK;
+    find(ckpt, spec->name, GW_EXPORT_IDS, &stored->slices[GW_SLICE_IDS]);
+    return gw_model_index_table(ckpt, tensor, err);
+}
+
+gw_status gw_model_load(gw_ckpt *ckpt, gw_error *err)
+{
+    gw_status status = gw_model_read_headers(ckpt, err);
+    if (status == GW_OK)
+        status = list_tensors(ckpt, err);
     if (status == GW_OK)
         status = gw_ckpt_index_names(ckpt, ckpt->path, err);
-    return status == GW_OK ? place_tensors(ckpt, header, err) : status;
+    for (size_t i = 0; i < ckpt->manifest.tensor_count && status == GW_OK; i++)
+        status = place_tensor(ckpt, &ckpt->manifest.tensors[i], err);
+    for (size_t i = 0; i < ckpt->file_count; i++)
+        gw_st_free(&ckpt->files[i].header);
+    return status;
 }
 
-gw_status gw_ckpt_load_model(gw_ckpt *ckpt, gw_error *err)
+gw_status gw_model_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, const gw_file *file,
+                        uint64_t first, uint64_t count, void *out, gw_error *err)
 {
-    ckpt->is_model = true;
-    gw_file file;
-    gw_status status = gw_file_open(&file, ckpt->path, err);
-    if (status != GW_OK)
-        return status;
-    gw_st_header header;
-    status = gw_st_read(&file, &header, err);
-    gw_file_close(&file);
-    if (status != GW_OK)
-        return status;
-    status = adopt(ckpt, &header, err);
-    gw_st_free(&header);
+    const gw_stored_slice *slice = &gw_ckpt_stored(ckpt, tensor)->slices[GW_SLICE_VALUES];
+    size_t size = gw_st_type_size(slice->type);
+    uint64_t offset = slice->planes[GW_PLANE_VALUES] + first * size;
+    if (slice->type == tensor->spec.dtype)
+        return gw_file_read(file, offset, out, count * size, err);
+    void *stored = malloc(count * size + 1);
+    gw_status status = stored ? gw_file_read(file, offset, stored, count * size, err)
+                              : gw_io_failed(err, "read", file->path, ENOMEM);
     if (status == GW_OK)
-        ckpt->checked[0] = file.stat;
+        status = gw_convert(
+            &(gw_stored_floats){file->path, tensor->spec.name, slice->type, stored, first, count},
+            (gw_dtype)tensor->spec.dtype, out, err);
+    free(stored);
     return status;
 }

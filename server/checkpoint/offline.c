@@ -9,9 +9,8 @@
 #include "common/text.h"
 #include "server/checkpoint/buckets.h"
 #include "server/checkpoint/manifest.h"
+#include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/reader.h"
-#include "server/checkpoint/safetensors.h"
 
 enum { USUAL_WINDOW = 1 << 16, LARGEST_WINDOW = 1 << 24 }; /* elements */
 
@@ -179,16 +178,21 @@ static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *e
     return status;
 }
 
+static bool same_inode(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 static bool is_source(const gw_ckpt *ckpt, const struct stat *file)
 {
-    char path[PATH_MAX];
+    char manifest[PATH_MAX];
     gw_error ignored;
     struct stat own;
-    if (gw_path_join(ckpt->path, GW_MANIFEST_NAME, path, &ignored) == GW_OK &&
-        stat(path, &own) == 0 && own.st_dev == file->st_dev && own.st_ino == file->st_ino)
+    if (gw_path_join(ckpt->path, GW_MANIFEST_NAME, manifest, &ignored) == GW_OK &&
+        stat(ckpt->files ? ckpt->path : manifest, &own) == 0 && same_inode(&own, file))
         return true;
-    for (size_t i = 0; i < (ckpt->is_model ? 1 : ckpt->manifest.part_count); i++)
-        if (ckpt->checked[i].st_dev == file->st_dev && ckpt->checked[i].st_ino == file->st_ino)
+    for (size_t i = 0; i < (ckpt->files ? ckpt->file_count : ckpt->manifest.part_count); i++)
+        if (same_inode(ckpt->files ? &ckpt->files[i].checked : &ckpt->checked[i], file))
             return true;
     return false;
 }

@@ -6,8 +6,8 @@
 
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/manifest.h"
+#include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/reader.h"
 
 static int compare_names(const void *left, const void *right)
 {
@@ -76,27 +76,38 @@ static gw_status open_checkpoint(gw_ckpt *ckpt, gw_error *err)
     return status == GW_OK ? gw_ckpt_map_chunks(ckpt, err) : status;
 }
 
+/* The file's own name is kept, since an index that is a symbolic link has its shards beside it. */
+static gw_status open_file(gw_ckpt *ckpt, const char *path, gw_error *err)
+{
+    char parent[PATH_MAX], folder[PATH_MAX];
+    gw_path_parent(path, parent);
+    if (gw_path_absolute(parent, folder, err) ||
+        gw_path_join(folder, basename(path), ckpt->path, err))
+        return err->status;
+    return gw_model_load(ckpt, err);
+}
+
 static gw_status open_path(gw_ckpt *ckpt, const char *path, gw_error *err)
 {
     struct stat info;
     if (stat(path, &info) != 0)
         return gw_io_failed(err, "open", path, errno);
+    if (!S_ISDIR(info.st_mode))
+        return open_file(ckpt, path, err);
     char absolute[PATH_MAX];
-    gw_status status = gw_path_absolute(path, absolute, err);
-    if (status != GW_OK)
-        return status;
-    if (!S_ISDIR(info.st_mode)) {
-        snprintf(ckpt->path, sizeof ckpt->path, "%s", absolute);
-        return gw_ckpt_load_model(ckpt, err);
-    }
     bool found;
-    status = gw_ckpt_locate(absolute, ckpt->path, &found, err);
-    if (status == GW_OK && !found)
-        return gw_fail(err, GW_ERR_STORAGE,
-                       "%s holds no checkpoint: it has no " GW_MANIFEST_NAME " and no step-* "
-                       "directory; name one that does, or a safetensors file",
-                       absolute);
-    return status == GW_OK ? open_checkpoint(ckpt, err) : status;
+    if (gw_path_absolute(path, absolute, err) || gw_ckpt_locate(absolute, ckpt->path, &found, err))
+        return err->status;
+    if (found)
+        return open_checkpoint(ckpt, err);
+    if (gw_model_locate(absolute, ckpt->path, &found, err))
+        return err->status;
+    if (found)
+        return gw_model_load(ckpt, err);
+    return gw_fail(err, GW_ERR_STORAGE,
+                   "%s holds no checkpoint: it has no " GW_MANIFEST_NAME ", no step-* directory "
+                   "and no model.safetensors; name one that does, or a safetensors file",
+                   absolute);
 }
 
 gw_status gw_ckpt_open(const char *path, gw_ckpt **ckpt, gw_error *err)
@@ -121,6 +132,9 @@ void gw_ckpt_close(gw_ckpt *ckpt)
         free(ckpt->stored[i].chunks);
         free(ckpt->stored[i].buckets);
     }
+    for (size_t i = 0; i < ckpt->file_count; i++)
+        free(ckpt->files[i].path);
+    free(ckpt->files);
     free(ckpt->stored);
     free(ckpt->by_name);
     free(ckpt->checked);
@@ -135,7 +149,7 @@ const char *gw_ckpt_path(const gw_ckpt *ckpt)
 
 bool gw_ckpt_is_model(const gw_ckpt *ckpt)
 {
-    return ckpt->is_model;
+    return ckpt->files;
 }
 
 const gw_manifest *gw_ckpt_manifest(const gw_ckpt *ckpt)

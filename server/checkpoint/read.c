@@ -6,8 +6,9 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "server/checkpoint/convert.h"
+#include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/reader.h"
 
 enum { SCRATCH_BYTES = 1 << 18 };
 
@@ -32,13 +33,14 @@ gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], 
                          gw_error *err)
 {
     gw_status status = GW_OK;
-    if (ckpt->is_model)
-        snprintf(path, PATH_MAX, "%s", ckpt->path);
+    const struct stat *checked = ckpt->files ? &ckpt->files[part].checked : &ckpt->checked[part];
+    if (ckpt->files)
+        snprintf(path, PATH_MAX, "%s", ckpt->files[part].path);
     else
         status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, path, err);
     if (status == GW_OK)
         status = gw_file_open(file, path, err);
-    if (status != GW_OK || same_file(&file->stat, &ckpt->checked[part]))
+    if (status != GW_OK || same_file(&file->stat, checked))
         return status;
     gw_file_close(file);
     return gw_fail(err, GW_ERR_STORAGE,
@@ -128,7 +130,7 @@ static gw_status read_chunks(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, 
                              uint64_t first, uint64_t count, char *out, uint64_t *updates,
                              gw_error *err)
 {
-    const gw_stored_tensor *stored = &ckpt->stored[tensor - ckpt->manifest.tensors];
+    const gw_stored_tensor *stored = gw_ckpt_stored(ckpt, tensor);
     uint32_t full = gw_spec_chunk(&tensor->spec, ckpt->manifest.chunk_elements);
     size_t size = gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
     for (;;) {
@@ -154,13 +156,10 @@ static gw_status read_model(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, u
 {
     char path[PATH_MAX];
     gw_file file;
-    gw_status status = gw_ckpt_reopen(ckpt, 0, path, &file, err);
-    if (status != GW_OK)
-        return status;
-    const gw_stored_slice *slice = ckpt->stored[tensor - ckpt->manifest.tensors].slices;
-    size_t size = gw_dtype_size(tensor->spec.dtype);
-    status =
-        gw_file_read(&file, slice->planes[GW_PLANE_VALUES] + first * size, out, count * size, err);
+    size_t part = gw_ckpt_stored(ckpt, tensor)->slices[GW_SLICE_VALUES].part;
+    if (gw_ckpt_reopen(ckpt, part, path, &file, err))
+        return err->status;
+    gw_status status = gw_model_read(ckpt, tensor, &file, first, count, out, err);
     gw_file_close(&file);
     return status;
 }
@@ -179,6 +178,28 @@ gw_status gw_ckpt_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_pla
         *updates = 0;
     if (first == elements)
         return GW_OK;
-    return ckpt->is_model ? read_model(ckpt, tensor, first, count, out, err)
-                          : read_chunks(ckpt, tensor, plane, first, count, out, updates, err);
+    return ckpt->files ? read_model(ckpt, tensor, first, count, out, err)
+                       : read_chunks(ckpt, tensor, plane, first, count, out, updates, err);
+}
+
+gw_status gw_ckpt_read_as(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, gw_dtype dtype,
+                          gw_plane plane, uint64_t first, uint64_t count, void *out,
+                          uint64_t *updates, gw_error *err)
+{
+    const gw_spec *spec = &tensor->spec;
+    if (dtype == spec->dtype || plane > GW_PLANE_MASTER)
+        return gw_plane_name(spec, plane)
+                   ? gw_ckpt_read(ckpt, tensor, plane, first, count, out, updates, err)
+                   : GW_ERR_NO_VALUES;
+    gw_plane finest = gw_plane_name(spec, GW_PLANE_MASTER) ? GW_PLANE_MASTER : GW_PLANE_VALUES;
+    gw_dtype type = gw_plane_dtype(spec, finest);
+    void *stored = malloc(count * gw_dtype_size(type) + 1);
+    gw_status status = stored
+                           ? gw_ckpt_read(ckpt, tensor, finest, first, count, stored, updates, err)
+                           : gw_io_failed(err, "read", ckpt->path, ENOMEM);
+    if (status == GW_OK)
+        status = gw_convert(&(gw_stored_floats){ckpt->path, spec->name, type, stored, first, count},
+                            plane == GW_PLANE_MASTER ? GW_F32 : dtype, out, err);
+    free(stored);
+    return status;
 }

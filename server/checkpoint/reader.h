@@ -14,7 +14,11 @@ typedef struct gw_stored_slice {
     uint64_t rows;
     uint64_t index;
     uint64_t planes[GW_PLANE_COUNT];
+    uint32_t type; /* of a model's entry */
 } gw_stored_slice;
+
+/* The slices of a model's tensor. Only a table has the second. */
+enum { GW_SLICE_VALUES, GW_SLICE_IDS };
 
 typedef struct gw_stored_chunk {
     uint32_t slice; /* counted from 1 */
@@ -25,23 +29,27 @@ typedef struct gw_stored_tensor {
     size_t slice_count;
     gw_stored_slice *slices;
     gw_stored_chunk *chunks;
-    struct gw_stored_bucket *buckets; /* of a table, which has no slices */
+    struct gw_stored_bucket *buckets; /* of a table */
 } gw_stored_tensor;
 
 struct gw_ckpt {
     char path[PATH_MAX];
-    bool is_model;
+    struct gw_model_file *files; /* NULL unless it is a model */
+    size_t file_count;
     size_t left_out; /* a model's entries that cannot be tensors */
     gw_manifest manifest;
     const gw_ckpt_tensor **by_name;
     gw_stored_tensor *stored; /* one for each of the manifest's tensors */
-    struct stat *checked;     /* each part, or the model, as it was when it was checked */
+    struct stat *checked;     /* each part, as it was when it was checked */
 };
+
+static inline gw_stored_tensor *gw_ckpt_stored(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
+{
+    return &ckpt->stored[tensor - ckpt->manifest.tensors];
+}
 
 /* Sets up `by_name` and `stored` from the manifest, which came from the file `source`. */
 gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err);
-
-gw_status gw_ckpt_load_model(gw_ckpt *ckpt, gw_error *err);
 
 /* Checks a part's header and indexes, and records its slices. The caller judges `*checksum`. */
 gw_status gw_ckpt_load_part(gw_ckpt *ckpt, size_t part, const gw_file *file, uint64_t *checksum,
@@ -50,7 +58,7 @@ gw_status gw_ckpt_load_part(gw_ckpt *ckpt, size_t part, const gw_file *file, uin
 /* Once all parts are loaded, finds each chunk in exactly one of them. */
 gw_status gw_ckpt_map_chunks(gw_ckpt *ckpt, gw_error *err);
 
-/* Opens a part, or the model, unless it has changed since it was checked. `path` is filled. */
+/* Opens a part or a model's file, unless it has changed since it was checked. `path` is filled. */
 gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], gw_file *file,
                          gw_error *err);
 

@@ -12,7 +12,17 @@
 enum { GW_ST_MAX_HEADER = 100000000 };
 
 /* Entry types are the gw_dtype values and these. */
-enum { GW_ST_U64 = GW_I64 + 1, GW_ST_OTHER };
+enum { GW_ST_U64 = GW_I64 + 1, GW_ST_F64, GW_ST_OTHER };
+
+static inline size_t gw_st_type_size(uint32_t type)
+{
+    return type >= GW_I64 ? sizeof(uint64_t) : gw_dtype_size(type);
+}
+
+static inline bool gw_st_is_float(uint32_t type)
+{
+    return type < GW_I64 || type == GW_ST_F64;
+}
 
 typedef struct gw_st_entry {
     char *name;

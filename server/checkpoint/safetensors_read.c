@@ -9,7 +9,8 @@
 #include "server/checkpoint/part.h"
 
 static const char *const type_names[GW_ST_OTHER] = {
-    [GW_F32] = "F32", [GW_F16] = "F16", [GW_BF16] = "BF16", [GW_I64] = "I64", [GW_ST_U64] = "U64"};
+    [GW_F32] = "F32", [GW_F16] = "F16",    [GW_BF16] = "BF16",
+    [GW_I64] = "I64", [GW_ST_U64] = "U64", [GW_ST_F64] = "F64"};
 
 const char *gw_st_type_name(uint32_t type)
 {
@@ -50,7 +51,7 @@ static gw_status read_metadata(gw_st_header *header, gw_json *json, gw_error *er
 
 static bool decode_shape(const json_t *shape, gw_st_entry *entry)
 {
-    uint64_t bytes = entry->type == GW_ST_U64 ? sizeof(uint64_t) : gw_dtype_size(entry->type);
+    uint64_t bytes = gw_st_type_size(entry->type);
     bool overflow = false, empty = false;
     entry->ndim = (uint32_t)json_array_size(shape);
     for (size_t i = 0; i < entry->ndim; i++) {

@@ -18,7 +18,7 @@ gw_st_builder gw_st_begin(const char *format, const char *key, uint64_t number)
 uint64_t gw_st_add(gw_st_builder *builder, const char *name, uint32_t type, size_t ndim,
                    const uint64_t *shape)
 {
-    uint64_t bytes = type == GW_ST_U64 ? sizeof(uint64_t) : gw_dtype_size(type);
+    uint64_t bytes = gw_st_type_size(type);
     for (size_t i = 0; i < ndim; i++)
         bytes *= shape[i];
     uint64_t range[2] = {builder->data_bytes, builder->data_bytes + bytes};

@@ -37,7 +37,9 @@ static void open_as_model(void)
         check_refusal(&err, input.text);
         return;
     }
-    OK(gw_ckpt_verify(ckpt, &err)); /* whatever the header promises lies inside the file */
+    /* Whatever the header promises lies inside the file, so only a value can be refused. */
+    if (gw_ckpt_verify(ckpt, &err) != GW_OK)
+        CHECK_HAS(err.text, "too large for fp32");
     gw_ckpt_close(ckpt);
 }
 

@@ -12,7 +12,8 @@
 #include "tools/cli/commands.h"
 
 #define PATH_HELP                                                                                  \
-    "PATH is a checkpoint, a directory of them (the newest is taken) or a safetensors model.\n"
+    "PATH is a checkpoint, a directory of them (the newest is taken) or a model: a\n"              \
+    "safetensors file, an index of shards, or a folder as save_pretrained() writes it.\n"
 
 /* Escaping turns a byte into at most four. */
 enum { ESCAPED = 4 };
@@ -71,7 +72,8 @@ static void warn_left_out(const gw_ckpt *ckpt)
     size_t count = gw_ckpt_left_out(ckpt);
     if (count > 0)
         say(stderr,
-            "gradwire: left out %zu tensor%s with a type other than F32, F16 and BF16, or a name "
+            "gradwire: left out %zu tensor%s with a type other than F64, F32, F16, BF16 and I64, "
+            "or a name "
             "or shape that cannot be declared",
             count, plural(count));
 }

@@ -1,0 +1,18 @@
+/* Converts stored floats to another type. */
+#ifndef GW_SERVER_CHECKPOINT_CONVERT_H
+#define GW_SERVER_CHECKPOINT_CONVERT_H
+
+#include "server/checkpoint/safetensors.h"
+
+/* Elements of a tensor, from number `first` on. The path and the name are for messages. */
+typedef struct gw_stored_floats {
+    const char *path, *name;
+    uint32_t type; /* one for which gw_st_is_float() holds */
+    const void *data;
+    uint64_t first, count;
+} gw_stored_floats;
+
+/* Rounds to nearest even. Fails if a finite value would become infinite. */
+gw_status gw_convert(const gw_stored_floats *from, gw_dtype type, void *out, gw_error *err);
+
+#endif
