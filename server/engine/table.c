@@ -35,6 +35,24 @@ typedef struct restorer {
     gw_chunk *chunk;
 } restorer;
 
+/* A model's rows start as written ones do, with fresh optimizer state. */
+static gw_status write_records(gw_chunk *chunk, gw_bytes records, gw_error *err)
+{
+    size_t size = gw_batch_bytes(1, gw_shard_width(chunk->shard));
+    const gw_records *rows = &chunk->bucket->sets[GW_SET_ROWS];
+    for (size_t at = 0; at < records.size; at += size) {
+        char *record = (char *)records.data + at;
+        uint64_t id = gw_record_id(record), before = rows->count;
+        gw_row_list row = {1, &id, (float *)(void *)(record + sizeof id)};
+        if (gw_bucket_write(chunk->bucket, &row, chunk->step, err))
+            return err->status;
+        if (rows->count == before)
+            return gw_fail(err, GW_ERR_STORAGE,
+                           "the model has the id %" PRIu64 " twice; keep one row for each id", id);
+    }
+    return GW_OK;
+}
+
 /* The table's own max_memory does not apply: it stops growth, and never costs a row. */
 static gw_status restore(gw_bucket_reader *reader, gw_record_set set, gw_bytes records,
                          gw_error *err)
@@ -45,6 +63,8 @@ static gw_status restore(gw_bucket_reader *reader, gw_record_set set, gw_bytes r
         bucket->sets[set].count ? 0 : reader->counts[set] * gw_record_cost(bucket->all, set);
     if (gw_engine_room(chunk->shard->engine, bytes, err) < bytes)
         return err->status;
+    if (reader->values_only)
+        return write_records(chunk, records, err);
     return gw_bucket_load(bucket, set, records, reader->counts[set], chunk->step - reader->step,
                           err);
 }
