@@ -154,6 +154,9 @@ int main(int argc, char **argv)
     seed_tables();
     seed_settings(tensors);
     seed_state("state-v1");
+    seed_state("state-v1-restoring");
+    seed_state("state-v2");
+    seed_state("state-v2-restoring");
     seed_empty_frames();
     seed_full_frames(&tensors[0]);
     return 0;

@@ -14,6 +14,7 @@ typedef struct bench {
     gw_coordinator *coordinator;
     bool writing, whole;
     gw_buf records;
+    uint64_t pieces; /* written so far */
 } bench;
 
 static inline void ignore_path(gw_coordinator_host *host, const char *path)
@@ -62,12 +63,12 @@ static inline void bench_free(bench *b)
 }
 
 /* A fixture is the contents of a state_dir, whose pieces are numbered from 0. */
-static inline gw_buf fixture_state(const char *fixture)
+static inline gw_buf fixture_pieces(const char *fixture, unsigned most)
 {
     static uint8_t piece[GW_MAX_PIECE];
     gw_assembly pieces = {0};
     gw_error failure;
-    for (unsigned number = 0;; number++) {
+    for (unsigned number = 0; number < most; number++) {
         char name[PATH_MAX];
         snprintf(name, sizeof name, GW_FIXTURES "/%s/state-%016x", fixture, number);
         FILE *file = fopen(name, "r");
@@ -80,6 +81,11 @@ static inline gw_buf fixture_state(const char *fixture)
     CHECK_THAT(!gw_assembly_end(&pieces, &failure), "%s", failure.text);
     CHECK(pieces.state.size);
     return pieces.state;
+}
+
+static inline gw_buf fixture_state(const char *fixture)
+{
+    return fixture_pieces(fixture, UINT_MAX);
 }
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * The coordinator's stored state. `state_test --write DIRECTORY` makes the fixture of a new format
- * or protocol; that of a released one must never change.
+ * The coordinator's stored state. `state_test --write tests/fixtures/state-vN` makes the fixtures
+ * of the present format, in that directory and beside it. Those of a release must never change.
  */
 #include "server/keeper/vault.h"
 #include "tests/unit/state_support.h"
@@ -13,6 +13,7 @@ typedef struct peer {
     gw_conn conn;
     unsigned got[GW_MSG_LIMIT];
     double reduced;
+    gw_declaration created[4]; /* by tensor, without their texts */
 } peer;
 
 static void on_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
@@ -20,6 +21,8 @@ static void on_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
     peer *p = GW_OWNER(conn, peer, conn);
     (void)cargo;
     p->got[msg->type]++;
+    if (msg->type == GW_MSG_CREATE && msg->declaration.tensor < GW_LENGTH(p->created))
+        p->created[msg->declaration.tensor] = msg->declaration;
     if (msg->type == GW_MSG_RELEASE && msg->barrier.numbers.size)
         memcpy(&p->reduced, msg->barrier.numbers.data, sizeof p->reduced);
 }
@@ -60,12 +63,12 @@ static void join(bench *b, peer *peers, uint32_t index, uint64_t job, uint64_t r
 
 static void settle(bench *b, gw_vault *vault)
 {
-    static uint64_t number;
     gw_error err;
     while (b->writing) {
         gw_buf piece = {0};
-        gw_piece_make(gw_buf_bytes(&b->records), b->whole, number, &(size_t){0}, &piece);
-        CHECK(!vault || !vault->put(vault, 1, number++, gw_buf_bytes(&piece), 0, &err));
+        gw_piece_make(gw_buf_bytes(&b->records), b->whole, b->pieces, &(size_t){0}, &piece);
+        CHECK(!vault || !vault->put(vault, 1, b->pieces, gw_buf_bytes(&piece), 0, &err));
+        b->pieces++;
         gw_buf_free(&piece);
         b->writing = false;
         gw_coordinator_kept(b->coordinator);
@@ -78,7 +81,7 @@ static gw_msg barrier_with(const double *number)
                     .barrier = {.count = 1, .numbers = {number, sizeof *number}}};
 }
 
-static void play(bench *b, peer peers[MEMBERS], gw_vault *vault)
+static void play(bench *b, peer *peers, gw_vault *vault)
 {
     gw_msg declare = {.type = GW_MSG_DECLARE,
                       .declaration = {.id = 2, .spec = {.name = "w", .ndim = 1, .shape = {13}}}};
@@ -102,16 +105,82 @@ static void play(bench *b, peer peers[MEMBERS], gw_vault *vault)
     settle(b, vault);
 }
 
-static void write_fixture(const char *directory)
+/* ---- A job that restores, in which every setting of a tensor has another value somewhere ---- */
+
+static const struct {
+    const char *name, *declared, *set;
+    gw_dtype dtype;
+    bool sparse;
+} restored[] = {
+    {"sgd",
+     "rule=sgd lr=0.5 weight_decay=0.25 momentum=0.75 nesterov=true schedule=step step_size=3 "
+     "gamma=0.125 warmup=2 clip_norm=4 group=all nonfinite=skip wire=bf16 deterministic=true",
+     "lr=0.375 nesterov=false dampening=0.0625", GW_F32, false},
+    {"adam",
+     "rule=adamw betas=0.5,0.625 eps=1e-3 amsgrad=true maximize=true schedule=poly steps=90 "
+     "lr_end=1e-5 power=2 priority=6 quorum=1 compress=int8",
+     "steps=95", GW_F16, false},
+    {"rows",
+     "rule=adagrad lr_decay=0.3 initial_accumulator_value=0.2 rowwise=true init=uniform "
+     "init_scale=0.7 seed=11 admit_after=12 expire_after=13 max_memory=1GiB mode=async staleness=5",
+     "", GW_F32, true},
+};
+
+enum { RESTORED = GW_LENGTH(restored), RESTORED_STEP = 30 };
+
+static gw_ckpt_tensor restored_tensor(size_t i)
+{
+    gw_ckpt_tensor t = {.spec = {.name = restored[i].name,
+                                 .dtype = restored[i].dtype,
+                                 .ndim = restored[i].sparse ? 1 : 2,
+                                 .shape = {8, restored[i].sparse ? 0 : 300},
+                                 .sparse = restored[i].sparse},
+                        .step = RESTORED_STEP - i};
+    gw_error err;
+    CHECK_THAT(!gw_options_parse(restored[i].declared, &t.spec.options, &err), "%s", err.text);
+    gw_options in_force = t.spec.options;
+    CHECK(!gw_options_change(restored[i].set, &in_force, &(gw_row_set){0}, &err));
+    t.hyper = in_force.hyper;
+    return t;
+}
+
+/* Its first write is from before the second server has joined, and so has no view. */
+static void play_restore(bench *b, peer *peers, gw_vault *vault)
+{
+    gw_ckpt_tensor tensors[RESTORED];
+    gw_error err;
+    for (size_t i = 0; i < RESTORED; i++)
+        tensors[i] = restored_tensor(i);
+    bench_init(b);
+    CHECK(!gw_settings_parse(&b->settings, "servers=2 trainers=2 replicas=2", &err));
+    gw_manifest manifest = {.step = RESTORED_STEP, .tensor_count = RESTORED, .tensors = tensors};
+    CHECK(!gw_coordinator_new(&(gw_coordinator_config){.host = &b->host,
+                                                       .settings = &b->settings,
+                                                       .log = &b->log,
+                                                       .now = &b->now,
+                                                       .job = JOB,
+                                                       .restore = &manifest,
+                                                       .restore_path = "/saved/step-30"},
+                              &b->coordinator, &err));
+    join(b, peers, SERVER, 0, 0);
+    settle(b, vault);
+    for (uint32_t i = 0; i <= MEMBERS; i++)
+        if (i != SERVER)
+            join(b, peers, i, 0, 0);
+    settle(b, vault);
+}
+
+static void write_fixture(const char *directory, const char *suffix,
+                          void (*scene)(bench *, peer *, gw_vault *))
 {
     static bench b;
     static gw_settings settings;
-    peer peers[MEMBERS];
+    peer peers[MEMBERS + 1];
     gw_vault *vault;
     gw_error err;
-    snprintf(settings.state_dir, sizeof settings.state_dir, "%s", directory);
+    snprintf(settings.state_dir, sizeof settings.state_dir, "%s%s", directory, suffix);
     CHECK_THAT(!gw_vault_in_directory(&settings, &vault, &err), "%s", err.text);
-    play(&b, peers, vault);
+    scene(&b, peers, vault);
     vault->close(vault);
     bench_free(&b);
 }
@@ -162,6 +231,69 @@ static void it_goes_on_where_it_stopped(gw_buf state, uint32_t protocol)
     bench_free(&b);
 }
 
+static void check_restored(const gw_spec *spec, size_t i)
+{
+    gw_spec expected = restored_tensor(i).spec;
+    CHECK(spec->dtype == expected.dtype && spec->sparse == expected.sparse);
+    CHECK(spec->ndim == expected.ndim && !memcmp(spec->shape, expected.shape, sizeof spec->shape));
+    CHECK(!gw_options_diff(&spec->options, &expected.options));
+}
+
+/* The fixture is that of play_restore(). */
+static void a_restore_begins_from_a_state_with_no_view(const char *fixture)
+{
+    static bench b;
+    peer peers[MEMBERS + 1];
+    recover(&b, fixture_pieces(fixture, 1));
+    gw_coordinator *c = b.coordinator;
+    CHECK(!c->reports && !strcmp(c->restore_path, "/saved/step-30"));
+    CHECK(c->saver.step == RESTORED_STEP && c->view.servers[0].host == gw_host_number("node"));
+    gw_coordinator_resume(c, 0, false);
+    for (uint32_t i = 0; i <= MEMBERS; i++)
+        join(&b, peers, i, i == SERVER ? JOB : 0, 0);
+    settle(&b, NULL);
+    CHECK(c->view.engine_count == 2 && peers[SERVER].got[GW_MSG_CREATE] == RESTORED);
+    for (size_t i = 0; i < RESTORED; i++) {
+        const gw_declaration *created = &peers[SERVER].created[i];
+        gw_ckpt_tensor saved = restored_tensor(i);
+        check_restored(&created->spec, i);
+        CHECK(created->step == saved.step && gw_hyper_equal(&created->hyper, &saved.hyper));
+    }
+    bench_free(&b);
+}
+
+static void backups_and_tensors_that_are_being_made_are_kept(const char *fixture)
+{
+    static bench b, live;
+    peer peers[MEMBERS + 1];
+    recover(&b, fixture_state(fixture));
+    play_restore(&live, peers, NULL);
+    const gw_coordinator *c = b.coordinator;
+    const gw_view *view = &live.coordinator->view;
+    CHECK(c->phase == GW_RESTORING && c->restoring == RESTORED && view->followers[0][0].roles);
+    CHECK(!memcmp(c->view.owners, view->owners, sizeof view->owners));
+    CHECK(!memcmp(c->view.followers, view->followers, sizeof view->followers));
+    CHECK(c->view.trainers[1].presence == GW_LIVE && c->view.trainers[1].founder);
+    for (size_t i = 0; i < RESTORED; i++) {
+        const gw_entry *entry = gw_entry_at(c, i);
+        check_restored(&entry->spec, i);
+        CHECK(!strcmp(entry->spec.name, restored[i].name));
+        CHECK(!gw_options_diff(&entry->original, &entry->spec.options));
+        CHECK(entry->state == GW_MAKING && entry->unanswered == 2 && gw_linked(&entry->waiting));
+    }
+    bench_free(&live);
+    bench_free(&b);
+}
+
+static void its_fixtures_open(const char *fixture, uint32_t protocol)
+{
+    char restoring[64];
+    snprintf(restoring, sizeof restoring, "%s-restoring", fixture);
+    it_goes_on_where_it_stopped(fixture_state(fixture), protocol);
+    a_restore_begins_from_a_state_with_no_view(restoring);
+    backups_and_tensors_that_are_being_made_are_kept(restoring);
+}
+
 static gw_buf played_state(void)
 {
     static bench b;
@@ -172,6 +304,31 @@ static gw_buf played_state(void)
     gw_state_write(b.coordinator, &state);
     bench_free(&b);
     return state;
+}
+
+/* Replaces the first run of these bytes with another of the same length. */
+static gw_buf altered(gw_buf state, const char *from, const char *to, size_t size)
+{
+    void *at = memmem(state.data, state.size, from, size);
+    CHECK(at);
+    memcpy(at, to, size);
+    return state;
+}
+
+static void a_state_of_another_protocol_opens_without_its_messages(void)
+{
+    const char ours[] = {2, 1, GW_PROTOCOL}, other[] = {2, 1, GW_PROTOCOL + 1}; /* in the origin */
+    it_goes_on_where_it_stopped(altered(played_state(), ours, other, sizeof ours), GW_PROTOCOL + 1);
+}
+
+static void a_setting_that_a_state_lacks_has_its_default(void)
+{
+    static bench b;
+    /* The list then gives gamma's value to power, and does not name gamma. */
+    recover(&b, altered(played_state(), "gamma", "power", sizeof "gamma"));
+    const gw_hyper *hyper = &gw_entry_at(b.coordinator, 0)->spec.options.hyper;
+    CHECK(hyper->gamma == 0.1 && hyper->power == 0.1);
+    bench_free(&b);
 }
 
 static void the_parent_of_the_next_checkpoint_is_kept(void)
@@ -286,7 +443,8 @@ static void a_write_counts_whole_or_not_at_all(void)
 int main(int argc, char **argv)
 {
     if (argc == 3 && !strcmp(argv[1], "--write")) {
-        write_fixture(argv[2]);
+        write_fixture(argv[2], "", play);
+        write_fixture(argv[2], "-restoring", play_restore);
         return 0;
     }
     a_write_counts_whole_or_not_at_all();
@@ -294,7 +452,10 @@ int main(int argc, char **argv)
     a_long_drain_is_answered_once_that_is_stored();
     a_table_that_is_refused_during_a_save_is_left_out();
     it_goes_on_where_it_stopped(played_state(), GW_PROTOCOL);
-    it_goes_on_where_it_stopped(fixture_state("state-v1"), 3);
+    its_fixtures_open("state-v1", 3);
+    its_fixtures_open("state-v2", 4);
+    a_state_of_another_protocol_opens_without_its_messages();
+    a_setting_that_a_state_lacks_has_its_default();
     the_parent_of_the_next_checkpoint_is_kept();
     return 0;
 }
