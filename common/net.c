@@ -120,6 +120,12 @@ gw_address gw_endpoint_address(const gw_endpoint *endpoint)
     return address;
 }
 
+gw_bytes gw_endpoint_host(const gw_endpoint *endpoint)
+{
+    return v4(endpoint) ? (gw_bytes){&v4(endpoint)->sin_addr, sizeof(struct in_addr)}
+                        : (gw_bytes){&v6(endpoint)->sin6_addr, sizeof(struct in6_addr)};
+}
+
 void gw_endpoint_set_port(gw_endpoint *endpoint, uint16_t port)
 {
     size_t at = v4(endpoint) ? offsetof(struct sockaddr_in, sin_port)
@@ -128,10 +134,14 @@ void gw_endpoint_set_port(gw_endpoint *endpoint, uint16_t port)
     memcpy((char *)&endpoint->storage + at, &port, sizeof port);
 }
 
+/* A socket that takes both families shows an IPv4 address inside an IPv6 one. */
 bool gw_endpoint_is_loopback(const gw_endpoint *endpoint)
 {
-    return v4(endpoint) ? ntohl(v4(endpoint)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET
-                        : IN6_IS_ADDR_LOOPBACK(&v6(endpoint)->sin6_addr);
+    if (v4(endpoint))
+        return ntohl(v4(endpoint)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+    const struct in6_addr *host = &v6(endpoint)->sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(host) ||
+           (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET);
 }
 
 bool gw_endpoint_is_any(const gw_endpoint *endpoint)
@@ -178,6 +188,13 @@ bool gw_route_source(const gw_address *to, gw_endpoint *source)
         *source = gw_socket_local(fd);
     gw_fd_close(fd);
     return routed;
+}
+
+gw_address gw_loopback_address(uint16_t port)
+{
+    gw_endpoint source;
+    bool has_v4 = gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source);
+    return has_v4 ? (gw_address){"127.0.0.1", port} : (gw_address){"::1", port};
 }
 
 size_t gw_interface_endpoints(const char *name, gw_endpoint *endpoints, size_t room)

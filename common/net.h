@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
+#include "common/codec.h"
 #include "common/status.h"
 
 enum { GW_DEFAULT_PORT = 18600, GW_HOST_BYTES = 256, GW_ADDRESS_BYTES = GW_HOST_BYTES + 8 };
@@ -36,7 +37,11 @@ bool gw_address_is_number(const gw_address *address, gw_endpoint *endpoint);
 gw_status gw_address_resolve(const gw_address *address, gw_endpoint *endpoints, size_t *count,
                              gw_error *err);
 
+/* Not "localhost", which may stand for 127.0.0.1 alone on a host that has only IPv6. */
+gw_address gw_loopback_address(uint16_t port);
+
 gw_address gw_endpoint_address(const gw_endpoint *endpoint);
+gw_bytes gw_endpoint_host(const gw_endpoint *endpoint); /* its 4 or 16 bytes */
 void gw_endpoint_set_port(gw_endpoint *endpoint, uint16_t port);
 bool gw_endpoint_is_loopback(const gw_endpoint *endpoint);
 bool gw_endpoint_is_any(const gw_endpoint *endpoint);

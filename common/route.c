@@ -6,21 +6,13 @@
 #include <netinet/in.h>
 #include <string.h>
 
-#include "common/codec.h"
 #include "common/fds.h"
-
-static gw_bytes host_of(const gw_endpoint *endpoint)
-{
-    const void *any = &endpoint->storage;
-    if (endpoint->storage.ss_family == AF_INET)
-        return (gw_bytes){&((const struct sockaddr_in *)any)->sin_addr, sizeof(struct in_addr)};
-    return (gw_bytes){&((const struct sockaddr_in6 *)any)->sin6_addr, sizeof(struct in6_addr)};
-}
 
 bool gw_same_host(const gw_endpoint *a, const gw_endpoint *b)
 {
     return a->storage.ss_family == b->storage.ss_family &&
-           memcmp(host_of(a).data, host_of(b).data, host_of(a).size) == 0;
+           memcmp(gw_endpoint_host(a).data, gw_endpoint_host(b).data, gw_endpoint_host(a).size) ==
+               0;
 }
 
 static gw_endpoint like(const gw_endpoint *model, const struct sockaddr *address)
@@ -51,9 +43,9 @@ bool gw_origin_find(const gw_endpoint *at, gw_origin *origin)
 
 static bool on_subnet(const gw_origin *origin, const gw_endpoint *to)
 {
-    const uint8_t *a = host_of(&origin->at).data, *b = host_of(to).data,
-                  *mask = host_of(&origin->mask).data;
-    for (uint32_t i = 0; i < host_of(to).size; i++)
+    const uint8_t *a = gw_endpoint_host(&origin->at).data, *b = gw_endpoint_host(to).data,
+                  *mask = gw_endpoint_host(&origin->mask).data;
+    for (uint32_t i = 0; i < gw_endpoint_host(to).size; i++)
         if ((a[i] ^ b[i]) & mask[i])
             return false;
     return true;
@@ -67,7 +59,7 @@ typedef struct route_message {
 
 static void add_address(route_message *m, unsigned short type, const gw_endpoint *endpoint)
 {
-    gw_bytes host = host_of(endpoint);
+    gw_bytes host = gw_endpoint_host(endpoint);
     struct rtattr attribute = {(unsigned short)RTA_LENGTH(host.size), type};
     char *end = (char *)m + m->header.nlmsg_len;
     memcpy(end, &attribute, sizeof attribute);
@@ -78,7 +70,7 @@ static void add_address(route_message *m, unsigned short type, const gw_endpoint
 /* The kernel has answered by the time that the question is sent. */
 static bool ask_route(const gw_endpoint *from, const gw_endpoint *to, route_message *m)
 {
-    uint8_t bits = (uint8_t)(8 * host_of(to).size);
+    uint8_t bits = (uint8_t)(8 * gw_endpoint_host(to).size);
     *m = (route_message){.header = {.nlmsg_len = NLMSG_LENGTH(sizeof m->route),
                                     .nlmsg_type = RTM_GETROUTE,
                                     .nlmsg_flags = NLM_F_REQUEST},

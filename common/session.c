@@ -221,6 +221,16 @@ static bool tried_a_standby(const gw_session *s)
     return !s->trail.led && strcmp(s->trail.tried, s->context.settings->coordinator) != 0;
 }
 
+/* A member that has found TLS at the coordinator never again offers to do without, on any lane. */
+static void follow_job(gw_session *s)
+{
+    gw_error err;
+    if (s->joining->encrypted && !s->context.settings->tls)
+        s->context.settings->tls = true;
+    if (s->before_join && s->before_join(s, s->joining, &err))
+        gw_session_end(s, &err);
+}
+
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
     gw_session *s = owner;
@@ -230,7 +240,10 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         s->joining = conn;
         s->conn_heard = now(s);
         s->coordinator_at = conn->peer;
-        send_join(s);
+        if (!s->job)
+            follow_job(s);
+        if (!s->ended)
+            send_join(s);
     } else if (why->status != GW_ERR_REFUSED || (!s->job && tried_a_standby(s))) {
         note_trouble(s, why->text);
     } else if (s->job) {

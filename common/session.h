@@ -34,6 +34,8 @@ struct gw_session {
     uint32_t rank; /* a server's is chosen by the coordinator */
     uint32_t engines;
     gw_address advertised; /* with no host: the one that reaches the coordinator */
+    /* May be NULL. Called before each JOIN until it is admitted, and may change `advertised`. */
+    gw_status (*before_join)(gw_session *session, const gw_conn *conn, gw_error *err);
 
     uint64_t job; /* 0 until admitted */
     uint32_t incarnation;

@@ -101,6 +101,8 @@ static void code_hello(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->hello.purpose);
     GW_CODE(c, m->hello.engine);
     gw_code_bool(c, &m->hello.rdma);
+    gw_code_bool(c, &m->hello.shm);
+    gw_code_bool(c, &m->hello.tls);
     GW_CODE(c, m->hello.site.rank);
     GW_CODE(c, m->hello.site.serial);
     GW_CODE(c, m->hello.nonce);
@@ -116,6 +118,7 @@ static void code_proof(gw_codec *c, gw_msg *m)
 static void code_welcome(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->welcome.proof);
+    gw_code_bool(c, &m->welcome.exposed);
     gw_code_text(c, &m->welcome.rdma_address);
     GW_CODE(c, m->welcome.ticket);
     gw_code_text(c, &m->welcome.why_not);
@@ -417,6 +420,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_PROOF] = code_proof,
     [GW_MSG_WELCOME] = code_welcome,
     [GW_MSG_END] = code_outcome,
+    [GW_MSG_USE_TLS] = code_nothing,
 
     [GW_MSG_JOIN] = code_join,
     [GW_MSG_ADMIT] = code_join,

@@ -36,6 +36,7 @@ typedef enum {
     GW_MSG_PROOF,
     GW_MSG_WELCOME,
     GW_MSG_END,
+    GW_MSG_USE_TLS,
 
     /* With the coordinator; lost with their connection */
     GW_MSG_JOIN = 16,
@@ -160,6 +161,8 @@ typedef struct gw_shm_offer {
 typedef struct gw_hello {
     uint32_t magic, protocol, purpose, engine;
     bool rdma;       /* asks for an RDMA offer */
+    bool shm;        /* would rather take shm */
+    bool tls;        /* dials again with TLS if it is told to */
     gw_site_id site; /* whose token the caller will prove */
     uint8_t nonce[GW_NONCE_BYTES];
     uint8_t lane[GW_NONCE_BYTES]; /* of a further stream: the nonce of its lane's first */
@@ -172,6 +175,7 @@ typedef struct gw_welcome {
     const char *why_not;
     gw_shm_offer shm;
     bool rdma_only, shm_only; /* the server has named that transport */
+    bool exposed;             /* the listener is beyond loopback */
     bool unusable;            /* there is a device, but it does not work */
 } gw_welcome;
 

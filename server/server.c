@@ -5,6 +5,7 @@
 
 #include "common/fds.h"
 #include "common/pages.h"
+#include "common/transport/listen.h"
 #include "server/cpus.h"
 #include "server/stopwatch.h"
 
@@ -108,6 +109,18 @@ static gw_status stand_by(gw_server *s, gw_error *err)
     return gw_service_stand_by(&s->service, &config, err);
 }
 
+/* TLS is for a whole job, and a coordinator that stays on loopback has not turned it on. */
+static gw_status check_rounds_are_encrypted(const gw_server *s, gw_error *err)
+{
+    if (!s->door.joins || s->coordinator_exposed ||
+        !gw_needs_default_tls(&s->settings, &s->door.at))
+        return GW_OK;
+    return gw_fail(
+        err, GW_ERR_INVALID,
+        "other hosts can reach this server, so rounds need TLS, and the coordinator is "
+        "on loopback without it; give the coordinator --tls, or this server --tls=false");
+}
+
 static void on_admitted(gw_session *session)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
@@ -124,7 +137,8 @@ static void on_admitted(gw_session *session)
     announce_transport(s, s->no_rdma.status, transport);
     if (s->rdma && gw_rdma_caveat(s->rdma))
         gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
-    s->serving = !reserve_files(s, &err) && !stand_by(s, &err);
+    s->serving =
+        !check_rounds_are_encrypted(s, &err) && !reserve_files(s, &err) && !stand_by(s, &err);
     for (uint32_t i = 0; s->serving && i < s->settings.engines; i++)
         s->serving = !start_engine(s, i, &err);
     if (!s->serving)
@@ -272,7 +286,7 @@ static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *
                        interface);
     if (everywhere)
         memcpy(advertised->host, gw_endpoint_address(&at).host, sizeof advertised->host);
-    else if (strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
+    else if (!s->door.confined && strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
         return gw_fail(err, GW_ERR_INVALID,
                        "interface=%s has the address %s, but the server listens only on %s; listen "
                        "on every address, with a token",
@@ -306,6 +320,40 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
     return GW_OK;
 }
 
+/* ---- Joining ---- */
+
+static bool follows_coordinator(const gw_server *s)
+{
+    return s->door.joins && !*s->settings.listen;
+}
+
+/* A coordinator that is dialled on loopback may listen elsewhere too, and says so once reached. */
+static bool coordinator_is_beyond_loopback(const gw_settings *settings)
+{
+    gw_address coordinator;
+    gw_endpoint source;
+    gw_error ignored;
+    return !gw_address_parse(settings->coordinator, &coordinator, &ignored) &&
+           gw_route_source(&coordinator, &source) && !gw_endpoint_is_loopback(&source);
+}
+
+static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error *err)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    bool confined = follows_coordinator(s) && conn->loopback && !conn->exposed;
+    s->coordinator_exposed = conn->exposed;
+    if (gw_door_follow(&s->door, confined, err) || choose_address(s, &session->advertised, err))
+        return err->status;
+    if (gw_tls_bars_rdma(&s->settings) && gw_may_use(&s->settings, GW_TRANSPORT_RDMA)) {
+        gw_rdma_close(s->rdma);
+        s->rdma = NULL;
+        gw_error_set(&s->no_rdma, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
+    }
+    if (follows_coordinator(s))
+        gw_door_announce(&s->door);
+    return GW_OK;
+}
+
 static gw_status host_coordinator(gw_server *s, gw_error *err)
 {
     if (*s->settings.etcd)
@@ -329,7 +377,9 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
                         .settings = &s->settings,
                         .log = &s->log,
                         .admit = on_guest,
-                        .takes_sites = true};
+                        .takes_sites = true,
+                        .joins = !hosting};
+    s->door.confined = follows_coordinator(s) && !coordinator_is_beyond_loopback(settings);
     s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,
@@ -344,8 +394,10 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
         (hosting ? host_coordinator(s, err) : *settings->etcd && gw_keeper_probe(settings, err)))
         return err->status;
     s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
-    gw_door_announce(&s->door);
+    if (!follows_coordinator(s))
+        gw_door_announce(&s->door);
     session->events = &events;
+    session->before_join = hosting ? NULL : before_join;
     session->role = GW_ROLE_SERVER;
     session->engines = (uint32_t)s->settings.engines;
     s->ticker.run = on_tick;

@@ -21,7 +21,8 @@ typedef struct gw_server {
     gw_worker *workers[GW_MAX_ENGINES];
     gw_report reports[GW_MAX_ENGINES]; /* each engine's last, in no order and without its lists */
     bool serving, stopping;
-    gw_error outcome; /* once the session has ended */
+    bool coordinator_exposed; /* the one that it joined listens beyond loopback */
+    gw_error outcome;         /* once the session has ended */
 
     gw_settings coordinator_settings;
     gw_service service;

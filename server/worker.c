@@ -64,7 +64,11 @@ static void welcome_lane(gw_worker *w, const gw_guest *guest)
 {
     gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
     bool site = guest->hello.site.serial; /* which must not reach other ranks' memory */
-    if (w->hub && guest->hello.rdma && !site)
+    /* An offer opens the rdma listeners, which a job on loopback should not do needlessly. */
+    bool shm_is_enough = !guest->exposed && guest->hello.shm && w->shm.offer.name;
+    if (w->hub && shm_is_enough)
+        welcome.why_not = "the job is on loopback, where only transport=rdma or shm=false uses it";
+    else if (w->hub && guest->hello.rdma && !site)
         gw_rdma_offer(w->hub, &welcome);
     welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
     welcome.shm_only = w->config.settings->transport == GW_TRANSPORT_SHM;

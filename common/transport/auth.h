@@ -5,6 +5,13 @@
 #include "common/transport/tls.h"
 #include "common/wire.h"
 
+/* With no token or certificate, the proofs prove nothing, and the peer's user is checked instead.
+ */
+static inline bool gw_trusts_own_user_only(const gw_settings *settings)
+{
+    return !*settings->token && !*settings->tls_cert && !settings->insecure;
+}
+
 typedef enum { GW_PROOF_OF_CALLER = 1, GW_PROOF_OF_LISTENER = 2 } gw_prover;
 
 /*

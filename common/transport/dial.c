@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/peer_user.h"
 #include "common/random.h"
 #include "common/transport/auth.h"
 #include "common/transport/bundle.h"
@@ -24,7 +25,7 @@ struct gw_dial {
     uint8_t ticket[GW_NONCE_BYTES];
     gw_time offer_ends;
     gw_hello hello;
-    bool challenged, tries_shm;
+    bool challenged, tries_shm, uses_tls;
     uint8_t challenge[GW_PROOF_BYTES];
 };
 
@@ -280,17 +281,52 @@ static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error
                     gw_tcp_tls(dial->socket), proof, err);
 }
 
+static gw_status take_up_tls(gw_dial *dial, gw_error *err)
+{
+    gw_net_dialer *dialer = dial->dialer;
+    dial->uses_tls = true;
+    dial->hello.tls = false;
+    if (!dialer->tls && gw_tls_open(dialer->settings, GW_TLS_CALLER, &dialer->tls, err))
+        return err->status = GW_ERR_REFUSED;
+    return GW_OK;
+}
+
+static gw_status redial_with_tls(gw_dial *dial, gw_error *err)
+{
+    if (take_up_tls(dial, err))
+        return err->status;
+    dial->tried--;
+    try_next(dial, &(gw_error){GW_ERR_TRANSPORT, "the listener asked for TLS"});
+    return GW_OK;
+}
+
+/* A listener with no token beyond loopback was started as insecure, and may be on any host. */
+static gw_status check_listeners_user(const gw_dial *dial, gw_error *err)
+{
+    int fd = gw_tcp_socket(dial->socket);
+    gw_endpoint peer = gw_socket_peer(fd);
+    if (!gw_trusts_own_user_only(dial->dialer->settings) || !gw_endpoint_is_loopback(&peer) ||
+        !gw_check_peer_user(fd, "listener", err))
+        return GW_OK;
+    gw_append(err->text, sizeof err->text,
+              ", and a process with no token trusts only its own user; set the job's GW_TOKEN, or "
+              "GW_INSECURE=true if it has none");
+    return err->status;
+}
+
 static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
 {
     gw_msg answer = {.type = GW_MSG_PROOF};
     if (msg->type == GW_MSG_END)
         return gw_fail(err, GW_ERR_REFUSED, "%s", msg->outcome.text);
+    if (msg->type == GW_MSG_USE_TLS && dial->hello.tls && !dial->challenged)
+        return redial_with_tls(dial, err);
     if (dial->upgrade || msg->type != (dial->challenged ? GW_MSG_WELCOME : GW_MSG_CHALLENGE))
         return gw_fail(err, GW_ERR_TRANSPORT, "what listens there is not gradwire");
     if (!dial->challenged) {
         dial->challenged = true;
         memcpy(dial->challenge, msg->proof, sizeof dial->challenge);
-        if (prove(dial, GW_PROOF_OF_CALLER, answer.proof, err))
+        if (check_listeners_user(dial, err) || prove(dial, GW_PROOF_OF_CALLER, answer.proof, err))
             return err->status;
         gw_conn_send(dial->socket, &answer);
         return GW_OK;
@@ -300,6 +336,7 @@ static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
     if (!gw_secrets_equal(answer.proof, msg->welcome.proof, GW_PROOF_BYTES))
         return gw_fail(err, GW_ERR_REFUSED, "what listens there does not know the token");
     gw_tcp_learn_addresses(dial->socket);
+    dial->socket->exposed = msg->welcome.exposed;
     if (dial->bundle)
         take_stream(dial);
     else
@@ -332,9 +369,11 @@ static void try_next(gw_dial *dial, const gw_error *last)
         dial->request.purpose == GW_PURPOSE_LANE ? dialer->settings->interface : "";
     gw_error why = *last;
     gw_conn_close(&dial->socket);
+    dial->hello.shm = dial->tries_shm;
     while (!dial->challenged && dial->tried < dial->found.count) {
         int fd = gw_socket_connect_from(interface, &dial->found.endpoints[dial->tried++]);
-        dial->socket = fd < 0 ? NULL : gw_tcp_start(dialer->loop, fd, dialer->tls);
+        dial->socket =
+            fd < 0 ? NULL : gw_tcp_start(dialer->loop, fd, dial->uses_tls ? dialer->tls : NULL);
         if (dial->socket) {
             dial->deadline = dial->dialer->loop->now + dial->request.timeout;
             gw_conn_adopt(dial->socket, &events, dial);
@@ -381,12 +420,8 @@ static void on_start(gw_task *task)
     gw_dial *dial = GW_OWNER(task, gw_dial, start);
     gw_net_dialer *dialer = dial->dialer;
     gw_error why;
-    if (!dialer->tls && gw_tls_open(dialer->settings, GW_TLS_CALLER, &dialer->tls, &why)) {
-        why.status = GW_ERR_REFUSED;
-        finish(dial, NULL, &why);
-        return;
-    }
-    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
+    if ((dialer->settings->tls && take_up_tls(dial, &why)) ||
+        gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
         gw_resolver_ask(&dialer->resolver, &dial->request.address, &why)) {
         finish(dial, NULL, &why);
         return;
@@ -406,12 +441,14 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
         .dialer = dialer, .request = *request, .start.run = on_start, .ticker.run = on_tick};
     dial->tries_shm = dialer->shm && (request->transport == GW_TRANSPORT_AUTO ||
                                       request->transport == GW_TRANSPORT_SHM);
-    dial->hello = (gw_hello){.magic = GW_MAGIC,
-                             .protocol = GW_PROTOCOL,
-                             .purpose = request->purpose,
-                             .engine = request->engine,
-                             .site = gw_site_of_token(dialer->settings->token),
-                             .rdma = dialer->hub && request->transport != GW_TRANSPORT_TCP};
+    dial->hello =
+        (gw_hello){.magic = GW_MAGIC,
+                   .protocol = GW_PROTOCOL,
+                   .purpose = request->purpose,
+                   .engine = request->engine,
+                   .site = gw_site_of_token(dialer->settings->token),
+                   .tls = *dialer->settings->token && !gw_settings_given(dialer->settings, "tls"),
+                   .rdma = dialer->hub && request->transport != GW_TRANSPORT_TCP};
     gw_loop_defer(dialer->loop, &dial->start);
     return dial;
 }

@@ -12,7 +12,7 @@ typedef struct gw_net_dialer {
     gw_loop *loop;
     const gw_settings *settings;
     gw_rdma_hub *hub; /* NULL if this process cannot use rdma */
-    gw_tls *tls;      /* from the first dial on, if the settings ask for it */
+    gw_tls *tls;      /* from the first dial that uses TLS */
     gw_resolver resolver;
     bool shm;                /* lanes may use it, */
     const gw_shared *memory; /* and servers may then read this, which may be NULL */

@@ -1,13 +1,14 @@
 #include "common/transport/door.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/fds.h"
+#include "common/peer_user.h"
 #include "common/random.h"
 #include "common/transport/auth.h"
+#include "common/transport/listen.h"
 #include "common/transport/tcp.h"
 
 #define HANDSHAKE_TIMEOUT (10 * GW_SECOND)
@@ -63,19 +64,41 @@ static bool takes_site(const gw_door *door, const gw_hello *hello)
     return door->takes_sites && *door->settings->token && hello->purpose <= GW_PURPOSE_STREAM;
 }
 
+/*
+ * Nothing proves this message, and nothing needs to: it can only lead to TLS, and a listener with
+ * TLS never gives the proof that would make a caller go on without.
+ */
+static void insist_on_tls(caller *c, const gw_hello *hello)
+{
+    if (hello->tls && !*c->door->settings->tls_cert) {
+        gw_conn_send(c->conn, &(gw_msg){.type = GW_MSG_USE_TLS});
+        forget(c);
+    } else {
+        refuse(c, *c->door->settings->tls_cert
+                      ? "the job uses TLS with certificates, and the caller does not; give it "
+                        "tls_cert and tls_ca"
+                      : "the job uses TLS, and the caller has tls=false or no token; give it the "
+                        "job's token, and leave its tls unset");
+    }
+}
+
 static void on_hello(caller *c, const gw_hello *hello)
 {
     gw_msg challenge = {.type = GW_MSG_CHALLENGE};
     gw_error err;
-    if (c->door->tls && !gw_tcp_tls(c->conn)) {
-        refuse(
-            c,
-            "the job uses TLS, and the caller does not; give every member the same tls settings");
-    } else if (hello->protocol != GW_PROTOCOL) {
+    if (hello->protocol != GW_PROTOCOL) {
         snprintf(err.text, sizeof err.text,
                  "the caller speaks protocol %u and the listener %d; run one version of gradwire "
                  "everywhere",
                  hello->protocol, GW_PROTOCOL);
+        refuse(c, err.text);
+    } else if (c->door->tls && !gw_tcp_tls(c->conn)) {
+        insist_on_tls(c, hello);
+    } else if (gw_trusts_own_user_only(c->door->settings) &&
+               gw_check_peer_user(gw_tcp_socket(c->conn), "caller", &err)) {
+        gw_append(err.text, sizeof err.text,
+                  ", and a job with no token admits only its own user; give every member the same "
+                  "GW_TOKEN");
         refuse(c, err.text);
     } else if (hello->site.serial && !takes_site(c->door, hello)) {
         refuse(c,
@@ -107,7 +130,7 @@ static void on_proof(caller *c, const uint8_t *proof)
     gw_words sites_token;
     const char *token = site.serial ? sites_token.text : door->settings->token;
     const gw_tls_stream *tls = gw_tcp_tls(c->conn);
-    gw_guest guest = {.hello = c->hello};
+    gw_guest guest = {.hello = c->hello, .exposed = !gw_endpoint_is_loopback(&door->at)};
     uint8_t expected[GW_PROOF_BYTES];
     gw_error err;
     if ((site.serial && gw_derive_site_token(door->settings->token, site, &sites_token, &err)) ||
@@ -148,7 +171,7 @@ static void on_closed(void *owner, const gw_error *why)
 
 static const gw_conn_events caller_events = {.message = on_message, .closed = on_closed};
 
-/* A caller without the job's TLS gets as far as its HELLO, and is then told why not. */
+/* A caller without the job's TLS gets as far as its HELLO, and is then told of it. */
 static void on_first_bytes(gw_watch *watch, uint32_t events)
 {
     (void)events;
@@ -222,62 +245,13 @@ static void on_tick(gw_task *task)
             forget(c);
 }
 
-/* Debian and others map the host's own name to 127.0.1.1, which no other host can reach. */
-static bool own_name_on_loopback(const gw_address *address)
-{
-    gw_endpoint endpoint;
-    gw_error ignored;
-    struct in6_addr number;
-    size_t count = 1;
-    return *address->host && !strstr(address->host, "localhost") &&
-           !inet_pton(AF_INET, address->host, &number) &&
-           !inet_pton(AF_INET6, address->host, &number) &&
-           !gw_address_resolve(address, &endpoint, &count, &ignored) &&
-           gw_endpoint_is_loopback(&endpoint);
-}
+/* ---- Listening ---- */
 
-/* Not "localhost", which may stand for 127.0.0.1 alone on a host that has only IPv6. */
-static gw_address loopback(uint16_t port)
+static gw_status open_tls(gw_door *door, gw_error *err)
 {
-    const gw_address v4 = {"127.0.0.1", port}, v6 = {"::1", port};
-    gw_endpoint source;
-    return gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? v4 : v6;
-}
-
-static gw_status listen_as_set(gw_door *door, uint16_t default_port, bool may_go_public,
-                               gw_error *err)
-{
-    gw_address address = {"", default_port};
-    if (!*door->settings->listen && !may_go_public)
-        address = loopback(default_port);
-    if (*door->settings->listen && gw_address_parse(door->settings->listen, &address, err))
-        return err->status;
-    if (own_name_on_loopback(&address)) {
-        gw_log(door->log, GW_LOG_INFO, "%s resolves to loopback here, so %s", address.host,
-               may_go_public
-                   ? "listening on every address"
-                   : "other hosts cannot connect; set GW_TOKEN to listen on every address");
-        if (may_go_public)
-            *address.host = '\0';
-    }
-    return gw_socket_listen(&address, &door->watch.fd, err);
-}
-
-static gw_status listen_safely(gw_door *door, uint16_t default_port, gw_error *err)
-{
-    bool may_go_public = *door->settings->token || door->tls || door->settings->insecure;
-    if (listen_as_set(door, default_port, may_go_public, err))
-        return err->status;
-    door->at = gw_socket_local(door->watch.fd);
-    if (!may_go_public && !gw_endpoint_is_loopback(&door->at)) {
-        gw_fd_close(door->watch.fd);
-        return gw_fail(
-            err, GW_ERR_INVALID,
-            "listening on %s, beyond loopback, needs a token: set GW_TOKEN or --token-file, "
-            "use certificates (--tls-cert), or pass --insecure",
-            door->settings->listen);
-    }
-    return GW_OK;
+    return door->settings->tls && !door->tls
+               ? gw_tls_open(door->settings, GW_TLS_LISTENER, &door->tls, err)
+               : GW_OK;
 }
 
 gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
@@ -287,9 +261,13 @@ gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
         return gw_fail(err, GW_ERR_INVALID,
                        "the token %s is good only for the trainer of rank %u; this needs the job's",
                        gw_site_name(site).text, site.rank);
-    if (gw_tls_open(door->settings, GW_TLS_LISTENER, &door->tls, err) ||
-        listen_safely(door, default_port, err)) {
-        gw_tls_close(door->tls);
+    if (gw_listen(door->settings, door->log, default_port, door->confined, &door->watch.fd, err))
+        return err->status;
+    door->at = gw_socket_local(door->watch.fd);
+    if (!door->joins && gw_needs_default_tls(door->settings, &door->at))
+        door->settings->tls = true;
+    if (open_tls(door, err)) {
+        gw_fd_close(door->watch.fd);
         return err->status;
     }
     door->watch.ready = on_knock;
@@ -298,6 +276,25 @@ gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
     gw_loop_every_tick(door->loop, &door->ticker);
     on_tick(&door->ticker);
     return GW_OK;
+}
+
+/* Callers that are under way have not been held to the new terms, so they are dropped. */
+gw_status gw_door_follow(gw_door *door, bool confined, gw_error *err)
+{
+    int fd;
+    GW_LIST_EACH (c, &door->callers, caller, link)
+        forget(c);
+    if (confined != door->confined && !*door->settings->listen) {
+        if (gw_listen(door->settings, door->log, 0, confined, &fd, err))
+            return err->status;
+        gw_loop_watch(door->loop, &door->watch, 0);
+        gw_fd_close(door->watch.fd);
+        door->watch.fd = fd;
+        door->at = gw_socket_local(fd);
+        door->confined = confined;
+        on_tick(&door->ticker);
+    }
+    return open_tls(door, err);
 }
 
 void gw_door_close(gw_door *door)
@@ -324,7 +321,7 @@ void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
 {
     gw_address address = gw_endpoint_address(&door->at);
     if (gw_endpoint_is_any(&door->at))
-        address = loopback(address.port);
+        address = gw_loopback_address(address.port);
     gw_address_format(&address, out);
 }
 
@@ -334,6 +331,7 @@ gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welco
     if (!conn)
         return NULL;
     conn->site = guest->hello.site;
+    welcome.exposed = guest->exposed;
     memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
     gw_tcp_learn_addresses(conn);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});

@@ -1,4 +1,7 @@
-/* The listening socket. It lets in only those who prove the token, and drops strays. */
+/*
+ * The listening socket. It lets in only those who prove the token or, in a job that has none,
+ * belong to the job's user. It drops strays.
+ */
 #ifndef GW_COMMON_TRANSPORT_DOOR_H
 #define GW_COMMON_TRANSPORT_DOOR_H
 
@@ -13,6 +16,7 @@ typedef struct gw_guest {
     gw_tls_stream *tls; /* may be NULL */
     gw_hello hello;
     uint8_t proof[GW_PROOF_BYTES];
+    bool exposed; /* the listener is beyond loopback */
 } gw_guest;
 
 static inline bool gw_guest_is_for_engine(const gw_guest *guest)
@@ -23,10 +27,12 @@ static inline bool gw_guest_is_for_engine(const gw_guest *guest)
 typedef struct gw_door {
     /* Set by the owner before gw_door_open(). */
     gw_loop *loop;
-    const gw_settings *settings;
+    gw_settings *settings; /* their tls is turned on if that is the default here */
     const gw_logger *log;
     void (*admit)(struct gw_door *door, const gw_guest *guest);
     bool takes_sites; /* the owner holds them to their rank, by each connection's `site` */
+    bool joins;       /* another process has the coordinator, and decides on TLS */
+    bool confined;    /* the job is on loopback, as far as is known */
 
     gw_tls *tls;
     gw_endpoint at;
@@ -39,6 +45,12 @@ typedef struct gw_door {
 
 /* Listens as the settings say; `default_port` serves if they do not. */
 gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err);
+
+/*
+ * For a server that joins, once it has reached the coordinator. Takes up TLS if the settings now
+ * have it, and with no `listen` setting moves onto loopback or off it, to another port.
+ */
+gw_status gw_door_follow(gw_door *door, bool confined, gw_error *err);
 
 /* Does nothing to a door that is not open. */
 void gw_door_close(gw_door *door);

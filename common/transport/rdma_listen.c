@@ -28,10 +28,26 @@ static void list_addresses(gw_rdma_hub *hub)
         gw_rdma_retire(hub, why.text);
 }
 
+/* Nobody can connect without a ticket, so there is no need to listen before the first is out. */
+static void start_listening(gw_rdma_hub *hub)
+{
+    gw_error why;
+    hub->listening = true;
+    for (gw_listener *l = hub->listeners; l < hub->listeners + hub->listener_count; l++) {
+        if (!l->id || !rdma_listen(l->id, (int)hub->max_lanes))
+            continue;
+        gw_error_set(&why, GW_ERR_TRANSPORT, "cannot listen on %s at %s: %s", l->nic->name,
+                     l->address, gw_errno_text(errno));
+        gw_rdma_retire(hub, why.text);
+    }
+}
+
 void gw_rdma_offer(gw_rdma_hub *hub, gw_welcome *welcome)
 {
     gw_ticket *ticket = &hub->tickets[hub->next_ticket++ % hub->max_lanes];
     gw_error err;
+    if (!hub->listening)
+        start_listening(hub);
     list_addresses(hub);
     if (*hub->retired || gw_random(ticket->secret, sizeof ticket->secret, &err)) {
         welcome->why_not = *hub->retired ? hub->retired : "the kernel gave no random bytes";
@@ -114,7 +130,7 @@ void gw_listener_on_removal(gw_rdma_hub *hub, struct rdma_cm_id *id)
     listener->id = NULL;
 }
 
-static gw_status listen_on(gw_rdma_hub *hub, const gw_nic *nic, gw_error *err)
+static gw_status bind_listener(gw_rdma_hub *hub, const gw_nic *nic, gw_error *err)
 {
     gw_listener *listener = &hub->listeners[hub->listener_count++];
     gw_endpoint at = nic->origin.at;
@@ -122,8 +138,7 @@ static gw_status listen_on(gw_rdma_hub *hub, const gw_nic *nic, gw_error *err)
     listener->nic = nic;
     if (rdma_create_id(hub->channel, &listener->id, NULL, RDMA_PS_TCP) ||
         !gw_rdma_classify(hub->rdma, listener->id) ||
-        rdma_bind_addr(listener->id, gw_sockaddr(&at)) ||
-        rdma_listen(listener->id, (int)hub->max_lanes))
+        rdma_bind_addr(listener->id, gw_sockaddr(&at)))
         return gw_fail(err, GW_ERR_TRANSPORT, "cannot listen on %s at %s: %s", nic->name,
                        address.host, gw_errno_text(errno));
     address.port = be16toh(rdma_get_src_port(listener->id));
@@ -148,7 +163,7 @@ gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t 
     if (!hub->tickets)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an rdma listener");
     for (uint32_t i = 0; i < rdma->served_count; i++)
-        if (listen_on(hub, rdma->served[plan->order[i]], err))
+        if (bind_listener(hub, rdma->served[plan->order[i]], err))
             return err->status;
     if (gw_rail_get(hub, hub->listeners->nic->verbs, &rail, err))
         return err->status;

@@ -113,6 +113,7 @@ struct gw_rdma_hub {
 
     gw_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
     uint32_t listener_count;
+    bool listening; /* until then they are only bound */
     char offer[GW_ERROR_BYTES];
     uint32_t depth, max_lanes;
     uint32_t shares;    /* of the shared receives: how many more lanes they are enough for */

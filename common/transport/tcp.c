@@ -311,12 +311,18 @@ const gw_tls_stream *gw_tcp_tls(const gw_conn *conn)
     return GW_OWNER(conn, const tcp_conn, carrier.conn)->tls;
 }
 
+int gw_tcp_socket(const gw_conn *conn)
+{
+    return GW_OWNER(conn, const tcp_conn, carrier.conn)->watch.fd;
+}
+
 void gw_tcp_learn_addresses(gw_conn *conn)
 {
-    int fd = GW_OWNER(conn, tcp_conn, carrier.conn)->watch.fd;
+    int fd = gw_tcp_socket(conn);
     gw_endpoint local = gw_socket_local(fd), peer = gw_socket_peer(fd);
     conn->local = gw_endpoint_address(&local);
     conn->peer = gw_endpoint_address(&peer);
+    conn->encrypted = gw_tcp_tls(conn);
     conn->loopback = gw_endpoint_is_loopback(&local);
     if (conn->loopback) /* it is never congested, and an algorithm that paces only costs timers */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));

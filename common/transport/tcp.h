@@ -17,6 +17,9 @@ gw_conn *gw_tcp_start(gw_loop *loop, int fd, const gw_tls *keys);
 /* NULL if the connection is not encrypted. */
 const gw_tls_stream *gw_tcp_tls(const gw_conn *conn);
 
+/* The connection still owns it. */
+int gw_tcp_socket(const gw_conn *conn);
+
 /* Fills in the connection's two addresses, once it is connected. */
 void gw_tcp_learn_addresses(gw_conn *conn);
 

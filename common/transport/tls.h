@@ -14,7 +14,7 @@ typedef struct gw_tls gw_tls;
 
 typedef enum { GW_TLS_CALLER, GW_TLS_LISTENER } gw_tls_side;
 
-/* Reads the files that the settings name. Leaves NULL if TLS is off. Borrows the token. */
+/* Reads the files that the settings name. Borrows the token. */
 gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **out, gw_error *err);
 
 /* Whether a process with the same keys would accept this one, at either end of a connection. */

@@ -205,8 +205,6 @@ static gw_status set_up(gw_tls *tls, const gw_settings *settings, gw_error *err)
 gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **out, gw_error *err)
 {
     *out = NULL;
-    if (!settings->tls)
-        return GW_OK;
     gw_tls *tls = malloc(sizeof *tls);
     if (!tls)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for TLS");

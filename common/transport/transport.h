@@ -89,6 +89,8 @@ struct gw_conn {
     gw_address local, peer;
     gw_site_id site; /* whose token an accepted connection has proved */
     bool loopback;
+    bool encrypted;     /* by TLS */
+    bool exposed;       /* of a dialled tcp connection: the peer listens beyond loopback */
     bool lends;         /* the peer can reach this side's shared memory */
     bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
     bool guarded;       /* by its owner, against long bodies and answers that are left unread */

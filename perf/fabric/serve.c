@@ -42,12 +42,10 @@ static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_e
         job->chunk_size = chunk_for(o->size);
 
     gw_address at = {"", (uint16_t)o->port};
-    gw_endpoint source;
     if (*job->listen && gw_address_parse_or(job->listen, at.port, &at, err))
         return err->status;
     if (!*job->listen && !*job->token && !job->insecure)
-        snprintf(at.host, sizeof at.host, "%s",
-                 gw_route_source(&(gw_address){"127.0.0.1", 1}, &source) ? "127.0.0.1" : "::1");
+        at = gw_loopback_address(at.port);
     gw_address_format(&at, job->listen);
     return GW_OK;
 }

@@ -175,12 +175,12 @@ def test_stuck_scrapers_hold_up_neither_the_job_nor_its_end(job):
         run.wait(timeout=8)  # before they would be dropped as idle
 
 
-@pytest.mark.parametrize("address", ["9400", ":9400"])
-def test_a_port_alone_is_reached_from_another_host(job, address):
+@pytest.mark.parametrize(("address", "listen"), [("9400", None), (":9400", "127.0.0.1:0")])
+def test_metrics_reach_other_hosts_with_the_job_or_if_every_address_is_named(job, address, listen):
     pod = Host(job, "pod")
     node = Host(job, "node", beside=pod)
     pod.link(node, "eth0", "198.18.1.1/24", "198.18.1.2/24")
-    server = job.coordinator(role="server", metrics=address, wrap=pod.wrap)
+    server = job.coordinator(role="server", listen=listen, metrics=address, wrap=pod.wrap)
     server.wait_for("for anyone who can reach this host")
     probe = r"exec 3<>/dev/tcp/198.18.1.1/9400; printf 'GET /healthz HTTP/1.0\r\n\r\n' >&3; cat <&3"
     assert "200 OK" in job.spawn("probe", ["bash", "-ec", probe], wrap=node.wrap).wait().log

@@ -136,7 +136,7 @@ def test_a_token_that_was_given_is_not_written_down(job):
     [
         ({"GW_TOKEN": "abc"}, {}, "this task has none"),
         ({}, {"GW_TOKEN": "abc"}, "token"),
-        ({"GW_TLS": "true"}, {"GW_TLS": None}, "uses TLS"),
+        ({"GW_TLS": "true"}, {"GW_TLS": "false"}, "uses TLS"),
     ],
 )
 def test_a_task_with_other_variables_fails_without_waiting(job, first, second, cause):

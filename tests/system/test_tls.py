@@ -61,7 +61,8 @@ def certificates(tmp_path_factory):
     }
     made["trusting another"] = made["good"] | {"tls_ca": directory / "other.pem"}
     openssl("pkey -in good.key -aes128 -passout pass:secret -out locked.key")
-    return made | {"token": BY_TOKEN, "plain": PLAIN, "wrong token": BY_TOKEN | {"token": "guess"}}
+    made |= {"token": BY_TOKEN, "plain": PLAIN, "turned off": {"tls": False}}
+    return made | {"wrong token": BY_TOKEN | {"token": "guess"}, "a guess": {"token": "guess"}}
 
 
 @pytest.mark.tcp_only
@@ -118,7 +119,9 @@ def test_certificates_alone_are_enough_beyond_loopback(job, certificates):
 
 MISMATCHES = [
     # The listener, the caller, and what each of them says.
-    ("token", "plain", "the job uses TLS", "the job uses TLS"),
+    ("token", "turned off", "the job uses TLS", "has tls=false"),
+    ("token", "a guess", "token is wrong", "token is wrong"),
+    ("good", "plain", "TLS with certificates", "give it tls_cert"),
     ("plain", "token", "the caller uses TLS", "the listener does not"),
     ("token", "wrong token", "token is wrong", "token is wrong"),
     ("token", "good", "by the token, and the caller does not", "has no certificate"),

@@ -139,7 +139,7 @@ def test_a_trainer_does_not_trust_a_listener_that_lacks_the_token(job):
             connection.sendall(f.frame(f.CHALLENGE, bytes(32)))
             echo = f.receive_until(connection, f.PROOF)
             connection.sendall(
-                f.frame(f.WELCOME, echo + f.text(b"") + bytes(16) + f.text(b"") + bytes(27))
+                f.frame(f.WELCOME, echo + b"\0" + f.text(b"") + bytes(16) + f.text(b"") + bytes(27))
             )
             assert_mentions(trainer.wait().error().text, "token")
 

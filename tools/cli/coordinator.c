@@ -38,8 +38,9 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
                        "a connection from each member", err) ||
         gw_door_open(&s->door, GW_DEFAULT_PORT, err) ||
         start_service(s, loop, settings, role, err) ||
-        gw_monitor_start(&(gw_monitored){loop, settings, &s->service.log, &s->service, NULL},
-                         &s->monitor, err)) {
+        gw_monitor_start(
+            &(gw_monitored){loop, settings, &s->service.log, &s->door, &s->service, NULL},
+            &s->monitor, err)) {
         gw_door_close(&s->door);
         s->service.log.level = GW_LOG_OFF; /* there was never a job to fail */
         gw_service_stop(&s->service);

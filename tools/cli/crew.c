@@ -66,7 +66,7 @@ static void note_own_address(gw_crew *crew, const gw_conn *conn)
     const char *host = conn->local.host;
     if (strncmp(host, mapped, sizeof mapped - 1) == 0)
         host += sizeof mapped - 1;
-    if (!*crew->reached_at && !conn->loopback && strncmp(host, "127.", 4) != 0)
+    if (!*crew->reached_at && !conn->loopback)
         snprintf(crew->reached_at, sizeof crew->reached_at, "%s", host);
 }
 

@@ -185,23 +185,16 @@ static uint16_t free_port(void)
     return gw_endpoint_address(&at).port;
 }
 
-static const char *default_listen(const gw_leader *l)
-{
-    gw_endpoint source;
-    if (launched(l))
-        return ":0";
-    return gw_route_source(&(gw_address){"127.0.0.1", GW_DEFAULT_PORT}, &source) ? "127.0.0.1:0"
-                                                                                 : "[::1]:0";
-}
-
 /* A new run_id keeps out the processes of earlier attempts, which may have the same token. */
 static gw_status start_coordinator(gw_leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
     if (!gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = gw_leader_may_restart(l) ? settings->join_timeout : 0;
-    if (!*settings->listen)
-        snprintf(settings->listen, sizeof settings->listen, "%s", default_listen(l));
+    if (!*settings->listen) {
+        gw_address address = l->crew.count > 1 ? (gw_address){"", 0} : gw_loopback_address(0);
+        gw_address_format(&address, settings->listen);
+    }
     if (launched(l) && make_random(settings->run_id, RUN_ID_BYTES, err))
         return err->status;
     return gw_standalone_start(&l->standalone, &l->process.loop, settings, "gradwire run", err);
@@ -249,7 +242,7 @@ static const char *file_with_token(const gw_leader *l)
 static void format_own_address(const gw_leader *l, char text[GW_ADDRESS_BYTES])
 {
     gw_address address = {.port = (uint16_t)l->start.port};
-    bool one_address = !launched(l) && !gw_endpoint_is_any(&l->standalone.door.at);
+    bool one_address = !gw_endpoint_is_any(&l->standalone.door.at);
     snprintf(address.host, sizeof address.host, "%s",
              one_address           ? l->spawner.coordinator.host
              : *l->crew.reached_at ? l->crew.reached_at

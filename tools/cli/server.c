@@ -49,9 +49,10 @@ int gw_cmd_server(int argc, char **argv)
         return gw_failure(&arguments, &err);
     gw_status status = gw_server_start(&p.server, &p.process.loop, settings, &err);
     if (!status)
-        status = gw_monitor_start(&(gw_monitored){&p.process.loop, &p.server.settings,
-                                                  &p.server.log, &p.server.service, &p.server},
-                                  &p.monitor, &err);
+        status =
+            gw_monitor_start(&(gw_monitored){&p.process.loop, &p.server.settings, &p.server.log,
+                                             &p.server.door, &p.server.service, &p.server},
+                             &p.monitor, &err);
     if (!status)
         gw_loop_run(&p.process.loop);
     gw_monitor_stop(p.monitor);

@@ -92,8 +92,8 @@ static _Noreturn void become_server(const gw_spawner *spawner, const gw_order *o
     if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || access(self, X_OK))
         snprintf(self, sizeof self, "/proc/self/exe"); /* the file has been replaced since */
     gw_address_format(&spawner->server_listen, listen);
-    execute(spawner,
-            (char *[]){self, "server", "--coordinator", coordinator, "--listen", listen, NULL});
+    execute(spawner, (char *[]){self, "server", "--coordinator", coordinator,
+                                *spawner->server_listen.host ? "--listen" : NULL, listen, NULL});
 }
 
 /*

@@ -17,7 +17,7 @@ typedef struct gw_spawner {
     gw_address coordinator, server_listen; /* their hosts; orders have the coordinator's port */
 } gw_spawner;
 
-/* An empty `server_host` has servers listen on every address. */
+/* An empty `server_host` has servers listen beyond loopback if the coordinator does. */
 void gw_spawner_aim(gw_spawner *spawner, const char *coordinator_host, const char *server_host);
 
 /* Carries out GW_ORDER_START. The child's id is also its group's. */

@@ -51,7 +51,7 @@ spec:
             - --checkpoint-dir=/shared/checkpoints
             - --checkpoint-every=1000
             - --resume
-            - --metrics=9400
+            - --metrics=:9400 # every address, for the probe, also if there is only one pod
             - --
             - python3
             - train.py

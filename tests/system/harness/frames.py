@@ -7,7 +7,7 @@ import struct
 
 MAGIC, PROTOCOL = 0x57445247, 4
 CONTROL, LANE, STREAM = range(3)
-HELLO, CHALLENGE, PROOF, WELCOME, END = range(1, 6)
+HELLO, CHALLENGE, PROOF, WELCOME, END, USE_TLS = range(1, 7)
 JOIN, ADMIT, HEARTBEAT, REPORT, BYE, STATUS = range(16, 22)
 VIEW, LEAVE = 32, 33
 SAVE, SAVED = 46, 48
@@ -33,7 +33,7 @@ def text(value):
 def hello(
     purpose=CONTROL, engine=0, magic=MAGIC, protocol=PROTOCOL, lane=b"", rdma=False, site=(0, 0)
 ):
-    fields = struct.pack("<IIII?II", magic, protocol, purpose, engine, rdma, *site)
+    fields = struct.pack("<IIII???II", magic, protocol, purpose, engine, rdma, False, False, *site)
     return frame(HELLO, fields + os.urandom(16) + lane)
 
 

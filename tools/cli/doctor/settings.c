@@ -3,8 +3,10 @@
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "common/transport/listen.h"
 #include "common/transport/tls.h"
 #include "server/checkpoint/files.h"
 #include "tools/cli/doctor/doctor.h"
@@ -68,6 +70,10 @@ static void check_start(gw_exam *exam)
 void gw_check_settings(gw_exam *exam)
 {
     const gw_settings *settings = exam->settings;
+    if (*settings->token && strlen(settings->token) < GW_MIN_TOKEN_BYTES)
+        gw_find(exam, GW_GRADE_WARNING, "make one with `openssl rand -hex 32`",
+                "the token has under %d bytes, so a job takes it only on loopback",
+                GW_MIN_TOKEN_BYTES);
     if (settings->tls)
         check_tls(exam);
     if (*settings->timeline)

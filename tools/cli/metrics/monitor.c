@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "common/fds.h"
+#include "common/route.h"
 #include "server/membership/report.h"
 #include "tools/cli/metrics/exposition.h"
 #include "tools/cli/metrics/http.h"
@@ -21,6 +22,7 @@ struct gw_monitor {
     gw_task ticker;
     gw_http http;
     int listener;
+    gw_endpoint job_at; /* where the job listened when that was opened */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t ticked;
@@ -75,9 +77,8 @@ static void write_page(gw_monitor *m)
     pthread_mutex_unlock(&m->lock);
 }
 
-static void on_tick(gw_task *task)
+static void refresh(gw_monitor *m)
 {
-    gw_monitor *m = GW_OWNER(task, gw_monitor, ticker);
     pthread_mutex_lock(&m->lock);
     m->healthy_until = gw_clock() + m->subject.settings->dead_after;
     m->unready = why_unready(&m->subject);
@@ -140,18 +141,25 @@ static unsigned on_get(gw_http *http, const char *path, gw_buf *text)
 
 /* ---- Life ---- */
 
-static gw_status listen_at(const char *text, int *fd, gw_error *err)
+static bool is_port_alone(const char *text)
+{
+    return !text[strspn(text, "0123456789")];
+}
+
+static gw_status listen_at(const char *text, const gw_endpoint *job_at, int *fd, gw_error *err)
 {
     char whole[GW_SETTING_TEXT + 1];
     gw_address address;
-    snprintf(whole, sizeof whole, "%s%s", text[strspn(text, "0123456789")] ? "" : ":", text);
+    snprintf(whole, sizeof whole, "%s%s", is_port_alone(text) ? ":" : "", text);
     const char *after_host = strchr(whole, *whole == '[' ? ']' : ':');
     bool has_port = after_host && (*whole == '[' ? after_host[1] : !strchr(after_host + 1, ':'));
     if (!has_port || gw_address_parse(whole, &address, err))
         return gw_fail(err, GW_ERR_INVALID,
-                       "metrics=%s is not an address: write host:port, [v6]:port, or a port alone "
-                       "for every address",
+                       "metrics=%s is not an address: write host:port, [v6]:port, :port for every "
+                       "address, or a port alone for where the job listens",
                        text);
+    if (is_port_alone(text))
+        memcpy(address.host, gw_endpoint_address(job_at).host, sizeof address.host);
     if (!gw_socket_listen(&address, fd, err))
         return GW_OK;
     int cause = (int)strcspn(err->text, ";"); /* the advice that follows is about --listen */
@@ -168,6 +176,44 @@ static void announce(const gw_monitor *m)
     gw_address_format(&address, text);
     gw_log(m->subject.log, GW_LOG_INFO, "metrics are at http://%s/metrics%s", text,
            gw_endpoint_is_loopback(&at) ? "" : ", for anyone who can reach this host");
+}
+
+static gw_status start_serving(gw_monitor *m, gw_error *err)
+{
+    m->job_at = m->subject.door->at;
+    refresh(m);
+    if (listen_at(m->subject.settings->metrics, &m->job_at, &m->listener, err) ||
+        gw_http_start(&m->http, m->listener, err))
+        return err->status;
+    announce(m);
+    return GW_OK;
+}
+
+/* Scrapers that wait for a page are let go first, or their threads could not be joined. */
+static void stop_serving(gw_monitor *m)
+{
+    pthread_mutex_lock(&m->lock);
+    m->healthy_until = 0;
+    pthread_cond_broadcast(&m->ticked);
+    pthread_mutex_unlock(&m->lock);
+    gw_http_stop(&m->http);
+    gw_fd_close(m->listener);
+    m->http.daemon = NULL;
+    m->listener = -1;
+}
+
+/* A server that joins learns only from the coordinator whether the job is on loopback. */
+static void on_tick(gw_task *task)
+{
+    gw_monitor *m = GW_OWNER(task, gw_monitor, ticker);
+    gw_error err;
+    refresh(m);
+    if (!is_port_alone(m->subject.settings->metrics) ||
+        gw_same_host(&m->job_at, &m->subject.door->at))
+        return;
+    stop_serving(m);
+    if (start_serving(m, &err))
+        gw_log(m->subject.log, GW_LOG_ERROR, "metrics are no longer served: %s", err.text);
 }
 
 gw_status gw_monitor_start(const gw_monitored *subject, gw_monitor **out, gw_error *err)
@@ -188,14 +234,11 @@ gw_status gw_monitor_start(const gw_monitored *subject, gw_monitor **out, gw_err
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&m->ticked, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    on_tick(&m->ticker);
-    if (listen_at(subject->settings->metrics, &m->listener, err) ||
-        gw_http_start(&m->http, m->listener, err)) {
+    if (start_serving(m, err)) {
         gw_monitor_stop(m);
         return err->status;
     }
     gw_loop_every_tick(subject->loop, &m->ticker);
-    announce(m);
     *out = m;
     return GW_OK;
 }
@@ -205,12 +248,7 @@ void gw_monitor_stop(gw_monitor *m)
     if (!m)
         return;
     gw_list_remove(&m->ticker.link);
-    pthread_mutex_lock(&m->lock);
-    m->healthy_until = 0;
-    pthread_cond_broadcast(&m->ticked);
-    pthread_mutex_unlock(&m->lock);
-    gw_http_stop(&m->http);
-    gw_fd_close(m->listener);
+    stop_serving(m);
     gw_buf_free(&m->page);
     pthread_cond_destroy(&m->ticked);
     pthread_mutex_destroy(&m->lock);

@@ -1,0 +1,13 @@
+/* Who is at the other end of a tcp connection within this host. */
+#ifndef GW_COMMON_PEER_USER_H
+#define GW_COMMON_PEER_USER_H
+
+#include "common/status.h"
+
+/*
+ * GW_ERR_REFUSED unless the kernel says that the other end of `fd` belongs to this process's user.
+ * That end must have been accepted, and still be open. The message calls it `peer`.
+ */
+gw_status gw_check_peer_user(int fd, const char *peer, gw_error *err);
+
+#endif
