@@ -260,6 +260,13 @@ gw_status gw_all_reduce(gw_client *client, double *values, size_t count, gw_redu
 
 /* ---- Checkpoints ---- */
 
+gw_status gw_end_iteration(gw_client *client)
+{
+    gw_status status = gw_check_client(client, __func__);
+    return status ? status
+                  : gw_request_run(gw_request_new(client, GW_OP_END_ITERATION, NULL), NULL);
+}
+
 static gw_status start_checkpoint(gw_client *client, const char *directory, gw_request **out,
                                   const char *call)
 {

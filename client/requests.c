@@ -124,6 +124,8 @@ gw_status gw_request_end(gw_request *request, uint64_t *number)
 static bool is_brief(const gw_request *request)
 {
     gw_op_kind kind = request->op.kind;
+    if (kind == GW_OP_END_ITERATION)
+        return true;
     return (kind == GW_OP_PUSH || kind == GW_OP_PULL || kind == GW_OP_EXCHANGE) &&
            !request->loans &&
            (request->tensor->handle.layout.chunks == 1 || request->tensor->handle.spec.sparse);

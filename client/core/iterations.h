@@ -6,14 +6,12 @@
 
 #include "common/clock.h"
 
-/* One tensor's part. An asynchronous tensor uses only `trained`. */
+/* One tensor's part. An asynchronous tensor uses only `ever_trained`. */
 typedef struct gw_tensor_iteration {
     uint32_t steps, stride;    /* taken in the open iteration, and in the one before */
-    bool trained, was_trained; /* the same two had a push of it that can change it */
+    bool trained, was_trained; /* pushed in each of those, other than to drop a backward pass */
     bool ever_trained;
-    bool leads;        /* it was declared between two iterations, so its first push begins one */
-    bool has_ended;    /* some iteration in which it took a step, */
-    uint64_t ended_at; /* and its step when the latest iteration ended */
+    uint64_t ended_at; /* its step when the latest iteration ended; 0 if it had taken none */
     uint64_t cut_at;   /* its step in the checkpoint that waits for attached state */
 } gw_tensor_iteration;
 
@@ -26,9 +24,10 @@ typedef enum {
 typedef struct gw_iterations {
     bool open;            /* a step has been taken since the last end */
     bool by_call;         /* the program calls gw_end_iteration(), so nothing else ends one */
+    bool by_optimizer;    /* the program steps gradwire.torch's optimizers */
     bool irregular;       /* some tensor has stood idle and come back */
-    bool attached;        /* since the last step */
-    bool has_ended;       /* any iteration, as the coordinator knows */
+    bool between_steps;   /* since its last step, the program has declared or attached something */
+    bool has_ended;       /* any iteration */
     uint32_t last_tensor; /* 1 + the one that took the last step, or 0 */
     gw_time last_step_at;
 

@@ -110,7 +110,8 @@ void gw_barrier_release(gw_trainer *trainer, const gw_barrier_body *release);
 /* Is shown each request before it begins. False if it must wait, and then be shown again. */
 bool gw_iteration_admit(gw_trainer *trainer, const gw_op *op);
 void gw_iteration_proceed(gw_trainer *trainer, const gw_iteration_end *proceed);
-bool gw_iteration_review(gw_trainer *trainer); /* true if requests that waited may now begin */
+void gw_iteration_review(gw_trainer *trainer);
+void gw_iteration_tick(gw_trainer *trainer);
 /* The tensor's step once the requests that have begun have ended. */
 uint64_t gw_handle_heading(const gw_handle *tensor);
 

@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-#include "common/random.h"
-
-#define SETTLE_TIMEOUT GW_SECOND
 #define RANKLESS_TIMEOUT (500 * GW_MS)
 #define INTERRUPT_TIMEOUT (250 * GW_MS)
 
@@ -39,8 +36,7 @@ static void leave(gw_trainer *t, gw_status status, const char *text)
         return;
     t->leaving = true;
     gw_lanes_close(t);
-    tell(t,
-         &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {GW_MAX(t->top, t->async_top), status, text}});
+    tell(t, &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {t->steps, status, text}});
 }
 
 /* Requests fail only at the coordinator's answer, since the job may already have a first cause. */
@@ -131,9 +127,10 @@ static void begin(gw_trainer *t, gw_op *op)
         drop(t, op);
         break;
     case GW_OP_ATTACH:
-        tell(t, &(gw_msg){.type = GW_MSG_ATTACH,
-                          .save = {.step = t->top, .list = {op->in.data, (uint32_t)op->number}}});
-        t->settle_since = t->top == t->settle_step ? 0 : t->settle_since;
+        gw_attach_send(t, op);
+        gw_op_finish(op, GW_OK, "");
+        break;
+    case GW_OP_END_ITERATION:
         gw_op_finish(op, GW_OK, "");
         break;
     default:
@@ -146,23 +143,6 @@ static bool is_fence(const gw_op *op)
     return op->kind == GW_OP_BARRIER || op->kind == GW_OP_SAVE || op->kind == GW_OP_CLOSE;
 }
 
-/*
- * The state for a step is final once the trainer has gone beyond it, or waits, or has had its time.
- */
-static void review_settling(gw_trainer *t)
-{
-    gw_time now = gw_trainer_now(t);
-    if (!t->settle_id)
-        return;
-    if (t->unfinished && t->settle_since)
-        t->settle_since = now;
-    if (t->top <= t->settle_step && !t->fence && t->settle_since &&
-        now - t->settle_since < SETTLE_TIMEOUT)
-        return;
-    tell(t, &(gw_msg){.type = GW_MSG_SETTLED, .save.id = t->settle_id});
-    t->settle_id = 0;
-}
-
 /* A fence starts when everything before it has finished, and holds back everything after it. */
 void gw_trainer_advance(gw_trainer *t)
 {
@@ -170,6 +150,8 @@ void gw_trainer_advance(gw_trainer *t)
     while (!t->leaving && !t->fence && !gw_list_empty(&t->held)) {
         gw_op *op = GW_OWNER(t->held.next, gw_op, link);
         if (is_fence(op) && (t->unfinished || (op->kind == GW_OP_CLOSE && t->saves)))
+            break;
+        if (!gw_iteration_admit(t, op) || t->leaving)
             break;
         gw_list_pop(&t->held);
         (is_fence(op) ? begin_fence : begin)(t, op);
@@ -179,7 +161,8 @@ void gw_trainer_advance(gw_trainer *t)
     gw_site_review(t);
     gw_groups_review(t);
     gw_align_review(t);
-    review_settling(t);
+    gw_iteration_review(t);
+    gw_attach_review(t);
 }
 
 void gw_trainer_submit(gw_trainer *t, gw_op *op)
@@ -281,9 +264,10 @@ static void on_message(gw_session *session, const gw_msg *msg)
         on_save_news(t, msg->outcome.id, &msg->outcome);
         break;
     case GW_MSG_SETTLE:
-        t->settle_id = msg->save.id;
-        t->settle_step = msg->save.step;
-        t->settle_since = gw_trainer_now(t);
+        gw_attach_settle(t, &msg->save);
+        break;
+    case GW_MSG_PROCEED:
+        gw_iteration_proceed(t, &msg->iteration);
         break;
     default:
         break;
@@ -349,6 +333,7 @@ void gw_trainer_tick(gw_trainer *t)
     if (t->leaving)
         return;
     gw_lanes_tick(t);
+    gw_iteration_tick(t);
     t->site.changed = true; /* the program may have begun to wait */
     gw_trainer_advance(t);
 }

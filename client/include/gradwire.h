@@ -280,6 +280,14 @@ gw_status gw_unregister(gw_client *client, void *buffer);
 /* ---- Checkpoints ---- */
 
 /**
+ * Says that an iteration ends after the requests made so far, which it does not wait for.
+ * Checkpoints lie between two iterations. In a program that never calls this, an iteration ends
+ * just before a tensor is pushed for the second time. One that pushes a tensor several times in an
+ * iteration calls it on every rank, before the first iteration and after each.
+ */
+gw_status gw_end_iteration(gw_client *client);
+
+/**
  * Saves the job under `directory`, a path on the servers' file system; NULL means the job's
  * checkpoint_dir. Any one trainer calls it between its steps. Returns once it is committed.
  */

@@ -91,8 +91,8 @@ static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf
 
 static void run_on(gw_shard *shard)
 {
-    shard->in_cut = shard->overdue = false;
-    shard->limit = shard->engine->gate;
+    shard->in_cut = shard->in_last_cut = shard->overdue = false;
+    shard->limit = GW_NO_STEP;
     gw_shard_touch(shard);
 }
 
@@ -129,10 +129,9 @@ static void hold(gw_shard *shard)
         reply(shard->engine, GW_MSG_HELD, snapshot->id, &snapshot->entries);
 }
 
-void gw_cut_step_closed(gw_shard *shard)
+static void hold_if_due(gw_shard *shard)
 {
-    gw_engine *engine = shard->engine;
-    if (engine->holding)
+    if (shard->engine->holding)
         return;
     if (shard->in_cut && shard->step >= shard->limit)
         hold(shard);
@@ -141,7 +140,15 @@ void gw_cut_step_closed(gw_shard *shard)
         gw_step_begin(shard, shard->cut_barriers);
         gw_shard_touch(shard);
     }
-    if (shard->step < engine->gate || engine->gate_reported)
+}
+
+/* Trainers themselves say when a periodic checkpoint of synchronous tensors is due. */
+void gw_cut_step_closed(gw_shard *shard)
+{
+    gw_engine *engine = shard->engine;
+    hold_if_due(shard);
+    if (engine->holding || !gw_shard_async(shard) || shard->step < engine->gate ||
+        engine->gate_reported)
         return;
     engine->gate_reported = true;
     gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_SAVE,
@@ -194,6 +201,7 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
         gw_shard *shard = list.failed ? NULL : gw_shard_find(engine, entry.tensor);
         if (shard && !shard->in_cut) {
             shard->in_cut = true;
+            shard->in_last_cut = cut->reason == GW_SAVE_FINAL;
             shard->limit = gw_shard_async(shard) ? 0 : entry.step;
             shard->cut_barriers = entry.barriers;
             wanted++;
@@ -213,7 +221,7 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
     if (!wanted)
         reply(engine, GW_MSG_HELD, cut->id, &snapshot->entries);
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine)
-        gw_cut_step_closed(shard);
+        hold_if_due(shard);
 }
 
 static void on_write(gw_engine *engine, const gw_save *write)
@@ -245,6 +253,8 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
         on_cut(engine, &msg->save);
     } else if (msg->type == GW_MSG_WRITE && snapshot && !snapshot->writing) {
         on_write(engine, &msg->save);
+    } else if (msg->type == GW_MSG_WRITE && snapshot) { /* another checkpoint waits for this one */
+        snapshot->urgent = true;
     } else if (msg->type == GW_MSG_THAW) {
         thaw(engine, msg->save.step);
         if (snapshot && snapshot->writing)
@@ -257,7 +267,7 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
 bool gw_engine_training(const gw_engine *engine)
 {
     return *engine->config.now - engine->last_data < GW_SECOND && gw_list_empty(&engine->stalled) &&
-           !engine->gate_reported && !engine->snapshot->urgent;
+           !engine->snapshot->urgent;
 }
 
 void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)

@@ -130,12 +130,13 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
             return err->status;
         entry->in_model = c->config.restore_is_model;
         entry->inherited = !entry->in_model;
+        entry->first_step = entry->saved_step = t->step;
         entry->cut = (gw_cut_entry){.step = t->step, .hyper = t->hyper};
     }
     for (size_t i = 0; i < manifest->attached_count; i++) {
         const gw_ckpt_attached *state = &manifest->attached[i];
         if (state->rank < c->trainer_count)
-            gw_member_attach(&c->trainers[state->rank], 0, (gw_bytes){state->data, state->bytes});
+            gw_coordinator_attach(c, state->rank, (gw_bytes){state->data, state->bytes});
     }
     c->saver.step = c->round.open = manifest->step;
     c->saver.parent = manifest->id;
@@ -214,6 +215,27 @@ static gw_status disagree(const gw_member *trainer, const gw_entry *entry, const
                    trainer->index, spec->name, mine, entry->declarer, theirs);
 }
 
+static gw_status add_declared(gw_coordinator *c, const gw_spec *spec, gw_entry **out, gw_error *err)
+{
+    gw_catalog_let_go(c);
+    if (add(c, spec, out, err))
+        return err->status;
+    (*out)->unrestored = c->restore_path && !c->restore_judged;
+    return GW_OK;
+}
+
+/* A trainer has a copy of a dense tensor, but only the servers have a table's rows. */
+static void warn_of_unkept_rows(gw_coordinator *c, const gw_spec *spec)
+{
+    if (!spec->sparse || *c->settings->checkpoint_dir || c->warned_of_tables)
+        return;
+    c->warned_of_tables = true;
+    gw_log(c->config.log, GW_LOG_WARNING,
+           "the job has no checkpoint_dir, so nothing will keep the rows of '%s' when it ends, "
+           "unless a trainer saves a checkpoint",
+           spec->name);
+}
+
 static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out, gw_error *err)
 {
     gw_coordinator *c = trainer->coordinator;
@@ -222,11 +244,7 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
     gw_entry *entry = find(c, spec->name);
     if (gw_rounds_admit_tensor(c, spec, entry, err))
         return err->status;
-    if (!entry && c->restore_path && !gw_spec_is_bookkeeping(spec))
-        gw_log(c->config.log, GW_LOG_WARNING,
-               "'%s' is not in %s, so it starts from the trainers' first values", spec->name,
-               c->restore_path);
-    if (!entry && add(c, spec, &entry, err))
+    if (!entry && add_declared(c, spec, &entry, err))
         return err->status;
     const gw_stake *stake = &entry->stakes[trainer->index];
     if (stake->holds || stake->request)
@@ -246,6 +264,7 @@ static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out
             make(c, entry, 0, &spec->options.hyper);
         entry->inherited = false;
     }
+    warn_of_unkept_rows(c, spec);
     gw_entry_changed(c, entry);
     *out = entry;
     return GW_OK;
@@ -310,9 +329,10 @@ bool gw_on_created(gw_member *server, const gw_outcome *created)
 
 /* ---- Dropping ---- */
 
+/* A dropped tensor stays `committed` for as long as the job's last checkpoint may need it. */
 static void sweep(gw_coordinator *c, gw_entry *entry)
 {
-    if (!entry || entry->state != GW_DROPPED || c->saver.phase != GW_SAVE_IDLE)
+    if (!entry || entry->state != GW_DROPPED || entry->committed || c->saver.phase != GW_SAVE_IDLE)
         return;
     gw_tell_servers(c, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
     gw_entry_changed(c, entry);
@@ -325,6 +345,21 @@ void gw_catalog_sweep(gw_coordinator *c)
 {
     for (size_t id = 0; id < gw_entry_count(c); id++)
         sweep(c, gw_entry_at(c, id));
+}
+
+void gw_catalog_let_go(gw_coordinator *c)
+{
+    if (!c->keeps_dropped)
+        return;
+    c->keeps_dropped = false;
+    for (size_t id = 0; id < gw_entry_count(c); id++) {
+        gw_entry *entry = gw_entry_at(c, id);
+        if (entry && entry->state == GW_DROPPED) {
+            entry->committed = false;
+            gw_entry_changed(c, entry);
+            sweep(c, entry);
+        }
+    }
 }
 
 bool gw_on_drop(gw_member *trainer, uint32_t tensor)
@@ -341,6 +376,8 @@ bool gw_on_drop(gw_member *trainer, uint32_t tensor)
     tdelete(entry, &c->names, by_name);
     gw_list_remove(&entry->waiting);
     entry->state = GW_DROPPED;
+    entry->committed &= *c->settings->checkpoint_dir != '\0';
+    c->keeps_dropped |= entry->committed;
     sweep(c, entry);
     return true;
 }
@@ -372,6 +409,7 @@ bool gw_catalog_index(gw_coordinator *c)
 {
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         gw_entry *entry = gw_entry_at(c, id);
+        c->keeps_dropped |= entry && entry->state == GW_DROPPED;
         if (entry && entry->state != GW_DROPPED &&
             (find(c, entry->spec.name) || !tsearch(entry, &c->names, by_name)))
             return false;

@@ -1,89 +1,32 @@
-/* What goes into a checkpoint: which step of each tensor, and which state of each trainer. */
-#include "server/membership/state.h"
+/* What goes into a checkpoint: which tensors, and which step of each. */
+#include "server/membership/saving.h"
 
 #include <stdlib.h>
 
 #include "common/random.h"
 
-/* ---- Trainers' state ---- */
-
-static void fill(gw_attachment *attachment, uint64_t step, gw_bytes bytes)
+/* A program that drops all its tensors before it closes is tidying up, not giving them up. */
+static bool saves_dropped(const gw_coordinator *c)
 {
-    attachment->present = true;
-    attachment->step = step;
-    attachment->bytes.size = 0;
-    gw_buf_add(&attachment->bytes, bytes.data, bytes.size);
-}
-
-/* A few are kept, since a trainer may have queued pushes beyond the step that gets saved. */
-void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes)
-{
-    gw_attachment *history = trainer->attached;
-    if (history[0].present && history[0].step != step) {
-        gw_attachment oldest = history[GW_ATTACHED_HISTORY - 1];
-        memmove(history + 1, history, (GW_ATTACHED_HISTORY - 1) * sizeof *history);
-        history[0] = oldest;
-    }
-    fill(&history[0], step, bytes);
-    trainer->kept.attached = true;
-    if (trainer->unsettled && step <= trainer->coordinator->saver.level)
-        fill(&trainer->to_save, step, bytes);
-}
-
-void gw_coordinator_attach(gw_coordinator *coordinator, uint32_t rank, gw_bytes state)
-{
-    gw_member_attach(&coordinator->trainers[rank], 0, state);
-}
-
-gw_bytes gw_coordinator_attached(const gw_coordinator *coordinator, uint32_t rank)
-{
-    return gw_buf_bytes(&coordinator->trainers[rank].attached[0].bytes);
-}
-
-/*
- * A trainer attaches after its step has closed, so the state may trail the cut by a moment.
- * Asynchronous steps have no such moment, and the state is taken as it stands.
- */
-void gw_contents_ask_trainers(gw_coordinator *c)
-{
-    for (gw_member *m = c->trainers; m < c->servers; m++) {
-        m->to_save.present = false;
-        for (const gw_attachment *a = m->attached;
-             a < m->attached + GW_ATTACHED_HISTORY && !m->to_save.present; a++)
-            if (a->present && a->step <= c->saver.level)
-                fill(&m->to_save, a->step, gw_buf_bytes(&a->bytes));
-        if (c->saver.all_async)
-            continue;
-        m->unsettled = m->presence == GW_LIVE;
-        gw_member_tell(m, &(gw_msg){.type = GW_MSG_SETTLE,
-                                    .save = {.id = c->saver.id, .step = c->saver.level}});
-    }
-}
-
-/* ---- Tensors ---- */
-
-static bool is_async(const gw_entry *entry)
-{
-    return entry->spec.options.mode == GW_MODE_ASYNC;
-}
-
-static bool one_behind(const gw_coordinator *c, const gw_entry *entry)
-{
-    return !is_async(entry) && entry->cut.step + 1 == c->saver.level;
+    GW_EACH_ENTRY (entry, c)
+        if (entry->state != GW_DROPPED && entry->state != GW_UNMADE && !entry->inherited)
+            return false;
+    return gw_job_is_ending(c);
 }
 
 void gw_contents_reset(gw_coordinator *c)
 {
-    for (size_t id = 0; id < gw_entry_count(c); id++) {
-        gw_entry *entry = gw_entry_at(c, id);
-        if (!entry)
-            continue;
-        entry->in_cut = entry->committed && (entry->state == GW_MADE ||
-                                             (entry->state == GW_MAKING && !entry->in_model));
-        entry->cut = (gw_cut_entry){.tensor = entry->id, .whole = true, .barriers = GW_NO_STEP};
+    bool dropped_too = saves_dropped(c);
+    GW_EACH_ENTRY (entry, c) {
+        entry->in_cut = entry->committed && c->phase != GW_RESTORING &&
+                        (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
+                         (entry->state == GW_MAKING && !entry->in_model));
+        entry->cut = (gw_cut_entry){
+            .tensor = entry->id, .whole = true, .closed = GW_NO_STEP, .barriers = GW_NO_STEP};
     }
 }
 
+/* Each tensor is cut at the step that its furthest chunk has closed. */
 bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
 {
     gw_codec codec = gw_reader(list);
@@ -95,9 +38,11 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
             continue;
         entry->cut.hyper = shard.hyper;
         entry->cut.whole &= shard.whole;
-        if (held && is_async(entry))
+        entry->cut.closed = GW_MIN(entry->cut.closed, shard.closed);
+        entry->in_cut &= held || shard.whole;
+        if (held && gw_entry_is_async(entry) && entry->training)
             c->saver.step = GW_MAX(c->saver.step, shard.step);
-        if ((!held || is_async(entry)) && shard.step > entry->cut.step) {
+        if ((!held || gw_entry_is_async(entry)) && shard.step > entry->cut.step) {
             entry->cut.step = shard.step;
             entry->cut.barriers = shard.barriers;
         }
@@ -105,49 +50,68 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
     return !codec.failed;
 }
 
-/*
- * Each tensor is cut at the step that its furthest chunk has closed. When levelling, one that is a
- * single step behind the rest is taken to be in the middle of the same iteration, and waited for.
- */
-void gw_contents_choose(gw_coordinator *c, gw_buf *list)
+static bool has_stepped(const gw_entry *entry)
 {
-    gw_saver *saver = &c->saver;
-    gw_codec codec = gw_writer(list);
-    bool any_levelled = false;
-    saver->step = saver->level = 0;
-    bool any_async = false, any_other = false;
-    for (size_t id = 0; id < gw_entry_count(c); id++) {
-        gw_entry *entry = gw_entry_at(c, id);
-        if (!entry || !(entry->in_cut &= entry->cut.whole))
-            continue;
-        saver->step = GW_MAX(saver->step, entry->cut.step);
-        saver->level = GW_MAX(saver->level, is_async(entry) ? 0 : entry->cut.step);
-        *(is_async(entry) ? &any_async : &any_other) = true;
-    }
-    saver->all_async = any_async && !any_other;
-    for (size_t id = 0; id < gw_entry_count(c); id++) {
-        gw_entry *entry = gw_entry_at(c, id);
-        if (!entry || !entry->in_cut)
-            continue;
-        if (saver->levelling && one_behind(c, entry)) {
-            entry->cut.step++;
-            entry->cut.barriers = GW_NO_STEP;
-            any_levelled = true;
-        }
-        gw_code_cut_entry(&codec, &entry->cut);
-    }
-    saver->levelling = any_levelled;
+    return entry->in_cut && entry->cut.step > entry->saved_step;
 }
 
-/*
- * When the stop's signal has killed the trainers within an iteration, a tensor that they had not
- * reached has had a step with no gradients. Left behind, it would stay behind after the restore.
- */
-static uint64_t recorded_step(const gw_coordinator *c, const gw_entry *entry)
+bool gw_contents_changed(const gw_coordinator *c)
 {
-    bool preempted = c->config.stop_wait && c->saver.stop_cause && !gw_count_trainers(c, GW_LIVE) &&
-                     gw_count_trainers(c, GW_DEAD);
-    return entry->cut.step + (preempted && one_behind(c, entry));
+    GW_EACH_ENTRY (entry, c)
+        if (has_stepped(entry))
+            return true;
+    return false;
+}
+
+bool gw_contents_have_quorum(const gw_coordinator *c)
+{
+    GW_EACH_ENTRY (entry, c)
+        if (has_stepped(entry) && entry->spec.options.quorum)
+            return true;
+    return false;
+}
+
+/* A tensor that stands idle may be far ahead of those that are being trained. */
+static uint64_t furthest_in_training(gw_coordinator *c)
+{
+    uint64_t training = 0, stepped = 0;
+    bool reported = false;
+    GW_EACH_ENTRY (entry, c) {
+        if (gw_entry_is_async(entry) && has_stepped(entry))
+            gw_entry_set_training(c, entry, true);
+        reported |= entry->in_cut && entry->training && !gw_entry_is_async(entry);
+        training = GW_MAX(training, entry->in_cut && entry->training ? entry->cut.step : 0);
+        stepped = GW_MAX(stepped, has_stepped(entry) ? entry->cut.step : 0);
+    }
+    uint64_t step = reported ? training : GW_MAX(training, stepped);
+    return step ? step : c->saver.step;
+}
+
+void gw_contents_choose(gw_coordinator *c, gw_buf *list)
+{
+    gw_codec codec = gw_writer(list);
+    c->saver.step = furthest_in_training(c);
+    GW_EACH_ENTRY (entry, c)
+        if (entry->in_cut)
+            gw_code_cut_entry(&codec, &entry->cut);
+}
+
+bool gw_contents_torn(const gw_coordinator *c)
+{
+    GW_EACH_ENTRY (entry, c)
+        if (entry->in_cut && !gw_entry_is_async(entry) && entry->cut.closed < entry->cut.step)
+            return true;
+    return false;
+}
+
+void gw_contents_saved(gw_coordinator *c)
+{
+    GW_EACH_ENTRY (entry, c) {
+        if (has_stepped(entry)) {
+            entry->saved_step = entry->cut.step;
+            gw_entry_changed(c, entry);
+        }
+    }
 }
 
 uint64_t gw_manifest_digest(const gw_manifest *manifest)
@@ -163,25 +127,26 @@ gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
 {
     gw_manifest *manifest = &c->saver.manifest;
     manifest->step = c->saver.step;
-    manifest->id = gw_mix(gw_mix(c->config.job) + c->saver.id) | 1;
+    manifest->id = gw_saver_checkpoint_id(c);
     manifest->parent = c->saver.parent;
+    manifest->mid_iteration = c->saver.mid_iteration;
     manifest->chunk_elements = gw_chunk_elements(c->settings);
     manifest->trainers = c->trainer_count;
     manifest->tensors = calloc(gw_entry_count(c) + 1, sizeof *manifest->tensors);
     manifest->attached = calloc(c->trainer_count, sizeof *manifest->attached);
-    bool enough = manifest->tensors && manifest->attached;
-    for (size_t id = 0; enough && id < gw_entry_count(c); id++) {
-        const gw_entry *entry = gw_entry_at(c, id);
-        if (entry && entry->in_cut)
+    if (!manifest->tensors || !manifest->attached)
+        return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
+    GW_EACH_ENTRY (entry, c)
+        if (entry->in_cut)
             manifest->tensors[manifest->tensor_count++] =
-                (gw_ckpt_tensor){entry->spec, entry->cut.hyper, recorded_step(c, entry)};
-    }
-    for (const gw_member *m = c->trainers; enough && m < c->servers; m++) {
+                (gw_ckpt_tensor){entry->spec, entry->cut.hyper, entry->cut.step};
+    for (const gw_member *m = c->trainers; m < c->servers; m++) {
         const gw_buf *state = &m->to_save.bytes;
-        enough = !state->failed;
+        if (state->failed)
+            return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
         if (m->to_save.present && state->size)
             manifest->attached[manifest->attached_count++] =
                 (gw_ckpt_attached){m->index, (uint32_t)state->size, state->data};
     }
-    return enough ? GW_OK : gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
+    return GW_OK;
 }

@@ -1,12 +1,11 @@
-/* The course of a job: its start, its views and its end. */
+/* The course of a job: its start, its views, and when it is over. */
 #include "server/membership/state.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
+#include "server/membership/saving.h"
 
 gw_status gw_coordinator_new(const gw_coordinator_config *config, gw_coordinator **out,
                              gw_error *err)
@@ -77,6 +76,7 @@ void gw_coordinator_free(gw_coordinator *c)
         for (size_t i = 0; i < GW_ATTACHED_HISTORY; i++)
             gw_buf_free(&m->attached[i].bytes);
         gw_buf_free(&m->to_save.bytes);
+        gw_buf_free(&m->iteration.steps);
     }
     gw_buf_free(&c->round.counted);
     gw_view_free(&c->view);
@@ -133,37 +133,6 @@ void gw_publish_view(gw_coordinator *c)
 
 /* ---- The end ---- */
 
-void gw_job_end(gw_coordinator *c, const gw_error *outcome)
-{
-    if (c->phase == GW_ENDED)
-        return;
-    c->phase = GW_ENDED;
-    c->phase_since = gw_now(c);
-    c->outcome.ended = true;
-    c->outcome.failure = *outcome;
-    gw_log(c->config.log, outcome->status ? GW_LOG_ERROR : GW_LOG_INFO, "%s", outcome->text);
-    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        if (m->presence == GW_LIVE)
-            gw_member_dismiss(m);
-    gw_servers_end_drains(c);
-}
-
-void gw_coordinator_fail(gw_coordinator *c, gw_status status, const char *format, ...)
-{
-    gw_error failure = {status, "the job failed: "};
-    size_t used = strlen(failure.text);
-    va_list args;
-    va_start(args, format);
-    vsnprintf(failure.text + used, sizeof failure.text - used, format, args);
-    va_end(args);
-    gw_job_end(c, &failure);
-}
-
-void gw_job_out_of_memory(gw_coordinator *c)
-{
-    gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
-}
-
 /* The end waits for the storage too, so that no half-made checkpoint is left behind. */
 static bool everyone_knows(const gw_coordinator *c)
 {
@@ -196,6 +165,8 @@ static void place_servers(gw_coordinator *c)
     gw_servers_place(c);
     gw_publish_view(c);
     gw_catalog_restore(c);
+    if (*c->settings->checkpoint_dir)
+        gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_TRIAL}, "");
 }
 
 static void try_start(gw_coordinator *c)
@@ -226,28 +197,35 @@ static void run(gw_coordinator *c)
     send_view(c, c->trainers, c->trainer_count);
 }
 
-static void try_finish(gw_coordinator *c)
+/* Returns whether the job has finished. */
+static bool try_finish(gw_coordinator *c)
 {
     uint32_t lost = gw_count_trainers(c, GW_DEAD);
     if (gw_count_trainers(c, GW_LIVE) || c->view.paused || !gw_list_empty(&c->saver.requests) ||
         c->round.unapplied)
-        return;
+        return false;
+    gw_restore_judge(c, false);
+    if (c->phase == GW_ENDED)
+        return false;
     if (c->settings->linger) {
         enter(c, GW_LINGERING);
         gw_log(c->config.log, GW_LOG_INFO,
                "the last trainer has closed; lingering for new ones, until SIGTERM or Ctrl-C");
-        return;
+        return false;
     }
     gw_error done = {GW_OK, "the job finished"};
     if (lost)
         gw_append(done.text, sizeof done.text, ", having lost %u of %u trainers", lost,
                   c->trainer_count - gw_count_trainers(c, GW_ABSENT));
-    gw_job_end(c, &done);
+    gw_job_stop(c, GW_OK, done.text);
+    return true;
 }
 
 /* Takes whatever step the last event made possible. */
 void gw_job_review(gw_coordinator *c)
 {
+    if (c->round.model_fixed)
+        gw_restore_judge(c, true);
     gw_rounds_review(c);
     gw_visitors_review(c);
     if (c->outcome.on_trial) {
@@ -256,14 +234,16 @@ void gw_job_review(gw_coordinator *c)
     }
     if (c->phase == GW_JOINING)
         try_start(c);
-    if (c->phase == GW_RESTORING && !c->restoring && !c->view.paused)
+    if (c->phase == GW_RESTORING && !c->restoring && !c->view.paused &&
+        gw_list_empty(&c->saver.requests))
         run(c);
     if (c->phase == GW_RUNNING)
         gw_agreements_review(c);
     gw_servers_review(c);
     gw_saver_review(c);
-    if (c->phase == GW_RUNNING)
-        try_finish(c);
+    if (c->phase == GW_RUNNING && try_finish(c))
+        gw_saver_review(c);
+    c->outcome.ending = c->outcome.ended || gw_job_is_ending(c);
     c->outcome.lingering = c->phase == GW_LINGERING;
     gw_journal_review(c);
     if (c->phase == GW_ENDED)

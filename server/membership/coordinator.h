@@ -116,22 +116,26 @@ void gw_coordinator_trainer_exited(gw_coordinator *coordinator, uint32_t rank, c
 void gw_coordinator_server_exited(gw_coordinator *coordinator, const char *host, uint32_t pid,
                                   const char *how);
 
-/* Fails the job, unless it has already ended. */
+/* Fails the job at once, with no checkpoint, unless it has already ended. */
 void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)
     GW_PRINTF(3, 4);
 
-/* Ends the job as SIGTERM to a server does: after a checkpoint, if there is a checkpoint_dir. */
+/* Ends the job for a signal: after a checkpoint, if there is a checkpoint_dir. */
 void gw_coordinator_stop(gw_coordinator *coordinator, const char *cause);
+
+/* That checkpoint no longer waits for the trainers to end their iteration. */
+void gw_coordinator_hurry(gw_coordinator *coordinator);
 
 typedef struct gw_job_outcome {
     bool lingering, ended;
+    bool ending;              /* it has ended, or will once its last checkpoint is saved */
     bool everyone_knows;      /* or has been silent for dead_after since */
     bool on_trial, abandoned; /* nobody has come back to a recovered state; nobody will */
     bool unfit;               /* it can store nothing more, and must make way */
     bool server_lost;
-    bool stopped_cleanly;      /* by SIGTERM, with a checkpoint */
+    bool stopped_cleanly;      /* by a signal, with nothing left unsaved */
     gw_error failure;          /* GW_OK if there was none */
-    char checkpoint[PATH_MAX]; /* the last one saved in checkpoint_dir */
+    char checkpoint[PATH_MAX]; /* the last one in checkpoint_dir that it could resume from */
 } gw_job_outcome;
 
 const gw_job_outcome *gw_coordinator_outcome(const gw_coordinator *coordinator);

@@ -5,6 +5,7 @@
 
 #include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
+#include "server/membership/saving.h"
 
 enum { MAX_UNACKNOWLEDGED = 64 << 20 }; /* bytes of answers to one trainer */
 
@@ -64,6 +65,8 @@ static void vacate(gw_member *trainer, gw_presence presence)
     gw_coordinator *c = trainer->coordinator;
     trainer->presence = presence;
     trainer->in_barrier = trainer->unsettled = false;
+    trainer->iteration.pause = 0;
+    c->saver.closed_last = presence == GW_CLOSED;
     c->uneven = true;
     gw_catalog_forget_rank(c, trainer->index);
 }
@@ -76,16 +79,19 @@ static uint32_t trainers_needed(const gw_coordinator *c)
 
 static bool too_few(const gw_coordinator *c)
 {
-    return gw_ranks_standing(c) < trainers_needed(c) && !c->saver.stop_cause;
+    return gw_ranks_standing(c) < trainers_needed(c);
 }
 
-static void fail_for_want_of_trainers(gw_coordinator *c, const char *cause, const char *then)
+static gw_error stop_for_want_of_trainers(gw_coordinator *c, const char *cause, const char *then)
 {
     char limit[64] = "";
     if (trainers_needed(c) < c->trainer_count)
         snprintf(limit, sizeof limit, ", which left fewer than min_trainers=%u",
                  trainers_needed(c));
-    gw_coordinator_fail(c, GW_ERR_JOB, "%s%s%s", cause, limit, then);
+    gw_error why;
+    gw_error_set(&why, GW_ERR_JOB, "%s%s%s", cause, limit, then);
+    gw_job_stop(c, why.status, why.text);
+    return why;
 }
 
 static gw_time longest_pause(const gw_coordinator *c)
@@ -106,18 +112,17 @@ static void lose_trainer(gw_member *m, const char *cause)
         c->view.paused = true;
     }
     gw_error fate;
-    if (c->view.paused && !longest_pause(c)) {
-        fail_for_want_of_trainers(c, cause, "");
-        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted, and %s",
-                     c->outcome.failure.text);
+    if (c->view.paused && !longest_pause(c) && !gw_job_is_ending(c)) {
+        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted, and the job failed: %s",
+                     stop_for_want_of_trainers(c, cause, "").text);
     } else {
         gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
         gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
-               c->view.paused && !c->settings->rejoin_wait ? "the job is ending"
-               : c->view.paused                            ? "steps wait for a replacement"
-               : c->saver.stop_cause                       ? "the last checkpoint goes on"
-               : relaunched                                ? "a new process takes its rank"
-                                                           : "the others go on");
+               gw_job_is_ending(c)                           ? "the last checkpoint goes on"
+               : c->view.paused && !c->settings->rejoin_wait ? "the job is ending"
+               : c->view.paused                              ? "steps wait for a replacement"
+               : relaunched                                  ? "a new process takes its rank"
+                                                             : "the others go on");
     }
     gw_replace_text(&m->fate, fate.text);
     gw_publish_view(c);
@@ -145,12 +150,10 @@ static void on_leave(gw_member *m, const gw_outcome *leave)
     }
     if (m->coordinator->settings->max_trainers)
         gw_log(m->coordinator->config.log, GW_LOG_INFO, "%s has left", gw_member_name(m).text);
+    gw_barrier_note_close(m, leave->id);
     vacate(m, GW_CLOSED);
     gw_member_dismiss(m);
     gw_publish_view(m->coordinator);
-    if (!gw_in_rounds(m->coordinator))
-        gw_saver_reached(m->coordinator,
-                         leave->id); /* the engines' word of it may come after the end */
 }
 
 static void exited(gw_member *m, const char *how)
@@ -230,6 +233,8 @@ static bool from_trainer(gw_member *m, const gw_msg *msg)
         return gw_on_ask_first(m, &msg->first);
     case GW_MSG_SUPPLIED:
         return gw_on_supplied(m, &msg->first);
+    case GW_MSG_ITERATION:
+        return gw_on_iteration(m, &msg->iteration);
     case GW_MSG_BARRIER:
         return gw_on_barrier(m, &msg->barrier);
     default:
@@ -272,6 +277,13 @@ static bool handle(gw_member *m, const gw_msg *msg)
     }
 }
 
+/* Trainers and engines send these all the time, and nothing waits for them. */
+static bool is_routine(const gw_msg *msg)
+{
+    return msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
+           msg->type == GW_MSG_ATTACH || (msg->type == GW_MSG_ITERATION && !msg->iteration.pause);
+}
+
 static void on_message(void *owner, const gw_msg *msg)
 {
     gw_member *m = owner;
@@ -292,7 +304,7 @@ static void on_message(void *owner, const gw_msg *msg)
             gw_member_lose(m, "kept asking, and left 64 MiB of answers unacknowledged");
         }
     }
-    if (msg->type != GW_MSG_HEARTBEAT && msg->type != GW_MSG_REPORT && msg->type != GW_MSG_ATTACH)
+    if (!is_routine(msg))
         gw_job_review(c);
 }
 
@@ -384,7 +396,7 @@ void gw_members_tick(gw_coordinator *c)
         if (c->settings->rejoin_wait)
             snprintf(then, sizeof then, ", and no replacement joined within rejoin_wait=%gs",
                      gw_seconds(c->settings->rejoin_wait));
-        fail_for_want_of_trainers(c, c->pause_cause ? c->pause_cause : "a trainer died", then);
+        stop_for_want_of_trainers(c, c->pause_cause ? c->pause_cause : "a trainer died", then);
     }
     if (gw_now(c) < c->next_beat)
         return;

@@ -105,6 +105,7 @@ void gw_code_stored_course(gw_fields *f, gw_coordinator *c, uint32_t index)
     code_owned(f, 15, &c->restore_path);
     FIELD_UP_TO(f, 16, c->furthest_closed.rank, c->trainer_count - 1);
     GW_FIELD(f, 17, c->furthest_closed.steps);
+    GW_FIELD(f, 18, c->restore_judged);
 }
 
 static void code_view_server(gw_fields *outer, uint8_t number, gw_view_server *server)
@@ -237,6 +238,13 @@ void gw_code_stored_saver(gw_fields *f, gw_coordinator *c, uint32_t index)
         code_answer(f, 13, &saver->answers[i]);
     code_requests(f, 14, c);
     GW_FIELD(f, 15, saver->parent);
+    GW_FIELD(f, 16, saver->needless);
+    GW_FIELD(f, 17, saver->mid_iteration);
+    GW_FIELD(f, 18, saver->closed_last);
+    FIELD_STATUS(f, 19, saver->stop_status);
+    GW_FIELD(f, 20, saver->finished);
+    GW_FIELD(f, 21, saver->signalled);
+    GW_FIELD(f, 22, saver->hurried);
 }
 
 /* ---- Members ---- */
@@ -303,6 +311,23 @@ static void code_attachment(gw_fields *outer, uint8_t number, gw_attachment *att
     GW_FIELD(&f, 1, attachment->present);
     GW_FIELD(&f, 2, attachment->step);
     code_buf(&f, 3, &attachment->bytes, GW_MAX_ATTACHED);
+    GW_FIELD(&f, 4, attachment->tensor);
+    gw_field_close(outer, &f);
+}
+
+_Static_assert(sizeof(gw_iteration_step) == 16 && offsetof(gw_iteration_step, tensor) == 8 &&
+                   offsetof(gw_iteration_step, stride) == 12,
+               "an iteration's steps are stored as they lie; another layout needs a new field");
+
+/* A trainer that has paused says so again to the next coordinator. */
+static void code_last_iteration(gw_fields *outer, uint8_t number, gw_last_iteration *last)
+{
+    gw_fields f = gw_field_open(outer, number);
+    code_buf(&f, 1, &last->steps, GW_MAX_TENSORS * sizeof(gw_iteration_step));
+    gw_fields_require(&f, last->steps.size % sizeof(gw_iteration_step) == 0);
+    GW_FIELD(&f, 2, last->repeats);
+    GW_FIELD(&f, 3, last->in_step);
+    GW_FIELD(&f, 4, last->exhaustive);
     gw_field_close(outer, &f);
 }
 
@@ -311,6 +336,8 @@ void gw_code_stored_attached(gw_fields *f, gw_coordinator *c, uint32_t rank)
     gw_fields_require(f, rank < c->trainer_count);
     for (size_t i = 0; i < GW_ATTACHED_HISTORY && !f->codec.failed; i++)
         code_attachment(f, 1, &c->trainers[rank].attached[i]);
+    if (!f->codec.failed)
+        code_last_iteration(f, 2, &c->trainers[rank].iteration);
 }
 
 static bool all_numbered(gw_bytes frames)
@@ -491,6 +518,10 @@ static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
     if (entry->inherited && entry->state == GW_UNMADE)
         code_inheritance(f, 15, entry);
     code_stakes(f, 16, c, entry);
+    GW_FIELD(f, 17, entry->first_step);
+    GW_FIELD(f, 18, entry->saved_step);
+    GW_FIELD(f, 19, entry->training);
+    GW_FIELD(f, 20, entry->unrestored);
 }
 
 /* An empty record stands for a tensor that is gone. */

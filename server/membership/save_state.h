@@ -57,11 +57,9 @@ typedef struct gw_saver {
     size_t request_count;
     gw_save_phase phase;
     uint64_t id, step;
-    uint64_t level; /* as `step`, but leaving out asynchronous tensors */
-    bool all_async;
-    uint64_t gate; /* the step of the next periodic checkpoint */
-    bool gate_reached, levelling;
-    bool again; /* once this attempt has been discarded */
+    uint64_t gate;     /* the step of the next periodic checkpoint */
+    bool gate_reached; /* and that checkpoint has yet to be cut */
+    bool again;        /* once this attempt has been discarded */
     uint32_t unanswered;
     gw_time since;
     gw_error trouble;
@@ -73,12 +71,12 @@ typedef struct gw_saver {
     bool recalling;                          /* whether another coordinator committed it */
     gw_save_answer answers[GW_SAVE_ANSWERS]; /* newest first */
 
-    bool seeking;   /* in GW_SAVE_FREEZING: the engines run on until a trainer ends an iteration */
-    bool needless;  /* the attempt is discarded because there is nothing to save */
-    bool torn;      /* the cut has a step that only some chunks had closed */
-    gw_time sought; /* since when the attempt has looked for an iteration's end */
-    gw_time next_look; /* when it looks at the engines' steps again, if no trainer has spoken */
-    bool closed_last;  /* the last trainer to leave did so with gw_close() */
+    bool seeking;  /* in GW_SAVE_FREEZING: the engines run on until a trainer ends an iteration */
+    bool needless; /* the attempt is discarded because there is nothing to save */
+    bool mid_iteration; /* gw_manifest's */
+    gw_time sought;     /* since when the attempt has looked for an iteration's end */
+    gw_time next_look;  /* when it looks at the engines' steps again, if no trainer has spoken */
+    bool closed_last;   /* the last trainer to leave did so with gw_close() */
 
     /* Once the job is ending, and waits only for its last checkpoint. */
     char *stop_cause;

@@ -1,5 +1,5 @@
 /* Checkpoints, one at a time: stage, freeze, cut, write, commit. engine/cut.c is the other side. */
-#include "server/membership/state.h"
+#include "server/membership/saving.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,12 +19,14 @@ static void enter(gw_coordinator *c, gw_save_phase phase)
     c->saver.unanswered = gw_view_engines_present(&c->view);
 }
 
+/* Once the job is ending, engines treat any checkpoint as its last. */
 static void tell_engines(gw_coordinator *c, gw_msg_type type, const char *text, gw_bytes list)
 {
+    gw_save_reason reason = gw_job_is_ending(c) ? GW_SAVE_FINAL : current(c)->reason;
     gw_tell_servers(c, &(gw_msg){.type = type,
                                  .save = {.id = c->saver.id,
                                           .step = c->saver.gate,
-                                          .reason = current(c)->reason,
+                                          .reason = reason,
                                           .text = text,
                                           .list = list}});
 }
@@ -49,10 +51,11 @@ static const char *why_not(const gw_coordinator *c, const gw_save_request *reque
 {
     if (!*directory)
         return "name a directory, or start the job with checkpoint_dir";
-    if (request->member && request->member->site.serial && !*c->settings->checkpoint_root &&
-        strcmp(directory, c->settings->checkpoint_dir) != 0)
-        return "a site with its own token may name a directory only if the job has checkpoint_root";
-    if (c->phase != GW_RUNNING && c->phase != GW_LINGERING)
+    if ((gw_in_rounds(c) || (request->member && request->member->site.serial)) &&
+        !*c->settings->checkpoint_root && strcmp(directory, c->settings->checkpoint_dir) != 0)
+        return "a site may not choose where the servers write: name no directory, or start the job "
+               "with checkpoint_root";
+    if (c->phase != GW_RUNNING && c->phase != GW_LINGERING && request->reason != GW_SAVE_TRIAL)
         return c->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
     if (request->reason == GW_SAVE_ASKED && c->saver.request_count >= c->trainer_count + 64)
         return "too many checkpoints are already waiting their turn";
@@ -106,6 +109,9 @@ void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *direct
     *queued = request;
     gw_list_add(&c->saver.requests, &queued->link);
     c->saver.request_count++;
+    if (c->saver.phase ==
+        GW_SAVE_WRITING) /* the writers give way to steps until this is repeated */
+        tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
 }
 
 void gw_saver_arm(gw_coordinator *c, uint64_t step)
@@ -115,7 +121,7 @@ void gw_saver_arm(gw_coordinator *c, uint64_t step)
     c->saver.gate_reached = false;
 }
 
-/* Shards stop at the gate until this checkpoint is cut, so it falls on exactly that step. */
+/* For rounds and asynchronous tensors, which have no iterations to pause between. */
 void gw_saver_reached(gw_coordinator *c, uint64_t step)
 {
     if (step < c->saver.gate || c->saver.gate_reached || !c->settings->checkpoint_every)
@@ -124,35 +130,27 @@ void gw_saver_reached(gw_coordinator *c, uint64_t step)
     gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_PERIODIC}, "");
 }
 
+/* The step may lie below the gate, if the furthest tensor has stopped training. */
+void gw_saver_due(gw_coordinator *c, uint64_t step)
+{
+    uint64_t every = c->settings->checkpoint_every;
+    if (!every || c->saver.gate_reached || step / every + 1 == c->saver.gate / every)
+        return;
+    c->saver.gate = step - step % every;
+    gw_saver_reached(c, step);
+}
+
+uint64_t gw_saver_checkpoint_id(const gw_coordinator *c)
+{
+    return gw_mix(gw_mix(c->config.job) + c->saver.id) | 1;
+}
+
 static void pass_gate(gw_coordinator *c)
 {
     gw_save_request *request = current(c);
     if (request->reason == GW_SAVE_PERIODIC && !request->passed)
         gw_saver_arm(c, GW_MAX(c->saver.gate, c->saver.step)); /* async may be far beyond it */
     request->passed = true;
-}
-
-static void end_for_stop(gw_coordinator *c, const char *cause, const char *then)
-{
-    if (c->phase == GW_LINGERING)
-        gw_job_end(c, &(gw_error){GW_OK, "the job finished"});
-    else
-        gw_coordinator_fail(c, GW_ERR_JOB, "%s%s", cause, then);
-}
-
-void gw_coordinator_stop(gw_coordinator *c, const char *cause)
-{
-    gw_save_request request = {.reason = GW_SAVE_FINAL};
-    if (c->saver.stop_cause)
-        return;
-    if (why_not(c, &request, c->settings->checkpoint_dir) ||
-        !(c->saver.stop_cause = strdup(cause))) {
-        end_for_stop(c, cause, "");
-        return;
-    }
-    gw_log(c->config.log, GW_LOG_INFO, "%s; saving a checkpoint first", cause);
-    gw_members_count_again(c); /* the cut must not wait for a replacement */
-    gw_saver_ask(c, request, "");
 }
 
 void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
@@ -167,7 +165,7 @@ void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
 static void forget_attempt(gw_saver *saver)
 {
     saver->phase = GW_SAVE_IDLE;
-    saver->again = saver->recalling = false;
+    saver->again = saver->recalling = saver->seeking = saver->needless = false;
     free(saver->manifest.tensors);
     free(saver->manifest.parts);
     free(saver->manifest.attached);
@@ -189,34 +187,51 @@ static bool in_checkpoint_dir(const gw_coordinator *c)
     return strcmp(current(c)->directory, c->settings->checkpoint_dir) == 0;
 }
 
+static void note_checkpoint(gw_coordinator *c, const char *path, gw_error *outcome)
+{
+    gw_saver *saver = &c->saver;
+    gw_error_set(
+        outcome, GW_OK, "saved step %" PRIu64 " as %s%s", saver->step, path,
+        saver->mid_iteration ? ", with an iteration half applied, so --resume passes over it" : "");
+    snprintf(saver->last, sizeof saver->last, "%s", path);
+    if (!in_checkpoint_dir(c) || saver->mid_iteration)
+        return;
+    snprintf(c->outcome.checkpoint, sizeof c->outcome.checkpoint, "%s", path);
+    saver->parent = gw_saver_checkpoint_id(c);
+    gw_contents_saved(c);
+}
+
 static void finish(gw_coordinator *c, const char *path)
 {
     gw_saver *saver = &c->saver;
     gw_save_request *request = current(c);
     gw_status status = saver->trouble.status;
-    gw_error then;
-    if (status) {
-        gw_error_set(&then, status, "the checkpoint in %s failed: %s", request->directory,
+    gw_error outcome = {GW_OK, ""};
+    if (status)
+        gw_error_set(&outcome, status, "the checkpoint in %s failed: %s", request->directory,
                      saver->trouble.text);
-    } else {
-        gw_error_set(&then, GW_OK, "saved step %" PRIu64 " as %s", saver->step, path);
-        snprintf(saver->last, sizeof saver->last, "%s", path);
-        if (in_checkpoint_dir(c)) {
-            snprintf(c->outcome.checkpoint, sizeof c->outcome.checkpoint, "%s", path);
-            saver->parent = gw_mix(gw_mix(c->config.job) + saver->id) | 1;
-        }
-    }
-    gw_log(c->config.log, status ? GW_LOG_WARNING : GW_LOG_INFO, "%s", then.text);
-    answer(request, status, status ? then.text : path);
+    else if (!saver->needless)
+        note_checkpoint(c, path, &outcome);
+    if (request->reason == GW_SAVE_TRIAL && status)
+        gw_coordinator_fail(c, status,
+                            "cannot use checkpoint_dir: %s; it must be on a file system that all "
+                            "servers share and can write to",
+                            saver->trouble.text);
+    else if (*outcome.text)
+        gw_log(c->config.log, status || saver->mid_iteration ? GW_LOG_WARNING : GW_LOG_INFO, "%s",
+               outcome.text);
+    answer(request, status, status ? outcome.text : path);
     if (!request->member && request->id)
-        remember_answer(saver, request->id, status, status ? then.text : path);
-    if (request->reason == GW_SAVE_FINAL) {
-        c->outcome.stopped_cleanly = !status && c->phase != GW_ENDED;
-        gw_error_set(&then, status, "; %s", then.text);
-        end_for_stop(c, saver->stop_cause, then.text);
-    }
+        remember_answer(saver, request->id, status, status ? outcome.text : path);
+    if (request->reason == GW_SAVE_FINAL)
+        gw_job_stopped(c, &outcome);
     forget_current(c);
     gw_catalog_sweep(c);
+}
+
+static void thaw(gw_coordinator *c)
+{
+    tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
 }
 
 static void note_trouble(gw_coordinator *c, gw_status status, const char *text)
@@ -226,7 +241,7 @@ static void note_trouble(gw_coordinator *c, gw_status status, const char *text)
         return;
     gw_error_set(&saver->trouble, status, "%s", text);
     pass_gate(c);
-    tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
+    thaw(c);
 }
 
 static void discard(gw_coordinator *c)
@@ -243,7 +258,7 @@ void gw_saver_restart(gw_coordinator *c)
     if (!gw_save_with_engines(&c->saver))
         return;
     c->saver.again = !c->saver.trouble.status;
-    tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
+    thaw(c);
     discard(c);
 }
 
@@ -253,6 +268,7 @@ void gw_saver_recover(gw_coordinator *c)
     gw_saver *saver = &c->saver;
     gw_coordinator_host *host = c->config.host;
     saver->since = gw_now(c);
+    gw_iterations_wish(c, GW_PAUSE_AT_ANY, false); /* who had paused is not stored */
     if (saver->phase == GW_SAVE_STAGING) {
         forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_DISCARDING) {
@@ -267,26 +283,109 @@ void gw_saver_recover(gw_coordinator *c)
 
 /* ---- The phases ---- */
 
-static void freeze(gw_coordinator *c, bool levelling)
+static void freeze(gw_coordinator *c)
 {
     c->saver.id++;
-    c->saver.levelling = levelling;
+    c->saver.seeking = false;
     gw_contents_reset(c);
     enter(c, GW_SAVE_FREEZING);
     tell_engines(c, GW_MSG_FREEZE, "", (gw_bytes){0});
 }
 
-static void cut(gw_coordinator *c)
+static void cut(gw_coordinator *c, bool mid_iteration)
 {
     gw_buf list = {0};
+    c->saver.mid_iteration = mid_iteration;
     gw_contents_choose(c, &list);
     if (list.failed)
         gw_job_out_of_memory(c);
     pass_gate(c);
     enter(c, GW_SAVE_CUTTING);
     tell_engines(c, GW_MSG_CUT, "", gw_buf_bytes(&list));
-    gw_contents_ask_trainers(c);
     gw_buf_free(&list);
+    if (current(c)->reason != GW_SAVE_TRIAL)
+        gw_attached_choose(c);
+}
+
+static gw_time iteration_patience(const gw_coordinator *c)
+{
+    return 2 * c->settings->dead_after;
+}
+
+/* A trainer that asks for a checkpoint is blocked until it is cut. */
+static const gw_member *blocked_asker(const gw_coordinator *c)
+{
+    const gw_save_request *request = current(c);
+    bool blocked = request->member && !request->released &&
+                   request->member->incarnation == request->incarnation &&
+                   request->member->presence == GW_LIVE;
+    return blocked ? request->member : NULL;
+}
+
+/* Whether some trainer may still end an iteration, now or once a dead one has been replaced. */
+static bool trainers_may_go_on(const gw_coordinator *c)
+{
+    if (gw_job_is_ending(c) && (c->saver.hurried || c->view.paused))
+        return false;
+    for (const gw_member *m = c->trainers; m < c->servers; m++)
+        if (gw_active(m) && m != blocked_asker(c))
+            return true;
+    return c->view.paused;
+}
+
+/* The engines run on, and are frozen again once a trainer has paused between two iterations. */
+static void seek_iteration_end(gw_coordinator *c)
+{
+    gw_saver *saver = &c->saver;
+    bool afresh = gw_now(c) >= saver->next_look;
+    if (afresh)
+        saver->next_look = gw_now(c) + iteration_patience(c);
+    saver->seeking = true;
+    thaw(c);
+    gw_iterations_wish(c, afresh ? GW_PAUSE_AT_ANY : GW_PAUSE_AT_NEXT, true);
+}
+
+/*
+ * A trainer that asks is between its steps, and only a quorum lets others run ahead of it. When no
+ * trainer says where an iteration ends in time, the coordinator goes by the last that it heard of.
+ */
+static void review_frozen(gw_coordinator *c)
+{
+    gw_saver *saver = &c->saver;
+    gw_save_reason reason = current(c)->reason;
+    const gw_member *asker = blocked_asker(c);
+    bool unasked = reason == GW_SAVE_PERIODIC || reason == GW_SAVE_FINAL;
+    if (unasked && gw_contents_changed(c))
+        gw_restore_judge(c, true);
+    if (c->phase == GW_ENDED)
+        return;
+    if (unasked && !gw_contents_changed(c)) {
+        saver->needless = true;
+        pass_gate(c);
+        thaw(c);
+        discard(c);
+    } else if ((asker && !gw_contents_have_quorum(c)) || gw_iterations_confirm(c)) {
+        cut(c, false);
+    } else {
+        bool between = gw_iterations_predict(c);
+        bool overdue = gw_now(c) - saver->sought >= iteration_patience(c);
+        if (trainers_may_go_on(c) && !(overdue && (between || asker || gw_job_is_ending(c))))
+            seek_iteration_end(c);
+        else
+            cut(c, !between && !asker);
+    }
+}
+
+static void review_seeking(gw_coordinator *c)
+{
+    gw_time limit = c->settings->step_timeout;
+    if (gw_now(c) - c->saver.sought > limit + iteration_patience(c) && !gw_job_is_ending(c)) {
+        note_trouble(c, GW_ERR_TIMEOUT, "no trainer ended an iteration within step_timeout");
+        discard(c);
+    } else if (gw_iterations_any_paused(c) || !trainers_may_go_on(c) ||
+               gw_now(c) >= c->saver.next_look) {
+        freeze(c);
+    }
 }
 
 static void start_writing(gw_coordinator *c)
@@ -295,6 +394,9 @@ static void start_writing(gw_coordinator *c)
     manifest->parts = calloc(c->view.engine_count, sizeof *manifest->parts);
     if (!manifest->parts)
         gw_job_out_of_memory(c);
+    /* What the dead had not sent of a step that was closing is missing from the rest of it. */
+    if (gw_job_is_ending(c) && c->view.paused && !gw_in_rounds(c))
+        c->saver.mid_iteration |= gw_contents_torn(c);
     enter(c, GW_SAVE_WRITING);
     tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
     if (current(c)->member && !current(c)->released)
@@ -310,12 +412,13 @@ static void try_commit(gw_coordinator *c)
     gw_saver *saver = &c->saver;
     bool patient = !saver->trouble.status &&
                    gw_now(c) - saver->since < GW_SECOND + 2 * c->settings->dead_after;
-    for (gw_member *m = c->trainers; m < c->servers; m++) {
-        if (m->unsettled && patient)
-            return;
+    if (patient && gw_attached_awaited(c))
+        return;
+    for (gw_member *m = c->trainers; m < c->servers; m++)
         m->unsettled = false;
-    }
-    if (saver->trouble.status || gw_contents_describe(c, &saver->trouble)) {
+    saver->needless = current(c)->reason == GW_SAVE_TRIAL;
+    saver->mid_iteration |= gw_job_is_ending(c) && gw_attached_lost(c);
+    if (saver->needless || saver->trouble.status || gw_contents_describe(c, &saver->trouble)) {
         discard(c);
         return;
     }
@@ -335,19 +438,15 @@ static void commit_when_stored(gw_coordinator *c)
                            in_checkpoint_dir(c) ? c->settings->checkpoint_keep : 0);
 }
 
-/* Levelling is a guess that gives way to the exact steps; those arrive unless a lane is down. */
+/* A step that has closed in some chunks closes in the rest, unless a lane is down. */
 static void review_cut(gw_coordinator *c)
 {
     gw_saver *saver = &c->saver;
-    gw_time waited = gw_now(c) - saver->since, patience = 2 * c->settings->dead_after;
     if (!saver->unanswered) {
         start_writing(c);
-    } else if (saver->levelling && (waited > patience || !gw_count_trainers(c, GW_LIVE))) {
-        tell_engines(c, GW_MSG_THAW, "", (gw_bytes){0});
-        freeze(c, false);
-    } else if (c->view.paused) {
+    } else if (c->view.paused && !gw_job_is_ending(c)) {
         saver->since = gw_now(c);
-    } else if (waited > patience + c->settings->lane_timeout) {
+    } else if (gw_now(c) - saver->since > 2 * c->settings->dead_after + c->settings->lane_timeout) {
         note_trouble(c, GW_ERR_TIMEOUT,
                      "a step that had closed in some chunks did not close in the rest");
         discard(c);
@@ -372,13 +471,14 @@ void gw_saver_review(gw_coordinator *c)
         note_trouble(c, GW_ERR_JOB, c->outcome.failure.text);
         discard(c);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {
-        cut(c);
+        (saver->seeking ? review_seeking : review_frozen)(c);
     } else if (saver->phase == GW_SAVE_CUTTING) {
         review_cut(c);
     } else if (saver->phase == GW_SAVE_WRITING && !saver->unanswered) {
         try_commit(c);
     }
     commit_when_stored(c);
+    gw_iterations_review(c);
 }
 
 void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *outcome)
@@ -390,8 +490,9 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
         note_trouble(c, outcome->status, outcome->text);
     if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
         snprintf(saver->staging, sizeof saver->staging, "%s", path);
-        /* A trainer that asks is between its steps, until it is released. */
-        freeze(c, !current(c)->member || current(c)->released);
+        saver->sought = gw_now(c);
+        saver->next_look = 0;
+        freeze(c);
     } else if (saver->again) {
         forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING && outcome->status) {
@@ -444,6 +545,8 @@ static void on_server_save(gw_member *server, const gw_save *save)
         gw_saver_reached(c, save->step);
         return;
     }
+    if (server->stopping)
+        gw_coordinator_hurry(c);
     server->stopping = true;
     gw_coordinator_stop(c, cause.text);
 }
@@ -476,7 +579,7 @@ bool gw_saver_message(gw_member *m, const gw_msg *msg)
                      (gw_save_request){.member = m, .incarnation = m->incarnation, .id = save->id},
                      save->text);
     else if (msg->type == GW_MSG_ATTACH && save->list.size <= GW_MAX_ATTACHED)
-        gw_member_attach(m, save->step, save->list);
+        gw_on_attach(m, save);
     else if (msg->type == GW_MSG_SETTLED)
         m->unsettled &= save->id != c->saver.id;
     else

@@ -167,6 +167,8 @@ struct gw_coordinator {
     uint32_t restoring;
     char *restore_path;
     bool restore_judged;
+    bool keeps_dropped; /* some tensor, for the last checkpoint */
+    bool warned_of_tables;
 
     gw_round_state round;
     gw_saver saver;
@@ -224,10 +226,11 @@ static inline gw_entry *gw_entry_at(const gw_coordinator *c, uint64_t id)
     return id < gw_entry_count(c) ? ((gw_entry **)(void *)c->entries.data)[id] : NULL;
 }
 
+/* ending.c */
+void gw_job_out_of_memory(gw_coordinator *c);
+
 /* coordinator.c: the job's course */
 void gw_job_review(gw_coordinator *c);
-void gw_job_end(gw_coordinator *c, const gw_error *outcome);
-void gw_job_out_of_memory(gw_coordinator *c);
 void gw_publish_view(gw_coordinator *c);
 void gw_send_view(gw_member *trainer);
 void gw_tell_servers(gw_coordinator *c, const gw_msg *msg);
@@ -281,6 +284,7 @@ bool gw_on_declare(gw_member *trainer, const gw_declaration *declare);
 bool gw_on_created(gw_member *server, const gw_outcome *created);
 bool gw_on_drop(gw_member *trainer, uint32_t tensor);
 void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank);
+void gw_catalog_let_go(gw_coordinator *c); /* of dropped tensors, which no checkpoint will need */
 void gw_catalog_sweep(gw_coordinator *c);
 void gw_catalog_free(gw_coordinator *c);
 /* For records.c: leaves an empty entry or none, and once all are read lists their names. */
@@ -314,11 +318,9 @@ void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor);
 void gw_saver_free(gw_coordinator *c);
 
 /* contents.c: what goes into a checkpoint */
-void gw_member_attach(gw_member *trainer, uint64_t step, gw_bytes bytes);
 void gw_contents_reset(gw_coordinator *c);
 bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held);
 void gw_contents_choose(gw_coordinator *c, gw_buf *list);
-void gw_contents_ask_trainers(gw_coordinator *c);
 gw_status gw_contents_describe(gw_coordinator *c, gw_error *err);
 
 /* journal.c: holding back what is not stored. A mark passes once the present state is. */

@@ -95,6 +95,12 @@ static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
         trainer ? gw_code_stored_trainer : gw_code_stored_server, digest);
 }
 
+/* The ATTACHED record has what a trainer says as it trains: its own state, and its iterations. */
+static bool has_progress(const gw_member *m)
+{
+    return m->attached[0].present || m->iteration.steps.size;
+}
+
 void gw_state_write(gw_coordinator *c, gw_buf *out)
 {
     put(c, out, ORIGIN, 0, write_origin, NULL);
@@ -104,7 +110,7 @@ void gw_state_write(gw_coordinator *c, gw_buf *out)
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
         put_member(m, out, NULL);
         put(c, out, MAIL, (uint32_t)(m - c->trainers), gw_code_stored_all_mail, NULL);
-        if (m->attached[0].present)
+        if (has_progress(m))
             put(c, out, ATTACHED, m->index, gw_code_stored_attached, NULL);
     }
     for (uint32_t id = 0; id < gw_entry_count(c); id++)
@@ -120,7 +126,7 @@ static void put_member_changes(gw_member *m, gw_buf *out)
     if (!kept->begun || m->channel.withheld || m->channel.acked != kept->acked)
         put(c, out, MAIL, (uint32_t)(m - c->trainers),
             kept->begun ? gw_code_stored_new_mail : gw_code_stored_all_mail, NULL);
-    if (m->attached[0].present && (!kept->begun || kept->attached))
+    if (has_progress(m) && (!kept->begun || kept->attached))
         put(c, out, ATTACHED, m->index, gw_code_stored_attached, NULL);
     kept->begun = true;
     kept->attached = false;

@@ -7,6 +7,7 @@
 #include "server/membership/ranks.h"
 #include "server/membership/report.h"
 #include "server/membership/rounds.h"
+#include "server/membership/saving.h"
 
 #define VISIT_TIMEOUT (30 * GW_SECOND)
 
@@ -171,6 +172,8 @@ static void review_claim(gw_visitor *visitor)
         turn_away(visitor, err.status, err.text); /* withdrawn while it waited */
         return;
     }
+    if (gw_job_is_ending(c) && c->phase != GW_ENDED) /* it will be told how the job ended */
+        return;
     if (visitor->claim.rank == GW_ANY_RANK && !find_rank(visitor))
         return;
     gw_member *holder = &c->trainers[visitor->claim.rank];

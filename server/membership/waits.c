@@ -5,6 +5,7 @@
 
 #include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
+#include "server/membership/saving.h"
 
 #define SAY(note, ...) gw_append((note)->text, sizeof(note)->text, __VA_ARGS__)
 
@@ -111,15 +112,17 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
     const gw_saver *saver = &c->saver;
     if (saver->phase == GW_SAVE_IDLE)
         return false;
-    note->age = gw_now(c) - saver->since;
+    note->age = gw_now(c) - (saver->seeking ? saver->sought : saver->since);
     if (!gw_save_with_engines(saver))
         SAY(note, "a checkpoint waits for the coordinator's file system");
+    else if (saver->seeking)
+        SAY(note, "a checkpoint waits for the trainers to end their iteration");
     else if (saver->unanswered)
         SAY(note, "a checkpoint waits for %u of the servers' engines to %s", saver->unanswered,
             saver->phase == GW_SAVE_WRITING ? "write their files" : "reach its step");
     else
         SAY(note, "a checkpoint waits for the trainers' attached state");
-    note->timed = saver->phase != GW_SAVE_CUTTING;
+    note->timed = saver->phase != GW_SAVE_CUTTING && !saver->seeking;
     return true;
 }
 
@@ -129,6 +132,8 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
         for_members, for_step, for_tensor, for_barrier, for_checkpoint};
     size_t count = 0;
     for (size_t i = 0; i < GW_MAX_WAITS && c->phase != GW_ENDED; i++) {
+        if (gw_job_is_ending(c) && finders[i] != for_checkpoint && !c->round.unapplied)
+            continue;
         notes[count].timed = true;
         notes[count].ranks = (gw_ranks){0};
         *notes[count].text = '\0';
@@ -152,6 +157,19 @@ static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
     }
 }
 
+/* When it is trainers that are waited for, the servers can still save. */
+static void time_out(gw_coordinator *c, const gw_wait_note *note)
+{
+    gw_error why;
+    gw_error_set(&why, GW_ERR_TIMEOUT, "%s, and has for step_timeout=%gs", note->text,
+                 gw_seconds(c->settings->step_timeout));
+    gw_coordinator_hurry(c);
+    if (note->ranks.count && !gw_job_is_ending(c))
+        gw_job_stop(c, why.status, why.text);
+    else
+        gw_coordinator_fail(c, why.status, "%s", why.text);
+}
+
 void gw_waits_tick(gw_coordinator *c)
 {
     gw_time limit = c->settings->step_timeout,
@@ -166,9 +184,10 @@ void gw_waits_tick(gw_coordinator *c)
     }
     for (const gw_wait_note *note = notes; note < notes + count && c->phase != GW_ENDED; note++) {
         if (note->timed && note->age >= limit) {
-            gw_coordinator_fail(c, GW_ERR_TIMEOUT, "%s, and has for step_timeout=%gs", note->text,
-                                gw_seconds(limit));
-        } else if (may_warn && note->age >= warn_after) {
+            time_out(c, note);
+            return;
+        }
+        if (may_warn && note->age >= warn_after) {
             c->next_warning = gw_now(c) + warn_after;
             gw_log(c->config.log, GW_LOG_WARNING, "%s (%.1fs so far)", note->text,
                    gw_seconds(note->age));

@@ -115,6 +115,15 @@ class Job:
         self._leave_barrier()
         return result
 
+    def end_iteration(self) -> None:
+        """Says that an iteration ends here. Checkpoints lie between two iterations.
+
+        Without this call, one ends just before a tensor is pushed, or an optimizer stepped, for the
+        second time. A loop that does so within an iteration calls it on every rank, before the
+        first iteration and after each.
+        """
+        self._client.end_iteration()
+
     @overload
     def checkpoint(self, directory: _Path | None = None, *, wait: Literal[False]) -> Request: ...
     @overload

@@ -27,6 +27,13 @@ static PyObject *client_all_reduce(py_client *self, PyObject *args)
     return outcome;
 }
 
+static PyObject *client_end_iteration(py_client *self, PyObject *unused)
+{
+    py_call call;
+    (void)unused;
+    return py_block(&call, self) ? py_unblock(&call, gw_end_iteration(self->client)) : NULL;
+}
+
 static PyObject *client_checkpoint(py_client *self, PyObject *args)
 {
     const char *directory = NULL;
@@ -102,6 +109,7 @@ static PyMethodDef methods[] = {PY_METHOD("place", client_place, METH_NOARGS),
                                 PY_METHOD("all_reduce", client_all_reduce, METH_VARARGS),
                                 PY_METHOD("round", py_round, METH_NOARGS),
                                 PY_METHOD("round_sites", py_round_sites, METH_NOARGS),
+                                PY_METHOD("end_iteration", client_end_iteration, METH_NOARGS),
                                 PY_METHOD("checkpoint", client_checkpoint, METH_VARARGS),
                                 PY_METHOD("attach", client_attach, METH_VARARGS),
                                 PY_METHOD("attached", client_attached, METH_NOARGS),

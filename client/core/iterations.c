@@ -1,0 +1,310 @@
+/*
+ * Where a trainer's iterations end. The program says so with gw_end_iteration(); one that never
+ * does ends an iteration just before it pushes a tensor for the second time.
+ *
+ * Checkpoints are cut at these ends. When one falls due or the coordinator wishes for one, the
+ * trainer pauses there: it holds back its later steps, lets the earlier ones close, lists each
+ * tensor's step, and waits for PROCEED. Otherwise it reports an end only if the coordinator could
+ * not have predicted it, which lets the coordinator tell, after this trainer has died, whether the
+ * servers stand between two iterations. Asynchronous tensors and rounds have no iterations.
+ */
+#include "client/core/state.h"
+
+#define STANDSTILL (250 * GW_MS) /* after which a trainer that has pushed everything has ended */
+
+enum { MOST_DOUBLINGS = 10 };
+
+/* Runs the statement that follows for each of the trainer's synchronous tensors. */
+#define EACH_TENSOR(tensor, t)                                                                     \
+    for (gw_handle *tensor = next_tensor(t, 0); tensor; tensor = next_tensor(t, tensor->id + 1))
+
+static gw_handle *next_tensor(const gw_trainer *t, size_t id)
+{
+    for (; id < gw_handle_count(t); id++)
+        if (gw_handle_at(t, id) && !gw_handle_async(gw_handle_at(t, id)))
+            return gw_handle_at(t, id);
+    return NULL;
+}
+
+static uint32_t steps_under_way(const gw_handle *tensor)
+{
+    uint32_t count = 0;
+    GW_LIST_EACH (op, &tensor->ops, const gw_op, link)
+        count += gw_op_ends_step(op);
+    return count;
+}
+
+uint64_t gw_handle_heading(const gw_handle *tensor)
+{
+    return tensor->next + steps_under_way(tensor);
+}
+
+/* A tensor's first push, and its first after an uneven barrier, asks the engines for its step. */
+static bool headings_are_known(const gw_trainer *t)
+{
+    EACH_TENSOR (tensor, t)
+        if (!tensor->entered && tensor->pushes_queued && steps_under_way(tensor))
+            return false;
+    return true;
+}
+
+/* ---- Telling the coordinator ---- */
+
+static bool in_step(const gw_trainer *t)
+{
+    if (t->view.trainers[t->session.rank].founder || t->overtaken)
+        return true;
+    EACH_TENSOR (tensor, t)
+        if (tensor->iteration.was_trained && !gw_align_steady(tensor))
+            return false;
+    return t->iterations.has_ended;
+}
+
+static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
+{
+    const gw_iterations *all = &t->iterations;
+    gw_buf list = {0};
+    for (gw_handle *tensor = with_steps ? next_tensor(t, 0) : NULL; tensor;
+         tensor = next_tensor(t, tensor->id + 1)) {
+        const gw_tensor_iteration *its = &tensor->iteration;
+        gw_iteration_step step = {gw_handle_heading(tensor), tensor->id,
+                                  all->open ? its->steps : its->stride};
+        if (its->ended_at || its->steps)
+            gw_buf_add(&list, &step, sizeof step);
+    }
+    end.certain = !all->open;
+    end.in_step = in_step(t);
+    end.exhaustive |= all->by_call || all->irregular;
+    end.steps = gw_buf_bytes(&list);
+    if (list.failed)
+        gw_trainer_give_up(t, &(gw_error){GW_ERR_LIMIT, "out of memory for an iteration's steps"});
+    else
+        gw_session_send(&t->session, &(gw_msg){.type = GW_MSG_ITERATION, .iteration = end});
+    gw_buf_free(&list);
+}
+
+/* ---- Pausing ---- */
+
+/* The furthest tensor's step, if the open iteration takes it to a multiple of checkpoint_every. */
+static uint64_t due_step(const gw_trainer *t)
+{
+    uint64_t every = gw_trainer_settings(t)->checkpoint_every, from = 0, to = 0;
+    EACH_TENSOR (tensor, t) {
+        const gw_tensor_iteration *its = &tensor->iteration;
+        uint64_t heading = every && its->steps ? gw_handle_heading(tensor) : 0;
+        if (heading > to) {
+            to = heading;
+            from = its->ended_at ? its->ended_at : to - GW_MIN(to, its->steps);
+        }
+    }
+    return to && to / every > from / every && to >= t->async_top ? to : 0;
+}
+
+static void pause_if_needed(gw_trainer *t, uint64_t due)
+{
+    gw_iterations *all = &t->iterations;
+    if (all->offered || all->state != GW_UNPAUSED)
+        return;
+    all->due = due ? due : all->due;
+    if (!all->due && !all->wished)
+        return;
+    all->state = GW_PAUSING;
+    all->pausing_since = gw_trainer_now(t);
+    all->offered = true;
+    gw_iteration_review(t);
+}
+
+void gw_iteration_review(gw_trainer *t)
+{
+    gw_iterations *all = &t->iterations;
+    if (all->state != GW_PAUSING)
+        return;
+    EACH_TENSOR (tensor, t)
+        if (steps_under_way(tensor))
+            return;
+    all->state = GW_PAUSED;
+    all->given_up = 0;
+    all->listed = false;
+    report(t, (gw_iteration_end){.pause = ++all->pauses, .due = all->due}, true);
+}
+
+void gw_iteration_proceed(gw_trainer *t, const gw_iteration_end *proceed)
+{
+    gw_iterations *all = &t->iterations;
+    if (all->state == GW_PAUSED && proceed->pause == all->pauses) {
+        all->state = GW_UNPAUSED;
+        all->due = 0;
+    }
+    all->wished = proceed->wish != GW_PAUSE_NOWHERE;
+    if (proceed->wish != GW_PAUSE_AT_ANY)
+        return;
+    if (all->state == GW_PAUSED) /* a new coordinator may not have heard of it */
+        all->state = GW_PAUSING;
+    all->offered = all->state != GW_UNPAUSED;
+    all->pausing_since = gw_trainer_now(t);
+    gw_iteration_tick(t);
+}
+
+/* Whatever it pushes next is then a second push, unless it declares another tensor first. */
+static bool has_pushed_everything(const gw_trainer *t)
+{
+    EACH_TENSOR (tensor, t) {
+        bool mean = tensor->spec.options.rule == GW_RULE_AVERAGE;
+        if (!tensor->iteration.trained &&
+            !(mean && (tensor->iteration.steps || gw_spec_is_bookkeeping(&tensor->spec))))
+            return false;
+    }
+    return true;
+}
+
+/* An end that the next push will confirm may be long in coming, as during an evaluation. */
+static bool stands_between_iterations(const gw_trainer *t)
+{
+    const gw_iterations *all = &t->iterations;
+    if (!all->open)
+        return all->has_ended;
+    if (t->fence && t->fence->kind == GW_OP_SAVE)
+        return true;
+    return !all->by_call && gw_trainer_now(t) - all->last_step_at >= STANDSTILL &&
+           has_pushed_everything(t) && headings_are_known(t);
+}
+
+/*
+ * Trainers that push from several threads can each hold back a step that another's pause waits for.
+ * A pause is therefore given up in the end. Its patience doubles, in case steps are merely slow.
+ */
+void gw_iteration_tick(gw_trainer *t)
+{
+    gw_iterations *all = &t->iterations;
+    gw_time patience = 2 * gw_trainer_settings(t)->dead_after << all->given_up;
+    if (all->state == GW_PAUSING && gw_trainer_now(t) - all->pausing_since > patience) {
+        all->state = GW_UNPAUSED;
+        all->offered = false;
+        all->given_up += all->given_up < MOST_DOUBLINGS;
+    } else if (!all->offered && stands_between_iterations(t)) {
+        pause_if_needed(t, due_step(t));
+    }
+}
+
+/* ---- Ending an iteration ---- */
+
+/* Returns whether the tensor did just what it had done in the iteration before. */
+static bool end_tensor(gw_handle *tensor)
+{
+    gw_tensor_iteration *its = &tensor->iteration;
+    uint64_t step = its->ended_at || its->steps ? gw_handle_heading(tensor) : 0;
+    bool repeated = its->steps == its->stride && step == its->ended_at + its->stride;
+    its->ended_at = step;
+    its->stride = its->steps;
+    its->steps = 0;
+    its->was_trained = its->trained;
+    its->trained = false;
+    return repeated;
+}
+
+/* False if that has to wait. */
+static bool end_iteration(gw_trainer *t, bool last)
+{
+    gw_iterations *all = &t->iterations;
+    if (!all->open)
+        return true;
+    if (!headings_are_known(t))
+        return false;
+    uint64_t due = due_step(t);
+    bool first = !all->has_ended;
+    EACH_TENSOR (tensor, t)
+        all->listed &= end_tensor(tensor);
+    all->open = false;
+    all->has_ended = true;
+    all->repeats = all->listed ? all->repeats + 1 : 0;
+    bool reliable = in_step(t);
+    if (reliable ? !all->listed || all->by_call || all->irregular || last : first)
+        report(t, (gw_iteration_end){.repeats = all->repeats, .exhaustive = last},
+               reliable && !all->listed);
+    all->listed = reliable;
+    pause_if_needed(t, due);
+    return true;
+}
+
+/*
+ * A tensor that starts late may come first in its iteration. That shows only if the iteration
+ * before it is complete, and the program has since done what it does between steps.
+ */
+static bool begins_iteration(const gw_trainer *t, const gw_handle *pushed)
+{
+    const gw_iterations *all = &t->iterations;
+    if (all->by_call || pushed->iteration.trained)
+        return !all->by_call;
+    if (!all->between_steps || !all->has_ended || pushed->iteration.was_trained)
+        return false;
+    EACH_TENSOR (tensor, t)
+        if (tensor->iteration.was_trained && !tensor->iteration.trained)
+            return false;
+    return true;
+}
+
+/* gradwire.torch takes an optimizer's tensors through an empty step to drop a backward pass. */
+static bool trains(const gw_trainer *t, const gw_op *op)
+{
+    bool empty = op->kind == GW_OP_DISCARD || (!gw_op_decides(op) && !op->in.data && !op->weight);
+    return !empty || !t->iterations.by_optimizer;
+}
+
+/* The coordinator judges a restore at the first end of an iteration, so it needs one here too. */
+static void note_asynchronous_step(gw_trainer *t, gw_handle *tensor)
+{
+    gw_iterations *all = &t->iterations;
+    if (tensor->iteration.ever_trained && !all->has_ended && !all->open && !all->by_call) {
+        all->has_ended = true;
+        report(t, (gw_iteration_end){0}, false);
+    }
+    tensor->iteration.ever_trained = true;
+}
+
+static bool admit_step(gw_trainer *t, const gw_op *op)
+{
+    gw_iterations *all = &t->iterations;
+    gw_tensor_iteration *its = &op->tensor->iteration;
+    if (gw_handle_async(op->tensor)) {
+        note_asynchronous_step(t, op->tensor);
+        return true;
+    }
+    if (trains(t, op)) {
+        if (begins_iteration(t, op->tensor) &&
+            (!end_iteration(t, false) || all->state != GW_UNPAUSED))
+            return false;
+        all->irregular |= its->ever_trained && !its->was_trained && !its->trained;
+        its->trained = its->ever_trained = true;
+    }
+    its->steps++;
+    all->open = true;
+    all->between_steps = all->offered = false;
+    all->last_tensor = op->tensor->id + 1;
+    all->last_step_at = gw_trainer_now(t);
+    return true;
+}
+
+bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
+{
+    gw_iterations *all = &t->iterations;
+    if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS)
+        return true;
+    all->between_steps |= op->kind == GW_OP_ATTACH || op->kind == GW_OP_DECLARE;
+    if (all->state != GW_UNPAUSED)
+        return op->kind == GW_OP_PULL || op->kind == GW_OP_STAGE || op->kind == GW_OP_ATTACH;
+    switch (op->kind) {
+    case GW_OP_DECLARE:
+        all->by_optimizer |= gw_spec_is_bookkeeping(&op->tensor->spec);
+        return true;
+    case GW_OP_DROP:
+        all->listed = false;
+        return true;
+    case GW_OP_END_ITERATION:
+        all->by_call = true;
+        return end_iteration(t, false);
+    case GW_OP_CLOSE:
+        return end_iteration(t, true) && all->state == GW_UNPAUSED;
+    default:
+        return !gw_op_ends_step(op) || admit_step(t, op);
+    }
+}

@@ -1,0 +1,106 @@
+/*
+ * How a job ends. While its servers are healthy and it has a checkpoint_dir, it first saves what it
+ * has trained, whether it has finished, was signalled or has lost a trainer.
+ */
+#include "server/membership/saving.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void end_job(gw_coordinator *c, const gw_error *outcome)
+{
+    if (c->phase == GW_ENDED)
+        return;
+    c->phase = GW_ENDED;
+    c->phase_since = gw_now(c);
+    c->outcome.ending = c->outcome.ended = true;
+    c->outcome.failure = *outcome;
+    gw_log(c->config.log, outcome->status ? GW_LOG_ERROR : GW_LOG_INFO, "%s", outcome->text);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_LIVE)
+            gw_member_dismiss(m);
+    gw_servers_end_drains(c);
+}
+
+static void end_with(gw_coordinator *c, gw_status status, const char *cause, const char *then)
+{
+    gw_error outcome;
+    gw_error_set(&outcome, status, "%s%s%s%s", status ? "the job failed: " : "", cause,
+                 *then ? "; " : "", then);
+    end_job(c, &outcome);
+}
+
+static gw_status status_of_stop(const gw_saver *saver)
+{
+    return saver->finished ? GW_OK : saver->stop_status ? saver->stop_status : GW_ERR_JOB;
+}
+
+/* A failure during the last checkpoint does not take the place of the one that it followed. */
+void gw_coordinator_fail(gw_coordinator *c, gw_status status, const char *format, ...)
+{
+    gw_error cause = {status, ""};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause.text, sizeof cause.text, format, args);
+    va_end(args);
+    if (!gw_job_is_ending(c)) {
+        end_with(c, status, cause.text, "");
+        return;
+    }
+    gw_error_set(&cause, status, "its last checkpoint was not saved: %s", cause.text);
+    gw_job_stopped(c, &cause);
+}
+
+void gw_job_out_of_memory(gw_coordinator *c)
+{
+    gw_coordinator_fail(c, GW_ERR_LIMIT, "the coordinator ran out of memory");
+}
+
+void gw_job_stopped(gw_coordinator *c, const gw_error *outcome)
+{
+    const gw_saver *saver = &c->saver;
+    if (c->phase == GW_ENDED)
+        return;
+    c->outcome.stopped_cleanly = saver->signalled && !outcome->status;
+    if (!saver->finished)
+        end_with(c, status_of_stop(saver), saver->stop_cause, outcome->text);
+    else if (outcome->status)
+        end_with(c, outcome->status, "its trainers finished", outcome->text);
+    else
+        end_with(c, GW_OK, saver->stop_cause, "");
+}
+
+void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
+{
+    gw_saver *saver = &c->saver;
+    if (gw_job_is_ending(c))
+        return;
+    if (*c->settings->checkpoint_dir && (c->phase == GW_RUNNING || c->phase == GW_LINGERING))
+        gw_replace_text(&saver->stop_cause, cause);
+    if (!gw_job_is_ending(c)) {
+        end_with(c, status, cause, "");
+        return;
+    }
+    saver->finished = !status;
+    saver->stop_status = status;
+    c->outcome.ending = true;
+    if (status)
+        gw_log(c->config.log, GW_LOG_INFO, "%s; saving a checkpoint first", cause);
+    if (saver->phase == GW_SAVE_CUTTING) /* it may wait for a step that will never close now */
+        gw_saver_restart(c);
+    gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_FINAL}, "");
+}
+
+void gw_coordinator_stop(gw_coordinator *c, const char *cause)
+{
+    c->saver.signalled = true;
+    if (c->phase == GW_LINGERING)
+        gw_job_stop(c, GW_OK, "the job finished");
+    else
+        gw_job_stop(c, GW_ERR_JOB, cause);
+}
+
+void gw_coordinator_hurry(gw_coordinator *c)
+{
+    c->saver.hurried = true;
+}

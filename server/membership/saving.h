@@ -1,0 +1,80 @@
+/* What the files that decide when a checkpoint is taken, and what goes into it, share. */
+#ifndef GW_SERVER_MEMBERSHIP_SAVING_H
+#define GW_SERVER_MEMBERSHIP_SAVING_H
+
+#include "server/membership/state.h"
+
+/* Runs the statement that follows for each tensor in the catalog. */
+#define GW_EACH_ENTRY(entry, c)                                                                    \
+    for (gw_entry *entry = gw_entry_from(c, 0); entry; entry = gw_entry_from(c, entry->id + 1))
+
+static inline gw_entry *gw_entry_from(const gw_coordinator *c, size_t id)
+{
+    while (id < gw_entry_count(c) && !gw_entry_at(c, id))
+        id++;
+    return gw_entry_at(c, id);
+}
+
+static inline bool gw_entry_is_async(const gw_entry *entry)
+{
+    return entry->spec.options.mode == GW_MODE_ASYNC;
+}
+
+static inline void gw_entry_set_training(gw_coordinator *c, gw_entry *entry, bool training)
+{
+    if (entry->training != training)
+        gw_entry_changed(c, entry);
+    entry->training = training;
+}
+
+/* The job has an outcome, and waits only for its last checkpoint. */
+static inline bool gw_job_is_ending(const gw_coordinator *c)
+{
+    return c->saver.stop_cause;
+}
+
+/* saver.c */
+/* A trainer has paused at this step for a periodic checkpoint, which another may have asked for. */
+void gw_saver_due(gw_coordinator *c, uint64_t step);
+/* The id of the checkpoint that is being saved, for its manifest. */
+uint64_t gw_saver_checkpoint_id(const gw_coordinator *c);
+
+/* iterations.c. The tensors' steps in question are those that the frozen engines have reported. */
+bool gw_on_iteration(gw_member *trainer, const gw_iteration_end *end);
+/* Whether a trainer has said that it ended an iteration at these steps. */
+bool gw_iterations_confirm(const gw_coordinator *c);
+/* Whether it would have ended one there, if it went on as it last reported. */
+bool gw_iterations_predict(const gw_coordinator *c);
+bool gw_iterations_any_paused(const gw_coordinator *c);
+/* Tells all trainers where to pause. With `release`, those that have paused go on. */
+void gw_iterations_wish(gw_coordinator *c, gw_pause_wish wish, bool release);
+/* Releases the paused trainers that no checkpoint needs. */
+void gw_iterations_review(gw_coordinator *c);
+
+/* contents.c: the tensors of a checkpoint */
+/* Whether any has taken a step since the job's start, or its last save in checkpoint_dir. */
+bool gw_contents_changed(const gw_coordinator *c);
+bool gw_contents_have_quorum(const gw_coordinator *c);
+/* Whether some step has closed in only part of a tensor. */
+bool gw_contents_torn(const gw_coordinator *c);
+void gw_contents_saved(gw_coordinator *c);
+
+/* attached.c: the trainers' own state in a checkpoint */
+void gw_on_attach(gw_member *trainer, const gw_save *attach);
+void gw_attached_choose(gw_coordinator *c);
+/* Whether some trainer may yet attach state that belongs in the checkpoint. */
+bool gw_attached_awaited(const gw_coordinator *c);
+/* Whether a trainer died before it could attach the state of the iteration that is being saved. */
+bool gw_attached_lost(const gw_coordinator *c);
+
+/* restored.c. Fails the job, once, unless the restored and the declared tensors are the same. */
+void gw_restore_judge(gw_coordinator *c, bool trained);
+
+/* ending.c */
+/* Ends the job, after a last checkpoint if it can save one. `status` is GW_OK if it has finished.
+ */
+void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause);
+/* The last checkpoint is over. `outcome` says how it went, and is empty if none was needed. */
+void gw_job_stopped(gw_coordinator *c, const gw_error *outcome);
+
+#endif
