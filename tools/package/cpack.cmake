@@ -1,5 +1,5 @@
 # The .deb and the tarball. docs/install.md says how to make and use them.
-install(FILES LICENSE README.md tools/package/copyright TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md tools/package/copyright TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(CPACK_GENERATOR DEB TGZ)
