@@ -56,6 +56,7 @@ static bool apply(gw_chunk *chunk)
     gw_shard *shard = chunk->shard;
     gw_async_chunk *async = chunk->async;
     uint64_t updates = chunk->updates;
+    GW_ASSERT(async->number > async->applied[async->rank]);
     shard->options.hyper = async->hyper;
     if (shard->engine->view.paused || !gw_chunk_apply(chunk))
         return false;

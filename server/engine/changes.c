@@ -183,11 +183,18 @@ static void code_contents(gw_codec *c, contents *of)
     gw_code_hyper(c, &of->founding);
 }
 
+/*
+ * A restored tensor's first declaration may change its mode, and the two ends of a copy hear of that
+ * at different times. Nobody has pushed by then, so counts that only one end keeps are zeros.
+ */
 static void code_ranks(gw_codec *c, gw_chunk *chunk)
 {
+    bool async = chunk->async;
+    uint64_t unused = 0;
     code_marks(c, chunk);
-    if (chunk->async)
-        gw_code_raw(c, chunk->async->applied, chunk->shard->engine->trainers * sizeof(uint64_t));
+    gw_code_bool(c, &async);
+    for (uint32_t rank = 0; async && rank < chunk->shard->engine->trainers; rank++)
+        gw_code_raw(c, chunk->async ? &chunk->async->applied[rank] : &unused, sizeof unused);
 }
 
 static void empty(gw_chunk *chunk)

@@ -87,6 +87,7 @@ gw_status gw_holding_create(gw_engine *engine, const gw_declaration *create, gw_
     holding *h = add(engine, create);
     if (!h)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    engine->has_quorum |= create->spec.options.quorum > 0;
     if (!gw_shard_create(engine, create, false, &h->shards[0], err) &&
         !gw_shard_create(engine, create, true, &h->shards[1], err) &&
         !enlist(h->shards[0], GW_AS_CREATED, err))
@@ -101,6 +102,7 @@ gw_status gw_holding_amend(gw_engine *engine, const gw_declaration *amended, gw_
     const holding *h = find(engine, amended->tensor);
     if (gw_spec_check(&amended->spec, err))
         return err->status;
+    engine->has_quorum |= amended->spec.options.quorum > 0;
     if (h)
         gw_options_copy(&h->declared->spec.options, &amended->spec.options,
                         gw_options_procedural());

@@ -26,6 +26,7 @@ static gw_slot *take_slot(gw_engine *engine)
     if (gw_list_empty(&engine->free_slots) && !gw_list_empty(&engine->foldable))
         gw_chunk_fold(GW_OWNER(engine->foldable.prev, gw_chunk, foldable));
     gw_link *link = gw_list_pop(&engine->free_slots);
+    GW_ASSERT(!link || !GW_OWNER(link, gw_slot, link)->lane);
     return link ? GW_OWNER(link, gw_slot, link) : NULL;
 }
 
@@ -81,6 +82,7 @@ void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     chunk->weight += weight;
     gw_mark_count(chunk, seat);
     if (slot && weight > 0) {
+        GW_ASSERT(chunk->waiting_count < GW_MAX_WAITING && !gw_linked(&slot->link));
         slot->weight = (float)weight;
         gw_list_add(&chunk->waiting, &slot->link);
         gw_list_add(&engine->foldable, &chunk->foldable);
@@ -93,6 +95,9 @@ void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
 void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
 {
     gw_shard *shard = chunk->shard;
+    GW_ASSERT(chunk->step == shard->step && seat->push.step == shard->step);
+    GW_ASSERT(gw_chunk_takes_gradients(chunk) && !gw_bit(chunk->counted, seat->rank));
+    GW_ASSERT(seat->push.counted < shard->chunk_count);
     gw_chunk_add(chunk, seat, slot);
     gw_bit_set(chunk->counted, seat->rank, true);
     chunk->counted_count++;
@@ -133,6 +138,18 @@ void gw_stores_review(gw_shard *shard)
         gw_store_finish(&shard->seats[rank]);
 }
 
+bool gw_stores_resume(gw_engine *engine)
+{
+    GW_LIST_EACH (seat, &engine->stalled_stores, gw_seat, push.turn.link) {
+        if (!gw_chunk_has_room(&seat->shard->chunks[seat->push.cursor]))
+            continue;
+        gw_list_remove(&seat->push.turn.link);
+        gw_push_wake(seat);
+        return true;
+    }
+    return false;
+}
+
 /* A supplier of first values that has been replaced may still be writing; that is ignored. */
 static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
 {
@@ -171,6 +188,7 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
 
 void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t bytes, gw_msg *grant)
 {
+    GW_ASSERT(!slot->lane && !slot->lent && bytes <= lane->engine->config.settings->chunk_size);
     slot->lane = lane;
     slot->tensor = grant->transfer.tensor;
     slot->position = position;
@@ -186,9 +204,11 @@ void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t byt
 
 void gw_slot_take_back(gw_lane *lane, gw_slot *slot)
 {
+    GW_ASSERT(slot->lane == lane && lane->grant_count > 0);
     gw_list_remove(&slot->link);
     slot->lane = NULL;
     lane->grant_count--;
+    GW_ASSERT(gw_list_empty(&lane->grants) == !lane->grant_count);
     gw_list_add(&lane->engine->ready, &lane->ready);
 }
 
@@ -221,6 +241,11 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
     gw_chunk *chunk = shard->chunks + push->cursor;
     if (push->cursor == shard->chunk_count || !its_turn(seat, chunk)) {
         gw_list_remove(&push->turn.link);
+        return true;
+    }
+    if (push->state == GW_PUSH_STORING && !gw_chunk_has_room(chunk)) {
+        gw_list_remove(&push->turn.link);
+        gw_list_add(&lane->engine->stalled_stores, &push->turn.link);
         return true;
     }
     if (push->empty || !chunk->elements) {
@@ -280,10 +305,13 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
                       push->state == GW_PUSH_ADMITTED
                 : !idle))
         return false;
+    gw_list_remove(&push->turn.link);
     *push = (gw_seat_push){.serial = lane->open.serial,
                            .op = request->op,
                            .state = GW_PUSH_STORING,
                            .plane = request->plane,
+                           /* A count comes with the request, so no chunk is asked for. */
+                           .cursor = request->plane == GW_PLANE_UPDATES ? shard->chunk_count : 0,
                            .attempt = request->attempt};
     shard->attempt = GW_MAX(shard->attempt, request->attempt);
     bool done = repeat && idle;

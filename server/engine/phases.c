@@ -37,12 +37,14 @@ void gw_chunk_add_square(gw_chunk *chunk)
                        engine->config.kernels->squares(chunk->partial->span.data, chunk->elements) /
                            (chunk->weight * chunk->weight));
     shard->phases.sealed_count++;
+    GW_ASSERT(shard->phases.sealed_count <= shard->chunk_count);
 }
 
 void gw_chunk_seal(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     const gw_engine *engine = shard->engine;
+    GW_ASSERT(shard->phases.wanted && !chunk->sealed && chunk->step == shard->step);
     if (chunk->waiting_count)
         gw_chunk_fold(chunk);
     gw_chunk_commit(chunk);
@@ -73,6 +75,13 @@ static gw_authority authority_of(const gw_seat *seat)
     return seat->shard->engine->peers[seat->rank].view.founder ? GW_FOUNDER : GW_REPLACEMENT;
 }
 
+static void resolve(gw_shard *shard)
+{
+    shard->sweep = 0;
+    shard->phases.resolved = true;
+    shard->phases.applies &= !shard->phases.squares.nonfinite;
+}
+
 void gw_phases_review(gw_shard *shard)
 {
     gw_phases *phases = &shard->phases;
@@ -82,9 +91,7 @@ void gw_phases_review(gw_shard *shard)
         if ((gw_seat_undecided(seat) || gw_marks_await(seat)) && !is_away(seat) &&
             (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
             return;
-    shard->sweep = 0;
-    phases->resolved = true;
-    phases->applies &= !phases->squares.nonfinite;
+    resolve(shard);
 }
 
 bool gw_phases_at_rest(const gw_shard *shard)
@@ -101,7 +108,11 @@ bool gw_phases_at_rest(const gw_shard *shard)
     return true;
 }
 
-/* Two replacements can each hold up, in one tensor, what the other needs in order to decide. */
+/*
+ * Two replacements can each hold up, in one tensor, what the other needs in order to decide. So can
+ * founders that another tensor's quorum has put out of step, and the decisions made so far then
+ * stand.
+ */
 void gw_phases_tick(gw_shard *shard)
 {
     gw_seat *seats = shard->seats, *end = seats + shard->engine->trainers;
@@ -110,6 +121,11 @@ void gw_phases_tick(gw_shard *shard)
     if (shard->phases.resolved || shard->phases.sealed_count < shard->chunk_count ||
         *config->now - shard->since < config->settings->dead_after)
         return;
+    if (shard->engine->has_quorum && shard->phases.authority != GW_NOBODY) {
+        resolve(shard);
+        gw_shard_touch(shard);
+        return;
+    }
     for (const gw_seat *seat = seats; seat < end; seat++) {
         if (seat->push.state == GW_PUSH_ADMITTED && authority_of(seat) == GW_FOUNDER)
             return;

@@ -114,6 +114,7 @@ void gw_chunk_commit(gw_chunk *chunk)
 {
     if (!chunk->proposal.version)
         return;
+    GW_ASSERT(chunk->proposal.base == chunk->version && chunk->proposal.version > chunk->version);
     chunk->version = chunk->proposal.version;
     gw_chunk_forget(chunk, &chunk->proposal);
     gw_chunk_forget(chunk, &chunk->news);

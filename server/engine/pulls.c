@@ -99,6 +99,7 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
     gw_shard *shard = seat->shard;
     const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
     gw_error err;
+    GW_ASSERT(seat->pull.cursor < shard->chunk_count && !*hold);
     if (chunk->async ? chunk->async->applied[seat->rank] < seat->pull.step
                      : chunk->step < seat->pull.step) {
         gw_list_remove(&seat->pull.turn.link);

@@ -2,6 +2,7 @@
 #ifndef GW_SERVER_ENGINE_STATE_H
 #define GW_SERVER_ENGINE_STATE_H
 
+#include "common/assert.h"
 #include "common/view.h"
 #include "server/engine/shard.h"
 
@@ -68,6 +69,7 @@ struct gw_engine {
     uint32_t trainers, words;
     gw_peer *peers;
     bool has_replacements, broken;
+    bool has_quorum; /* some tensor has, so any trainer may get out of step in any tensor */
 
     gw_buf holdings;                                   /* by tensor */
     gw_buf listed_delays, listed_steps, listed_tables; /* kept from one report to the next */
@@ -80,10 +82,11 @@ struct gw_engine {
     gw_link held_back;              /* seats whose pulls wait for slower trainers, oldest first */
 
     /* Work that gw_engine_settle() has yet to do. */
-    gw_link dirty;         /* shards in which any chunk may now close */
-    gw_link ready, hungry; /* lanes; the hungry wait for a slot */
-    gw_link stalled;       /* chunks that wait for the quota */
-    uint64_t swept;        /* elements worked on for `dirty`, since the last break */
+    gw_link dirty;          /* shards in which any chunk may now close */
+    gw_link ready, hungry;  /* lanes; the hungry wait for a slot */
+    gw_link stalled;        /* chunks that wait for the quota */
+    gw_link stalled_stores; /* seats whose next chunk does */
+    uint64_t swept;         /* elements worked on for `dirty`, since the last break */
     bool on_break;
 
     gw_slot *slots, loans[GW_MAX_WAITING];
@@ -224,6 +227,7 @@ gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat); /* to be summ
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
 void gw_store_finish(gw_seat *seat);
 void gw_stores_review(gw_shard *shard);
+bool gw_stores_resume(gw_engine *engine); /* false if none that waits for the quota can go on */
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
 void gw_on_data(gw_lane *lane, gw_slot *slot);
 void gw_push_wake(gw_seat *seat);
@@ -241,7 +245,8 @@ void gw_slot_free(gw_engine *engine, gw_slot *slot);
 /* update.c: the arithmetic on one chunk */
 gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published); /* NULL: it broke */
 void gw_chunk_fold(gw_chunk *chunk);
-bool gw_chunk_apply(gw_chunk *chunk); /* false if it must wait for the quota */
+bool gw_chunk_has_room(const gw_chunk *chunk); /* in the quota, for what a change would copy */
+bool gw_chunk_apply(gw_chunk *chunk);          /* false if it must wait for the quota */
 void gw_chunk_clear(gw_chunk *chunk);
 void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data);
 void gw_chunk_mark_valued(gw_chunk *chunk);

@@ -51,12 +51,13 @@ void gw_step_begin(gw_shard *shard, uint64_t barriers)
  *
  * A replacement joins each tensor above its open step, so it can land one iteration further on in
  * one tensor than in another: it then waits in the first for trainers that wait for it in the
- * second. AWAITED lets it see that, and SKIP ends it. Under quorum, any trainer can land so.
+ * second. AWAITED lets it see that, and SKIP ends it. Once any tensor has a quorum, any
+ * trainer can land so, and a tensor without one may then be the second.
  */
 
 static bool always_in_step(const gw_seat *seat)
 {
-    return seat->shard->engine->peers[seat->rank].view.founder && !seat->shard->options.quorum;
+    return seat->shard->engine->peers[seat->rank].view.founder && !seat->shard->engine->has_quorum;
 }
 
 void gw_seat_remind(gw_seat *seat)
@@ -172,6 +173,7 @@ static void finish_step_of(gw_seat *seat)
 {
     gw_seat_push *push = &seat->push;
     gw_shard *shard = seat->shard;
+    GW_ASSERT(push->counted <= shard->chunk_count && push->step < shard->step);
     uint32_t missed = shard->chunk_count - push->counted;
     shard->engine->report.late_pushes += missed > 0;
     if (push->state == GW_PUSH_ADMITTED && shard->conflicted) {
@@ -229,6 +231,7 @@ static void admit(gw_seat *seat, const gw_hyper *hyper)
     static const char *const kinds[] = {"pushed it in one phase", "staged it"};
     gw_shard *shard = seat->shard;
     bool staged = seat->push.staged;
+    GW_ASSERT(seat->push.step == shard->step && seat->push.state != GW_PUSH_ADMITTED);
     if (!shard->admitted_count++) {
         shard->options.hyper = *hyper;
         shard->first_rank = seat->rank;
@@ -365,6 +368,9 @@ static void open_next_step(gw_shard *shard)
 static void advance(gw_shard *shard)
 {
     gw_engine *engine = shard->engine;
+    GW_ASSERT(shard->step < shard->limit);
+    GW_ASSERT(shard->chunks[0].step > shard->step &&
+              shard->chunks[shard->chunk_count - 1].step > shard->step);
     shard->step++;
     engine->report.top_step = GW_MAX(engine->report.top_step, shard->step);
     if (shard->admitted_count && !shard->conflicted)
@@ -408,6 +414,7 @@ static void close_if_gathered(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     gw_engine *engine = shard->engine;
+    GW_ASSERT(chunk->step == shard->step && shard->closed_count < shard->chunk_count);
     if (!gathered(chunk))
         return;
     if (shard->phases.wanted && !chunk->sealed && gw_chunk_may_change(chunk, GW_CHANGE_SEAL))

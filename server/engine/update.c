@@ -14,6 +14,7 @@ static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
                   .terms = terms};
     GW_LIST_EACH (slot, &chunk->waiting, const gw_slot, link)
         terms[sum.term_count++] = (gw_term){slot->span.data, slot->weight};
+    GW_ASSERT(sum.term_count == chunk->waiting_count);
     return sum;
 }
 
@@ -47,9 +48,18 @@ void gw_chunk_fold(gw_chunk *chunk)
     free_waiting(chunk);
 }
 
+static uint32_t ranks_counted(const gw_chunk *chunk)
+{
+    uint32_t count = 0;
+    for (uint32_t word = 0; word < chunk->shard->engine->words; word++)
+        count += (uint32_t)__builtin_popcountll(chunk->counted[word]);
+    return count;
+}
+
 void gw_chunk_clear(gw_chunk *chunk)
 {
     gw_engine *engine = chunk->shard->engine;
+    GW_ASSERT(chunk->counted_count == ranks_counted(chunk));
     free_waiting(chunk);
     gw_list_remove(&chunk->stalled);
     gw_block_retire(&engine->store, chunk->partial);
@@ -64,6 +74,7 @@ void gw_chunk_mark_valued(gw_chunk *chunk)
 {
     chunk->shard->valued_count += !chunk->has_values;
     chunk->has_values = true;
+    GW_ASSERT(chunk->shard->valued_count <= chunk->shard->chunk_count);
 }
 
 /* Memory to write a plane's next version to. If that is new, the holds keep the old one alive. */
@@ -89,6 +100,11 @@ static uint64_t held_bytes(const gw_chunk *chunk)
     return bytes;
 }
 
+bool gw_chunk_has_room(const gw_chunk *chunk)
+{
+    return gw_store_has_room(&chunk->shard->engine->store, held_bytes(chunk));
+}
+
 bool gw_chunk_apply(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
@@ -101,7 +117,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
     if (shard->conflicted || (phases->wanted && !phases->applies) ||
         (!chunk->partial && !chunk->waiting_count))
         return !engine->broken;
-    if (engine->broken || !gw_store_has_room(&engine->store, held_bytes(chunk)))
+    if (engine->broken || !gw_chunk_has_room(chunk))
         return false;
     if (shard->spec.options.wire && chunk->waiting_count) /* a kernel has one type for both ends */
         gw_chunk_fold(chunk);
@@ -110,6 +126,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
 
     gw_term terms[GW_MAX_WAITING];
     gw_sum sum = pending_sum(chunk, terms);
+    GW_ASSERT(chunk->weight > 0 || !chunk->waiting_count);
     gw_update update = {.options = &shard->options,
                         .step = chunk->step,
                         .updates = chunk->updates,

@@ -29,6 +29,7 @@ static void collect(gw_store *store, gw_block *block)
 {
     if (block->holds || !block->retired)
         return;
+    GW_ASSERT(store->retired_bytes >= block->bytes);
     store->retired_bytes -= block->bytes;
     store->heap->give(store->heap, block->span);
     block->next_spare = store->spares;
@@ -39,6 +40,7 @@ void gw_block_retire(gw_store *store, gw_block *block)
 {
     if (!block)
         return;
+    GW_ASSERT(!block->retired && store->owned_bytes >= block->bytes);
     block->retired = true;
     store->owned_bytes -= block->bytes;
     store->retired_bytes += block->bytes;
@@ -49,6 +51,7 @@ void gw_block_release(gw_store *store, gw_block **block)
 {
     if (!*block)
         return;
+    GW_ASSERT((*block)->holds > 0);
     (*block)->holds--;
     collect(store, *block);
     *block = NULL;
@@ -78,6 +81,7 @@ void gw_store_open_reserve(gw_store *store)
 
 void gw_store_close(gw_store *store)
 {
+    GW_ASSERT(!store->owned_bytes && !store->retired_bytes);
     gw_store_open_reserve(store);
     for (gw_block *block; (block = store->spares); free(block))
         store->spares = block->next_spare;

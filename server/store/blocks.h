@@ -6,6 +6,7 @@
 #ifndef GW_SERVER_STORE_BLOCKS_H
 #define GW_SERVER_STORE_BLOCKS_H
 
+#include "common/assert.h"
 #include "common/transport/transport.h"
 
 /* Where blocks come from. Only `published` memory can be read by trainers. */
@@ -42,6 +43,7 @@ void gw_block_retire(gw_store *store, gw_block *block);
 
 static inline gw_block *gw_block_hold(gw_block *block)
 {
+    GW_ASSERT(!block || block->holds || !block->retired); /* or it has been freed */
     if (block)
         block->holds++;
     return block;

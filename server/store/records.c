@@ -203,6 +203,7 @@ gw_status gw_records_reserve(gw_records *records, uint64_t more, bool patient, g
 /* A held page may be added to: its readers know of no record this far. */
 char *gw_records_add(gw_records *records, uint64_t id)
 {
+    GW_ASSERT(records->count < records->room && records->filled < records->mask);
     enter(records, gw_id_hash(id), records->count);
     return memcpy(gw_record_at(records, records->count++), &id, sizeof id);
 }
@@ -218,6 +219,7 @@ static uint32_t *slot_of(const gw_records *records, uint32_t number)
 void gw_records_remove(gw_records *records, uint32_t number)
 {
     uint32_t last = records->count - 1;
+    GW_ASSERT(number < records->count && !records->held);
     *slot_of(records, number) = ~records->mask; /* no record, but a search goes on past it */
     if (number != last) {
         uint32_t *moved = slot_of(records, last);
