@@ -2,6 +2,7 @@
 #ifndef GW_SIM_CAST_H
 #define GW_SIM_CAST_H
 
+#include "client/core/trainer.h"
 #include "server/engine/engine.h"
 #include "server/membership/coordinator.h"
 #include "tests/sim/net.h"
@@ -25,6 +26,9 @@ void sim_server_start(uint32_t index);
 /* As SIGTERM does. */
 void sim_server_stop(sim_process *process);
 
+/* Whether the trainer knows of an epoch that some engine of the server does not. */
+bool sim_server_is_behind(const sim_process *process, const sim_process *trainer);
+
 bool sim_update_is_a_followers(const gw_update *update);
 
 /* Shows the ledger what new owners have taken over from their time as followers. */
@@ -35,6 +39,9 @@ void sim_servers_publish(void);
 void sim_trainer_start(uint32_t rank);
 void sim_trainer_join(uint32_t rank); /* by hand; the rank may be GW_ANY_RANK */
 void sim_trainer_abort(sim_process *process);
+
+/* The rate that a push asks for: what its trainer has set, or else what the job began with. */
+double sim_lr_of(const gw_op *op, uint32_t tensor);
 
 /* ---- launcher.c ---- */
 

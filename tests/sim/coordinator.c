@@ -1,6 +1,7 @@
 /* The coordinator as a process of its own, and those that take its place. */
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/restore.h"
 #include "tests/sim/succession.h"
 
 typedef struct life {
@@ -51,6 +52,8 @@ void sim_coordinator_take_over(uint16_t port, gw_bytes state)
                                     .identity = "simulated",
                                     .state = state};
     gw_error err;
+    if (plan.restores && !state.size)
+        sim_restore_configure(&config);
     it->term = plan.succession ? sim_term_begin(&it->process, &it->logic, port, &config) : NULL;
     SIM_REQUIRE(!gw_coordinator_new(&config, &it->logic, &err), "%s", err.text);
     gw_coordinator_reserve_ranks(it->logic);

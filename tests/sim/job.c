@@ -7,7 +7,9 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/reduce.h"
 #include "tests/sim/resizing.h"
+#include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
@@ -102,10 +104,16 @@ static void judge(void)
     tally.finished_jobs += !coordinator->harm && !coordinator->outcome.status;
 }
 
-uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
+void sim_job_observe(const sim_conn *conn, const gw_msg *msg)
 {
-    sim_world_begin(seed, verbose);
-    sim_plan_draw(large);
+    (void)conn;
+    if (msg->type == GW_MSG_STORE) /* which may overwrite a version that nobody has seen */
+        sim_servers_publish();
+}
+
+static void run(bool large, bool restores)
+{
+    sim_plan_draw(large, restores);
     sim_routes_reset();
     sim_coordinator_reset();
     sim_memory_reset();
@@ -113,6 +121,9 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     sim_ledger_begin();
     sim_rows_begin();
     sim_staleness_begin();
+    sim_reduce_begin();
+    if (restores)
+        sim_restore_begin();
     sim_launch_job();
     while (sim_launcher_busy()) {
         SIM_REQUIRE(world.now < LONGEST_JOB, "the job does not end");
@@ -124,5 +135,18 @@ uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
     sim_ledger_end();
     sim_rows_end();
     sim_world_end();
-    return world.digest;
+}
+
+uint64_t sim_run_job(uint64_t seed, bool large, bool verbose)
+{
+    sim_restore_forget();
+    sim_world_begin(seed, verbose);
+    run(large, false);
+    uint64_t digest = world.digest;
+    if (!sim_restore_possible() || !sim_one_in(3))
+        return digest;
+    sim_world_begin(~seed, verbose);
+    sim_trace("A SECOND JOB restores the last checkpoint");
+    run(large, true);
+    return digest ^ world.digest;
 }

@@ -12,7 +12,9 @@
 /* An element is a finite float: these bits, then the mark, then the index. */
 enum { FINITE = 0x40000000, INDEX_BITS = 10, MAX_MARKS = 1 << 19 };
 
-typedef enum { FIRST_VALUES, GRADIENT, NULL_GRADIENT, PARTIAL_SUM, VERSION } record_kind;
+typedef enum { FIRST_VALUES, GRADIENT, NULL_GRADIENT, PARTIAL_SUM, VERSION, WRITE } record_kind;
+
+enum { COUNT_BITS = 10 }; /* a written count of updates is its write's mark, above these */
 
 typedef struct record {
     record_kind kind;
@@ -24,12 +26,18 @@ typedef struct record {
     uint64_t step; /* GW_NO_STEP until a gradient is known to have one */
     uint64_t nan_at;
     uint64_t counted; /* a bit for each chunk */
-    bool completed;
-    sim_mark twin;  /* of a sum, the version that it has led to; of a version, its sum */
-    bool tentative; /* a version that only followers have, and that may yet be undone */
+    sim_fate fate;    /* of a gradient */
+    double lr; /* of a version, or what a gradient's trainer asked for; 0 if it has not said */
+    uint64_t updates;  /* of a version, its own included */
+    sim_writes writes; /* of a version, the latest that went into it */
+    bool lost_a_write; /* when some copy last made this version */
+    sim_part part;     /* of a write */
+    sim_mark ended;    /* of a write, the next mark at that time; 0 if it never did */
+    sim_mark twin;     /* of a sum, the version that it has led to; of a version, its sum */
+    bool tentative;    /* a version that only followers have, and that may yet be undone */
 } record;
 
-enum { MAX_CHUNKS = 64, MAX_STEPS = 1024 };
+enum { MAX_CHUNKS = 64, MAX_NORMS = 1024 };
 
 typedef struct history {
     sim_mark latest; /* 0 before the first update */
@@ -40,13 +48,22 @@ static record records[MAX_MARKS];
 static sim_mark mark_count;
 static sim_mark first_values[SIM_MAX_TENSORS];
 static history histories[SIM_MAX_TENSORS][MAX_CHUNKS];
-static double norms[SIM_MAX_TENSORS][MAX_STEPS]; /* 1 + each */
+static sim_writes writes_done[SIM_MAX_TENSORS];
+
+typedef struct known_norm {
+    uint64_t steps;
+    double norm;
+} known_norm;
+
+static known_norm norms[MAX_NORMS];
+static size_t norm_count;
 
 void sim_ledger_begin(void)
 {
     mark_count = 1;
     memset(first_values, 0, sizeof first_values);
-    memset(norms, 0, sizeof norms);
+    memset(writes_done, 0, sizeof writes_done);
+    norm_count = 0;
     memset(histories, 0, sizeof histories);
 }
 
@@ -59,7 +76,7 @@ static sim_mark add(record added)
     return mark_count++;
 }
 
-static void write_marks(void *data, sim_mark mark, uint64_t first, uint64_t count)
+void sim_write_marks(void *data, sim_mark mark, uint64_t first, uint64_t count)
 {
     for (uint64_t i = 0; i < count; i++)
         ((uint32_t *)data)[i] = FINITE | mark << INDEX_BITS | (uint32_t)(first + i);
@@ -83,8 +100,8 @@ static sim_mark read_marks(const void *data, uint64_t first, uint64_t count, con
 
 void sim_offer_first_values(uint32_t tensor, void *values)
 {
-    write_marks(values, add((record){.kind = FIRST_VALUES, .tensor = tensor}), 0,
-                plan.tensors[tensor].layout.elements);
+    sim_write_marks(values, add((record){.kind = FIRST_VALUES, .tensor = tensor}), 0,
+                    plan.tensors[tensor].layout.elements);
 }
 
 sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_t nan_at,
@@ -97,31 +114,154 @@ sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_
                                  .step = GW_NO_STEP,
                                  .nan_at = nan_at});
     if (gradient)
-        write_marks(gradient, mark, 0, plan.tensors[tensor].layout.elements);
+        sim_write_marks(gradient, mark, 0, plan.tensors[tensor].layout.elements);
     if (gradient && nan_at != SIM_NO_NAN)
         memcpy((float *)gradient + nan_at, &(float){NAN}, sizeof(float));
     return mark;
+}
+
+void sim_expect_lr(sim_mark gradient, double lr)
+{
+    records[gradient].lr = lr;
+}
+
+/* ---- Writes ---- */
+
+sim_mark sim_make_write(uint32_t tensor, sim_part part)
+{
+    return add((record){.kind = WRITE, .tensor = tensor, .part = part});
+}
+
+uint64_t sim_count_for(sim_mark write)
+{
+    return (uint64_t)write << COUNT_BITS;
+}
+
+void sim_write_ended(sim_mark write)
+{
+    record *r = &records[write];
+    r->ended = mark_count;
+    writes_done[r->tensor].of[r->part] = write;
+}
+
+sim_writes sim_writes_done(uint32_t tensor)
+{
+    return writes_done[tensor];
+}
+
+sim_writes sim_ledger_restore(uint32_t tensor)
+{
+    for (sim_part part = 0; part < SIM_PARTS; part++)
+        if (part != SIM_STATE || gw_plane_name(&plan.tensors[tensor].spec, GW_PLANE_STATE0))
+            sim_write_ended(sim_make_write(tensor, part));
+    for (uint64_t chunk = 0; chunk < MAX_CHUNKS; chunk++)
+        histories[tensor][chunk].closed = plan.tensors[tensor].first_step;
+    return writes_done[tensor];
+}
+
+/* The latest write to that part which `mark` is, or stems from. */
+static sim_mark write_in(sim_mark mark, sim_part part)
+{
+    return records[mark].kind == WRITE ? mark : records[mark].writes.of[part];
+}
+
+void sim_check_written(uint32_t tensor, sim_part part, sim_mark mark, sim_writes due)
+{
+    SIM_REQUIRE(write_in(mark, part) >= due.of[part], "tensor %u has lost a write to its %s",
+                tensor, part == SIM_VALUES ? "values" : "state");
+}
+
+void sim_check_count(uint32_t tensor, uint64_t updates, sim_writes due)
+{
+    SIM_REQUIRE(updates >> COUNT_BITS >= due.of[SIM_COUNT],
+                "tensor %u has lost a write to its count of updates", tensor);
+}
+
+/* A write stands for the version that it replaced: the last from before it ended. */
+static sim_mark version_behind(sim_mark mark, uint64_t chunk)
+{
+    const record *r = &records[mark];
+    if (r->kind != WRITE)
+        return mark;
+    sim_mark version = histories[r->tensor][chunk].latest;
+    while (r->ended && version >= r->ended)
+        version = records[version].rest;
+    return version;
 }
 
 /* ---- Versions ---- */
 
 static void confirm(sim_mark version, uint64_t chunk);
 
-sim_mark sim_read_version(uint32_t tensor, uint64_t chunk, const void *values)
+static sim_mark read_chunk(uint32_t tensor, uint64_t chunk, sim_part part, const void *data)
 {
     const gw_layout *layout = &plan.tensors[tensor].layout;
-    sim_mark mark = read_marks(values, gw_chunk_first(layout, chunk),
-                               gw_chunk_length(layout, chunk), "a chunk of values");
+    if (part == SIM_STATE && !*(const uint32_t *)data)
+        return 0;
+    sim_mark mark =
+        read_marks(data, gw_chunk_first(layout, chunk), gw_chunk_length(layout, chunk), "a chunk");
     const record *r = &records[mark];
-    SIM_REQUIRE(r->tensor == tensor && (r->kind == VERSION || r->kind == FIRST_VALUES),
-                "chunk %" PRIu64 " of tensor %u holds something else than its values", chunk,
-                tensor);
+    bool fits = r->kind == VERSION || (r->kind == WRITE && r->part == part) ||
+                (r->kind == FIRST_VALUES && part == SIM_VALUES);
+    SIM_REQUIRE(r->tensor == tensor && fits,
+                "chunk %" PRIu64 " of tensor %u holds something else than its %s", chunk, tensor,
+                part == SIM_VALUES ? "values" : "state");
     if (r->kind == FIRST_VALUES && !first_values[tensor])
         first_values[tensor] = mark;
-    SIM_REQUIRE(r->kind == VERSION || first_values[tensor] == mark,
+    SIM_REQUIRE(r->kind != FIRST_VALUES || first_values[tensor] == mark,
                 "tensor %u mixes the first values of two suppliers", tensor);
+    return mark;
+}
+
+sim_mark sim_read_part(uint32_t tensor, uint64_t chunk, sim_part part, const void *data)
+{
+    sim_mark mark = read_chunk(tensor, chunk, part, data);
     confirm(mark, chunk);
     return mark;
+}
+
+static bool same_step(sim_mark values, sim_mark state)
+{
+    return records[values].kind == WRITE || records[state].kind == WRITE ||
+           state == (records[values].kind == VERSION ? values : 0);
+}
+
+sim_mark sim_read_saved(uint32_t tensor, const gw_ckpt_chunk *chunk, sim_writes due)
+{
+    const void *state = chunk->planes[GW_PLANE_STATE0];
+    sim_check_count(tensor, chunk->updates, due);
+    if (!plan.tensors[tensor].layout.elements)
+        return 0;
+    sim_mark values =
+        sim_read_part(tensor, chunk->index, SIM_VALUES, chunk->planes[GW_PLANE_VALUES]);
+    sim_check_written(tensor, SIM_VALUES, values, due);
+    if (!state)
+        return values;
+    sim_mark its_state = sim_read_part(tensor, chunk->index, SIM_STATE, state);
+    sim_check_written(tensor, SIM_STATE, its_state, due);
+    SIM_REQUIRE(same_step(values, its_state),
+                "a checkpoint has values and optimizer state from different steps");
+    return values;
+}
+
+void sim_check_saved_lr(sim_mark version, uint64_t step, double lr)
+{
+    const record *r = &records[version];
+    SIM_REQUIRE(r->kind != VERSION || r->step + 1 != step || r->lr == lr,
+                "a checkpoint has lr=%g for tensor %u, whose last step had %g", lr, r->tensor,
+                r->lr);
+}
+
+bool sim_lacks_values(uint32_t tensor, uint64_t step)
+{
+    for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
+        sim_mark version = histories[tensor][chunk].latest;
+        while (version && records[version].step >= step)
+            version = records[version].rest;
+        if (!version)
+            return true;
+    }
+    return false;
 }
 
 void sim_check_version(uint32_t tensor, uint64_t chunk, sim_mark version, uint64_t step,
@@ -130,6 +270,7 @@ void sim_check_version(uint32_t tensor, uint64_t chunk, sim_mark version, uint64
     history *h = &histories[tensor][chunk];
     const record *r = &records[version];
     h->closed = GW_MAX(h->closed, step);
+    version = version_behind(version, chunk);
     for (sim_mark later = h->latest; later && later != version; later = records[later].rest)
         SIM_REQUIRE(records[later].step >= step,
                     "chunk %" PRIu64 " of tensor %u lacks step %" PRIu64 ", at step %" PRIu64,
@@ -145,6 +286,7 @@ bool sim_version_has(sim_mark version, uint64_t chunk, sim_mark gradient)
     if (r->kind == NULL_GRADIENT || r->weight == 0 ||
         r->nan_at / plan.tensors[r->tensor].layout.chunk_elements == chunk)
         return true;
+    version = version_behind(version, chunk);
     while (version && records[version].term != gradient)
         version = records[version].rest;
     return version;
@@ -182,7 +324,7 @@ static void accumulate(const gw_sum *sum, float *out)
 {
     uint32_t first = start_of(sum);
     tally.partial_sums++;
-    write_marks(out, read_sum(sum), first, sum->count);
+    sim_write_marks(out, read_sum(sum), first, sum->count);
 }
 
 /* An asynchronous push may be another step in each chunk. */
@@ -197,10 +339,12 @@ static void note_step(record *gradient, uint64_t step)
 }
 
 /* Returns the weight of the terms. */
-static float count_terms(sim_mark total, uint32_t tensor, uint64_t chunk, uint64_t step)
+static float count_terms(const record *version, uint64_t chunk)
 {
+    uint32_t tensor = version->tensor;
+    uint64_t step = version->step;
     float weight = 0;
-    for (const record *sum = &records[total]; sum != records; sum = &records[sum->rest]) {
+    for (const record *sum = &records[version->twin]; sum != records; sum = &records[sum->rest]) {
         record *gradient = &records[sum->term];
         SIM_REQUIRE(gradient->tensor == tensor, "a gradient went to the wrong tensor");
         SIM_REQUIRE(!(gradient->counted >> chunk & 1),
@@ -209,6 +353,12 @@ static float count_terms(sim_mark total, uint32_t tensor, uint64_t chunk, uint64
         SIM_REQUIRE(!plan.tensors[tensor].spec.options.deterministic || !sum->rest ||
                         records[sum->rest].rank <= sum->rank,
                     "step %" PRIu64 " of tensor %u is not summed in rank order", step, tensor);
+        SIM_REQUIRE(gradient->weight > 0 &&
+                        gradient->nan_at / plan.tensors[tensor].layout.chunk_elements != chunk,
+                    "a gradient of rank %u with a NaN or no weight was applied", gradient->rank);
+        SIM_REQUIRE(!gradient->lr || gradient->lr == version->lr,
+                    "step %" PRIu64 " of tensor %u has lr=%g, and rank %u asked for %g", step,
+                    tensor, version->lr, gradient->rank, gradient->lr);
         note_step(gradient, step);
         gradient->counted |= UINT64_C(1) << chunk;
         weight += gradient->weight;
@@ -230,31 +380,47 @@ static void confirm(sim_mark version, uint64_t chunk)
                 chunk, r->tensor, r->step);
     SIM_REQUIRE(r->rest == h->latest, "step %" PRIu64 " of tensor %u starts from old values",
                 r->step, r->tensor);
+    SIM_REQUIRE(!r->lost_a_write, "step %" PRIu64 " of tensor %u ignores a write", r->step,
+                r->tensor);
     if (r->rest)
         sim_check_version(r->tensor, chunk, r->rest, r->step, true);
-    r->weight -= count_terms(r->twin, r->tensor, chunk, r->step);
+    r->weight -= count_terms(r, chunk);
     SIM_REQUIRE(!sim_is_async(r->tensor) || (!records[r->twin].rest && r->weight == 0),
                 "an asynchronous step of tensor %u is more than one push", r->tensor);
     h->closed = r->step + 1;
     h->latest = version;
     tally.updates++;
+    tally.tuned_updates += r->lr > 1;
 }
 
-/* The version that an update starts from, or 0 for first values. */
-static sim_mark read_inputs(const gw_sum *sum, const gw_update *update, uint32_t tensor)
+/* Writing the momentum counts as an update, if there has been none. */
+static bool follows_on(uint64_t updates, const record *made)
 {
-    uint32_t first = start_of(sum);
-    if (!update->updates && plan.tensors[tensor].initialized)
-        sim_read_version(tensor, first / plan.tensors[tensor].layout.chunk_elements,
-                         update->in[GW_PLANE_VALUES]);
-    if (!update->updates)
-        return 0;
-    sim_mark version = read_marks(update->in[GW_PLANE_VALUES], first, sum->count, "a chunk");
-    SIM_REQUIRE(records[version].kind == VERSION, "an update starts from first values again");
-    SIM_REQUIRE(!update->in[GW_PLANE_STATE0] ||
-                    read_marks(update->in[GW_PLANE_STATE0], first, sum->count, "state") == version,
-                "an update starts from old optimizer state");
-    return version;
+    uint64_t expected = made->rest ? records[made->rest].updates : made->writes.of[SIM_STATE] != 0;
+    return updates == expected || (updates && updates == sim_count_for(made->writes.of[SIM_COUNT]));
+}
+
+/* Fills in what the update starts from: the version, or 0 for first values, and the writes. */
+static void read_inputs(const gw_update *update, uint64_t chunk, record *made)
+{
+    uint32_t tensor = made->tensor;
+    const void *in_state = update->in[GW_PLANE_STATE0];
+    if (!update->updates && !plan.tensors[tensor].initialized)
+        return;
+    sim_mark values = read_chunk(tensor, chunk, SIM_VALUES, update->in[GW_PLANE_VALUES]);
+    sim_mark state = in_state ? read_chunk(tensor, chunk, SIM_STATE, in_state) : 0;
+    SIM_REQUIRE(!in_state || same_step(values, state), "an update starts from old optimizer state");
+    made->rest = records[values].kind == VERSION ? values : 0;
+    if (records[values].kind == WRITE) {
+        made->rest = histories[tensor][chunk].latest;
+        while (made->rest && records[made->rest].step >= made->step)
+            made->rest = records[made->rest].rest;
+    }
+    made->writes = (sim_writes){{write_in(values, SIM_VALUES), write_in(state, SIM_STATE),
+                                 (sim_mark)(update->updates >> COUNT_BITS)}};
+    for (sim_part part = 0; part < SIM_PARTS; part++)
+        made->lost_a_write |= made->writes.of[part] < writes_done[tensor].of[part];
+    SIM_REQUIRE(follows_on(update->updates, made), "tensor %u has miscounted its updates", tensor);
 }
 
 /* A follower makes a version before its owner does, and both must make the same. */
@@ -262,29 +428,35 @@ static void update_chunk(const gw_sum *sum, const gw_update *update)
 {
     uint32_t first = start_of(sum);
     sim_mark total = read_sum(sum);
-    uint32_t tensor = records[records[total].term].tensor;
-    sim_mark before = read_inputs(sum, update, tensor);
+    bool follower = sim_update_is_a_followers(update);
+    record made = {.kind = VERSION,
+                   .tensor = records[records[total].term].tensor,
+                   .term = records[total].term,
+                   .weight = update->weight,
+                   .step = update->step,
+                   .lr = update->options->hyper.lr,
+                   .updates = update->updates + 1,
+                   .twin = total,
+                   .tentative = true};
+    uint64_t chunk = first / plan.tensors[made.tensor].layout.chunk_elements;
+    read_inputs(update, chunk, &made);
     if (!records[total].twin)
-        records[total].twin = add((record){.kind = VERSION,
-                                           .tensor = tensor,
-                                           .rest = before,
-                                           .term = records[total].term,
-                                           .weight = update->weight,
-                                           .step = update->step,
-                                           .twin = total,
-                                           .tentative = true});
+        records[total].twin = add(made);
     sim_mark version = records[total].twin;
-    const record *r = &records[version];
-    SIM_REQUIRE(r->rest == before && r->step == update->step &&
-                    (!r->tentative || r->weight == update->weight),
-                "two copies of tensor %u differ after step %" PRIu64, tensor, update->step);
-    if (sim_update_is_a_followers(update))
+    record *r = &records[version];
+    SIM_REQUIRE(r->rest == made.rest && r->step == made.step && r->lr == made.lr &&
+                    (!r->tentative || r->weight == made.weight),
+                "two copies of tensor %u differ after step %" PRIu64, made.tensor, made.step);
+    made.lost_a_write |= r->lost_a_write && !follower;
+    if (r->tentative) /* after a write, the owner proposes the same sum again */
+        *r = made;
+    if (follower)
         tally.followed_updates++;
     else
-        confirm(version, first / plan.tensors[tensor].layout.chunk_elements);
+        confirm(version, chunk);
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
         if (update->out[plane])
-            write_marks(update->out[plane], version, first, sum->count);
+            sim_write_marks(update->out[plane], version, first, sum->count);
     tally.copies_on_write += update->in[GW_PLANE_VALUES] != update->out[GW_PLANE_VALUES];
 }
 
@@ -308,31 +480,44 @@ const gw_kernels sim_kernels = {.name = "ledger",
 
 /* ---- Pushes ---- */
 
+/* A replacement's staged step is discarded if it holds up others. */
+static bool may_be_late(uint32_t tensor, bool founder)
+{
+    return plan.tensors[tensor].spec.options.quorum || (!founder && sim_two_phases(tensor));
+}
+
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
                     bool founder)
 {
     record *r = &records[gradient];
     const sim_tensor *tensor = &plan.tensors[r->tensor];
-    bool quorum = tensor->spec.options.quorum, has_nan = r->nan_at != SIM_NO_NAN;
+    bool has_nan = r->nan_at != SIM_NO_NAN, late = status == GW_ERR_LATE;
     uint64_t counted = (uint64_t)__builtin_popcountll(r->counted);
-    SIM_REQUIRE(status != GW_ERR_LATE || quorum || plan.grouped || plan.staged,
+    SIM_REQUIRE(!late || may_be_late(r->tensor, founder),
                 "the push of rank %u missed step %" PRIu64 " of tensor %u, which has no quorum",
                 r->rank, step, r->tensor);
-    SIM_REQUIRE(status == GW_ERR_LATE || (status == GW_ERR_NONFINITE) == has_nan,
+    SIM_REQUIRE(late || status == GW_ERR_NO_VALUES || (status == GW_ERR_NONFINITE) == has_nan,
                 "rank %u was told wrongly whether its gradient had a NaN", r->rank);
+    tally.late_replacements += late && !tensor->spec.options.quorum;
     note_step(r, step);
-    r->completed = status == GW_OK;
     for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
-    bool may_be_late = quorum || (!founder && (plan.grouped || plan.staged));
-    if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements ||
-        (may_be_late && status == GW_ERR_NONFINITE)) /* which hides any lateness */
+    if (status && !late && may_be_late(r->tensor, founder)) /* which hides any lateness */
         return;
-    missed = status == GW_ERR_LATE ? missed : has_nan;
+    r->fate = !late ? SIM_COUNTED : missed == tensor->layout.chunks ? SIM_VOID : SIM_UNKNOWN;
+    if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements)
+        return;
+    missed = late ? missed : has_nan;
     SIM_REQUIRE(counted + missed == tensor->layout.chunks,
                 "the push of rank %u to step %" PRIu64 " of tensor %u counts in %" PRIu64
                 " chunks, not %" PRIu64,
                 r->rank, step, r->tensor, counted, tensor->layout.chunks - missed);
+}
+
+bool sim_counts_everywhere(sim_mark gradient)
+{
+    const record *r = &records[gradient];
+    return (uint64_t)__builtin_popcountll(r->counted) == plan.tensors[r->tensor].layout.chunks;
 }
 
 gw_status sim_staged_status(sim_mark gradient)
@@ -351,31 +536,52 @@ void sim_check_discarded(sim_mark gradient)
 {
     SIM_REQUIRE(!records[gradient].counted, "a discarded gradient of rank %u counts",
                 records[gradient].rank);
+    records[gradient].fate = SIM_VOID;
     tally.discards++;
 }
 
-void sim_check_norm(uint32_t tensor, uint64_t step, double norm)
+bool sim_check_norm(uint64_t steps, double norm)
 {
-    SIM_REQUIRE(step < MAX_STEPS, "the job is too long for the ledger");
-    double *known = &norms[tensor][step];
-    SIM_REQUIRE(!*known || *known == 1 + norm,
-                "trainers disagree on the norm of step %" PRIu64 " of tensor %u", step, tensor);
-    tally.norms += *known != 0;
-    *known = 1 + norm;
+    for (const known_norm *known = norms; known < norms + norm_count; known++) {
+        if (known->steps != steps)
+            continue;
+        SIM_REQUIRE(known->norm == norm, "one step has the norms %g and %g", known->norm, norm);
+        tally.norms++;
+        return true;
+    }
+    SIM_REQUIRE(norm_count < MAX_NORMS, "the job is too long for the ledger");
+    norms[norm_count++] = (known_norm){steps, norm};
+    return false;
+}
+
+/* ---- Weights ---- */
+
+void sim_weights_add(sim_weights *weights, float weight, sim_fate fate)
+{
+    if (fate == SIM_COUNTED)
+        weights->certain += weight;
+    else if (fate == SIM_UNKNOWN && weight > 0)
+        weights->extras |= (weights->extras | 1) << (unsigned)weight;
+}
+
+bool sim_weights_allow(const sim_weights *weights, float total)
+{
+    float extra = total - weights->certain;
+    tally.uncertain_weights += weights->extras != 0;
+    return extra == floorf(extra) && extra >= 0 && extra < 128 &&
+           (weights->extras | 1) >> (unsigned)extra & 1;
 }
 
 static void check_null_weight(const record *version)
 {
-    float least = 0, most = 0;
-    for (const record *r = records + 1; r < version; r++) {
-        if (r->kind != NULL_GRADIENT || r->tensor != version->tensor)
-            continue;
-        least += r->step == version->step && r->completed ? r->weight : 0;
-        most += r->step == version->step || r->step == GW_NO_STEP ? r->weight : 0;
-    }
-    SIM_REQUIRE(least <= version->weight && version->weight <= most,
-                "step %" PRIu64 " of tensor %u gives NULL gradients a weight of %g, not %g to %g",
-                version->step, version->tensor, version->weight, least, most);
+    sim_weights weights = {0};
+    for (const record *r = records + 1; r < version && !sim_is_async(version->tensor); r++)
+        if (r->kind == NULL_GRADIENT && r->tensor == version->tensor &&
+            (r->step == version->step || r->step == GW_NO_STEP))
+            sim_weights_add(&weights, r->weight, r->fate);
+    SIM_REQUIRE(sim_weights_allow(&weights, version->weight),
+                "step %" PRIu64 " of tensor %u gives NULL gradients a weight of %g, not %g",
+                version->step, version->tensor, version->weight, weights.certain);
 }
 
 void sim_ledger_end(void)

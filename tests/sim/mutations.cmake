@@ -4,7 +4,7 @@ plant(resumed_push_counts_twice server/engine/inbox.c
 plant(update_ignores_holds server/engine/update.c
       "old->holds ? gw_chunk_block(" "false ? gw_chunk_block(")
 plant(update_ignores_quota server/engine/update.c
-      "!gw_store_has_room(&engine->store, held_bytes(chunk))" "held_bytes(chunk) == UINT64_MAX")
+      "engine->broken || !gw_chunk_has_room(chunk)" "engine->broken")
 plant(evicted_lane_stays_open server/engine/engine.c
       "if (peer->lane)\n        gw_lane_close" "if (false)\n        gw_lane_close")
 plant(barrier_count_is_ignored server/engine/steps.c
@@ -47,3 +47,17 @@ plant(new_owner_forgets_pushes server/engine/steps.c
       "may_be_repeat ? gw_marks_recall(seat)" "may_be_repeat && false ? gw_marks_recall(seat)")
 plant(sealed_step_does_not_wait server/engine/phases.c
       " || gw_marks_await(seat)" "")
+plant(quorum_reminds_only_its_own_tensor server/engine/steps.c
+      "!seat->shard->engine->has_quorum" "!seat->shard->options.quorum")
+plant(write_skips_the_followers server/engine/update.c
+      "gw_chunk_written(chunk, NULL);" "")
+plant(set_is_ignored server/engine/steps.c
+      "shard->options.hyper = *hyper;" "")
+plant(restore_forgets_the_step server/membership/catalog.c
+      "make(c, entry, entry->cut.step," "make(c, entry, 0,")
+plant(restore_forgets_what_was_set client/core/tensor.c
+      "tensor->base.hyper = *hyper;" "(void)hyper;")
+plant(drop_ignores_other_holders server/membership/catalog.c
+      "entry->stakes[rank].holds || c->round.model_fixed" "c->round.model_fixed")
+plant(all_reduce_counts_the_absent server/membership/barriers.c
+      "result[i] /= ranks" "result[i] /= c->trainer_count + 0 * ranks")

@@ -6,7 +6,9 @@
 
 #include <stdlib.h>
 
+#include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/job.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
 
@@ -77,13 +79,18 @@ void sim_memory_abandon(gw_span span)
     memory_of(span)->region.shared = NULL;
 }
 
-/* A server that wakes after its eviction still has the mapping, and can publish nothing. */
+/*
+ * A server that has yet to hear of its eviction, or that its partitions have moved, still has the
+ * mapping, and can publish nothing.
+ */
 static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
 {
-    bool evictable = GW_OWNER(conn, sim_conn, conn)->process->harm;
+    const sim_conn *c = GW_OWNER(conn, sim_conn, conn);
     (void)bytes;
-    SIM_REQUIRE(!given_back[offset >> 32] || evictable,
+    SIM_REQUIRE(!given_back[offset >> 32] || c->process->harm ||
+                    sim_server_is_behind(c->process, c->peer->process),
                 "an engine reads a gradient whose request has ended");
+    tally.deposed_reads += given_back[offset >> 32];
     tally.loans++;
     return shared[offset >> 32] + (uint32_t)offset;
 }
@@ -309,6 +316,7 @@ static void deliver(sim_conn *c, parcel *p)
         sim_digest(p->bytes, p->frame_bytes + p->payload_bytes);
         sim_tally_message(c->peer->process->log.who, c->process->log.who, &msg);
         sim_faults_consider(c, &msg);
+        sim_job_observe(c, &msg);
     }
     c->conn.events->message(c->conn.owner, &msg);
     if (p->kind != FRAME)

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/succession.h"
 #include "tests/sim/world.h"
@@ -20,6 +21,24 @@ void sim_member_settings(gw_settings *settings)
         common.join_timeout = 6 * SIM_DEAD_AFTER;
     }
     *settings = common;
+}
+
+bool sim_plan_has(sim_stepping stepping)
+{
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        if (plan.tensors[i].stepping == stepping)
+            return true;
+    return false;
+}
+
+/* One that takes the name of a dropped tensor has another length. */
+uint32_t sim_tensor_of(const gw_spec *spec)
+{
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        if (plan.tensors[i].spec.shape[0] == spec->shape[0] &&
+            strcmp(plan.tensors[i].spec.name, spec->name) == 0)
+            return i;
+    sim_violation("nobody declared '%s'", spec->name);
 }
 
 static void draw_settings(gw_settings *s)
@@ -48,55 +67,114 @@ static uint64_t draw_elements(void)
     return sim_between(1, CHUNK_ELEMENTS * (sim_one_in(3) ? 1 : sim_one_in(4) ? 14 : 5));
 }
 
-static void draw_tensor(sim_tensor *tensor, uint32_t index, uint64_t quorum, bool deterministic)
+static void draw_array(sim_tensor *tensor, uint32_t index)
 {
     static const char *const rules[] = {"rule=sgd lr=1", "rule=sgd lr=1 momentum=0.5",
                                         "rule=average"};
-    char *name = sim_alloc(16);
-    gw_error err;
-    snprintf(name, 16, "%u.%u", index, (unsigned)sim_below(1000));
-    tensor->spec = (gw_spec){.name = name, .dtype = GW_F32, .ndim = 1, .shape = {draw_elements()}};
-    gw_options *options = &tensor->spec.options;
+    snprintf(tensor->name, sizeof tensor->name, "%u.%u", index, (unsigned)sim_below(1000));
+    tensor->spec =
+        (gw_spec){.name = tensor->name, .dtype = GW_F32, .ndim = 1, .shape = {draw_elements()}};
     tensor->spec.sparse = plan.tables && sim_one_in(2);
     if (tensor->spec.sparse)
         tensor->spec.shape[0] = sim_one_in(8) ? CHUNK_ELEMENTS + 1 : sim_between(1, 6);
-    SIM_REQUIRE(!gw_options_parse(rules[tensor->spec.sparse ? 0 : sim_below(GW_LENGTH(rules))],
-                                  options, &err),
-                "%s", err.text);
-    options->quorum = quorum;
-    options->deterministic = deterministic;
-    if (plan.grouped && !sim_one_in(5))
-        snprintf(options->group, sizeof options->group, "g");
-    if (plan.async && !sim_one_in(6)) {
+    tensor->rule = rules[tensor->spec.sparse ? 0 : sim_below(GW_LENGTH(rules))];
+    tensor->initialized = tensor->rule != rules[2] || sim_one_in(2);
+    tensor->first_lr = 1;
+}
+
+/* The ways of stepping that a job mixes, with a bit for each. */
+static uint32_t draw_mix(void)
+{
+    static const uint32_t odds[SIM_STEPPINGS] = {
+        [SIM_PLAIN] = 4,    [SIM_QUORUM] = 6,  [SIM_ASYNC] = 3,
+        [SIM_CLIPPED] = 12, [SIM_GROUPED] = 5, [SIM_STAGED] = 4};
+    uint32_t mix = 0;
+    for (uint32_t stepping = 0; stepping < SIM_STEPPINGS && !plan.large; stepping++)
+        mix |= (uint32_t)sim_one_in(odds[stepping]) << stepping;
+    return mix;
+}
+
+static void draw_stepping(sim_tensor *tensor, uint32_t mix, bool deterministic)
+{
+    gw_options *options = &tensor->spec.options;
+    gw_error err;
+    mix &= tensor->spec.sparse ? (1U << SIM_CLIPPED) - 1 : mix;
+    do
+        tensor->stepping = mix ? (sim_stepping)sim_below(SIM_STEPPINGS) : SIM_PLAIN;
+    while (mix && !(mix >> tensor->stepping & 1));
+    SIM_REQUIRE(!gw_options_parse(tensor->rule, options, &err), "%s", err.text);
+    if (tensor->stepping == SIM_QUORUM) {
+        options->quorum = sim_between(1, plan.settings.trainers);
+    } else if (tensor->stepping == SIM_ASYNC) {
         options->mode = GW_MODE_ASYNC;
         options->staleness = sim_below(4);
+    } else if (tensor->stepping == SIM_CLIPPED) {
+        options->hyper.clip_norm = 1e20; /* which no norm reaches */
+    } else if (tensor->stepping == SIM_GROUPED) {
+        snprintf(options->group, sizeof options->group, "g");
     }
+    options->deterministic = deterministic && !options->quorum && options->mode == GW_MODE_SYNC;
+    SIM_REQUIRE(!gw_options_check(options, &err), "%s", err.text);
     tensor->layout = gw_layout_of(&tensor->spec, CHUNK_ELEMENTS);
-    tensor->initialized = options->rule != GW_RULE_AVERAGE || sim_one_in(2);
-    sim_trace("tensor '%s': mode %u, staleness %d", name, options->mode,
-              (int)options->staleness - 1);
-    sim_trace("tensor '%s': %u chunks, rule %u, quorum %u, deterministic %d, initialized %d", name,
-              (unsigned)tensor->layout.chunks, options->rule, (unsigned)quorum, deterministic,
-              tensor->initialized);
+    sim_trace("tensor '%s': %u chunks, %s, stepping %u, quorum %u, staleness %d, deterministic %d, "
+              "initialized %d, epochs %u to %u",
+              tensor->name, (unsigned)tensor->layout.chunks, tensor->rule, tensor->stepping,
+              (unsigned)options->quorum, (int)options->staleness - 1, options->deterministic,
+              tensor->initialized, tensor->declared_at, tensor->dropped_at);
+}
+
+static void draw_epochs(void)
+{
+    uint64_t training = sim_between(1, 3);
+    bool sets = sim_one_in(2), writes = !plan.large && sim_one_in(3);
+    plan.steps = sim_between(1, 6 / training);
+    plan.writer = (uint32_t)sim_below(plan.settings.trainers);
+    while (training--) {
+        if (writes && sim_one_in(2))
+            plan.epoch[plan.epochs++].writes = true;
+        plan.epoch[plan.epochs++].lr = sets ? (double)sim_between(1, 4) : 0;
+    }
+    for (sim_epoch *epoch = plan.epoch; epoch < plan.epoch + plan.epochs; epoch++) {
+        epoch->reduces = sim_one_in(2);
+        epoch->reduction = (gw_reduction)sim_below(GW_REDUCE_MAX + 1);
+    }
+}
+
+/* The first tensor is dropped, and the last may be declared only after that. */
+static void draw_drop(void)
+{
+    sim_tensor *first = plan.tensors, *last = &plan.tensors[plan.tensor_count - 1];
+    first->dropped_at = (uint32_t)sim_between(1, plan.epochs - 1);
+    if (last != first && !plan.restores && sim_one_in(2))
+        last->declared_at = (uint32_t)sim_between(first->dropped_at, plan.epochs - 1);
+}
+
+static void draw_tensors(void)
+{
+    uint32_t mix = draw_mix();
+    bool deterministic = !plan.large && sim_one_in(4);
+    plan.tables = !plan.large && sim_one_in(4);
+    plan.tensor_count = plan.large ? 2 : sim_between(1, SIM_MAX_TENSORS);
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        draw_array(&plan.tensors[i], i);
+    if (plan.restores)
+        sim_restore_plan();
+    if (!plan.large && plan.epochs > 1 && sim_one_in(4))
+        draw_drop();
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        draw_stepping(&plan.tensors[i], mix, deterministic);
+        plan.tables |= plan.tensors[i].spec.sparse;
+    }
 }
 
 static void draw_work(void)
 {
-    uint64_t quorum = !plan.large && sim_one_in(5) ? sim_between(1, plan.settings.trainers) : 0;
-    bool deterministic = !plan.large && !quorum && sim_one_in(4);
-    plan.grouped = !plan.large && !quorum && sim_one_in(5);
-    plan.staged = !plan.large && !quorum && !plan.grouped && sim_one_in(5);
-    plan.async =
-        !plan.large && !quorum && !deterministic && !plan.grouped && !plan.staged && sim_one_in(2);
-    plan.tables = !plan.large && !plan.grouped && !plan.staged && sim_one_in(4);
-    plan.tensor_count = plan.large ? 2 : sim_between(1, SIM_MAX_TENSORS);
-    for (uint32_t i = 0; i < plan.tensor_count; i++)
-        draw_tensor(&plan.tensors[i], i, quorum, deterministic);
+    draw_epochs();
+    draw_tensors();
     plan.slots = sim_between(1, sim_one_in(2) ? 3 : 24);
     plan.quota = sim_one_in(2) ? sim_below(200) : 1 << 20;
-    plan.epochs = sim_between(1, 3);
-    plan.steps = sim_between(1, 6 / plan.epochs);
     plan.uneven = sim_one_in(2);
+    plan.reads_state = !plan.large && sim_one_in(3);
     plan.attaches = sim_one_in(2);
     plan.oddity_odds = sim_one_in(2) ? 0 : 10;
     plan.save_odds = sim_one_in(3) ? 6 : 0;
@@ -152,11 +230,12 @@ static void enlarge(void)
     plan.anyone_dies = false;
 }
 
-void sim_plan_draw(bool large)
+void sim_plan_draw(bool large, bool restores)
 {
-    plan = (sim_plan){.large = large, .launcher_restarts = large || !sim_one_in(3)};
+    plan = (sim_plan){
+        .large = large, .restores = restores, .launcher_restarts = large || !sim_one_in(3)};
     draw_settings(&plan.settings);
-    plan.rounds = !large && sim_one_in(6);
+    plan.rounds = !large && !restores && sim_one_in(6);
     if (!large && !plan.rounds)
         draw_copies();
     (plan.rounds ? sim_rounds_draw : draw_work)();

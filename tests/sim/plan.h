@@ -5,15 +5,41 @@
 #include "common/placement.h"
 #include "common/settings.h"
 
-enum { SIM_MAX_TENSORS = 4, SIM_COORDINATOR_PORT = 1 };
+enum { SIM_MAX_TENSORS = 4, SIM_MAX_EPOCHS = 6, SIM_COORDINATOR_PORT = 1 };
 
 #define SIM_DEAD_AFTER GW_SECOND
 
+/* How a tensor's steps are gathered. A table takes one of the first three. */
+typedef enum {
+    SIM_PLAIN,
+    SIM_QUORUM,
+    SIM_ASYNC,
+    SIM_CLIPPED, /* two phases, which the library decides for the tensor alone, */
+    SIM_GROUPED, /* or for its group, */
+    SIM_STAGED,  /* or which the program decides */
+    SIM_STEPPINGS
+} sim_stepping;
+
 typedef struct sim_tensor {
     gw_spec spec;
+    char name[16];
+    bool named;       /* for good, since someone has declared it */
+    const char *rule; /* its settings, but for how it steps */
     gw_layout layout;
-    bool initialized; /* otherwise it is a mean, and starts with its first step */
+    sim_stepping stepping;
+    bool initialized;                 /* otherwise it is a mean, and starts with its first step */
+    uint32_t declared_at, dropped_at; /* the start of these epochs; 0 never drops it */
+    uint64_t first_step;              /* as restored, */
+    double first_lr;                  /* or else as declared */
 } sim_tensor;
+
+/* What lies between two barriers. */
+typedef struct sim_epoch {
+    bool writes;  /* in place of steps, one rank writes state */
+    double lr;    /* that every rank sets, or 0 */
+    bool reduces; /* the barrier at its end is an all-reduce */
+    gw_reduction reduction;
+} sim_epoch;
 
 /* What becomes of a job whose coordinator is lost; see succession.h. */
 typedef enum { SIM_NO_SUCCESSION, SIM_RESTART, SIM_ELECTION } sim_succession;
@@ -21,16 +47,17 @@ typedef enum { SIM_NO_SUCCESSION, SIM_RESTART, SIM_ELECTION } sim_succession;
 typedef struct sim_plan {
     gw_settings settings; /* the coordinator's */
     bool large;
+    bool restores; /* see restore.h */
     uint32_t slots, tensor_count;
     uint64_t quota;
     sim_tensor tensors[SIM_MAX_TENSORS];
 
     uint32_t epochs, steps; /* a barrier follows each epoch but the last */
-    bool uneven, attaches;
-    bool grouped, staged; /* two phases: decided by the library, or by the program */
+    sim_epoch epoch[SIM_MAX_EPOCHS];
+    uint32_t writer; /* a rank */
+    bool uneven, attaches, reads_state;
     bool rounds;          /* trainers are sites; see rounds.h */
-    bool async;           /* most tensors are */
-    bool tables;          /* about half of them are */
+    bool tables;          /* about half of the tensors are */
     uint32_t oddity_odds; /* of a zero weight, of a NULL gradient and of a NaN */
     uint32_t save_odds;
     gw_time think;
@@ -53,7 +80,17 @@ static inline bool sim_plan_copies(void)
     return plan.settings.replicas > 1 || plan.resizes;
 }
 
-void sim_plan_draw(bool large);
+static inline bool sim_two_phases(uint32_t tensor)
+{
+    return plan.tensors[tensor].stepping >= SIM_CLIPPED;
+}
+
+void sim_plan_draw(bool large, bool restores);
+
+bool sim_plan_has(sim_stepping stepping);
+
+/* The index in plan.tensors. */
+uint32_t sim_tensor_of(const gw_spec *spec);
 
 /* What a server or trainer is started with. The coordinator tells it the rest. */
 void sim_member_settings(gw_settings *settings);

@@ -5,7 +5,7 @@
 
 #include "server/rules/rows.h"
 #include "server/store/bucket.h"
-#include "tests/sim/net.h"
+#include "tests/sim/cast.h"
 #include "tests/sim/tally.h"
 
 /* Trainers share IDS ids. Each also writes one of its own, which is its pid above OWN_IDS. */
@@ -27,6 +27,7 @@ typedef struct node {
     sim_mark mean; /* of a version: a gradient or a sum */
     float weight;  /* of a sum, what it was divided by */
     uint64_t step;
+    float lr;
     bool seen; /* a version that a trainer or a checkpoint has had */
 } node;
 
@@ -39,6 +40,7 @@ struct sim_rows_request {
 
     /* Of a push. */
     float weight; /* 0 if it has a NaN */
+    float lr;
     bool has_nan, complete, is_void;
     uint64_t step; /* GW_NO_STEP until it is known */
 };
@@ -53,11 +55,14 @@ static struct {
     bool buckets[GW_BUCKETS];
 } saved[SIM_MAX_TENSORS];
 
+static sim_mark restored[SIM_MAX_TENSORS][IDS]; /* 0 for an id that had no row */
+
 /* The ids fall into few buckets, so that some share one. */
 void sim_rows_begin(void)
 {
     node_count = push_count = 1;
     events = 0;
+    memset(restored, 0, sizeof restored);
     shared_ids[0] = 0;
     shared_ids[1] = UINT64_MAX;
     for (uint64_t i = 2, id = 1; i < IDS; id++)
@@ -125,15 +130,17 @@ static void update(const gw_row_rule *rule, const float *grad, float *row)
                      .id = nodes[before].id,
                      .rest = before,
                      .mean = mean,
-                     .step = (uint64_t)rule->rate});
+                     .step = (uint64_t)rule->rate,
+                     .lr = rule->gains[0]});
     tally.row_updates++;
 }
 
 gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
                             uint64_t updates)
 {
-    (void)options, (void)updates;
-    return (gw_row_rule){.update = update, .width = width, .rate = (float)step};
+    (void)updates;
+    return (gw_row_rule){
+        .update = update, .width = width, .rate = (float)step, .gains = {(float)options->hyper.lr}};
 }
 
 /* ---- Versions ---- */
@@ -175,7 +182,10 @@ static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
     SIM_REQUIRE(nodes[latest].id == id && nodes[latest].kind != GRADIENT &&
                     nodes[latest].kind != SUM,
                 "id %" PRIu64 " of table %u holds something else than its row", id, tensor);
-    for (node *v = &nodes[latest]; v->kind == VERSION; v = &nodes[v->rest]) {
+    node *v = &nodes[latest];
+    for (; v->kind == VERSION; v = &nodes[v->rest]) {
+        SIM_REQUIRE(v->step >= plan.tensors[tensor].first_step,
+                    "table %u is behind the step that it was restored at", tensor);
         SIM_REQUIRE(nodes[v->rest].kind != VERSION || nodes[v->rest].step < v->step,
                     "a row of table %u changes twice in step %" PRIu64, tensor, v->step);
         SIM_REQUIRE(!sim_is_async(tensor) || !nodes[v->mean].rest,
@@ -187,30 +197,40 @@ static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
                         push->trainer->log.who);
             SIM_REQUIRE(times_in(latest, nodes[term].push) == 1,
                         "a push of %s counts twice in table %u", push->trainer->log.who, tensor);
+            SIM_REQUIRE(push->lr == v->lr, "a step of table %u has lr=%g, and %s asked for %g",
+                        tensor, v->lr, push->trainer->log.who, push->lr);
             note_step(push, v->step);
         }
         v->seen = true;
     }
+    for (size_t i = 0; i < IDS; i++)
+        SIM_REQUIRE(shared_ids[i] != id || !restored[tensor][i] || v == &nodes[restored[tensor][i]],
+                    "table %u has lost a row that it was restored with", tensor);
+}
+
+static sim_fate fate_in(const node *version, sim_mark push)
+{
+    for (sim_mark term = version->mean; term; term = nodes[term].rest)
+        if (nodes[term].push == push)
+            return SIM_COUNTED;
+    if (sim_is_async(pushes[push]->tensor) || pushes[push]->is_void ||
+        (pushes[push]->step != version->step && pushes[push]->step != GW_NO_STEP))
+        return SIM_VOID;
+    return pushes[push]->complete ? SIM_COUNTED : SIM_UNKNOWN;
 }
 
 static void check_weight(const node *version)
 {
     const node *mean = &nodes[version->mean];
     const sim_rows_request *last = pushes[mean->push];
-    float divisor = mean->kind == SUM ? mean->weight : last->weight, least = 0, most = 0;
-    for (sim_mark i = 1; i < push_count; i++) {
-        const sim_rows_request *push = pushes[i];
-        if (sim_is_async(last->tensor) ? push != last : push->tensor != last->tensor)
-            continue;
-        bool certain =
-            sim_is_async(last->tensor) || (push->complete && push->step == version->step);
-        least += certain ? push->weight : 0;
-        most +=
-            certain || push->step == version->step || push->step == GW_NO_STEP ? push->weight : 0;
-    }
-    SIM_REQUIRE(least <= divisor && divisor <= most,
-                "step %" PRIu64 " of table %u has a weight of %g, not %g to %g", version->step,
-                last->tensor, divisor, least, most);
+    float divisor = mean->kind == SUM ? mean->weight : last->weight;
+    sim_weights weights = {0};
+    for (sim_mark i = 1; i < push_count; i++)
+        if (pushes[i]->tensor == last->tensor)
+            sim_weights_add(&weights, pushes[i]->weight, fate_in(version, i));
+    SIM_REQUIRE(sim_weights_allow(&weights, divisor),
+                "step %" PRIu64 " of table %u has a weight of %g, not %g", version->step,
+                last->tensor, divisor, weights.certain);
 }
 
 void sim_rows_end(void)
@@ -243,6 +263,7 @@ static void give_gradient(sim_rows_request *push, gw_op *op, sim_mark mark)
         rows[sim_below(push->count * width)] = NAN;
     push->weight = push->has_nan ? 0 : (float)op->weight;
     push->step = GW_NO_STEP;
+    push->lr = (float)sim_lr_of(op, push->tensor);
 }
 
 static void draw_ids(sim_rows_request *request, gw_op_kind kind)
@@ -381,4 +402,47 @@ void sim_rows_check_saved(uint32_t tensor, uint64_t step)
         check_saved_row(tensor, shared_ids[i], version ? version : read_row(&seeded, 1), step);
         tally.saved_rows += version != 0;
     }
+}
+
+/* ---- Restores ---- */
+
+uint32_t sim_rows_saved(uint32_t tensor)
+{
+    uint32_t ids = 0;
+    for (uint32_t i = 0; i < IDS; i++)
+        ids |= (uint32_t)(saved[tensor].rows[i] != 0) << i;
+    return ids;
+}
+
+void sim_rows_restore(uint32_t tensor, uint32_t ids)
+{
+    for (uint32_t i = 0; i < IDS; i++) {
+        float row;
+        if (!(ids >> i & 1))
+            continue;
+        write_row(&row, 1, (node){.kind = WRITTEN, .id = shared_ids[i]});
+        restored[tensor][i] = read_row(&row, 1);
+        tally.restored_rows++;
+    }
+}
+
+gw_status sim_rows_read_bucket(uint32_t tensor, uint32_t bucket, gw_bucket_reader *reader,
+                               gw_error *err)
+{
+    gw_record_format format = gw_record_format_of(&plan.tensors[tensor].spec);
+    size_t size = format.sizes[GW_SET_ROWS], count = 0;
+    char *records = NULL;
+    for (uint32_t i = 0; i < IDS; i++) {
+        if (!restored[tensor][i] || gw_hash_bucket(gw_id_hash(shared_ids[i])) != bucket)
+            continue;
+        records = records ? records : sim_alloc(IDS * size);
+        char *record = memcpy(records + count++ * size, &shared_ids[i], sizeof *shared_ids);
+        for (uint32_t column = 0; column < format.width; column++)
+            ((float *)(void *)(record + format.body))[column] = (float)restored[tensor][i];
+    }
+    reader->step = plan.tensors[tensor].first_step;
+    reader->counts[GW_SET_ROWS] = count;
+    return count ? reader->take(reader, GW_SET_ROWS, (gw_bytes){records, (uint32_t)(count * size)},
+                                err)
+                 : GW_OK;
 }

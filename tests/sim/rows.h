@@ -35,4 +35,10 @@ void sim_rows_note_save(void);
 void sim_rows_note_bucket(uint32_t tensor, const gw_ckpt_chunk *chunk);
 void sim_rows_check_saved(uint32_t tensor, uint64_t step);
 
+/* The ids with a row in the last checkpoint, as bits; and starting a later job from those. */
+uint32_t sim_rows_saved(uint32_t tensor);
+void sim_rows_restore(uint32_t tensor, uint32_t ids);
+gw_status sim_rows_read_bucket(uint32_t tensor, uint32_t bucket, gw_bucket_reader *reader,
+                               gw_error *err);
+
 #endif

@@ -7,63 +7,139 @@
 #include "tests/sim/plan.h"
 #include "tests/sim/world.h"
 
-typedef struct style {
+typedef struct author {
+    gw_buf *script;
+    uint32_t epoch;
     bool blocking, exchanges, runs_ahead;
-} style;
+    bool pushes_early; /* the tensors that it does not stage go with the first phase */
+} author;
 
-static void add(gw_buf *script, gw_op_kind kind, uint32_t tensor, bool waits)
+static void add_call(author *a, sim_call call)
 {
-    sim_call call = {kind, tensor, sim_one_in(3) ? sim_below(plan.think) : 0, waits};
-    if (plan.tensors[tensor].spec.sparse && kind == GW_OP_EXCHANGE) {
-        gw_buf_add(script, &(sim_call){GW_OP_PUSH, tensor, call.think, false}, sizeof call);
-        call = (sim_call){GW_OP_PULL, tensor, 0, waits};
-    } else if (plan.tensors[tensor].spec.sparse && kind == GW_OP_INIT) {
-        call.kind = GW_OP_STORE;
-    }
-    gw_buf_add(script, &call, sizeof call);
+    call.epoch = a->epoch;
+    call.think = sim_one_in(3) ? sim_below(plan.think) : 0;
+    gw_buf_add(a->script, &call, sizeof call);
 }
 
-static void add_for_all(gw_buf *script, gw_op_kind kind, bool blocking, bool waits)
+static void add(author *a, gw_op_kind kind, uint32_t tensor, bool waits)
+{
+    if (plan.tensors[tensor].spec.sparse && kind == GW_OP_EXCHANGE) {
+        add_call(a, (sim_call){.kind = GW_OP_PUSH, .tensor = tensor});
+        kind = GW_OP_PULL;
+    } else if (plan.tensors[tensor].spec.sparse && kind == GW_OP_INIT) {
+        kind = GW_OP_STORE;
+    }
+    add_call(a, (sim_call){.kind = kind, .tensor = tensor, .waits = waits});
+}
+
+static void wait_for_all(author *a)
+{
+    if (a->script->size)
+        ((sim_call *)(void *)(a->script->data + a->script->size))[-1].waits = true;
+}
+
+/* ---- Sets of tensors, with a bit for each ---- */
+
+static uint32_t declared_in(uint32_t epoch)
+{
+    uint32_t set = 0;
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        const sim_tensor *t = &plan.tensors[i];
+        set |= (uint32_t)(t->declared_at <= epoch && (!t->dropped_at || epoch < t->dropped_at))
+               << i;
+    }
+    return set;
+}
+
+static uint32_t staged_by_hand(void)
+{
+    uint32_t set = 0;
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        set |= (uint32_t)(plan.tensors[i].stepping == SIM_STAGED) << i;
+    return set;
+}
+
+static void add_for_each(author *a, gw_op_kind kind, uint32_t set, bool blocking)
 {
     uint32_t count = plan.tensor_count;
     uint32_t first = blocking && kind != GW_OP_DECLARE ? 0 : (uint32_t)sim_below(count);
-    for (uint32_t i = 0; i < count; i++)
-        if (kind != GW_OP_INIT || plan.tensors[i].initialized)
-            add(script, kind, (first + i) % count, blocking || (waits && i + 1 == count));
-}
-
-static void add_step(gw_buf *script, style how)
-{
-    bool waits = !how.runs_ahead || sim_one_in(2);
-    if (plan.staged)
-        add_for_all(script, GW_OP_STAGE, false, true);
-    add_for_all(script,
-                plan.staged     ? GW_OP_APPLY
-                : how.exchanges ? GW_OP_EXCHANGE
-                                : GW_OP_PUSH,
-                how.blocking, how.exchanges && waits);
-    if (!how.exchanges)
-        add_for_all(script, GW_OP_PULL, how.blocking, waits);
-    if (plan.attaches)
-        add(script, GW_OP_ATTACH, 0, waits);
-    if (sim_one_in(plan.save_odds))
-        add(script, GW_OP_SAVE, 0, sim_one_in(2));
-}
-
-void sim_script_draw(gw_buf *script, uint64_t epoch)
-{
-    style how;
-    how.blocking = !plan.grouped && !plan.staged && sim_one_in(2);
-    how.exchanges = sim_one_in(2);
-    how.runs_ahead = sim_one_in(4);
-    add_for_all(script, GW_OP_DECLARE, true, true);
-    add_for_all(script, GW_OP_INIT, true, true);
-    for (;; epoch++) {
-        for (uint64_t left = plan.uneven ? sim_below(plan.steps + 2) : plan.steps; left; left--)
-            add_step(script, how);
-        if (epoch + 1 >= plan.epochs)
-            break;
-        add(script, GW_OP_BARRIER, 0, true);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t tensor = (first + i) % count;
+        if (set >> tensor & 1 && (kind != GW_OP_INIT || plan.tensors[tensor].initialized))
+            add(a, kind, tensor, blocking);
     }
-    add(script, GW_OP_CLOSE, 0, true);
+}
+
+/* ---- Epochs ---- */
+
+/* Reads or writes some of the values, the optimizer's state and the count of updates. */
+static void add_state_moves(author *a, gw_op_kind kind)
+{
+    static const uint32_t planes[] = {GW_PLANE_VALUES, GW_PLANE_STATE0, GW_PLANE_UPDATES};
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        const sim_tensor *t = &plan.tensors[i];
+        if (!(declared_in(a->epoch) >> i & 1) || t->spec.sparse || !t->initialized)
+            continue;
+        for (const uint32_t *plane = planes; plane < planes + GW_LENGTH(planes); plane++)
+            if ((*plane == GW_PLANE_UPDATES || gw_plane_name(&t->spec, *plane)) && sim_one_in(2))
+                add_call(a, (sim_call){.kind = kind, .tensor = i, .plane = *plane, .waits = true});
+    }
+}
+
+static void add_step(author *a)
+{
+    uint32_t all = declared_in(a->epoch), staged = all & staged_by_hand();
+    gw_op_kind push = a->exchanges ? GW_OP_EXCHANGE : GW_OP_PUSH;
+    bool waits = !a->runs_ahead || sim_one_in(2);
+    add_for_each(a, GW_OP_STAGE, staged, false);
+    if (a->pushes_early)
+        add_for_each(a, push, all & ~staged, a->blocking);
+    if (staged)
+        wait_for_all(a);
+    add_for_each(a, GW_OP_APPLY, staged, false);
+    if (!a->pushes_early)
+        add_for_each(a, push, all & ~staged, a->blocking);
+    if (!a->exchanges)
+        add_for_each(a, GW_OP_PULL, all, a->blocking);
+    if (waits)
+        wait_for_all(a);
+    if (plan.attaches)
+        add(a, GW_OP_ATTACH, 0, waits);
+    if (sim_one_in(plan.save_odds))
+        add(a, GW_OP_SAVE, 0, sim_one_in(2));
+    if (plan.reads_state && sim_one_in(6))
+        add_state_moves(a, GW_OP_PULL);
+}
+
+static void add_epoch(author *a, uint32_t rank)
+{
+    if (plan.reads_state && a->epoch && plan.epoch[a->epoch - 1].writes)
+        add_state_moves(a, GW_OP_PULL);
+    if (!plan.epoch[a->epoch].writes)
+        for (uint64_t left = plan.uneven ? sim_below(plan.steps + 2) : plan.steps; left; left--)
+            add_step(a);
+    else if (rank == plan.writer)
+        add_state_moves(a, GW_OP_STORE);
+}
+
+void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
+{
+    author a = {.script = script, .epoch = epoch};
+    a.blocking = !sim_plan_has(SIM_GROUPED) && !sim_plan_has(SIM_STAGED) && sim_one_in(2);
+    a.exchanges = sim_one_in(2);
+    a.runs_ahead = sim_one_in(4);
+    a.pushes_early = sim_one_in(2);
+    for (uint32_t held = 0;; a.epoch++) {
+        uint32_t wanted = declared_in(a.epoch);
+        add_for_each(&a, GW_OP_DROP, held & ~wanted, true);
+        add_for_each(&a, GW_OP_DECLARE, wanted & ~held, true);
+        add_for_each(&a, GW_OP_INIT, wanted & ~held, true);
+        held = wanted;
+        if (trains)
+            add_epoch(&a, rank);
+        if (!trains || a.epoch + 1 >= plan.epochs)
+            break;
+        add(&a, GW_OP_BARRIER, 0, true);
+    }
+    add(&a, GW_OP_CLOSE, 0, true);
 }

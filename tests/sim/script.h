@@ -6,12 +6,12 @@
 
 typedef struct sim_call {
     gw_op_kind kind;
-    uint32_t tensor;
+    uint32_t tensor, plane, epoch;
     gw_time think; /* before the call */
     bool waits;    /* afterwards, for every request so far, oldest first */
 } sim_call;
 
-/* Appends sim_calls, from the given epoch to the close. */
-void sim_script_draw(gw_buf *script, uint64_t epoch);
+/* Appends sim_calls, from the given epoch to the close. Unless it `trains`, it only declares. */
+void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains);
 
 #endif

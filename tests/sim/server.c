@@ -1,11 +1,11 @@
 /* A server: a session, and engines that it reaches through mailboxes, as threads would. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "server/engine/rounds.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
@@ -51,6 +51,17 @@ static uint64_t table_allowance(void)
                : 0;
 }
 
+/* A reader of state gets copies, and a write waits for the quota only until it has its slots. */
+static uint64_t state_allowance(void)
+{
+    uint64_t chunks = plan.reads_state ? gw_rank_count(&plan.settings) * GW_PULL_WINDOW : 0;
+    for (uint32_t epoch = 0; epoch < plan.epochs; epoch++)
+        if (plan.epoch[epoch].writes)
+            return (chunks + GW_MIN(plan.slots, (uint32_t)GW_PUSH_WINDOW)) *
+                   plan.settings.chunk_size;
+    return chunks * plan.settings.chunk_size;
+}
+
 /* Whatever the quota, one update of a chunk and its state may always go ahead. What is on its way
  * to a follower is bounded by the feed's window instead. */
 static void check_quota(const worker *w)
@@ -59,8 +70,8 @@ static void check_quota(const worker *w)
     uint64_t held = w->taken - GW_MIN(w->taken, w->engine->store.owned_bytes + staged);
     uint64_t in_feeds = sim_plan_copies() ? w->engine->feed_count * GW_FEED_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
-    SIM_REQUIRE(held <=
-                    GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() + in_feeds,
+    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() +
+                            state_allowance() + in_feeds,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }
@@ -120,15 +131,24 @@ bool sim_update_is_a_followers(const gw_update *update)
     return GW_OWNER(update->options, const gw_shard, options)->shadow;
 }
 
+bool sim_server_is_behind(const sim_process *process, const sim_process *trainer)
+{
+    const server *s = GW_OWNER(process, const server, process);
+    for (const worker *w = s->workers; w < workers_end(s); w++)
+        if (w->engine->view.epoch < GW_OWNER(trainer->session, const gw_trainer, session)->view.epoch)
+            return true;
+    return false;
+}
+
 static void publish(const gw_engine *engine)
 {
     if (engine->holding || !sim_plan_copies())
         return;
     GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine)
         for (const gw_chunk *c = shard->chunks; c < shard->chunks + shard->chunk_count; c++)
-            if (c->updates && !c->bucket)
-                sim_read_version((uint32_t)strtoul(shard->spec.name, NULL, 10), c->index,
-                                 c->planes[GW_PLANE_VALUES]->span.data);
+            if (c->updates && c->elements)
+                sim_read_part(sim_tensor_of(&shard->spec), c->index, SIM_VALUES,
+                              c->planes[GW_PLANE_VALUES]->span.data);
 }
 
 void sim_servers_publish(void)
@@ -180,6 +200,7 @@ static void start_worker(server *s, worker *w)
                   .inbox = sim_memory_new(plan.slots * plan.settings.chunk_size),
                   .to_engine = &mailbox->conn,
                   .to_session = &mailbox->peer->conn};
+    sim_restore_equip(&w->host);
     gw_conn_adopt(w->to_engine, &session_end, w);
     gw_conn_adopt(w->to_session, &engine_end, w);
     w->engine = gw_engine_new(

@@ -14,6 +14,7 @@ struct sim_progress {
     sim_progress *next;
     const sim_process *process;
     uint32_t rank;
+    const gw_handle *handles;
     bool first;         /* of its rank, and so a founder unless it is harmed */
     place called, done; /* `called` counts a close as a barrier that never ends */
 };
@@ -23,6 +24,7 @@ typedef struct push {
     const sim_progress *trainer;
     sim_mark gradient;
     uint64_t barriers, number;
+    bool bounded; /* its trainer was in step when it made it */
     bool done, to_save;
 } push;
 
@@ -35,14 +37,36 @@ void sim_staleness_begin(void)
     memset(pushes, 0, sizeof pushes);
 }
 
-sim_progress *sim_progress_new(const sim_process *process, uint32_t rank)
+sim_progress *sim_progress_new(const sim_process *process, uint32_t rank, const gw_handle *handles)
 {
     sim_progress *trainer = SIM_NEW(sim_progress);
-    *trainer = (sim_progress){
-        .next = trainers, .process = process, .rank = rank, .first = !process->by_hand};
-    for (const sim_progress *other = trainers; plan.async && other; other = other->next)
+    *trainer = (sim_progress){.next = trainers,
+                              .process = process,
+                              .rank = rank,
+                              .handles = handles,
+                              .first = !process->by_hand};
+    for (const sim_progress *other = trainers; !plan.large && other; other = other->next)
         trainer->first &= other->rank != rank;
     return trainers = trainer;
+}
+
+/* A founder's clock is its count of pushes, unless a quorum on another tensor makes it skip. */
+static bool counts_its_pushes(const sim_progress *trainer)
+{
+    return trainer->first && !sim_plan_has(SIM_QUORUM);
+}
+
+/* A replacement's clock starts where the engines say, and moves on when it skips. */
+static uint64_t skipped(const sim_progress *trainer, uint32_t tensor)
+{
+    uint64_t clock = trainer->handles[tensor].clock;
+    return counts_its_pushes(trainer) ? 0 : clock - GW_MIN(clock, trainer->done.pushes[tensor]);
+}
+
+/* Whether the others' pulls must wait for it. They do for a replacement once it has pushed. */
+static bool in_step(const sim_progress *trainer, uint32_t tensor)
+{
+    return !trainer->process->harm && (trainer->first || trainer->handles[tensor].pushed);
 }
 
 static void move_on(place *at, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
@@ -62,7 +86,8 @@ void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
                    .trainer = trainer,
                    .gradient = gradient,
                    .barriers = trainer->called.barriers,
-                   .number = trainer->called.pushes[tensor]};
+                   .number = trainer->called.pushes[tensor] + skipped(trainer, tensor),
+                   .bounded = in_step(trainer, tensor)};
     pushes[tensor] = made;
     tally.async_pushes++;
 }
@@ -77,12 +102,6 @@ void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
         p->done |= p->gradient == gradient;
 }
 
-/* A replacement's clock starts where the engines say, so only founders are held to a number. */
-static bool is_steady(const sim_progress *trainer)
-{
-    return trainer->first && !trainer->process->harm;
-}
-
 static bool has(uint32_t tensor, sim_mark version, uint64_t chunk, sim_mark gradient)
 {
     return sim_is_table(tensor) ? sim_row_has(version, gradient)
@@ -93,23 +112,27 @@ void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t c
                          sim_mark version)
 {
     uint64_t bound = gw_bound_value(plan.tensors[tensor].spec.options.staleness);
-    uint64_t barriers = reader->done.barriers, own = reader->done.pushes[tensor];
+    uint64_t barriers = reader->done.barriers,
+             own = reader->done.pushes[tensor] + skipped(reader, tensor);
     uint64_t due = own > bound ? own - bound : 0;
     for (const sim_progress *other = trainers; due && other; other = other->next) {
         const place *at = &other->called;
-        SIM_REQUIRE(!is_steady(other) || at->barriers > barriers ||
-                        (at->barriers == barriers && at->pushes[tensor] >= due),
-                    "rank %u pulled tensor %u after %" PRIu64 " pushes, too far ahead of rank %u",
-                    reader->rank, tensor, own, other->rank);
+        SIM_REQUIRE(
+            !in_step(other, tensor) || at->barriers > barriers ||
+                (at->barriers == barriers && at->pushes[tensor] + skipped(other, tensor) >= due),
+            "rank %u pulled tensor %u after %" PRIu64 " pushes, too far ahead of rank %u",
+            reader->rank, tensor, own, other->rank);
     }
     for (const push *p = pushes[tensor]; p; p = p->next) {
-        bool bounded = is_steady(p->trainer) && p->barriers == barriers && p->number <= due;
+        bool bounded =
+            p->bounded && !p->trainer->process->harm && p->barriers == barriers && p->number <= due;
         if (bounded || (p->done && (p->trainer == reader || p->barriers < barriers)))
             SIM_REQUIRE(has(tensor, version, chunk, p->gradient),
                         "rank %u pulled chunk %" PRIu64 " of tensor %u without push %" PRIu64
                         " of rank %u",
                         reader->rank, chunk, tensor, p->number, p->trainer->rank);
         tally.bounded_pulls += bounded && p->trainer != reader;
+        tally.replacement_bounds += bounded && p->trainer != reader && !p->trainer->first;
     }
 }
 

@@ -17,7 +17,7 @@ static inline bool sim_is_async(uint32_t tensor)
 void sim_staleness_begin(void);
 
 /* One trainer's progress. `gradient` is 0 for a request that pushes none. */
-sim_progress *sim_progress_new(const sim_process *process, uint32_t rank);
+sim_progress *sim_progress_new(const sim_process *process, uint32_t rank, const gw_handle *handles);
 void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient);
 void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient);
 

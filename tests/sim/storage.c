@@ -1,13 +1,13 @@
 /* A checkpoint store in memory that is slow, may fail, and checks what is committed to it. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "server/membership/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
@@ -29,17 +29,13 @@ static struct {
     char committed[16]; /* the staging directory of the newest checkpoint */
     gw_save_request committed_for;
     unsigned attempts;
+    sim_writes due[SIM_MAX_TENSORS]; /* as the attempt began */
     char staging[16];
     struct {
         bool written;
         sim_mark version;
     } chunks[SIM_MAX_TENSORS][MAX_CHUNKS];
 } store;
-
-static uint32_t tensor_named(const gw_spec *spec)
-{
-    return (uint32_t)strtoul(spec->name, NULL, 10);
-}
 
 static const gw_error *draw_outcome(void)
 {
@@ -52,16 +48,11 @@ static const gw_error *draw_outcome(void)
 
 static void write_chunk(const char *staging, uint32_t tensor, const gw_ckpt_chunk *chunk)
 {
-    const void *state = chunk->planes[GW_PLANE_STATE0];
-    sim_mark version = plan.rounds
-                           ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
-                       : plan.tensors[tensor].layout.elements
-                           ? sim_read_version(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
-                           : 0;
-    SIM_REQUIRE(!state || !chunk->updates ||
-                    sim_read_version(tensor, chunk->index, state) == version,
-                "a checkpoint has values and optimizer state from different steps");
-    if (strcmp(staging, store.staging) != 0)
+    bool current = strcmp(staging, store.staging) == 0;
+    sim_mark version =
+        plan.rounds ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
+                    : sim_read_saved(tensor, chunk, current ? store.due[tensor] : (sim_writes){0});
+    if (!current)
         return;
     SIM_REQUIRE(!store.chunks[tensor][chunk->index].written, "a checkpoint has a chunk twice");
     store.chunks[tensor][chunk->index].written = true;
@@ -89,9 +80,9 @@ static void write_next(sim_event *event)
     sim_after(event, sim_below(plan.disk_delay));
     for (; chunk < end; chunk++) {
         if (!slice->spec->sparse)
-            write_chunk(job->staging, tensor_named(slice->spec), chunk);
+            write_chunk(job->staging, sim_tensor_of(slice->spec), chunk);
         else if (strcmp(job->staging, store.staging) == 0)
-            sim_rows_note_bucket(tensor_named(slice->spec), chunk);
+            sim_rows_note_bucket(sim_tensor_of(slice->spec), chunk);
         gw_engine_chunk_saved(writer->engine, chunk);
     }
 }
@@ -126,6 +117,8 @@ static void begin(gw_coordinator_host *host, const char *directory)
         return;
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
+    for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
+        store.due[tensor] = sim_writes_done(tensor);
     sim_staleness_note_save();
     sim_rows_note_save();
     finish_later(draw_outcome());
@@ -133,7 +126,7 @@ static void begin(gw_coordinator_host *host, const char *directory)
 
 static void check_tensor(const gw_ckpt_tensor *saved)
 {
-    uint32_t tensor = tensor_named(&saved->spec);
+    uint32_t tensor = sim_tensor_of(&saved->spec);
     if (saved->spec.sparse) {
         sim_rows_check_saved(tensor, saved->step);
         return;
@@ -149,6 +142,7 @@ static void check_tensor(const gw_ckpt_tensor *saved)
             sim_check_saved(tensor, chunk, version);
         } else if (version) {
             sim_check_version(tensor, chunk, version, saved->step, true);
+            sim_check_saved_lr(version, saved->step, saved->hyper.lr);
         }
     }
 }
@@ -158,7 +152,8 @@ static void check_attached(const gw_ckpt_attached *saved, uint64_t step)
     sim_attached state;
     SIM_REQUIRE(saved->bytes == sizeof state, "attached state has changed its size");
     memcpy(&state, saved->data, sizeof state);
-    SIM_REQUIRE(state.rank == saved->rank && state.step <= step,
+    bool restored = sim_restore_attached(saved->rank, (gw_bytes){saved->data, saved->bytes});
+    SIM_REQUIRE(restored || (state.rank == saved->rank && state.step <= step),
                 "the checkpoint of step %" PRIu64 " gives rank %u the state of rank %" PRIu64
                 " at step %" PRIu64,
                 step, saved->rank, state.rank, state.step);
@@ -190,8 +185,10 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     tally.checkpoints++;
     sim_faults_consider_commit();
     finish_later(draw_outcome());
-    if (!store.desk->outcome->status)
-        note_commit();
+    if (store.desk->outcome->status)
+        return;
+    note_commit();
+    sim_restore_keep(manifest);
 }
 
 static void discard(gw_coordinator_host *host, const char *staging)

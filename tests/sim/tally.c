@@ -81,6 +81,9 @@ bool sim_tally_print(void)
     printf("%-20s %12" PRIu64 "\n", #name, tally.name);                                            \
     all &= tally.name > 0;
     SIM_TALLIES(PRINT)
+    bool thorough = all;
+    puts("excused:");
+    SIM_EXCUSES(PRINT)
 #undef PRINT
-    return all;
+    return thorough;
 }

@@ -16,12 +16,22 @@
     X(row_updates) X(pulled_rows) X(saved_rows) X(late_row_pushes) \
     X(joins) X(ranks_retaken) X(full_jobs) X(async_pushes) X(bounded_pulls) \
     X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \
-    X(discards) X(loans)
+    X(discards) X(loans) X(all_reduces) X(tuned_updates) X(state_writes) X(state_reads) X(drops) \
+    X(names_retaken) X(restores) X(restored_rows) X(mixed_phases) X(replacement_norms) \
+    X(replacement_bounds)
+
+/*
+ * Outcomes that pass only because of a fault, or a program's oddity, that the run really had. Some
+ * are too rare to be demanded of a batch.
+ */
+#define SIM_EXCUSES(X) \
+    X(failed_saves) X(valueless_pulls) X(late_replacements) X(uncertain_weights) X(deposed_reads)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;
 typedef struct sim_tally {
     SIM_TALLIES(SIM_TALLY_FIELD)
+    SIM_EXCUSES(SIM_TALLY_FIELD)
 } sim_tally;
 
 extern sim_tally tally;
@@ -29,7 +39,7 @@ extern sim_tally tally;
 /* Counts, and traces, a message that is being delivered. */
 void sim_tally_message(const char *from, const char *to, const gw_msg *msg);
 
-/* Prints every count. False if any is zero. */
+/* Prints every count. False if any but an excuse is zero. */
 bool sim_tally_print(void);
 
 #endif

@@ -1,9 +1,14 @@
 /* A trainer: the real core, and a program that follows a script and checks each result. */
 #include <stdlib.h>
 
+#include "common/options.h"
+#include "common/random.h"
+#include "server/membership/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/reduce.h"
+#include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/script.h"
@@ -11,12 +16,20 @@
 #include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
 
+/* One push of each tensor of the group. */
+typedef struct group_step {
+    uint32_t members, unfinished; /* a bit for each tensor */
+    uint64_t steps;               /* see step_key() */
+    bool late;
+} group_step;
+
 typedef struct trainer {
     sim_process process;
     gw_settings settings;
     gw_trainer core;
     gw_handle handles[SIM_MAX_TENSORS];
     sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
+    group_step *group_step;           /* the latest */
     gw_buf script;
     sim_progress *progress;
     size_t done;      /* bytes of the script */
@@ -29,8 +42,15 @@ typedef struct request {
     gw_op op;
     gw_link link;
     trainer *trainer;
-    uint32_t tensor;
-    sim_mark gradient;
+    uint32_t tensor, epoch;
+    sim_mark gradient, write;
+    group_step *group_step;
+
+    /* As it was made. */
+    sim_writes due;
+    bool lacked_values;
+    uint64_t failed_writes;
+
     sim_attached state;
     sim_rows_request *rows; /* if it moves a table's */
 } request;
@@ -39,59 +59,133 @@ typedef struct request {
 
 static void check_values(const request *r)
 {
-    const gw_layout *layout = &plan.tensors[r->tensor].layout;
+    const sim_tensor *tensor = &plan.tensors[r->tensor];
+    const gw_layout *layout = &tensor->layout;
     const gw_handle *handle = r->op.tensor;
+    sim_part part = sim_part_of(r->op.plane);
     for (uint64_t chunk = 0; layout->elements && chunk < layout->chunks; chunk++) {
-        const float *values = (const float *)r->op.out.data + gw_chunk_first(layout, chunk);
-        sim_mark version = sim_read_version(r->tensor, chunk, values);
+        const float *data = (const float *)r->op.out.data + gw_chunk_first(layout, chunk);
+        sim_mark version = sim_read_part(r->tensor, chunk, part, data);
         uint64_t pushed = sim_is_async(r->tensor) ? 0 : handle->pushed;
         sim_check_version(r->tensor, chunk, version, GW_MAX(pushed, handle->step), false);
-        if (sim_is_async(r->tensor))
+        sim_check_written(r->tensor, part, version, r->due);
+        if (sim_is_async(r->tensor) && part == SIM_VALUES)
             sim_check_staleness(r->trainer->progress, r->tensor, chunk, version);
     }
+    SIM_REQUIRE(part != SIM_VALUES || handle->step >= tensor->first_step,
+                "tensor %u is behind the step that it was restored at", r->tensor);
     tally.pulls++;
+    tally.state_reads += part != SIM_VALUES;
 }
 
 /* A mean has no values in a chunk until some step has had a gradient for it. */
 static bool may_lack_values(const request *r)
 {
-    return r->op.out.data && !plan.tensors[r->tensor].initialized;
+    uint64_t pushed = r->op.tensor->pushed;
+    if (!r->op.out.data || !r->lacked_values)
+        return false;
+    if (!plan.tensors[r->tensor].layout.elements)
+        return !pushed;
+    return sim_is_async(r->tensor) ? !r->gradient || !sim_counts_everywhere(r->gradient)
+                                   : sim_lacks_values(r->tensor, pushed);
+}
+
+static bool is_founder(const trainer *t)
+{
+    return t->core.view.trainers[t->core.session.rank].founder;
+}
+
+/* The keys of several tensors add up to one for their group. */
+static uint64_t step_key(uint32_t tensor, uint64_t step)
+{
+    return gw_mix((step + 1) * SIM_MAX_TENSORS + tensor);
+}
+
+static void check_norm(const request *r, uint64_t steps)
+{
+    bool compared = sim_check_norm(steps, r->op.tensor->norm);
+    tally.replacement_norms += compared && !is_founder(r->trainer);
+}
+
+/* A replacement that is out of step has a group's tensors at other steps, and so another norm. */
+static void check_group_norm(const request *r)
+{
+    group_step *g = r->group_step;
+    g->steps += step_key(r->tensor, r->op.tensor->pushed - 1);
+    g->late |= r->op.status && r->op.status != GW_ERR_NONFINITE && !is_founder(r->trainer);
+    g->unfinished &= ~(1U << r->tensor);
+    if (!g->unfinished && !g->late)
+        check_norm(r, g->steps);
+}
+
+static void check_gradient(const request *r)
+{
+    const gw_op *op = &r->op;
+    bool founder = is_founder(r->trainer);
+    if (r->group_step)
+        check_group_norm(r);
+    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && op->status != GW_ERR_LATE)
+        check_norm(r, step_key(r->tensor, op->tensor->pushed - 1));
+    if (op->kind == GW_OP_STAGE)
+        sim_check_staged(r->gradient, op->status);
+    else if (op->kind == GW_OP_DISCARD)
+        sim_check_discarded(r->gradient);
+    else
+        sim_check_push(r->gradient,
+                       op->kind == GW_OP_APPLY && !op->status ? sim_staged_status(r->gradient)
+                                                              : op->status,
+                       op->tensor->pushed - 1, op->tensor->detail, founder);
+    tally.late_pushes += op->status == GW_ERR_LATE;
+    tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
+    tally.mixed_phases += sim_two_phases(r->tensor) && (plan.tables || sim_plan_has(SIM_ASYNC));
+}
+
+static bool is_excused(const request *r)
+{
+    switch (r->op.status) {
+    case GW_ERR_NO_VALUES:
+        tally.valueless_pulls++;
+        return may_lack_values(r);
+    case GW_ERR_STORAGE:
+        tally.failed_saves++;
+        return r->op.kind == GW_OP_SAVE && tally.failed_writes > r->failed_writes;
+    case GW_ERR_LATE:
+    case GW_ERR_NONFINITE:
+        return r->gradient; /* and the ledger judges */
+    default:
+        return false;
+    }
 }
 
 static void check_result(const request *r)
 {
     const gw_op *op = &r->op;
-    const char *who = r->trainer->process.log.who;
-    if (op->status == GW_ERR_NO_VALUES && may_lack_values(r))
-        return;
-    if (op->kind == GW_OP_SAVE && op->status == GW_ERR_STORAGE)
-        return;
-    bool moved = !op->status ||
-                 (r->gradient && (op->status == GW_ERR_LATE || op->status == GW_ERR_NONFINITE));
-    SIM_REQUIRE(moved, "a request of %s failed: %s", who, op->failure);
+    SIM_REQUIRE(!op->status || is_excused(r), "a request of %s failed: %s",
+                r->trainer->process.log.who, op->failure);
     if (r->rows) {
         sim_rows_check(r->rows, op, r->trainer->progress);
         return;
     }
-    const gw_trainer *core = &r->trainer->core;
-    bool founder = r->gradient && core->view.trainers[core->session.rank].founder;
-    if (founder && (op->kind == GW_OP_STAGE || op->tensor->group))
-        sim_check_norm(r->tensor,
-                       op->kind == GW_OP_STAGE ? op->tensor->next : op->tensor->pushed - 1,
-                       op->tensor->norm);
-    if (op->kind == GW_OP_STAGE)
-        sim_check_staged(r->gradient, op->status);
-    else if (op->kind == GW_OP_DISCARD)
-        sim_check_discarded(r->gradient);
-    else if (r->gradient)
-        sim_check_push(r->gradient,
-                       op->kind == GW_OP_APPLY && !op->status ? sim_staged_status(r->gradient)
-                                                              : op->status,
-                       op->tensor->pushed - 1, op->tensor->detail, founder);
-    if (op->out.data)
+    if (r->gradient)
+        check_gradient(r);
+    if (r->write)
+        sim_write_ended(r->write);
+    else if (op->plane == GW_PLANE_UPDATES)
+        sim_check_count(r->tensor, op->number, r->due);
+    else if (op->kind == GW_OP_BARRIER && op->number)
+        sim_reduce_check(op, r->epoch);
+    else if (op->out.data && op->status != GW_ERR_NO_VALUES)
         check_values(r);
-    tally.late_pushes += op->status == GW_ERR_LATE;
-    tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
+    tally.state_writes += r->write != 0;
+    tally.drops += op->kind == GW_OP_DROP;
+}
+
+static void check_inheritance(const trainer *t)
+{
+    const gw_session *s = &t->core.session;
+    SIM_REQUIRE(s->incarnation > 1 ||
+                    sim_restore_attached(s->rank, gw_buf_bytes(&t->core.inherited)),
+                "rank %u starts with other state than was saved for it", s->rank);
 }
 
 /* No rank ever has two holders, unless one of them was harmed. */
@@ -120,6 +214,8 @@ static void on_done(gw_op *op)
         sim_progress_done(t->progress, op->kind, r->tensor, r->gradient);
         if (op->kind == GW_OP_CONNECT && t->process.by_hand)
             check_join(t);
+        if (op->kind == GW_OP_CONNECT)
+            check_inheritance(t);
         if (sim_plan_copies())
             sim_servers_publish();
         check_result(r);
@@ -183,33 +279,125 @@ static void give_decision(request *r, size_t bytes)
         r->op.out = new_buffer(bytes);
 }
 
-static void make_call(trainer *t, const sim_call *call)
+/* As gw_set() does. Ranks agree on the rate of each step, but need not under async. */
+static void set_lr(request *r)
 {
-    request *r = new_request(t, call->kind);
     gw_op *op = &r->op;
-    const sim_tensor *tensor = &plan.tensors[call->tensor];
-    size_t bytes = tensor->layout.elements * sizeof(float);
-    r->tensor = call->tensor;
-    op->tensor = &t->handles[call->tensor];
-    op->hyper = tensor->spec.options.hyper;
-    if (!tensor->spec.sparse &&
+    const gw_options *declared = &plan.tensors[r->tensor].spec.options;
+    gw_options options = *declared;
+    gw_error err;
+    op->hyper = declared->hyper;
+    if (!plan.epoch[r->epoch].lr || declared->rule == GW_RULE_AVERAGE)
+        return;
+    SIM_REQUIRE(!gw_options_change("lr=1", &options, &op->tuned, &err), "%s", err.text);
+    op->hyper.lr = op->kind == GW_OP_APPLY   ? (double)(1 + op->tensor->next % 3)
+                   : sim_is_async(r->tensor) ? (double)sim_between(1, 4)
+                                             : plan.epoch[r->epoch].lr;
+}
+
+double sim_lr_of(const gw_op *op, uint32_t tensor)
+{
+    if (plan.tensors[tensor].spec.options.rule == GW_RULE_AVERAGE)
+        return 0;
+    return op->tuned ? op->hyper.lr : plan.tensors[tensor].first_lr;
+}
+
+static void join_group_step(request *r)
+{
+    trainer *t = r->trainer;
+    if (!t->group_step || t->group_step->members >> r->tensor & 1 || !t->group_step->unfinished)
+        t->group_step = SIM_NEW(group_step);
+    r->group_step = t->group_step;
+    r->group_step->members |= 1U << r->tensor;
+    r->group_step->unfinished |= 1U << r->tensor;
+}
+
+static void give_write(request *r, size_t bytes)
+{
+    r->write = sim_make_write(r->tensor, sim_part_of(r->op.plane));
+    if (r->op.plane == GW_PLANE_UPDATES) {
+        r->op.number = sim_count_for(r->write);
+        return;
+    }
+    r->op.in = new_buffer(bytes);
+    sim_write_marks(r->op.in.data, r->write, 0, bytes / sizeof(float));
+}
+
+static void prepare_dense(request *r)
+{
+    gw_op *op = &r->op;
+    size_t bytes = plan.tensors[r->tensor].layout.elements * sizeof(float);
+    if (op->plane != GW_PLANE_UPDATES &&
         (op->kind == GW_OP_INIT || op->kind == GW_OP_PULL || op->kind == GW_OP_EXCHANGE))
         op->out = new_buffer(bytes);
-    if (tensor->spec.sparse &&
-        (op->kind == GW_OP_PUSH || op->kind == GW_OP_PULL || op->kind == GW_OP_STORE)) {
-        r->rows = sim_rows_prepare(op, r->tensor, &t->process, &r->gradient);
-    } else if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
+    if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
         give_gradient(r, bytes);
-        t->staged[call->tensor] = r->gradient;
+        r->trainer->staged[r->tensor] = r->gradient;
     } else if (op->kind == GW_OP_APPLY) {
         give_decision(r, bytes);
     } else if (op->kind == GW_OP_INIT) {
         op->in = op->out;
-        sim_offer_first_values(call->tensor, op->in.data);
+        sim_offer_first_values(r->tensor, op->in.data);
+    } else if (op->kind == GW_OP_STORE) {
+        give_write(r, bytes);
+    }
+    if (r->gradient && op->kind != GW_OP_STAGE)
+        sim_expect_lr(r->gradient, sim_lr_of(op, r->tensor));
+    if (r->gradient && plan.tensors[r->tensor].stepping == SIM_GROUPED)
+        join_group_step(r);
+    r->due = sim_writes_done(r->tensor);
+    r->lacked_values =
+        !plan.tensors[r->tensor].initialized && sim_lacks_values(r->tensor, GW_NO_STEP);
+}
+
+/* A dropped tensor lives on if its last holder died or closed, and its name is then not free. */
+static bool name_is_free(const char *name)
+{
+    const gw_coordinator *c = sim_coordinator();
+    for (size_t id = 0; c && id < gw_entry_count(c); id++) {
+        const gw_entry *entry = gw_entry_at(c, id);
+        if (entry && entry->state != GW_DROPPED && strcmp(entry->spec.name, name) == 0)
+            return false;
+    }
+    return c;
+}
+
+/* A tensor that is declared an epoch after a drop takes the dropped one's name. */
+static void choose_name(sim_tensor *tensor)
+{
+    const sim_tensor *dropped = plan.tensors;
+    if (!tensor->named && tensor->declared_at > dropped->dropped_at &&
+        tensor->spec.shape[0] != dropped->spec.shape[0] && name_is_free(dropped->name)) {
+        memcpy(tensor->name, dropped->name, sizeof tensor->name);
+        tensor->layout = gw_layout_of(&tensor->spec, tensor->layout.chunk_elements);
+        tally.names_retaken++;
+    }
+    tensor->named = true;
+}
+
+static void make_call(trainer *t, const sim_call *call)
+{
+    request *r = new_request(t, call->kind);
+    gw_op *op = &r->op;
+    sim_tensor *tensor = &plan.tensors[call->tensor];
+    r->tensor = call->tensor;
+    r->epoch = call->epoch;
+    r->failed_writes = tally.failed_writes;
+    op->tensor = &t->handles[call->tensor];
+    op->plane = call->plane;
+    set_lr(r);
+    if (op->kind == GW_OP_DECLARE) {
+        choose_name(tensor);
     } else if (op->kind == GW_OP_ATTACH) {
         r->state = (sim_attached){t->core.session.rank, t->core.top};
         op->in.data = &r->state;
         op->number = sizeof r->state;
+    } else if (op->kind == GW_OP_BARRIER && plan.epoch[r->epoch].reduces) {
+        sim_reduce_prepare(op, r->epoch, &t->process);
+    } else if (!tensor->spec.sparse) {
+        prepare_dense(r);
+    } else if (op->kind == GW_OP_PUSH || op->kind == GW_OP_PULL || op->kind == GW_OP_STORE) {
+        r->rows = sim_rows_prepare(op, r->tensor, &t->process, &r->gradient);
     }
     sim_progress_call(t->progress, op->kind, r->tensor, r->gradient);
     t->waiting = call->waits;
@@ -242,9 +430,8 @@ static void on_resume(sim_event *event)
         GW_OWNER(t->requests.next, request, link)->op.awaited = true;
     } else {
         if (!t->script.size)
-            sim_script_draw(&t->script, t->process.by_hand && sim_one_in(2)
-                                            ? plan.epochs
-                                            : t->core.view.barriers);
+            sim_script_draw(&t->script, t->core.session.rank, (uint32_t)t->core.view.barriers,
+                            !t->process.by_hand || sim_one_in(2));
         t->waiting = false;
         sim_after(&t->thought, next_call(t)->think);
     }
@@ -281,7 +468,7 @@ static void start(uint32_t rank, bool by_hand)
     t->resume = (sim_event){.run = on_resume, .process = &t->process};
     t->thought = (sim_event){.run = on_thought, .process = &t->process};
     t->waiting = true;
-    t->progress = sim_progress_new(&t->process, rank);
+    t->progress = sim_progress_new(&t->process, rank, t->handles);
     gw_list_init(&t->requests);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         t->handles[i].spec = plan.tensors[i].spec;
