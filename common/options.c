@@ -86,8 +86,10 @@ static const gw_setting rows[] = {
            "How a row's first value is drawn, from seed and its id alone.", .choices = init_names),
     SPARSE(init_scale, REAL, EVERY_RULE, "0.01",
            "The standard deviation for init=normal, and the bound for init=uniform.", .max = BIG),
-    SPARSE(seed, COUNT, EVERY_RULE, "0",
-           "Tables with the same seed give an id the same first value.", .max = 1e15),
+    SPARSE(seed, COUNT, EVERY_RULE, NULL,
+           "Tables with the same seed give an id the same first value. By default a new table's "
+           "follows from its name, and a stored one keeps its own.",
+           .max = 1e15),
     SPARSE(admit_after, COUNT, EVERY_RULE, "1",
            "An id gets a row once this many steps have pushed it. Until then its gradients are "
            "dropped.",
@@ -107,7 +109,8 @@ static const gw_setting rows[] = {
         "alone.",
         .min = 0),
     ROW(nonfinite, CHOICE, EVERY_RULE | DENSE | PROCEDURAL, "error",
-        "What a NaN or infinity in a gradient does. skip leaves the whole group unchanged in that "
+        "What a NaN or infinity in a gradient does. error refuses the whole push. skip leaves the "
+        "whole group unchanged in that "
         "step. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
     ROW(wire, CHOICE, EVERY_RULE | DENSE | PROCEDURAL | RARE, "native",
@@ -299,6 +302,17 @@ gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *n
     *options = changed;
     *named |= given & gw_options_tunable();
     return GW_OK;
+}
+
+uint64_t gw_default_seed(const char *name)
+{
+    uint32_t crc = UINT32_MAX;
+    for (; *name; name++) {
+        crc ^= (uint8_t)*name;
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    }
+    return ~crc;
 }
 
 gw_row_set gw_options_tunable(void)

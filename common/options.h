@@ -21,6 +21,9 @@ gw_row_set gw_options_chosen(const gw_options *options);
 gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, gw_row_set *named,
                           gw_error *err);
 
+/* The seed of a new table that is declared with none: the CRC-32 of its name. */
+uint64_t gw_default_seed(const char *name);
+
 /* For the reference: "adam, adamw", "schedule=step" or "every rule". */
 void gw_option_scope(const gw_setting *row, char *out, size_t size);
 

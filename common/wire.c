@@ -331,6 +331,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.has_rows);
     gw_code_bool(c, &m->transfer.joining);
     gw_code_bool(c, &m->transfer.staged);
+    gw_code_bool(c, &m->transfer.unscanned);
     gw_code_bool(c, &m->transfer.by_hand);
     gw_code_bool(c, &m->transfer.lent);
     GW_CODE(c, m->transfer.target.address);
@@ -404,6 +405,7 @@ static void code_done(gw_codec *c, gw_msg *m)
     code_status(c, &m->transfer.status);
     GW_CODE(c, m->transfer.detail);
     GW_CODE(c, m->transfer.overflow);
+    GW_CODE(c, m->transfer.row);
     gw_code_text(c, &m->transfer.text);
 }
 

@@ -344,8 +344,10 @@ typedef struct gw_transfer {
     uint64_t clock;    /* async: a count of pushes since the last barrier */
     uint64_t detail;   /* DONE: chunks missed, or the count of updates */
     uint32_t overflow; /* VALUES, DONE: a gw_overflow */
+    uint64_t row;      /* DONE: the id of a row that has overflowed */
     double weight;     /* DECIDE: the scale */
     bool staged;       /* PUSH: the step has two phases */
+    bool unscanned;    /* PUSH: it is staged only for its norm, so others may push in one phase */
     bool by_hand;      /* PUSH: the program decides, and need not do so soon */
     bool empty;        /* PUSH: the gradient is NULL */
     bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */

@@ -172,6 +172,7 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
     if (entry && !status) {
         entry->stakes[trainer->index].holds = true;
         msg.declaration.tensor = entry->id;
+        msg.declaration.spec.options.sparse.seed = entry->spec.options.sparse.seed;
         msg.declaration.hyper = entry->original.hyper;
     }
     gw_member_tell(trainer, &msg);
@@ -236,12 +237,21 @@ static void warn_of_unkept_rows(gw_coordinator *c, const gw_spec *spec)
            spec->name);
 }
 
-static gw_status declare(gw_member *trainer, const gw_spec *spec, gw_entry **out, gw_error *err)
+/* A table that exists, perhaps from a checkpoint, keeps its seed unless another one is named. */
+static void keep_seed(const gw_entry *entry, gw_spec *spec)
+{
+    if (entry && entry->state != GW_UNMADE && spec->sparse &&
+        spec->options.sparse.seed == gw_default_seed(spec->name))
+        spec->options.sparse.seed = entry->spec.options.sparse.seed;
+}
+
+static gw_status declare(gw_member *trainer, gw_spec *spec, gw_entry **out, gw_error *err)
 {
     gw_coordinator *c = trainer->coordinator;
     if (gw_spec_check(spec, err))
         return err->status;
     gw_entry *entry = find(c, spec->name);
+    keep_seed(entry, spec);
     if (gw_rounds_admit_tensor(c, spec, entry, err))
         return err->status;
     if (!entry && add_declared(c, spec, &entry, err))
@@ -276,7 +286,8 @@ bool gw_on_declare(gw_member *trainer, const gw_declaration *request)
     gw_error err;
     if (!request->id)
         return false;
-    if (declare(trainer, &request->spec, &entry, &err) || !entry) {
+    gw_spec spec = request->spec;
+    if (declare(trainer, &spec, &entry, &err) || !entry) {
         gw_log(trainer->coordinator->config.log, GW_LOG_WARNING, "%s", err.text);
         answer(trainer, request->id, NULL, err.status, err.text);
     } else if (entry->state == GW_MAKING) {
