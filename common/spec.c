@@ -81,6 +81,12 @@ void gw_spec_describe(const gw_spec *spec, char *out, size_t size)
     gw_append(out, size, "] %s", settings);
 }
 
+bool gw_spec_converts(const gw_spec *a, const gw_spec *b)
+{
+    return a->sparse == b->sparse && (a->dtype == GW_I64) == (b->dtype == GW_I64) &&
+           a->ndim == b->ndim && memcmp(a->shape, b->shape, a->ndim * sizeof *a->shape) == 0;
+}
+
 bool gw_spec_is_bookkeeping(const gw_spec *spec)
 {
     static const char prefix[] = ".gradwire.";

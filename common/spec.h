@@ -139,6 +139,9 @@ static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
 /* Checks the name, type, shape and options against the limits. */
 gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
 
+/* Whether the two have the same kind and shape, and types that are equal or both floats. */
+bool gw_spec_converts(const gw_spec *a, const gw_spec *b);
+
 /* Whether gradwire.torch declared it for itself, so that users know nothing of it. */
 bool gw_spec_is_bookkeeping(const gw_spec *spec);
 

@@ -133,7 +133,7 @@ static const gw_ckpt_tensor *find_source(gw_worker *w, const char *source, const
     if (!w->source && gw_ckpt_open(source, &w->source, err))
         return NULL;
     const gw_ckpt_tensor *tensor = gw_ckpt_find(w->source, spec->name);
-    if (tensor && tensor->spec.dtype == spec->dtype && tensor->spec.sparse == spec->sparse)
+    if (tensor && gw_spec_converts(&tensor->spec, spec))
         return tensor;
     gw_error_set(err, GW_ERR_STORAGE, "%s is not the same on this server as on the coordinator",
                  source);
@@ -156,9 +156,8 @@ static gw_status read_source(gw_engine_host *host, const char *source, const gw_
     const gw_ckpt_tensor *tensor = find_source(w, source, spec, err);
     if (!tensor)
         return err->status;
-    if (plane != GW_PLANE_VALUES && gw_ckpt_is_model(w->source))
-        return GW_ERR_NO_VALUES;
-    return gw_ckpt_read(w->source, tensor, plane, first, count, out, updates, err);
+    return gw_ckpt_read_as(w->source, tensor, (gw_dtype)spec->dtype, plane, first, count, out,
+                           updates, err);
 }
 
 static void save(gw_engine_host *host, gw_ckpt_job *job)
