@@ -40,13 +40,19 @@ int gw_trainers(const gw_client *client);
 
 /**
  * Finishes the caller's requests, then waits until every trainer has reached the barrier or
- * closed. Steps go on without a trainer that waits here.
+ * closed. Steps go on without a trainer that waits here. If another of the initial ranks takes
+ * synchronous steps meanwhile and closes without reaching the barrier, the caller may push no more.
+ *
+ * Under mode=rounds, a site that joined late takes part only after the first round that counts it.
+ * Until then its calls return at once.
  */
 gw_status gw_barrier(gw_client *client);
 
 /**
  * A barrier that also combines up to 4096 numbers, such as a validation loss, in place. Trainers
- * that have closed or died are left out, and the others all get the same bits.
+ * that have closed or died are left out, and the others all get the same bits. It fails with
+ * GW_ERR_MISMATCH if another of the initial ranks trains past it and closes. A late site that takes
+ * no part yet keeps its own numbers.
  */
 gw_status gw_all_reduce(gw_client *client, double *values, size_t count, gw_reduction reduction);
 
@@ -225,6 +231,9 @@ gw_status gw_count_rows(gw_tensor *table, uint64_t *count);
  * its push's outcome, and the values arrive after those three errors too. To block on a pull or an
  * exchange while part of the model is not pushed is GW_ERR_INVALID: start every exchange with a
  * request, and then wait.
+ *
+ * A round that cannot reach the job's quorum is abandoned, and nobody counts in it. Each tensor's
+ * exchange or next pull then gives the unchanged model with GW_ERR_QUORUM, if the pushes succeeded.
  *
  * A site's pushes are for the round of the oldest values that it has pulled (gw_init() counts)
  * since its last upload. With no pull, they are for the round that followed that upload, or that

@@ -225,6 +225,39 @@ def test_a_site_with_a_nan_counts_nowhere_and_raises_with_the_rounds_model(join)
         torch.testing.assert_close(model.state_dict(), expected)
 
 
+def test_an_abandoned_round_raises_with_the_model_as_it_was(join):
+    models = [Net(0), Net(1)]
+    sites = join(models, {"quorum": 2})
+    expected = copy.deepcopy(models[0].state_dict())
+    train(models[0], 0, 0)
+    models[1].head.bias.data[7] = torch.nan
+    with fails("QUORUM", "round 0 was abandoned", "quorum=2", "rank 1"):
+        exchange(sites)[0].result()
+    for model in models:
+        torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+    assert reports(sites) == [gradwire.Round(1, {0: 30, 1: 10}, True)] * 2
+
+
+def test_a_restarted_site_joins_the_all_reduces_after_its_first_round(job, join):
+    models = [nn.Linear(2, 2) for _ in WEIGHTS]
+    steady, first = join(models, {"rejoin_wait": "1min"})
+    reports([steady, first])
+    first.job.abort("restarting")
+
+    def turn(site):
+        return site.exchange().counted, site.job.all_reduce(100), site.job.all_reduce(1)
+
+    address = job.processes[0].address
+    with (
+        gradwire.connect(coordinator=address, token=job.token, rank=1) as again,
+        ThreadPoolExecutor(2) as pool,
+    ):
+        assert again.all_reduce(1000) == 1000
+        restarted = pool.submit(turn, Site(models[1], again))
+        assert steady.job.all_reduce(1) == 1
+        assert turn(steady) == restarted.result() == (True, 200, 2)
+
+
 @pytest.mark.parametrize(
     ("saved_in", "resumed", "compress"), [(1, True, None), (1, True, "int8"), (0, False, None)]
 )

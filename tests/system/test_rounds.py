@@ -385,6 +385,25 @@ def test_a_round_that_nobody_finishes_ends_with_the_name_of_the_site(job):
 
 
 @tcp_only
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+def test_a_dead_site_holds_up_neither_saves_nor_rounds(job, blow):
+    """The coordinator goes on counting it as alive, since dead_after never passes."""
+    script = f"""
+        {MODEL}; attach kept; say ready; await never rank=2; await struck
+        repeat 3; {PUSH}; {PULL}; end
+        checkpoint; say saved; await never
+    """
+    settings = {"quorum": 2, "round_time": "0s", "checkpoint_dir": "saved", "dead_after": "1h"}
+    cluster = job.start(script, mode="rounds", **settings)
+    for site in cluster.trainers:
+        site.said("ready")
+    cluster.trainers[2].signal(blow)
+    job.release("struck")
+    cluster.trainers[0].said("saved")
+    assert re.findall(r"saved step (\d+)", cluster.coordinator.log)[:3] == ["1", "2", "3"]
+
+
+@tcp_only
 def test_sigterm_saves_the_last_closed_round(job):
     script = f"{MODEL}; {PUSH}; {PULL}; push w; say pushed; await never"
     cluster = job.start(script, trainers=2, mode="rounds", checkpoint_dir="saved")

@@ -101,12 +101,13 @@ class _Transfers:
         return self.failure is None or self.failure.status in _NOT_COUNTED
 
     def wait(self, request: Request) -> bool:
+        """Returns whether a pull's values have arrived, as they do from an abandoned round."""
         try:
             request.wait()
         except Error as error:
             if self.failure is None or (self.model_will_come and error.status not in _NOT_COUNTED):
                 self.failure = error
-            return False
+            return error.status == "GW_ERR_QUORUM"
         return True
 
     def push_copy(self, remote: Tensor, data: torch.Tensor, weight: float) -> None:
