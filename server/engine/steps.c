@@ -445,8 +445,9 @@ static void close_if_gathered(gw_chunk *chunk)
 void gw_chunk_try_close(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    if (!gw_linked(&shard->begun) || chunk->step > shard->step || shard->engine->view.paused ||
-        shard->engine->holding || (shard->step >= shard->limit && !shard->phases.wanted))
+    if (!gw_linked(&shard->begun) || chunk->step > shard->step ||
+        (shard->engine->view.paused && !shard->in_last_cut) || shard->engine->holding ||
+        (shard->step >= shard->limit && !shard->phases.wanted))
         return;
     bool borrowed = gw_chunk_take_loans(chunk);
     close_if_gathered(chunk);
