@@ -50,7 +50,7 @@ static gw_status choose_path(const char *directory, uint64_t step, char path[PAT
 }
 
 gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_manifest *manifest,
-                         gw_retention retention, char path[PATH_MAX], gw_error *err)
+                         uint64_t keep, char path[PATH_MAX], gw_error *err)
 {
     char absolute[PATH_MAX];
     gw_status status = gw_path_absolute(directory, absolute, err);
@@ -65,6 +65,6 @@ gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_ma
     /* Older checkpoints go only once the new name is on the disk. */
     status = gw_directory_sync(absolute, err);
     if (status == GW_OK)
-        gw_ckpt_prune(absolute, retention);
+        gw_ckpt_prune(absolute, manifest->mid_iteration ? 0 : keep);
     return status;
 }

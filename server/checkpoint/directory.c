@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/json.h"
@@ -96,25 +97,63 @@ static bool is_checkpoint(const char *directory)
             lstat(manifest, &info) == 0);
 }
 
-gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found, gw_error *err)
+bool gw_ckpt_peek(const char *path, gw_manifest *head)
+{
+    char manifest[PATH_MAX];
+    gw_error ignored;
+    return gw_path_join(path, GW_MANIFEST_NAME, manifest, &ignored) == GW_OK &&
+           gw_manifest_peek(manifest, head);
+}
+
+/* One whose manifest cannot be read counts as resumable, so that opening it reports the damage. */
+gw_status gw_ckpt_find_latest(const char *directory, gw_ckpt_latest *latest, gw_error *err)
 {
     gw_ckpt_list list;
+    gw_manifest head;
+    *latest->committed = *latest->resumable = '\0';
+    if (access(directory, F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR))
+        return GW_OK;
     gw_status status = gw_ckpt_list_read(directory, &list, err);
-    if (status != GW_OK)
-        return status;
-    *found = list.count > 0 || is_checkpoint(directory);
-    if (list.count > 0)
-        status = gw_ckpt_id_path(directory, list.ids[0], out, err);
-    else
-        snprintf(out, PATH_MAX, "%s", directory);
+    if (status == GW_OK && list.count == 0 && gw_ckpt_peek(directory, &head)) {
+        snprintf(latest->committed, PATH_MAX, "%s", directory);
+        snprintf(latest->resumable, PATH_MAX, "%s", directory);
+    }
+    for (size_t i = 0; status == GW_OK && i < list.count && !*latest->resumable; i++) {
+        char path[PATH_MAX];
+        status = gw_ckpt_id_path(directory, list.ids[i], path, err);
+        if (status == GW_OK && i == 0)
+            memcpy(latest->committed, path, sizeof path);
+        if (status == GW_OK && !(gw_ckpt_peek(path, &head) && head.mid_iteration))
+            memcpy(latest->resumable, path, sizeof path);
+    }
     free(list.ids);
     return status;
 }
 
-bool gw_ckpt_exists(const char *directory)
+gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found, gw_error *err)
 {
-    char path[PATH_MAX];
-    gw_error ignored;
-    bool found;
-    return gw_ckpt_locate(directory, path, &found, &ignored) == GW_OK && found;
+    gw_ckpt_latest latest;
+    gw_status status = gw_ckpt_find_latest(directory, &latest, err);
+    if (status != GW_OK)
+        return status;
+    *found = *latest.committed || is_checkpoint(directory);
+    snprintf(out, PATH_MAX, "%s", *latest.committed ? latest.resumable : directory);
+    return *out ? GW_OK
+                : gw_fail(err, GW_ERR_STORAGE,
+                          "%s has only checkpoints that were saved in the middle of an iteration; "
+                          "to use the last one anyway, name %s",
+                          directory, latest.committed);
+}
+
+bool gw_ckpt_passes_over(const char *directory, gw_error *note)
+{
+    gw_ckpt_latest latest;
+    if (gw_ckpt_find_latest(directory, &latest, note) != GW_OK ||
+        strcmp(latest.committed, latest.resumable) == 0)
+        return false;
+    gw_error_set(note, GW_OK,
+                 "passing over %s, which was saved in the middle of an iteration and is used only "
+                 "if it is named",
+                 latest.committed);
+    return true;
 }

@@ -22,10 +22,28 @@ typedef struct gw_ckpt_list {
 gw_status gw_ckpt_list_read(const char *directory, gw_ckpt_list *list, gw_error *err);
 gw_status gw_ckpt_id_path(const char *directory, gw_ckpt_id id, char out[PATH_MAX], gw_error *err);
 
-/* The checkpoint that `directory` is, or else the newest in it. `*found` is false if neither. */
+/* gw_manifest_peek() for the checkpoint at `path`. */
+bool gw_ckpt_peek(const char *path, gw_manifest *head);
+
+/* Paths, each of which is empty if there is no such checkpoint. */
+typedef struct gw_ckpt_latest {
+    char committed[PATH_MAX]; /* the one committed last */
+    char resumable[PATH_MAX]; /* the last that was not saved in the middle of an iteration */
+} gw_ckpt_latest;
+
+/* A directory that does not exist has none. One that is itself a checkpoint is both. */
+gw_status gw_ckpt_find_latest(const char *directory, gw_ckpt_latest *latest, gw_error *err);
+
+/* The checkpoint that `directory` is, or else its last resumable. `*found` is false if it has none.
+ */
 gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found, gw_error *err);
 
-/* Removes the checkpoints that `retention` does not keep, and all staging directories. */
-void gw_ckpt_prune(const char *directory, gw_retention retention);
+/* Whether `directory` ends with a checkpoint that is not resumable. If so, `note` tells the user.
+ */
+bool gw_ckpt_passes_over(const char *directory, gw_error *note);
+
+/* Removes all staging directories, and the newest checkpoint's ancestors beyond `keep`, if not 0.
+ */
+void gw_ckpt_prune(const char *directory, uint64_t keep);
 
 #endif

@@ -88,19 +88,13 @@ gw_status gw_ckpt_begin(const char *directory, char staging[PATH_MAX], gw_error 
 /* Writes and syncs one engine's file. */
 gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err);
 
-/* Which checkpoints a commit leaves in the directory. */
-typedef struct gw_retention {
-    uint64_t keep;  /* this many of the newest; 0 keeps all */
-    uint64_t spare; /* and this many of the oldest */
-} gw_retention;
-
 /*
  * Writes the manifest and makes the checkpoint the directory's newest in one atomic step; `path`
- * is where it then lies. Afterwards removes those that `retention` does not keep, and what
- * interrupted saves left.
+ * is where it then lies. Afterwards removes what interrupted saves left, so the caller should hold
+ * the directory's lock (lock.h), and the checkpoint's ancestors beyond `keep`; 0 keeps all.
  */
 gw_status gw_ckpt_commit(const char *directory, const char *staging, const gw_manifest *manifest,
-                         gw_retention retention, char path[PATH_MAX], gw_error *err);
+                         uint64_t keep, char path[PATH_MAX], gw_error *err);
 
 void gw_ckpt_discard(const char *staging);
 
@@ -110,12 +104,6 @@ void gw_ckpt_log_as(gw_log_format format);
 /* ---- Reading ---- */
 
 typedef struct gw_ckpt gw_ckpt;
-
-/* Whether `directory` holds a committed checkpoint, whole or not. */
-bool gw_ckpt_exists(const char *directory);
-
-/* How many checkpoints in `directory` pruning could remove. */
-uint64_t gw_ckpt_count(const char *directory);
 
 /*
  * Opens one checkpoint, the newest in a directory of them, or a model: a safetensors file, an

@@ -34,8 +34,8 @@ gw_status gw_manifest_read(const char *path, gw_manifest *manifest, gw_error *er
 void gw_manifest_free(gw_manifest *manifest);
 
 /*
- * Reads only `id`, `parent`, `job` and `mid_iteration`, from the start of the file and without
- * checking its checksum. False unless it starts like a manifest of a known version.
+ * Reads only `id`, `parent`, `job`, `mid_iteration` and `step`, from the start of the file and
+ * without checking its checksum. False unless it starts like a manifest of a known version.
  */
 bool gw_manifest_peek(const char *path, gw_manifest *head);
 

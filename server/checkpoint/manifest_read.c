@@ -29,7 +29,7 @@ static const char *const member_names[MEMBER_COUNT] = {
     "format", "version",        "checksum", "id",      "parent", "job",     "mid_iteration",
     "step",   "chunk_elements", "trainers", "tensors", "parts",  "attached"};
 
-/* The members before STEP lie within this many bytes, whatever the line ends. */
+/* The members up to STEP lie within this many bytes, whatever the line ends. */
 enum { HEAD_BYTES = 512 };
 
 typedef struct parser {
@@ -385,7 +385,8 @@ bool gw_manifest_peek(const char *path, gw_manifest *head)
     gw_file_close(&file);
     if (known)
         parse_members(text, bytes, &start, &ignored); /* as far as the text goes */
-    *head = (gw_manifest){.id = start.id,
+    *head = (gw_manifest){.step = start.step,
+                          .id = start.id,
                           .parent = start.parent,
                           .job = start.job,
                           .mid_iteration = start.mid_iteration};

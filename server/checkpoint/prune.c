@@ -1,4 +1,5 @@
-/* Removes old checkpoints and unfinished ones. Files that gradwire did not write stay. */
+/* Removes a checkpoint's ancestors, and unfinished saves. Files that gradwire did not write stay.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -92,45 +93,54 @@ static void remove_unfinished(const char *directory)
     free(entries);
 }
 
-static bool is_ours(const char *path)
+/*
+ * A job never goes back, so its earlier saves are ancestors too. That bridges the gap where a user
+ * has renamed or removed a checkpoint. One of unknown descent has no id.
+ */
+static bool descends_from(const gw_manifest *later, const gw_manifest *earlier)
 {
-    char manifest[PATH_MAX];
-    gw_manifest head;
-    gw_error ignored;
-    return is_real_directory(path) &&
-           gw_path_join(path, GW_MANIFEST_NAME, manifest, &ignored) == GW_OK &&
-           gw_manifest_peek(manifest, &head);
+    bool same_job = earlier->job && earlier->job == later->job;
+    return earlier->id &&
+           (earlier->id == later->parent || (same_job && earlier->step < later->step));
 }
 
-/* Counts the checkpoints from 1, newest first, and removes those from `first` to `last`. */
-static uint64_t remove_range(const char *directory, uint64_t first, uint64_t last)
+/* Cuts the list down to those of its first checkpoint's ancestors that are not to be kept. */
+static void select_surplus(const char *directory, gw_ckpt_list *list, uint64_t keep)
 {
+    gw_manifest later = {0}, head;
+    size_t surplus = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        char path[PATH_MAX];
+        gw_error ignored;
+        if (gw_ckpt_id_path(directory, list->ids[i], path, &ignored) != GW_OK ||
+            !is_real_directory(path) || !gw_ckpt_peek(path, &head) ||
+            (i > 0 && !descends_from(&later, &head)))
+            continue;
+        later = head;
+        if (keep == 0)
+            list->ids[surplus++] = list->ids[i];
+        else if (!head.mid_iteration)
+            keep--;
+    }
+    list->count = surplus;
+}
+
+void gw_ckpt_prune(const char *directory, uint64_t keep)
+{
+    char path[PATH_MAX];
     gw_ckpt_list list;
     gw_error err;
+    remove_unfinished(directory);
+    if (keep == 0)
+        return;
     if (gw_ckpt_list_read(directory, &list, &err) != GW_OK) {
         gw_log(&logger, GW_LOG_WARNING, "%s", err.text);
-        return 0;
+        return;
     }
-    uint64_t seen = 0;
-    for (size_t i = 0; i < list.count; i++) {
-        char path[PATH_MAX];
-        if (gw_ckpt_id_path(directory, list.ids[i], path, &err) == GW_OK && is_ours(path) &&
-            ++seen >= first && seen <= last)
+    select_surplus(directory, &list, keep);
+    /* The oldest goes first, so that an interruption leaves no gap in the descent. */
+    for (size_t i = list.count; i-- > 0;)
+        if (gw_ckpt_id_path(directory, list.ids[i], path, &err) == GW_OK)
             remove_checkpoint(path);
-    }
     free(list.ids);
-    return seen;
-}
-
-uint64_t gw_ckpt_count(const char *directory)
-{
-    return remove_range(directory, 1, 0);
-}
-
-void gw_ckpt_prune(const char *directory, gw_retention retention)
-{
-    uint64_t count = retention.keep ? gw_ckpt_count(directory) : 0;
-    remove_unfinished(directory);
-    if (count > retention.keep + retention.spare)
-        remove_range(directory, retention.keep + 1, count - retention.spare);
 }

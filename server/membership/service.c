@@ -5,11 +5,24 @@
 #include <string.h>
 
 #include "common/identity.h"
+#include "server/checkpoint/directory.h"
+#include "server/checkpoint/start.h"
 
 #define STOP_WAIT GW_SECOND
 #define SITE_LOOK_EVERY (GW_SECOND / 2)
 
 /* ---- Storage ---- */
+
+static gw_status take_lock(gw_service *s, gw_ckpt_lock *lock, const char *directory, gw_error *err)
+{
+    return gw_ckpt_lock_take(lock, directory, s->job, s->identity, err);
+}
+
+static void release_locks(gw_service *s)
+{
+    gw_ckpt_lock_release(&s->lock);
+    gw_ckpt_lock_release(&s->save_lock);
+}
 
 static void on_stored(gw_task *task)
 {
@@ -28,24 +41,29 @@ static gw_status begin_or_commit(gw_service *s, gw_error *err)
 {
     const char *root = s->settings->checkpoint_root, *directory = s->directory;
     char resolved[PATH_MAX];
-    if (*root && strcmp(directory, s->settings->checkpoint_dir) != 0) {
+    bool own = strcmp(directory, s->settings->checkpoint_dir) == 0;
+    if (*root && !own) {
         if (gw_ckpt_confine(root, directory, resolved, err))
             return err->status;
         directory = resolved;
     }
+    if (take_lock(s, own ? &s->lock : &s->save_lock, directory, err))
+        return gw_fail(err, GW_ERR_STORAGE, "%s", err->text);
     if (!s->manifest)
         return gw_ckpt_begin(directory, s->path, err);
     gw_manifest manifest = *s->manifest;
     manifest.job = s->job;
-    return gw_ckpt_commit(directory, s->staging, &manifest, s->retention, s->path, err);
+    return gw_ckpt_commit(directory, s->staging, &manifest, s->keep, s->path, err);
 }
 
 /* With its staging directory gone, the last coordinator cannot commit any more. */
 static gw_status find_committed(gw_service *s, gw_error *err)
 {
+    gw_ckpt_latest latest;
     gw_ckpt *newest;
     gw_ckpt_discard(s->staging);
-    if (gw_ckpt_open(s->directory, &newest, err))
+    if (gw_ckpt_find_latest(s->directory, &latest, err) ||
+        gw_ckpt_open(latest.committed, &newest, err))
         return err->status;
     bool same = gw_manifest_digest(gw_ckpt_manifest(newest)) == s->sought;
     snprintf(s->path, sizeof s->path, "%s", gw_ckpt_path(newest));
@@ -63,6 +81,8 @@ static void *store(void *argument)
         status = begin_or_commit(s, &s->outcome);
     else
         gw_ckpt_discard(s->staging);
+    if (status || s->staging) /* all but a save's successful start */
+        gw_ckpt_lock_release(&s->save_lock);
     s->outcome.status = status;
     gw_loop_post(s->loop, &s->stored);
     return NULL;
@@ -75,7 +95,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     s->directory = directory;
     s->staging = staging;
     s->manifest = manifest;
-    s->retention.keep = keep;
+    s->keep = keep;
     s->pending = true;
     s->storing = !gw_thread_start(&s->thread, "gw-storage", store, s, &s->outcome);
     if (!s->storing)
@@ -143,6 +163,8 @@ static void on_tick(gw_task *task)
     gw_service *s = GW_OWNER(task, gw_service, ticker);
     if (s->office.keeper)
         gw_office_review(s);
+    if (!s->coordinator && !s->pending)
+        release_locks(s);
     if (!s->coordinator)
         return;
     if (s->loop->now >= s->next_site_look)
@@ -167,21 +189,19 @@ static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
     return GW_OK;
 }
 
-/* Pruning must not take another job's checkpoints, when someone has only forgotten --restore. */
-static void spare_earlier_checkpoints(gw_service *s, const char *directory, const gw_ckpt *restore)
+static gw_status lock_checkpoint_dir(gw_service *s, gw_error *err)
 {
-    char real[PATH_MAX];
-    const char *from = restore ? gw_ckpt_path(restore) : "", *last_slash = strrchr(from, '/');
-    if (!*directory || !realpath(directory, real) ||
-        (last_slash == from + strlen(real) && strncmp(from, real, strlen(real)) == 0 &&
-         !gw_ckpt_is_model(restore)))
-        return;
-    s->retention.spare = gw_ckpt_count(directory);
-    if (s->retention.spare)
+    const char *directory = s->settings->checkpoint_dir;
+    if (!*directory)
+        return GW_OK;
+    if (take_lock(s, &s->lock, directory, err))
+        return gw_fail(err, err->status, "cannot use checkpoint_dir: %s", err->text);
+    if (!s->lock.held)
         gw_log(&s->log, GW_LOG_WARNING,
-               "%s already has checkpoints, which this job neither restores nor prunes; pass "
-               "--restore %s to resume from them",
-               directory, directory);
+               "the file system of %s has no locks, so nothing keeps a second job out of it; mount "
+               "it with flock support",
+               directory);
+    return GW_OK;
 }
 
 static gw_coordinator_config configure(gw_service *s)
@@ -199,17 +219,9 @@ static gw_coordinator_config configure(gw_service *s)
 
 gw_status gw_service_begin_job(gw_service *s, gw_error *err)
 {
-    const gw_settings *settings = s->settings;
-    gw_ckpt *restore = NULL;
-    bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);
-    const char *start = resuming ? settings->checkpoint_dir : settings->restore;
-    if (*start && gw_ckpt_open(start, &restore, err))
-        return gw_fail(err, GW_ERR_STORAGE, "cannot restore: %s", err->text);
-    if (settings->resume && !resuming)
-        gw_log(&s->log, GW_LOG_INFO, "%s has no checkpoint to resume, so the job starts from %s",
-               settings->checkpoint_dir, *start ? start : "step 0");
-    s->retention.spare = 0;
-    spare_earlier_checkpoints(s, settings->checkpoint_dir, restore);
+    gw_ckpt *restore;
+    if (lock_checkpoint_dir(s, err) || gw_ckpt_open_start(s->settings, &s->log, &restore, err))
+        return err->status;
     gw_coordinator_config config = configure(s);
     config.restore = restore ? gw_ckpt_manifest(restore) : NULL;
     config.restore_path = restore ? gw_ckpt_path(restore) : NULL;
@@ -220,8 +232,11 @@ gw_status gw_service_begin_job(gw_service *s, gw_error *err)
     return status;
 }
 
+/* A job that is running goes on without the lock, and each of its saves tries again. */
 gw_status gw_service_recover_job(gw_service *s, gw_bytes state, gw_error *err)
 {
+    if (lock_checkpoint_dir(s, err))
+        gw_log(&s->log, GW_LOG_WARNING, "%s", err->text);
     gw_coordinator_config config = configure(s);
     config.state = state;
     return gw_coordinator_new(&config, &s->coordinator, err);
@@ -275,8 +290,10 @@ gw_status gw_service_stand_by(gw_service *s, const gw_service_config *config, gw
 
 void gw_service_stop(gw_service *s)
 {
-    if (!s->coordinator && !s->office.keeper)
+    if (!s->coordinator && !s->office.keeper) {
+        release_locks(s); /* of a start that failed */
         return;
+    }
     if (s->office.keeper) {
         gw_office_close(s);
     } else {
@@ -290,6 +307,7 @@ void gw_service_stop(gw_service *s)
     }
     gw_list_remove(&s->ticker.link);
     gw_loop_drain(s->loop);
+    release_locks(s);
     if (s->coordinator)
         s->ending = *gw_coordinator_outcome(s->coordinator);
     gw_coordinator_free(s->coordinator);

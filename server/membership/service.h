@@ -4,6 +4,7 @@
 
 #include "common/session.h"
 #include "common/transport/door.h"
+#include "server/checkpoint/lock.h"
 #include "server/keeper/keeper.h"
 #include "server/membership/coordinator.h"
 #include "server/membership/site_list.h"
@@ -43,7 +44,9 @@ typedef struct gw_service {
     const char *directory, *staging;
     const gw_manifest *manifest;
     uint64_t sought; /* the digest of a checkpoint to recall */
-    gw_retention retention;
+    uint64_t keep;
+    gw_ckpt_lock lock;      /* on checkpoint_dir, while this process is the coordinator */
+    gw_ckpt_lock save_lock; /* on any other directory, from a save's start to its end */
     char path[PATH_MAX];
     gw_error outcome;
 } gw_service;

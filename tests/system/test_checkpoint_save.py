@@ -174,20 +174,6 @@ def test_the_launcher_restarts_the_job_after_a_dead_server(job, saves, every):
 
 
 @pytest.mark.tcp_only
-def test_a_job_that_does_not_restore_leaves_earlier_checkpoints_alone(job, saves):
-    def train(steps, **settings):
-        script = f"{START}; repeat {steps}; exchange w grad=vary; end; close"
-        return job.train(script, checkpoint_dir=saves, checkpoint_keep=2, **settings)
-
-    train(10, checkpoint_every=5)
-    forgetful = train(4, checkpoint_every=1)
-    assert_mentions(forgetful.log, "already has checkpoints", "--restore")
-    assert committed(saves) == sorted(named(5, 10) + [f"{name}.1" for name in named(3, 4)])
-    train(1, checkpoint_every=1, restore=saves)
-    assert committed(saves) == [f"{name}.1" for name in named(4, 5)]
-
-
-@pytest.mark.tcp_only
 def test_a_signal_that_arrives_twice_at_once_still_saves(job, saves):
     cluster = start_endless(job, checkpoint_dir=saves)
     server = cluster.servers[0]

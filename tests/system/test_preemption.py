@@ -33,10 +33,6 @@ def first_step(job, steps=0, cut_short=False, **settings):
     return run.step("w")
 
 
-def slurm(job_id, restarts=None):
-    return {"SLURM_JOB_ID": job_id, "SLURM_RESTART_COUNT": restarts}
-
-
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1], ids=["term", "usr1"])
 @pytest.mark.parametrize("everyone", [False, True], ids=["launcher", "everyone"])
 def test_a_schedulers_signal_saves_a_checkpoint_to_resume_from(job, number, everyone):
@@ -87,20 +83,7 @@ def test_ctrl_c_saves_nothing(job):
 
 def test_resume_starts_afresh_only_while_there_is_no_checkpoint(job):
     assert [first_step(job, 2, resume=True, checkpoint_every=2) for _ in range(2)] == [0, 2]
-    assert first_step(job) == 0
     assert_mentions(job.run(START, resume=True).wait(2).log, "--checkpoint-dir")
-
-
-def test_a_requeued_job_resumes_from_its_own_checkpoints_only(job):
-    settings = {"checkpoint_every": 1, "checkpoint_keep": 1}
-    first_step(job, 9, env=slurm(1), **settings)
-    assert first_step(job, env=slurm(2, restarts=1), **settings) == 0
-    assert first_step(job, 2, env=slurm(2, restarts=2), **settings) == 0
-    assert first_step(job, 2, env=slurm(2, restarts=3), **settings) == 2
-    assert first_step(job, env=slurm(2, restarts=4), resume=False, **settings) == 0
-    assert first_step(job, env=slurm(2), **settings) == 0
-    kept = sorted(path.name for path in (job.directory / "saves").glob("step-*"))
-    assert kept == ["step-0000000004.1", "step-0000000009"]
 
 
 def test_a_process_of_an_earlier_start_cannot_join_with_the_same_token(job):

@@ -113,10 +113,8 @@ static bool lose_and_double(const sample *job, uint32_t server, size_t tensor, u
 static void expect_no_commit(sample *job, const char *words)
 {
     path staging = sample_stage(job, "chunks"), saved;
-    REFUSED(gw_ckpt_commit("chunks", staging.text, &job->manifest, (gw_retention){.keep = 1},
-                           saved.text, &err),
-            words);
-    CHECK(!gw_ckpt_exists("chunks"));
+    REFUSED(gw_ckpt_commit("chunks", staging.text, &job->manifest, 1, saved.text, &err), words);
+    CHECK(!has_checkpoint("chunks"));
     REFUSED(open_and_verify(staging.text), words);
 }
 

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/directory.h"
 #include "server/checkpoint/offline.h"
 #include "server/checkpoint/part.h"
 #include "tests/unit/check.h"
@@ -98,6 +98,13 @@ static inline size_t count_entries(const char *directory)
         count++;
     closedir(entries);
     return count - 2;
+}
+
+static inline bool has_checkpoint(const char *directory)
+{
+    gw_ckpt_latest latest;
+    OK(gw_ckpt_find_latest(directory, &latest, &err));
+    return *latest.committed;
 }
 
 /* ---- The sample job. tests/fixtures/checkpoint-v[13] hold it, so its values must stay. ---- */
@@ -244,8 +251,7 @@ static inline path sample_stage(sample *job, const char *directory)
 static inline path sample_save(sample *job, const char *directory, uint64_t keep)
 {
     path staging = sample_stage(job, directory), saved;
-    OK(gw_ckpt_commit(directory, staging.text, &job->manifest, (gw_retention){.keep = keep},
-                      saved.text, &err));
+    OK(gw_ckpt_commit(directory, staging.text, &job->manifest, keep, saved.text, &err));
     return saved;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "server/checkpoint/directory.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/offline.h"
 #include "server/checkpoint/safetensors.h"
@@ -240,6 +241,9 @@ static gw_status run_on_checkpoint(const verb *v, const arguments *args, gw_erro
     gw_status status = gw_ckpt_open(args->paths[0], &ckpt, err);
     if (status != GW_OK)
         return status;
+    gw_error note;
+    if (gw_ckpt_passes_over(args->paths[0], &note))
+        say(stderr, "gradwire: %s", note.text);
     warn_left_out(ckpt);
     status = v->run(ckpt, args, err);
     gw_ckpt_close(ckpt);

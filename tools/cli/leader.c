@@ -283,19 +283,16 @@ static void while_running(gw_task *task)
     gw_children_review(GW_OWNER(task, gw_leader, ticker));
 }
 
-/*
- * One that `follows` another, of this run or of a requeued job, prunes only what that would have.
- */
-static gw_status attempt(gw_leader *l, bool follows, uint64_t *spare, gw_job_outcome *outcome,
+/* The job's `first` attempt fills in `at_first`, once it has checkpoint_dir to itself. */
+static gw_status attempt(gw_leader *l, bool first, gw_newest *at_first, gw_job_outcome *outcome,
                          gw_error *err)
 {
-    gw_retention *retention = &l->standalone.service.retention;
     if (start_coordinator(l, err))
         return err->status;
-    if (follows)
-        retention->spare = *spare;
-    else
-        gw_requeue_note(&l->arguments->settings, &l->arguments->log, *spare = retention->spare);
+    if (first) {
+        *at_first = gw_requeue_newest(&l->arguments->settings);
+        gw_requeue_note(&l->arguments->settings, &l->arguments->log, at_first);
+    }
     aim_children(l);
     if (launched(l) || l->arguments->settings.max_trainers)
         say_how_to_look(l);
@@ -307,8 +304,7 @@ static gw_status attempt(gw_leader *l, bool follows, uint64_t *spare, gw_job_out
     return GW_OK;
 }
 
-/* Only a checkpoint of this run is resumed from: the directory may hold another job's. */
-static bool prepare_restart(gw_leader *l, const gw_job_outcome *outcome)
+static bool prepare_restart(gw_leader *l, const gw_newest *at_first, const gw_job_outcome *outcome)
 {
     gw_settings *settings = &l->arguments->settings;
     if (!(outcome->server_lost || outcome->stopped_cleanly) || !gw_leader_may_restart(l))
@@ -318,14 +314,10 @@ static bool prepare_restart(gw_leader *l, const gw_job_outcome *outcome)
                "not restarting: after a dead server that needs --checkpoint-dir");
         return false;
     }
-    if (*outcome->checkpoint)
-        snprintf(settings->restore, sizeof settings->restore, "%s", settings->checkpoint_dir);
+    gw_requeue_follow(settings, at_first);
     gw_log(&l->arguments->log, GW_LOG_WARNING,
            "restarting the job from %s (restart %" PRIu64 " of %" PRIu64 ")",
-           *outcome->checkpoint ? outcome->checkpoint
-           : settings->resume   ? "its newest checkpoint, if it has one"
-           : *settings->restore ? settings->restore
-                                : "its beginning",
+           settings->resume ? "its newest checkpoint, if it has one" : settings->restore,
            ++l->start.restarts, settings->restarts);
     return true;
 }
@@ -334,19 +326,17 @@ static int run_job(gw_leader *l)
 {
     gw_settings *settings = &l->arguments->settings;
     gw_job_outcome outcome = {0};
-    uint64_t spare = 0;
+    gw_newest at_first;
     gw_error err;
-    bool follows = gw_requeue_recall(settings, &spare);
-    if (follows)
-        gw_log(&l->arguments->log, GW_LOG_INFO,
-               "Slurm requeued this job, so it resumes from %s; --resume=false would not",
+    bool first = !gw_requeue_recall(settings, &at_first);
+    if (!first && gw_requeue_follow(settings, &at_first))
+        gw_log(&l->arguments->log, GW_LOG_INFO, "Slurm requeued this job, so it resumes from %s",
                settings->checkpoint_dir);
-    settings->resume |= follows;
     do {
-        if (attempt(l, follows, &spare, &outcome, &err))
+        if (attempt(l, first, &at_first, &outcome, &err))
             return gw_failure(l->arguments, &err);
-        follows = true;
-    } while (prepare_restart(l, &outcome));
+        first = false;
+    } while (prepare_restart(l, &at_first, &outcome));
     if (!outcome.failure.status)
         return l->child_failed ? GW_EXIT_FAILED : GW_EXIT_OK;
     outcome.failure.status = GW_ERR_JOB; /* said once more, below whatever the children printed */

@@ -1,12 +1,13 @@
 #include "tools/cli/requeue.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "server/checkpoint/directory.h"
+
+#define NONE "none"
 
 /* The job's id, or NULL if there is nothing to decide. */
 static const char *slurm_job(const gw_settings *settings, char path[PATH_MAX])
@@ -17,41 +18,51 @@ static const char *slurm_job(const gw_settings *settings, char path[PATH_MAX])
                : NULL;
 }
 
-/* The newest checkpoint's name, or "none". */
-static const char *newest(const gw_settings *settings, char path[PATH_MAX])
+gw_newest gw_requeue_newest(const gw_settings *settings)
 {
+    gw_newest newest = {NONE};
+    gw_ckpt_latest latest;
     gw_error ignored;
-    bool found;
-    if (gw_ckpt_locate(settings->checkpoint_dir, path, &found, &ignored) || !found)
-        return "none";
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    if (!gw_ckpt_find_latest(settings->checkpoint_dir, &latest, &ignored) && *latest.resumable)
+        snprintf(newest.name, sizeof newest.name, "%s", basename(latest.resumable));
+    return newest;
 }
 
-bool gw_requeue_recall(const gw_settings *settings, uint64_t *spare)
+/* With nothing to resume, `resume` lets the job start although it has saved mid-iteration. */
+bool gw_requeue_follow(gw_settings *settings, const gw_newest *at_first)
 {
-    char path[PATH_MAX], noted_job[64], noted_spare[24], noted_newest[NAME_MAX + 1];
+    gw_newest now = gw_requeue_newest(settings);
+    bool none = strcmp(now.name, NONE) == 0, saved = !none && strcmp(now.name, at_first->name) != 0;
+    settings->resume |= none || saved;
+    return saved;
+}
+
+/* The note is a line whose first word is the job's id, and whose last is the checkpoint's name. */
+bool gw_requeue_recall(const gw_settings *settings, gw_newest *at_first)
+{
+    char path[PATH_MAX], noted_job[64], rest[NAME_MAX + 1];
     const char *job = slurm_job(settings, path), *restarts = getenv("SLURM_RESTART_COUNT");
     FILE *file = job && restarts && strtol(restarts, NULL, 10) > 0 ? fopen(path, "re") : NULL;
     if (!file)
         return false;
-    int fields = fscanf(file, "%63s %23s %255[^\n]", noted_job, noted_spare, noted_newest);
+    int fields = fscanf(file, "%63s %255[^\n]", noted_job, rest);
     fclose(file);
-    if (fields != 3 || strcmp(noted_job, job) != 0)
+    if (fields != 2 || strcmp(noted_job, job) != 0)
         return false;
-    *spare = strtoull(noted_spare, NULL, 10);
-    return strcmp(noted_newest, newest(settings, path)) != 0;
+    const char *space = strrchr(rest, ' ');
+    snprintf(at_first->name, sizeof at_first->name, "%s", space ? space + 1 : rest);
+    return true;
 }
 
-void gw_requeue_note(const gw_settings *settings, const gw_logger *log, uint64_t spare)
+void gw_requeue_note(const gw_settings *settings, const gw_logger *log, const gw_newest *at_first)
 {
-    char path[PATH_MAX], found[PATH_MAX];
+    char path[PATH_MAX];
     const char *job = slurm_job(settings, path);
     if (!job)
         return;
     FILE *file = fopen(path, "we");
     if (file)
-        fprintf(file, "%s %" PRIu64 " %s\n", job, spare, newest(settings, found));
+        fprintf(file, "%s %s\n", job, at_first->name);
     if (!file || fclose(file))
         gw_log(log, GW_LOG_WARNING,
                "cannot write %s: %s; if this job is requeued, it resumes only with --resume", path,

@@ -8,7 +8,7 @@
 
 #include "common/transport/listen.h"
 #include "common/transport/tls.h"
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/start.h"
 #include "tools/cli/doctor/doctor.h"
 
 /* Towards a peer, this host may be a trainer's, and the handshake itself judges the certificate. */
@@ -51,18 +51,13 @@ static void check_directory(gw_exam *exam, const char *name, const char *path, i
 
 static void check_start(gw_exam *exam)
 {
-    const gw_settings *settings = exam->settings;
-    bool resuming = settings->resume && gw_ckpt_exists(settings->checkpoint_dir);
-    const char *start = resuming ? settings->checkpoint_dir : settings->restore;
+    const gw_logger quiet = {.level = GW_LOG_OFF};
     gw_ckpt *checkpoint;
     gw_error err;
-    if (!*start)
+    if (gw_ckpt_open_start(exam->settings, &quiet, &checkpoint, &err))
+        gw_find(exam, GW_GRADE_FAILED, "correct restore, resume or checkpoint_dir", "%s", err.text);
+    if (!checkpoint)
         return;
-    if (gw_ckpt_open(start, &checkpoint, &err)) {
-        gw_find(exam, GW_GRADE_FAILED, "give restore a whole checkpoint or a safetensors model",
-                "cannot restore: %s", err.text);
-        return;
-    }
     gw_find(exam, GW_GRADE_OK, NULL, "the job would start from %s", gw_ckpt_path(checkpoint));
     gw_ckpt_close(checkpoint);
 }
