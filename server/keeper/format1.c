@@ -82,10 +82,10 @@ static void convert_course(gw_codec *in, gw_fields *out)
 {
     copy(in, out, 1, "4448"); /* entries, phase, restoring, host */
     take_number(in, 8);       /* spare, which is no longer kept */
-    copy(in, out, 5,
-         "881111"); /* barriers, stop_wait, paused, uneven, server_lost, stopped_cleanly */
-    copy(in, out, 11,
-         "4ssss"); /* the failure and its text, checkpoint, pause_cause, restore_path */
+    /* barriers, stop_wait, paused, uneven, server_lost, stopped_cleanly */
+    copy(in, out, 5, "881111");
+    /* the failure and its text, checkpoint, pause_cause, restore_path */
+    copy(in, out, 11, "4ssss");
 }
 
 static void convert_view(gw_codec *in, gw_fields *out)
@@ -119,8 +119,8 @@ static uint64_t convert_member(gw_codec *in, gw_fields *outer)
 {
     gw_fields out = gw_field_open(outer, 1);
     uint64_t presence = put_number(&out, 1, take_number(in, 4));
-    copy(in, &out, 2,
-         "4488111"); /* incarnation, pid, process, received, founder, stopping, informed */
+    /* incarnation, pid, process, received, founder, stopping, informed */
+    copy(in, &out, 2, "4488111");
     copy(in, &out, 9, "sssss"); /* host, transport, devices, fate, refusal */
     gw_field_close(outer, &out);
     return presence;
