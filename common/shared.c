@@ -236,6 +236,7 @@ void gw_shared_unmap(gw_shared *shared, gw_region *region)
 bool gw_window_open(gw_window *window, int fd)
 {
     uint64_t size = gw_sealed_size(fd) / GW_HUGE_PAGE * GW_HUGE_PAGE;
+    errno = EINVAL;
     char *base = size ? gw_pages_reserve(GW_HUGE_PAGE) : NULL;
     if (!base)
         return false;
@@ -257,8 +258,10 @@ void gw_window_close(gw_window *window)
 
 const void *gw_window_at(gw_window *window, uint64_t offset, uint64_t bytes)
 {
-    if (!window->base || offset > window->size || bytes > window->size - offset)
+    if (!window->base || offset > window->size || bytes > window->size - offset) {
+        errno = ERANGE;
         return NULL;
+    }
     if (offset + bytes > window->mapped) {
         uint64_t wanted =
             GW_MIN(round_up((offset + bytes) / 4 * 5 + 4, GW_HUGE_PAGE), window->size);

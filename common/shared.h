@@ -41,11 +41,14 @@ typedef struct gw_window {
     uint64_t mapped, size;
 } gw_window;
 
-/* The descriptor may be closed afterwards. */
+/* The descriptor may be closed afterwards. Sets errno if it fails. */
 bool gw_window_open(gw_window *window, int fd);
 void gw_window_close(gw_window *window);
 
-/* NULL if the range is outside the file or cannot be mapped. Ends earlier pointers if it grows. */
+/*
+ * NULL, with errno set, if the range cannot be mapped; ERANGE says that it is outside the file.
+ * Ends earlier pointers if it grows.
+ */
 const void *gw_window_at(gw_window *window, uint64_t offset, uint64_t bytes);
 
 #endif

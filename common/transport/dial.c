@@ -250,7 +250,7 @@ static void take_sites_offer(gw_dial *dial, const gw_welcome *welcome)
 static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
 {
     static const gw_conn_events events = {.message = on_early_message, .closed = on_shm_failed};
-    const gw_net_dialer *dialer = dial->dialer;
+    gw_net_dialer *dialer = dial->dialer;
     gw_error why;
     if (dial->hello.site.serial) {
         take_sites_offer(dial, welcome);
@@ -263,8 +263,8 @@ static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
                      ? "the server has transport=shm, and this trainer may not use it"
                      : "the server offers no shm; see its transport and shm settings");
     if (dial->tries_shm && welcome->shm.name)
-        dial->upgrade =
-            gw_shm_connect(dialer->loop, dialer->memory, &welcome->shm, on_upgrade_ready, &why);
+        dial->upgrade = gw_shm_connect(dialer->loop, dialer->memory, &welcome->shm,
+                                       &dialer->no_mapping, on_upgrade_ready, &why);
     if (dial->upgrade) {
         gw_conn_adopt(dial->upgrade, &events, dial);
         dial->deadline = dialer->loop->now + dial->request.timeout;

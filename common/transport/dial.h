@@ -16,6 +16,7 @@ typedef struct gw_net_dialer {
     gw_resolver resolver;
     bool shm;                /* lanes may use it, */
     const gw_shared *memory; /* and servers may then read this, which may be NULL */
+    gw_error no_mapping;     /* why later lanes do without it; see gw_shm_connect() */
 } gw_net_dialer;
 
 void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings);

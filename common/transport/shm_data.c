@@ -33,6 +33,21 @@ static void ring_if(gw_shm_lane *lane, gw_shm_sleep wanted)
         send(lane->watch.fd, "", 1, MSG_NOSIGNAL);
 }
 
+/* Empties the socket of bells, and ends the lane if the peer has. Returns whether it is open. */
+static bool take_bells(gw_shm_lane *lane)
+{
+    unsigned char bells[64];
+    ssize_t got;
+    do
+        got = recv(lane->watch.fd, bells, sizeof bells, 0);
+    while (got == sizeof bells && !bells[got - 1]);
+    if (got > 0 && bells[got - 1])
+        gw_shm_peer_mapping_failed(lane, bells[got - 1]);
+    else if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
+        gw_carrier_fail(&lane->carrier, "the peer closed the connection");
+    return !lane->carrier.closed;
+}
+
 /* ---- Sending ---- */
 
 static size_t room(const gw_shm_lane *lane)
@@ -143,14 +158,16 @@ static bool take_offer(gw_shm_lane *lane, const char *body_end, gw_span place)
     memcpy(&offset, body_end, sizeof offset);
     const void *from = gw_window_at(&lane->window, offset, lane->arriving.payload);
     if (!from) {
-        gw_carrier_fail(&lane->carrier, "an offered payload is outside the peer's memory, or "
-                                        "cannot be mapped");
+        if (errno == ERANGE)
+            gw_carrier_fail(&lane->carrier, "an offered payload is outside the peer's memory");
+        else
+            gw_shm_mapping_failed(lane, errno);
         return false;
     }
     copier(lane)(place.data, from, lane->arriving.payload);
     atomic_fetch_add(&mine(lane)->released, 1);
     lane->released++;
-    if (theirs(lane)->closed)
+    if (theirs(lane)->closed && take_bells(lane))
         gw_carrier_fail(&lane->carrier, "the peer closed the connection");
     return !lane->carrier.closed;
 }
@@ -267,12 +284,8 @@ static void on_bell(gw_watch *watch, uint32_t events)
 {
     (void)events;
     gw_shm_lane *lane = GW_OWNER(watch, gw_shm_lane, watch);
-    char bells[64];
-    ssize_t got = recv(watch->fd, bells, sizeof bells, 0);
-    if (got > 0)
+    if (take_bells(lane))
         gw_loop_poll(lane->carrier.loop, &lane->poller);
-    else if (!got || (errno != EAGAIN && errno != EINTR))
-        gw_carrier_fail(&lane->carrier, "the peer closed the connection");
 }
 
 /* ---- Life ---- */

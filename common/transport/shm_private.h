@@ -31,6 +31,7 @@ typedef struct gw_shm_lane {
     gw_watch watch;
     gw_poller poller;
     bool serving;
+    gw_error *no_mapping; /* the caller's; NULL when serving */
 
     /* Until the peer's greeting. */
     const gw_shared *memory;
@@ -58,5 +59,11 @@ gw_shm_lane *gw_shm_lane_new(gw_loop *loop, int fd, void (*greeted)(gw_watch *, 
 
 /* Starts the data path, once `pages` is set. */
 void gw_shm_lane_start(gw_shm_lane *lane);
+
+/* shm_setup.c. Ends the lane, since a mapping has failed with this errno, and tells the peer. */
+void gw_shm_mapping_failed(gw_shm_lane *lane, int code);
+
+/* Ends it since the peer's has. */
+void gw_shm_peer_mapping_failed(gw_shm_lane *lane, int code);
 
 #endif

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -22,6 +23,45 @@ typedef union control {
     struct cmsghdr header;
     char room[CMSG_SPACE(MAX_FILES * sizeof(int))];
 } control;
+
+/* ---- Mappings that fail ---- */
+
+static void explain(gw_error *why, bool here, int code)
+{
+    struct rlimit limit;
+    gw_error_set(why, GW_ERR_LIMIT, "%s cannot map shared memory: %s",
+                 here ? "this process" : "the other side", gw_errno_text(code));
+    if (code == ENOMEM && here && !getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY)
+        gw_append(why->text, sizeof why->text,
+                  "; its address space is limited to %s, so raise 'ulimit -v'",
+                  gw_size_text(limit.rlim_cur).text);
+    else if (code == ENOMEM)
+        gw_append(why->text, sizeof why->text,
+                  "; check the limits on its address space, 'ulimit -v' and vm.max_map_count");
+    else if (code == EFBIG || code == EMFILE)
+        gw_append(why->text, sizeof why->text, "; raise its 'ulimit -%c'",
+                  code == EFBIG ? 'f' : 'n');
+}
+
+static void end_unmapped(gw_shm_lane *lane, bool here, int code)
+{
+    gw_error why;
+    explain(&why, here, code);
+    if (lane->no_mapping)
+        *lane->no_mapping = why;
+    gw_carrier_end(&lane->carrier, &why);
+}
+
+void gw_shm_mapping_failed(gw_shm_lane *lane, int code)
+{
+    send(lane->watch.fd, &(unsigned char){(unsigned char)code}, 1, MSG_NOSIGNAL);
+    end_unmapped(lane, true, code);
+}
+
+void gw_shm_peer_mapping_failed(gw_shm_lane *lane, int code)
+{
+    end_unmapped(lane, false, code);
+}
 
 /* ---- The socket ---- */
 
@@ -68,8 +108,8 @@ static bool send_greeting(int fd, greeting *g)
     return sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof g->ticket;
 }
 
-/* Returns why there is no valid greeting, or NULL. The files must be closed either way. */
-static const char *receive_greeting(const gw_shm_lane *lane, greeting *g)
+/* Without a valid greeting, ends the lane and is false. The files must be closed either way. */
+static bool receive_greeting(gw_shm_lane *lane, greeting *g)
 {
     control files;
     struct msghdr message = {.msg_iov = &(struct iovec){g->ticket, sizeof g->ticket},
@@ -84,11 +124,16 @@ static const char *receive_greeting(const gw_shm_lane *lane, greeting *g)
         memcpy(g->files, CMSG_DATA(header), header->cmsg_len - CMSG_LEN(0));
     gw_fds_note(g->files[0]);
     gw_fds_unlock(g->files[1]);
-    if (got != sizeof g->ticket)
-        return got < 0 ? gw_errno_text(errno) : "the peer closed the connection";
-    if (message.msg_flags & MSG_CTRUNC)
-        return "too many open files to take the peer's memory; check 'ulimit -n'";
-    return gw_secrets_equal(g->ticket, lane->ticket, sizeof g->ticket) ? NULL : "a wrong ticket";
+    if (got == 1)
+        gw_shm_peer_mapping_failed(lane, g->ticket[0]);
+    else if (got != sizeof g->ticket)
+        gw_carrier_fail(&lane->carrier, "cannot share memory: %s",
+                        got < 0 ? gw_errno_text(errno) : "the peer closed the connection");
+    else if (!gw_secrets_equal(g->ticket, lane->ticket, sizeof g->ticket))
+        gw_carrier_fail(&lane->carrier, "cannot share memory: a wrong ticket");
+    else if (message.msg_flags & MSG_CTRUNC)
+        gw_shm_mapping_failed(lane, EMFILE);
+    return !lane->carrier.closed;
 }
 
 static bool map_pages(gw_shm_lane *lane, int fd)
@@ -121,16 +166,16 @@ static void on_greeted(gw_watch *watch, uint32_t events)
     (void)events;
     gw_shm_lane *lane = GW_OWNER(watch, gw_shm_lane, watch);
     greeting g;
-    const char *trouble = receive_greeting(lane, &g);
+    bool greeted = receive_greeting(lane, &g);
     int memory = g.files[lane->serving];
-    if (!trouble && ((memory >= 0 && !gw_window_open(&lane->window, memory)) ||
-                     (lane->serving && (!map_pages(lane, g.files[0]) || !greet(lane, -1)))))
-        trouble = gw_errno_text(errno);
+    if (greeted && ((memory >= 0 && !gw_window_open(&lane->window, memory)) ||
+                    (lane->serving && !map_pages(lane, g.files[0]))))
+        gw_shm_mapping_failed(lane, errno);
+    else if (greeted && lane->serving && !greet(lane, -1))
+        gw_carrier_fail(&lane->carrier, "cannot share memory: %s", gw_errno_text(errno));
     close_files(&g);
-    if (trouble) {
-        gw_carrier_fail(&lane->carrier, "cannot share memory: %s", trouble);
+    if (lane->carrier.closed)
         return;
-    }
     gw_shm_lane_start(lane);
     if (lane->ready)
         lane->ready(lane->carrier.conn.owner);
@@ -139,7 +184,7 @@ static void on_greeted(gw_watch *watch, uint32_t events)
 /* ---- The trainer's side ---- */
 
 gw_conn *gw_shm_connect(gw_loop *loop, const gw_shared *memory, const gw_shm_offer *offer,
-                        void (*ready)(void *owner), gw_error *why)
+                        gw_error *no_mapping, void (*ready)(void *owner), gw_error *why)
 {
     struct sockaddr_un address;
     socklen_t length = address_of(offer, &address);
@@ -154,18 +199,25 @@ gw_conn *gw_shm_connect(gw_loop *loop, const gw_shared *memory, const gw_shm_off
         gw_fd_close(fd);
         return NULL;
     }
+    if (no_mapping->status) {
+        *why = *no_mapping;
+        gw_fd_close(fd);
+        return NULL;
+    }
     gw_shm_lane *lane = gw_shm_lane_new(loop, fd, on_greeted);
     int rings = lane ? gw_sealed_file("gradwire-lane", sizeof *lane->pages) : -1;
     if (rings >= 0 && map_pages(lane, rings)) {
         lane->memory = memory;
         lane->ready = ready;
+        lane->no_mapping = no_mapping;
         memcpy(lane->ticket, offer->ticket, sizeof lane->ticket);
         if (greet(lane, rings))
             return &lane->carrier.conn;
+        gw_error_set(why, GW_ERR_TRANSPORT, "cannot share memory: %s", gw_errno_text(errno));
     } else {
+        explain(why, true, errno);
         gw_fd_close(rings);
     }
-    gw_error_set(why, GW_ERR_TRANSPORT, "cannot share memory: %s", gw_errno_text(errno));
     if (lane)
         gw_carrier_close(&lane->carrier.conn);
     return NULL;

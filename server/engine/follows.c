@@ -20,6 +20,7 @@ typedef struct gw_follow {
     gw_conn *conn;
     gw_dial *dial;
     bool open, shuns_rdma;
+    gw_error no_shm; /* why its dial had to do without */
     uint64_t activity;
     gw_time heard, pinged, next_dial, working;
     unsigned failures, silences;
@@ -216,6 +217,10 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         try_again(f, why->text);
         return;
     }
+    if (f->no_shm.status)
+        gw_log(engine->config.log, GW_LOG_WARNING, "following engine %u without shm: %s", f->owner,
+               f->no_shm.text);
+    f->no_shm.status = GW_OK;
     if (why->status)
         gw_log(engine->config.log, GW_LOG_WARNING, "following engine %u over tcp: %s", f->owner,
                why->text);
@@ -240,6 +245,7 @@ static void dial(gw_follow *f)
     gw_dial_request request = {.purpose = GW_PURPOSE_LANE,
                                .transport = settings->transport,
                                .avoid_rdma = f->shuns_rdma && f->failures > 1,
+                               .no_shm = &f->no_shm,
                                .timeout = gw_redial_after(settings) << GW_MIN(f->failures / 2, 2U),
                                .done = on_dialled,
                                .owner = f};

@@ -1,5 +1,9 @@
 """Choosing shm, and gradients that an engine reads in place. Most other files also run over shm."""
 
+import re
+import resource
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness import assert_mentions
@@ -63,6 +67,61 @@ def test_auto_says_why_shm_did_not_work(job):
     trainer = job.trainer(address, 0, ONE_STEP, wrap=["prlimit", "--fsize=1000000"]).wait()
     assert_same(trainer.values("w"), -1)
     assert_mentions(trainer.log, "warning", "cannot use shm", "File too large", "using tcp")
+
+
+def leave_address_space(process, mib):
+    """Sets the `ulimit -v` of a running process to what it uses, and this much more."""
+    used = re.search(r"VmSize:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    limit = (int(used) << 10) + (mib << 20)
+    resource.prlimit(process.pid, resource.RLIMIT_AS, (limit, limit))
+
+
+def run_out_of_address_space(job, side, transport, ending):
+    """The gradient and the values of w both lie beyond 64 MiB of their side's shared memory."""
+    server = job.coordinator(1, 1, role="server")
+    script = f"""
+        connect; declare pad shape={16 << 20} memory=alloc
+        declare w shape={SIZE} memory=alloc settings=rule=average
+        say declared; await limited; {ending}
+    """
+    trainer = job.trainer(server.address, 0, script, transport=transport)
+    trainer.said("declared")
+    assert "using shm\n" in trainer.log
+    leave_address_space(server if side == "server" else trainer, 24)
+    job.release("limited")
+    return trainer.wait()
+
+
+WHO = {"trainer": "this process cannot map", "server": "the other side cannot map"}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("side", WHO)
+def test_auto_goes_on_over_tcp_when_a_mapping_fails_in_a_step(job, side):
+    trainer = run_out_of_address_space(job, side, "auto", "exchange w; exchange w; dump w; close")
+    assert_same(trainer.values("w"), 1)
+    assert trainer.step("w") == 2
+    assert_mentions(trainer.log, "warning: cannot use shm", WHO[side], "ulimit -v", "using tcp")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("side", WHO)
+def test_naming_shm_makes_a_mapping_that_fails_in_a_step_an_error(job, side):
+    trainer = run_out_of_address_space(job, side, "shm", "exchange w expect=TRANSPORT")
+    assert_mentions(trainer.error().text, "transport=shm", WHO[side], "ulimit -v")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("transport", "script"), [("auto", "connect; close"), ("shm", "connect expect=TRANSPORT")]
+)
+def test_a_server_that_cannot_map_a_new_lane_says_why(job, transport, script):
+    server = job.coordinator(1, 1, role="server", linger=True)
+    job.trainer(server.address, 0, "connect; close", transport="tcp").wait()
+    leave_address_space(server, 2)
+    trainer = job.trainer(server.address, 0, script, transport=transport).wait()
+    said = trainer.log if transport == "auto" else trainer.error().text
+    assert_mentions(said, WHO["server"], "ulimit -v")
 
 
 def test_a_push_from_gw_alloc_memory_sends_no_chunk(job):
