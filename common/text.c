@@ -1,6 +1,7 @@
 #include "common/text.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -66,6 +67,17 @@ size_t gw_escape(char *out, size_t size, const char *text)
     }
     out[used] = '\0';
     return used;
+}
+
+void gw_print_line(FILE *stream, const char *format, ...)
+{
+    char line[2 * PATH_MAX], escaped[4 * sizeof line];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    gw_escape(escaped, sizeof escaped, line);
+    fprintf(stream, "%s\n", escaped);
 }
 
 size_t gw_escape_json(char *out, size_t size, const char *text)

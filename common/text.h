@@ -5,8 +5,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "common/status.h"
+
+/* What a host's name has, if DNS is to find it. The kernel lets it have any byte. */
+#define GW_HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 bool gw_utf8_valid(const char *text);
 
@@ -16,7 +20,10 @@ bool gw_utf8_valid(const char *text);
  */
 size_t gw_escape(char *out, size_t size, const char *text);
 
-/* The same for the inside of a JSON string, where only stray bytes are read back as \xNN. */
+/* Prints one line of a command's output, escaped so that no name or path can steer the terminal. */
+void gw_print_line(FILE *stream, const char *format, ...) GW_PRINTF(2, 3);
+
+/* As gw_escape(), for the inside of a JSON string, where only stray bytes are read back as \xNN. */
 size_t gw_escape_json(char *out, size_t size, const char *text);
 
 /*

@@ -1,6 +1,7 @@
 /*
  * All processes of a host append to one file, whose array is never closed, as the format allows.
  * Each write is one whole page of whole events, so neither a kill nor a full disk cuts one short.
+ * A spool's thread makes the writes, so that a stalled disk holds up no step.
  */
 #include "common/timeline.h"
 
@@ -10,6 +11,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,42 +20,58 @@
 
 #include "common/fds.h"
 #include "common/identity.h"
+#include "common/list.h"
+#include "common/spool.h"
 #include "common/text.h"
 
-enum { PAGE = 4096, MAX_EVENT = 512, MAX_NAME = 256, MAX_FILE = 256 << 20 };
+enum { PAGE = 4096, MAX_EVENT = 512, MAX_NAME = 256, MAX_FILE = 256 << 20, BACKLOG = 8 << 20 };
 #define PATIENCE (500 * GW_MS)
+#define CLOSING_PATIENCE (3 * GW_SECOND)
 
 struct gw_timeline {
-    const gw_logger *log;
-    int fd; /* -1 once it has stopped */
+    gw_logger log;
+    int fd;
+    _Atomic bool stopped;
     uint32_t pid, thread;
     gw_time oldest;
     size_t used;
     char page[PAGE];
     char path[PATH_MAX];
+    gw_spool spool;
+    char backlog[BACKLOG];
 };
 
-static bool write_page(int fd, char page[PAGE], size_t used)
+static bool write_page(int fd, const void *page)
 {
-    memset(page + used, ' ', PAGE - used);
     errno = ENOSPC; /* which a short write does not set */
     return write(fd, page, PAGE) == PAGE;
 }
 
+static void write_out(gw_spool *spool, const void *page, size_t bytes, uint64_t dropped)
+{
+    gw_timeline *t = GW_OWNER(spool, gw_timeline, spool);
+    struct stat file;
+    if (t->stopped)
+        return;
+    if (dropped)
+        gw_log(&t->log, GW_LOG_WARNING,
+               "the timeline %s lacks %s of events: its disk did not keep up", t->path,
+               gw_size_text(dropped * bytes).text);
+    bool full = fstat(t->fd, &file) == 0 && file.st_size >= MAX_FILE;
+    if (!full && write_page(t->fd, page))
+        return;
+    gw_log(&t->log, GW_LOG_WARNING, "the timeline %s ends here: %s", t->path,
+           full ? "it has 256 MiB; name a new directory for a new one" : gw_errno_text(errno));
+    t->stopped = true;
+}
+
 static void flush(gw_timeline *t)
 {
-    struct stat file;
-    size_t used = t->used;
+    if (t->used && !t->stopped) {
+        memset(t->page + t->used, ' ', PAGE - t->used);
+        gw_spool_put(&t->spool, t->page, PAGE);
+    }
     t->used = 0;
-    if (!used || t->fd < 0)
-        return;
-    bool full = fstat(t->fd, &file) == 0 && file.st_size >= MAX_FILE;
-    if (!full && write_page(t->fd, t->page, used))
-        return;
-    gw_log(t->log, GW_LOG_WARNING, "the timeline %s ends here: %s", t->path,
-           full ? "it has 256 MiB; name a new directory for a new one" : gw_errno_text(errno));
-    gw_fd_close(t->fd);
-    t->fd = -1;
 }
 
 static void add(gw_timeline *t, const char *format, ...) GW_PRINTF(2, 3);
@@ -93,7 +111,8 @@ static bool create(gw_timeline *t, uint64_t unique)
     if (fd < 0)
         return false;
     memcpy(t->page, "[\n", 2);
-    bool made = write_page(fd, t->page, 2) && (link(draft, t->path) == 0 || errno == EEXIST);
+    memset(t->page + 2, ' ', PAGE - 2);
+    bool made = write_page(fd, t->page) && (link(draft, t->path) == 0 || errno == EEXIST);
     int code = errno;
     gw_fd_close(fd);
     unlink(draft);
@@ -101,9 +120,20 @@ static bool create(gw_timeline *t, uint64_t unique)
     return made;
 }
 
+/* A host may be called anything, so other bytes than a DNS name's are spelled as in a URL. */
+static void name_file(char path[PATH_MAX], const char *directory, const char *host)
+{
+    snprintf(path, PATH_MAX, "%s/%s", directory, *host ? "" : "unknown");
+    for (const char *at = host; *at; at++) {
+        bool plain = strchr(GW_HOST_CHARACTERS, *at) && (at > host || !strchr(".-", *at));
+        gw_append(path, PATH_MAX, plain ? "%c" : "%%%02X", (unsigned char)*at);
+    }
+    gw_append(path, PATH_MAX, ".json");
+}
+
 static bool open_file(gw_timeline *t, const char *directory, const gw_identity *identity)
 {
-    snprintf(t->path, sizeof t->path, "%s/%s.json", directory, identity->host);
+    name_file(t->path, directory, identity->host);
     if ((mkdir(directory, 0777) && errno != EEXIST) || !create(t, identity->process))
         return false;
     gw_fds_lock();
@@ -129,11 +159,19 @@ gw_status gw_timeline_open(const char *directory, const gw_logger *log, gw_timel
         free(t);
         return GW_ERR_STORAGE;
     }
-    t->log = log;
+    t->log = *log;
+    gw_spool_init(&t->spool, "gw-timeline", write_out, t->backlog, sizeof t->backlog);
     t->pid = identity.pid;
     add_name(t, "process", log->who);
     *out = t;
     return GW_OK;
+}
+
+static void release(gw_spool *spool)
+{
+    gw_timeline *t = GW_OWNER(spool, gw_timeline, spool);
+    gw_fd_close(t->fd);
+    free(t);
 }
 
 void gw_timeline_close(gw_timeline *t)
@@ -141,8 +179,10 @@ void gw_timeline_close(gw_timeline *t)
     if (!t)
         return;
     flush(t);
-    gw_fd_close(t->fd);
-    free(t);
+    if (!gw_spool_flush(&t->spool, CLOSING_PATIENCE))
+        gw_log(&t->log, GW_LOG_WARNING, "the timeline %s lacks its end: its disk has stalled",
+               t->path);
+    gw_spool_close(&t->spool, release);
 }
 
 void gw_timeline_tick(gw_timeline *t)
@@ -159,7 +199,7 @@ static double microseconds(gw_time time)
 void gw_timeline_work(gw_timeline *t, const char *what, gw_time start, gw_time end,
                       uint64_t elements)
 {
-    if (!t || t->fd < 0)
+    if (!t || t->stopped)
         return;
     if (!t->thread) {
         char name[16] = "";
@@ -186,14 +226,14 @@ static void add_request(gw_timeline *t, char phase, const void *id, const char *
 
 void gw_timeline_begin(gw_timeline *t, const void *id, const char *what, const char *tensor)
 {
-    if (t && t->fd >= 0)
+    if (t && !t->stopped)
         add_request(t, 'b', id, what, tensor, "");
 }
 
 void gw_timeline_end(gw_timeline *t, const void *id, const char *what, const char *tensor,
                      gw_status status)
 {
-    if (!t || t->fd < 0)
+    if (!t || t->stopped)
         return;
     char rest[96] = "";
     if (status)

@@ -10,7 +10,7 @@
 
 typedef struct gw_timeline gw_timeline;
 
-/* Gives NULL if `directory` is empty. The process is named as in `log`, which must outlive it. */
+/* Gives NULL if `directory` is empty. The process is named as in `log`. */
 gw_status gw_timeline_open(const char *directory, const gw_logger *log, gw_timeline **out,
                            gw_error *err);
 void gw_timeline_close(gw_timeline *timeline);

@@ -1,8 +1,12 @@
 /* The gradwire command: finds the subcommand. */
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/list.h"
+#include "common/log.h"
+#include "common/text.h"
 #include "tools/cli/commands.h"
 
 static const struct command {
@@ -45,6 +49,26 @@ static bool asks_for_help(const char *word)
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
 }
 
+/*
+ * The log's last lines say how the job ended, so they wait for their reader like any program's
+ * output. A command that ran a loop has left these signals blocked; one of them ends the wait.
+ */
+static int finish(int status)
+{
+    sigset_t stop;
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGINT);
+    sigaddset(&stop, SIGTERM);
+    sigaddset(&stop, SIGHUP);
+    while (!gw_log_flush(GW_TICK)) {
+        if (sigtimedwait(&stop, NULL, &(struct timespec){0}) > 0) {
+            fflush(stdout);
+            _exit(status);
+        }
+    }
+    return status;
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "", *verb = argc > 2 ? argv[2] : "";
@@ -54,7 +78,7 @@ int main(int argc, char **argv)
         if (strcmp(name, c->name) != 0)
             continue;
         if (!c->verb || strcmp(verb, c->verb) == 0)
-            return c->run(argc - skip, argv + skip);
+            return finish(c->run(argc - skip, argv + skip));
         has_verbs = true;
     }
     if (strcmp(name, "--version") == 0) {
@@ -65,8 +89,8 @@ int main(int argc, char **argv)
     if (has_verbs && !*verb)
         fprintf(stderr, "gradwire: %s needs one of the verbs below\n", name);
     else if (!help && *name)
-        fprintf(stderr, "gradwire: there is no command '%s%s%s'\n", name, has_verbs ? " " : "",
-                has_verbs ? verb : "");
+        gw_print_line(stderr, "gradwire: there is no command '%s%s%s'", name, has_verbs ? " " : "",
+                      has_verbs ? verb : "");
     usage(help ? stdout : stderr);
     return help ? GW_EXIT_OK : GW_EXIT_USAGE;
 }

@@ -79,6 +79,7 @@ static _Noreturn void execute(const gw_spawner *spawner, char **command)
     execvp(command[0], command);
     gw_log(&spawner->arguments->log, GW_LOG_ERROR, "cannot run '%s': %s", command[0],
            gw_errno_text(errno));
+    gw_log_flush(GW_KILL_GRACE);
     _exit(GW_CANNOT_RUN);
 }
 

@@ -21,11 +21,13 @@ static void end_at_exit(py_client *client, int status)
     client->aborting = true; /* for daemon threads */
     while (client->calls)
         usleep(1000);
+    gw_logger log = client->client->log;
+    log.level = GW_LOG_ERROR;
     snprintf(reason, sizeof reason, "Python exited with status %d", status);
     if (status)
         gw_abort(client->client, *exit_reason ? exit_reason : reason);
     else if (gw_close(client->client))
-        fprintf(stderr, "gradwire: closing the job at exit failed: %s\n", gw_last_error());
+        gw_log(&log, GW_LOG_ERROR, "closing the job at exit failed: %s", gw_last_error());
 }
 
 /* The interpreter is gone by now, but the arrays of unfinished requests were never released. */
