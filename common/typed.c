@@ -1,6 +1,5 @@
 #include "common/typed.h"
 
-#include <limits.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "common/identity.h"
 #include "common/list.h"
 #include "common/text.h"
 
@@ -120,4 +120,11 @@ gw_status gw_typed_read(gw_setting_type type, const char *name, const char *text
     if (type != GW_TYPE_PATH)
         return GW_OK;
     return *out == '~' ? expand_home(name, out, size, err) : refuse_mistake(name, out, err);
+}
+
+gw_status gw_typed_directory(const char *text, char out[PATH_MAX], gw_error *err)
+{
+    if (gw_typed_read(GW_TYPE_PATH, "the checkpoint's directory", text, out, PATH_MAX, err))
+        return err->status;
+    return gw_absolute_path(out, out, PATH_MAX, err);
 }

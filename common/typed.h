@@ -2,6 +2,8 @@
 #ifndef GW_COMMON_TYPED_H
 #define GW_COMMON_TYPED_H
 
+#include <limits.h>
+
 #include "common/table.h"
 
 /*
@@ -14,5 +16,8 @@
  */
 gw_status gw_typed_read(gw_setting_type type, const char *name, const char *text, char *out,
                         size_t size, gw_error *err);
+
+/* The directory that someone has asked a job to save under, as its servers must be given it. */
+gw_status gw_typed_directory(const char *text, char out[PATH_MAX], gw_error *err);
 
 #endif

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "tools/cli/arguments.h"
 
 typedef struct reader {
@@ -157,7 +158,7 @@ gw_status gw_perf_set(gw_settings *job, const char *name, gw_error *err, const c
 int gw_perf_failed(const gw_perf_command *command, const gw_error *err)
 {
     bool usage = err->status == GW_ERR_INVALID;
-    fprintf(stderr, "gradwire perf %s: %s%s\n", command->name, err->text,
-            usage ? "; see --help" : "");
+    gw_print_line(stderr, "gradwire perf %s: %s%s", command->name, err->text,
+                  usage ? "; see --help" : "");
     return usage ? GW_EXIT_USAGE : GW_EXIT_FAILED;
 }

@@ -17,7 +17,7 @@ static const char *const outputs[] = {"all", "bandwidth", "message_rate", "laten
 #define FLAG(...) GW_PERF_FLAG(gw_fabric_options, __VA_ARGS__)
 
 static const gw_setting rows[] = {
-    ROW(host, TEXT, NULL, NULL, .min = 0),
+    ROW(host, ADDRESS, NULL, NULL, .min = 0),
     FLAG('p', port, COUNT, "18515", "The server's port.", .max = 65535),
     FLAG('d', ib_dev, TEXT, NULL, "The RDMA device. It implies --transport rdma.", .min = 0),
     FLAG('i', ib_port, COUNT, NULL, "That device's port.", .max = 255),
@@ -49,7 +49,7 @@ static const gw_setting rows[] = {
     ROW(output, CHOICE, NULL, "Print only the bandwidth, message_rate or latency.",
         .choices = outputs),
     ROW(out_json, BOOL, NULL, "Write the result as JSON too.", .min = 0),
-    ROW(out_json_file, TEXT, "perftest_out.json", "Where to.", .min = 0),
+    ROW(out_json_file, PATH, "perftest_out.json", "Where to.", .min = 0),
 };
 
 static const char about[] =

@@ -47,7 +47,7 @@ static const gw_setting rows[] = {
     ROW(breakdown, BOOL, "true", "Split the time, and watch the servers. It adds two pauses.",
         .min = 0),
     ROW(idle, DURATION, NULL, "Watch the idle servers for at least this long.", .max = 3600),
-    ROW(checkpoint, TEXT, NULL, "Afterwards, time steps while a save to this directory runs.",
+    ROW(checkpoint, PATH, NULL, "Afterwards, time steps while a save to this directory runs.",
         .min = 0),
     ROW(iperf3, BOOL, NULL, "Take three turns with iperf3 on loopback, and compare the rates.",
         .min = 0),
@@ -59,7 +59,7 @@ static const gw_setting rows[] = {
          "A sweep's time: 0 rank 0's, 1 the mean, 2 the least, 3 the most.", .max = 3),
     FLAG('T', timeout, DURATION, NULL, "Fail when a step waits this long.", .max = 1e7),
     ROW(json, BOOL, NULL, "Print JSON.", .min = 0),
-    FLAG('J', output_file, TEXT, NULL, "Also write the JSON to this file.", .min = 0),
+    FLAG('J', output_file, PATH, NULL, "Also write the JSON to this file.", .min = 0),
     ROW(worker, BOOL, NULL, NULL, .min = 0),
 };
 

@@ -1,6 +1,5 @@
 #include "server/membership/site_list.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/list.h"
+#include "common/text.h"
 
 #define HEADER "gradwire site list 1"
 
@@ -17,16 +17,6 @@ enum { LINE_BYTES = 256, MAX_BYTES = 16 << 20 };
 static const char *const events[] = {"issued", "withdrawn"};
 
 /* ---- Reading ---- */
-
-/* Editors add a byte-order mark, spaces and line ends. */
-static const char *trim(char *line)
-{
-    size_t length = strlen(line);
-    while (length && isspace((unsigned char)line[length - 1]))
-        line[--length] = '\0';
-    line += strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    return line + strspn(line, " \t");
-}
 
 static bool take_entry(const char *line, uint32_t *serials, uint32_t ranks)
 {
@@ -51,7 +41,9 @@ static gw_status read_lines(FILE *file, uint32_t *serials, uint32_t ranks, gw_er
         if (!strchr(text, '\n') && !feof(file))
             return gw_fail(err, GW_ERR_INVALID, "line %u is not text of under %d bytes", number,
                            LINE_BYTES - 1);
-        const char *line = trim(text);
+        const char *line = text;
+        size_t length = gw_trim(&line);
+        text[(size_t)(line - text) + length] = '\0';
         if (!*line || *line == '#')
             continue;
         if (headed ? !take_entry(line, serials, ranks) : strcmp(line, HEADER) != 0)

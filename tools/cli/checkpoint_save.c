@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/identity.h"
+#include "common/text.h"
+#include "common/typed.h"
 #include "tools/cli/arguments.h"
 #include "tools/cli/inquiry.h"
 
@@ -21,12 +22,11 @@ int gw_cmd_checkpoint_save(int argc, char **argv)
     gw_error err;
     if (!gw_arguments_read(&arguments, &usage, argc, argv))
         return arguments.exit_status;
-    if ((*arguments.operands &&
-         gw_absolute_path(*arguments.operands, directory, sizeof directory, &err)) ||
+    if ((*arguments.operands && gw_typed_directory(*arguments.operands, directory, &err)) ||
         gw_inquire(&arguments.settings, &(gw_msg){.type = GW_MSG_SAVE, .save.text = directory},
                    &path, &err))
         return gw_failure(&arguments, &err);
-    puts(path);
+    gw_print_line(stdout, "%s", path);
     free(path);
     return GW_EXIT_OK;
 }

@@ -243,9 +243,10 @@ void gw_crew_addresses(const gw_crew *crew, char out[GW_SETTING_TEXT])
     gw_endpoint endpoints[MAX_ADDRESSES] = {crew->door.at};
     bool everywhere = gw_endpoint_is_any(&crew->door.at);
     size_t count = everywhere ? gw_interface_endpoints("", endpoints, MAX_ADDRESSES) : 1;
+    const char *name = count ? crew->seat->identity.host : "localhost";
     *out = '\0';
-    if (everywhere)
-        add_address(crew, count ? crew->seat->identity.host : "localhost", out);
+    if (everywhere && *name && !name[strspn(name, GW_HOST_CHARACTERS)])
+        add_address(crew, name, out);
     for (size_t i = 0; i < count; i++)
         add_address(crew, gw_endpoint_address(&endpoints[i]).host, out);
 }

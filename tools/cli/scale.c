@@ -2,6 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/text.h"
+#include "common/typed.h"
 #include "tools/cli/arguments.h"
 #include "tools/cli/inquiry.h"
 
@@ -16,17 +18,18 @@ static const gw_usage usage = {
 int gw_cmd_scale(int argc, char **argv)
 {
     gw_arguments arguments;
-    char *answer = NULL;
+    char server[GW_SETTING_TEXT], *answer = NULL;
     gw_error err;
     if (!gw_arguments_read(&arguments, &usage, argc, argv))
         return arguments.exit_status;
     if (!arguments.flag || !*arguments.operands)
         return gw_usage_error(&arguments, "name the server to empty, with --drain SERVER");
-    if (gw_inquire(&arguments.settings,
-                   &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = *arguments.operands}, &answer,
-                   &err))
+    if (gw_typed_read(GW_TYPE_ADDRESS, usage.flag, *arguments.operands, server, sizeof server,
+                      &err) ||
+        gw_inquire(&arguments.settings, &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = server},
+                   &answer, &err))
         return gw_failure(&arguments, &err);
-    puts(answer);
+    gw_print_line(stdout, "%s", answer);
     free(answer);
     return GW_EXIT_OK;
 }

@@ -19,6 +19,13 @@ static const gw_usage usage = {
 static const gw_msg request = {.type = GW_MSG_STATUS};
 static const gw_error garbled = {GW_ERR_TRANSPORT, "the coordinator's answer is not JSON"};
 
+/* In ASCII, since JSON lets through control characters beyond it, which a terminal would obey. */
+static void print_json(const json_t *job, size_t layout)
+{
+    json_dumpf(job, stdout, layout | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    putchar('\n');
+}
+
 static int show_once(const gw_arguments *arguments)
 {
     char *answer = NULL;
@@ -27,7 +34,7 @@ static int show_once(const gw_arguments *arguments)
         return gw_failure(arguments, &err);
     json_t *job = json_loads(answer, 0, NULL);
     if (job && arguments->flag)
-        puts(answer);
+        print_json(job, JSON_INDENT(2));
     else if (job)
         gw_status_print(stdout, job, false);
     int status = job ? GW_EXIT_OK : gw_failure(arguments, &garbled);
@@ -95,12 +102,10 @@ static bool on_answer(gw_follower *follower, const char *answer)
         w->exit_status = gw_failure(w->arguments, &garbled);
         return false;
     }
-    if (w->arguments->flag) {
-        json_dumpf(job, stdout, JSON_COMPACT | JSON_REAL_PRECISION(12));
-        putchar('\n');
-    } else {
+    if (w->arguments->flag)
+        print_json(job, JSON_COMPACT);
+    else
         show_frame(w, job);
-    }
     w->frames++;
     bool failed = fflush(stdout) || gw_is_in_state(job, "failed");
     bool more = !failed && !gw_is_in_state(job, "finished");

@@ -7,6 +7,7 @@
 
 #include "common/list.h"
 #include "common/text.h"
+#include "common/typed.h"
 #include "tools/cli/arguments.h"
 
 static const struct {
@@ -106,12 +107,17 @@ static int examine(const gw_arguments *arguments)
 int gw_cmd_doctor(int argc, char **argv)
 {
     gw_arguments arguments;
+    char text[GW_SETTING_TEXT];
     gw_address peer;
     gw_error err;
     if (!gw_arguments_read(&arguments, &usage, argc, argv))
         return arguments.exit_status;
-    if (*arguments.operands && gw_address_parse(*arguments.operands, &peer, &err))
-        return gw_failure(&arguments, &err);
+    if (*arguments.operands) {
+        if (gw_typed_read(GW_TYPE_ADDRESS, "PEER", *arguments.operands, text, sizeof text, &err) ||
+            gw_address_parse(text, &peer, &err))
+            return gw_failure(&arguments, &err);
+        *arguments.operands = text;
+    }
     bool listens = gw_arguments_has_flag(&arguments, "listen");
     if (listens) /* before a driver starts a thread that would take the signal */
         gw_doctor_hold_signals();

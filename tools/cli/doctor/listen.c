@@ -32,7 +32,7 @@ static void announce_when_serving(gw_task *task)
 {
     listener *l = GW_OWNER(task, listener, ticker);
     gw_address at = gw_endpoint_address(&l->server.door.at);
-    char address[GW_ADDRESS_BYTES], for_peers[GW_ADDRESS_BYTES];
+    char address[GW_ADDRESS_BYTES], for_peers[GW_ADDRESS_BYTES], word[GW_ERROR_BYTES] = "";
     if (!l->server.serving)
         return;
     gw_list_remove(&task->link);
@@ -40,9 +40,10 @@ static void announce_when_serving(gw_task *task)
     if (gw_endpoint_is_any(&l->server.door.at))
         snprintf(at.host, sizeof at.host, "%s", l->server.session.context.identity.host);
     gw_address_format(&at, for_peers);
+    gw_append_shell_word(word, sizeof word, for_peers);
     gw_log(l->log, GW_LOG_INFO,
            "listening on %s until Ctrl-C; run `gradwire doctor %s` on the other host", address,
-           for_peers);
+           word);
 }
 
 static gw_settings for_an_idle_job(const gw_settings *given)
