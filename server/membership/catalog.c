@@ -99,16 +99,19 @@ void gw_catalog_introduce(gw_member *server)
     }
 }
 
-static void make(gw_coordinator *c, gw_entry *entry, uint64_t step, const gw_hyper *hyper)
+/* A checkpoint's tensor goes on from its saved step and hyperparameters. */
+static void make(gw_coordinator *c, gw_entry *entry)
 {
-    entry->original = entry->spec.options;
     bool stored = entry->inherited || entry->in_model;
+    if (!entry->inherited)
+        entry->original = entry->spec.options;
     entry->committed = stored || entry->spec.sparse; /* a table needs no first values */
-    ask_engines(
-        c, entry,
-        (gw_msg){
-            .type = GW_MSG_CREATE,
-            .declaration = {.step = step, .hyper = *hyper, .text = stored ? c->restore_path : ""}});
+    gw_msg create = {
+        .type = GW_MSG_CREATE,
+        .declaration = {.step = entry->inherited ? entry->cut.step : 0,
+                        .hyper = entry->inherited ? entry->cut.hyper : entry->spec.options.hyper,
+                        .text = stored ? c->restore_path : ""}};
+    ask_engines(c, entry, create);
 }
 
 /* ---- Restoring ---- */
@@ -130,7 +133,8 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
             return err->status;
         entry->in_model = c->config.restore_is_model;
         entry->inherited = !entry->in_model;
-        entry->first_step = entry->saved_step = t->step;
+        entry->original = t->spec.options;
+        entry->step = entry->first_step = entry->saved_step = t->step;
         entry->cut = (gw_cut_entry){.step = t->step, .hyper = t->hyper};
     }
     for (size_t i = 0; i < manifest->attached_count; i++) {
@@ -156,9 +160,31 @@ void gw_catalog_restore(gw_coordinator *c)
         gw_entry *entry = gw_entry_at(c, id);
         if (entry->inherited) {
             c->restoring++;
-            make(c, entry, entry->cut.step, &entry->cut.hyper);
+            make(c, entry);
         }
     }
+}
+
+static void discard(gw_coordinator *c, gw_entry *entry, bool keep_for_last_save);
+
+/*
+ * Engines convert a tensor as they read it. So one that is declared with another float type than it
+ * was saved with is dropped, and a new entry is left to be made from the checkpoint.
+ */
+static gw_status restore_again(gw_coordinator *c, gw_entry **entry, const char *name, gw_error *err)
+{
+    gw_entry saved = **entry;
+    saved.spec.name = name;
+    discard(c, *entry, false);
+    if (add(c, &saved.spec, entry, err)) {
+        gw_coordinator_fail(c, err->status, "cannot restore '%s': %s", name, err->text);
+        return err->status;
+    }
+    (*entry)->inherited = true;
+    (*entry)->original = saved.original;
+    (*entry)->step = (*entry)->first_step = (*entry)->saved_step = saved.first_step;
+    (*entry)->cut = (gw_cut_entry){.step = saved.first_step, .hyper = saved.cut.hyper};
+    return GW_OK;
 }
 
 /* ---- Declaring ---- */
@@ -172,27 +198,27 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
     if (entry && !status) {
         entry->stakes[trainer->index].holds = true;
         msg.declaration.tensor = entry->id;
+        msg.declaration.step = entry->step;
         msg.declaration.spec.options.sparse.seed = entry->spec.options.sparse.seed;
         msg.declaration.hyper = entry->original.hyper;
     }
     gw_member_tell(trainer, &msg);
 }
 
-static bool same_array(const gw_spec *a, const gw_spec *b)
-{
-    return a->sparse == b->sparse && a->dtype == b->dtype && a->ndim == b->ndim &&
-           memcmp(a->shape, b->shape, a->ndim * sizeof *a->shape) == 0;
-}
-
-/* After a restore the hyperparameters may change, but not what the servers store. */
-static bool agrees(const gw_entry *entry, const gw_spec *spec)
+/*
+ * After a restore the hyperparameters may change, but not what the servers store. The float type
+ * may until the job has trained, since from then on the checkpoint may be pruned.
+ */
+static bool agrees(const gw_coordinator *c, const gw_entry *entry, const gw_spec *spec)
 {
     if (entry->state == GW_UNMADE)
-        return !entry->in_model || same_array(&entry->spec, spec);
+        return !entry->in_model || gw_spec_converts(&entry->spec, spec);
+    if (entry->spec.dtype != spec->dtype && (!entry->inherited || c->restore_judged))
+        return false;
     gw_row_set differing = gw_options_diff(&entry->spec.options, &spec->options);
     if (entry->inherited)
         differing &= ~gw_options_tunable() & ~gw_options_procedural();
-    return same_array(&entry->spec, spec) && !differing &&
+    return gw_spec_converts(&entry->spec, spec) && !differing &&
            !gw_plane_name(&entry->spec, GW_PLANE_STATE0) == !gw_plane_name(spec, GW_PLANE_STATE0);
 }
 
@@ -261,17 +287,20 @@ static gw_status declare(gw_member *trainer, gw_spec *spec, gw_entry **out, gw_e
         return gw_fail(err, GW_ERR_INVALID,
                        "this trainer has already declared '%s'; use that handle, or gw_drop() it",
                        spec->name);
-    if (!agrees(entry, spec))
+    if (!agrees(c, entry, spec))
         return disagree(trainer, entry, spec, err);
+    if (entry->inherited && entry->spec.dtype != spec->dtype &&
+        restore_again(c, &entry, spec->name, err))
+        return err->status;
     if (entry->state == GW_UNMADE || entry->inherited) {
         const char *name = entry->spec.name;
         entry->spec = *spec;
         entry->spec.name = name;
         entry->declarer = trainer->index;
-        if (entry->inherited)
-            ask_engines(c, entry, (gw_msg){.type = GW_MSG_AMEND});
+        if (entry->state == GW_UNMADE)
+            make(c, entry);
         else
-            make(c, entry, 0, &spec->options.hyper);
+            ask_engines(c, entry, (gw_msg){.type = GW_MSG_AMEND});
         entry->inherited = false;
     }
     warn_of_unkept_rows(c, spec);
@@ -305,7 +334,7 @@ static void made(gw_coordinator *c, gw_entry *entry)
     entry->state = entry->trouble ? GW_UNMADE : GW_MADE;
     entry->in_cut &= !entry->trouble; /* a table is in a save from its declaration on */
     c->restoring -= entry->inherited;
-    if (entry->trouble && entry->inherited)
+    if (entry->trouble && gw_entry_is_restored(entry) && !entry->in_model)
         gw_coordinator_fail(c, entry->trouble, "%s", text);
     else if (entry->trouble)
         gw_tell_servers(c, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
@@ -373,6 +402,18 @@ void gw_catalog_let_go(gw_coordinator *c)
     }
 }
 
+static void discard(gw_coordinator *c, gw_entry *entry, bool keep_for_last_save)
+{
+    tdelete(entry, &c->names, by_name);
+    gw_list_remove(&entry->waiting);
+    gw_entry_changed(c, entry);
+    entry->state = GW_DROPPED;
+    entry->inherited = false;
+    entry->committed &= keep_for_last_save;
+    c->keeps_dropped |= entry->committed;
+    sweep(c, entry);
+}
+
 bool gw_on_drop(gw_member *trainer, uint32_t tensor)
 {
     gw_coordinator *c = trainer->coordinator;
@@ -384,12 +425,7 @@ bool gw_on_drop(gw_member *trainer, uint32_t tensor)
     for (uint32_t rank = 0; rank < c->trainer_count; rank++)
         if (entry->stakes[rank].holds || c->round.model_fixed)
             return true;
-    tdelete(entry, &c->names, by_name);
-    gw_list_remove(&entry->waiting);
-    entry->state = GW_DROPPED;
-    entry->committed &= *c->settings->checkpoint_dir != '\0';
-    c->keeps_dropped |= entry->committed;
-    sweep(c, entry);
+    discard(c, entry, *c->settings->checkpoint_dir);
     return true;
 }
 

@@ -21,8 +21,11 @@ void gw_contents_reset(gw_coordinator *c)
         entry->in_cut = entry->committed && c->phase != GW_RESTORING &&
                         (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
                          (entry->state == GW_MAKING && !entry->in_model));
-        entry->cut = (gw_cut_entry){
-            .tensor = entry->id, .whole = true, .closed = GW_NO_STEP, .barriers = GW_NO_STEP};
+        entry->cut = (gw_cut_entry){.tensor = entry->id,
+                                    .hyper = entry->cut.hyper,
+                                    .whole = true,
+                                    .closed = GW_NO_STEP,
+                                    .barriers = GW_NO_STEP};
     }
 }
 

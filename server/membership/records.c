@@ -462,7 +462,7 @@ static void code_spec(gw_fields *outer, uint8_t number, gw_spec *spec)
     gw_field_close(outer, &f);
 }
 
-/* Where a tensor stood in the checkpoint that it is about to be restored from. */
+/* Where a tensor stood in the checkpoint that it is restored from, until it is declared. */
 static void code_inheritance(gw_fields *outer, uint8_t number, gw_entry *entry)
 {
     gw_fields f = gw_field_open(outer, number);
@@ -515,7 +515,7 @@ static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
     if (waiting)
         gw_list_add(&c->waiting, &entry->waiting);
     code_owned(f, 14, &entry->trouble_text);
-    if (entry->inherited && entry->state == GW_UNMADE)
+    if (entry->inherited)
         code_inheritance(f, 15, entry);
     code_stakes(f, 16, c, entry);
     GW_FIELD(f, 17, entry->first_step);

@@ -77,6 +77,8 @@ def test_a_model_with_a_table_is_restored_and_exported(job, script):
     job.gradwire("checkpoint", "export", "saves", "model.safetensors").wait()
     names = set(safetensors.numpy.load_file(job.directory / "model.safetensors"))
     assert names == {"bias", "rows.weight.ids", "rows.weight.rows"}
+    exported = script(RECIPE + RESUMES.replace("(2, [", "(0, ["))
+    job.train(exported, trainers=1, restore="model.safetensors", env=ONE_THREAD)
 
 
 @pytest.mark.time_limit(200)

@@ -48,11 +48,11 @@ def test_a_declaration_that_differs_from_the_checkpoint_is_an_error(job):
         """,
         trainers=1,
         restore="saves",
+        restore_partial=True,
     )
     assert_mentions(run.error().text, "'w'", "[10]", "[11]")
     assert_same(run.values("new"), 5)
-    assert_mentions(run.log, "'new' is not in")
-    assert "'.gradwire.own' is not in" not in run.log
+    assert_mentions(run.log, "Declared, but not stored: 'new'.")
 
 
 @pytest.mark.tcp_only
@@ -95,9 +95,40 @@ def test_a_plain_safetensors_model_gives_the_first_values(job):
         dump w; dump h; dump new; close
         """,
         restore="model.safetensors",
+        restore_partial=True,
         chunk_size=CHUNK_SIZE,
     )
     assert run.step("w") == 2
     assert_same(run.values("w"), descend(COUNT, 2, start=first))
     assert_same(run.values("h"), rounded(descend(COUNT, 2, start=first), "fp16"))
     assert_same(run.values("new"), 1)
+
+
+@pytest.mark.parametrize(
+    ("saved", "declared"), [("fp32", "bf16"), ("bf16", "fp32"), ("bf16", "fp16")]
+)
+def test_a_checkpoint_is_converted_to_the_declared_type_with_its_state(job, saved, declared):
+    script = f"""
+        connect; declare w shape={COUNT} type={{}} settings='{ADAM}'; init w values=noise; {{}}
+        dump w; read_state w state=master; read_state w state=exp_avg
+        barrier; exchange w grad=noise; dump w as=later; checkpoint again rank=0; close
+    """
+    train = "set w settings=lr=0.03; repeat 3; exchange w grad=noise; end; checkpoint saves rank=0"
+    settings = {"trainers": 2, "chunk_size": CHUNK_SIZE, "replicas": 2}
+    before = job.train(script.format(saved, train), **settings)
+    after = job.train(script.format(declared, ""), restore="saves", **settings)
+    assert (after.step("w"), after.step("later")) == (3, 4)
+    assert_same(after.values("w"), rounded(before.values("master"), declared))
+    for state in "master", "exp_avg":
+        assert_same(after.values(state), before.values(state))
+    listing = json.loads(job.gradwire("checkpoint", "inspect", "--json", "again").wait().stdout)
+    assert [tensor["dtype"] for tensor in listing["tensors"]] == [
+        declared.upper().replace("FP", "F")
+    ]
+
+
+@pytest.mark.tcp_only
+def test_a_checkpoint_that_overflows_the_declared_type_fails_the_job(job):
+    job.train("connect; declare w; init w values=70000; checkpoint saves; close", trainers=1)
+    run = job.run("connect; declare w type=fp16 expect=any", trainers=1, restore="saves").wait(1)
+    assert_mentions(run.log, "cannot restore 'w'", "70000", "too large for fp16")
