@@ -9,6 +9,7 @@
 
 #include "common/fds.h"
 #include "common/identity.h"
+#include "common/typed.h"
 
 /* ---- On the event loop ---- */
 
@@ -275,7 +276,7 @@ static gw_status start_checkpoint(gw_client *client, const char *directory, gw_r
     gw_error err;
     if (status)
         return status;
-    if (directory && gw_absolute_path(directory, path, sizeof path, &err))
+    if (directory && gw_typed_directory(directory, path, &err))
         return gw_raise(&err);
     gw_request *request = gw_request_new(client, GW_OP_SAVE, NULL);
     if (!request)

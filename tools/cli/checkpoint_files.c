@@ -1,11 +1,11 @@
 /* gradwire checkpoint inspect, verify and export, which need no running job. */
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/text.h"
+#include "common/typed.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/offline.h"
@@ -20,7 +20,7 @@
 enum { ESCAPED = 4 };
 
 typedef struct arguments {
-    const char *paths[2];
+    char paths[2][PATH_MAX];
     size_t count;
     bool json, help;
 } arguments;
@@ -31,18 +31,6 @@ typedef struct verb {
     bool takes_json;
     gw_status (*run)(const gw_ckpt *ckpt, const arguments *args, gw_error *err);
 } verb;
-
-/* Prints one line, in which no name or path can steer the terminal. */
-GW_PRINTF(2, 3) static void say(FILE *stream, const char *format, ...)
-{
-    char line[2 * PATH_MAX], escaped[ESCAPED * sizeof line];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
-    va_end(args);
-    gw_escape(escaped, sizeof escaped, line);
-    fprintf(stream, "%s\n", escaped);
-}
 
 static const char *plural(uint64_t count)
 {
@@ -72,7 +60,8 @@ static void warn_left_out(const gw_ckpt *ckpt)
 {
     size_t count = gw_ckpt_left_out(ckpt);
     if (count > 0)
-        say(stderr,
+        gw_print_line(
+            stderr,
             "gradwire: left out %zu tensor%s with a type other than F64, F32, F16, BF16 and I64, "
             "or a name "
             "or shape that cannot be declared",
@@ -82,28 +71,30 @@ static void warn_left_out(const gw_ckpt *ckpt)
 static void print_id(const char *label, uint64_t id)
 {
     if (id)
-        say(stdout, "%-11s%016" PRIx64, label, id);
+        gw_print_line(stdout, "%-11s%016" PRIx64, label, id);
 }
 
 static void print_summary(const gw_ckpt *ckpt)
 {
     const gw_manifest *manifest = gw_ckpt_manifest(ckpt);
-    say(stdout, "%-11s%s", gw_ckpt_is_model(ckpt) ? "model" : "checkpoint", gw_ckpt_path(ckpt));
+    gw_print_line(stdout, "%-11s%s", gw_ckpt_is_model(ckpt) ? "model" : "checkpoint",
+                  gw_ckpt_path(ckpt));
     if (!gw_ckpt_is_model(ckpt)) {
-        say(stdout, "step       %" PRIu64 "%s", manifest->step,
-            manifest->mid_iteration ? ", saved in the middle of an iteration" : "");
+        gw_print_line(stdout, "step       %" PRIu64 "%s", manifest->step,
+                      manifest->mid_iteration ? ", saved in the middle of an iteration" : "");
         print_id("id", manifest->id);
         print_id("parent", manifest->parent);
         print_id("job", manifest->job);
-        say(stdout, "trainers   %" PRIu32, manifest->trainers);
-        say(stdout, "files      %zu, with %s in all", manifest->part_count,
-            gw_size_text(total_bytes(manifest)).text);
+        gw_print_line(stdout, "trainers   %" PRIu32, manifest->trainers);
+        gw_print_line(stdout, "files      %zu, with %s in all", manifest->part_count,
+                      gw_size_text(total_bytes(manifest)).text);
     }
     for (size_t i = 0; i < manifest->attached_count; i++)
-        say(stdout, "attached   %" PRIu32 " byte%s from rank %" PRIu32, manifest->attached[i].bytes,
-            plural(manifest->attached[i].bytes), manifest->attached[i].rank);
-    say(stdout, "tensors    %zu, with %" PRIu64 " element%s in all", manifest->tensor_count,
-        total_elements(ckpt), plural(total_elements(ckpt)));
+        gw_print_line(stdout, "attached   %" PRIu32 " byte%s from rank %" PRIu32,
+                      manifest->attached[i].bytes, plural(manifest->attached[i].bytes),
+                      manifest->attached[i].rank);
+    gw_print_line(stdout, "tensors    %zu, with %" PRIu64 " element%s in all",
+                  manifest->tensor_count, total_elements(ckpt), plural(total_elements(ckpt)));
 }
 
 static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
@@ -119,7 +110,7 @@ static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
     if (current.sparse)
         gw_append(text, sizeof text, ", %" PRIu64 " row%s", gw_ckpt_rows(ckpt, tensor),
                   plural(gw_ckpt_rows(ckpt, tensor)));
-    say(stdout, "  %s: %s", current.name, text);
+    gw_print_line(stdout, "  %s: %s", current.name, text);
 }
 
 static void forget_training(json_t *root)
@@ -185,11 +176,13 @@ static gw_status verify(const gw_ckpt *ckpt, const arguments *args, gw_error *er
     size_t count = manifest->tensor_count;
     gw_status status = gw_ckpt_verify(ckpt, err);
     if (status == GW_OK && gw_ckpt_is_model(ckpt))
-        say(stdout, "%s is readable: %zu tensor%s; a plain model has no checksums to compare",
-            gw_ckpt_path(ckpt), count, plural(count));
+        gw_print_line(stdout,
+                      "%s is readable: %zu tensor%s; a plain model has no checksums to compare",
+                      gw_ckpt_path(ckpt), count, plural(count));
     else if (status == GW_OK)
-        say(stdout, "%s is intact: step %" PRIu64 ", %zu tensor%s, %s", gw_ckpt_path(ckpt),
-            manifest->step, count, plural(count), gw_size_text(total_bytes(manifest)).text);
+        gw_print_line(stdout, "%s is intact: step %" PRIu64 ", %zu tensor%s, %s",
+                      gw_ckpt_path(ckpt), manifest->step, count, plural(count),
+                      gw_size_text(total_bytes(manifest)).text);
     return status;
 }
 
@@ -200,12 +193,26 @@ static gw_status export_values(const gw_ckpt *ckpt, const arguments *args, gw_er
         return status;
     char name[GW_MAX_NAME + 2];
     if (gw_ckpt_find(ckpt, GW_ST_METADATA))
-        say(stderr, "gradwire: safetensors reserves the name '%s', so that tensor is now '%s'",
-            GW_ST_METADATA, gw_ckpt_export_name(ckpt, GW_ST_METADATA, name));
+        gw_print_line(stderr,
+                      "gradwire: safetensors reserves the name '%s', so that tensor is now '%s'",
+                      GW_ST_METADATA, gw_ckpt_export_name(ckpt, GW_ST_METADATA, name));
     size_t count = gw_ckpt_export_count(ckpt);
-    say(stdout, "wrote %zu tensor%s from %s to %s", count, plural(count), gw_ckpt_path(ckpt),
-        args->paths[1]);
+    gw_print_line(stdout, "wrote %zu tensor%s from %s to %s", count, plural(count),
+                  gw_ckpt_path(ckpt), args->paths[1]);
     return GW_OK;
+}
+
+static const char *next_operand(const arguments *args)
+{
+    return args->count ? "OUTPUT" : "PATH";
+}
+
+static gw_status take_path(const verb *v, const char *word, arguments *args, gw_error *err)
+{
+    if (args->count == v->paths)
+        return gw_fail(err, GW_ERR_INVALID, "'%s' is one argument too many", word);
+    const char *name = next_operand(args);
+    return gw_typed_read(GW_TYPE_PATH, name, word, args->paths[args->count++], PATH_MAX, err);
 }
 
 static gw_status parse_arguments(const verb *v, int argc, char **argv, arguments *args,
@@ -215,13 +222,11 @@ static gw_status parse_arguments(const verb *v, int argc, char **argv, arguments
     for (int i = 1; i < argc && !args->help; i++) {
         const char *word = argv[i];
         bool is_path = options_end || word[0] != '-';
-        if (is_path && !word[0])
-            return gw_fail(err, GW_ERR_INVALID, "a path is empty");
-        if (is_path && args->count < v->paths)
-            args->paths[args->count++] = word;
-        else if (is_path)
-            return gw_fail(err, GW_ERR_INVALID, "'%s' is one argument too many", word);
-        else if (strcmp(word, "--") == 0)
+        if (is_path && take_path(v, word, args, err))
+            return err->status;
+        if (is_path)
+            continue;
+        if (strcmp(word, "--") == 0)
             options_end = true;
         else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
             args->help = true;
@@ -231,7 +236,7 @@ static gw_status parse_arguments(const verb *v, int argc, char **argv, arguments
             return gw_fail(err, GW_ERR_INVALID, "unknown option '%s'", word);
     }
     if (!args->help && args->count < v->paths)
-        return gw_fail(err, GW_ERR_INVALID, "%s is missing", args->count ? "OUTPUT" : "PATH");
+        return gw_fail(err, GW_ERR_INVALID, "%s is missing", next_operand(args));
     return GW_OK;
 }
 
@@ -243,7 +248,7 @@ static gw_status run_on_checkpoint(const verb *v, const arguments *args, gw_erro
         return status;
     gw_error note;
     if (gw_ckpt_passes_over(args->paths[0], &note))
-        say(stderr, "gradwire: %s", note.text);
+        gw_print_line(stderr, "gradwire: %s", note.text);
     warn_left_out(ckpt);
     status = v->run(ckpt, args, err);
     gw_ckpt_close(ckpt);
@@ -257,8 +262,8 @@ static int run_verb(const verb *v, int argc, char **argv)
     arguments args = {0};
     gw_error err;
     if (parse_arguments(v, argc, argv, &args, &err) != GW_OK) {
-        say(stderr, "gradwire: %s", err.text);
-        say(stderr, "usage: gradwire checkpoint %s", v->usage);
+        gw_print_line(stderr, "gradwire: %s", err.text);
+        gw_print_line(stderr, "usage: gradwire checkpoint %s", v->usage);
         return GW_EXIT_USAGE;
     }
     if (args.help) {
@@ -266,7 +271,7 @@ static int run_verb(const verb *v, int argc, char **argv)
         return GW_EXIT_OK;
     }
     if (run_on_checkpoint(v, &args, &err) != GW_OK) {
-        say(stderr, "gradwire: %s", err.text);
+        gw_print_line(stderr, "gradwire: %s", err.text);
         return GW_EXIT_FAILED;
     }
     return GW_EXIT_OK;
