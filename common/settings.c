@@ -191,7 +191,9 @@ static const gw_setting rows[] = {
         "Also save after each iteration that reaches a multiple of this step. 0 never does.",
         .max = 1e15),
     ROW(checkpoint_keep, COUNT, COORDINATOR, "3",
-        "How many checkpoints to keep in checkpoint_dir. 0 keeps all.", .max = 1e9),
+        "How many to keep of the newest checkpoint in checkpoint_dir and its ancestors. 0 keeps "
+        "all.",
+        .max = 1e9),
     ROW(restore, PATH, COORDINATOR, NULL,
         "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
         .min = 0),

@@ -290,7 +290,8 @@ static gw_status check_prologue(const char *path, const char *text, size_t bytes
                        "%s has format version %ld and this gradwire reads up to version %d; "
                        "use a newer gradwire",
                        path, version, GW_MANIFEST_VERSION);
-    return gw_io_damaged(err, path, "it does not start like a gradwire manifest");
+    return gw_io_damaged(
+        err, path, "it does not start like a gradwire manifest, which must not be reformatted");
 }
 
 gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw_manifest *manifest,
@@ -303,7 +304,8 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
     uint64_t checksum;
     if (!decode_hex64(text + strlen(GW_MANIFEST_PROLOGUE), &checksum) ||
         checksum != XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM))
-        return gw_io_damaged(err, path, "its checksum is wrong, so it was cut short or changed");
+        return gw_io_damaged(err, path,
+                             "its checksum is wrong, so it was cut short, edited or reformatted");
     status = parse_members(text, bytes, manifest, err);
     if (status == GW_OK)
         return GW_OK;

@@ -1,6 +1,7 @@
 """A job whose trainers and links fail."""
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -61,8 +62,14 @@ class Job:
         return {tensor["name"]: tensor["step"] for tensor in manifest["tensors"]}
 
     def newest_checkpoint(self) -> int:
-        names = [path.name for path in self.checkpoints.glob("step-*")]
-        return max((int(re.split(r"[-.]", name)[1]) for name in names), default=0)
+        """The step that a restore would start from."""
+        steps = [0]
+        for path in self.checkpoints.glob("step-*/manifest.json"):
+            with contextlib.suppress(FileNotFoundError):  # it has just been pruned
+                manifest = json.loads(path.read_text())
+                if not manifest["mid_iteration"]:
+                    steps.append(manifest["step"])
+        return max(steps)
 
     def note(self, text: str) -> None:
         print(f"{time.strftime('%H:%M:%S')} {text}", file=self.log)
