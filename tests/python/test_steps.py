@@ -272,7 +272,9 @@ def test_a_value_cannot_become_another_setting(solo, settings):
     assert w.get("lr") == "1"
 
 
-@pytest.mark.parametrize("name", ["a b", "it's here", '"quoted" too', "(open", "both'\"", "\udcff"])
+@pytest.mark.parametrize(
+    "name", ["a b", "it's here", 'a "quoted" one', "(open", "both'\"", "\udcff"]
+)
 def test_connect_takes_text_paths_and_durations(job, name, monkeypatch):
     address = job.coordinator(1, 1, role="server").address
     path = Path(name)

@@ -27,6 +27,13 @@ _PYTHON_NAMES = {name: f"{name}()" for name in _CALLS.split()} | {
     "round_sites": "last_round()",
 }
 
+# What a terminal would obey in a name or a path, and the stand-ins for bytes that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _printable(message: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], message)
+
 
 def _in_python_terms(message: str) -> str:
     return _C_NAME.sub(lambda found: _PYTHON_NAMES.get(found[1], found[0]), message)
@@ -38,7 +45,7 @@ class Error(RuntimeError):
     __module__ = "gradwire"
 
     def __init__(self, message: str, status: str = "GW_ERR_INVALID") -> None:
-        super().__init__(_in_python_terms(str(message)))
+        super().__init__(_printable(_in_python_terms(str(message))))
         self.status = status
 
 
