@@ -94,8 +94,9 @@ gw_status gw_check_peer_user(int fd, const char *peer, gw_error *err)
     struct inet_diag_msg found = {0};
     int code = find_peer_socket(fd, &found);
     if (code)
-        return gw_fail(err, GW_ERR_REFUSED, "the kernel cannot say who owns the %s's socket: %s",
-                       peer, gw_errno_text(code));
+        return gw_fail(err, code == ENOTCONN ? GW_ERR_TRANSPORT : GW_ERR_REFUSED,
+                       "the kernel cannot say who owns the %s's socket: %s", peer,
+                       gw_errno_text(code));
     if (found.idiag_uid != geteuid())
         return gw_fail(err, GW_ERR_REFUSED, "the %s belongs to another user (uid %u, not %u)", peer,
                        found.idiag_uid, geteuid());

@@ -5,8 +5,8 @@
 #include "common/status.h"
 
 /*
- * GW_ERR_REFUSED unless the kernel says that the other end of `fd` belongs to this process's user.
- * That end must have been accepted, and still be open. The message calls it `peer`.
+ * GW_ERR_REFUSED unless the kernel says that the other end of `fd` belongs to this process's user,
+ * or GW_ERR_TRANSPORT if that end is closed or not yet accepted. The message calls it `peer`.
  */
 gw_status gw_check_peer_user(int fd, const char *peer, gw_error *err);
 

@@ -300,13 +300,16 @@ static gw_status redial_with_tls(gw_dial *dial, gw_error *err)
     return GW_OK;
 }
 
-/* A listener with no token beyond loopback was started as insecure, and may be on any host. */
+/*
+ * A listener with no token beyond loopback was started as insecure, and may be on any host. What
+ * counts is the address that was dialled, since a socket that has been reset has no peer.
+ */
 static gw_status check_listeners_user(const gw_dial *dial, gw_error *err)
 {
-    int fd = gw_tcp_socket(dial->socket);
-    gw_endpoint peer = gw_socket_peer(fd);
-    if (!gw_trusts_own_user_only(dial->dialer->settings) || !gw_endpoint_is_loopback(&peer) ||
-        !gw_check_peer_user(fd, "listener", err))
+    const gw_endpoint *dialled = &dial->found.endpoints[dial->tried - 1];
+    bool on_this_host = gw_endpoint_is_loopback(dialled) || gw_endpoint_is_any(dialled);
+    if (!gw_trusts_own_user_only(dial->dialer->settings) || !on_this_host ||
+        !gw_check_peer_user(gw_tcp_socket(dial->socket), "listener", err))
         return GW_OK;
     gw_append(err->text, sizeof err->text,
               ", and a process with no token trusts only its own user; set the job's GW_TOKEN, or "

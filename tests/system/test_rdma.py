@@ -45,6 +45,26 @@ def warnings(process):
     return re.findall("warning: (.*)", process.log)
 
 
+def test_a_job_on_loopback_listens_for_rdma_only_once_a_trainer_needs_it(job):
+    def listeners():
+        return subprocess.check_output(["rdma", "resource", "show", "cm_id"]).count(b"LISTEN")
+
+    job.settings |= {"transport": "auto", "shm": True}
+    before, host = listeners(), job.coordinator(1, 1, role="server", linger=True)
+    assert_mentions(job.trainer(host.address, 0, train()).wait().log, "using shm")
+    assert listeners() == before
+    assert_mentions(job.trainer(host.address, 0, train(), shm=False).wait().log, "using rdma")
+    assert listeners() > before
+
+
+def test_a_server_that_follows_a_job_with_tls_gives_rdma_up(job):
+    job.settings["transport"] = "auto"
+    hub = job.coordinator(1, 1, tls=True)
+    server = job.server(hub.address)
+    assert_mentions(job.trainer(hub.address, 0, train()).wait().log, "using tcp")
+    assert_mentions(server.wait().log, "using tcp", "rdma is not encrypted")
+
+
 def train_pair(job, script, server=None, trainer=None):
     """One server and one trainer, each with its own options."""
     host = job.coordinator(1, 1, role="server", **{"transport": "auto", **(server or {})})

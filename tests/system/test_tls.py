@@ -222,7 +222,7 @@ def test_a_relay_that_has_a_certificate_cannot_borrow_a_members_proof(job, certi
     assert b"token" in body
 
 
-def capture_job(job, script):
+def capture_job(job, script, listen="127.0.0.1", **settings):
     """Every packet on the ports of a job, which has a network to itself."""
     # Not as root, or tcpdump would change to a user that the namespace lacks.
     alone = ["unshare", "--net", "--map-user=1", "--map-group=1", "--keep-caps"]
@@ -231,8 +231,8 @@ def capture_job(job, script):
     tcpdump.wait_for("listening on")
     wrap = ["nsenter", f"--target={tcpdump.pid}", "--user", "--preserve-credentials", "--net"]
     address, end = "127.0.0.1:18600", uuid.uuid4().hex
-    job.coordinator(2, 1, listen=address, role="server", streams=2, wrap=wrap)
-    job.server(address, listen="127.0.0.1:18601", wrap=wrap)
+    job.coordinator(2, 1, f"{listen}:18600", role="server", streams=2, wrap=wrap, **settings)
+    job.server(address, listen=f"{listen}:18601", wrap=wrap)
     trainer = job.trainer(address, 0, script, wrap=wrap)
     trainer.said("trained")
     assert job.status(address, wrap=wrap)["tensors"]
@@ -266,6 +266,27 @@ def test_a_capture_shows_payloads_and_names_only_without_tls(job, certificates, 
     # A packet may end in the middle of one.
     assert seen > len(secrets) - 3 and name.encode() in packets if kind == "plain" else not seen
     assert job.token.encode() not in packets
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize(
+    ("listen", "tls", "clear"),
+    [("0.0.0.0", None, False), ("0.0.0.0", False, True), ("127.0.0.1", None, True)],
+    ids=["beyond_loopback", "turned_off", "on_loopback"],
+)
+def test_rounds_are_encrypted_beyond_loopback_though_nobody_asks(job, listen, tls, clear):
+    """Only the hub is told anything. Its second server, the site and `status` follow it."""
+    name = f"layer-{uuid.uuid4().hex}"
+    script = f"""
+        connect; declare w name={name} shape={SIZE} settings=rule=average; init w
+        exchange w grad=noise; say trained; await asked; close
+    """
+    packets = capture_job(job, script, listen, mode="rounds", tls=tls)
+    model = mean(SIZE, 0, [0], name="noise")
+    seen = sum(model[at + 8 : at + 12].tobytes() in packets for at in range(0, SIZE, CHUNK))
+    assert len(packets) > 2 * model.nbytes
+    assert seen > 3 if clear else not seen
+    assert (name.encode() in packets) == clear
 
 
 @pytest.mark.rdma_only

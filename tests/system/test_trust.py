@@ -137,10 +137,7 @@ def test_a_trainer_does_not_trust_a_listener_that_lacks_the_token(job):
             connection.settimeout(job.timeout)
             assert f.receive(connection)[0] == f.HELLO
             connection.sendall(f.frame(f.CHALLENGE, bytes(32)))
-            echo = f.receive_until(connection, f.PROOF)
-            connection.sendall(
-                f.frame(f.WELCOME, echo + b"\0" + f.text(b"") + bytes(16) + f.text(b"") + bytes(27))
-            )
+            connection.sendall(f.welcome(f.receive_until(connection, f.PROOF)))
             assert_mentions(trainer.wait().error().text, "token")
 
 

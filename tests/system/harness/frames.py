@@ -37,6 +37,11 @@ def hello(
     return frame(HELLO, fields + os.urandom(16) + lane)
 
 
+def welcome(proof):
+    """One that offers neither rdma nor shm."""
+    return frame(WELCOME, proof + b"\0" + text(b"") + bytes(16) + text(b"") + bytes(27))
+
+
 def join(rank):
     fields = struct.pack("<4Q5I", 0, 1234, 0, 10**12, 0, rank, 0, os.getpid(), 0)
     return frame(JOIN, fields + text(b"by-hand") + text(b"") + text(b""))
