@@ -5,6 +5,11 @@
 
 #include "server/engine/rounds.h"
 
+static bool may_copy(gw_store *store, uint64_t bytes)
+{
+    return gw_engine_may_copy(GW_OWNER(store, gw_engine, store), bytes);
+}
+
 gw_engine *gw_engine_new(const gw_engine_config *config)
 {
     uint32_t trainers = gw_rank_count(config->settings);
@@ -13,7 +18,7 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         return NULL;
     *engine = (gw_engine){
         .config = *config,
-        .store = {.heap = config->heap, .quota = config->quota},
+        .store = {.heap = config->heap, .quota = config->quota, .may_copy = may_copy},
         .trainers = trainers,
         .words = (trainers + 63) / 64,
         .peers = calloc(trainers, sizeof(gw_peer)),

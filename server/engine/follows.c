@@ -81,7 +81,7 @@ static bool has_room(gw_follow *f, const gw_chunk *chunk)
 {
     gw_engine *engine = f->engine;
     gw_error err;
-    if (chunk->version || !gw_engine_afford(engine, 0, 0, false, &err))
+    if (chunk->version || !gw_engine_afford(engine, 0, false, &err))
         return true;
     gw_engine_tell(engine,
                    &(gw_msg){.type = GW_MSG_NO_ROOM,

@@ -51,7 +51,8 @@ static void read_run(gw_seat *seat, gw_chunk *chunk, const gw_row_list *run)
 {
     gw_shard *shard = seat->shard;
     uint64_t cost = gw_record_cost(&shard->table->buckets, GW_SET_ROWS);
-    bool creates = seat->pull.plane == GW_ROWS_PULL && shard->options.sparse.admit_after == 1;
+    bool creates = seat->pull.plane == GW_ROWS_PULL && shard->options.sparse.admit_after == 1 &&
+                   gw_engine_may_copy(shard->engine, 0);
     uint64_t room = creates ? gw_table_room(shard, run->count * cost) : 0;
     size_t missing = gw_bucket_read(chunk->bucket, run, chunk->step, room / cost);
     if (!missing || !creates)

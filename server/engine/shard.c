@@ -92,50 +92,6 @@ static uint64_t bytes_for(const gw_spec *spec, const gw_layout *layout, uint64_t
     return each * GW_MIN(chunks * layout->chunk_elements, layout->elements);
 }
 
-/* The job's servers that have this one's host in their address, itself included. */
-static uint32_t servers_alongside(const gw_engine *engine)
-{
-    const char *own = engine->view.servers[engine->config.server].address;
-    const char *colon = strrchr(own, ':');
-    size_t length = colon ? (size_t)(colon - own) + 1 : GW_ADDRESS_BYTES;
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < engine->view.server_count; i++)
-        count += engine->view.servers[i].state != GW_GONE &&
-                 strncmp(engine->view.servers[i].address, own, length) == 0;
-    return count;
-}
-
-/* Chunks are dealt out evenly, so the server's other engines are taken to need as much. */
-gw_status gw_engine_afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
-                           gw_error *err)
-{
-    const gw_settings *settings = engine->config.settings;
-    uint64_t blocks = engine->store.owned_bytes + bytes;
-    uint64_t total = blocks + (saving ? GW_MIN(blocks, engine->store.quota) : 0) +
-                     engine->batch_bytes + engine->bookkeeping + bookkeeping(engine, chunks) +
-                     engine->config.slots * settings->chunk_size;
-    if (settings->max_memory && total > settings->max_memory / settings->engines)
-        return gw_fail(
-            err, GW_ERR_LIMIT,
-            "the server would hold %s, and has max_memory=%s; raise that, or add servers",
-            gw_size_text(total * settings->engines).text, gw_size_text(settings->max_memory).text);
-    return engine->store.heap->afford(engine->store.heap, total, servers_alongside(engine), err);
-}
-
-/* Asking the host is slow, so the engine asks for more than it needs and remembers the answer. */
-uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why)
-{
-    uint64_t used = engine->store.owned_bytes + engine->batch_bytes;
-    for (uint64_t spare = used / 16 + (1 << 20); wanted && used + wanted > engine->afforded;
-         spare /= 16) {
-        if (!gw_engine_afford(engine, 0, wanted + spare, engine->saving, why))
-            engine->afforded = used + wanted + spare;
-        else if (spare < wanted || !spare)
-            break;
-    }
-    return engine->afforded - GW_MIN(engine->afforded, used);
-}
-
 static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
 {
     const gw_spec *spec = &chunk->shard->spec;
@@ -236,7 +192,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool 
         return GW_OK;
     bytes += count * gw_async_bytes(engine, &create->spec.options);
     engine->saving = create->saving;
-    if (create->text && gw_engine_afford(engine, count, bytes, create->saving, err))
+    if (create->text && gw_engine_admit(engine, bytes, bookkeeping(engine, count), err))
         return err->status;
     gw_shard *shard = count <= UINT32_MAX ? malloc(sizeof *shard) : NULL;
     if (!shard)

@@ -61,6 +61,13 @@ typedef struct gw_peer {
 
 typedef struct gw_snapshot gw_snapshot;
 
+/* What gw_engine_may_copy() last found out. */
+typedef struct gw_copy_room {
+    uint64_t afforded;
+    bool refused; /* anything above that */
+    gw_time until;
+} gw_copy_room;
+
 struct gw_engine {
     gw_engine_config config;
     gw_store store;
@@ -77,9 +84,11 @@ struct gw_engine {
     uint32_t unopened_count;
     uint64_t bookkeeping;           /* bytes that shards take besides their blocks */
     uint64_t batch_bytes, afforded; /* see gw_engine_room() */
-    bool saving;                    /* the job has a checkpoint_dir */
-    gw_link begun;                  /* shards, oldest first */
-    gw_link held_back;              /* seats whose pulls wait for slower trainers, oldest first */
+    uint64_t restored_overhead;     /* see gw_engine_admit() */
+    gw_copy_room copy_room;
+    bool saving;       /* the job has a checkpoint_dir */
+    gw_link begun;     /* shards, oldest first */
+    gw_link held_back; /* seats whose pulls wait for slower trainers, oldest first */
 
     /* Work that gw_engine_settle() has yet to do. */
     gw_link dirty;          /* shards in which any chunk may now close */
@@ -178,10 +187,16 @@ void gw_lanes_review(gw_engine *engine);
 gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool shadow,
                           gw_shard **out, gw_error *err);
 gw_status gw_shard_amend(gw_shard *shard, const gw_options *options, gw_error *err);
-gw_status gw_engine_afford(const gw_engine *engine, uint64_t chunks, uint64_t bytes, bool saving,
-                           gw_error *err);
 void gw_shard_free(gw_shard *shard);
 void gw_seat_reset(gw_seat *seat);
+
+/* memory.c. `copy` counts the room that is kept for a checkpoint's old versions. */
+gw_status gw_engine_afford(const gw_engine *engine, uint64_t bytes, bool copy, gw_error *err);
+/* The check for what is declared or restored. */
+gw_status gw_engine_admit(const gw_engine *engine, uint64_t bytes, uint64_t bookkeeping,
+                          gw_error *err);
+/* False if a save holds old versions, and memory has no room for them and `bytes` more. */
+bool gw_engine_may_copy(gw_engine *engine, uint64_t bytes);
 /* Bytes that blocks and batches may still grow by. If fewer than `wanted`, `why` is filled. */
 uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why);
 

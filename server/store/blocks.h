@@ -30,7 +30,9 @@ typedef struct gw_store {
     gw_heap *heap;
     uint64_t owned_bytes;
     uint64_t retired_bytes, quota; /* of blocks that only holds keep alive */
-    gw_buf reserve;                /* of gw_span */
+    /* Whether memory allows what the quota does. May be NULL. */
+    bool (*may_copy)(struct gw_store *store, uint64_t bytes);
+    gw_buf reserve; /* of gw_span */
     uint64_t reserved_bytes;
     gw_block *spares; /* kept, so that a step allocates nothing */
 } gw_store;
@@ -65,10 +67,16 @@ void gw_store_open_reserve(gw_store *store);
 /* Every block must have been retired and released. */
 void gw_store_close(gw_store *store);
 
-/* Whether this many more bytes may be retired while held. One update always may. */
-static inline bool gw_store_has_room(const gw_store *store, uint64_t bytes)
+/*
+ * Whether this many more bytes may be retired while held. One update always may, and so may any
+ * while the quota is UINT64_MAX.
+ */
+static inline bool gw_store_has_room(gw_store *store, uint64_t bytes)
 {
-    return !bytes || !store->retired_bytes || store->retired_bytes + bytes <= store->quota;
+    if (!bytes || !store->retired_bytes || store->quota == UINT64_MAX)
+        return true;
+    return store->retired_bytes + bytes <= store->quota &&
+           (!store->may_copy || store->may_copy(store, bytes));
 }
 
 #endif

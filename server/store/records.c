@@ -170,7 +170,8 @@ static gw_status add_room(gw_records *records, uint64_t wanted, gw_error *err)
 {
     uint32_t number = records->room / records->per_page, holds = records->per_page;
     if (!number)
-        holds = (uint32_t)GW_MIN(holds, GW_MAX(2 * wanted, (uint64_t)FIRST_RECORDS));
+        holds = (uint32_t)GW_MIN(
+            holds, GW_MAX(wanted, (uint64_t)GW_MAX(2 * records->room, (uint32_t)FIRST_RECORDS)));
     if (number == records->page_count) {
         gw_page *pages = realloc(records->pages, (number + 1) * sizeof *pages);
         if (!pages)
@@ -253,7 +254,8 @@ gw_status gw_records_own(gw_records *records, uint32_t number, bool patient, gw_
     if (patient && !gw_store_has_room(records->store, block->bytes))
         return gw_fail(err, GW_ERR_BUSY, "held versions fill the budget");
     gw_store_open_reserve(records->store);
-    return replace_page(records, number / records->per_page, block->bytes, err);
+    gw_status status = replace_page(records, number / records->per_page, block->bytes, err);
+    return status && patient ? gw_fail(err, GW_ERR_BUSY, "held versions fill the memory") : status;
 }
 
 bool gw_records_hold(gw_records *records, gw_held_records *held)

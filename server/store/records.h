@@ -64,7 +64,7 @@ char *gw_records_add(gw_records *records, uint64_t id);
 bool gw_records_held(gw_records *records);
 
 /*
- * Copies the record's page if that is held. GW_ERR_BUSY if it is `patient` and the quota is full.
+ * Copies the record's page if that is held. GW_ERR_BUSY if it is `patient` and there is no room.
  */
 gw_status gw_records_own(gw_records *records, uint32_t number, bool patient, gw_error *err);
 
