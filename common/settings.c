@@ -42,8 +42,9 @@ static const gw_setting rows[] = {
         "The coordinator's address: host, host:port or [v6]:port. The default port is 18600.",
         .min = 0),
     ROW(listen, ADDRESS, SERVER | COORDINATOR, NULL,
-        "Where to listen; port 0 is any. Unset, that is every address if there is a token and "
-        "otherwise loopback, on port 18600 for a coordinator and otherwise on any.",
+        "Where to listen; port 0 is any. Unset, a coordinator listens on port 18600, at every "
+        "address if there is a token and otherwise on loopback. A server that joins takes any "
+        "port, and stays on loopback if the job does.",
         .min = 0),
     ROW(advertise, ADDRESS, SERVER, NULL,
         "The address at which trainers reach this server, if that is a forwarded one or a name. "
@@ -62,7 +63,9 @@ static const gw_setting rows[] = {
         "PMI_RANK or SLURM_PROCID, or else, under max_trainers, the lowest that is free.",
         .max = GW_MAX_TRAINERS - 1),
     ROW(token, TEXT, EVERYONE | GW_SECRET, NULL,
-        "The secret that a job's members share. There is no flag for it.", .min = 0),
+        "The secret that a job's members share, of at least 16 bytes beyond loopback. With none, "
+        "a job is for its own user only. There is no flag for it.",
+        .min = 0),
     ROW(token_file, PATH, EVERYONE | GW_FOR_ISSUER, NULL,
         "A file that holds the token, as one line. If both come from the environment, GW_TOKEN "
         "wins.",
@@ -71,10 +74,12 @@ static const gw_setting rows[] = {
         "The file in which `gradwire token` lists the sites' own tokens. Without it none is let "
         "in.",
         .min = 0),
-    ROW(insecure, BOOL, SERVER | COORDINATOR, "false", "Listen beyond loopback without a token.",
+    ROW(insecure, BOOL, EVERYONE, "false",
+        "Listen beyond loopback with a short token or none, and with none trust every user.",
         .min = 0),
-    ROW(tls, BOOL, EVERYONE, "false",
-        "Encrypt every tcp connection with TLS 1.3, keyed by the token unless there is a tls_cert.",
+    ROW(tls, BOOL, EVERYONE, NULL,
+        "Encrypt every tcp connection with TLS 1.3, keyed by the token unless there is a tls_cert. "
+        "Unset, a coordinator does so under mode=rounds beyond loopback, and the others follow it.",
         .min = 0),
     ROW(tls_cert, PATH, EVERYONE, NULL,
         "A PEM file with this process's certificate, and then any intermediates. Turns tls on.",
@@ -185,7 +190,7 @@ static const gw_setting rows[] = {
         "Where checkpoints go. With one, the job saves whenever it ends.", .min = 0),
     ROW(checkpoint_root, PATH, COORDINATOR, NULL,
         "A directory that trainers and operators cannot have checkpoints saved outside of, other "
-        "than in checkpoint_dir. By default they may name any.",
+        "than in checkpoint_dir. By default they may name any, but under mode=rounds none.",
         .min = 0),
     ROW(checkpoint_every, COUNT, JOB, "0",
         "Also save after each iteration that reaches a multiple of this step. 0 never does.",
@@ -275,8 +280,8 @@ static const gw_setting rows[] = {
     ROW(log_format, CHOICE, EVERYONE, "text", "With json, each line of the log is one object.",
         .choices = format_names),
     ROW(metrics, ADDRESS, SERVER | COORDINATOR, NULL,
-        "Serve /metrics, /healthz and /readyz over HTTP at host:port. A port alone listens on "
-        "every address. These routes need no token.",
+        "Serve /metrics, /healthz and /readyz over HTTP at host:port. A port alone is served "
+        "where the job listens, and :port at every address. These routes need no token.",
         .min = 0),
     ROW(timeline, PATH, MEMBERS, NULL,
         "A directory in which each host writes a timeline that Perfetto opens.", .min = 0),
