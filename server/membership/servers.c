@@ -169,10 +169,12 @@ static void fail_for_lost_partitions(gw_coordinator *c, const char *cause, uint3
     const char *last = *c->saver.last ? c->saver.last : c->restore_path;
     if (replicas(c) > 1)
         gw_append(then, sizeof then, ", and had the only copy of %u partitions", lost);
-    if (last)
-        gw_append(then, sizeof then, "; resume from the last checkpoint, with --restore %s", last);
-    else if (replicas(c) > 1)
+    if (last) {
+        gw_append(then, sizeof then, "; resume from the last checkpoint, with --restore ");
+        gw_append_shell_word(then, sizeof then, last);
+    } else if (replicas(c) > 1) {
         gw_append(then, sizeof then, "; there is no checkpoint to resume from");
+    }
     c->outcome.server_lost = true;
     gw_coordinator_fail(c, GW_ERR_JOB, "%s%s", cause, then);
 }
