@@ -200,7 +200,8 @@ static const gw_setting rows[] = {
         "all.",
         .max = 1e9),
     ROW(restore, PATH, COORDINATOR, NULL,
-        "Start from a checkpoint, the newest in a directory of them, or a safetensors model.",
+        "Start from a checkpoint, the newest in a directory of them, or a model: a safetensors "
+        "file, an index of shards or a save_pretrained folder.",
         .min = 0),
     ROW(restore_partial, BOOL, COORDINATOR, "false",
         "Go on although the trainers declare tensors that were not restored, or leave restored "
