@@ -180,7 +180,7 @@ static void review_end(gw_server *s)
     gw_coordinator *coordinator = coordinator_to_see_out(s);
     if (!s->session.ended || (coordinator && !gw_coordinator_outcome(coordinator)->everyone_knows))
         return;
-    if (coordinator && !s->stopping && !s->outcome.status)
+    if (coordinator && !s->signals && !s->outcome.status)
         s->outcome = gw_coordinator_outcome(coordinator)->failure;
     s->loop->stopping = true;
 }
@@ -223,24 +223,24 @@ static void on_tick(gw_task *task)
     review_end(s);
 }
 
-/* A second signal does not wait for the checkpoint. */
+/* A second signal does not wait for the iteration's end, nor a third for the checkpoint. */
 void gw_server_stop(gw_server *s, const char *signal_name)
 {
     gw_error why;
-    gw_error_set(&why, GW_ERR_JOB, "stopped by %s%s", s->stopping ? "a second signal, " : "",
+    gw_error_set(&why, GW_ERR_JOB, "stopped by %s%s", s->signals ? "another signal, " : "",
                  signal_name);
+    s->signals++;
     if (s->session.ended && s->service.coordinator)
-        gw_coordinator_stop(s->service.coordinator, why.text);
+        gw_coordinator_signal(s->service.coordinator, s->signals, why.text);
     else if (!s->session.job ||
-             (s->stopping && s->settings.coordinator_wait && !s->session.channel.conn))
+             (s->signals > 1 && s->settings.coordinator_wait && !s->session.channel.conn))
         gw_session_end(&s->session, &why);
-    else if (s->stopping)
+    else if (s->signals > 2)
         give_up(s, &why);
     else
         gw_session_send(
             &s->session,
             &(gw_msg){.type = GW_MSG_SAVE, .save = {.reason = GW_SAVE_FINAL, .text = signal_name}});
-    s->stopping = true;
 }
 
 void gw_server_destroy(gw_server *s)

@@ -20,7 +20,8 @@ typedef struct gw_server {
     gw_error no_rdma;
     gw_worker *workers[GW_MAX_ENGINES];
     gw_report reports[GW_MAX_ENGINES]; /* each engine's last, in no order and without its lists */
-    bool serving, stopping;
+    bool serving;
+    unsigned signals;         /* that have asked it to stop */
     bool coordinator_exposed; /* the one that it joined listens beyond loopback */
     gw_error outcome;         /* once the session has ended */
 

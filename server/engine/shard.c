@@ -203,7 +203,7 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool 
                         .layout = layout,
                         .shadow = shadow,
                         .step = engine->rounds ? engine->rounds->open : create->step,
-                        .limit = engine->gate,
+                        .limit = GW_NO_STEP,
                         .applied = create->hyper,
                         .founding = create->hyper,
                         .options = create->spec.options};

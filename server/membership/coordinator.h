@@ -120,11 +120,12 @@ void gw_coordinator_server_exited(gw_coordinator *coordinator, const char *host,
 void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const char *format, ...)
     GW_PRINTF(3, 4);
 
-/* Ends the job for a signal: after a checkpoint, if there is a checkpoint_dir. */
-void gw_coordinator_stop(gw_coordinator *coordinator, const char *cause);
-
-/* That checkpoint no longer waits for the trainers to end their iteration. */
-void gw_coordinator_hurry(gw_coordinator *coordinator);
+/*
+ * Ends the job for the `nth` signal that a process has had, from 1. With a checkpoint_dir, the
+ * first saves a checkpoint at the end of the iteration, the second no longer waits for that end,
+ * and the third gives the checkpoint up.
+ */
+void gw_coordinator_signal(gw_coordinator *coordinator, unsigned nth, const char *cause);
 
 typedef struct gw_job_outcome {
     bool lingering, ended;

@@ -91,16 +91,14 @@ void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
     gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_FINAL}, "");
 }
 
-void gw_coordinator_stop(gw_coordinator *c, const char *cause)
+void gw_coordinator_signal(gw_coordinator *c, unsigned nth, const char *cause)
 {
     c->saver.signalled = true;
-    if (c->phase == GW_LINGERING)
+    c->saver.hurried |= nth > 1;
+    if (nth > 2)
+        gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause);
+    else if (c->phase == GW_LINGERING)
         gw_job_stop(c, GW_OK, "the job finished");
     else
         gw_job_stop(c, GW_ERR_JOB, cause);
-}
-
-void gw_coordinator_hurry(gw_coordinator *c)
-{
-    c->saver.hurried = true;
 }

@@ -545,10 +545,9 @@ static void on_server_save(gw_member *server, const gw_save *save)
         gw_saver_reached(c, save->step);
         return;
     }
-    if (server->stopping)
-        gw_coordinator_hurry(c);
+    unsigned nth = server->stopping ? 2 : 1;
     server->stopping = true;
-    gw_coordinator_stop(c, cause.text);
+    gw_coordinator_signal(c, nth, cause.text);
 }
 
 static bool from_server(gw_member *server, const gw_msg *msg)

@@ -122,7 +122,8 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
             saver->phase == GW_SAVE_WRITING ? "write their files" : "reach its step");
     else
         SAY(note, "a checkpoint waits for the trainers' attached state");
-    note->timed = saver->phase != GW_SAVE_CUTTING && !saver->seeking;
+    note->timed =
+        !gw_save_with_engines(saver) || (saver->unanswered && saver->phase != GW_SAVE_CUTTING);
     return true;
 }
 
@@ -163,7 +164,7 @@ static void time_out(gw_coordinator *c, const gw_wait_note *note)
     gw_error why;
     gw_error_set(&why, GW_ERR_TIMEOUT, "%s, and has for step_timeout=%gs", note->text,
                  gw_seconds(c->settings->step_timeout));
-    gw_coordinator_hurry(c);
+    c->saver.hurried = true;
     if (note->ranks.count && !gw_job_is_ending(c))
         gw_job_stop(c, why.status, why.text);
     else

@@ -1,5 +1,6 @@
 """What the tests of recovery and checkpoints share: small chunks, and who counted in them."""
 
+import json
 import re
 from itertools import pairwise
 from pathlib import Path
@@ -48,3 +49,11 @@ def committed(directory):
 
 def named(*steps):
     return [f"step-{step:010}" for step in steps]
+
+
+def manifest_of(checkpoint):
+    return json.loads((checkpoint / "manifest.json").read_text())
+
+
+def steps_in(checkpoint):
+    return {tensor["name"]: tensor["step"] for tensor in manifest_of(checkpoint)["tensors"]}

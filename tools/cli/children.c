@@ -72,7 +72,7 @@ static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cle
     if (closed && !cleanly && !outcome->failure.status) {
         gw_log(&l->arguments->log, GW_LOG_ERROR, "rank %u %s after it had closed", rank, how);
         l->child_failed = true;
-    } else if (!closed && !outcome->ended && gw_leader_may_restart(l)) {
+    } else if (!closed && !outcome->ending && gw_leader_may_restart(l)) {
         gw_log(&l->arguments->log, GW_LOG_WARNING,
                "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank,
                presence == GW_DEAD && l->children[rank].terminated ? "was evicted" : how,
@@ -88,7 +88,7 @@ static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char 
     const char *host = l->crew.hands[l->roster.posts[index].task].identity.host;
     gw_coordinator_server_exited(coordinator, host, pid, how);
     gw_presence presence = gw_coordinator_server(coordinator, host, pid);
-    if (presence == GW_DEAD && !outcome_of(l)->ended && gw_leader_may_restart(l)) {
+    if (presence == GW_DEAD && !outcome_of(l)->ending && gw_leader_may_restart(l)) {
         gw_log(&l->arguments->log, GW_LOG_WARNING,
                "starting a server in place of pid %u (restart %" PRIu64 " of %" PRIu64 ")", pid,
                ++l->start.restarts, l->arguments->settings.restarts);
@@ -191,8 +191,8 @@ static void review_trainer(gw_leader *l, uint32_t rank)
                    !has_successor(l, rank);
     if (evicted && l->arguments->settings.restarts && pid != c->predecessor)
         end_within(l, c, GW_KILL_GRACE);
-    if ((evicted || l->interrupted) && outcome_of(l)->ended)
-        end_within(l, c, REPORT_GRACE);
+    if ((evicted || l->signals) && outcome_of(l)->ended)
+        end_within(l, c, l->ctrl_c ? GW_KILL_GRACE : REPORT_GRACE);
 }
 
 /* One that is evicted and lives on is stopped or stuck. */

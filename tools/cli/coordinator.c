@@ -68,10 +68,9 @@ typedef struct program {
     gw_process process;
     gw_standalone standalone;
     gw_task ticker;
-    bool stopping;
+    unsigned signals;
 } program;
 
-/* A second signal does not wait for the checkpoint. */
 static void on_signal(gw_process *process, int number)
 {
     program *p = GW_OWNER(process, program, process);
@@ -80,16 +79,13 @@ static void on_signal(gw_process *process, int number)
     if (number == SIGCHLD)
         return;
     snprintf(cause, sizeof cause, "the coordinator was stopped by %s%s",
-             p->stopping ? "a second signal, " : "", gw_signal_name(number));
+             p->signals++ ? "another signal, " : "", gw_signal_name(number));
     if (!service->coordinator || gw_coordinator_outcome(service->coordinator)->on_trial) {
         gw_log(&service->log, GW_LOG_ERROR, "%s, while it had no job to end", cause);
         process->loop.stopping = true;
-    } else if (p->stopping) {
-        gw_coordinator_fail(service->coordinator, GW_ERR_JOB, "%s", cause);
     } else {
-        gw_coordinator_stop(service->coordinator, cause);
+        gw_coordinator_signal(service->coordinator, p->signals, cause);
     }
-    p->stopping = true;
 }
 
 static void on_tick(gw_task *task)
@@ -117,7 +113,7 @@ int gw_cmd_coordinator(int argc, char **argv)
     gw_loop_run(&p.process.loop);
     gw_job_outcome outcome;
     gw_standalone_stop(&p.standalone, &outcome);
-    bool fine = !outcome.failure.status || (p.stopping && outcome.stopped_cleanly);
+    bool fine = !outcome.failure.status || (p.signals && outcome.stopped_cleanly);
     gw_process_destroy(&p.process);
     return fine ? GW_EXIT_OK : GW_EXIT_FAILED;
 }

@@ -156,7 +156,7 @@ static void on_signal(gw_process *process, int number)
         leave(f, GW_EXIT_FAILED, &why);
     } else if (number != SIGCHLD) {
         tell(f, &(gw_order){.verb = GW_ORDER_STOP, .number = (uint64_t)number});
-        if (!gw_signal_saves(number, &f->arguments->settings))
+        if (!*f->arguments->settings.checkpoint_dir)
             kill_within(f, LEADER_GRACE);
     }
     reap(f);

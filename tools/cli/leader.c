@@ -54,32 +54,29 @@ static gw_words describe_stop(const gw_crew *crew, int number)
     return cause;
 }
 
+/* Every task passes on the signal that its launcher sent to all, and that is one request. */
 static void stop(gw_leader *l, int number)
 {
     gw_coordinator *coordinator = gw_leader_coordinator(l);
-    bool saves = gw_signal_saves(number, &l->arguments->settings);
-    gw_words words = describe_stop(&l->crew, number);
-    const char *cause = words.text;
+    gw_words cause = describe_stop(&l->crew, number);
     if (!coordinator) {
-        gw_error_set(&l->no_start, GW_ERR_JOB, "%s", cause);
+        gw_error_set(&l->no_start, GW_ERR_JOB, "%s", cause.text);
         return;
     }
+    if (l->signals && l->process.loop.now - l->signalled_at < GW_SIGNAL_ECHO)
+        return;
     const gw_job_outcome *outcome = gw_coordinator_outcome(coordinator);
-    bool repeated = l->interrupted;
-    l->interrupted = true;
+    l->signalled_at = l->process.loop.now;
+    l->signals++;
     l->ctrl_c |= number == SIGINT;
-    if (saves || (outcome->lingering && !repeated)) {
-        gw_coordinator_stop(coordinator, cause);
-        l->hurried |= outcome->ended && !repeated;
-        return;
-    }
-    if (*l->arguments->settings.checkpoint_dir && !outcome->ended)
-        gw_log(&l->arguments->log, GW_LOG_WARNING,
-               "ending at once, with no checkpoint; SIGTERM would save one first");
-    l->hurried = true;
-    if (l->ctrl_c) /* first, or it would interrupt a trainer's handling of the job's failure */
+    l->hurried |= !*l->arguments->settings.checkpoint_dir && !outcome->lingering;
+    if (l->hurried &&
+        l->ctrl_c) /* first, or it would interrupt a trainer's handling of the failure */
         gw_children_review(l);
-    gw_coordinator_fail(coordinator, GW_ERR_JOB, "%s", cause);
+    /* Schedulers repeat their signals, so only Ctrl-C gives up the checkpoint. */
+    gw_coordinator_signal(coordinator, number == SIGINT ? l->signals : GW_MIN(l->signals, 2U),
+                          cause.text);
+    l->hurried |= outcome->ended;
 }
 
 static void on_signal(gw_process *process, int number)

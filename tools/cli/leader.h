@@ -31,9 +31,11 @@ typedef struct gw_leader {
     gw_child *children; /* as in the roster */
     gw_standalone standalone;
     gw_spawner spawner;
-    gw_order start; /* what all children of this attempt are told; counts the restarts */
-    bool ctrl_c;    /* trainers get SIGINT in place of SIGTERM */
-    bool interrupted, hurried, task_lost, child_failed;
+    gw_order start;   /* what all children of this attempt are told; counts the restarts */
+    bool ctrl_c;      /* trainers get SIGINT in place of SIGTERM */
+    unsigned signals; /* that have asked it to stop */
+    gw_time signalled_at;
+    bool hurried, task_lost, child_failed;
 } gw_leader;
 
 /* NULL before and between attempts. */
@@ -44,7 +46,7 @@ static inline gw_coordinator *gw_leader_coordinator(const gw_leader *l)
 
 static inline bool gw_leader_may_restart(const gw_leader *l)
 {
-    return l->start.restarts < l->arguments->settings.restarts && !l->interrupted && !l->task_lost;
+    return l->start.restarts < l->arguments->settings.restarts && !l->signals && !l->task_lost;
 }
 
 /* leader.c. Returns the exit status. */

@@ -17,7 +17,7 @@ static void on_ready(gw_watch *watch, uint32_t events)
         /* timeout(1) and schedulers signal a process and then its group: that is one request. */
         if (process->loop.now < process->deaf_until)
             return;
-        process->deaf_until = process->loop.now + GW_SECOND;
+        process->deaf_until = process->loop.now + GW_SIGNAL_ECHO;
     }
     process->on_signal(process, (int)info.ssi_signo);
 }

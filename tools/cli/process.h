@@ -7,6 +7,8 @@
 
 #include "common/loop.h"
 
+#define GW_SIGNAL_ECHO GW_SECOND /* signals that come within this of one are the same request */
+
 typedef struct gw_process {
     gw_loop loop;
     /* SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGCHLD arrive here, on the loop. */

@@ -14,11 +14,6 @@ void gw_spawner_aim(gw_spawner *spawner, const char *coordinator_host, const cha
     snprintf(spawner->server_listen.host, GW_HOST_BYTES, "%s", server_host);
 }
 
-bool gw_signal_saves(int number, const gw_settings *settings)
-{
-    return (number == SIGTERM || number == SIGUSR1) && *settings->checkpoint_dir;
-}
-
 /* ---- In the child ---- */
 
 static void export_number(const char *variable, uint64_t value)
@@ -103,7 +98,7 @@ static _Noreturn void become_server(const gw_spawner *spawner, const gw_order *o
 static _Noreturn void become_trainer(const gw_spawner *spawner, const gw_order *order)
 {
     const gw_settings *settings = &spawner->arguments->settings;
-    if (gw_signal_saves(SIGUSR1, settings))
+    if (*settings->checkpoint_dir)
         signal(SIGUSR1, SIG_IGN);
     export_number("GW_RANK", order->child);
     export_torchruns(settings, order);

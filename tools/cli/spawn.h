@@ -29,7 +29,4 @@ void gw_spawned_signal(pid_t pid, int number);
 /* Kills what a child started, such as data loaders, unless it ended well and of its own accord. */
 void gw_spawned_ended(pid_t pid, int status, bool signalled);
 
-/* Whether this signal to `gradwire run` saves a checkpoint, rather than ending the job at once. */
-bool gw_signal_saves(int number, const gw_settings *settings);
-
 #endif

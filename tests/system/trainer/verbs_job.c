@@ -55,6 +55,11 @@ static void do_abort(statement *s)
     client = NULL;
 }
 
+static void do_end_iteration(statement *s)
+{
+    outcome(s, gw_end_iteration(client));
+}
+
 /* checkpoint [DIRECTORY] */
 static void do_checkpoint(statement *s)
 {
@@ -119,6 +124,7 @@ const verb job_verbs[] = {
     {"all_reduce", do_all_reduce},
     {"close", do_close},
     {"abort", do_abort},
+    {"end_iteration", do_end_iteration},
     {"checkpoint", do_checkpoint},
     {"checkpoint_start", do_checkpoint_start},
     {"checkpoint_wait", do_checkpoint_wait},

@@ -1,0 +1,149 @@
+"""A job with a checkpoint_dir saves what it has trained, however it ends."""
+
+import signal
+import time
+
+import pytest
+from aftermath import CHUNK, CHUNK_SIZE, committed, manifest_of, named, steps_in
+from harness import assert_mentions
+from harness.reference import assert_same
+
+START = "connect; declare a; init a; declare b; init b"
+STEP = "exchange a grad=3; exchange b grad=3"
+FIVE = f"{START}; repeat 5; {STEP}; end"
+HALFWAY = f"{FIVE}; exchange a grad=3; say halfway"
+
+
+@pytest.fixture
+def saves(job):
+    return job.directory / "saves"
+
+
+def resumed_step(job, saves):
+    """Checks that both tensors have the values of the step that --resume starts from."""
+    run = job.train(f"{START}; dump a; dump b; close", checkpoint_dir=saves, resume=True)
+    for name in "ab":
+        assert_same(run.values(name), -3 * run.step("a"))
+    return run.step("a")
+
+
+@pytest.mark.smoke
+@pytest.mark.parametrize("end", ["close", "drop a; drop b; close"])
+def test_a_job_that_finishes_saves_its_last_step(job, saves, end):
+    job.train(f"{FIVE}; {end}", checkpoint_dir=saves)
+    assert committed(saves) == named(5)
+    assert resumed_step(job, saves) == 5
+
+
+@pytest.mark.tcp_only
+def test_a_job_writes_nothing_unless_it_has_stepped_since_its_start_or_last_save(job, saves):
+    job.train(f"{START}; close", checkpoint_dir=saves)
+    assert not committed(saves)
+    job.train(f"{FIVE}; close", checkpoint_dir=saves, checkpoint_every=5)
+    stopped = job.run(f"{START}; say idle; await the_end", checkpoint_dir=saves, resume=True)
+    stopped.said("idle", count=3)
+    stopped.signal(signal.SIGTERM)
+    stopped.wait(1)
+    assert committed(saves) == named(5)
+
+
+@pytest.mark.parametrize("death", ["raise KILL", "abort oops"])
+def test_a_trainer_s_death_between_iterations_loses_nothing(job, saves, death):
+    run = job.run(f"{FIVE}; {death} rank=1; exchange a", checkpoint_dir=saves).wait(1)
+    assert_mentions(run.error(rank=0).text, "rank 1", *named(5))
+    assert resumed_step(job, saves) == 5
+
+
+def killed_before(statement):
+    return f"{START}; repeat 6; {STEP}; raise KILL round=5; {statement}; end"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [f"{HALFWAY}; raise KILL", killed_before("attach x"), killed_before("end_iteration")],
+    ids=["between_two_pushes", "before_attaching", "before_ending_the_iteration"],
+)
+def test_a_half_applied_iteration_is_saved_but_not_resumed(job, saves, script):
+    settings = {"checkpoint_dir": saves, "checkpoint_every": 4, "checkpoint_keep": 1}
+    run = job.run(script, trainers=1, **settings).wait(1)
+    assert_mentions(run.log, "half applied")
+    assert [manifest_of(saves / name)["mid_iteration"] for name in committed(saves)] == [
+        False,
+        True,
+    ]
+    assert resumed_step(job, saves) == 4
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_step_that_a_death_has_torn_is_half_an_iteration(job, saves):
+    script = f"connect; declare w shape={20 * CHUNK}; init w; repeat 9; exchange w; end"
+    settings = {"chunk_size": CHUNK_SIZE, "checkpoint_dir": saves, "dead_after": job.dead_after}
+    cluster = job.start(script, servers=1, ranks=[0, 1], **settings)
+    job.trainer(cluster.address, 2, script, faults="die_after_chunks=55")
+    assert_mentions(cluster.coordinator.wait(1).log, "saved step 3", "half applied")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["ctrl_c", "hangup"])
+def test_a_signal_waits_for_the_end_of_the_iteration(job, saves, number):
+    rest = f"await go; exchange b grad=3; repeat 1000000; {STEP}; end"
+    run = job.run(f"{HALFWAY}; {rest}", checkpoint_dir=saves)
+    run.said("halfway", count=3)
+    run.signal(number)
+    run.wait_for("saving a checkpoint first")
+    job.release("go")
+    run.wait(1)
+    assert resumed_step(job, saves) >= 6
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("second", [True, False], ids=["second_ctrl_c", "bounded"])
+def test_that_wait_can_be_skipped_and_is_bounded(job, saves, second):
+    settings = {} if second else {"dead_after": job.dead_after}
+    run = job.run(f"{HALFWAY}; await the_end", checkpoint_dir=saves, **settings)
+    run.said("halfway", count=3)
+    run.signal(signal.SIGINT)
+    run.wait_for("saving a checkpoint first")
+    if second:
+        time.sleep(1.1)  # signals within a second of each other are one request
+        run.signal(signal.SIGINT)
+    assert_mentions(run.wait(1).log, "half applied")
+    assert steps_in(saves / named(6)[0]) == {"a": 6, "b": 5}
+
+
+@pytest.mark.tcp_only
+def test_a_job_that_a_stuck_trainer_fails_is_saved(job, saves):
+    script = f"{FIVE}; await the_end rank=1; exchange a"
+    run = job.run(script, checkpoint_dir=saves, step_timeout=job.dead_after)
+    assert run.error(rank=0).status == "TIMEOUT"
+    job.kill_all()
+    assert resumed_step(job, saves) == 5
+
+
+@pytest.mark.tcp_only
+def test_a_last_save_that_fails_fails_the_job(job, saves):
+    run = job.run(f"{FIVE}; say trained; await go; close", checkpoint_dir=saves)
+    run.said("trained", count=3)
+    saves.rename(job.directory / "gone")
+    saves.touch()
+    job.release("go")
+    assert_mentions(run.wait(1).log, "its trainers finished", "Not a directory")
+
+
+@pytest.mark.tcp_only
+def test_a_server_that_does_not_see_the_directory_fails_the_start(job, saves):
+    coordinator = job.coordinator(trainers=1, checkpoint_dir=saves)
+    job.server(coordinator.address)
+    hide = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', saves]
+    blind = job.server(coordinator.address, wrap=hide)
+    error = job.trainer(coordinator.address, 0, "connect").error()
+    assert (error.verb, error.status) == ("connect", "STORAGE")
+    assert_mentions(error.text, f"pid {blind.pid}", "all servers share")
+
+
+@pytest.mark.tcp_only
+def test_a_job_with_a_table_and_no_directory_says_that_its_rows_will_be_lost(job, saves):
+    script = "connect; declare t table=1 shape=2; declare u table=1 shape=2; close"
+    assert job.train(script).log.count("nothing will keep the rows") == 1
+    assert "nothing will keep" not in job.train(script, checkpoint_dir=saves).log
