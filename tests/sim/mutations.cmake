@@ -23,6 +23,12 @@ plant(restarted_site_keeps_any_chunk client/core/upload.c
       "== grant->transfer.detail" "!= ~grant->transfer.detail")
 plant(round_closes_during_a_cut server/membership/rounds.c
       "saver->request_count > (saver->phase >= GW_SAVE_WRITING)" "!saver")
+plant(round_closes_below_its_quorum server/membership/rounds.c
+      "check_quorum(c, &outcome) != GW_OK" "check_quorum(c, &outcome) == GW_ERR_LATE")
+plant(round_does_not_wait_for_its_quorum server/membership/rounds.c
+      "quorum && sites.whole >= quorum && time_is_up" "quorum && time_is_up")
+plant(late_site_meets_any_call server/membership/rounds.c
+      "m->standing.late = !m->founder" "m->standing.late = false")
 plant(channel_does_not_resend common/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
 plant(async_push_counts_twice server/engine/async.c

@@ -77,6 +77,8 @@ void sim_rounds_draw(void)
     plan.uneven = sim_one_in(3);
     plan.oddity_odds = sim_one_in(2) ? 0 : 15;
     plan.save_odds = sim_one_in(3) ? 4 : 0;
+    if (plan.save_odds) /* or no site could name a directory */
+        snprintf(s->checkpoint_root, sizeof s->checkpoint_root, "/");
     plan.think = sim_one_in(3) ? 100 * GW_MS : 2 * GW_MS;
     if (sim_one_in(2)) {
         ledger.calls.at_start = sim_one_in(2);
