@@ -161,6 +161,32 @@ def test_a_site_cannot_choose_where_checkpoints_go_or_leave_tcp(job):
     assert "a site's token is for tcp only" in site.error().text
 
 
+@pytest.mark.parametrize("root", [None, "allowed"])
+@pytest.mark.parametrize("own_token", [False, True], ids=["jobs_token", "own_token"])
+def test_under_rounds_nobody_chooses_where_the_hub_writes(job, own_token, root):
+    """A site that has the job's token can also call as an operator."""
+    token = issue(job, 0)
+    (job.directory / "allowed").mkdir()
+    hub = start(job, trainers=1, mode="rounds", checkpoint_dir="saved", checkpoint_root=root)
+    escapes = ["elsewhere", "saved/../elsewhere", "saved/below", "allowed/../elsewhere"]
+    escapes += [] if root else ["allowed/site"]
+    script = [STEP, *(f"checkpoint {path} expect=INVALID" for path in escapes)]
+    script += ["checkpoint; checkpoint saved", "checkpoint allowed/site" if root else ""]
+    script += ["say saved; await the_test; close"]
+    site = job.trainer(hub.address, 0, "\n".join(script), token=token if own_token else job.token)
+    site.said("saved")
+    for path in escapes:
+        asked = job.gradwire("checkpoint", "save", path, coordinator=hub.address).wait(1)
+        assert_mentions(asked.log, "checkpoint_root")
+    job.gradwire("checkpoint", "save", coordinator=hub.address).wait()
+    job.release("the_test")
+    assert not site.wait().reports("unexpected")
+    hub.wait()
+    used = {str(path.parent.relative_to(job.directory)) for path in job.directory.rglob("step-*")}
+    assert used == ({"saved", "allowed/site"} if root else {"saved"})
+    assert not (job.directory / "elsewhere").exists()
+
+
 def test_a_job_takes_sites_only_with_a_list_and_a_token(job):
     token = issue(job, 0)
     assert "start its coordinator with site_list" in refusal(job, job.coordinator(), token)
