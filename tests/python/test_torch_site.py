@@ -344,7 +344,7 @@ def test_mixing_up_site_and_distributed_optimizer_is_refused(connect):
 
 def test_an_export_of_the_rounds_loads_with_its_buffers(job, join):
     model, fresh = Net(0), Net(1)
-    (site,) = join([model])
+    (site,) = join([model], {"checkpoint_root": job.directory})
     train(model, 0, 0)
     site.exchange()
     site.job.checkpoint(job.directory / "saved")
