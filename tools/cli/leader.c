@@ -215,16 +215,13 @@ static void aim_children(gw_leader *l)
     memcpy(l->start.run_id, settings->run_id, sizeof l->start.run_id);
 }
 
-/* Quoted for a shell, where that is needed. */
-static void add_path_flag(char line[GW_ERROR_BYTES], const char *flag, const char *path)
+/* Adds nothing if the value is empty. */
+static void add_flag(char line[GW_ERROR_BYTES], const char *flag, const char *value)
 {
-    const char *quote = strpbrk(path, " \t!\"#$&'()*;<>?[\\]`{|}") ? "'" : "";
-    if (!*path)
+    if (!*value)
         return;
-    gw_append(line, GW_ERROR_BYTES, " %s%s", flag, quote);
-    for (; *path; path++)
-        gw_append(line, GW_ERROR_BYTES, "%c%s", *path, *path == '\'' ? "\"'\"'" : "");
-    gw_append(line, GW_ERROR_BYTES, "%s", quote);
+    gw_append(line, GW_ERROR_BYTES, " %s", flag);
+    gw_append_shell_word(line, GW_ERROR_BYTES, value);
 }
 
 static const char *file_with_token(const gw_leader *l)
@@ -232,7 +229,9 @@ static const char *file_with_token(const gw_leader *l)
     const char *variable = getenv("GW_TOKEN");
     if (l->rendezvous.token.fd >= 0)
         return l->rendezvous.token.path;
-    bool variable_won = variable && strcmp(variable, l->arguments->settings.token) == 0;
+    const char *token = l->arguments->settings.token;
+    bool variable_won = variable && gw_trim(&variable) == strlen(token) &&
+                        strncmp(variable, token, strlen(token)) == 0;
     return variable_won ? "" : l->arguments->settings.token_file;
 }
 
@@ -252,12 +251,13 @@ static void say_how_to_look(const gw_leader *l)
     const gw_settings *settings = &l->arguments->settings;
     char text[GW_ADDRESS_BYTES], flags[GW_ERROR_BYTES] = "";
     format_own_address(l, text);
-    add_path_flag(flags, "--token-file ", file_with_token(l));
-    add_path_flag(flags, "--tls-cert ", settings->tls_cert);
-    add_path_flag(flags, "--tls-key ", settings->tls_key);
-    add_path_flag(flags, "--tls-ca ", settings->tls_ca);
-    gw_log(&l->arguments->log, GW_LOG_INFO, "to see this job: gradwire status --coordinator %s%s%s",
-           text, flags, settings->tls && !*settings->tls_cert ? " --tls" : "");
+    add_flag(flags, "--coordinator ", text);
+    add_flag(flags, "--token-file ", file_with_token(l));
+    add_flag(flags, "--tls-cert ", settings->tls_cert);
+    add_flag(flags, "--tls-key ", settings->tls_key);
+    add_flag(flags, "--tls-ca ", settings->tls_ca);
+    gw_log(&l->arguments->log, GW_LOG_INFO, "to see this job: gradwire status%s%s", flags,
+           settings->tls && !*settings->tls_cert ? " --tls" : "");
 }
 
 static void say_how_to_join(const gw_leader *l)
@@ -265,12 +265,12 @@ static void say_how_to_join(const gw_leader *l)
     const gw_settings *settings = &l->arguments->settings;
     char text[GW_ADDRESS_BYTES], variables[GW_ERROR_BYTES] = "";
     format_own_address(l, text);
-    add_path_flag(variables, "GW_COORDINATOR=", text);
-    add_path_flag(variables, "GW_TOKEN_FILE=", file_with_token(l));
-    add_path_flag(variables, "GW_TLS=", settings->tls && !*settings->tls_cert ? "true" : "");
-    add_path_flag(variables, "GW_TLS_CERT=", settings->tls_cert);
-    add_path_flag(variables, "GW_TLS_KEY=", settings->tls_key);
-    add_path_flag(variables, "GW_TLS_CA=", settings->tls_ca);
+    add_flag(variables, "GW_COORDINATOR=", text);
+    add_flag(variables, "GW_TOKEN_FILE=", file_with_token(l));
+    add_flag(variables, "GW_TLS=", settings->tls && !*settings->tls_cert ? "true" : "");
+    add_flag(variables, "GW_TLS_CERT=", settings->tls_cert);
+    add_flag(variables, "GW_TLS_KEY=", settings->tls_key);
+    add_flag(variables, "GW_TLS_CA=", settings->tls_ca);
     gw_log(&l->arguments->log, GW_LOG_INFO, "to add a trainer%s:%s COMMAND...",
            *file_with_token(l) ? "" : ", with this job's GW_TOKEN", variables);
 }
