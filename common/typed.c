@@ -76,12 +76,11 @@ static gw_status expand_home(const char *name, char *path, size_t size, gw_error
                        "%s: there is no home directory for ~%s: write the path in full, or put ./ "
                        "before it if that is its name",
                        name, user);
-    size_t length = strlen(home);
-    length -= *rest && home[length - 1] == '/';
-    if (length + strlen(rest) >= size)
+    rest += *rest && home[strlen(home) - 1] == '/';
+    if (strlen(home) + strlen(rest) >= GW_MIN(size, sizeof home))
         return too_long(name, size, err);
-    memmove(path + length, rest, strlen(rest) + 1);
-    memcpy(path, home, length);
+    gw_append(home, sizeof home, "%s", rest);
+    snprintf(path, size, "%s", home);
     return GW_OK;
 }
 

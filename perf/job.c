@@ -35,10 +35,11 @@ static void add_flags(command_line *line, const gw_table *table, const void *val
                       gw_row_set which)
 {
     for (size_t i = 0; i < table->count; i++) {
-        if (!(which >> i & 1))
-            continue;
-        char value[GW_SETTING_TEXT], *flag = line->flags[line->flag_count++];
+        char value[GW_SETTING_TEXT];
         gw_setting_format(&table->rows[i], values, value);
+        if (!(which >> i & 1) || !*value)
+            continue;
+        char *flag = line->flags[line->flag_count++];
         snprintf(flag, sizeof *line->flags, "--%s=%s", table->rows[i].name, value);
         for (char *letter = flag; *letter != '='; letter++)
             if (*letter == '_')
