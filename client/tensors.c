@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/core/scan.h"
 #include "common/options.h"
 
 static gw_status check_tensor(const gw_tensor *tensor, const char *call)
@@ -43,13 +44,16 @@ static bool has(gw_row_set named, const char *name)
     return named & gw_table_bit(&gw_options_table, gw_table_find(&gw_options_table, name));
 }
 
-static gw_status read_options(const gw_client *client, const char *text, gw_options *options,
+static gw_status read_options(const gw_client *client, const char *text, gw_spec *spec,
                               gw_error *err)
 {
+    gw_options *options = &spec->options;
     gw_row_set named;
     gw_rule rule = client->settings.mode == GW_MODE_ROUNDS ? GW_RULE_AVERAGE : GW_RULE_SGD;
     if (gw_options_read(text, rule, options, &named, err))
         return err->status;
+    if (!has(named, "seed") && spec->sparse && spec->name)
+        options->sparse.seed = gw_default_seed(spec->name);
     if (!has(named, "mode"))
         options->mode = client->settings.mode;
     if (!has(named, "staleness") && options->mode == GW_MODE_ASYNC)
@@ -85,7 +89,7 @@ gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *setting
 {
     const char *name = spec.name;
     gw_error err;
-    if (read_options(client, settings, &spec.options, &err) || gw_spec_check(&spec, &err))
+    if (read_options(client, settings, &spec, &err) || gw_spec_check(&spec, &err))
         return gw_refuse(err.status, "cannot declare '%.200s': %s", name ? name : "", err.text);
 
     gw_tensor *fresh = calloc(1, sizeof *fresh);
@@ -101,11 +105,13 @@ gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *setting
     gw_list_add(&client->tensors, &fresh->link);
     pthread_mutex_unlock(&client->lock);
     gw_status status = gw_request_run(gw_request_new(client, GW_OP_DECLARE, fresh), NULL);
-    if (status)
+    if (status) {
         gw_tensor_free(fresh);
-    else
-        *tensor = fresh;
-    return status;
+        return status;
+    }
+    fresh->options = fresh->handle.spec.options;
+    *tensor = fresh;
+    return GW_OK;
 }
 
 gw_status gw_drop(gw_tensor *tensor)
@@ -261,12 +267,20 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
     }
     request->op.plane = m.plane;
     request->op.narrow = narrow;
+    request->op.exact = m.exact;
     request->op.weight = m.weight;
     pthread_mutex_lock(&client->lock);
     request->op.in = gw_memory_borrow(client, m.in, bytes, &request->pinned[0]);
     request->op.out = gw_memory_borrow(client, m.out, bytes, &request->pinned[1]);
+    bool alone = tensor->users == 1;
     pthread_mutex_unlock(&client->lock);
     gw_loans_give(loans, request);
+    /*
+     * Here the gradient is likely in the cache, and other tensors keep moving meanwhile. But an
+     * earlier request may yet fill the buffer, and the search then waits for this one's turn.
+     */
+    if (alone)
+        gw_scan_host(&request->op);
     return gw_request_run(request, out);
 }
 

@@ -19,14 +19,6 @@ static void accumulate(const gw_sum *sum, float *out)
     accumulating += lap("accumulate", start, sum->count);
 }
 
-static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
-{
-    gw_time start = gw_clock();
-    size_t at = real->find_nonfinite(dtype, data, count);
-    accumulating += lap("check", start, count);
-    return at;
-}
-
 static double squares(const float *data, size_t count)
 {
     gw_time start = gw_clock();
@@ -35,11 +27,12 @@ static double squares(const float *data, size_t count)
     return sum;
 }
 
-static void update(const gw_sum *sum, const gw_update *step)
+static uint32_t update(const gw_sum *sum, const gw_update *step)
 {
     gw_time start = gw_clock();
-    real->update(sum, step);
+    uint32_t overflowed = real->update(sum, step);
     updating += lap("update", start, sum->count);
+    return overflowed;
 }
 
 const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels)
@@ -49,7 +42,6 @@ const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels)
     real = kernels;
     timed = *kernels;
     timed.accumulate = accumulate;
-    timed.find_nonfinite = find_nonfinite;
     timed.squares = squares;
     timed.update = update;
     return &timed;

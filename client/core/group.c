@@ -74,12 +74,12 @@ static void decide(gw_handle *tensor, double norm)
         gw_handle_decide(tensor, GW_DECISION_APPLY, limit > 0 ? fmin(1, limit / (norm + 1e-6)) : 1);
         return;
     }
-    if (!tensor->trainer->has_skipped)
+    if (!tensor->trainer->has_skipped && !tensor->verdict)
         gw_log(tensor->trainer->session.context.log, GW_LOG_WARNING,
                "skipping step %" PRIu64 " of '%s'%s: the mean gradient is not finite; "
                "gw_grad_norm() tells of further skips",
                tensor->next, tensor->spec.name, tensor->group ? " and its group" : "");
-    tensor->trainer->has_skipped = true;
+    tensor->trainer->has_skipped |= !tensor->verdict;
     gw_handle_decide(tensor, GW_DECISION_DISCARD, 0);
 }
 

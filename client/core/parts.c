@@ -4,6 +4,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "client/core/outcome.h"
+#include "client/core/scan.h"
 #include "common/convert.h"
 #include "common/faults.h"
 
@@ -69,20 +71,21 @@ static void send_push(gw_part *part, gw_msg *msg)
     msg->type = GW_MSG_PUSH;
     body->barriers = tensor->trainer->barriers;
     body->clock = tensor->clock + 1;
-    body->weight = op->weight;
+    body->weight = op->refused ? 0 : op->weight;
     body->hyper = tensor->hyper;
     body->staged = tensor->stage == GW_STAGING;
     body->by_hand = op->kind == GW_OP_STAGE;
-    body->empty = !op->in.data;
+    body->unscanned = gw_scan_stages(tensor);
+    body->empty = !op->in.data || op->refused;
     body->joining = is_joining(tensor);
     if (moves_rows(tensor)) {
         gw_rows_describe(part, body);
     } else if (tensor->stage == GW_UPLOADING) {
         body->empty = false; /* and every chunk waits for its grant */
-    } else if (op->in.data && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
+    } else if (!body->empty && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
                !gw_span_on_device(op->in)) {
         body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
-    } else if (part->lane->conn->lends && gw_span_shared(op->in) && !op->narrow) {
+    } else if (!body->empty && part->lane->conn->lends && gw_span_shared(op->in) && !op->narrow) {
         body->lent = true;
         body->target.address = gw_span_offset(op->in);
     }
@@ -244,6 +247,7 @@ static bool on_values(gw_part *part, const gw_msg *msg)
     if (op->narrow)
         gw_narrow_arrived(part, chunk, chunk_of(part->tensor, op->out, chunk).data,
                           gw_chunk_length(&part->tensor->layout, chunk));
+    gw_handle_note_overflow(part->tensor, &msg->transfer);
     part->arriving -= msg->payload > 0;
     part->values_due -= part->values_due > 0; /* an error may have overtaken it */
     part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->transfer.step);
@@ -285,8 +289,9 @@ static bool on_done(gw_part *part, const gw_transfer *done)
     if (tensor->stage == GW_ENTERING || tensor->stage == GW_STAGING ||
         (of_pull ? !part->values_due : !part->answer_due))
         return false;
-    if (done->status && !(done->status == GW_ERR_NONFINITE && decides(tensor))) /* as STAGED said */
+    if (done->status)
         gw_handle_note_failure(tensor, (gw_status)done->status, done->detail, done->text);
+    gw_handle_note_overflow(tensor, done);
     if (of_pull && !done->status)
         op->number = GW_MAX(op->number, done->detail);
     if (of_pull || done->status == GW_ERR_NO_VALUES)

@@ -7,6 +7,8 @@
 
 #include <stdlib.h>
 
+#include "client/core/scan.h"
+
 /* Only what the engines will say again is forgotten. */
 static void start_over(gw_handle *tensor)
 {
@@ -14,6 +16,7 @@ static void start_over(gw_handle *tensor)
         return;
     if (tensor->verdict == GW_ERR_LATE)
         tensor->verdict = GW_OK;
+    tensor->missed = 0;
     if (tensor->stage == GW_STAGING)
         tensor->squares = (gw_squares){0};
     gw_parts_start(tensor);
@@ -58,6 +61,7 @@ void gw_lane_resume(gw_trainer_lane *lane)
                                                         .barriers = tensor->barriers,
                                                         .hyper = tensor->hyper,
                                                         .staged = tensor->staged,
+                                                        .unscanned = gw_scan_stages(tensor),
                                                         .by_hand = tensor->stage != GW_WAITING,
                                                         .empty = true}});
     }

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "client/core/outcome.h"
 #include "client/core/split.h"
 #include "common/faults.h"
 
@@ -126,6 +127,7 @@ void gw_rows_describe(const gw_part *part, gw_transfer *body)
     const gw_op *op = gw_running(table);
     bool withdrawn = op->id_count && !table->split->count;
     body->rows = batch_of(part)->count;
+    body->has_rows = table->split->count;
     body->weight = withdrawn ? 0 : op->weight;
     if (bytes_of(part) <= GW_INLINE_BYTES)
         body->data = (gw_bytes){batch_of(part)->ids, (uint32_t)bytes_of(part)};
@@ -210,6 +212,7 @@ static bool on_done(gw_part *part, const gw_transfer *done)
     part->answer_due = false;
     if (done->status)
         gw_handle_note_failure(table, (gw_status)done->status, done->detail, done->text);
+    gw_handle_note_overflow(table, done);
     if (looks_up(op)) {
         part->values_due -= done->detail;
         table->unread |= done->detail > 0;

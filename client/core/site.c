@@ -274,7 +274,8 @@ static void try_pull(gw_handle *tensor)
 static void fetched(gw_handle *tensor)
 {
     gw_site_tensor *own = &tensor->site;
-    bool has_values = !tensor->verdict && gw_running(tensor)->plane == GW_PLANE_VALUES;
+    bool has_values = (!tensor->verdict || tensor->verdict == GW_ERR_OVERFLOW) &&
+                      gw_running(tensor)->plane == GW_PLANE_VALUES;
     gw_error outcome;
     gw_error_set(&outcome, own->outcome, "%s", own->outcome_text ? own->outcome_text : "");
     if (has_values) {

@@ -1,5 +1,7 @@
 #include "client/core/split.h"
 
+#include "common/finite.h"
+
 enum { AHEAD = 16 }; /* rows, for prefetching */
 
 static uint32_t *words(const gw_buf *buf)
@@ -131,20 +133,9 @@ void gw_split_spread(const gw_split *split, float *rows)
     }
 }
 
-/* Zero times anything but a NaN or infinity is zero. */
 static bool all_finite(const float *floats, size_t count)
 {
-    gw_quad even = {0}, odd = {0};
-    size_t i = 0;
-    for (; i + 8 <= count; i += 8) {
-        even += *(const gw_quad *)(floats + i) * 0;
-        odd += *(const gw_quad *)(floats + i + 4) * 0;
-    }
-    even += odd;
-    float sum = even[0] + even[1] + even[2] + even[3];
-    for (; i < count; i++)
-        sum += floats[i] * 0;
-    return sum == 0;
+    return gw_find_nonfinite(GW_F32, GW_F32, floats, count) == count;
 }
 
 size_t gw_split_find_nonfinite(const gw_split *split)

@@ -5,10 +5,11 @@
  */
 #include "client/core/state.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/core/outcome.h"
+#include "client/core/scan.h"
 #include "common/options.h"
 
 /* ---- Opening and closing ---- */
@@ -45,6 +46,8 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
     tensor->trainer = t;
     tensor->id = declared->tensor;
     tensor->layout = gw_layout_of(&tensor->spec, gw_chunk_elements(gw_trainer_settings(t)));
+    tensor->spec.options.sparse.seed =
+        declared->spec.options.sparse.seed; /* a stored table's own */
     tensor->base = tensor->spec.options;
     gw_list_init(&tensor->ops);
     if (t->handles.failed)
@@ -142,12 +145,16 @@ void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale)
     start(tensor, GW_MOVING);
 }
 
-static void start_push(gw_handle *tensor, const gw_op *op)
+static void start_push(gw_handle *tensor, gw_op *op)
 {
     tensor->barriers = tensor->trainer->barriers;
     tensor->hyper = hyper_for(tensor, op);
     gw_align_push(tensor);
-    if (op->kind != GW_OP_STAGE && !gw_two_phases(&tensor->spec.options, &tensor->hyper)) {
+    gw_scan_host(op);
+    if (op->refused)
+        gw_handle_note_failure(tensor, GW_ERR_NONFINITE, op->refused_at, "");
+    if (op->kind != GW_OP_STAGE && !gw_two_phases(&tensor->spec.options, &tensor->hyper) &&
+        !gw_scan_stages(tensor)) {
         start(tensor, GW_MOVING);
         return;
     }
@@ -183,8 +190,9 @@ static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
     return NULL;
 }
 
-static void start_request(gw_handle *tensor, const gw_op *op)
+static void start_request(gw_handle *tensor, gw_op *op)
 {
+    tensor->missed = tensor->overflow = 0;
     if (!tensor->ready)
         tell_coordinator(tensor, GW_MSG_ASK_FIRST,
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
@@ -243,70 +251,12 @@ void gw_handle_submit(gw_op *op)
         proceed(tensor);
 }
 
-/* Lateness gives way to any other failure; of NaNs, the first index is reported. */
-void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text)
-{
-    if (status == tensor->verdict) {
-        tensor->detail =
-            status == GW_ERR_LATE ? tensor->detail + detail : GW_MIN(tensor->detail, detail);
-    } else if (!tensor->verdict || tensor->verdict == GW_ERR_LATE || status == GW_ERR_NO_VALUES) {
-        tensor->verdict = status;
-        tensor->detail = detail;
-        free(tensor->verdict_text);
-        tensor->verdict_text = strdup(text);
-    }
-}
-
-static void explain(const gw_handle *tensor, gw_error *err)
-{
-    const char *name = tensor->spec.name, *said = tensor->verdict_text ? tensor->verdict_text : "";
-    uint64_t step = tensor->staged ? tensor->next : tensor->pushed - 1;
-    if (tensor->split && gw_rows_explain(tensor, err))
-        return;
-    switch (tensor->verdict) {
-    case GW_ERR_NONFINITE:
-        gw_error_set(err, tensor->verdict,
-                     "the gradient of '%s' has a NaN or infinity at index %" PRIu64
-                     " in %s %" PRIu64 "; each chunk with one counted with weight zero",
-                     name, tensor->detail, gw_handle_async(tensor) ? "this rank's push" : "step",
-                     step);
-        break;
-    case GW_ERR_LATE:
-        if (!tensor->spec.options.quorum)
-            gw_error_set(err, tensor->verdict,
-                         "step %" PRIu64 " of '%s' was discarded: this trainer is a replacement "
-                         "that was out of step, and the step held up others",
-                         step, name);
-        else
-            gw_error_set(err, tensor->verdict,
-                         "the push to '%s' was late: step %" PRIu64
-                         " reached its quorum without it in %" PRIu64 " of %" PRIu64 " chunks",
-                         name, step, tensor->detail, tensor->layout.chunks);
-        break;
-    case GW_ERR_MISMATCH:
-        gw_error_set(err, tensor->verdict,
-                     "step %" PRIu64
-                     " of '%s' changed nothing, because %s; call %s alike on every rank",
-                     step, name, said,
-                     strchr(said, '=') ? "gw_set()" : "gw_stage(), gw_apply() and gw_discard()");
-        break;
-    case GW_ERR_INVALID:
-        gw_error_set(err, tensor->verdict, "%s", said);
-        break;
-    case GW_ERR_NO_VALUES:
-        gw_error_set(err, tensor->verdict, "'%s' has no values yet; call gw_init() first", name);
-        break;
-    default:
-        gw_error_set(err, tensor->verdict, "a server could not serve '%s': %s", name, said);
-    }
-}
-
 void gw_handle_finish(gw_handle *tensor, const gw_error *outcome)
 {
     gw_error err;
     bool more = has_second_request(tensor);
     if (!outcome && tensor->verdict)
-        explain(tensor, &err);
+        gw_handle_explain(tensor, &err);
     end_request(tensor, outcome ? outcome->status : tensor->verdict,
                 (outcome ? outcome : &err)->text);
     if (more)
@@ -370,6 +320,8 @@ static void moved(gw_handle *tensor)
 static void staged(gw_handle *tensor)
 {
     tensor->staged = true;
+    if (tensor->squares.nonfinite && tensor->spec.options.nonfinite == GW_NONFINITE_ERROR)
+        gw_handle_note_failure(tensor, GW_ERR_NONFINITE, 0, "");
     if (gw_running(tensor)->kind == GW_OP_STAGE) {
         tensor->norm = gw_squares_root(&tensor->squares);
         finish(tensor);

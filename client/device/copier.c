@@ -2,6 +2,8 @@
 
 #include <sys/prctl.h>
 
+#include "common/finite.h"
+
 /* Events are polled: a driver's callbacks do not run after a fault, and stall their stream. */
 #define SHORTEST_NAP (GW_MS / 100)
 #define LONGEST_NAP (GW_MS / 2)
@@ -69,21 +71,40 @@ static int start_copy(gw_chore *chore)
     return code ? code : driver->event_record(chore->event, chore->stream);
 }
 
+/* `to` is GW_SCANNED_BYTES of host memory. */
+static int scan(gw_chore *chore)
+{
+    const gw_driver *driver = chore->unit->driver;
+    void *stream = chore->unit->streams[GW_TO_HOST];
+    size_t width = gw_dtype_size(chore->dtype);
+    for (size_t at = 0; at < chore->bytes && chore->found * width == at; at += GW_SCANNED_BYTES) {
+        size_t bytes = GW_MIN(chore->bytes - at, (size_t)GW_SCANNED_BYTES);
+        int code =
+            driver->copy(GW_TO_HOST, chore->to, (const char *)chore->from + at, bytes, stream);
+        if (code || (code = driver->stream_wait(stream)))
+            return code;
+        chore->found += gw_find_nonfinite(chore->dtype, chore->dtype, chore->to, bytes / width);
+    }
+    return 0;
+}
+
 /* Every chore of a batch came after its own write had landed, so one flush serves them all. */
 static void start_all(worker *w, gw_link *batch)
 {
     const gw_unit *flushed = NULL;
     for (gw_link *link; (link = gw_list_pop(batch));) {
         gw_chore *chore = GW_OWNER(link, gw_chore, done.link);
-        bool flushes = chore->kind == GW_CHORE_FLUSH;
+        bool flushes = chore->kind == GW_CHORE_FLUSH, scans = chore->kind == GW_CHORE_SCAN;
         chore->code = enter(w, chore);
         if (!chore->code && chore->kind <= GW_CHORE_TO_DEVICE) {
             chore->code = start_copy(chore);
+        } else if (!chore->code && scans) {
+            chore->code = scan(chore);
         } else if (!chore->code && flushes && chore->unit != flushed) {
             chore->code = chore->unit->driver->flush();
             flushed = chore->code ? NULL : chore->unit;
         }
-        if (chore->code || flushes)
+        if (chore->code || flushes || scans)
             finish(w, chore);
         else
             gw_list_add(&w->pending, link);

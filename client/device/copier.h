@@ -13,8 +13,11 @@ typedef enum {
     GW_CHORE_TO_HOST = GW_TO_HOST,
     GW_CHORE_TO_DEVICE = GW_TO_DEVICE,
     GW_CHORE_FLUSH,
+    GW_CHORE_SCAN, /* searches `from` for a NaN or infinity, through a copy on the host */
     GW_CHORE_AWAIT /* an event that the caller's thread has recorded; it is freed */
 } gw_chore_kind;
+
+enum { GW_SCANNED_BYTES = 1 << 20 }; /* at a time */
 
 typedef struct gw_chore {
     gw_task done; /* runs on the loop, once the device has let go */
@@ -23,6 +26,8 @@ typedef struct gw_chore {
     void *to;
     const void *from;
     size_t bytes;
+    gw_dtype dtype; /* of a scan, which leaves in `found` an index, or the count of elements */
+    size_t found;
 
     void *context, *stream, *event;
     pthread_t thread;       /* a handle can mean one stream for each thread */

@@ -1,11 +1,13 @@
 /*
- * A request on device buffers waits here until the work that was on its stream has ended. Later
- * requests on its tensor wait behind it, and so does whatever concerns the whole job.
+ * A request on device buffers waits here until the work that was on its stream has ended, and its
+ * gradient has been searched for NaNs if that takes a copy. Later requests on its tensor wait
+ * behind it, and so does whatever concerns the whole job.
  */
 #include "client/device/state.h"
 
 #include <stdlib.h>
 
+#include "client/core/scan.h"
 #include "client/core/state.h"
 
 static gw_request *first_gated(const gw_devices *devices)
@@ -59,6 +61,44 @@ void gw_devices_fail(gw_client *client, const gw_error *why)
     gw_loop_defer(&client->loop, &client->devices.reviewer);
 }
 
+static void on_scanned(gw_task *task)
+{
+    gw_loans *loans = GW_OWNER(task, gw_loans, scan.done);
+    gw_op *op = &loans->request->op;
+    gw_error err;
+    if (loans->scan.code) {
+        gw_unit_failed(loans->scan.unit, "copy a buffer to the host", loans->scan.code, &err);
+        gw_devices_fail(loans->client, &err);
+    }
+    op->scanned = true;
+    op->refused_at = loans->scan.found;
+    op->refused = loans->scan.found < op->tensor->layout.elements;
+    free(loans->scan.to);
+    loans->waits--;
+    gw_loop_defer(&loans->client->loop, &loans->client->devices.reviewer);
+    gw_loans_copy_ended(loans);
+}
+
+static void start_scan(gw_loans *loans)
+{
+    const gw_loan *gradient = loans->sides;
+    loans->scan = (gw_chore){.done.run = on_scanned,
+                             .kind = GW_CHORE_SCAN,
+                             .unit = gradient->unit,
+                             .context = gradient->unit->context,
+                             .to = malloc(GW_SCANNED_BYTES),
+                             .from = gradient->region.base,
+                             .bytes = gradient->region.bytes,
+                             .dtype = loans->request->op.tensor->spec.dtype};
+    if (!loans->scan.to) {
+        gw_devices_fail(loans->client, &(gw_error){GW_ERR_LIMIT, "out of memory for staging"});
+        return;
+    }
+    loans->waits++;
+    loans->copies++;
+    gw_copier_add(&loans->client->devices.copier, &loans->scan);
+}
+
 static void on_reached(gw_task *task)
 {
     gw_loan *loan = GW_OWNER(task, gw_loan, wait.done);
@@ -67,6 +107,9 @@ static void on_reached(gw_task *task)
     if (loan->wait.code) {
         gw_unit_failed(loan->unit, "wait for a tensor's stream", loan->wait.code, &err);
         gw_devices_fail(loans->client, &err);
+    } else if (loan == loans->sides && !loan->wait.abandoned &&
+               gw_scan_needs_copy(&loans->request->op)) {
+        start_scan(loans);
     }
     gw_loop_defer(&loans->client->loop, &loans->client->devices.reviewer);
     if (!--loans->waits && !loans->request)

@@ -30,6 +30,7 @@ struct gw_loans {
     gw_client *client;
     gw_request *request; /* NULL once that has ended */
     gw_loan sides[2];    /* in and out */
+    gw_chore scan;       /* of the gradient; it counts among both of the below */
     unsigned waits, copies;
     bool ending;
     gw_time since;

@@ -55,6 +55,7 @@ typedef struct gw_manifest {
 typedef struct gw_ckpt_chunk {
     uint64_t index;
     uint64_t updates;
+    bool overflowed;                      /* an update has left a NaN or infinity in it */
     const void *planes[GW_PLANE_COUNT];   /* those for which gw_plane_name() is not NULL */
     void *holder;                         /* the caller's */
     const struct gw_bucket_image *bucket; /* of a table */

@@ -43,6 +43,18 @@ static gw_status measure(const gw_ckpt_job *job, const gw_ckpt_slice *slice, uin
     return GW_OK;
 }
 
+/* A checkpoint of such a state would take the place of a good one. */
+static gw_status check_sound(const gw_ckpt_slice *slice, gw_error *err)
+{
+    for (size_t i = 0; i < slice->chunk_count; i++)
+        if (slice->chunks[i].overflowed)
+            return gw_fail(err, GW_ERR_OVERFLOW,
+                           "an overflow has left a NaN or infinity in the values or optimizer "
+                           "state of '%s'; restore an earlier checkpoint, or write sound ones",
+                           gw_shown(slice->spec->name).text);
+    return GW_OK;
+}
+
 static void place_indexes(part_writer *writer, gw_st_builder *builder)
 {
     char key[GW_PART_KEY_BYTES];
@@ -192,6 +204,8 @@ gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_erro
     gw_status status = gw_part_path(job->staging, job->engine, path, err);
     if (status == GW_OK)
         status = check_staging(job->staging, err);
+    for (size_t i = 0; i < job->slice_count && status == GW_OK; i++)
+        status = check_sound(&job->slices[i], err);
     if (status != GW_OK)
         return status;
     part_writer writer = {.job = job, .places = calloc(job->slice_count + 1, sizeof(placement))};

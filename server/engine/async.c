@@ -215,7 +215,8 @@ static bool is_valid(const gw_lane *lane, const gw_seat *seat, const gw_transfer
            push->clock && !push->staged && gw_step_plausible(seat->shard, push);
 }
 
-/* A repeat is treated as any push, since the chunks know what they have. Only its NaN is kept. */
+/* A repeat is treated as any push, since the chunks know what they have. Only its status is kept.
+ */
 bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
 {
     gw_shard *shard = seat->shard;
@@ -231,9 +232,9 @@ bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .weight = push->weight,
                                 .rows = push->rows,
                                 .empty = push->empty,
+                                .has_rows = push->has_rows,
                                 .state = GW_PUSH_ADMITTED,
-                                .status = repeat ? seat->push.status : GW_OK,
-                                .detail = repeat ? seat->push.detail : 0};
+                                .status = repeat ? seat->push.status : GW_OK};
     if (gw_shard_lacks_values(shard)) {
         seat->push.status = GW_ERR_NO_VALUES;
         gw_push_finish(seat);

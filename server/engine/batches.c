@@ -105,6 +105,7 @@ static void count(gw_seat *seat)
     for (gw_chunk *chunk = shard->chunks; chunk < end; chunk++) {
         if (!lacks(chunk, seat))
             continue;
+        chunk->trains |= seat->push.has_rows && seat->push.weight > 0;
         if (chunk->async)
             gw_async_take(seat, chunk, NULL);
         else

@@ -1,6 +1,8 @@
 /* A table's buckets, for followers. A change is a list of rows, and a copy the bucket's pages. */
 #include "server/engine/table.h"
 
+#include "server/engine/overflow.h"
+
 /* ---- Lists of rows: the ids, then their floats ---- */
 
 gw_block *gw_rows_to_block(gw_shard *shard, const gw_row_list *list)
@@ -32,10 +34,17 @@ bool gw_chunk_follow_write(gw_chunk *chunk, const gw_block *rows)
     gw_error err;
     if (gw_bucket_write(chunk->bucket, &values, chunk->step, &err))
         gw_engine_break(chunk->shard->engine, chunk->shard, &err);
+    gw_chunk_review_rows(chunk, chunk->step);
     return !chunk->shard->engine->broken;
 }
 
 /* ---- Whole buckets ---- */
+
+static void code_bucket(gw_codec *c, gw_bucket *bucket)
+{
+    GW_CODE(c, bucket->idle);
+    gw_code_bool(c, &bucket->overflowed);
+}
 
 /* The pages stay held through the caller, who holds every block that is listed. */
 void gw_chunk_pack_bucket(gw_chunk *chunk, gw_codec *head, gw_buf *blocks)
@@ -45,6 +54,7 @@ void gw_chunk_pack_bucket(gw_chunk *chunk, gw_codec *head, gw_buf *blocks)
         gw_engine_out_of_memory(chunk->shard->engine);
         return;
     }
+    code_bucket(head, chunk->bucket);
     for (gw_held_records *set = image.sets; set < image.sets + GW_SET_COUNT; set++) {
         GW_CODE(head, set->count);
         for (size_t i = 0; i < set->page_count; i++)
@@ -76,6 +86,7 @@ bool gw_chunk_unpack_bucket(gw_chunk *chunk, gw_codec *head, gw_block **blocks, 
 {
     gw_error err = {GW_OK, ""};
     gw_bucket_free(chunk->bucket);
+    code_bucket(head, chunk->bucket);
     bool loaded = load(chunk->bucket, head, blocks, blocks + count, &err);
     if (err.status)
         gw_engine_break(chunk->shard->engine, chunk->shard, &err);

@@ -4,11 +4,14 @@
  */
 #include "server/engine/table.h"
 
+#include "server/engine/overflow.h"
+
 typedef struct change {
     uint32_t kind; /* gw_change_kind */
     double weight, scale;
     uint64_t barriers;
     gw_hyper hyper;
+    bool trains;     /* as the chunk has it */
     bool adopted;    /* trainers that come later inherit `hyper` */
     uint32_t rank;   /* under async, whose push it is, */
     uint64_t number; /* and which */
@@ -29,6 +32,7 @@ static void code_change(gw_codec *c, change *ch)
     GW_CODE(c, ch->scale);
     GW_CODE(c, ch->barriers);
     gw_code_hyper(c, &ch->hyper);
+    gw_code_bool(c, &ch->trains);
     gw_code_bool(c, &ch->adopted);
     GW_CODE(c, ch->rank);
     GW_CODE(c, ch->number);
@@ -47,6 +51,7 @@ static void propose(gw_chunk *chunk, gw_change_kind kind)
                                  .weight = chunk->weight,
                                  .scale = shard->phases.wanted ? shard->phases.scale : 1,
                                  .barriers = shard->barriers,
+                                 .trains = chunk->trains,
                                  .hyper = async ? async->hyper : shard->options.hyper,
                                  .adopted = async || (kind != GW_CHANGE_SEAL &&
                                                       shard->admitted_count && !shard->conflicted),
@@ -142,6 +147,7 @@ bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t 
         count > 1 || (count && !keep_sum(chunk, blocks)))
         return false;
     chunk->weight = ch.weight;
+    chunk->trains = ch.trains;
     if (ch.kind == GW_CHANGE_SEAL)
         chunk->sealed = true;
     else if (!close_step(chunk, &ch))
@@ -155,6 +161,7 @@ bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t 
 typedef struct contents {
     uint64_t step, updates, barriers;
     bool has_values, sealed;
+    uint32_t overflow;
     double weight;
     gw_hyper applied, founding;
 } contents;
@@ -166,6 +173,7 @@ static contents contents_of(const gw_chunk *chunk)
                       .barriers = chunk->barriers,
                       .has_values = chunk->has_values,
                       .sealed = chunk->sealed,
+                      .overflow = chunk->overflow,
                       .weight = chunk->sealed ? chunk->weight : 0,
                       .applied = chunk->shard->applied,
                       .founding = chunk->shard->founding};
@@ -178,14 +186,15 @@ static void code_contents(gw_codec *c, contents *of)
     GW_CODE(c, of->barriers);
     gw_code_bool(c, &of->has_values);
     gw_code_bool(c, &of->sealed);
+    GW_CODE(c, of->overflow);
     GW_CODE(c, of->weight);
     gw_code_hyper(c, &of->applied);
     gw_code_hyper(c, &of->founding);
 }
 
 /*
- * A restored tensor's first declaration may change its mode, and the two ends of a copy hear of that
- * at different times. Nobody has pushed by then, so counts that only one end keeps are zeros.
+ * A restored tensor's first declaration may change its mode, and the two ends of a copy hear of
+ * that at different times. Nobody has pushed by then, so counts that only one end keeps are zeros.
  */
 static void code_ranks(gw_codec *c, gw_chunk *chunk)
 {
@@ -216,6 +225,7 @@ static void set_contents(gw_chunk *chunk, const contents *of)
     chunk->barriers = of->barriers;
     chunk->sealed = of->sealed;
     chunk->weight = of->weight;
+    gw_chunk_set_overflow(chunk, of->overflow);
     if (of->has_values)
         gw_chunk_mark_valued(chunk);
     chunk->shard->founding = of->founding;

@@ -43,12 +43,10 @@ typedef struct gw_proposal {
 /* The last push of one rank that a chunk has counted, so that a new owner can answer a repeat. */
 typedef struct gw_mark {
     uint32_t step;    /* the low bits of 1 + its step */
-    uint32_t outcome; /* 0, 1 + the place of a NaN, or one of the below */
+    uint32_t outcome; /* 0, or one of the below */
 } gw_mark;
 
-#define GW_MARK_FULL (UINT32_MAX - 2)
-#define GW_MARK_DROPPED (UINT32_MAX - 1)
-#define GW_MARK_MISMATCH UINT32_MAX
+enum { GW_MARK_FULL = 1, GW_MARK_DROPPED, GW_MARK_MISMATCH, GW_MARK_NONFINITE };
 
 /* How a change or a copy begins. */
 typedef struct gw_version_head {

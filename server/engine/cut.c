@@ -113,6 +113,7 @@ static void hold(gw_shard *shard)
         const gw_chunk *chunk = &shard->chunks[i];
         held->chunks[i] = (gw_ckpt_chunk){.index = chunk->index,
                                           .updates = chunk->updates,
+                                          .overflowed = chunk->overflow,
                                           .holder = &held->holds[i],
                                           .bucket = &held->holds[i].bucket};
         if (chunk->bucket && !gw_bucket_hold(chunk->bucket, chunk->step, &held->holds[i].bucket))

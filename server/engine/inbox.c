@@ -59,26 +59,11 @@ static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
     return !chunk->shard->options.deterministic || gw_chunk_first_missing(chunk) == seat->rank;
 }
 
-static bool all_finite(gw_seat *seat, const gw_chunk *chunk, const gw_slot *slot)
-{
-    const gw_shard *shard = chunk->shard;
-    if (shard->options.nonfinite != GW_NONFINITE_ERROR)
-        return true;
-    size_t at = shard->engine->config.kernels->find_nonfinite(gw_wire_dtype(&shard->spec),
-                                                              slot->span.data, chunk->elements);
-    if (at == chunk->elements)
-        return true;
-    uint64_t index = gw_chunk_first(&shard->layout, chunk->index) + at;
-    seat->push.detail = seat->push.status ? GW_MIN(seat->push.detail, index) : index;
-    seat->push.status = GW_ERR_NONFINITE;
-    return false;
-}
-
 /* Adds the seat's gradient to the chunk's sum. With no slot, the gradient is zeros. */
 void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
 {
     gw_engine *engine = chunk->shard->engine;
-    double weight = !slot || all_finite(seat, chunk, slot) ? seat->push.weight : 0;
+    double weight = seat->push.weight;
     chunk->weight += weight;
     gw_mark_count(chunk, seat);
     if (slot && weight > 0) {

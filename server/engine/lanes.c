@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "server/engine/overflow.h"
 #include "server/engine/rounds.h"
 #include "server/engine/table.h"
 
@@ -49,13 +50,15 @@ bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)
 void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_status status,
                   uint64_t detail, const char *text)
 {
-    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
-                                       .transfer = {.tensor = shard->tensor,
-                                                    .op = op,
-                                                    .step = shard->step,
-                                                    .status = status,
-                                                    .detail = detail,
-                                                    .text = text}});
+    gw_msg done = {.type = GW_MSG_DONE,
+                   .transfer = {.tensor = shard->tensor,
+                                .op = op,
+                                .step = shard->step,
+                                .status = status,
+                                .detail = detail,
+                                .text = text}};
+    gw_shard_report_overflow(shard, &done.transfer);
+    gw_conn_send(lane->conn, &done);
 }
 
 void gw_lane_release(gw_lane *lane)

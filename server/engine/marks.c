@@ -9,13 +9,9 @@ static uint32_t tag_of(uint64_t step)
     return (uint32_t)(step + 1);
 }
 
-/* Of several NaNs only the first is reported, so only its chunk need remember it. */
 void gw_mark_count(gw_chunk *chunk, const gw_seat *seat)
 {
-    const gw_seat_push *push = &seat->push;
-    uint64_t place = push->detail - gw_chunk_first(&chunk->shard->layout, chunk->index);
-    bool bad = push->status == GW_ERR_NONFINITE && place < chunk->elements;
-    chunk->marks[seat->rank] = (gw_mark){tag_of(push->step), bad ? (uint32_t)place + 1 : 0};
+    chunk->marks[seat->rank] = (gw_mark){tag_of(seat->push.step), 0};
 }
 
 void gw_marks_void(gw_chunk *chunk)
@@ -23,10 +19,15 @@ void gw_marks_void(gw_chunk *chunk)
     const gw_shard *shard = chunk->shard;
     for (uint32_t rank = 0; rank < shard->engine->trainers; rank++) {
         gw_mark *mark = &chunk->marks[rank];
-        if (mark->step == tag_of(chunk->step) && shard->conflicted)
+        gw_status status = shard->seats[rank].push.status;
+        if (mark->step != tag_of(chunk->step))
+            continue;
+        if (shard->conflicted)
             mark->outcome = GW_MARK_MISMATCH;
-        else if (mark->step == tag_of(chunk->step) && shard->seats[rank].push.status == GW_ERR_LATE)
+        else if (status == GW_ERR_LATE)
             mark->outcome = GW_MARK_DROPPED;
+        else if (status == GW_ERR_NONFINITE)
+            mark->outcome = GW_MARK_NONFINITE;
     }
 }
 
@@ -59,10 +60,8 @@ uint32_t gw_marks_recall(gw_seat *seat)
         } else if (mark.outcome == GW_MARK_FULL && shard->table) {
             push->status = GW_ERR_LIMIT;
             gw_error_set(&shard->table->trouble, GW_ERR_LIMIT, "it is full");
-        } else if (mark.outcome && push->status != GW_ERR_MISMATCH) {
+        } else if (mark.outcome == GW_MARK_NONFINITE && push->status != GW_ERR_MISMATCH) {
             push->status = GW_ERR_NONFINITE;
-            push->detail =
-                gw_chunk_first(&shard->layout, shard->chunks[i].index) + mark.outcome - 1;
         }
     }
     return counted;

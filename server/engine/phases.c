@@ -75,10 +75,30 @@ static gw_authority authority_of(const gw_seat *seat)
     return seat->shard->engine->peers[seat->rank].view.founder ? GW_FOUNDER : GW_REPLACEMENT;
 }
 
+/*
+ * Pushes in one phase may share the step with unscanned ones. They count even if those trainers
+ * have died before deciding, and they get no norm, so they are told here if it was not finite.
+ */
+static void settle_for_one_phase(gw_shard *shard)
+{
+    gw_phases *phases = &shard->phases;
+    for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++) {
+        if (seat->push.state != GW_PUSH_ADMITTED || seat->push.staged)
+            continue;
+        if (phases->authority == GW_NOBODY) {
+            phases->applies = true;
+            phases->scale = 1;
+        }
+        if (!phases->applies || phases->squares.nonfinite)
+            seat->push.status = GW_ERR_NONFINITE;
+    }
+}
+
 static void resolve(gw_shard *shard)
 {
     shard->sweep = 0;
     shard->phases.resolved = true;
+    settle_for_one_phase(shard);
     shard->phases.applies &= !shard->phases.squares.nonfinite;
 }
 

@@ -76,7 +76,8 @@ void gw_readers_wake(gw_shard *shard)
 /*
  * Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
  */
-static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull, gw_error *err)
+static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull, uint32_t *overflow,
+                                gw_error *err)
 {
     gw_engine *engine = chunk->shard->engine;
     gw_block *block = chunk->planes[pull->plane];
@@ -86,8 +87,11 @@ static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull,
     gw_block *copy = gw_block_hold(gw_block_new(
         &engine->store, pull->narrow ? gw_wire_bytes(chunk) : block->bytes, true, err));
     if (copy && pull->narrow)
-        engine->config.kernels->narrow(gw_wire_dtype(&chunk->shard->spec), block->span.data,
-                                       copy->span.data, chunk->elements);
+        *overflow |=
+            engine->config.kernels->narrow(gw_wire_dtype(&chunk->shard->spec), block->span.data,
+                                           copy->span.data, chunk->elements)
+                ? GW_OVERFLOW_WIRE
+                : 0;
     else if (copy)
         memcpy(copy->span.data, block->span.data, block->bytes);
     gw_block_retire(&engine->store, copy);
@@ -98,6 +102,7 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
 {
     gw_shard *shard = seat->shard;
     const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
+    uint32_t overflow = chunk->overflow;
     gw_error err;
     GW_ASSERT(seat->pull.cursor < shard->chunk_count && !*hold);
     if (chunk->async ? chunk->async->applied[seat->rank] < seat->pull.step
@@ -106,7 +111,7 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
         gw_list_add(&shard->readers, &seat->pull.turn.link);
     } else if (!chunk->has_values) {
         answer(lane, seat, GW_ERR_NO_VALUES, 0, "");
-    } else if (!(*hold = hold_published(chunk, &seat->pull, &err))) {
+    } else if (!(*hold = hold_published(chunk, &seat->pull, &overflow, &err))) {
         answer(lane, seat, err.status, 0, err.text);
     } else {
         gw_msg values = {.type = GW_MSG_VALUES,
@@ -114,7 +119,8 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
                          .transfer = {.tensor = shard->tensor,
                                       .op = seat->pull.op,
                                       .step = chunk->step,
-                                      .chunk = chunk->index}};
+                                      .chunk = chunk->index,
+                                      .overflow = overflow}};
         lane->conn->ops->send(lane->conn, &values,
                               &(gw_cargo){.span = (*hold)->span, .cookie = hold});
         lane->engine->report.bytes_out += values.payload;

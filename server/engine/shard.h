@@ -26,7 +26,8 @@ struct gw_chunk {
     uint64_t index; /* within the tensor */
     uint32_t elements;
     bool has_values;
-    uint64_t step; /* steps closed: in sync, the shard's or one more */
+    uint32_t overflow; /* a gw_overflow: see overflow.h */
+    uint64_t step;     /* steps closed: in sync, the shard's or one more */
     uint64_t updates;
     gw_block *planes[GW_PLANE_COUNT];
     struct gw_bucket *bucket; /* of a table, which has no elements or planes */
@@ -35,6 +36,7 @@ struct gw_chunk {
     /* The open step. */
     uint64_t *counted; /* a bit for each rank */
     uint32_t counted_count, waiting_count;
+    bool trains; /* a table's push that has rows and weight has counted */
     bool sealed; /* it takes no more gradients, and awaits the decision */
     double weight;
     gw_block *partial; /* the sum of slots that could not wait, or a bucket's proposed means */
@@ -68,7 +70,7 @@ typedef struct gw_seat_push {
     uint32_t cursor, counted, plane, attempt;
     uint32_t rows; /* in a table's batch */
     uint32_t safe; /* chunks whose followers have what was stored */
-    bool empty, joining, lent, by_hand;
+    bool empty, has_rows, joining, lent, by_hand, unscanned;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
@@ -98,6 +100,7 @@ typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
 /* An open step that has two phases. */
 typedef struct gw_phases {
     bool wanted;
+    bool asked; /* by its first push, and not just for the norm of an unscanned gradient */
     uint32_t sealed_count;
     gw_squares squares;
     gw_authority authority; /* of the trainer whose decision this is */
@@ -113,7 +116,7 @@ struct gw_shard {
     uint32_t tensor;
     gw_spec spec; /* owns its name */
     gw_layout layout;
-    uint32_t chunk_count, valued_count;
+    uint32_t chunk_count, valued_count, overflowed_count;
     gw_chunk *chunks;
     gw_seat *seats;
     gw_shard_table *table; /* NULL for a dense tensor */

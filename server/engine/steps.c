@@ -225,24 +225,27 @@ static void set_going(gw_seat *seat)
     gw_push_tell_staged(seat);
 }
 
-/* The hyperparameters of a step in two phases come with the decision. */
+/*
+ * The hyperparameters of a step in two phases come with the decision. A gradient that its trainer
+ * could not scan is staged for its norm, and takes the step's pushes in one phase along with it.
+ */
 static void admit(gw_seat *seat, const gw_hyper *hyper)
 {
     static const char *const kinds[] = {"pushed it in one phase", "staged it"};
     gw_shard *shard = seat->shard;
-    bool staged = seat->push.staged;
+    gw_phases *phases = &shard->phases;
+    bool staged = seat->push.staged, asked = staged && !seat->push.unscanned;
     GW_ASSERT(seat->push.step == shard->step && seat->push.state != GW_PUSH_ADMITTED);
     if (!shard->admitted_count++) {
         shard->options.hyper = *hyper;
         shard->first_rank = seat->rank;
-        shard->phases.wanted |= staged && shard->closed_count == shard->ahead_count;
-        if (shard->phases.wanted && !staged) /* it was sealed before this epoch */
-            shard->conflicted = true;
-    } else if (staged != shard->phases.wanted) {
-        gw_step_conflict(shard, kinds[!staged], seat->rank, kinds[staged]);
-    } else if (!staged) {
+        phases->asked = asked;
+    } else if (asked != phases->asked) {
+        gw_step_conflict(shard, kinds[!asked], seat->rank, kinds[asked]);
+    } else if (!asked) {
         gw_step_compare(shard, seat->rank, hyper);
     }
+    phases->wanted |= staged && asked == phases->asked && shard->closed_count == shard->ahead_count;
     seat->push.state = GW_PUSH_ADMITTED;
     set_going(seat);
 }
@@ -313,6 +316,8 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .weight = push->weight,
                                 .rows = push->rows,
                                 .empty = push->empty,
+                                .has_rows = push->has_rows,
+                                .unscanned = push->unscanned,
                                 .joining = push->joining,
                                 .staged = push->staged,
                                 .by_hand = push->by_hand};

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "server/engine/overflow.h"
 #include "server/rules/rows.h"
 
 gw_status gw_table_open(gw_shard *shard, gw_error *err)
@@ -178,6 +179,7 @@ gw_status gw_table_write(gw_shard *shard, gw_batch *batch)
         status = refused ? GW_ERR_LIMIT : status;
         if (gw_bucket_write(chunk->bucket, &values, chunk->step, &shard->table->trouble))
             return GW_ERR_LIMIT;
+        gw_chunk_review_rows(chunk, chunk->step);
         gw_chunk_written(chunk, chunk->copies ? gw_rows_to_block(shard, &values) : NULL);
     }
     return status;
@@ -282,6 +284,7 @@ bool gw_chunk_apply_rows(gw_chunk *chunk)
         fixed && updates ? gw_rows_in_block(shard, chunk->partial) : (gw_row_list){0};
     if (shard->engine->broken)
         return false;
+    chunk->bucket->idle += !updates || !chunk->trains; /* and then nothing below can fail */
     gw_status status = updates && !fixed && !gather(chunk, &means)
                            ? gw_fail(&err, GW_ERR_LIMIT, "out of memory")
                            : gw_bucket_apply(chunk->bucket, &means, &shard->options, chunk->step,
@@ -291,6 +294,7 @@ bool gw_chunk_apply_rows(gw_chunk *chunk)
     if (status)
         return false;
     chunk->updates += updates;
+    gw_chunk_review_rows(chunk, chunk->step + 1);
     if (chunk->async && !shard->shadow && !--shard->table->busy)
         gw_table_step_closed(shard);
     return true;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "server/engine/overflow.h"
 #include "server/engine/table.h"
 
 static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
@@ -64,7 +65,7 @@ void gw_chunk_clear(gw_chunk *chunk)
     gw_list_remove(&chunk->stalled);
     gw_block_retire(&engine->store, chunk->partial);
     chunk->partial = NULL;
-    chunk->sealed = false;
+    chunk->sealed = chunk->trains = false;
     chunk->weight = 0;
     chunk->counted_count = 0;
     memset(chunk->counted, 0, engine->words * sizeof *chunk->counted);
@@ -130,6 +131,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
     gw_update update = {.options = &shard->options,
                         .step = chunk->step,
                         .updates = chunk->updates,
+                        .overflowed = chunk->overflow,
                         .weight = (float)(chunk->weight / (phases->wanted ? phases->scale : 1))};
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
         if (!chunk->planes[plane])
@@ -139,7 +141,8 @@ bool gw_chunk_apply(gw_chunk *chunk)
         if (!update.out[plane])
             return false;
     }
-    engine->config.kernels->update(&sum, &update);
+    uint32_t overflow = engine->config.kernels->update(&sum, &update);
+    gw_chunk_set_overflow(chunk, shard->options.nonfinite == GW_NONFINITE_PASS ? 0 : overflow);
     chunk->updates++;
     gw_chunk_mark_valued(chunk);
     return true;
@@ -158,10 +161,13 @@ void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
     if (!to || (has_twin && !twin))
         return;
     memcpy(to, data, chunk->planes[plane]->bytes);
+    uint32_t written = has_twin ? 1U << GW_PLANE_VALUES | 1U << GW_PLANE_MASTER : 1U << plane;
+    uint32_t overflow = chunk->overflow & ~written;
     if (has_twin && plane == GW_PLANE_VALUES)
         kernels->widen(shard->spec.dtype, to, twin, chunk->elements);
-    else if (has_twin)
-        kernels->narrow(shard->spec.dtype, to, twin, chunk->elements);
+    else if (has_twin && kernels->narrow(shard->spec.dtype, to, twin, chunk->elements))
+        overflow |= 1U << GW_PLANE_VALUES;
+    gw_chunk_set_overflow(chunk, overflow);
     if (plane <= GW_PLANE_MASTER)
         gw_chunk_mark_valued(chunk);
     else if (shard->spec.options.rule ==

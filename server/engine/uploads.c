@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "common/copy.h"
+#include "common/finite.h"
 
 #define QUEUEING_ALLOWED (5 * GW_MS)
 
@@ -265,8 +266,8 @@ static bool all_finite(gw_upload *upload, const gw_chunk *chunk, const void *dat
     size_t count = scaled ? gw_delta_blocks(chunk->elements) : chunk->elements;
     if (shard->options.nonfinite == GW_NONFINITE_PASS || shard->spec.dtype == GW_I64)
         return true;
-    size_t at = shard->engine->config.kernels->find_nonfinite(scaled ? GW_F32 : shard->spec.dtype,
-                                                              data, count);
+    gw_dtype dtype = scaled ? GW_F32 : shard->spec.dtype;
+    size_t at = gw_find_nonfinite(dtype, dtype, data, count);
     upload->detail =
         gw_chunk_first(&shard->layout, chunk->index) + at * (scaled ? GW_DELTA_BLOCK : 1);
     return at == count;

@@ -19,6 +19,7 @@
 
 #include <math.h>
 
+#include "common/finite.h"
 #include "server/rules/pass.h"
 
 enum { BLOCK = LANES * UNROLL, CACHE_LINE = 64, PREFETCH_ELEMENTS = 384 };
@@ -39,9 +40,48 @@ INLINE void get(gw_dtype dtype, const void *array, size_t at, block x)
     EACH(x[i] = vec_load(dtype, array, at + i * LANES));
 }
 
-INLINE void put(gw_dtype dtype, void *array, size_t at, const block x)
+INLINE vec_bits bits_of(vec x)
 {
-    EACH(vec_store(dtype, array, at + i * LANES, vec_canonical(x[i])));
+    vec_bits bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+#define TOP_BIT UINT32_C(0x80000000)
+
+/* Sets the top bit of each lane that is a NaN or infinity once it is rounded to `dtype`. */
+INLINE vec_bits exceeds(gw_dtype dtype, vec x)
+{
+    return (bits_of(x) & ~TOP_BIT) + (TOP_BIT - gw_overflow_bits(dtype));
+}
+
+/* Whether the block has a NaN or infinity that `given` does not have in the same place. */
+INLINE bool has_overflowed(gw_dtype dtype, const void *given, size_t at, const block x)
+{
+    vec_bits changed = {0};
+    if (!given)
+        return true;
+    EACH(changed |= -(exceeds(dtype, x[i]) >> 31) &
+                    (bits_of(x[i]) ^ bits_of(vec_load(dtype, given, at + i * LANES))));
+    return vec_any(changed);
+}
+
+/* Stores a block of a plane. One that is all finite costs a single test, and has no NaN to hide. */
+INLINE void put(const gw_pass *pass, gw_plane plane, gw_dtype dtype, void *array, size_t at,
+                block x)
+{
+    vec_bits seen = {0};
+    EACH(seen |= exceeds(dtype, x[i]));
+    if (__builtin_expect(vec_any(seen & TOP_BIT), false)) {
+        EACH(x[i] = vec_canonical(x[i]));
+        *pass->overflowed |= (uint32_t)has_overflowed(dtype, pass->given[plane], at, x) << plane;
+    }
+    EACH(vec_store(dtype, array, at + i * LANES, x[i]));
+}
+
+INLINE void put_state(const gw_pass *pass, int index, size_t at, block x)
+{
+    put(pass, GW_PLANE_STATE0 + index, GW_F32, pass->state_out[index], at, x);
 }
 
 INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
@@ -54,7 +94,7 @@ INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
         get(GW_F32, pass->state_in[0], at, buffer);
         EACH(buffer[i] = buffer[i] * rule->momentum + grad[i] * rule->gain);
     }
-    put(GW_F32, pass->state_out[0], at, buffer);
+    put_state(pass, 0, at, buffer);
     if (rule->nesterov)
         EACH(buffer[i] = grad[i] + buffer[i] * rule->momentum);
     EACH(grad[i] = buffer[i]);
@@ -78,13 +118,13 @@ INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
     else
         EACH(first[i] += (grad[i] - first[i]) * rule->blend);
     EACH(second[i] = second[i] * rule->beta2 + grad[i] * rule->gain2 * grad[i]);
-    put(GW_F32, pass->state_out[0], at, first);
-    put(GW_F32, pass->state_out[1], at, second);
+    put_state(pass, 0, at, first);
+    put_state(pass, 1, at, second);
     if (rule->amsgrad) {
         block peak;
         get(GW_F32, pass->state_in[2], at, peak);
         EACH(second[i] = vec_max(peak[i], second[i]));
-        put(GW_F32, pass->state_out[2], at, second);
+        put_state(pass, 2, at, second);
     }
     EACH(second[i] = vec_sqrt(second[i]) / rule->correction + pass->eps);
     EACH(value[i] = value[i] * rule->shrink + first[i] * pass->rate / second[i]);
@@ -95,7 +135,7 @@ INLINE void adagrad(const gw_pass *pass, size_t at, block value, block grad)
     block squares;
     get(GW_F32, pass->state_in[0], at, squares);
     EACH(squares[i] += grad[i] * grad[i]);
-    put(GW_F32, pass->state_out[0], at, squares);
+    put_state(pass, 0, at, squares);
     EACH(value[i] += grad[i] * pass->rate / (vec_sqrt(squares[i]) + pass->eps));
 }
 
@@ -111,15 +151,15 @@ INLINE void optimize(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, siz
         adam(pass, at, value, grad);
     else
         adagrad(pass, at, value, grad);
-    put(GW_F32, pass->master_out, at, value);
     if (dtype != GW_F32)
-        put(dtype, pass->values, at, value);
+        put(pass, GW_PLANE_MASTER, GW_F32, pass->master_out, at, value);
+    put(pass, GW_PLANE_VALUES, dtype, pass->values, at, value);
 }
 
 INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block total)
 {
     if (kind == GW_PASS_SUM) {
-        put(GW_F32, pass->master_out, at, total);
+        EACH(vec_store(GW_F32, pass->master_out, at + i * LANES, vec_canonical(total[i])));
         return;
     }
     if (pass->divide)
@@ -127,7 +167,7 @@ INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size
     else
         EACH(total[i] *= pass->scale);
     if (kind == GW_PASS_AVERAGE)
-        put(dtype, pass->values, at, total);
+        put(pass, GW_PLANE_VALUES, dtype, pass->values, at, total);
     else
         optimize(kind, dtype, pass, at, total);
 }
@@ -197,43 +237,12 @@ static void accumulate(const gw_sum *sum, float *out)
     run(sum, &(gw_pass){.kind = GW_PASS_SUM, .master_out = out});
 }
 
-static void update(const gw_sum *sum, const gw_update *step)
+static uint32_t update(const gw_sum *sum, const gw_update *step)
 {
-    gw_pass pass = gw_pass_prepare(sum, step);
+    uint32_t overflowed = 0;
+    gw_pass pass = gw_pass_prepare(sum, step, &overflowed);
     run(sum, &pass);
-}
-
-/*
- * How many leading bytes are known to be finite: nearly all, or none. `exponents` marks the
- * exponents in a word. Adding one to an exponent carries out of it only if it is all ones. A core
- * fetches several runs of memory faster than one, and a lent gradient is not in the cache yet.
- */
-static size_t finite_bytes(const char *data, size_t size, uint32_t exponents)
-{
-    enum { RUNS = 4 };
-    uint32_t ones = exponents & ~(exponents << 1);
-    size_t run = size / RUNS / sizeof(vec_bits) * sizeof(vec_bits);
-    vec_bits seen = {0};
-    for (size_t at = 0; at < run; at += sizeof seen) {
-        _Pragma("GCC unroll 4") for (size_t i = 0; i < RUNS; i++)
-        {
-            vec_bits words;
-            memcpy(&words, data + i * run + at, sizeof words);
-            seen |= (words & exponents) + ones;
-        }
-    }
-    return vec_any(seen & (exponents + ones)) ? 0 : RUNS * run;
-}
-
-static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
-{
-    static const uint32_t exponents[GW_DTYPE_COUNT] = {
-        [GW_F32] = 0x7f800000, [GW_F16] = 0x7c007c00, [GW_BF16] = 0x7f807f80};
-    size_t width = gw_dtype_size(dtype);
-    size_t at = finite_bytes(data, count * width, exponents[dtype]) / width;
-    while (at < count && isfinite(gw_element_get(dtype, data, at)))
-        at++;
-    return at;
+    return overflowed;
 }
 
 /* The number of running sums fixes the order of the additions, whatever the vectors' width. */
@@ -252,13 +261,23 @@ static double squares(const float *data, size_t count)
     return total;
 }
 
-INLINE void convert(gw_dtype from_type, const void *from, gw_dtype to_type, void *to, size_t count)
+/* Returns whether a finite number became infinite. */
+INLINE bool convert(gw_dtype from_type, const void *from, gw_dtype to_type, void *to, size_t count)
 {
     size_t at = 0;
-    for (; at + LANES <= count; at += LANES)
-        vec_store(to_type, to, at, vec_load(from_type, from, at));
-    for (; at < count; at++)
-        gw_element_set(to_type, to, at, gw_element_get(from_type, from, at));
+    vec_bits seen = {0};
+    for (; at + LANES <= count; at += LANES) {
+        vec x = vec_load(from_type, from, at);
+        seen |= exceeds(to_type, x) & ~exceeds(GW_F32, x);
+        vec_store(to_type, to, at, x);
+    }
+    bool overflowed = vec_any(seen & TOP_BIT);
+    for (; at < count; at++) {
+        float x = gw_element_get(from_type, from, at);
+        gw_element_set(to_type, to, at, x);
+        overflowed |= isfinite(x) && !isfinite(gw_element_get(to_type, to, at));
+    }
+    return overflowed;
 }
 
 static void widen(gw_dtype dtype, const void *from, float *to, size_t count)
@@ -271,19 +290,18 @@ static void widen(gw_dtype dtype, const void *from, float *to, size_t count)
         convert(GW_BF16, from, GW_F32, to, count);
 }
 
-static void narrow(gw_dtype dtype, const float *from, void *to, size_t count)
+static bool narrow(gw_dtype dtype, const float *from, void *to, size_t count)
 {
     if (dtype == GW_F32)
-        convert(GW_F32, from, GW_F32, to, count);
-    else if (dtype == GW_F16)
-        convert(GW_F32, from, GW_F16, to, count);
-    else
-        convert(GW_F32, from, GW_BF16, to, count);
+        return convert(GW_F32, from, GW_F32, to, count);
+    if (dtype == GW_F16)
+        return convert(GW_F32, from, GW_F16, to, count);
+    return convert(GW_F32, from, GW_BF16, to, count);
 }
 
 #define KERNELS(label)                                                                             \
     {                                                                                              \
-        label, accumulate, update, find_nonfinite, squares, widen, narrow                          \
+        label, accumulate, update, squares, widen, narrow                                          \
     }
 
 #endif

@@ -23,6 +23,8 @@ static void prepare_planes(gw_pass *pass, const gw_update *update, gw_dtype dtyp
         pass->state_in[i] = update->in[GW_PLANE_STATE0 + i];
         pass->state_out[i] = update->out[GW_PLANE_STATE0 + i];
     }
+    for (int i = 0; i < GW_PLANE_COUNT && update->options->rule != GW_RULE_AVERAGE; i++)
+        pass->given[i] = update->overflowed >> i & 1 ? NULL : update->in[i];
 }
 
 static void prepare_sgd(gw_pass *pass, const gw_update *update, double lr, size_t count)
@@ -37,7 +39,10 @@ static void prepare_sgd(gw_pass *pass, const gw_update *update, double lr, size_
         .momentum = (float)hyper->momentum,
         .gain = (float)(1 - hyper->dampening),
     };
-    if (hyper->momentum == 0 && pass->state_out[0] && pass->state_out[0] != pass->state_in[0])
+    if (hyper->momentum != 0)
+        return;
+    *pass->overflowed |= update->overflowed & 1U << GW_PLANE_STATE0;
+    if (pass->state_out[0] && pass->state_out[0] != pass->state_in[0])
         memcpy(pass->state_out[0], pass->state_in[0], count * sizeof(float));
 }
 
@@ -70,10 +75,10 @@ static void prepare_adagrad(gw_pass *pass, const gw_update *update, double lr)
     pass->rate = (float)(-lr / (1 + (double)update->updates * update->options->hyper.lr_decay));
 }
 
-gw_pass gw_pass_prepare(const gw_sum *sum, const gw_update *update)
+gw_pass gw_pass_prepare(const gw_sum *sum, const gw_update *update, uint32_t *overflowed)
 {
     const gw_options *options = update->options;
-    gw_pass pass = {.kind = GW_PASS_AVERAGE};
+    gw_pass pass = {.kind = GW_PASS_AVERAGE, .overflowed = overflowed};
     prepare_planes(&pass, update, sum->dtype);
     if (options->rule == GW_RULE_AVERAGE) {
         prepare_mean(&pass, update->weight);

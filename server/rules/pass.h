@@ -45,10 +45,14 @@ typedef struct gw_pass {
     void *values;
     const float *state_in[GW_STATE_PLANES];
     float *state_out[GW_STATE_PLANES];
+
+    /* Each plane as it was, if its infinities were given and may stay; otherwise NULL. */
+    const void *given[GW_PLANE_COUNT];
+    uint32_t *overflowed; /* gets the bits that an update returns */
 } gw_pass;
 
 /* Works out the pass of an update, and carries over any state that the pass will not write. */
-gw_pass gw_pass_prepare(const gw_sum *sum, const gw_update *update);
+gw_pass gw_pass_prepare(const gw_sum *sum, const gw_update *update, uint32_t *overflowed);
 
 /* Runs a pass on the elements from `from` on, one at a time. Vector kernels end with it. */
 void gw_pass_finish(const gw_sum *sum, const gw_pass *pass, size_t from);

@@ -67,23 +67,36 @@ void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, 
 
 /* ---- Rules ---- */
 
-static void sgd(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+/* Its top bit is set for a NaN or infinity. Unlike a comparison, it costs a vector loop little. */
+static inline uint32_t excess(float x)
 {
-    float rate = rule->rate;
-    for (uint32_t i = 0, width = rule->width; i < width; i++)
-        row[i] += rate * grad[i];
+    return (gw_float_bits(x) & 0x7f800000) + 0x00800000;
 }
 
-static void adagrad(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+static bool sgd(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+{
+    float rate = rule->rate;
+    uint32_t seen = 0;
+    for (uint32_t i = 0, width = rule->width; i < width; i++) {
+        row[i] += rate * grad[i];
+        seen |= excess(row[i]);
+    }
+    return !(seen >> 31);
+}
+
+static bool adagrad(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
 {
     float rate = rule->rate, eps = rule->eps, *sums = row + rule->width;
+    uint32_t seen = 0;
     for (uint32_t i = 0, width = rule->width; i < width; i++) {
         sums[i] += grad[i] * grad[i];
         row[i] += rate * (grad[i] / (sqrtf(sums[i]) + eps));
+        seen |= excess(sums[i]) | excess(row[i]);
     }
+    return !(seen >> 31);
 }
 
-static void rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
+static bool rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
                             float *restrict row)
 {
     uint32_t width = rule->width, i = 0;
@@ -96,20 +109,27 @@ static void rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
     row[width] += squares / (float)width;
     /* In this order no factor overflows, however small eps is. */
     float inverse = 1 / (sqrtf(row[width]) + rule->eps), rate = rule->rate;
-    for (i = 0; i < width; i++)
+    uint32_t seen = excess(row[width]);
+    for (i = 0; i < width; i++) {
         row[i] += rate * (grad[i] * inverse);
+        seen |= excess(row[i]);
+    }
+    return !(seen >> 31);
 }
 
 /* As torch.optim.SparseAdam, which adds eps before the bias correction. */
-static void adam(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+static bool adam(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
 {
     float rate = rule->rate, eps = rule->eps, gain1 = rule->gains[0], gain2 = rule->gains[1];
     float *means = row + rule->width, *squares = means + rule->width;
+    uint32_t seen = 0;
     for (uint32_t i = 0, width = rule->width; i < width; i++) {
         means[i] += (grad[i] - means[i]) * gain1;
         squares[i] += (grad[i] * grad[i] - squares[i]) * gain2;
         row[i] += rate * (means[i] / (sqrtf(squares[i]) + eps));
+        seen |= excess(squares[i]) | excess(row[i]); /* which the mean has gone into */
     }
+    return !(seen >> 31);
 }
 
 /* Every rule is odd in the gradient, so maximize only turns the rate round. */

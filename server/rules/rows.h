@@ -7,9 +7,9 @@
 /* The first values of a row: a function of the settings, the id and the column alone. */
 void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, float *values);
 
-/* One step's rule. A row is its values and then its state. */
+/* One step's rule. A row is its values and then its state; `update` returns if all are finite. */
 typedef struct gw_row_rule {
-    void (*update)(const struct gw_row_rule *rule, const float *grad, float *row);
+    bool (*update)(const struct gw_row_rule *rule, const float *grad, float *row);
     uint32_t width;
     float rate, eps, gains[2];
 } gw_row_rule;

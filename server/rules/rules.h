@@ -27,9 +27,10 @@ typedef struct gw_sum {
 /* One update of one chunk. A plane that the tensor lacks is NULL; `out` may equal `in`. */
 typedef struct gw_update {
     const gw_options *options;
-    uint64_t step;    /* the schedule's step, from 0 */
-    uint64_t updates; /* updates applied to this chunk before; PyTorch's "step" is one more */
-    float weight;     /* the sum is divided by this */
+    uint64_t step;       /* the schedule's step, from 0 */
+    uint64_t updates;    /* updates applied to this chunk before; PyTorch's "step" is one more */
+    float weight;        /* the sum is divided by this */
+    uint32_t overflowed; /* what the chunk's last update returned, less the planes written since */
     const void *in[GW_PLANE_COUNT];
     void *out[GW_PLANE_COUNT]; /* every plane is written whole */
 } gw_update;
@@ -38,14 +39,17 @@ typedef struct gw_kernels {
     const char *name;
     /* Stores the sum; `out` may be sum->partial. */
     void (*accumulate)(const gw_sum *sum, float *out);
-    /* Takes the mean, runs the rule and writes the published values, in one pass over memory. */
-    void (*update)(const gw_sum *sum, const gw_update *update);
-    /* The index of the first NaN or infinity, or `count`. */
-    size_t (*find_nonfinite)(gw_dtype dtype, const void *data, size_t count);
+    /*
+     * Takes the mean, runs the rule and writes the published values, in one pass over memory.
+     * Returns bit 1 << plane for each plane that holds a NaN or infinity which this update or an
+     * earlier one has made. An infinity that was given, such as a mask, and stays does not count.
+     */
+    uint32_t (*update)(const gw_sum *sum, const gw_update *update);
     /* The sum of the squares, in double precision. */
     double (*squares)(const float *data, size_t count);
     void (*widen)(gw_dtype dtype, const void *from, float *to, size_t count);
-    void (*narrow)(gw_dtype dtype, const float *from, void *to, size_t count);
+    /* Returns whether a finite number became infinite. */
+    bool (*narrow)(gw_dtype dtype, const float *from, void *to, size_t count);
 } gw_kernels;
 
 /* "auto" (the best that this CPU runs), "scalar", "avx2", "avx512" or "neon". NULL if it cannot. */

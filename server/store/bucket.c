@@ -1,5 +1,6 @@
 #include "server/store/bucket.h"
 
+#include "common/finite.h"
 #include "server/rules/rows.h"
 
 enum { BURST = 64 };
@@ -48,7 +49,7 @@ static uint32_t *age_of(char *record)
 static void stamp(const gw_bucket *bucket, char *record, uint64_t step)
 {
     if (bucket->all->format.expire_after)
-        *age_of(record) = (uint32_t)step;
+        *age_of(record) = (uint32_t)(step - bucket->idle);
 }
 
 /* NULL if there is none, or it means nothing any more. */
@@ -56,7 +57,7 @@ static inline char *living(const gw_bucket *bucket, gw_record_set set, uint32_t 
                            uint64_t step)
 {
     char *record = number == GW_NO_RECORD ? NULL : gw_record_at(&bucket->sets[set], number);
-    if (!record || gw_record_expired(&bucket->all->format, record, step))
+    if (!record || gw_record_expired(&bucket->all->format, record, step - bucket->idle))
         return NULL;
     return set == GW_SET_ROWS || *(uint32_t *)body_of(bucket, record) ? record : NULL;
 }
@@ -231,7 +232,8 @@ static void update(gw_bucket *bucket, const gw_row_list *means, const uint32_t *
             continue;
         if (!record)
             record = start_row(bucket, numbers[i], means->ids[i], NULL, step);
-        rule->update(rule, means->rows + i * rule->width, body_of(bucket, record));
+        bucket->overflowed |=
+            !rule->update(rule, means->rows + i * rule->width, body_of(bucket, record));
         stamp(bucket, record, step + 1);
     }
 }
@@ -249,6 +251,19 @@ gw_status gw_bucket_apply(gw_bucket *bucket, const gw_row_list *means, const gw_
     if (bucket->all->format.expire_after || selective(bucket))
         reclaim_some(bucket, means->count, step + 1);
     return GW_OK;
+}
+
+bool gw_bucket_find_overflow(gw_bucket *bucket, uint64_t step, uint64_t *id)
+{
+    size_t floats = bucket->all->format.width + bucket->all->format.state;
+    for (uint32_t i = 0; bucket->overflowed && i < bucket->sets[GW_SET_ROWS].count; i++) {
+        char *record = living(bucket, GW_SET_ROWS, i, step);
+        if (record && gw_find_nonfinite(GW_F32, GW_F32, body_of(bucket, record), floats) < floats) {
+            *id = gw_record_id(record);
+            return true;
+        }
+    }
+    return bucket->overflowed = false;
 }
 
 gw_status gw_bucket_write(gw_bucket *bucket, const gw_row_list *values, uint64_t step,
@@ -323,7 +338,7 @@ uint64_t gw_bucket_count(const gw_bucket *bucket, uint64_t step)
 
 bool gw_bucket_hold(gw_bucket *bucket, uint64_t step, gw_bucket_image *image)
 {
-    *image = (gw_bucket_image){.step = step};
+    *image = (gw_bucket_image){.step = step - bucket->idle};
     for (gw_record_set set = 0; set < GW_SET_COUNT; set++) {
         if (!gw_records_hold(&bucket->sets[set], &image->sets[set])) {
             gw_bucket_release(bucket->all->store, image);

@@ -1,6 +1,7 @@
 /*
  * A bucket: the rows of a table whose ids hash to it, and their admission counts. Its step and its
  * count of updates are its owner's to keep; `step` below is the number of steps that it has closed.
+ * Records age by a clock that is `step` less the idle steps.
  *
  * What a bucket means is changed only by gw_bucket_apply() and gw_bucket_write(), as a function of
  * their arguments. A row that a lookup creates means the same as no row, and so does one that has
@@ -24,6 +25,8 @@ typedef struct gw_buckets {
 typedef struct gw_bucket {
     gw_records sets[GW_SET_COUNT];
     uint32_t hands[GW_SET_COUNT]; /* where reclaiming goes on */
+    uint64_t idle;   /* its owner counts here the steps that trained no row of the table */
+    bool overflowed; /* an update has made a row not finite, and it may still be there */
     gw_buckets *all;
 } gw_bucket;
 
@@ -68,6 +71,9 @@ size_t gw_bucket_fit(const gw_bucket *bucket, gw_row_list *list, uint64_t step, 
 gw_status gw_bucket_apply(gw_bucket *bucket, const gw_row_list *means, const gw_options *options,
                           uint64_t step, uint64_t updates, gw_error *err);
 
+/* Finds a row that an overflow has left with a NaN or infinity. It is quick if there was none. */
+bool gw_bucket_find_overflow(gw_bucket *bucket, uint64_t step, uint64_t *id);
+
 gw_status gw_bucket_write(gw_bucket *bucket, const gw_row_list *values, uint64_t step,
                           gw_error *err);
 
@@ -84,7 +90,7 @@ void gw_bucket_reclaim(gw_bucket *bucket, uint64_t step);
 /* ---- Copies ---- */
 
 typedef struct gw_bucket_image {
-    uint64_t step;
+    uint64_t step; /* by the clock that its records age by */
     gw_held_records sets[GW_SET_COUNT];
 } gw_bucket_image;
 

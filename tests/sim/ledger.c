@@ -46,6 +46,7 @@ typedef struct history {
 
 static record records[MAX_MARKS];
 static sim_mark mark_count;
+static bool unscanned[SIM_MAX_TENSORS];
 static sim_mark first_values[SIM_MAX_TENSORS];
 static history histories[SIM_MAX_TENSORS][MAX_CHUNKS];
 static sim_writes writes_done[SIM_MAX_TENSORS];
@@ -60,6 +61,7 @@ static size_t norm_count;
 
 void sim_ledger_begin(void)
 {
+    memset(unscanned, 0, sizeof unscanned);
     mark_count = 1;
     memset(first_values, 0, sizeof first_values);
     memset(writes_done, 0, sizeof writes_done);
@@ -283,8 +285,7 @@ void sim_check_version(uint32_t tensor, uint64_t chunk, sim_mark version, uint64
 bool sim_version_has(sim_mark version, uint64_t chunk, sim_mark gradient)
 {
     const record *r = &records[gradient];
-    if (r->kind == NULL_GRADIENT || r->weight == 0 ||
-        r->nan_at / plan.tensors[r->tensor].layout.chunk_elements == chunk)
+    if (r->kind == NULL_GRADIENT || r->weight == 0 || r->nan_at != SIM_NO_NAN)
         return true;
     version = version_behind(version, chunk);
     while (version && records[version].term != gradient)
@@ -353,8 +354,7 @@ static float count_terms(const record *version, uint64_t chunk)
         SIM_REQUIRE(!plan.tensors[tensor].spec.options.deterministic || !sum->rest ||
                         records[sum->rest].rank <= sum->rank,
                     "step %" PRIu64 " of tensor %u is not summed in rank order", step, tensor);
-        SIM_REQUIRE(gradient->weight > 0 &&
-                        gradient->nan_at / plan.tensors[tensor].layout.chunk_elements != chunk,
+        SIM_REQUIRE(gradient->weight > 0 && gradient->nan_at == SIM_NO_NAN,
                     "a gradient of rank %u with a NaN or no weight was applied", gradient->rank);
         SIM_REQUIRE(!gradient->lr || gradient->lr == version->lr,
                     "step %" PRIu64 " of tensor %u has lr=%g, and rank %u asked for %g", step,
@@ -424,7 +424,7 @@ static void read_inputs(const gw_update *update, uint64_t chunk, record *made)
 }
 
 /* A follower makes a version before its owner does, and both must make the same. */
-static void update_chunk(const gw_sum *sum, const gw_update *update)
+static uint32_t update_chunk(const gw_sum *sum, const gw_update *update)
 {
     uint32_t first = start_of(sum);
     sim_mark total = read_sum(sum);
@@ -458,13 +458,7 @@ static void update_chunk(const gw_sum *sum, const gw_update *update)
         if (update->out[plane])
             sim_write_marks(update->out[plane], version, first, sum->count);
     tally.copies_on_write += update->in[GW_PLANE_VALUES] != update->out[GW_PLANE_VALUES];
-}
-
-static size_t find_nonfinite(gw_dtype dtype, const void *data, size_t count)
-{
-    static const gw_kernels *real;
-    real = real ? real : gw_kernels_find("scalar");
-    return real->find_nonfinite(dtype, data, count);
+    return 0;
 }
 
 static double squares(const float *data, size_t count)
@@ -472,18 +466,22 @@ static double squares(const float *data, size_t count)
     return read_marks(data, first_index(data), count, "a sum");
 }
 
-const gw_kernels sim_kernels = {.name = "ledger",
-                                .accumulate = accumulate,
-                                .update = update_chunk,
-                                .squares = squares,
-                                .find_nonfinite = find_nonfinite};
+const gw_kernels sim_kernels = {
+    .name = "ledger", .accumulate = accumulate, .update = update_chunk, .squares = squares};
 
 /* ---- Pushes ---- */
+
+void sim_note_unscanned(uint32_t tensor)
+{
+    unscanned[tensor] = true;
+    tally.device_pushes++;
+}
 
 /* A replacement's staged step is discarded if it holds up others. */
 static bool may_be_late(uint32_t tensor, bool founder)
 {
-    return plan.tensors[tensor].spec.options.quorum || (!founder && sim_two_phases(tensor));
+    return plan.tensors[tensor].spec.options.quorum ||
+           (!founder && (sim_two_phases(tensor) || unscanned[tensor]));
 }
 
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
@@ -491,23 +489,23 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
 {
     record *r = &records[gradient];
     const sim_tensor *tensor = &plan.tensors[r->tensor];
-    bool has_nan = r->nan_at != SIM_NO_NAN, late = status == GW_ERR_LATE;
+    bool has_nan = r->nan_at != SIM_NO_NAN, late = missed;
     uint64_t counted = (uint64_t)__builtin_popcountll(r->counted);
     SIM_REQUIRE(!late || may_be_late(r->tensor, founder),
                 "the push of rank %u missed step %" PRIu64 " of tensor %u, which has no quorum",
                 r->rank, step, r->tensor);
-    SIM_REQUIRE(late || status == GW_ERR_NO_VALUES || (status == GW_ERR_NONFINITE) == has_nan,
-                "rank %u was told wrongly whether its gradient had a NaN", r->rank);
+    SIM_REQUIRE(status == GW_ERR_NO_VALUES || status == (has_nan ? GW_ERR_NONFINITE
+                                                         : late  ? GW_ERR_LATE
+                                                                 : GW_OK),
+                "rank %u was told wrongly whether its gradient had a NaN or was late", r->rank);
     tally.late_replacements += late && !tensor->spec.options.quorum;
     note_step(r, step);
     for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
-    if (status && !late && may_be_late(r->tensor, founder)) /* which hides any lateness */
-        return;
     r->fate = !late ? SIM_COUNTED : missed == tensor->layout.chunks ? SIM_VOID : SIM_UNKNOWN;
     if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements)
         return;
-    missed = late ? missed : has_nan;
+    missed = has_nan ? tensor->layout.chunks : missed;
     SIM_REQUIRE(counted + missed == tensor->layout.chunks,
                 "the push of rank %u to step %" PRIu64 " of tensor %u counts in %" PRIu64
                 " chunks, not %" PRIu64,

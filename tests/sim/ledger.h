@@ -61,11 +61,14 @@ sim_mark sim_make_gradient(uint32_t tensor, uint32_t rank, float weight, uint64_
 void sim_expect_lr(sim_mark gradient, double lr);
 
 /*
- * The push ended with GW_OK, GW_ERR_NONFINITE, its pull's GW_ERR_NO_VALUES or, having missed some
- * chunks, GW_ERR_LATE.
+ * The push ended with GW_OK, GW_ERR_NONFINITE, its pull's GW_ERR_NO_VALUES or GW_ERR_LATE. With
+ * any of those errors, it may have been late for `missed` chunks.
  */
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
                     bool founder);
+
+/* Some gradient of the tensor is on a device, so its steps may have two phases. */
+void sim_note_unscanned(uint32_t tensor);
 
 bool sim_counts_everywhere(sim_mark gradient);
 

@@ -121,7 +121,7 @@ void gw_rows_divide(float *sums, float weight, size_t count)
         nodes[read_row(sums + i, 1)].weight = weight;
 }
 
-static void update(const gw_row_rule *rule, const float *grad, float *row)
+static bool update(const gw_row_rule *rule, const float *grad, float *row)
 {
     sim_mark before = read_row(row, rule->width), mean = read_row(grad, rule->width);
     SIM_REQUIRE(nodes[before].id == nodes[mean].id, "a gradient went to the wrong row");
@@ -133,6 +133,7 @@ static void update(const gw_row_rule *rule, const float *grad, float *row)
                      .step = (uint64_t)rule->rate,
                      .lr = rule->gains[0]});
     tally.row_updates++;
+    return true;
 }
 
 gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
@@ -305,14 +306,14 @@ sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process
 
 static void check_push(sim_rows_request *push, const gw_op *op)
 {
-    bool late = op->status == GW_ERR_LATE, quorum = op->tensor->spec.options.quorum;
+    bool late = op->tensor->missed, quorum = op->tensor->spec.options.quorum;
     SIM_REQUIRE(!late || quorum, "a push of %s missed a step of a table that has no quorum",
                 push->trainer->log.who);
     SIM_REQUIRE(push->has_nan == (op->status == GW_ERR_NONFINITE),
                 "%s was told wrongly whether its rows had a NaN", push->trainer->log.who);
     note_step(push, op->tensor->pushed - 1);
     push->complete = !op->status;
-    push->is_void = late && op->tensor->detail == GW_BUCKETS;
+    push->is_void = op->tensor->missed == GW_BUCKETS;
     tally.late_row_pushes += late;
 }
 

@@ -7,7 +7,7 @@
 /* clang-format off */
 #define SIM_TALLIES(X) \
     X(finished_jobs) X(failed_jobs) X(messages) X(updates) X(partial_sums) X(copies_on_write) \
-    X(pulls) X(barriers) X(late_pushes) X(nonfinite_pushes) X(null_pushes) X(one_sided_writes) \
+    X(pulls) X(barriers) X(late_pushes) X(nonfinite_pushes) X(device_pushes) X(null_pushes) X(one_sided_writes) \
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
     X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
     X(takeovers) X(coordinator_restarts) X(refused_writes) X(recalled_checkpoints) \

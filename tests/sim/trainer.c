@@ -112,7 +112,7 @@ static void check_group_norm(const request *r)
 {
     group_step *g = r->group_step;
     g->steps += step_key(r->tensor, r->op.tensor->pushed - 1);
-    g->late |= r->op.status && r->op.status != GW_ERR_NONFINITE && !is_founder(r->trainer);
+    g->late |= r->op.tensor->missed > 0;
     g->unfinished &= ~(1U << r->tensor);
     if (!g->unfinished && !g->late)
         check_norm(r, g->steps);
@@ -124,7 +124,7 @@ static void check_gradient(const request *r)
     bool founder = is_founder(r->trainer);
     if (r->group_step)
         check_group_norm(r);
-    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && op->status != GW_ERR_LATE)
+    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->missed)
         check_norm(r, step_key(r->tensor, op->tensor->pushed - 1));
     if (op->kind == GW_OP_STAGE)
         sim_check_staged(r->gradient, op->status);
@@ -132,9 +132,9 @@ static void check_gradient(const request *r)
         sim_check_discarded(r->gradient);
     else
         sim_check_push(r->gradient,
-                       op->kind == GW_OP_APPLY && !op->status ? sim_staged_status(r->gradient)
-                                                              : op->status,
-                       op->tensor->pushed - 1, op->tensor->detail, founder);
+                       op->kind == GW_OP_APPLY && sim_staged_status(r->gradient) ? GW_ERR_NONFINITE
+                                                                                 : op->status,
+                       op->tensor->pushed - 1, op->tensor->missed, founder);
     tally.late_pushes += op->status == GW_ERR_LATE;
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
     tally.mixed_phases += sim_two_phases(r->tensor) && (plan.tables || sim_plan_has(SIM_ASYNC));
@@ -253,6 +253,13 @@ static gw_span new_buffer(size_t bytes)
     return plan.shm && !sim_one_in(4) ? sim_memory_new_shared(bytes) : sim_memory_new(bytes);
 }
 
+/* The trainer cannot scan it there and stages it, though others push that step in one phase. */
+static void put_on_device(const request *r)
+{
+    ((gw_region *)r->op.in.region)->on_device = true;
+    sim_note_unscanned(r->tensor);
+}
+
 static void give_gradient(request *r, size_t bytes)
 {
     gw_op *op = &r->op;
@@ -264,6 +271,9 @@ static void give_gradient(request *r, size_t bytes)
         op->in = op->out.data && sim_one_in(2) ? op->out : new_buffer(bytes);
     if (op->in.data && elements && sim_one_in(plan.oddity_odds))
         nan_at = sim_below(elements);
+    else if (op->in.data && !sim_is_async(r->tensor) && !op->tensor->spec.options.quorum &&
+             !gw_span_shared(op->in) && sim_one_in(plan.oddity_odds))
+        put_on_device(r);
     r->gradient = sim_make_gradient(r->tensor, r->trainer->core.session.rank, (float)op->weight,
                                     nan_at, op->in.data);
 }

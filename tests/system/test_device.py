@@ -26,6 +26,11 @@ def test_requests_wait_for_the_work_on_their_stream(job, fake):
 
 
 @either_driver
+def test_a_nan_on_a_device_changes_nothing_whatever_memory_the_other_ranks_use(job, fake):
+    passes(job, fake, "nonfinite mixed_memory")
+
+
+@either_driver
 def test_one_process_uses_two_devices(job, fake):
     run = passes(job, fake, "two_devices")
     assert [path.split()[0] for path in paths(run)] == [f"{fake}:0", f"{fake}:1"]

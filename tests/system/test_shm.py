@@ -4,7 +4,6 @@ import re
 import resource
 from pathlib import Path
 
-import numpy as np
 import pytest
 from harness import assert_mentions
 from harness.hosts import Host
@@ -144,15 +143,6 @@ def test_more_lenders_than_one_sum_takes_count_once_on_lanes_that_break(job):
     run = job.train(steps(8), trainers=20, faults="lane_reset=0.01", log_level="debug")
     assert "redialling" in run.log
     assert_same(run.values("w"), descend(SIZE, 8, range(20)))
-
-
-def test_a_nan_in_a_lent_gradient_spoils_only_its_chunk(job):
-    run = job.train(f"""
-        connect; declare w shape={2 * CHUNK} memory=alloc; init w
-        exchange w poke=,,{CHUNK + 7} expect=OK,OK,NONFINITE; dump w; close
-    """)
-    assert f"index {CHUNK + 7}" in run.error(rank=2).text
-    assert_same(run.values("w"), np.repeat(np.float32([-3, -1.5]), CHUNK))
 
 
 @pytest.mark.parametrize("ending", ["raise KILL", "abort failed"])

@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import pytest
-from harness import assert_mentions
 from harness.reference import CHUNK, assert_same, descend, digest, mean, pattern, rounded
 
 SIZE = CHUNK + 3000  # a whole chunk, and one that is just too large to travel inside a message
@@ -118,24 +117,6 @@ def test_an_fp16_sum_does_not_overflow(job):
         exchange w grad=40000; dump w; close
     """)
     assert_same(run.values("w"), 40000)
-
-
-def test_a_nonfinite_gradient_fails_its_pusher_and_only_its_chunk_is_left_out(job):
-    cases = [("fp32", "nan", CHUNK + 77), ("fp16", "inf", 12345), ("bf16", "-inf", SIZE - 1)]
-    script = ["connect"]
-    for dtype, bad, index in cases:
-        script += [
-            f"declare {dtype}.w shape={SIZE} type={dtype}; init {dtype}.w",
-            f"exchange {dtype}.w poke=,{index}, with={bad} expect=OK,NONFINITE,OK",
-            f"dump {dtype}.w as={dtype}.first; exchange {dtype}.w; dump {dtype}.w as={dtype}.next",
-        ]
-    run = job.train("\n".join([*script, "close"]))
-
-    for error, (dtype, _, index) in zip(run.reports("error"), cases, strict=True):
-        assert_mentions(error.text, f"{dtype}.w", index)
-        expected = np.where(np.arange(SIZE) // CHUNK == index // CHUNK, -3.5, -3)
-        assert_same(run.values(f"{dtype}.first"), expected)
-        assert_same(run.values(f"{dtype}.next"), expected - 3)
 
 
 @pytest.mark.tcp_only

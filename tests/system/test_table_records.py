@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +63,14 @@ def test_steps_during_the_write_do_not_change_what_is_saved(job, mode):
 def test_the_offline_commands_read_tables(job):
     ids = spread_ids(1000)
     write_batch(job, "old", ids, np.ones((1000, 3)))
+    write_batch(job, "still", ids[-1:], np.zeros((1, 3)))
     write_batch(job, "new", ids[-7:], np.arange(21).reshape(7, 3))
     job.train(
         """
         connect; declare h shape=5 type=fp16; init h values=2
         declare t table=1 shape=3 settings='lr=1 init=zeros expire_after=40'
         declare unused table=1 shape=2; declare w shape=3; init w values=4
-        push_rows t batch=old; repeat 39; push_rows t null=1; end; push_rows t batch=new
+        push_rows t batch=old; repeat 39; push_rows t batch=still; end; push_rows t batch=new
         checkpoint saves; declare t.ids; init t.ids; checkpoint clash; close
         """,
         trainers=1,
@@ -100,7 +102,7 @@ def test_the_sample_of_version_2_stays_readable_and_its_damage_shows(job):
         connect; declare t table=1 shape=2 settings='{settings}'
         push_rows t; pull_rows t as=t; close
     """
-    run = job.train(script, trainers=1, servers=3, restore=FIXTURE)
+    run = job.train(script, trainers=1, servers=3, restore=FIXTURE, restore_partial=True)
     np.testing.assert_allclose(-run.values("t")[::2], [1 + 0.5**0.5] * 3 + [1, 0], rtol=1e-6)
 
     part = shutil.copytree(FIXTURE, job.directory / "copy") / "engine-00000.safetensors"
@@ -110,6 +112,53 @@ def test_the_sample_of_version_2_stays_readable_and_its_damage_shows(job):
     part.write_bytes(data)
     for process in job.gradwire("checkpoint", "verify", "copy"), job.run(script, restore="copy"):
         assert_mentions(process.wait(1).log, part.name, "checksum", "bucket", "'t'")
+
+
+@pytest.mark.tcp_only
+def test_a_new_table_is_seeded_by_its_name_and_a_stored_one_keeps_its_seed(job):
+    write_batch(job, "batch", spread_ids(50), np.ones((50, 4)))
+
+    def first_rows(settings, ending="", **options):
+        script = "".join(
+            f"declare {name} table=1 shape=4 settings='lr=1 {more}'; peek_rows {name} as={name};"
+            f"get {name} setting=seed;"
+            for name, more in settings.items()
+        )
+        run = job.train(f"connect; {script} {ending} close", trainers=2, **options)
+        seeds = [int(report.text) for report in run.reports("setting", rank=1)]
+        return seeds, [run.values(name).tobytes() for name in settings]
+
+    seeds, rows = first_rows({"users": "", "items": ""})
+    assert seeds == [zlib.crc32(b"users"), zlib.crc32(b"items")]
+    assert rows[0] != rows[1]
+    assert first_rows({"other": f"seed={seeds[1]}"})[1] == rows[1:]
+    stored = first_rows({"users": "seed=0", "items": "seed=5"}, "checkpoint saves rank=0;")
+    assert first_rows({"users": "", "items": ""}, restore="saves") == stored
+    script = "connect; declare users table=1 shape=4 settings=seed=1 expect=MISMATCH; abort no"
+    assert_mentions(job.run(script, trainers=1, restore="saves").wait(1).error().text, "seed=1")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_steps_that_train_no_row_age_none_before_or_after_a_restore(job, mode):
+    write_batch(job, "all", spread_ids(100), np.ones((100, 1)))
+    write_batch(job, "one", [0], [[1]])
+    write_batch(job, "none", [], np.ones((0, 1)))
+    write_batch(job, "bad", [0], [[np.nan]])
+    start = "connect; declare t table=1 shape=1 settings='lr=1 expire_after=3'"
+    idle = """
+        repeat 3
+            push_rows t null=1; push_rows t batch=none; push_rows t batch=one weight=0
+            push_rows t batch=bad expect=NONFINITE
+        end
+    """
+    step = f"push_rows t batch=one; {idle}; count_rows t"
+    script = f"{start}; push_rows t batch=all; {step}; checkpoint saves; {step}; {step}; close"
+    assert counts(job.train(script, trainers=1, mode=mode)) == [100, 100, 1]
+    resumed = job.train(f"{start}; {step}; {step}; close", trainers=1, mode=mode, restore="saves")
+    assert counts(resumed) == [100, 1]
+    job.gradwire("checkpoint", "export", "saves", "out").wait()
+    assert len(load_file(job.directory / "out")["t.ids"]) == 100
 
 
 @pytest.mark.tcp_only

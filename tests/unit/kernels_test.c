@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "common/finite.h"
 #include "tests/unit/check.h"
 #include "tests/unit/kernels_cases.h"
 
@@ -175,9 +176,9 @@ static void test_accumulate(const gw_sum *sum)
     array_destroy(pieces);
 }
 
-/* Updates a copy of `before`, or from a copy into fresh arrays. */
-static void apply(const gw_kernels *kernels, const gw_sum *sum, gw_update update, bool in_place,
-                  const array *before, array *after)
+/* Updates a copy of `before`, or from a copy into fresh arrays. Returns what overflowed. */
+static uint32_t apply(const gw_kernels *kernels, const gw_sum *sum, gw_update update, bool in_place,
+                      const array *before, array *after)
 {
     array in[GW_PLANE_COUNT] = {0};
     for (int p = 0; p < GW_PLANE_COUNT; p++) {
@@ -188,18 +189,19 @@ static void apply(const gw_kernels *kernels, const gw_sum *sum, gw_update update
         update.in[p] = update.options->rule == GW_RULE_AVERAGE ? NULL : in[p].data;
         update.out[p] = after[p].data;
     }
-    kernels->update(sum, &update);
+    uint32_t overflowed = kernels->update(sum, &update);
     for (int p = 0; p < GW_PLANE_COUNT && !in_place; p++) {
         check_same(in[p], before[p]);
         array_destroy(in[p]);
     }
+    return overflowed;
 }
 
 static void check_update(const gw_sum *sum, gw_update update, bool in_place, const array *before,
-                         const array *expected)
+                         const array *expected, uint32_t overflowed)
 {
     array found[GW_PLANE_COUNT] = {0};
-    apply(tested, sum, update, in_place, before, found);
+    CHECK_THAT(apply(tested, sum, update, in_place, before, found) == overflowed, "%s", context);
     for (int p = 0; p < GW_PLANE_COUNT; p++) {
         check_same(found[p], expected[p]);
         array_destroy(found[p]);
@@ -220,13 +222,13 @@ static void test_update(const gw_sum *sum, gw_options options)
         options.hyper.momentum = 0;
     gw_update update = {.options = &options, .step = 25, .weight = random_weight()};
     update.updates = random_bits() % 3 * 7;
-    apply(scalar, sum, update, true, before, expected);
+    uint32_t overflowed = apply(scalar, sum, update, true, before, expected);
 
     array partial = array_create(GW_F32, sum->count);
     gw_sum rest = split(*sum, partial.data);
-    check_update(sum, update, true, before, expected);
-    check_update(sum, update, false, before, expected);
-    check_update(&rest, update, true, before, expected);
+    check_update(sum, update, true, before, expected, overflowed);
+    check_update(sum, update, false, before, expected, overflowed);
+    check_update(&rest, update, true, before, expected, overflowed);
 
     array_destroy(partial);
     for (int p = 0; p < GW_PLANE_COUNT; p++) {
@@ -240,15 +242,20 @@ static void test_convert(array from, gw_dtype dtype)
 {
     array expected = array_create(dtype, from.count);
     array found = array_create(dtype, from.count);
-    for (size_t i = 0; i < from.count; i++)
-        gw_element_set(dtype, expected.data, i, gw_element_get(from.dtype, from.data, i));
+    bool overflows = false;
+    for (size_t i = 0; i < from.count; i++) {
+        float x = gw_element_get(from.dtype, from.data, i);
+        gw_element_set(dtype, expected.data, i, x);
+        overflows |= isfinite(x) && isinf(gw_element_get(dtype, expected.data, i));
+    }
     if (dtype == GW_F32) {
         tested->widen(from.dtype, from.data, found.data, from.count);
         check_same(found, expected);
         memset(found.data, 0, found.size);
     }
     if (from.dtype == GW_F32) {
-        tested->narrow(dtype, from.data, found.data, from.count);
+        CHECK_THAT(tested->narrow(dtype, from.data, found.data, from.count) == overflows, "%s",
+                   context);
         check_same(found, expected);
     }
     array_destroy(from);
@@ -275,24 +282,55 @@ static void test_every_conversion(gw_dtype dtype)
     }
 }
 
-/* Plants a bad value at each index, last first, among the largest finite ones. */
-static void test_find_nonfinite(gw_dtype dtype, size_t count)
+/*
+ * One element overflows, at each index in turn, beside a mask of -inf. With lr=1, a gradient of
+ * `grad` takes a value of `value` out of range in the planes `wanted`.
+ */
+static void check_overflow(gw_dtype dtype, size_t count, gw_rule rule, float value, float grad,
+                           uint32_t wanted)
 {
-    float largest = dtype == GW_F32 ? 0x1.fffffep127f : dtype == GW_F16 ? 65504 : 0x1.fep127f;
-    static const float bad[] = {INFINITY, -INFINITY, NAN};
-    array a = array_create(dtype, count);
-    for (size_t i = 0; i < count; i++)
-        gw_element_set(dtype, a.data, i, i % 3 ? largest : -largest);
-    CHECK_THAT(tested->find_nonfinite(dtype, a.data, count) == count, "%s", context);
-
-    for (size_t i = count; i-- > 0;) {
-        gw_element_set(dtype, a.data, i, bad[i % 3]);
-        CHECK_THAT(tested->find_nonfinite(dtype, a.data, count) == i, "%s, at %zu", context, i);
-        CHECK_THAT(tested->find_nonfinite(dtype, a.data, i) == i, "%s, before %zu", context, i);
-        if (i != count - 1)
-            gw_element_set(dtype, a.data, i, 0);
+    gw_options options = {.rule = rule, .hyper = {.lr = 1, .betas = {0.9, 0.999}, .eps = 1e-8}};
+    array planes[GW_PLANE_COUNT] = {0}, grads = array_create(GW_F32, count);
+    gw_sum sum = {.count = count, .dtype = dtype, .partial = grads.data};
+    gw_update update = {.options = &options, .weight = 1};
+    for (int p = 0; p < GW_PLANE_COUNT; p++) {
+        if (has_plane(&options, dtype, p))
+            planes[p] = array_create(p == GW_PLANE_VALUES ? dtype : GW_F32, count);
+        update.in[p] = update.out[p] = planes[p].data;
     }
-    array_destroy(a);
+    for (size_t at = 0; at < count; at += 1 + at / 40) {
+        memset(grads.data, 0, grads.size);
+        for (int p = 0; p < GW_PLANE_COUNT; p++)
+            for (size_t i = 0; planes[p].data && i < count; i++)
+                gw_element_set(planes[p].dtype, planes[p].data, i,
+                               p > GW_PLANE_MASTER ? 0
+                               : i == at           ? value
+                               : i % 5             ? 1
+                                                   : -INFINITY);
+        update.overflowed = 0;
+        CHECK_THAT(!tested->update(&sum, &update), "%s: a mask is no overflow", context);
+        gw_element_set(GW_F32, grads.data, at, grad);
+        update.overflowed = tested->update(&sum, &update);
+        CHECK_THAT(update.overflowed == wanted, "%s, at %zu: %x", context, at, update.overflowed);
+        memset(grads.data, 0, grads.size);
+        CHECK_THAT(tested->update(&sum, &update) == (rule == GW_RULE_AVERAGE ? 0 : wanted),
+                   "%s: only a new mean heals it", context);
+    }
+    array_destroy(grads);
+    for (int p = 0; p < GW_PLANE_COUNT; p++)
+        array_destroy(planes[p]);
+}
+
+static void test_overflows(gw_dtype dtype, size_t count)
+{
+    enum { VALUES = 1 << GW_PLANE_VALUES, MASTER = 1 << GW_PLANE_MASTER };
+    float edge = gw_bits_float(gw_overflow_bits(dtype));
+    check_overflow(dtype, count, GW_RULE_AVERAGE, 0, edge, VALUES);
+    check_overflow(dtype, count, GW_RULE_AVERAGE, 0, nextafterf(edge, 0), 0);
+    check_overflow(dtype, count, GW_RULE_SGD, 0, edge, VALUES);
+    check_overflow(dtype, count, GW_RULE_SGD, 0, INFINITY, VALUES | (dtype == GW_F32 ? 0 : MASTER));
+    check_overflow(dtype, count, GW_RULE_ADAM, 1, 1e30f, 1 << GW_PLANE_STATE1);
+    check_overflow(dtype, count, GW_RULE_ADAGRAD, 1, 1e30f, 1 << GW_PLANE_STATE0);
 }
 
 static void test_squares(size_t count)
@@ -323,7 +361,7 @@ static void test_length(gw_dtype dtype, size_t count)
     snprintf(context, sizeof context, "%zu of %s", count, gw_dtype_name(dtype));
     test_convert(array_random(dtype, count, false), GW_F32);
     test_convert(array_random(GW_F32, count, false), dtype);
-    test_find_nonfinite(dtype, count);
+    test_overflows(dtype, count);
     test_squares(count);
 }
 

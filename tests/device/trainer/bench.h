@@ -64,6 +64,8 @@ void produce_on(void *stream, size_t count, void (*meanwhile)(gw_request *reques
 void case_buffers(void);
 void case_state(void);
 void case_two_phases(void);
+void case_nonfinite(void);
+void case_mixed_memory(void);
 void case_steps(void);
 void case_large(void);
 void case_producer(void);

@@ -1,6 +1,7 @@
 /* Cases for any device, real or fake. */
 #include "tests/device/trainer/bench.h"
 
+#include <math.h>
 #include <pthread.h>
 
 #include "common/clock.h"
@@ -73,6 +74,52 @@ void case_two_phases(void)
     OK(gw_apply(m.tensor, 1, buffer, NULL));
     expect_on_device(&m, buffer);
     device->free(buffer);
+    model_free(&m);
+}
+
+/* The NaN lies past the first piece of a scan. Only rank 0's gradient is on the device. */
+static void refuse_under(const char *settings, bool stages)
+{
+    model m = model_new((1 << 18) + CHUNK + 5, NULL);
+    void *grad = device->alloc(m.bytes);
+    bool first = !gw_rank(client);
+    OK(gw_declare(client, settings, GW_F32, 1, &(uint64_t){m.count}, settings, &m.tensor));
+    OK(gw_init(m.tensor, m.host));
+    m.host[m.count - 2] = NAN;
+    upload(grad, m.host, m.bytes);
+    EXPECT(first || stages ? GW_ERR_NONFINITE : GW_OK,
+           gw_exchange(m.tensor, first ? grad : NULL, 1, m.host, NULL));
+    CHECK(!first || strstr(gw_last_error(), stages ? "mean gradient" : "index 266243"));
+    expect_on_host(&m, m.host);
+
+    upload(grad, m.host, m.bytes); /* a finite one still counts */
+    OK(gw_barrier(client));
+    OK(gw_push(m.tensor, grad, 1, NULL));
+    OK(gw_barrier(client));
+    OK(gw_pull(m.tensor, m.host, NULL));
+    CHECK(m.host[1] < m.expected[1]);
+    device->free(grad);
+    model_free(&m);
+}
+
+void case_nonfinite(void)
+{
+    refuse_under("lr=1", true);
+    refuse_under("lr=1 mode=async", false);
+    refuse_under(gw_trainers(client) > 1 ? "lr=1 quorum=2" : "lr=1 quorum=1", false);
+}
+
+/* A gradient on a device is staged, and shares its step with one from the host that is not. */
+void case_mixed_memory(void)
+{
+    model m = model_new(5 * CHUNK, NULL);
+    void *grad = device->alloc(m.bytes);
+    for (int step = 0; step < 6; step++) {
+        upload(grad, next_gradient(&m), m.bytes);
+        OK(gw_exchange(m.tensor, (step + gw_rank(client)) % 2 ? grad : m.host, 1, m.host, NULL));
+        expect_on_host(&m, m.host);
+    }
+    device->free(grad);
     model_free(&m);
 }
 

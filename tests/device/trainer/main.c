@@ -17,6 +17,8 @@ static const struct test_case {
     CASE(buffers, 0),
     CASE(state, 0),
     CASE(two_phases, 0),
+    CASE(nonfinite, 0),
+    CASE(mixed_memory, 0),
     CASE(steps, 0),
     CASE(producer, 0),
     CASE(consumer, 0),

@@ -4,7 +4,6 @@ It is one number, which stays zero. Its gradient marks that rows have one, and i
 not finite. The servers stage that like any other, so all ranks agree on a step before rows leave.
 """
 
-import zlib
 from typing import TYPE_CHECKING
 
 from .._error import Error
@@ -49,10 +48,8 @@ class Anchor(Parameter):
         stem: str,
         nonfinite: str,
     ) -> None:
-        rows = table_name(name)
-        # With one seed for all, a user and an item of the same number would start alike.
-        settings = {"seed": zlib.crc32(rows.encode())} | _for_table(fixed) | module.settings
-        self.table = job.declare_table(prefix + rows, module.embedding_dim, **settings)
+        settings = _for_table(fixed) | module.settings
+        self.table = job.declare_table(prefix + table_name(name), module.embedding_dim, **settings)
         still: Settings = {"rule": "sgd", "lr": 0}
         super().__init__(job, f"{stem}.anchor.{name}", module.anchor, still, nonfinite)
         self.name = self.table.name

@@ -1,0 +1,157 @@
+#include "client/core/outcome.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/core/state.h"
+
+/* The first failure stands, unless a later one matters more. The message then has both. */
+static bool outranks(gw_status status, gw_status verdict)
+{
+    if (verdict == GW_ERR_NONFINITE && (status == GW_ERR_MISMATCH || status == GW_ERR_OVERFLOW))
+        return true;
+    return !verdict || verdict == GW_ERR_LATE || status == GW_ERR_NO_VALUES;
+}
+
+void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text)
+{
+    tensor->missed += status == GW_ERR_LATE ? detail : 0;
+    if (status == tensor->verdict) {
+        tensor->detail = GW_MIN(tensor->detail, detail);
+    } else if (outranks(status, tensor->verdict)) {
+        tensor->verdict = status;
+        tensor->detail = detail;
+        free(tensor->verdict_text);
+        tensor->verdict_text = strdup(text);
+    }
+}
+
+/*
+ * Reading and writing state is how a tensor is mended, so those calls go through. Only a master
+ * copy that does not fit the type of the values is an overflow of the writer's own.
+ */
+void gw_handle_note_overflow(gw_handle *tensor, const gw_transfer *news)
+{
+    const gw_op *op = gw_running(tensor);
+    bool writes_master = op->kind == GW_OP_STORE && op->plane == GW_PLANE_MASTER && !tensor->split;
+    bool mends = op->exact || (tensor->split && !gw_op_pushes(op)) || op->plane == GW_PLANE_UPDATES;
+    if (tensor->stage == GW_UPLOADING) /* the round's pull tells */
+        return;
+    uint32_t what = news->overflow & (writes_master ? 1U << GW_PLANE_VALUES : mends ? 0 : ~0U);
+    tensor->overflow |= what;
+    if (what)
+        gw_handle_note_failure(tensor, GW_ERR_OVERFLOW, news->row, "");
+}
+
+/* ---- In words ---- */
+
+static uint64_t step_of(const gw_handle *tensor)
+{
+    return tensor->staged ? tensor->next : tensor->pushed - 1;
+}
+
+#define SAY(...) gw_append(err->text, sizeof err->text, __VA_ARGS__)
+
+static void say_refused(const gw_handle *tensor, gw_error *err)
+{
+    SAY("the gradient of '%s' has a NaN or infinity", tensor->spec.name);
+    if (tensor->spec.options.wire)
+        SAY(", or a number too large for wire=%s,", gw_dtype_name(tensor->spec.options.wire));
+    SAY(" at index %" PRIu64 " in %s %" PRIu64 "; the whole push counted with weight zero",
+        gw_running(tensor)->refused_at, gw_handle_async(tensor) ? "this rank's push" : "step",
+        step_of(tensor));
+}
+
+static void say_late(const gw_handle *tensor, gw_error *err)
+{
+    if (tensor->spec.options.quorum)
+        SAY("the push to '%s' was late: step %" PRIu64 " reached its quorum without it in %" PRIu64
+            " of %" PRIu64 " chunks",
+            tensor->spec.name, step_of(tensor), tensor->missed, tensor->layout.chunks);
+    else
+        SAY("step %" PRIu64 " of '%s' was discarded: this trainer is a replacement that was out of "
+            "step, and the step held up others",
+            step_of(tensor), tensor->spec.name);
+}
+
+static void say_overflowed(const gw_handle *tensor, gw_error *err)
+{
+    const gw_spec *spec = &tensor->spec;
+    const char *before = " in its";
+    if (tensor->overflow == GW_OVERFLOW_WIRE) {
+        SAY("a value of '%s' is too large for wire=%s, and arrived as an infinity; the servers' "
+            "values are sound, so declare it with a wider wire",
+            spec->name, gw_dtype_name(spec->options.wire));
+        return;
+    }
+    SAY("an overflow has left '%s' with a NaN or infinity", spec->name);
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        if (tensor->overflow >> plane & 1 && gw_plane_name(spec, plane)) {
+            SAY("%s %s", before, gw_plane_name(spec, plane));
+            before = " and";
+        }
+    }
+    if (tensor->split && tensor->verdict == GW_ERR_OVERFLOW)
+        SAY(" in the row of id %" PRIu64, tensor->detail);
+    SAY(", and no checkpoint can be saved meanwhile; ");
+    if (spec->options.rule == GW_RULE_AVERAGE)
+        SAY("push smaller numbers or weights");
+    else
+        SAY("restore a checkpoint or mend it with %s, and make the gradients or lr smaller",
+            tensor->split ? "gw_write_rows()" : "gw_write_state()");
+}
+
+static void say_verdict(const gw_handle *tensor, gw_error *err)
+{
+    const char *name = tensor->spec.name, *said = tensor->verdict_text ? tensor->verdict_text : "";
+    switch (tensor->verdict) {
+    case GW_ERR_NONFINITE:
+        if (gw_running(tensor)->refused)
+            say_refused(tensor, err);
+        else
+            SAY("the mean gradient of '%s' has a NaN or infinity in step %" PRIu64
+                ", so that step changes nothing; some rank's gradient has one, or the sum "
+                "overflows",
+                name, step_of(tensor));
+        break;
+    case GW_ERR_OVERFLOW:
+        say_overflowed(tensor, err);
+        break;
+    case GW_ERR_LATE:
+        say_late(tensor, err);
+        break;
+    case GW_ERR_MISMATCH:
+        SAY("step %" PRIu64 " of '%s' changed nothing, because %s; call %s alike on every rank",
+            step_of(tensor), name, said,
+            strchr(said, '=') ? "gw_set()" : "gw_stage(), gw_apply() and gw_discard()");
+        break;
+    case GW_ERR_INVALID:
+        SAY("%s", said);
+        break;
+    case GW_ERR_NO_VALUES:
+        SAY("'%s' has no values yet; call gw_init() first", name);
+        break;
+    default:
+        SAY("a server could not serve '%s': %s", name, said);
+    }
+}
+
+void gw_handle_explain(const gw_handle *tensor, gw_error *err)
+{
+    const struct {
+        bool holds;
+        gw_status status;
+        void (*say)(const gw_handle *tensor, gw_error *err);
+    } facts[] = {{gw_running(tensor)->refused, GW_ERR_NONFINITE, say_refused},
+                 {tensor->overflow, GW_ERR_OVERFLOW, say_overflowed},
+                 {tensor->missed, GW_ERR_LATE, say_late}};
+    gw_error_set(err, tensor->verdict, "%s", "");
+    if (!tensor->split || !gw_rows_explain(tensor, err))
+        say_verdict(tensor, err);
+    for (size_t i = 0; i < GW_LENGTH(facts); i++) {
+        if (facts[i].holds && facts[i].status != tensor->verdict) {
+            SAY("; besides, ");
+            facts[i].say(tensor, err);
+        }
+    }
+}
