@@ -468,7 +468,8 @@ static void code_inheritance(gw_fields *outer, uint8_t number, gw_entry *entry)
     gw_fields f = gw_field_open(outer, number);
     gw_options in_force = entry->spec.options;
     in_force.hyper = entry->cut.hyper;
-    GW_FIELD(&f, 1, entry->cut.step);
+    if (entry->state == GW_UNMADE) /* from then on, each save puts its own step there */
+        GW_FIELD(&f, 1, entry->cut.step);
     code_options(&f, 2, &in_force, &entry->spec.options);
     entry->cut.hyper = in_force.hyper;
     gw_field_close(outer, &f);

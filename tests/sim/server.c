@@ -135,7 +135,8 @@ bool sim_server_is_behind(const sim_process *process, const sim_process *trainer
 {
     const server *s = GW_OWNER(process, const server, process);
     for (const worker *w = s->workers; w < workers_end(s); w++)
-        if (w->engine->view.epoch < GW_OWNER(trainer->session, const gw_trainer, session)->view.epoch)
+        if (w->engine->view.epoch <
+            GW_OWNER(trainer->session, const gw_trainer, session)->view.epoch)
             return true;
     return false;
 }
@@ -298,6 +299,7 @@ void sim_server_start(uint32_t index)
     s->listener = (sim_listener){&s->process, false, on_guest};
     sim_process_start(&s->process, "server", index);
     sim_member_settings(&s->settings);
+    s->settings.engines = plan.settings.engines;
     s->session = (gw_session){.context = sim_context(&s->process, &s->settings),
                               .events = &events,
                               .role = GW_ROLE_SERVER,
