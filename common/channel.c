@@ -1,5 +1,7 @@
 #include "common/channel.h"
 
+#include "common/assert.h"
+
 void gw_channel_send(gw_channel *channel, const gw_msg *msg)
 {
     if (gw_msg_numbered(msg))
@@ -59,6 +61,7 @@ void gw_channel_withhold(gw_channel *channel, const gw_msg *msg)
 void gw_channel_release(gw_channel *channel, size_t bytes)
 {
     size_t offset = gw_fifo_size(&channel->unacked) - channel->withheld;
+    GW_ASSERT(bytes <= channel->withheld && channel->withheld <= gw_fifo_size(&channel->unacked));
     channel->withheld -= bytes;
     if (bytes)
         send_from(channel, offset);

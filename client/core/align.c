@@ -154,6 +154,7 @@ static void skip_to_next(gw_handle *tensor)
 static void skip(gw_handle *tensor)
 {
     gw_trainer *t = tensor->trainer;
+    GW_ASSERT(tensor->wanted_step > first_unpushed(tensor)); /* so no gradient is lost */
     tensor->skipped_in = t->skip_round;
     t->eased_at = 0;
     if (gw_handle_async(tensor))

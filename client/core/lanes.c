@@ -116,6 +116,7 @@ static void hang_up(gw_trainer_lane *lane)
 {
     gw_conn_close(&lane->conn);
     gw_narrow_free(lane);
+    GW_ASSERT(lane->trainer->lanes_open >= lane->open);
     lane->trainer->lanes_open -= lane->open;
     lane->open = lane->held = false;
     GW_LIST_EACH (part, &lane->parts, gw_part, link)

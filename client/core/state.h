@@ -3,6 +3,7 @@
 #define GW_CLIENT_CORE_STATE_H
 
 #include "client/core/trainer.h"
+#include "common/assert.h"
 
 struct gw_trainer_lane {
     gw_trainer *trainer;
@@ -57,6 +58,7 @@ static inline gw_handle *gw_handle_at(const gw_trainer *trainer, size_t id)
 
 static inline gw_op *gw_running(const gw_handle *tensor)
 {
+    GW_ASSERT(!gw_list_empty(&tensor->ops));
     return GW_OWNER(tensor->ops.next, gw_op, link);
 }
 

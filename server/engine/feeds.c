@@ -47,6 +47,7 @@ static void wake(gw_feed *feed)
 static void set_level(gw_copy *copy, bool level)
 {
     uint64_t change = (uint64_t)copy->level - (uint64_t)level;
+    GW_ASSERT(copy->level || copy->feed->lagging > 0);
     copy->feed->lagging += change;
     copy->feed->engine->unconfirmed += copy->trusted ? change : 0;
     copy->level = level;

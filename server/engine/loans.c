@@ -58,6 +58,8 @@ gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat)
     gw_conn *conn = gw_seat_lane(seat, seat->push.serial)->conn;
     size_t width = gw_dtype_size(shard->spec.dtype);
     uint64_t at = seat->push.lent_at + gw_chunk_first(&shard->layout, chunk->index) * width;
+    GW_ASSERT(chunk->waiting_count < GW_MAX_WAITING &&
+              !gw_linked(&engine->loans[chunk->waiting_count].link));
     gw_slot *slot = &engine->loans[chunk->waiting_count];
     *slot = (gw_slot){.span.data = (void *)conn->ops->reach(conn, at, chunk->elements * width),
                       .lent = true};

@@ -65,6 +65,7 @@ static void elect(gw_coordinator *c, gw_entry *entry)
             anyone_pushes && entry->spec.options.rule == GW_RULE_AVERAGE && !entry->attempt;
         conclude(c, entry);
     } else if (!entry->supplying && entry->stakes[rank].asked) {
+        GW_ASSERT(gw_active(&c->trainers[rank]) && entry->stakes[rank].want == GW_FIRST_OFFER);
         entry->supplying = true;
         entry->supplier = rank;
         entry->attempt++;

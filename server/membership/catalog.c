@@ -196,6 +196,7 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
                   .declaration = {.id = request, .status = status, .text = text}};
     gw_replace_text(&trainer->refusal, status ? text : NULL);
     if (entry && !status) {
+        GW_ASSERT(entry->state == GW_MADE && !entry->stakes[trainer->index].holds);
         entry->stakes[trainer->index].holds = true;
         msg.declaration.tensor = entry->id;
         msg.declaration.step = entry->step;
@@ -333,6 +334,7 @@ static void made(gw_coordinator *c, gw_entry *entry)
     gw_list_remove(&entry->waiting);
     entry->state = entry->trouble ? GW_UNMADE : GW_MADE;
     entry->in_cut &= !entry->trouble; /* a table is in a save from its declaration on */
+    GW_ASSERT(c->restoring >= entry->inherited);
     c->restoring -= entry->inherited;
     if (entry->trouble && gw_entry_is_restored(entry) && !entry->in_model)
         gw_coordinator_fail(c, entry->trouble, "%s", text);

@@ -129,6 +129,7 @@ static void write_changes(gw_coordinator *c)
     gw_journal *journal = &c->journal;
     bool whole = !journal->started || journal->backlog > GW_MAX(journal->whole, LEAST_BACKLOG);
     gw_buf batch = {0};
+    GW_ASSERT(journal->stored == journal->started); /* one write at a time */
     gw_state_write_changes(c, whole, &batch);
     journal->next_write = gw_now(c) + c->settings->dead_after;
     if (batch.failed) {
@@ -162,6 +163,7 @@ void gw_journal_review(gw_coordinator *c)
 
 void gw_coordinator_kept(gw_coordinator *c)
 {
+    GW_ASSERT(c->journal.stored + 1 == c->journal.started);
     c->journal.stored = c->journal.started;
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
         m->kept.received = m->kept.recorded;

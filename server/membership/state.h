@@ -2,6 +2,7 @@
 #ifndef GW_SERVER_MEMBERSHIP_STATE_H
 #define GW_SERVER_MEMBERSHIP_STATE_H
 
+#include "common/assert.h"
 #include "common/channel.h"
 #include "common/list.h"
 #include "common/view.h"

@@ -25,6 +25,7 @@ void gw_visitor_end(gw_visitor *visitor, const gw_msg *last_word)
     gw_conn_close(&visitor->conn);
     gw_saver_forget_visitor(visitor->coordinator, visitor);
     gw_list_remove(&visitor->link);
+    GW_ASSERT(visitor->coordinator->visitor_count > 0);
     visitor->coordinator->visitor_count--;
     free(visitor->verdict);
     free(visitor);
@@ -77,6 +78,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     bool replaces = m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER;
     bool enlarges =
         c->settings->max_trainers && c->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
+    GW_ASSERT(m->presence != GW_LIVE && !m->in_barrier); /* a rank has one holder */
     gw_channel_reset(&m->channel);
     gw_journal_forget(m);
     gw_replace_text(&m->refusal, NULL);
