@@ -56,6 +56,20 @@ def test_a_run_of_rounds_beyond_loopback_uses_tls_everywhere(job, hosts):
     assert run.log.count(" with TLS") == run.log.count("listening on") == 3
 
 
+def test_a_launchers_tasks_follow_the_first_into_tls(job, hosts):
+    job.release("asked")
+    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2, "GW_TOKEN": None}
+    tasks = []
+    for number, wrap in enumerate(hosts):
+        env = step | {"SLURM_PROCID": number, "SLURMD_NODENAME": f"node{number}"}
+        tasks += [
+            job.gradwire("run", command=job.command(ROUND), mode="rounds", env=env, wrap=wrap)
+        ]
+    for task in tasks:
+        assert_same(task.wait().values("w"), mean(SIZE, 0, [0, 1], name="noise"))
+        assert task.log.count(" with TLS") == task.log.count("listening on") > 0
+
+
 def test_a_site_that_asks_for_tls_does_not_follow_a_hub_that_has_turned_it_off(job, hosts):
     job.coordinator(1, 1, listen=None, role="server", mode="rounds", tls=False, wrap=hosts[0])
     site = job.trainer(HUB, 0, "connect expect=REFUSED", tls=True, wrap=hosts[1]).wait()
