@@ -87,7 +87,7 @@ def test_many_clients_find_their_ranks_and_share_a_duration(job):
 def test_wrong_data_fails_on_both_sides(job, test):
     """The server starts with other values than the client offers."""
     save_file({"message0": np.full(16384, 9, np.float32)}, job.directory / "other.safetensors")
-    server = serve(job, f"{test} --restore other.safetensors")
+    server = serve(job, f"{test} --restore other.safetensors --restore-partial")
     client = visit(job, server, f"{test} -n 5 -t 2 --verify")
     for process in (client, server):
         assert_mentions(process.wait(1).log, "wrong in 16384 of 16384 elements of 'message0'")
