@@ -123,6 +123,23 @@ def test_a_server_that_cannot_map_a_new_lane_says_why(job, transport, script):
     assert_mentions(said, WHO["server"], "ulimit -v")
 
 
+@pytest.mark.unsanitized
+def test_a_backup_that_cannot_map_its_owners_memory_follows_over_tcp(job):
+    """The values of w lie beyond 64 MiB of each server's shared memory."""
+    address = job.coordinator(2, 1, replicas=2).address
+    servers = [job.server(address) for _ in range(2)]
+    script = f"""
+        connect; declare pad shape={32 << 20}; declare w shape={SIZE}
+        say declared; await limited; init w; exchange w; dump w; close
+    """
+    trainer = job.trainer(address, 0, script, transport="tcp")
+    trainer.said("declared")
+    leave_address_space(servers[1], 24)
+    job.release("limited")
+    assert_same(trainer.wait().values("w"), -1)
+    assert_mentions(servers[1].log, "without shm", "ulimit -v")
+
+
 def test_a_push_from_gw_alloc_memory_sends_no_chunk(job):
     """The fault kills a trainer at its first chunk, and a mean needs no first values."""
     script = f"""
