@@ -62,14 +62,11 @@ def test_step_names_a_setting_that_its_check_does_not_cover(job):
 def test_step_fails_on_wrong_values(job):
     """A restored tensor does not start from the zeros that the check assumes."""
     perf(job, "step", size="4KiB", iters=2, checkpoint="saves")
-    wrong = job.gradwire(
-        "perf", "step", size="4KiB", restore="saves", restore_partial=True, breakdown=False
-    ).wait(1)
+    restore = {"restore": "saves", "restore_partial": True}
+    wrong = job.gradwire("perf", "step", size="4KiB", breakdown=False, **restore).wait(1)
     assert_mentions(wrong.log, "1024 of 1024 values are wrong")
-    assert not perf(job, "step", "-c", "0", size="4KiB", restore="saves", restore_partial=True)[
-        "checked"
-    ]
-    sweep = job.gradwire("perf", "step", "-b4K", "-e4K", restore="saves").wait(1)
+    assert not perf(job, "step", "-c", "0", size="4KiB", **restore)["checked"]
+    sweep = job.gradwire("perf", "step", "-b4K", "-e4K", **restore).wait(1)
     assert_mentions(sweep.stdout, "Out of bounds values : 2048 FAILED")
 
 
