@@ -95,7 +95,8 @@ static const gw_setting rows[] = {
            "dropped.",
            .min = 1, .max = 1e9),
     SPARSE(expire_after, COUNT, EVERY_RULE, "0",
-           "Forget a row that this many steps in succession have not pushed. 0 never does.",
+           "Forget a row once this many steps in succession have trained the table without pushing "
+           "it. 0 never does.",
            .max = 1e9),
     SPARSE(max_memory, SIZE, EVERY_RULE | PROCEDURAL, "0",
            "The most that the table may take, on all servers together. 0 leaves it to the servers' "
