@@ -6,9 +6,17 @@
 
 #include <string.h>
 
-void gw_push_tell_staged(gw_seat *seat)
+static const gw_squares *squares_for(const gw_seat *seat)
 {
     static const gw_squares nothing;
+    const gw_shard *shard = seat->shard;
+    if (seat->push.state == GW_PUSH_ADMITTED)
+        return &shard->phases.squares;
+    return shard->last_resolved == seat->push.step + 1 ? &shard->last_squares : &nothing;
+}
+
+void gw_push_tell_staged(gw_seat *seat)
+{
     gw_seat_push *push = &seat->push;
     const gw_shard *shard = seat->shard;
     gw_lane *lane = gw_seat_lane(seat, push->serial);
@@ -19,13 +27,12 @@ void gw_push_tell_staged(gw_seat *seat)
     push->told = true;
     gw_conn_send(
         lane->conn,
-        &(gw_msg){
-            .type = GW_MSG_STAGED,
-            .transfer = {.tensor = shard->tensor,
-                         .op = push->op,
-                         .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
-                         .detail = push->detail,
-                         .data = {open ? &shard->phases.squares : &nothing, sizeof(gw_squares)}}});
+        &(gw_msg){.type = GW_MSG_STAGED,
+                  .transfer = {.tensor = shard->tensor,
+                               .op = push->op,
+                               .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
+                               .detail = push->detail,
+                               .data = {squares_for(seat), sizeof(gw_squares)}}});
 }
 
 void gw_chunk_add_square(gw_chunk *chunk)
@@ -98,6 +105,8 @@ static void resolve(gw_shard *shard)
 {
     shard->sweep = 0;
     shard->phases.resolved = true;
+    shard->last_squares = shard->phases.squares;
+    shard->last_resolved = shard->step + 1;
     settle_for_one_phase(shard);
     shard->phases.applies &= !shard->phases.squares.nonfinite;
 }

@@ -157,6 +157,9 @@ struct gw_shard {
     uint32_t closed_count, admitted_count, first_rank;
     gw_options options; /* with the hyperparameters of its first push */
     gw_phases phases;
+    /* A step can be decided without a replacement, which must still be told its norm. */
+    gw_squares last_squares;
+    uint64_t last_resolved; /* 1 + that step */
     bool conflicted;
     char *conflict; /* in words */
 };
