@@ -43,4 +43,4 @@ function(plant name source correct wrong)
 endfunction()
 include(mutations.cmake)
 add_sim_test(sim_planted_bugs ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DMUTANTS=${mutants}
-             -P ${CMAKE_CURRENT_SOURCE_DIR}/catch.cmake)
+             -DSIM=$<TARGET_FILE:sim> -P ${CMAKE_CURRENT_SOURCE_DIR}/catch.cmake)

@@ -3,6 +3,7 @@
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/succession.h"
+#include "tests/sim/verdict.h"
 
 typedef struct life {
     sim_process process;
@@ -28,6 +29,8 @@ static void destroy(sim_process *process)
 {
     life *it = GW_OWNER(process, life, process);
     process->outcome = gw_coordinator_outcome(it->logic)->failure;
+    if (it == latest)
+        sim_verdict_note_outcome(it->logic);
     gw_coordinator_free(it->logic);
     it->logic = NULL;
 }

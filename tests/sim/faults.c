@@ -103,8 +103,10 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     gw_time outage = sim_between(SIM_DEAD_AFTER / 2, 3 * SIM_DEAD_AFTER);
     uint64_t kind = sim_below(8);
     bool awake = victim->paused_until <= world.now;
-    if (kind == 2 && awake && victim->session && !is_trainer(victim) && plan.anyone_dies) {
+    if (kind == 2 && awake && victim->session && victim->session->job && !is_trainer(victim) &&
+        plan.anyone_dies) {
         tally.stops++;
+        victim->stopped = true;
         victim->harm = victim->harm ? victim->harm : SIM_STOPPED;
         sim_server_stop(victim);
         return;
@@ -115,9 +117,10 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     if (kind == 0) {
         pause_for(victim, outage);
     } else if (kind == 1) {
+        victim->cut_off = true;
         cut_off(victim, is_trainer(victim) && sim_one_in(2) ? peer : NULL,
                 !plan.large && sim_one_in(3) ? SIM_NEVER : world.now + outage);
-    } else if (kind == 2 && awake && is_trainer(victim)) {
+    } else if (kind == 2 && awake && is_trainer(victim) && victim->session->job) {
         tally.aborts++;
         sim_trainer_abort(victim);
     } else {
@@ -153,15 +156,31 @@ void sim_faults_consider_commit(void)
     sim_after(event, sim_below(plan.disk_delay));
 }
 
-/* A member that dies before it is known to anyone only makes the job wait out join_timeout. */
 static bool may_die(const sim_process *process)
 {
-    if (process->session && !process->session->job)
+    if (plan.large && process->session && !process->session->job)
         return false;
     if (!process->session && plan.succession)
         return false;
     return is_trainer(process) ? plan.trainers_die
                                : plan.anyone_dies || (process->session && plan.servers_die);
+}
+
+static void strike_at_start(sim_event *event)
+{
+    event->process->harm = SIM_HARMED;
+    tally.early_deaths++;
+    crash(event->process);
+}
+
+void sim_faults_consider_start(sim_process *member)
+{
+    if (plan.large || !faults_left || !may_die(member) || !sim_one_in(100))
+        return;
+    faults_left--;
+    sim_event *event = SIM_NEW(sim_event);
+    *event = (sim_event){.run = strike_at_start, .process = member};
+    sim_after(event, sim_below(2 * plan.latency));
 }
 
 static void strike(sim_event *event)
@@ -183,7 +202,7 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
                    msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
     bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP ||
-                (plan.succession && msg->type == GW_MSG_WRITTEN);
+                (plan.succession && (msg->type == GW_MSG_WRITTEN || msg->type == GW_MSG_LEAVE));
     sim_resizing_consider(msg);
     if (routine || !faults_left || !sim_one_in(1 + plan.fault_odds / (rare ? 8 : 1)))
         return;

@@ -1,5 +1,6 @@
 /* Starts the processes in any order. It may see them exit, and may restart trainers. */
 #include "tests/sim/cast.h"
+#include "tests/sim/faults.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/succession.h"
 
@@ -10,6 +11,7 @@ typedef struct errand {
 } errand;
 
 static unsigned errands;
+static bool coordinator_started;
 
 static void plan_errand(void (*run)(sim_event *), uint32_t index, const sim_process *exited,
                         gw_time delay)
@@ -30,16 +32,24 @@ static void start_coordinator(sim_event *event)
 {
     take_errand(event);
     sim_coordinator_start();
+    coordinator_started = true;
+}
+
+static sim_process *newest(void)
+{
+    return GW_OWNER(world.processes.prev, sim_process, link);
 }
 
 static void start_server(sim_event *event)
 {
     sim_server_start(take_errand(event)->index);
+    sim_faults_consider_start(newest());
 }
 
 static void start_trainer(sim_event *event)
 {
     sim_trainer_start(take_errand(event)->index);
+    sim_faults_consider_start(newest());
 }
 
 static void start_joiner(sim_event *event)
@@ -47,18 +57,25 @@ static void start_joiner(sim_event *event)
     sim_trainer_join(take_errand(event)->index);
 }
 
+/* Whether the coordinator has the rank as this process's, or as nobody's yet. */
+static bool holds_rank(const gw_coordinator *coordinator, const sim_process *trainer)
+{
+    uint32_t pid;
+    return gw_coordinator_trainer(coordinator, trainer->session->rank, &pid) == GW_ABSENT ||
+           pid == trainer->identity.pid;
+}
+
 static void on_exit_seen(sim_event *event)
 {
     const errand *e = take_errand(event);
     gw_coordinator *coordinator = sim_coordinator();
     bool trainer = e->exited->session->role == GW_ROLE_TRAINER;
-    if (!coordinator && sim_succession_pending())
+    if (!coordinator && (!coordinator_started || sim_succession_pending()))
         plan_errand(on_exit_seen, e->index, e->exited, GW_TICK);
-    if (!coordinator ||
-        (trainer && plan.joiners &&
-         gw_coordinator_incarnation(coordinator, e->index) > e->exited->session->incarnation))
+    if (!coordinator || (trainer && e->exited->session->job && !holds_rank(coordinator, e->exited)))
         return;
-    bool tells = plan.launcher_watches && sim_coordinator_process()->paused_until <= world.now;
+    bool tells = plan.launcher_watches && sim_coordinator_process()->paused_until <= world.now &&
+                 (!trainer || holds_rank(coordinator, e->exited));
     if (tells && trainer)
         gw_coordinator_trainer_exited(coordinator, e->index, "was killed");
     else if (tells)
@@ -78,6 +95,7 @@ void sim_launcher_note_exit(const sim_process *process)
 void sim_launch_job(void)
 {
     gw_time spread = sim_one_in(8) ? 300 * GW_MS : GW_MS;
+    coordinator_started = false;
     plan_errand(start_coordinator, 0, NULL, sim_below(spread));
     for (uint32_t i = 0; i < plan.settings.servers; i++)
         plan_errand(start_server, i, NULL, sim_below(spread));

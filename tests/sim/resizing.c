@@ -1,4 +1,4 @@
-/* An operator who adds servers and drains them, and what the ledger must know of owners. */
+/* An operator who adds servers and drains them, and which losses of servers a job must survive. */
 #include "tests/sim/resizing.h"
 
 #include <stdio.h>
@@ -6,10 +6,13 @@
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/verdict.h"
 
 static struct {
     uint32_t left, started;
-    bool drained, placed;
+    uint64_t drained; /* a bit for each server that it has asked for */
+    gw_view view;     /* the newest */
+    bool was_alone;   /* some view had no second server for the backups */
     sim_event next;
 } resizing;
 
@@ -28,7 +31,7 @@ static void drain(uint32_t server)
     char name[16];
     snprintf(name, sizeof name, "%u", server);
     sim_trace("RESIZE: draining server %s", name);
-    resizing.drained = true;
+    resizing.drained |= UINT64_C(1) << server;
     gw_coordinator_accept(sim_coordinator(), &operator->peer->conn);
     gw_conn_adopt(conn, &events, NULL);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = name});
@@ -52,13 +55,41 @@ void sim_resizing_reset(void)
 {
     resizing.left = plan.resizes;
     resizing.started = (uint32_t)plan.settings.servers;
-    resizing.drained = resizing.placed = false;
+    resizing.drained = resizing.view.number = 0;
+    resizing.was_alone = false;
     resizing.next = (sim_event){.run = resize};
+}
+
+static void count_changes(const gw_view *before, const gw_view *view)
+{
+    for (uint32_t i = 0; i < before->server_count; i++) {
+        bool went = before->servers[i].state != GW_GONE && view->servers[i].state == GW_GONE;
+        tally.drains += went && before->servers[i].state == GW_DRAINING;
+        tally.failovers += went && before->servers[i].state == GW_SERVING;
+    }
+    tally.new_servers += view->server_count - before->server_count;
+}
+
+static void note_view(gw_bytes bytes)
+{
+    static gw_view view;
+    uint32_t serving = 0;
+    gw_error err;
+    SIM_REQUIRE(!gw_view_read(bytes, &view, &err), "%s", err.text);
+    if (view.number <= resizing.view.number)
+        return;
+    if (resizing.view.number)
+        count_changes(&resizing.view, &view);
+    SIM_REQUIRE(!gw_view_read(bytes, &resizing.view, &err), "%s", err.text);
+    for (uint32_t i = 0; i < view.server_count; i++)
+        serving += view.servers[i].state == GW_SERVING;
+    resizing.was_alone |= serving < 2;
 }
 
 void sim_resizing_consider(const gw_msg *msg)
 {
-    resizing.placed |= msg->type == GW_MSG_VIEW;
+    if (msg->type == GW_MSG_VIEW && !plan.large)
+        note_view(msg->view);
     if (msg->type != GW_MSG_PUSH || !resizing.left || resizing.next.pending ||
         !sim_one_in(1 + plan.settings.trainers * plan.tensor_count))
         return;
@@ -66,16 +97,50 @@ void sim_resizing_consider(const gw_msg *msg)
     sim_after(&resizing.next, sim_below(plan.latency));
 }
 
-/* One loss is always survived, and a further one unless it takes the last copy of something. */
-bool sim_servers_may_be_lost(const char *cause)
+bool sim_server_was_drained(const sim_process *server)
+{
+    return resizing.drained >> server->session->rank & 1;
+}
+
+static bool is_harmed_server(const sim_process *process)
+{
+    return process->session && process->session->role == GW_ROLE_SERVER && sim_is_victim(process);
+}
+
+static bool is_harmed(uint32_t engine)
+{
+    uint32_t index, server = gw_view_server_of(&resizing.view, engine, &index);
+    uint16_t port = gw_view_address(&resizing.view, server, "sim").port;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        if (is_harmed_server(process) && process->session->advertised.port == port)
+            return true;
+    return false;
+}
+
+static bool has_lost_a_partition(void)
+{
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++) {
+        const gw_view_follower *f = resizing.view.followers[partition];
+        bool lost = is_harmed(resizing.view.owners[partition]);
+        for (size_t i = 0; lost && i < GW_MAX_FOLLOWERS; i++)
+            lost = !(f[i].roles & GW_SYNCED) || is_harmed(f[i].engine);
+        if (lost)
+            return true;
+    }
+    return false;
+}
+
+/*
+ * The last view must have had every copy of some partition on servers that were harmed. With
+ * replicas=2 one server never has them all, unless it was once the only one.
+ */
+bool sim_servers_may_be_lost(void)
 {
     uint64_t harmed = 0;
-    bool stopped = strstr(cause, "SIGTERM");
-    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
-        bool server = process->session && process->session->role == GW_ROLE_SERVER;
-        harmed += server && process->harm;
-    }
-    bool protected = plan.settings.replicas > 1 && plan.settings.servers > 1 && !resizing.drained;
-    bool all_copies = strstr(cause, "only copy");
-    return harmed && (stopped || !protected || (harmed > 1 && (all_copies || !resizing.placed)));
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        harmed += is_harmed_server(process);
+    if (!resizing.view.number)
+        return harmed >= (plan.settings.replicas > 1 ? plan.settings.servers : 1);
+    return (plan.settings.replicas == 1 || resizing.was_alone || harmed > 1) &&
+           has_lost_a_partition();
 }

@@ -67,9 +67,6 @@ void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     sim_trace("%s logs at level %d: %s", log->who, level, text);
-    tally.failovers += strstr(text, "its backups take over") != NULL;
-    tally.drains += strstr(text, "is drained") != NULL;
-    tally.new_servers += strstr(text, "will take its share") != NULL;
     SIM_REQUIRE(!strstr(text, "broke the protocol") && !strstr(text, "miscounted"), "%s: %s",
                 log->who, text);
 }

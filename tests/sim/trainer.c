@@ -221,7 +221,6 @@ static void on_done(gw_op *op)
         check_result(r);
     } else if (!t->finished) {
         t->finished = true;
-        tally.full_jobs += op->status && strstr(op->failure, "the job is full");
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
     if (t->core.session.ended)

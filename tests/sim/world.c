@@ -141,6 +141,7 @@ void sim_process_end(sim_process *process)
 {
     sim_trace("%s ends: %s", process->log.who, process->outcome.text);
     process->ended = true;
+    process->ended_at = world.now;
     world.running--;
     process->destroy(process);
 }

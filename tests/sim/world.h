@@ -22,10 +22,13 @@ typedef struct sim_event {
 
 struct sim_process {
     gw_time now; /* leaves out stalls, as a gw_loop's does */
-    gw_time last_ran, paused_until;
+    gw_time last_ran, paused_until, ended_at;
     bool ended, vanished; /* a vanished process closes no connection */
     sim_harm harm;
-    bool by_hand; /* a trainer that joins later, and that no launcher knows of */
+    bool cut_off, stopped; /* which of the grave faults it has had */
+    bool told;             /* some coordinator's END has reached it */
+    bool closed;           /* a trainer whose close arrived before the job had ended */
+    bool by_hand;          /* a trainer that joins later, and that no launcher knows of */
     gw_error outcome;
     gw_logger log;
     gw_identity identity;
