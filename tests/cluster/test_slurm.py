@@ -106,9 +106,9 @@ def test_the_warning_before_the_time_limit_saves_a_checkpoint(slurm, job):
 def test_a_preempted_job_saves_and_resumes_when_it_is_requeued(slurm, job):
     script = f"""
         {START}; dump w; getenv SLURM_RESTART_COUNT; say started
-        repeat $STEPS; exchange w grad=1; say training round=2; end; close
+        repeat $STEPS; exchange w grad=1; say training round=2; await preempted round=2; end; close
     """
-    choose = '[ "$SLURM_RESTART_COUNT" ] && STEPS=0 || STEPS=1000000000'
+    choose = '[ "$SLURM_RESTART_COUNT" ] && STEPS=0 || STEPS=3'
     trainer = f'{choose}; exec {job.program("scripted_trainer")} "{script}"'
     number, output = slurm.submit(job, SBATCH, "sh", "-c", trainer, env=SLOW_DISK)
     output.said("training", count=4)
@@ -120,7 +120,7 @@ def test_a_preempted_job_saves_and_resumes_when_it_is_requeued(slurm, job):
     slurm.until_state(number, "COMPLETED")
 
     output.said("started", count=8)
-    assert step >= 3
+    assert step == 3
     assert [dump.step for dump in output.reports("dump")] == [0] * 4 + [step] * 4
     assert_same(output.history("w")[-1], -step)
     assert not list(job.directory.glob(".gradwire-run-*"))

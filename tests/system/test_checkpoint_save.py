@@ -53,7 +53,8 @@ def test_a_background_save_holds_the_step_at_which_it_began(job, saves):
         faults=f"checkpoint_delay={job.size(50, 200)}ms",
     )
     assert_same(run.values("w"), descend(COUNT, 12))
-    assert restore(job, saves) == 3
+    assert committed(saves) == named(3, 12)
+    assert restore(job, saves / named(3)[0]) == 3
 
 
 def start_endless(job, **settings):
@@ -109,8 +110,8 @@ def test_periodic_saves_keep_only_the_newest(job, saves):
         assert committed(saves) == expected
         job.release(str(step))
     cluster.wait()
-    assert sorted(os.listdir(saves)) == named(8, 12)
-    assert restore(job, saves) == 12
+    assert sorted(os.listdir(saves)) == named(12, 14)
+    assert restore(job, saves / named(12)[0]) == 12
 
 
 @pytest.mark.parametrize("embedded", [False, True], ids=["server", "server_with_coordinator"])
@@ -140,7 +141,8 @@ def test_attached_state_is_that_of_the_saved_step(job, saves):
         checkpoint_dir=saves,
     )
     run = job.train(
-        "connect; attached capacity=3 rank=0 expect=LIMIT; attached; close", restore=saves
+        "connect; attached capacity=3 rank=0 expect=LIMIT; attached; close",
+        restore=saves / named(3)[0],
     )
     states = [run.report("attached", rank=rank).text for rank in range(3)]
     assert states == ["first 3", "second 3", ""]

@@ -116,4 +116,4 @@ def test_a_second_signal_does_not_wait_for_a_coordinator(job):
     kill(cluster.coordinator)
     (server,) = cluster.servers
     eventually(lambda: server.signal(signal.SIGTERM) or not server.running, "its end", job.timeout)
-    assert_mentions(server.wait(None).log, "stopped by a second signal")
+    assert_mentions(server.wait(None).log, "stopped by another signal")

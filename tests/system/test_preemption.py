@@ -12,7 +12,6 @@ pytestmark = pytest.mark.tcp_only
 
 START = f"connect; declare w shape={8 * CHUNK}; init w"
 ENDLESS = f"{START}; repeat 1000000000; exchange w grad=1; say training round=2; end"
-IDLE = f"{START}; exchange w grad=1; say training; await the_end"
 
 
 def saving(job, script=ENDLESS, **settings):
@@ -25,11 +24,10 @@ def saved_step(run):
     return int(run.wait(1).wait_for(r"the job failed: .*stopped by .*saved step (\d+)")[1])
 
 
-def first_step(job, steps=0, cut_short=False, **settings):
-    """If killed trainers left the last step `cut_short`, some chunks had no gradient in it."""
+def first_step(job, steps=0, **settings):
     script = f"{START}; dump w; repeat {steps}; exchange w grad=1; end; close"
     run = job.train(script, checkpoint_dir="saves", **settings)
-    assert set(run.values("w") + run.step("w")) <= ({0, 1} if cut_short else {0})
+    assert set(run.values("w") + run.step("w")) == {0}
     return run.step("w")
 
 
@@ -42,8 +40,10 @@ def test_a_schedulers_signal_saves_a_checkpoint_to_resume_from(job, number, ever
             os.kill(pid, number)
     step = saved_step(run)
     assert "restarting the job" not in run.log
-    killed = everyone and number == signal.SIGTERM
-    assert first_step(job, cut_short=killed, resume=True) == step >= 3
+    torn = "half applied" in run.log
+    assert step >= 3
+    assert not torn or (everyone and number == signal.SIGTERM)  # which kills the trainers
+    assert first_step(job, resume=True) == (0 if torn else step)
 
 
 @pytest.mark.parametrize("script", ["raise TERM", "abort preempted", "exit 143"])
@@ -55,30 +55,10 @@ def test_trainers_may_end_just_before_the_stop_arrives(job, script):
     assert saved_step(run) == 1
 
 
-def test_tensors_that_killed_trainers_had_not_reached_resume_level_with_the_rest(job):
-    both = f"{START}; declare v; init v"
-    run = saving(job, f"{both}; exchange w grad=1; say training; await the_end")
-    run.signal(signal.SIGTERM)
-    for trainer in run.reports("connected"):
-        job.kill(trainer.pid, signal.SIGTERM)
-    assert saved_step(run) == 1
-    resumed = job.train(f"{both}; dump v; exchange v; dump v; close", restore="saves", trainers=1)
-    assert [dump.step for dump in resumed.reports("dump")] == [1, 2]
-    assert [values[0] for values in resumed.history("v")] == [0, -1]
-
-
 def test_a_trainer_that_alone_gets_sigterm_fails_the_job(job):
     run = saving(job)
     job.kill(run.report("connected", rank=1).pid, signal.SIGTERM)
-    assert_mentions(run.wait(1).error(rank=0).text, "rank 1", "SIGTERM")
-    assert not os.listdir(job.directory / "saves")
-
-
-def test_ctrl_c_saves_nothing(job):
-    run = saving(job, IDLE)
-    run.signal(signal.SIGINT)
-    assert_mentions(run.wait(1).log, "no checkpoint", "SIGTERM would")
-    assert not os.listdir(job.directory / "saves")
+    assert_mentions(run.wait(1).error(rank=0).text, "rank 1", "SIGTERM", "saved step")
 
 
 def test_resume_starts_afresh_only_while_there_is_no_checkpoint(job):
