@@ -244,6 +244,7 @@ static void close_round(gw_bytes list)
     for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
         for (uint64_t i = 0; i < plan.tensors[tensor].layout.elements; i++)
             ledger.models[ledger.closed + 1][tensor][i] = next_value(tensor, i);
+    tally.abandoned_rounds += sim_round_abandoned(ledger.closed);
     ledger.closed++;
     tally.rounds++;
 }

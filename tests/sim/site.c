@@ -102,6 +102,7 @@ static void check_all_reduce(site *s)
     SIM_REQUIRE(sum[SITES] == 1 || is_initial(s) || sim_site_has_counted(&s->process),
                 "%s met the others before any round had counted it", s->process.log.who);
     check_companions(s, present);
+    tally.late_meetings += !is_initial(s) && sum[SITES] > 1;
     s->companions = present;
     for (uint64_t round = s->round_at_entry; round < s->core.round; round++)
         s->closed_in_barrier |= 1U << round;
