@@ -62,6 +62,17 @@ static uint64_t state_allowance(void)
     return chunks * plan.settings.chunk_size;
 }
 
+/* A checkpoint keeps its hold on a tensor that is dropped, which takes no more memory than before.
+ */
+static uint64_t drop_allowance(void)
+{
+    const sim_tensor *t = plan.tensors;
+    if (!t->dropped_at)
+        return 0;
+    return (t->spec.sparse ? 32 * (gw_table_width(&t->spec) + 2) : 2 * t->layout.elements) *
+           sizeof(float);
+}
+
 /* Whatever the quota, one update of a chunk and its state may always go ahead. What is on its way
  * to a follower is bounded by the feed's window instead. */
 static void check_quota(const worker *w)
@@ -71,7 +82,7 @@ static void check_quota(const worker *w)
     uint64_t in_feeds = sim_plan_copies() ? w->engine->feed_count * GW_FEED_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
     SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() +
-                            state_allowance() + in_feeds,
+                            state_allowance() + drop_allowance() + in_feeds,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }
