@@ -55,24 +55,31 @@ INLINE vec_bits exceeds(gw_dtype dtype, vec x)
     return (bits_of(x) & ~TOP_BIT) + (TOP_BIT - gw_overflow_bits(dtype));
 }
 
-/* Whether the block has a NaN or infinity that `given` does not have in the same place. */
+/* Whether the block has a NaN or infinity that `given`, if any, does not have in the same place. */
 INLINE bool has_overflowed(gw_dtype dtype, const void *given, size_t at, const block x)
 {
     vec_bits changed = {0};
-    if (!given)
-        return true;
-    EACH(changed |= -(exceeds(dtype, x[i]) >> 31) &
-                    (bits_of(x[i]) ^ bits_of(vec_load(dtype, given, at + i * LANES))));
+    EACH(changed |=
+         -(exceeds(dtype, x[i]) >> 31) &
+         (given ? bits_of(x[i]) ^ bits_of(vec_load(dtype, given, at + i * LANES)) : bits_of(x[i])));
     return vec_any(changed);
+}
+
+/* True at least for every block with a NaN or infinity. In fp32 their sum is the cheapest test. */
+INLINE bool is_suspect(gw_dtype dtype, const block x)
+{
+    vec sum = x[0];
+    vec_bits seen = {0};
+    EACH(seen |= exceeds(dtype, x[i]));
+    EACH(sum = i ? sum + x[i] : sum);
+    return vec_any((dtype == GW_F32 ? exceeds(GW_F32, sum) : seen) & TOP_BIT);
 }
 
 /* Stores a block of a plane. One that is all finite costs a single test, and has no NaN to hide. */
 INLINE void put(const gw_pass *pass, gw_plane plane, gw_dtype dtype, void *array, size_t at,
                 block x)
 {
-    vec_bits seen = {0};
-    EACH(seen |= exceeds(dtype, x[i]));
-    if (__builtin_expect(vec_any(seen & TOP_BIT), false)) {
+    if (__builtin_expect(is_suspect(dtype, x), false)) {
         EACH(x[i] = vec_canonical(x[i]));
         *pass->overflowed |= (uint32_t)has_overflowed(dtype, pass->given[plane], at, x) << plane;
     }

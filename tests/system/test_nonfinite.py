@@ -67,13 +67,14 @@ def test_a_push_that_is_late_and_refused_says_both(job):
         job,
         f"""
         declare w shape={SIZE} settings='lr=1 quorum=2'; declare t table=1 shape=1 settings=quorum=2
-        init w; push w weight=0 expect=any; push_rows t batch=good expect=any; barrier
-        push w weight=0 rank=0|2; push_rows t batch=good rank=0|2
-        release first rank=0; await first rank=1
+        init w; push w rank=0|1; push_rows t batch=good rank=0|1
+        release first rank=1; await first rank=0|2
+        push w rank=0|2; push_rows t batch=good rank=0|2
+        release second rank=0; await second rank=1
         push w poke=9 rank=1 expect=NONFINITE; push_rows t batch=bad rank=1 expect=NONFINITE
         """,
     )
-    dense, rows = [error.text for error in run.reports("error", rank=1)[-2:]]
+    dense, rows = [error.text for error in run.reports("error", rank=1)]
     assert_mentions(dense, "index 9", "was late", "6 of 6 chunks")
     assert_mentions(rows, "id 7", "was late")
 
