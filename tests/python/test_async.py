@@ -49,7 +49,9 @@ def test_the_optimizer_steps_on_each_ranks_own_gradient(job, script):
             model.seen += 1 + 4 * RANK
             opt.step()
         Path("ahead").touch()
-        assert (agreed(), model.seen, opt.steps) == (-4, 5, 3)
+        opt.job.barrier()
+        assert (model.seen, opt.steps) == (5, 3)  # after agreed(), the other may have stepped on
+        assert agreed() == -4
 
         for clip in (opt.clip_grad_norm_, lambda n: torch.nn.utils.clip_grad_norm_(model[0], n)):
             backward()
