@@ -63,6 +63,7 @@ struct gw_tensor {
     gw_link link;
     gw_options options;
     gw_row_set tuned;
+    gw_hyper base; /* the handle's, as of the last request's end, for other threads to read */
     void *_Atomic stream;
     uint64_t gated_in; /* the event loop's; see device/gate.c */
     size_t users;      /* requests */

@@ -31,6 +31,7 @@ static void on_done(gw_op *op)
     pthread_mutex_lock(&client->lock);
     if (request->tensor) {
         request->tensor->handle.site.pushes_made -= is_push(op->kind);
+        request->tensor->base = request->tensor->handle.base.hyper;
         request->tensor->users--;
     }
     for (size_t i = 0; i < GW_LENGTH(request->pinned); i++)

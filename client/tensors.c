@@ -171,8 +171,10 @@ gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacit
                          "a tensor has no setting '%.100s'; `gradwire settings` lists them",
                          name ? name : "");
     pthread_mutex_lock(&tensor->client->lock);
-    gw_setting_format(row, &tensor->options, value);
+    gw_options options = tensor->options;
+    options.hyper = gw_hyper_in_force(&options, &tensor->base, &options.hyper, tensor->tuned);
     pthread_mutex_unlock(&tensor->client->lock);
+    gw_setting_format(row, &options, value);
     if (!text || strlen(value) >= capacity)
         return gw_refuse(GW_ERR_LIMIT, "the value of %s needs a buffer of %zu bytes", name,
                          strlen(value) + 1);

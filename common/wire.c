@@ -300,12 +300,18 @@ static void code_open(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->open.incarnation);
 }
 
-/* The start of every transfer, and the whole of ENTER. */
+/* The start of every transfer. */
 static void code_step(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->transfer.tensor);
     GW_CODE(c, m->transfer.op);
     GW_CODE(c, m->transfer.step);
+}
+
+static void code_enter(gw_codec *c, gw_msg *m)
+{
+    code_step(c, m);
+    gw_code_bool(c, &m->transfer.peek);
 }
 
 static void code_awaited(gw_codec *c, gw_msg *m)
@@ -478,7 +484,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_PING] = code_nothing,
     [GW_MSG_PONG] = code_nothing,
     [GW_MSG_IDLE] = code_barrier,
-    [GW_MSG_ENTER] = code_step,
+    [GW_MSG_ENTER] = code_enter,
     [GW_MSG_ENTERED] = code_entered,
     [GW_MSG_PUSH] = code_push,
     [GW_MSG_STORE] = code_store,

@@ -353,6 +353,7 @@ typedef struct gw_transfer {
     bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */
     bool joining;      /* PUSH, PULL: its sender may be out of step, and would soon skip */
     bool lent;         /* PUSH: the engine may read the whole gradient at the offset in `target` */
+    bool peek;         /* ENTER: it asks only for the hyperparameters, and joins no step */
     bool narrow;       /* PULL: in the tensor's wire type */
     gw_remote target;
     gw_hyper hyper;

@@ -105,6 +105,7 @@ static void send_request(gw_part *part)
     gw_msg msg = {.type = GW_MSG_ENTER,
                   .transfer = {.tensor = tensor->id, .op = op->id, .step = tensor->next}};
     gw_transfer *body = &msg.transfer;
+    body->peek = op->kind == GW_OP_DECLARE;
     if (stores(tensor)) {
         msg.type = GW_MSG_STORE;
         body->plane = op->plane;

@@ -101,26 +101,36 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why)
 
 /* ---- Hyperparameters ---- */
 
-/* A replacement or a restored trainer takes over what gw_set() changed before its time. */
+/*
+ * A replacement or a restored trainer takes over what gw_set() changed before its time. What it
+ * hears at the declaration is only for gw_get(), since others may change more before it pushes.
+ */
 void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper)
 {
     if (tensor->inherited)
         return;
-    tensor->inherited = true;
+    tensor->inherited = gw_running(tensor)->kind != GW_OP_DECLARE;
     tensor->base.hyper = *hyper;
     gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
 }
 
-static gw_hyper hyper_for(const gw_handle *tensor, const gw_op *op)
+gw_hyper gw_hyper_in_force(const gw_options *declared, const gw_hyper *base, const gw_hyper *own,
+                           gw_row_set tuned)
 {
-    if (gw_hyper_equal(&op->hyper, &tensor->base.hyper))
-        return op->hyper;
-    gw_options mine = tensor->spec.options, merged = tensor->base;
+    if (gw_hyper_equal(own, base))
+        return *own;
+    gw_options mine = *declared, merged = *declared;
     gw_error ignored;
-    mine.hyper = op->hyper;
-    gw_options_copy(&merged, &mine, op->tuned);
+    mine.hyper = *own;
+    merged.hyper = *base;
+    gw_options_copy(&merged, &mine, tuned);
     bool fits = !gw_options_diff(&merged, &mine) || !gw_options_check(&merged, &ignored);
     return fits ? merged.hyper : mine.hyper;
+}
+
+static gw_hyper hyper_for(const gw_handle *tensor, const gw_op *op)
+{
+    return gw_hyper_in_force(&tensor->spec.options, &tensor->base.hyper, &op->hyper, op->tuned);
 }
 
 /* ---- Stages ---- */
@@ -193,7 +203,9 @@ static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
 static void start_request(gw_handle *tensor, gw_op *op)
 {
     tensor->missed = tensor->overflow = 0;
-    if (!tensor->ready)
+    if (op->kind == GW_OP_DECLARE)
+        start(tensor, GW_ENTERING);
+    else if (!tensor->ready)
         tell_coordinator(tensor, GW_MSG_ASK_FIRST,
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
                          : gw_op_pushes(op)     ? GW_FIRST_PUSH
@@ -335,6 +347,8 @@ void gw_handle_stage_done(gw_handle *tensor)
 {
     if (tensor->stage == GW_SUPPLYING) {
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
+    } else if (gw_running(tensor)->kind == GW_OP_DECLARE) {
+        finish(tensor);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = tensor->has_entered = true;
         note_top(tensor, 0);

@@ -201,6 +201,15 @@ void gw_trainer_connected(gw_trainer *t)
         gw_op_finish(op, GW_OK, "");
 }
 
+/* Whether gw_set() may have changed the tensor before this trainer's time. */
+static bool has_history(const gw_trainer *t, const gw_declaration *declared)
+{
+    uint32_t rank = t->session.rank;
+    bool founder = rank < t->view.trainer_count && t->view.trainers[rank].founder;
+    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !founder);
+}
+
+/* For a tensor with a history, the request goes on to ask the engines for its hyperparameters. */
 static void on_declared(gw_trainer *t, const gw_declaration *declared)
 {
     gw_op *op = gw_trainer_asked(t, GW_OP_DECLARE, declared->id);
@@ -208,10 +217,16 @@ static void on_declared(gw_trainer *t, const gw_declaration *declared)
     if (!op)
         return;
     t->unfinished--;
-    if (declared->status)
+    if (declared->status) {
         gw_op_finish(op, (gw_status)declared->status, declared->text);
-    else
-        gw_op_finish(op, gw_handle_open(t, op->tensor, declared, &err), err.text);
+    } else if (gw_handle_open(t, op->tensor, declared, &err)) {
+        gw_op_finish(op, err.status, err.text);
+    } else if (has_history(t, declared)) {
+        gw_list_remove(&op->link);
+        gw_handle_submit(op);
+    } else {
+        gw_op_finish(op, GW_OK, "");
+    }
 }
 
 static void on_save_news(gw_trainer *t, uint64_t id, const gw_outcome *saved)

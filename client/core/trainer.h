@@ -134,6 +134,10 @@ struct gw_handle {
     bool arrived; /* the group no longer waits for it in this step */
 };
 
+/* What a push carries: the settings in `own` that gw_set() has named, and the rest from `base`. */
+gw_hyper gw_hyper_in_force(const gw_options *declared, const gw_hyper *base, const gw_hyper *own,
+                           gw_row_set tuned);
+
 typedef struct gw_trainer_lane gw_trainer_lane;
 
 typedef struct gw_trainer {

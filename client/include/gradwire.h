@@ -91,7 +91,10 @@ gw_status gw_set(gw_tensor *tensor, const char *settings);
  */
 gw_status gw_set_stream(gw_tensor *tensor, void *stream);
 
-/** Writes one of the tensor's settings as text: as declared, or as gw_set() last had it. */
+/**
+ * Writes one of the tensor's settings as text, as this trainer's next push will have it. That
+ * includes what gw_set() changed before a restore, or before this process replaced another.
+ */
 gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacity);
 
 /** The number of steps closed in every chunk, as of the last pull. */

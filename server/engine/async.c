@@ -163,6 +163,10 @@ static void read_loan(gw_seat *seat)
         bool wanted = gw_async_wants(seat, chunk);
         if (wanted && chunk->async->number)
             return;
+        if (wanted && !gw_chunk_may_copy(chunk)) {
+            gw_push_stall(seat);
+            return;
+        }
         seat->push.cursor++;
         if (!wanted)
             continue;
@@ -189,15 +193,13 @@ void gw_async_sweep(gw_shard *shard)
 
 /* ---- Messages ---- */
 
-/* Founders start from the same hyperparameters, however late they make their first push. */
 bool gw_async_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
 {
     const gw_shard *shard = seat->shard;
-    bool founder = shard->engine->peers[seat->rank].view.founder;
     gw_msg entered = {.type = GW_MSG_ENTERED,
                       .transfer = {.tensor = shard->tensor,
                                    .op = enter->op,
-                                   .hyper = founder ? shard->founding : shard->applied}};
+                                   .hyper = *gw_seat_first_hyper(seat)}};
     if (seat->push.state == GW_PUSH_ADMITTED)
         return false;
     for (const gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++)
@@ -225,6 +227,7 @@ bool gw_async_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
         return false;
     if (!gw_seat_keep_hyper(seat, &push->hyper))
         return true;
+    gw_list_remove(&seat->push.turn.link);
     seat->push = (gw_seat_push){.serial = lane->open.serial,
                                 .op = push->op,
                                 .step = push->step,

@@ -130,6 +130,28 @@ static void refuse(gw_seat *seat, gw_status status)
         gw_push_finish(seat);
 }
 
+/* `counted` is the next bucket to write, so a write that has had to wait goes on from there. */
+static void write_rows(gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    gw_seat_push *push = &seat->push;
+    push->cursor = WHOLE;
+    for (uint32_t i = push->counted; i < shard->chunk_count; i++) {
+        gw_chunk *chunk = &shard->chunks[i];
+        gw_row_list values = gw_batch_list(seat->batch, chunk->index, gw_shard_width(shard));
+        push->counted = i;
+        if (values.count && !gw_chunk_may_write_rows(chunk)) {
+            gw_push_stall(seat);
+            return;
+        }
+        if (values.count && gw_chunk_write_rows(chunk, &values))
+            push->status = GW_ERR_LIMIT;
+    }
+    push->counted = shard->chunk_count;
+    gw_batch_free(shard->engine, &seat->batch);
+    gw_store_finish(seat);
+}
+
 static void take_whole(gw_seat *seat)
 {
     gw_shard *shard = seat->shard;
@@ -143,10 +165,7 @@ static void take_whole(gw_seat *seat)
     } else if (looks_up(&seat->push)) {
         gw_lookup_start(seat);
     } else {
-        seat->push.status = gw_table_write(shard, seat->batch);
-        gw_batch_free(shard->engine, &seat->batch);
-        seat->push.counted = shard->chunk_count;
-        gw_store_finish(seat);
+        write_rows(seat);
     }
 }
 
@@ -204,8 +223,10 @@ bool gw_batch_grant_one(gw_lane *lane, gw_seat *seat)
     bool needed = wanted(seat);
     if (!needed || (at && at >= bytes)) {
         gw_list_remove(&push->turn.link);
-        if (needed && push->cursor == WHOLE)
+        if (needed && push->cursor == WHOLE && push->state == GW_PUSH_ADMITTED)
             count(seat);
+        else if (needed && push->cursor == WHOLE && seat->batch)
+            write_rows(seat);
         return true;
     }
     if (!at && !begin(seat))
@@ -244,6 +265,7 @@ bool gw_on_rows(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
         return true;
     }
     gw_list_remove(&seat->pull.turn.link);
+    gw_list_remove(&push->turn.link);
     *push = (gw_seat_push){.serial = lane->open.serial,
                            .op = request->op,
                            .step = request->step,

@@ -265,9 +265,14 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
     }
 }
 
+static bool has_stalled(const gw_engine *engine)
+{
+    return !gw_list_empty(&engine->stalled) || !gw_list_empty(&engine->stalled_pushes);
+}
+
 bool gw_engine_training(const gw_engine *engine)
 {
-    return *engine->config.now - engine->last_data < GW_SECOND && gw_list_empty(&engine->stalled) &&
+    return *engine->config.now - engine->last_data < GW_SECOND && !has_stalled(engine) &&
            !engine->snapshot->urgent;
 }
 

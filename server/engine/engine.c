@@ -29,7 +29,7 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         &engine->shards,     &engine->lanes,      &engine->unopened,  &engine->begun,
         &engine->dirty,      &engine->ready,      &engine->hungry,    &engine->stalled,
         &engine->free_slots, &engine->foldable,   &engine->held_back, &engine->shadows,
-        &engine->busy_feeds, &engine->full_feeds, &engine->follows,   &engine->stalled_stores};
+        &engine->busy_feeds, &engine->full_feeds, &engine->follows,   &engine->stalled_pushes};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
     if (!engine->peers || !engine->slots ||
@@ -140,7 +140,7 @@ static bool settle_one(gw_engine *engine)
         gw_lane_grant(GW_OWNER(link, gw_lane, ready));
         return true;
     }
-    if (gw_rounds_work(engine) || gw_stores_resume(engine))
+    if (gw_rounds_work(engine) || gw_pushes_resume(engine))
         return true;
     if (gw_list_empty(&engine->stalled))
         return false;

@@ -123,13 +123,37 @@ void gw_stores_review(gw_shard *shard)
         gw_store_finish(&shard->seats[rank]);
 }
 
-bool gw_stores_resume(gw_engine *engine)
+/*
+ * A gradient that came in for a chunk that cannot change would end as a partial sum, which takes
+ * the memory that is lacking. So it stays with its trainer meanwhile.
+ */
+static bool has_room(const gw_seat *seat)
 {
-    GW_LIST_EACH (seat, &engine->stalled_stores, gw_seat, push.turn.link) {
-        if (!gw_chunk_has_room(&seat->shard->chunks[seat->push.cursor]))
+    const gw_shard *shard = seat->shard;
+    const gw_seat_push *push = &seat->push;
+    if (shard->table)
+        return gw_chunk_may_write_rows(&shard->chunks[push->counted]);
+    if (push->cursor >= shard->chunk_count)
+        return true;
+    const gw_chunk *chunk = &shard->chunks[push->cursor];
+    return push->state == GW_PUSH_STORING ? gw_chunk_has_room(chunk) : gw_chunk_may_copy(chunk);
+}
+
+void gw_push_stall(gw_seat *seat)
+{
+    gw_list_remove(&seat->push.turn.link);
+    gw_list_add(&seat->shard->engine->stalled_pushes, &seat->push.turn.link);
+}
+
+bool gw_pushes_resume(gw_engine *engine)
+{
+    GW_LIST_EACH (seat, &engine->stalled_pushes, gw_seat, push.turn.link) {
+        if (!has_room(seat))
             continue;
         gw_list_remove(&seat->push.turn.link);
         gw_push_wake(seat);
+        if (seat->push.lent)
+            gw_shard_touch(seat->shard);
         return true;
     }
     return false;
@@ -228,9 +252,8 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
         gw_list_remove(&push->turn.link);
         return true;
     }
-    if (push->state == GW_PUSH_STORING && !gw_chunk_has_room(chunk)) {
-        gw_list_remove(&push->turn.link);
-        gw_list_add(&lane->engine->stalled_stores, &push->turn.link);
+    if (!has_room(seat)) {
+        gw_push_stall(seat);
         return true;
     }
     if (push->empty || !chunk->elements) {

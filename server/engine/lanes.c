@@ -165,7 +165,7 @@ static bool handle(gw_lane *lane, const gw_msg *msg)
     case GW_MSG_KEEP:
         return lane->engine->rounds && gw_on_keep(lane, &msg->transfer);
     case GW_MSG_ENTER:
-        return on_transfer(lane, msg, gw_on_enter);
+        return on_transfer(lane, msg, msg->transfer.peek ? gw_on_peek : gw_on_enter);
     case GW_MSG_SKIP:
         return on_transfer(lane, msg, gw_on_skip);
     case GW_MSG_PUSH:

@@ -97,7 +97,7 @@ bool gw_engine_may_copy(gw_engine *engine, uint64_t bytes)
     gw_copy_room *room = &engine->copy_room;
     uint64_t used = engine->store.owned_bytes + engine->batch_bytes;
     uint64_t wanted = engine->store.retired_bytes + bytes;
-    if (!engine->snapshot || !engine->store.retired_bytes)
+    if (!engine->snapshot || !wanted)
         return true;
     if (*engine->config.now >= room->until)
         *room = (gw_copy_room){.until = *engine->config.now + GW_SECOND};

@@ -94,7 +94,7 @@ struct gw_engine {
     gw_link dirty;          /* shards in which any chunk may now close */
     gw_link ready, hungry;  /* lanes; the hungry wait for a slot */
     gw_link stalled;        /* chunks that wait for the quota */
-    gw_link stalled_stores; /* seats whose next chunk does */
+    gw_link stalled_pushes; /* seats whose next chunk does, or waits for memory */
     uint64_t swept;         /* elements worked on for `dirty`, since the last break */
     bool on_break;
 
@@ -195,7 +195,7 @@ gw_status gw_engine_afford(const gw_engine *engine, uint64_t bytes, bool copy, g
 /* The check for what is declared or restored. */
 gw_status gw_engine_admit(const gw_engine *engine, uint64_t bytes, uint64_t bookkeeping,
                           gw_error *err);
-/* False if a save holds old versions, and memory has no room for them and `bytes` more. */
+/* False if a save is under way, and memory has no room for the old versions and `bytes` more. */
 bool gw_engine_may_copy(gw_engine *engine, uint64_t bytes);
 /* Bytes that blocks and batches may still grow by. If fewer than `wanted`, `why` is filled. */
 uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why);
@@ -203,6 +203,8 @@ uint64_t gw_engine_room(gw_engine *engine, uint64_t wanted, gw_error *why);
 /* steps.c: who a step waits for, and when it closes. Handlers return false for a breach of
  * protocol. */
 bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter);
+bool gw_on_peek(gw_lane *lane, gw_seat *seat, const gw_transfer *peek);
+const gw_hyper *gw_seat_first_hyper(const gw_seat *seat); /* for a rank that has yet to push */
 bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip);
 bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
 bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push);
@@ -242,7 +244,8 @@ gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat); /* to be summ
 bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
 void gw_store_finish(gw_seat *seat);
 void gw_stores_review(gw_shard *shard);
-bool gw_stores_resume(gw_engine *engine); /* false if none that waits for the quota can go on */
+void gw_push_stall(gw_seat *seat);
+bool gw_pushes_resume(gw_engine *engine); /* false if none that is stalled can go on */
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
 void gw_on_data(gw_lane *lane, gw_slot *slot);
 void gw_push_wake(gw_seat *seat);
@@ -260,6 +263,7 @@ void gw_slot_free(gw_engine *engine, gw_slot *slot);
 /* update.c: the arithmetic on one chunk */
 gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published); /* NULL: it broke */
 void gw_chunk_fold(gw_chunk *chunk);
+bool gw_chunk_may_copy(const gw_chunk *chunk); /* false if a change must wait for a save */
 bool gw_chunk_has_room(const gw_chunk *chunk); /* in the quota, for what a change would copy */
 bool gw_chunk_apply(gw_chunk *chunk);          /* false if it must wait for the quota */
 void gw_chunk_clear(gw_chunk *chunk);

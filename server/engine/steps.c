@@ -112,6 +112,23 @@ void gw_step_remind(gw_shard *shard)
             gw_seat_remind(first);
 }
 
+/* Under async, founders start from the same hyperparameters, however late their first push is. */
+const gw_hyper *gw_seat_first_hyper(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    bool founder = shard->engine->peers[seat->rank].view.founder;
+    return founder && gw_shard_async(shard) ? &shard->founding : &shard->applied;
+}
+
+bool gw_on_peek(gw_lane *lane, gw_seat *seat, const gw_transfer *peek)
+{
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
+                                       .transfer = {.tensor = peek->tensor,
+                                                    .op = peek->op,
+                                                    .hyper = *gw_seat_first_hyper(seat)}});
+    return true;
+}
+
 /* From the answer on, no step that it names can close without the rank. */
 bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
 {
@@ -127,7 +144,7 @@ bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
                                        .transfer = {.tensor = shard->tensor,
                                                     .op = enter->op,
                                                     .step = seat->from,
-                                                    .hyper = shard->applied}});
+                                                    .hyper = *gw_seat_first_hyper(seat)}});
     return true;
 }
 
@@ -454,6 +471,10 @@ void gw_chunk_try_close(gw_chunk *chunk)
         (shard->engine->view.paused && !shard->in_last_cut) || shard->engine->holding ||
         (shard->step >= shard->limit && !shard->phases.wanted))
         return;
+    if (shard->has_loans && !shard->phases.wanted && !gw_chunk_may_copy(chunk)) {
+        gw_list_add(&shard->engine->stalled, &chunk->stalled); /* or they would be summed aside */
+        return;
+    }
     bool borrowed = gw_chunk_take_loans(chunk);
     close_if_gathered(chunk);
     if (borrowed && chunk->waiting_count)

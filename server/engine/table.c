@@ -22,6 +22,7 @@ void gw_table_close(gw_shard *shard)
     gw_shard_table *table = shard->table;
     if (!table)
         return;
+    shard->engine->restored_overhead -= table->restored_overhead;
     gw_table_step_closed(shard);
     gw_buckets_free(&table->buckets);
     gw_distinct_free(&table->distinct);
@@ -59,15 +60,20 @@ static gw_status restore(gw_bucket_reader *reader, gw_record_set set, gw_bytes r
                          gw_error *err)
 {
     gw_chunk *chunk = GW_OWNER(reader, restorer, reader)->chunk;
-    gw_bucket *bucket = chunk->bucket;
-    uint64_t bytes =
-        bucket->sets[set].count ? 0 : reader->counts[set] * gw_record_cost(bucket->all, set);
-    if (gw_engine_room(chunk->shard->engine, bytes, err) < bytes)
+    gw_shard *shard = chunk->shard;
+    gw_engine *engine = shard->engine;
+    const gw_records *own = &chunk->bucket->sets[set];
+    uint64_t before = engine->store.owned_bytes, count = own->count;
+    if (reader->values_only ? write_records(chunk, records, err)
+                            : gw_bucket_load(chunk->bucket, set, records, reader->counts[set],
+                                             chunk->step - reader->step, err))
         return err->status;
-    if (reader->values_only)
-        return write_records(chunk, records, err);
-    return gw_bucket_load(bucket, set, records, reader->counts[set], chunk->step - reader->step,
-                          err);
+    uint64_t loaded = (own->count - count) * own->size;
+    /* A bucket's pages are all taken for its first records, so later terms are negative. */
+    uint64_t overhead = engine->store.owned_bytes - before - (shard->shadow ? 0 : loaded);
+    shard->table->restored_overhead += overhead;
+    engine->restored_overhead += overhead;
+    return gw_engine_admit(engine, 0, 0, err);
 }
 
 gw_status gw_chunk_open_bucket(gw_chunk *chunk, const char *source, gw_error *err)
@@ -166,23 +172,31 @@ static uint64_t most_needed(const gw_shard *shard, size_t ids)
     return ids * gw_record_cost(&shard->table->buckets, GW_SET_ROWS);
 }
 
-gw_status gw_table_write(gw_shard *shard, gw_batch *batch)
+/* New rows wait while a save's copies have the room, unless that save waits for this shard. */
+static bool may_grow(gw_shard *shard, uint64_t copied)
 {
-    gw_status status = GW_OK;
-    for (gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++) {
-        gw_row_list values = gw_batch_list(batch, chunk->index, gw_shard_width(shard));
-        if (!values.count)
-            continue;
-        uint64_t room = gw_table_room(shard, most_needed(shard, values.count));
-        size_t refused = gw_bucket_fit(chunk->bucket, &values, chunk->step, true, room);
-        shard->table->refused += refused;
-        status = refused ? GW_ERR_LIMIT : status;
-        if (gw_bucket_write(chunk->bucket, &values, chunk->step, &shard->table->trouble))
-            return GW_ERR_LIMIT;
-        gw_chunk_review_rows(chunk, chunk->step);
-        gw_chunk_written(chunk, chunk->copies ? gw_rows_to_block(shard, &values) : NULL);
-    }
-    return status;
+    return shard->in_cut || gw_engine_may_copy(shard->engine, copied);
+}
+
+bool gw_chunk_may_write_rows(gw_chunk *chunk)
+{
+    uint64_t copied = 0;
+    for (gw_records *set = chunk->bucket->sets; set < chunk->bucket->sets + GW_SET_COUNT; set++)
+        copied += gw_records_held(set) ? (uint64_t)set->room * set->size : 0;
+    return may_grow(chunk->shard, copied);
+}
+
+gw_status gw_chunk_write_rows(gw_chunk *chunk, gw_row_list *values)
+{
+    gw_shard *shard = chunk->shard;
+    uint64_t room = gw_table_room(shard, most_needed(shard, values->count));
+    size_t refused = gw_bucket_fit(chunk->bucket, values, chunk->step, true, room);
+    shard->table->refused += refused;
+    if (gw_bucket_write(chunk->bucket, values, chunk->step, &shard->table->trouble))
+        return GW_ERR_LIMIT;
+    gw_chunk_review_rows(chunk, chunk->step);
+    gw_chunk_written(chunk, chunk->copies ? gw_rows_to_block(shard, values) : NULL);
+    return refused ? GW_ERR_LIMIT : GW_OK;
 }
 
 /* ---- Steps ---- */
@@ -282,7 +296,7 @@ bool gw_chunk_apply_rows(gw_chunk *chunk)
     bool updates = fixed ? chunk->partial && !shard->conflicted : counts_as_update(shard);
     gw_row_list means =
         fixed && updates ? gw_rows_in_block(shard, chunk->partial) : (gw_row_list){0};
-    if (shard->engine->broken)
+    if (shard->engine->broken || (updates && !shard->shadow && !may_grow(shard, 0)))
         return false;
     chunk->bucket->idle += !updates || !chunk->trains; /* and then nothing below can fail */
     gw_status status = updates && !fixed && !gather(chunk, &means)

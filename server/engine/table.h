@@ -29,6 +29,8 @@ struct gw_shard_table {
     gw_error trouble;      /* why something last did not fit */
     uint64_t refused;      /* new rows that did not */
 
+    uint64_t restored_overhead; /* its part of the engine's */
+
     /* For the means of one bucket. */
     gw_distinct distinct;
     gw_buf numbers, sums;
@@ -53,7 +55,8 @@ gw_status gw_chunk_open_bucket(gw_chunk *chunk, const char *source, gw_error *er
 void gw_chunk_free_bucket(gw_chunk *chunk);
 uint64_t gw_table_room(gw_shard *shard, uint64_t wanted); /* if it is less, `trouble` says why */
 bool gw_chunk_apply_rows(gw_chunk *chunk);                /* as gw_chunk_apply() */
-gw_status gw_table_write(gw_shard *shard, gw_batch *batch);
+bool gw_chunk_may_write_rows(gw_chunk *chunk);            /* false if that must wait for a save */
+gw_status gw_chunk_write_rows(gw_chunk *chunk, gw_row_list *values);
 void gw_table_step_closed(gw_shard *shard);
 void gw_tables_list(const gw_engine *engine, gw_buf *out); /* for a report */
 

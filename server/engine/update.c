@@ -101,9 +101,39 @@ static uint64_t held_bytes(const gw_chunk *chunk)
     return bytes;
 }
 
+/* Limits on locked memory and address space show only in trying. The heap keeps what it got. */
+static bool heap_has_versions(const gw_chunk *chunk)
+{
+    gw_store *store = &chunk->shard->engine->store;
+    gw_block *taken[GW_PLANE_COUNT] = {0};
+    gw_error ignored;
+    bool enough = true;
+    gw_store_open_reserve(store);
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT && enough; plane++) {
+        const gw_block *old = chunk->planes[plane];
+        if (!old || !old->holds)
+            continue;
+        taken[plane] = gw_block_new(store, old->bytes, old->published, &ignored);
+        enough = taken[plane];
+    }
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
+        gw_block_retire(store, taken[plane]);
+    return enough;
+}
+
+bool gw_chunk_may_copy(const gw_chunk *chunk)
+{
+    gw_engine *engine = chunk->shard->engine;
+    uint64_t bytes = engine->snapshot ? held_bytes(chunk) : 0;
+    return !bytes || (gw_engine_may_copy(engine, bytes) && heap_has_versions(chunk));
+}
+
 bool gw_chunk_has_room(const gw_chunk *chunk)
 {
-    return gw_store_has_room(&chunk->shard->engine->store, held_bytes(chunk));
+    gw_engine *engine = chunk->shard->engine;
+    uint64_t bytes = held_bytes(chunk);
+    return gw_store_has_room(&engine->store, bytes) &&
+           (!bytes || !engine->snapshot || heap_has_versions(chunk));
 }
 
 bool gw_chunk_apply(gw_chunk *chunk)

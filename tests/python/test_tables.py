@@ -98,3 +98,17 @@ def test_failures_have_their_status_and_a_dropped_table_says_so(solo, table):
     table.drop()
     with fails("INVALID", "dropped"):
         table.count()
+
+
+def test_get_gives_the_restored_settings_of_tensors_and_tables(connect, tmp_path):
+    (first,) = connect(1)
+    w, table = first.declare("w", np.zeros(1, np.float32)), first.declare_table("t", 1)
+    w.set(lr=0.25)
+    table.set(lr=0.5)
+    w.push(np.ones(1, np.float32))
+    table.push(np.arange(1), np.ones((1, 1), np.float32))
+    saves = tmp_path / "saves"
+    first.checkpoint(saves)
+    (second,) = connect(1, restore=saves)
+    assert second.declare("w", np.zeros(1, np.float32)).get("lr") == "0.25"
+    assert second.declare_table("t", 1).get("lr") == "0.5"

@@ -1,12 +1,14 @@
 """Starting from saved state, and reading it with no job."""
 
 import json
+import signal
 
 import numpy as np
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE, named
 from harness import assert_mentions
 from harness.reference import assert_same, descend, pattern, rounded
+from harness.tables import write_batch
 from safetensors.numpy import load_file, save_file
 
 COUNT = 7 * CHUNK + 3
@@ -110,7 +112,7 @@ def test_a_plain_safetensors_model_gives_the_first_values(job):
 def test_a_checkpoint_is_converted_to_the_declared_type_with_its_state(job, saved, declared):
     script = f"""
         connect; declare w shape={COUNT} type={{}} settings='{ADAM}'; init w values=noise; {{}}
-        dump w; read_state w state=master; read_state w state=exp_avg
+        dump w; read_state w state=master; read_state w state=exp_avg; get w setting=lr
         barrier; exchange w grad=noise; dump w as=later; checkpoint again rank=0; close
     """
     train = "set w settings=lr=0.03; repeat 3; exchange w grad=noise; end; checkpoint saves rank=0"
@@ -121,6 +123,7 @@ def test_a_checkpoint_is_converted_to_the_declared_type_with_its_state(job, save
     assert_same(after.values("w"), rounded(before.values("master"), declared))
     for state in "master", "exp_avg":
         assert_same(after.values(state), before.values(state))
+    assert [report.text for report in after.reports("setting")] == ["0.03"] * 2
     listing = json.loads(job.gradwire("checkpoint", "inspect", "--json", "again").wait().stdout)
     assert [tensor["dtype"] for tensor in listing["tensors"]] == [
         declared.upper().replace("FP", "F")
@@ -132,3 +135,47 @@ def test_a_checkpoint_that_overflows_the_declared_type_fails_the_job(job):
     job.train("connect; declare w; init w values=70000; checkpoint saves; close", trainers=1)
     run = job.run("connect; declare w type=fp16 expect=any", trainers=1, restore="saves").wait(1)
     assert_mentions(run.log, "cannot restore 'w'", "70000", "too large for fp16")
+
+
+def settings_seen(run, **fields):
+    return [report.text for report in run.reports("setting", **fields)]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_get_gives_the_restored_settings_before_and_after_the_first_push(job, mode):
+    declare = "connect; declare w shape=1 settings='lr=1 {}'; init w; declare t table=1 shape=1"
+    write_batch(job, "batch", [1], [[1]])
+    get = "get w setting=lr; get w setting=weight_decay; get t setting=lr"
+    step = "exchange w; push_rows t"
+    tune = "set w settings='lr=0.25 weight_decay=0.5'; set t settings=lr=0.5"
+    job.train(
+        f"{declare.format('')}; {tune}; {step}; checkpoint saves; close", trainers=1, mode=mode
+    )
+    run = job.train(
+        f"""
+        {declare.format("weight_decay=2")}; {get}; {step}; dump w; {get}
+        set w settings=lr=1; {get}; close
+        """,
+        trainers=1,
+        mode=mode,
+        restore="saves",
+    )
+    assert settings_seen(run) == ["0.25", "2", "0.5"] * 2 + ["1", "2", "0.5"]
+    assert_same(run.values("w"), -0.25 - 0.25 * (1 + 2 * -0.25))
+
+
+def test_get_gives_a_replacement_the_settings_that_it_will_push_with(job):
+    write_batch(job, "batch", [1], [[1]])
+    declare = "connect; declare w; init w; declare t table=1 shape=1"
+    tune = "set w settings=lr=0.25; set t settings=lr=0.5; exchange w; push_rows t; barrier"
+    cluster = job.start(
+        f"{declare}; {tune}; raise KILL rank=1; await end; close",
+        trainers=2,
+        min_trainers=1,
+        dead_after=job.dead_after,
+    )
+    cluster.trainers[1].wait(-signal.SIGKILL)
+    script = f"{declare}; get w setting=lr; get t setting=lr; close"
+    assert settings_seen(job.trainer(cluster.address, 1, script).wait()) == ["0.25", "0.5"]
+    job.release("end")
+    cluster.trainers[0].wait()
