@@ -116,6 +116,8 @@ gw_status gw_drop(gw_tensor *tensor);
 /**
  * Adds weight × grad to the tensor's next step, and completes when the step is applied.
  * A NULL `grad` counts as zeros. `weight` is 0 or lies between 1e-18 and 1e18.
+ * A `grad` with a NaN or infinity counts with weight zero, and fails with GW_ERR_NONFINITE.
+ * GW_ERR_OVERFLOW means that an update has left one in the values or the optimizer's state.
  */
 gw_status gw_push(gw_tensor *tensor, const void *grad, double weight, gw_request **request);
 
@@ -124,7 +126,7 @@ gw_status gw_pull(gw_tensor *tensor, void *values, gw_request **request);
 
 /**
  * A pipelined push and pull; `grad` and `values` may be the same buffer. The values also arrive
- * when the push ends in GW_ERR_NONFINITE, GW_ERR_LATE or GW_ERR_MISMATCH.
+ * when the push ends in GW_ERR_NONFINITE, GW_ERR_OVERFLOW, GW_ERR_LATE or GW_ERR_MISMATCH.
  */
 gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *values,
                       gw_request **request);
