@@ -16,7 +16,8 @@ enum { MOST_DOUBLINGS = 10 };
 
 /* Runs the statement that follows for each of the trainer's synchronous tensors. */
 #define EACH_TENSOR(tensor, t)                                                                     \
-    for (gw_handle *tensor = next_tensor(t, 0); tensor; tensor = next_tensor(t, tensor->id + 1))
+    for (gw_handle * (tensor) = next_tensor(t, 0); tensor;                                         \
+         (tensor) = next_tensor(t, (tensor)->id + 1))
 
 static gw_handle *next_tensor(const gw_trainer *t, size_t id)
 {
@@ -37,15 +38,6 @@ static uint32_t steps_under_way(const gw_handle *tensor)
 uint64_t gw_handle_heading(const gw_handle *tensor)
 {
     return tensor->next + steps_under_way(tensor);
-}
-
-/* A tensor's first push, and its first after an uneven barrier, asks the engines for its step. */
-static bool headings_are_known(const gw_trainer *t)
-{
-    EACH_TENSOR (tensor, t)
-        if (!tensor->entered && tensor->pushes_queued && steps_under_way(tensor))
-            return false;
-    return true;
 }
 
 /* ---- Telling the coordinator ---- */
@@ -72,7 +64,7 @@ static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
         if (its->ended_at || its->steps)
             gw_buf_add(&list, &step, sizeof step);
     }
-    end.certain = !all->open;
+    end.certain = all->has_ended && !all->open;
     end.in_step = in_step(t);
     end.exhaustive |= all->by_call || all->irregular;
     end.steps = gw_buf_bytes(&list);
@@ -163,10 +155,10 @@ static bool stands_between_iterations(const gw_trainer *t)
     const gw_iterations *all = &t->iterations;
     if (!all->open)
         return all->has_ended;
-    if (t->fence && t->fence->kind == GW_OP_SAVE)
+    if (all->has_saved)
         return true;
     return !all->by_call && gw_trainer_now(t) - all->last_step_at >= STANDSTILL &&
-           has_pushed_everything(t) && headings_are_known(t);
+           has_pushed_everything(t);
 }
 
 /*
@@ -202,14 +194,11 @@ static bool end_tensor(gw_handle *tensor)
     return repeated;
 }
 
-/* False if that has to wait. */
-static bool end_iteration(gw_trainer *t, bool last)
+static void end_iteration(gw_trainer *t, bool last)
 {
     gw_iterations *all = &t->iterations;
     if (!all->open)
-        return true;
-    if (!headings_are_known(t))
-        return false;
+        return;
     uint64_t due = due_step(t);
     bool first = !all->has_ended;
     EACH_TENSOR (tensor, t)
@@ -223,7 +212,16 @@ static bool end_iteration(gw_trainer *t, bool last)
                reliable && !all->listed);
     all->listed = reliable;
     pause_if_needed(t, due);
-    return true;
+}
+
+/* From the first call on, the coordinator must not work out ends that it has not been told of. */
+static void end_by_call(gw_trainer *t)
+{
+    bool first = !t->iterations.by_call;
+    t->iterations.by_call = true;
+    if (first && !t->iterations.open)
+        report(t, (gw_iteration_end){0}, false);
+    end_iteration(t, false);
 }
 
 /*
@@ -270,15 +268,16 @@ static bool admit_step(gw_trainer *t, const gw_op *op)
         return true;
     }
     if (trains(t, op)) {
-        if (begins_iteration(t, op->tensor) &&
-            (!end_iteration(t, false) || all->state != GW_UNPAUSED))
+        if (begins_iteration(t, op->tensor))
+            end_iteration(t, false);
+        if (all->state != GW_UNPAUSED)
             return false;
         all->irregular |= its->ever_trained && !its->was_trained && !its->trained;
         its->trained = its->ever_trained = true;
     }
     its->steps++;
     all->open = true;
-    all->between_steps = all->offered = false;
+    all->between_steps = all->has_saved = all->offered = false;
     all->last_tensor = op->tensor->id + 1;
     all->last_step_at = gw_trainer_now(t);
     return true;
@@ -299,11 +298,15 @@ bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
     case GW_OP_DROP:
         all->listed = false;
         return true;
+    case GW_OP_SAVE:
+        all->has_saved = true;
+        return true;
     case GW_OP_END_ITERATION:
-        all->by_call = true;
-        return end_iteration(t, false);
+        end_by_call(t);
+        return true;
     case GW_OP_CLOSE:
-        return end_iteration(t, true) && all->state == GW_UNPAUSED;
+        end_iteration(t, true);
+        return all->state == GW_UNPAUSED;
     default:
         return !gw_op_ends_step(op) || admit_step(t, op);
     }

@@ -59,12 +59,12 @@ bool gw_on_iteration(gw_member *trainer, const gw_iteration_end *end)
         take_steps(trainer, end);
     last->pause = end->pause;
     last->due = end->due;
+    last->exhaustive = end->exhaustive;
+    trainer->kept.attached = true;
     if (!end->steps.size && !end->repeats)
         return true;
     last->repeats = end->repeats;
     last->in_step = end->in_step;
-    last->exhaustive = end->exhaustive;
-    trainer->kept.attached = true;
     if (end->due && !is_behind_cut(trainer))
         gw_saver_due(c, end->due);
     return true;
@@ -166,7 +166,7 @@ bool gw_iterations_predict(const gw_coordinator *c)
 {
     bool any_listed = false;
     for (const gw_member *m = c->trainers; m < c->servers; m++) {
-        any_listed |= m->iteration.steps.size > 0;
+        any_listed |= m->iteration.steps.size || m->iteration.exhaustive;
         if ((m->iteration.in_step || c->trainer_count == 1) && m->iteration.steps.size &&
             !m->iteration.exhaustive && repeats_lead_here(m, repeats_so_far(m)))
             return true;

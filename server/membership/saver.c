@@ -15,6 +15,7 @@ static gw_save_request *current(const gw_coordinator *c)
 static void enter(gw_coordinator *c, gw_save_phase phase)
 {
     c->saver.phase = phase;
+    c->saver.seeking = false;
     c->saver.since = gw_now(c);
     c->saver.unanswered = gw_view_engines_present(&c->view);
 }
@@ -165,7 +166,7 @@ void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
 static void forget_attempt(gw_saver *saver)
 {
     saver->phase = GW_SAVE_IDLE;
-    saver->again = saver->recalling = saver->seeking = saver->needless = false;
+    saver->again = saver->recalling = saver->needless = false;
     free(saver->manifest.tensors);
     free(saver->manifest.parts);
     free(saver->manifest.attached);
@@ -286,7 +287,6 @@ void gw_saver_recover(gw_coordinator *c)
 static void freeze(gw_coordinator *c)
 {
     c->saver.id++;
-    c->saver.seeking = false;
     gw_contents_reset(c);
     enter(c, GW_SAVE_FREEZING);
     tell_engines(c, GW_MSG_FREEZE, "", (gw_bytes){0});
@@ -333,6 +333,15 @@ static bool trainers_may_go_on(const gw_coordinator *c)
     return c->view.paused;
 }
 
+/* A trainer may wait for a checkpoint that it has asked for in the middle of its next iteration. */
+static bool may_wait_long(const gw_coordinator *c)
+{
+    GW_LIST_EACH (request, &c->saver.requests, const gw_save_request, link)
+        if (request->member)
+            return false;
+    return !gw_job_is_ending(c);
+}
+
 /* The engines run on, and are frozen again once a trainer has paused between two iterations. */
 static void seek_iteration_end(gw_coordinator *c)
 {
@@ -346,40 +355,51 @@ static void seek_iteration_end(gw_coordinator *c)
 }
 
 /*
- * A trainer that asks is between its steps, and only a quorum lets others run ahead of it. When no
- * trainer says where an iteration ends in time, the coordinator goes by the last that it heard of.
+ * A trainer that asks is between its iterations, and the engines with it, unless a quorum runs
+ * ahead of it or it is a replacement that is out of step.
  */
+static bool asker_vouches(const gw_coordinator *c)
+{
+    const gw_member *asker = blocked_asker(c);
+    return asker && ((asker->founder && !gw_contents_have_quorum(c)) || gw_iterations_predict(c));
+}
+
+/* When no trainer says in time where an iteration ends, their last reports have to do. */
+static void cut_or_seek(gw_coordinator *c)
+{
+    if (asker_vouches(c) || gw_iterations_confirm(c)) {
+        cut(c, false);
+        return;
+    }
+    bool between = gw_iterations_predict(c);
+    bool overdue = gw_now(c) - c->saver.sought >= iteration_patience(c);
+    if (trainers_may_go_on(c) && !(overdue && (between || !may_wait_long(c))))
+        seek_iteration_end(c);
+    else
+        cut(c, !between && !blocked_asker(c));
+}
+
 static void review_frozen(gw_coordinator *c)
 {
-    gw_saver *saver = &c->saver;
     gw_save_reason reason = current(c)->reason;
-    const gw_member *asker = blocked_asker(c);
-    bool unasked = reason == GW_SAVE_PERIODIC || reason == GW_SAVE_FINAL;
-    if (unasked && gw_contents_changed(c))
+    if (reason != GW_SAVE_ASKED && gw_contents_changed(c))
         gw_restore_judge(c, true);
     if (c->phase == GW_ENDED)
         return;
-    if (unasked && !gw_contents_changed(c)) {
-        saver->needless = true;
-        pass_gate(c);
-        thaw(c);
-        discard(c);
-    } else if ((asker && !gw_contents_have_quorum(c)) || gw_iterations_confirm(c)) {
-        cut(c, false);
-    } else {
-        bool between = gw_iterations_predict(c);
-        bool overdue = gw_now(c) - saver->sought >= iteration_patience(c);
-        if (trainers_may_go_on(c) && !(overdue && (between || asker || gw_job_is_ending(c))))
-            seek_iteration_end(c);
-        else
-            cut(c, !between && !asker);
+    if (reason == GW_SAVE_ASKED || reason == GW_SAVE_TRIAL || gw_contents_changed(c)) {
+        cut_or_seek(c);
+        return;
     }
+    c->saver.needless = true;
+    pass_gate(c);
+    thaw(c);
+    discard(c);
 }
 
 static void review_seeking(gw_coordinator *c)
 {
     gw_time limit = c->settings->step_timeout;
-    if (gw_now(c) - c->saver.sought > limit + iteration_patience(c) && !gw_job_is_ending(c)) {
+    if (gw_now(c) - c->saver.sought > limit + iteration_patience(c) && may_wait_long(c)) {
         note_trouble(c, GW_ERR_TIMEOUT, "no trainer ended an iteration within step_timeout");
         discard(c);
     } else if (gw_iterations_any_paused(c) || !trainers_may_go_on(c) ||

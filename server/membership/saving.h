@@ -6,7 +6,8 @@
 
 /* Runs the statement that follows for each tensor in the catalog. */
 #define GW_EACH_ENTRY(entry, c)                                                                    \
-    for (gw_entry *entry = gw_entry_from(c, 0); entry; entry = gw_entry_from(c, entry->id + 1))
+    for (gw_entry * (entry) = gw_entry_from(c, 0); entry;                                          \
+         (entry) = gw_entry_from(c, (entry)->id + 1))
 
 static inline gw_entry *gw_entry_from(const gw_coordinator *c, size_t id)
 {

@@ -98,7 +98,7 @@ static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
 /* The ATTACHED record has what a trainer says as it trains: its own state, and its iterations. */
 static bool has_progress(const gw_member *m)
 {
-    return m->attached[0].present || m->iteration.steps.size;
+    return m->attached[0].present || m->iteration.steps.size || m->iteration.exhaustive;
 }
 
 void gw_state_write(gw_coordinator *c, gw_buf *out)

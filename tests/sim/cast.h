@@ -63,10 +63,6 @@ typedef struct sim_writer {
     sim_event next;
 } sim_writer;
 
-typedef struct sim_attached {
-    uint64_t rank, step;
-} sim_attached;
-
 void sim_storage_reset(void);
 gw_coordinator_host *sim_storage_open(sim_process *coordinator);
 void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine,

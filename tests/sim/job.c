@@ -3,6 +3,7 @@
 
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/iterations.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/reduce.h"
@@ -33,6 +34,7 @@ static void run(bool large, bool restores)
     sim_staleness_begin();
     sim_reduce_begin();
     sim_verdict_begin();
+    sim_iterations_begin();
     if (restores)
         sim_restore_begin();
     sim_launch_job();

@@ -149,6 +149,23 @@ static void draw_drop(void)
         last->declared_at = (uint32_t)sim_between(first->dropped_at, plan.epochs - 1);
 }
 
+/* Tensors that start late or stand idle, and those that are pushed twice in an iteration. */
+static void draw_iterations(void)
+{
+    sim_tensor *last = &plan.tensors[plan.tensor_count - 1];
+    bool idles = sim_one_in(3);
+    plan.marks = sim_one_in(3);
+    if (last != plan.tensors && !last->declared_at && !plan.restores && sim_one_in(4))
+        last->declared_at = (uint32_t)sim_below(plan.epochs);
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        const sim_tensor *tensor = &plan.tensors[i];
+        plan.twice |= (uint32_t)(plan.marks && tensor->stepping == SIM_PLAIN && sim_one_in(2)) << i;
+        for (uint32_t e = 0; idles && tensor->stepping != SIM_GROUPED && e < plan.epochs; e++)
+            plan.epoch[e].idle |= (uint32_t)sim_one_in(3) << i;
+    }
+    sim_trace("marks %d, pushed twice %x", plan.marks, plan.twice);
+}
+
 static void draw_tensors(void)
 {
     uint32_t mix = draw_mix();
@@ -171,6 +188,8 @@ static void draw_work(void)
 {
     draw_epochs();
     draw_tensors();
+    if (!plan.large)
+        draw_iterations();
     plan.slots = sim_between(1, sim_one_in(2) ? 3 : 24);
     plan.quota = sim_one_in(2) ? sim_below(200) : 1 << 20;
     plan.uneven = sim_one_in(2);

@@ -35,9 +35,10 @@ typedef struct sim_tensor {
 
 /* What lies between two barriers. */
 typedef struct sim_epoch {
-    bool writes;  /* in place of steps, one rank writes state */
-    double lr;    /* that every rank sets, or 0 */
-    bool reduces; /* the barrier at its end is an all-reduce */
+    bool writes;   /* in place of steps, one rank writes state */
+    double lr;     /* that every rank sets, or 0 */
+    uint32_t idle; /* tensors that take no step in it, with a bit for each */
+    bool reduces;  /* the barrier at its end is an all-reduce */
     gw_reduction reduction;
 } sim_epoch;
 
@@ -55,6 +56,8 @@ typedef struct sim_plan {
     uint32_t epochs, steps; /* a barrier follows each epoch but the last */
     sim_epoch epoch[SIM_MAX_EPOCHS];
     uint32_t writer; /* a rank */
+    bool marks;      /* programs call gw_end_iteration(), */
+    uint32_t twice;  /* and push these tensors twice in an iteration */
     bool uneven, attaches, reads_state;
     bool rounds;          /* trainers are sites; see rounds.h */
     bool tables;          /* about half of the tensors are */
@@ -83,6 +86,12 @@ static inline bool sim_plan_copies(void)
 static inline bool sim_two_phases(uint32_t tensor)
 {
     return plan.tensors[tensor].stepping >= SIM_CLIPPED;
+}
+
+static inline bool sim_is_declared_in(uint32_t epoch, uint32_t tensor)
+{
+    const sim_tensor *t = &plan.tensors[tensor];
+    return t->declared_at <= epoch && (!t->dropped_at || epoch < t->dropped_at);
 }
 
 void sim_plan_draw(bool large, bool restores);

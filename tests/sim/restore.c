@@ -1,6 +1,7 @@
 #include "tests/sim/restore.h"
 
 #include "tests/sim/cast.h"
+#include "tests/sim/iterations.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rows.h"

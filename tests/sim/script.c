@@ -4,12 +4,15 @@
  */
 #include "tests/sim/script.h"
 
+#include "tests/sim/iterations.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/world.h"
 
 typedef struct author {
     gw_buf *script;
-    uint32_t epoch;
+    uint32_t epoch, iterations;
+    uint32_t stepped, last_stepped; /* synchronous tensors, in this iteration and the one before */
     bool blocking, exchanges, runs_ahead;
     bool pushes_early; /* the tensors that it does not stage go with the first phase */
 } author;
@@ -17,12 +20,24 @@ typedef struct author {
 static void add_call(author *a, sim_call call)
 {
     call.epoch = a->epoch;
+    call.iterations = a->iterations;
     call.think = sim_one_in(3) ? sim_below(plan.think) : 0;
     gw_buf_add(a->script, &call, sizeof call);
 }
 
+/* An iteration that begins with a tensor which the one before left out shows no second push. */
+static void note_step(author *a, uint32_t tensor)
+{
+    if (!plan.marks && !a->stepped && a->last_stepped && !(a->last_stepped >> tensor & 1))
+        sim_iterations_note_ambiguity();
+    a->stepped |= 1U << tensor;
+}
+
 static void add(author *a, gw_op_kind kind, uint32_t tensor, bool waits)
 {
+    if ((kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE || kind == GW_OP_APPLY) &&
+        !sim_is_async(tensor))
+        note_step(a, tensor);
     if (plan.tensors[tensor].spec.sparse && kind == GW_OP_EXCHANGE) {
         add_call(a, (sim_call){.kind = GW_OP_PUSH, .tensor = tensor});
         kind = GW_OP_PULL;
@@ -43,11 +58,8 @@ static void wait_for_all(author *a)
 static uint32_t declared_in(uint32_t epoch)
 {
     uint32_t set = 0;
-    for (uint32_t i = 0; i < plan.tensor_count; i++) {
-        const sim_tensor *t = &plan.tensors[i];
-        set |= (uint32_t)(t->declared_at <= epoch && (!t->dropped_at || epoch < t->dropped_at))
-               << i;
-    }
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        set |= (uint32_t)sim_is_declared_in(epoch, i) << i;
     return set;
 }
 
@@ -88,7 +100,8 @@ static void add_state_moves(author *a, gw_op_kind kind)
 
 static void add_step(author *a)
 {
-    uint32_t all = declared_in(a->epoch), staged = all & staged_by_hand();
+    uint32_t all = declared_in(a->epoch) & ~plan.epoch[a->epoch].idle,
+             staged = all & staged_by_hand();
     gw_op_kind push = a->exchanges ? GW_OP_EXCHANGE : GW_OP_PUSH;
     bool waits = !a->runs_ahead || sim_one_in(2);
     add_for_each(a, GW_OP_STAGE, staged, false);
@@ -99,12 +112,21 @@ static void add_step(author *a)
     add_for_each(a, GW_OP_APPLY, staged, false);
     if (!a->pushes_early)
         add_for_each(a, push, all & ~staged, a->blocking);
+    add_for_each(a, push, all & plan.twice, a->blocking);
     if (!a->exchanges)
         add_for_each(a, GW_OP_PULL, all, a->blocking);
     if (waits)
         wait_for_all(a);
+    a->iterations++;
+    a->last_stepped = a->stepped ? a->stepped : a->last_stepped;
+    a->stepped = 0;
+    bool marks_first = plan.marks && sim_one_in(2);
+    if (marks_first)
+        add(a, GW_OP_END_ITERATION, 0, false);
     if (plan.attaches)
         add(a, GW_OP_ATTACH, 0, waits);
+    if (plan.marks && !marks_first)
+        add(a, GW_OP_END_ITERATION, 0, false);
     if (sim_one_in(plan.save_odds))
         add(a, GW_OP_SAVE, 0, sim_one_in(2));
     if (plan.reads_state && sim_one_in(6))
@@ -129,8 +151,11 @@ void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
     a.exchanges = sim_one_in(2);
     a.runs_ahead = sim_one_in(4);
     a.pushes_early = sim_one_in(2);
+    if (plan.marks)
+        add(&a, GW_OP_END_ITERATION, 0, true);
     for (uint32_t held = 0;; a.epoch++) {
         uint32_t wanted = declared_in(a.epoch);
+        a.iterations = 0;
         add_for_each(&a, GW_OP_DROP, held & ~wanted, true);
         add_for_each(&a, GW_OP_DECLARE, wanted & ~held, true);
         add_for_each(&a, GW_OP_INIT, wanted & ~held, true);

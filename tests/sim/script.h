@@ -7,8 +7,9 @@
 typedef struct sim_call {
     gw_op_kind kind;
     uint32_t tensor, plane, epoch;
-    gw_time think; /* before the call */
-    bool waits;    /* afterwards, for every request so far, oldest first */
+    uint32_t iterations; /* that the program has run in this epoch, before the call's own */
+    gw_time think;       /* before the call */
+    bool waits;          /* afterwards, for every request so far, oldest first */
 } sim_call;
 
 /* Appends sim_calls, from the given epoch to the close. Unless it `trains`, it only declares. */

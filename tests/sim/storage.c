@@ -5,6 +5,7 @@
 #include "server/membership/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/iterations.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
@@ -121,6 +122,7 @@ static void begin(gw_coordinator_host *host, const char *directory)
         store.due[tensor] = sim_writes_done(tensor);
     sim_staleness_note_save();
     sim_rows_note_save();
+    sim_iterations_note_attempt();
     finish_later(draw_outcome());
 }
 
@@ -147,19 +149,6 @@ static void check_tensor(const gw_ckpt_tensor *saved)
     }
 }
 
-static void check_attached(const gw_ckpt_attached *saved, uint64_t step)
-{
-    sim_attached state;
-    SIM_REQUIRE(saved->bytes == sizeof state, "attached state has changed its size");
-    memcpy(&state, saved->data, sizeof state);
-    bool restored = sim_restore_attached(saved->rank, (gw_bytes){saved->data, saved->bytes});
-    SIM_REQUIRE(restored || (state.rank == saved->rank && state.step <= step),
-                "the checkpoint of step %" PRIu64 " gives rank %u the state of rank %" PRIu64
-                " at step %" PRIu64,
-                step, saved->rank, state.rank, state.step);
-    tally.attached_states++;
-}
-
 static void note_commit(void)
 {
     const gw_save_request *last = &store.committed_for;
@@ -180,14 +169,14 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     sim_trace("committing step %" PRIu64 " from %s to %s", manifest->step, staging, directory);
     for (size_t i = 0; i < manifest->tensor_count; i++)
         check_tensor(&manifest->tensors[i]);
-    for (size_t i = 0; i < manifest->attached_count; i++)
-        check_attached(&manifest->attached[i], manifest->step);
+    sim_iterations_check(manifest);
     tally.checkpoints++;
     sim_faults_consider_commit();
     finish_later(draw_outcome());
     if (store.desk->outcome->status)
         return;
     note_commit();
+    sim_iterations_note_commit(manifest, directory);
     sim_restore_keep(manifest);
 }
 

@@ -22,7 +22,7 @@ static const char *type_name(uint32_t type)
         N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
         N(ROWS),     N(STAGED), N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),
         N(CHECK),    N(KEEP),   N(SYNCED),  N(HOLD),      N(RESUME),   N(RESUMED),  N(FOLLOW),
-        N(HAVE),     N(PIECE),  N(GOT)};
+        N(HAVE),     N(PIECE),  N(GOT),     N(ITERATION), N(PROCEED)};
 #undef N
     return names[type];
 }
@@ -37,6 +37,9 @@ static void trace(const char *from, const char *to, const gw_msg *msg)
                   " barriers=%" PRIu64 " status=%u%s",
                   from, to, name, t->tensor, t->op, t->step, t->chunk, t->barriers, t->status,
                   t->joining ? " joining" : "");
+    else if (msg->type == GW_MSG_ITERATION || msg->type == GW_MSG_PROCEED)
+        sim_trace("%s > %s: %s pause=%" PRIu64 " due=%" PRIu64 " wish=%u", from, to, name,
+                  msg->iteration.pause, msg->iteration.due, msg->iteration.wish);
     else if (name)
         sim_trace("%s > %s: %s", from, to, name);
 }

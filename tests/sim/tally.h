@@ -19,7 +19,8 @@
     X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \
     X(discards) X(loans) X(all_reduces) X(tuned_updates) X(state_writes) X(state_reads) X(drops) \
     X(names_retaken) X(restores) X(restored_rows) X(mixed_phases) X(replacement_norms) \
-    X(replacement_bounds) X(early_deaths)
+    X(replacement_bounds) X(early_deaths) \
+    X(whole_iterations) X(half_iterations) X(last_saves) X(exact_states)
 
 /*
  * Outcomes that pass only because of a fault, or a program's oddity, that the run really had. Some
@@ -28,7 +29,8 @@
 #define SIM_EXCUSES(X) \
     X(failed_saves) X(valueless_pulls) X(late_replacements) X(uncertain_weights) X(deposed_reads) \
     X(join_timeouts) X(lost_to_disks) X(lost_to_servers) X(lost_to_signals) X(lost_to_trainers) \
-    X(latecomers) X(refused_ranks) X(stranded_members) X(orphans) X(early_leavers)
+    X(latecomers) X(refused_ranks) X(stranded_members) X(orphans) X(early_leavers) \
+    X(drifted_checkpoints) X(unmarked_changes)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;

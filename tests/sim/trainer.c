@@ -1,10 +1,12 @@
 /* A trainer: the real core, and a program that follows a script and checks each result. */
 #include <stdlib.h>
 
+#include "client/core/state.h"
 #include "common/options.h"
 #include "common/random.h"
 #include "server/membership/state.h"
 #include "tests/sim/cast.h"
+#include "tests/sim/iterations.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/reduce.h"
@@ -30,6 +32,7 @@ typedef struct trainer {
     gw_handle handles[SIM_MAX_TENSORS];
     sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
     group_step *group_step;           /* the latest */
+    uint32_t last_stepped;            /* 1 + a synchronous tensor, or 0 */
     gw_buf script;
     sim_progress *progress;
     size_t done;      /* bytes of the script */
@@ -219,6 +222,8 @@ static void on_done(gw_op *op)
         if (sim_plan_copies())
             sim_servers_publish();
         check_result(r);
+        if (gw_op_ends_step(op))
+            sim_iterations_note_step(r->tensor, op->tensor->pushed);
     } else if (!t->finished) {
         t->finished = true;
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
@@ -384,6 +389,15 @@ static void choose_name(sim_tensor *tensor)
     tensor->named = true;
 }
 
+/* Its step leaves out any requests that a pause is holding back. */
+static sim_attached state_of(const trainer *t, const sim_call *call)
+{
+    sim_attached state = {t->core.session.rank, call->epoch, call->iterations, t->last_stepped, 0};
+    if (t->last_stepped && sim_is_declared_in(call->epoch, t->last_stepped - 1))
+        state.step = gw_handle_heading(&t->handles[t->last_stepped - 1]);
+    return state;
+}
+
 static void make_call(trainer *t, const sim_call *call)
 {
     request *r = new_request(t, call->kind);
@@ -398,7 +412,7 @@ static void make_call(trainer *t, const sim_call *call)
     if (op->kind == GW_OP_DECLARE) {
         choose_name(tensor);
     } else if (op->kind == GW_OP_ATTACH) {
-        r->state = (sim_attached){t->core.session.rank, t->core.top};
+        r->state = state_of(t, call);
         op->in.data = &r->state;
         op->number = sizeof r->state;
     } else if (op->kind == GW_OP_BARRIER && plan.epoch[r->epoch].reduces) {
@@ -407,6 +421,10 @@ static void make_call(trainer *t, const sim_call *call)
         prepare_dense(r);
     } else if (op->kind == GW_OP_PUSH || op->kind == GW_OP_PULL || op->kind == GW_OP_STORE) {
         r->rows = sim_rows_prepare(op, r->tensor, &t->process, &r->gradient);
+    }
+    if (gw_op_ends_step(op)) {
+        sim_iterations_note_call(call, is_founder(t));
+        t->last_stepped = sim_is_async(r->tensor) ? t->last_stepped : r->tensor + 1;
     }
     sim_progress_call(t->progress, op->kind, r->tensor, r->gradient);
     t->waiting = call->waits;

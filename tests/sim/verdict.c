@@ -4,6 +4,7 @@
 
 #include "server/membership/state.h"
 #include "tests/sim/cast.h"
+#include "tests/sim/iterations.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
 #include "tests/sim/tally.h"
@@ -223,6 +224,7 @@ void sim_verdict_end(void)
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
         if (process->session && !process->harm)
             judge_survivor(process, &coordinator->outcome);
+    sim_iterations_end(job.server_lost);
     SIM_REQUIRE(!sim_conns_open(), "%zu connections were never closed", sim_conns_open());
     tally.coordinator_deaths += coordinator->harm != SIM_UNHARMED;
     tally.failed_jobs += coordinator->outcome.status != GW_OK;

@@ -1,0 +1,241 @@
+/*
+ * While only the first trainers take synchronous steps, the job goes through one sequence of
+ * iterations: in each epoch, as many as its busiest rank runs. A checkpoint must then have the
+ * steps of some prefix of that sequence, or say that it does not.
+ */
+#include "tests/sim/iterations.h"
+
+#include <inttypes.h>
+
+#include "server/membership/state.h"
+#include "tests/sim/cast.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/restore.h"
+#include "tests/sim/staleness.h"
+#include "tests/sim/tally.h"
+
+enum { NO_EPOCH = SIM_MAX_EPOCHS };
+
+/* A place in the sequence: after so many iterations of an epoch. */
+typedef struct place {
+    uint32_t epoch, iterations;
+} place;
+
+static struct {
+    uint32_t begun[SIM_MAX_EPOCHS]; /* iterations, by the first trainers */
+    uint32_t latest_epoch;          /* in which anyone has taken a step */
+    uint32_t newcomers_epoch;       /* the first in which another trainer has */
+    bool ambiguous;
+    bool restarted; /* the save began again after its trainer had gone on, which may now wait for it
+                     */
+    uint64_t trained[SIM_MAX_TENSORS]; /* as trainers were told before the job began to end */
+    uint64_t saved[SIM_MAX_TENSORS];   /* in the newest checkpoint of checkpoint_dir */
+    uint64_t failed_writes;            /* the tally's, at the start */
+} run;
+
+void sim_iterations_begin(void)
+{
+    memset(&run, 0, sizeof run);
+    run.newcomers_epoch = NO_EPOCH;
+    run.failed_writes = tally.failed_writes;
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        run.saved[i] = plan.tensors[i].first_step;
+}
+
+uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor)
+{
+    if (!sim_is_declared_in(epoch, tensor) || plan.epoch[epoch].idle >> tensor & 1)
+        return 0;
+    return 1 + (plan.twice >> tensor & 1);
+}
+
+void sim_iterations_note_ambiguity(void)
+{
+    run.ambiguous = true;
+}
+
+void sim_iterations_note_call(const sim_call *call, bool founder)
+{
+    run.latest_epoch = GW_MAX(run.latest_epoch, call->epoch);
+    if (founder)
+        run.begun[call->epoch] = GW_MAX(run.begun[call->epoch], call->iterations + 1);
+    else
+        run.newcomers_epoch = GW_MIN(run.newcomers_epoch, call->epoch);
+}
+
+void sim_iterations_note_step(uint32_t tensor, uint64_t step)
+{
+    const gw_coordinator *c = sim_coordinator();
+    if (c && !gw_coordinator_outcome(c)->ending && !sim_is_async(tensor))
+        run.trained[tensor] = GW_MAX(run.trained[tensor], step);
+}
+
+/* ---- The sequence ---- */
+
+static uint64_t step_at(place at, uint32_t tensor)
+{
+    uint64_t step = plan.tensors[tensor].first_step;
+    for (uint32_t epoch = 0; epoch <= at.epoch; epoch++)
+        step += (uint64_t)(epoch < at.epoch ? run.begun[epoch] : at.iterations) *
+                sim_steps_in_iteration(epoch, tensor);
+    return step;
+}
+
+/* Whether `holds` is true of every synchronous tensor's saved step and its step at this place. */
+static bool each_step(const gw_manifest *manifest, place at, bool (*holds)(uint64_t, uint64_t))
+{
+    for (const gw_ckpt_tensor *saved = manifest->tensors;
+         saved < manifest->tensors + manifest->tensor_count; saved++) {
+        uint32_t tensor = sim_tensor_of(&saved->spec);
+        if (!sim_is_async(tensor) && !holds(saved->step, step_at(at, tensor)))
+            return false;
+    }
+    return true;
+}
+
+static bool equal(uint64_t saved, uint64_t there)
+{
+    return saved == there;
+}
+
+static bool no_further(uint64_t saved, uint64_t there)
+{
+    return saved <= there;
+}
+
+/* The last place with the checkpoint's steps. With `overrun`, each epoch has one iteration more. */
+static place find_place(const gw_manifest *manifest, bool overrun)
+{
+    place found = {NO_EPOCH, 0};
+    for (place at = {0, 0}; at.epoch <= run.latest_epoch; at.epoch++)
+        for (at.iterations = 0; at.iterations <= run.begun[at.epoch] + overrun; at.iterations++)
+            found = each_step(manifest, at, equal) ? at : found;
+    return found;
+}
+
+/*
+ * Under a quorum, after a death that the job outlived, and wherever a newcomer trains alone,
+ * tensors can drift apart for good. With even data, one first trainer that lives on keeps them
+ * together.
+ */
+static bool follows_the_sequence(const gw_manifest *manifest)
+{
+    const gw_coordinator *c = sim_coordinator();
+    uint32_t dead = 0, newcomers = 0, founders = 0;
+    for (const gw_member *m = c->trainers; m < c->servers; m++) {
+        dead += m->presence == GW_DEAD;
+        newcomers += m->presence != GW_ABSENT && !m->founder;
+        founders += m->founder && m->presence != GW_DEAD;
+    }
+    if (sim_plan_has(SIM_QUORUM))
+        return false;
+    return (!newcomers && dead <= c->view.paused) ||
+           (!plan.uneven && founders && run.newcomers_epoch >= run.latest_epoch &&
+            each_step(manifest, (place){run.latest_epoch, run.begun[run.latest_epoch]},
+                      no_further));
+}
+
+/* ---- Checkpoints ---- */
+
+static const gw_save_request *request(void)
+{
+    return GW_OWNER(sim_coordinator()->saver.requests.next, gw_save_request, link);
+}
+
+static bool any_trainer_is(gw_presence presence)
+{
+    return gw_count_trainers(sim_coordinator(), presence);
+}
+
+/* `at` is the checkpoint's place, if that is known. */
+static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *saved, place at)
+{
+    sim_attached state;
+    SIM_REQUIRE(saved->bytes == sizeof state, "attached state has changed its size");
+    memcpy(&state, saved->data, sizeof state);
+    tally.attached_states++;
+    if (sim_restore_attached(saved->rank, (gw_bytes){saved->data, saved->bytes}))
+        return;
+    SIM_REQUIRE(state.rank == saved->rank, "rank %u is given the state of rank %u", saved->rank,
+                state.rank);
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        SIM_REQUIRE(sim_tensor_of(&manifest->tensors[i].spec) + 1 != state.tensor ||
+                        state.step <= manifest->tensors[i].step,
+                    "rank %u is given its state after step %" PRIu64 ", which was not saved",
+                    state.rank, state.step);
+    const gw_member *holder = &sim_coordinator()->trainers[state.rank];
+    if (at.epoch == NO_EPOCH || plan.uneven || !holder->founder || holder->presence == GW_DEAD ||
+        !state.tensor)
+        return;
+    SIM_REQUIRE(each_step(manifest, (place){state.epoch, state.iterations}, equal),
+                "rank %u is given its state after another iteration than was saved", state.rank);
+    tally.exact_states++;
+}
+
+void sim_iterations_note_attempt(void)
+{
+    run.restarted = request()->released;
+}
+
+/* A coordinator that takes over may not know what the last one had saved. */
+static void check_needed(const gw_manifest *manifest)
+{
+    bool any_step = false;
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        any_step |=
+            manifest->tensors[i].step > run.saved[sim_tensor_of(&manifest->tensors[i].spec)];
+    SIM_REQUIRE(any_step || request()->reason == GW_SAVE_ASKED || plan.succession,
+                "nobody asked for a checkpoint that has no new step");
+}
+
+/* Without gw_end_iteration(), the coordinator takes a program to repeat its last iteration. */
+static void check_place(const gw_manifest *manifest, place at)
+{
+    if (at.epoch != NO_EPOCH) {
+        tally.whole_iterations++;
+        return;
+    }
+    SIM_REQUIRE(!plan.marks && (run.ambiguous || find_place(manifest, true).epoch != NO_EPOCH),
+                "the checkpoint of step %" PRIu64 " lies within an iteration", manifest->step);
+    tally.unmarked_changes++;
+}
+
+void sim_iterations_check(const gw_manifest *manifest)
+{
+    const gw_saver *saver = &sim_coordinator()->saver;
+    place at = {NO_EPOCH, 0};
+    check_needed(manifest);
+    if (manifest->mid_iteration) {
+        SIM_REQUIRE(any_trainer_is(GW_DEAD) || saver->signalled || run.restarted,
+                    "a checkpoint is marked as half an iteration, though nothing cut one short");
+        tally.half_iterations++;
+    } else if (!plan.rounds && follows_the_sequence(manifest)) {
+        check_place(manifest, at = find_place(manifest, false));
+    } else {
+        tally.drifted_checkpoints += !plan.rounds;
+    }
+    for (size_t i = 0; i < manifest->attached_count; i++)
+        check_attached(manifest, &manifest->attached[i], run.ambiguous ? (place){NO_EPOCH, 0} : at);
+    tally.last_saves += request()->reason == GW_SAVE_FINAL;
+}
+
+void sim_iterations_note_commit(const gw_manifest *manifest, const char *directory)
+{
+    if (strcmp(directory, plan.settings.checkpoint_dir) != 0)
+        return;
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        run.saved[sim_tensor_of(&manifest->tensors[i].spec)] = manifest->tensors[i].step;
+}
+
+void sim_iterations_end(bool lost_a_server)
+{
+    if (!*plan.settings.checkpoint_dir || lost_a_server || sim_coordinator_process()->harm ||
+        tally.failed_writes > run.failed_writes)
+        return;
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        SIM_REQUIRE(run.saved[i] >= run.trained[i] || plan.tensors[i].dropped_at ||
+                        !plan.tensors[i].initialized,
+                    "tensor %u reached step %" PRIu64 ", and the job ended with step %" PRIu64
+                    " saved",
+                    i, run.trained[i], run.saved[i]);
+}
