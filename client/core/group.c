@@ -163,7 +163,9 @@ void gw_groups_review(gw_trainer *t)
     GW_LIST_EACH (group, &t->groups, gw_group, link) {
         if (!group->arrived_count)
             continue;
-        const gw_handle *unpushed = gw_list_empty(&t->held) ? NULL : unpushed_member(group);
+        /* During a pause for a checkpoint, what is held back may be the missing push itself. */
+        bool fenced = !gw_list_empty(&t->held) && t->iterations.state == GW_UNPAUSED;
+        const gw_handle *unpushed = fenced ? unpushed_member(group) : NULL;
         if (group->arrived_count == group->member_count)
             decide_all(group);
         else if (unpushed && !t->fence)

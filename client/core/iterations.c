@@ -224,6 +224,16 @@ static void end_by_call(gw_trainer *t)
     end_iteration(t, false);
 }
 
+/* A group steps as one, so a new member's push is a second push if the rest have taken their step.
+ */
+static bool group_has_stepped(const gw_handle *member)
+{
+    EACH_TENSOR (tensor, member->trainer)
+        if (tensor->group == member->group && tensor->iteration.trained)
+            return !steps_under_way(tensor);
+    return false;
+}
+
 /*
  * A tensor that starts late may come first in its iteration. That shows only if the iteration
  * before it is complete, and the program has since done what it does between steps.
@@ -233,6 +243,8 @@ static bool begins_iteration(const gw_trainer *t, const gw_handle *pushed)
     const gw_iterations *all = &t->iterations;
     if (all->by_call || pushed->iteration.trained)
         return !all->by_call;
+    if (pushed->group && !pushed->iteration.ever_trained && group_has_stepped(pushed))
+        return true;
     if (!all->between_steps || !all->has_ended || pushed->iteration.was_trained)
         return false;
     EACH_TENSOR (tensor, t)

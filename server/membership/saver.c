@@ -376,7 +376,7 @@ static void cut_or_seek(gw_coordinator *c)
     if (trainers_may_go_on(c) && !(overdue && (between || !may_wait_long(c))))
         seek_iteration_end(c);
     else
-        cut(c, !between && !blocked_asker(c));
+        cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->founder));
 }
 
 static void review_frozen(gw_coordinator *c)

@@ -142,9 +142,11 @@ static const gw_save_request *request(void)
     return GW_OWNER(sim_coordinator()->saver.requests.next, gw_save_request, link);
 }
 
-static bool any_trainer_is(gw_presence presence)
+static bool may_be_cut_short(void)
 {
-    return gw_count_trainers(sim_coordinator(), presence);
+    const gw_coordinator *c = sim_coordinator();
+    return gw_count_trainers(c, GW_DEAD) || c->saver.signalled || run.restarted ||
+           run.newcomers_epoch != NO_EPOCH || sim_plan_has(SIM_QUORUM);
 }
 
 /* `at` is the checkpoint's place, if that is known. */
@@ -202,11 +204,10 @@ static void check_place(const gw_manifest *manifest, place at)
 
 void sim_iterations_check(const gw_manifest *manifest)
 {
-    const gw_saver *saver = &sim_coordinator()->saver;
     place at = {NO_EPOCH, 0};
     check_needed(manifest);
     if (manifest->mid_iteration) {
-        SIM_REQUIRE(any_trainer_is(GW_DEAD) || saver->signalled || run.restarted,
+        SIM_REQUIRE(may_be_cut_short(),
                     "a checkpoint is marked as half an iteration, though nothing cut one short");
         tally.half_iterations++;
     } else if (!plan.rounds && follows_the_sequence(manifest)) {
