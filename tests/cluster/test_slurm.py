@@ -93,7 +93,7 @@ def test_every_task_fails_with_the_first_cause(slurm, job):
 
 def test_the_warning_before_the_time_limit_saves_a_checkpoint(slurm, job):
     script = f"{START}; repeat 1000000000; exchange w; say training round=2; end"
-    number, output = slurm.submit(job, SBATCH, *job.command(script))
+    number, output = slurm.submit(job, SBATCH, *job.command(script), env={"GW_CHECKPOINT_EVERY": 0})
     output.said("training", count=4)
     slurm.ask("scancel", "--signal=USR1", number)
     slurm.until_state(number, "FAILED")

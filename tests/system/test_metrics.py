@@ -1,6 +1,7 @@
 """The HTTP routes: what they say, who can read it, and that they never hold up a job."""
 
 import contextlib
+import ctypes
 import http.client
 import json
 import os
@@ -17,6 +18,7 @@ from harness.hosts import Host
 
 pytestmark = [pytest.mark.tcp_only, pytest.mark.no_shm]
 
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 ANY_PORT = "127.0.0.1:0"
 NAMES = [
     'quo"te',
@@ -141,21 +143,17 @@ def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
 
 def test_a_process_whose_main_thread_is_stuck_is_not_healthy(job):
     address = f"127.0.0.1:{free_port()}"
-    os.mkfifo(job.directory / "log")
-    pipe = os.open(job.directory / "log", os.O_RDWR)
-    wrap = ["sh", "-c", 'exec "$@" 2>log', "sh"]
-    coordinator = job.coordinator(metrics=address, dead_after=0.5, wrap=wrap)
-    with os.fdopen(pipe, "rb", buffering=0) as log:
-        while b"metrics are at" not in log.readline():
-            pass
-        eventually(lambda: get(address, "/healthz")[0] == 200, "health", job.timeout)
-        os.set_blocking(pipe, False)
-        with contextlib.suppress(BlockingIOError):
-            while os.write(pipe, b"x"):
-                pass
-        coordinator.signal(signal.SIGTERM)  # which it tries to log
-        eventually(lambda: get(address, "/healthz")[0] == 503, "ill health", job.timeout)
-        assert get(address, "/metrics")[0] == 503
+    coordinator = job.coordinator(metrics=address, dead_after=0.5)
+    coordinator.wait_for("metrics are at")
+    eventually(lambda: get(address, "/healthz")[0] == 200, "health", job.timeout)
+    ptrace = ctypes.CDLL(None).ptrace  # unlike a signal, it can stop one thread alone
+    for request in PTRACE_SEIZE, PTRACE_INTERRUPT:
+        assert ptrace(request, coordinator.pid, None, None) == 0
+    os.waitpid(coordinator.pid, 0)
+    eventually(lambda: get(address, "/healthz")[0] == 503, "ill health", job.timeout)
+    assert get(address, "/metrics")[0] == 503
+    assert ptrace(PTRACE_DETACH, coordinator.pid, None, None) == 0
+    eventually(lambda: get(address, "/healthz")[0] == 200, "health again", job.timeout)
 
 
 def test_stuck_scrapers_hold_up_neither_the_job_nor_its_end(job):

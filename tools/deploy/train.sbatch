@@ -15,6 +15,8 @@
 set -eu
 
 export GW_CHECKPOINT_DIR=${GW_CHECKPOINT_DIR:-checkpoints/$SLURM_JOB_ID}
+# Preemption kills the trainers, and the last save cannot be resumed if that splits an iteration.
+export GW_CHECKPOINT_EVERY=${GW_CHECKPOINT_EVERY:-1000}
 
 # RDMA locks memory, and Slurm would otherwise impose the login node's limit on it. Some versions
 # of srun do not inherit --cpus-per-task.
