@@ -177,8 +177,8 @@ static gw_status restore_again(gw_coordinator *c, gw_entry **entry, const char *
     saved.spec.name = name;
     discard(c, *entry, false);
     if (add(c, &saved.spec, entry, err)) {
-        gw_coordinator_fail(c, err->status, "cannot restore '%s': %s", name, err->text);
-        return err->status;
+        gw_coordinator_fail(c, GW_ERR_LIMIT, "cannot restore '%s': %s", name, err->text);
+        return GW_ERR_LIMIT;
     }
     (*entry)->inherited = true;
     (*entry)->original = saved.original;
@@ -292,7 +292,7 @@ static gw_status declare(gw_member *trainer, gw_spec *spec, gw_entry **out, gw_e
         return disagree(trainer, entry, spec, err);
     if (entry->inherited && entry->spec.dtype != spec->dtype &&
         restore_again(c, &entry, spec->name, err))
-        return err->status;
+        return GW_ERR_LIMIT;
     if (entry->state == GW_UNMADE || entry->inherited) {
         const char *name = entry->spec.name;
         entry->spec = *spec;
