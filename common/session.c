@@ -263,8 +263,11 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 static void dial(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
-    /* One that knows standbys may be a member already, with only its ADMIT lost. */
-    bool awaited = s->job || s->trail.count;
+    /*
+     * One that knows standbys may be a member already, with only its ADMIT lost. One that was
+     * redirected may have been sent to a coordinator that has just died.
+     */
+    bool awaited = s->job || s->trail.count || *s->trail.lead;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
                                .transport = GW_TRANSPORT_TCP,
                                .timeout =

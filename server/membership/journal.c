@@ -96,11 +96,11 @@ static void review_standbys(gw_coordinator *c)
 /* Servers stay until the trainers know the end, so that one of them can take over and tell it. */
 static bool servers_may_go(const gw_coordinator *c)
 {
-    if (c->phase != GW_ENDED || !*c->settings->etcd ||
-        gw_now(c) - c->phase_since > c->settings->dead_after / 2)
+    if (c->phase != GW_ENDED || !*c->settings->etcd)
         return true;
+    bool patient = gw_now(c) - c->phase_since <= c->settings->dead_after / 2;
     for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (gw_owed_end(m))
+        if (gw_owed_end(m) && (patient || m->kept.end_due))
             return false;
     return true;
 }
@@ -113,6 +113,9 @@ static void deliver(gw_member *m, bool may_go)
         m->channel.conn = joining ? joining : m->channel.conn;
         kept->joining = NULL;
         kept->end_due = false;
+        if (m->coordinator->phase == GW_ENDED &&
+            gw_owed_end(m)) /* it has dead_after to hear this */
+            m->coordinator->phase_since = gw_now(m->coordinator);
         gw_member_send_end(m);
     } else if (!kept->end_due && gw_journal_passed(m->coordinator, kept->admit_mark)) {
         kept->joining = NULL;
