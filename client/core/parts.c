@@ -182,6 +182,7 @@ void gw_part_review(gw_part *part)
 {
     if (part->answer_due || part->values_due || part->sending || part->arriving)
         return;
+    GW_ASSERT(gw_linked(&part->link) && part->tensor->parts_busy > 0);
     gw_list_remove(&part->link);
     if (!--part->tensor->parts_busy)
         gw_handle_stage_done(part->tensor);

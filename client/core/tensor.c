@@ -68,6 +68,7 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
 static void end_request(gw_handle *tensor, gw_status status, const char *text)
 {
     gw_op *op = GW_OWNER(gw_list_pop(&tensor->ops), gw_op, link);
+    GW_ASSERT(tensor->trainer->unfinished > 0 && tensor->pushes_queued >= gw_op_pushes(op));
     tensor->stage = GW_IDLE;
     tensor->pushes_queued -= gw_op_pushes(op);
     tensor->trainer->unfinished--;
@@ -150,6 +151,7 @@ static void tell_coordinator(gw_handle *tensor, gw_msg_type type, uint32_t kind)
 
 void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale)
 {
+    GW_ASSERT(tensor->staged);
     tensor->decision = decision;
     tensor->scale = scale;
     start(tensor, GW_MOVING);
@@ -157,6 +159,7 @@ void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale)
 
 static void start_push(gw_handle *tensor, gw_op *op)
 {
+    GW_ASSERT(tensor->entered && !tensor->staged);
     tensor->barriers = tensor->trainer->barriers;
     tensor->hyper = hyper_for(tensor, op);
     gw_align_push(tensor);

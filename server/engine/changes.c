@@ -166,6 +166,15 @@ typedef struct contents {
     gw_hyper applied, founding;
 } contents;
 
+/* The shard adopts a step's hyperparameters only once its last chunk has closed that step. */
+static gw_hyper last_applied(const gw_chunk *chunk)
+{
+    const gw_shard *shard = chunk->shard;
+    bool ahead = chunk->step > shard->step && shard->closed_count > shard->ahead_count;
+    return ahead && shard->admitted_count && !shard->conflicted ? shard->options.hyper
+                                                                : shard->applied;
+}
+
 static contents contents_of(const gw_chunk *chunk)
 {
     return (contents){.step = chunk->step,
@@ -175,7 +184,7 @@ static contents contents_of(const gw_chunk *chunk)
                       .sealed = chunk->sealed,
                       .overflow = chunk->overflow,
                       .weight = chunk->sealed ? chunk->weight : 0,
-                      .applied = chunk->shard->applied,
+                      .applied = last_applied(chunk),
                       .founding = chunk->shard->founding};
 }
 

@@ -32,7 +32,9 @@ void gw_seat_review(gw_seat *seat)
         return;
     bool before = gw_bit(shard->awaited, seat->rank), now = awaited(seat);
     gw_bit_set(shard->awaited, seat->rank, now);
-    if ((before && !now) || gw_seat_undecided(seat))
+    /* A sealed step waits for decisions, and after a new epoch for its pushes to come again. */
+    if ((before && !now) || gw_seat_undecided(seat) ||
+        (shard->phases.wanted && shard->phases.sealed_count == shard->chunk_count))
         gw_shard_touch(shard);
 }
 
