@@ -67,3 +67,11 @@ plant(drop_ignores_other_holders server/membership/catalog.c
       "entry->stakes[rank].holds || c->round.model_fixed" "c->round.model_fixed")
 plant(all_reduce_counts_the_absent server/membership/barriers.c
       "result[i] /= ranks" "result[i] /= c->trainer_count + 0 * ranks")
+plant(count_write_is_granted_slots server/engine/inbox.c
+      "GW_PLANE_UPDATES ? shard->chunk_count : 0" "GW_PLANE_UPDATES ? 0 : 0")
+plant(write_ignores_quota server/engine/inbox.c
+      "GW_PUSH_STORING && !gw_chunk_has_room(chunk)" "GW_PUSH_STORING && false")
+plant(decision_awaits_the_overtaken server/engine/phases.c
+      "shard->engine->has_quorum && " "false && ")
+plant(replacement_gets_no_norm server/engine/phases.c
+      "? &shard->last_squares : &nothing" "? &nothing : &nothing")

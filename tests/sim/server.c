@@ -1,5 +1,6 @@
 /* A server: a session, and engines that it reaches through mailboxes, as threads would. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "server/engine/rounds.h"
 #include "tests/sim/cast.h"
@@ -310,6 +311,9 @@ void sim_server_start(uint32_t index)
     s->listener = (sim_listener){&s->process, false, on_guest};
     sim_process_start(&s->process, "server", index);
     sim_member_settings(&s->settings);
+    if (index >= plan.settings.servers && plan.succession)
+        snprintf(s->settings.coordinator, sizeof s->settings.coordinator, "%s",
+                 sim_succession_address());
     s->settings.engines = plan.settings.engines;
     s->session = (gw_session){.context = sim_context(&s->process, &s->settings),
                               .events = &events,

@@ -242,6 +242,8 @@ bool sim_succession_ready(void)
     uint64_t informed = 0;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
         const gw_session *session = process->session;
+        if (session && !session->ended && plan.succession == SIM_ELECTION && !session->trail.count)
+            return false;
         if (session && session->job && session->trail.count == plan.settings.servers)
             informed++;
         else if (session && !session->ended && !session->job)
@@ -255,6 +257,11 @@ bool sim_succession_ready(void)
 const sim_process *sim_succession_store(void)
 {
     return &store.process;
+}
+
+const char *sim_succession_address(void)
+{
+    return store.holder->address;
 }
 
 void sim_succession_redirect(gw_conn *conn)

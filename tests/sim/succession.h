@@ -26,6 +26,9 @@ bool sim_succession_ready(void);
 /* What a coordinator may be cut off from, if it is elected. */
 const sim_process *sim_succession_store(void);
 
+/* Where the latest coordinator listens. */
+const char *sim_succession_address(void);
+
 /* A server's answer to one who takes it for the coordinator. */
 void sim_succession_redirect(gw_conn *conn);
 
