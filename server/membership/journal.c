@@ -93,11 +93,22 @@ static void review_standbys(gw_coordinator *c)
     c->journal.standbys = digest;
 }
 
+/* After a takeover, a member may know no other way here than through a server that is to leave. */
+static bool all_are_connected(const gw_coordinator *c)
+{
+    for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_LIVE && !m->channel.conn)
+            return false;
+    return true;
+}
+
 /* Servers stay until the trainers know the end, so that one of them can take over and tell it. */
 static bool servers_may_go(const gw_coordinator *c)
 {
-    if (c->phase != GW_ENDED || !*c->settings->etcd)
+    if (!*c->settings->etcd)
         return true;
+    if (c->phase != GW_ENDED)
+        return all_are_connected(c);
     bool patient = gw_now(c) - c->phase_since <= c->settings->dead_after / 2;
     for (const gw_member *m = c->trainers; m < c->servers; m++)
         if (gw_owed_end(m) && (patient || m->kept.end_due))
