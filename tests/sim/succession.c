@@ -6,6 +6,7 @@
 #include "server/membership/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/resizing.h"
 #include "tests/sim/tally.h"
 
 #define LEASE (SIM_DEAD_AFTER / 2)
@@ -276,7 +277,9 @@ void sim_succession_aim(gw_settings *settings)
 {
     if (plan.succession != SIM_ELECTION)
         return;
+    if (store.holder)
+        snprintf(settings->coordinator, sizeof settings->coordinator, "%s", store.holder->address);
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
-        if (is_standby(process) && !process->harm)
+        if (is_standby(process) && !process->harm && !sim_server_was_drained(process))
             gw_address_format(&process->session->advertised, settings->coordinator);
 }

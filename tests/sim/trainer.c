@@ -31,8 +31,9 @@ typedef struct trainer {
     gw_trainer core;
     gw_handle handles[SIM_MAX_TENSORS];
     sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
-    group_step *group_step;           /* the latest */
-    uint32_t last_stepped;            /* 1 + a synchronous tensor, or 0 */
+    uint64_t staged_in[SIM_MAX_TENSORS];
+    group_step *group_step; /* the latest */
+    uint32_t last_stepped;  /* 1 + a synchronous tensor, or 0 */
     gw_buf script;
     sim_progress *progress;
     size_t done;      /* bytes of the script */
@@ -51,6 +52,7 @@ typedef struct request {
 
     /* As it was made. */
     sim_writes due;
+    uint64_t pushed_in; /* the view's epoch when its gradient was given */
     bool lacked_values;
     uint64_t failed_writes;
 
@@ -104,6 +106,13 @@ static uint64_t step_key(uint32_t tensor, uint64_t step)
     return gw_mix((step + 1) * SIM_MAX_TENSORS + tensor);
 }
 
+/* A new owner does not have the norm of a step that was decided without this trainer. */
+static bool may_lack_norm(const request *r)
+{
+    const trainer *t = r->trainer;
+    return r->pushed_in != t->core.view.epoch && (!is_founder(t) || sim_plan_has(SIM_QUORUM));
+}
+
 static void check_norm(const request *r, uint64_t steps)
 {
     bool compared = sim_check_norm(steps, r->op.tensor->norm);
@@ -115,7 +124,7 @@ static void check_group_norm(const request *r)
 {
     group_step *g = r->group_step;
     g->steps += step_key(r->tensor, r->op.tensor->pushed - 1);
-    g->late |= r->op.tensor->missed > 0;
+    g->late |= r->op.tensor->missed > 0 || may_lack_norm(r);
     g->unfinished &= ~(1U << r->tensor);
     if (!g->unfinished && !g->late)
         check_norm(r, g->steps);
@@ -127,7 +136,8 @@ static void check_gradient(const request *r)
     bool founder = is_founder(r->trainer);
     if (r->group_step)
         check_group_norm(r);
-    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->missed)
+    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->missed &&
+             !may_lack_norm(r))
         check_norm(r, step_key(r->tensor, op->tensor->pushed - 1));
     if (op->kind == GW_OP_STAGE)
         sim_check_staged(r->gradient, op->status);
@@ -138,6 +148,7 @@ static void check_gradient(const request *r)
                        op->kind == GW_OP_APPLY && sim_staged_status(r->gradient) ? GW_ERR_NONFINITE
                                                                                  : op->status,
                        op->tensor->pushed - 1, op->tensor->missed, founder);
+    tally.moved_norms += sim_two_phases(r->tensor) && may_lack_norm(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
     tally.mixed_phases += sim_two_phases(r->tensor) && (plan.tables || sim_plan_has(SIM_ASYNC));
@@ -286,6 +297,7 @@ static void give_gradient(request *r, size_t bytes)
 static void give_decision(request *r, size_t bytes)
 {
     r->gradient = r->trainer->staged[r->tensor];
+    r->pushed_in = r->trainer->staged_in[r->tensor];
     r->op.weight = 1;
     if (r->op.tensor->next % 4 == 2)
         r->op.kind = GW_OP_DISCARD;
@@ -347,6 +359,7 @@ static void prepare_dense(request *r)
     if (op->kind == GW_OP_PUSH || op->kind == GW_OP_EXCHANGE || op->kind == GW_OP_STAGE) {
         give_gradient(r, bytes);
         r->trainer->staged[r->tensor] = r->gradient;
+        r->trainer->staged_in[r->tensor] = r->pushed_in = r->trainer->core.view.epoch;
     } else if (op->kind == GW_OP_APPLY) {
         give_decision(r, bytes);
     } else if (op->kind == GW_OP_INIT) {
