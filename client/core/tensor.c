@@ -206,9 +206,7 @@ static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
 static void start_request(gw_handle *tensor, gw_op *op)
 {
     tensor->missed = tensor->overflow = 0;
-    if (op->kind == GW_OP_DECLARE)
-        start(tensor, GW_ENTERING);
-    else if (!tensor->ready)
+    if (!tensor->ready)
         tell_coordinator(tensor, GW_MSG_ASK_FIRST,
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
                          : gw_op_pushes(op)     ? GW_FIRST_PUSH
@@ -262,7 +260,9 @@ void gw_handle_submit(gw_op *op)
     tensor->trainer->unfinished++;
     tensor->pushes_queued += gw_op_pushes(op);
     note_top(tensor, 0);
-    if (tensor->stage == GW_IDLE)
+    if (op->kind == GW_OP_DECLARE) /* the rest of it: asking for the hyperparameters */
+        start(tensor, GW_ENTERING);
+    else if (tensor->stage == GW_IDLE)
         proceed(tensor);
 }
 
