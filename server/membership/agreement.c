@@ -27,11 +27,19 @@ static bool anyone_wants(const gw_coordinator *c, const gw_entry *entry, gw_firs
     return false;
 }
 
+static bool any_has_quorum(const gw_coordinator *c)
+{
+    for (size_t id = 0; id < gw_entry_count(c); id++)
+        if (gw_entry_at(c, id) && gw_entry_at(c, id)->spec.options.quorum)
+            return true;
+    return false;
+}
+
 /*
  * The lowest active rank, leaving out those that went straight to a push or a pull. A replacement
  * that has not asked may be waiting for the askers in another tensor, so it is a last resort. So
- * may anyone under quorum or async, where a mean's first step does not wait for those who have not
- * asked.
+ * may anyone under async or once any tensor has a quorum, so a mean's first push then does not wait
+ * for those who have not asked.
  */
 uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
 {
@@ -40,7 +48,7 @@ uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
     const gw_options *options = &entry->spec.options;
     bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(c, entry, GW_FIRST_PUSH);
     bool awaits_replacements = !starts && !anyone_wants(c, entry, GW_FIRST_OFFER);
-    bool awaits_founders = !starts || (!options->quorum && options->mode == GW_MODE_SYNC);
+    bool awaits_founders = !starts || (options->mode == GW_MODE_SYNC && !any_has_quorum(c));
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         const gw_stake *stake = &entry->stakes[rank];

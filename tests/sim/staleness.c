@@ -8,6 +8,7 @@
 /* A place in a program: after so many barriers, and so many pushes to a tensor since. */
 typedef struct place {
     uint64_t barriers, pushes[SIM_MAX_TENSORS];
+    uint64_t skipped[SIM_MAX_TENSORS]; /* as the last of those ended; it may skip during a pull */
 } place;
 
 struct sim_progress {
@@ -98,6 +99,8 @@ void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
         trainer->called.barriers = trainer->done.barriers =
             GW_OWNER(trainer->process->session, const gw_trainer, session)->view.barriers;
     move_on(&trainer->done, kind, tensor, gradient);
+    if (gradient)
+        trainer->done.skipped[tensor] = skipped(trainer, tensor);
     for (push *p = pushes[tensor]; p; p = p->next)
         p->done |= p->gradient == gradient;
 }
@@ -113,7 +116,7 @@ void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t c
 {
     uint64_t bound = gw_bound_value(plan.tensors[tensor].spec.options.staleness);
     uint64_t barriers = reader->done.barriers,
-             own = reader->done.pushes[tensor] + skipped(reader, tensor);
+             own = reader->done.pushes[tensor] + reader->done.skipped[tensor];
     uint64_t due = own > bound ? own - bound : 0;
     for (const sim_progress *other = trainers; due && other; other = other->next) {
         const place *at = &other->called;
