@@ -17,7 +17,7 @@ static const gw_handle *last_stepped(const gw_trainer *t)
 static uint64_t position(const gw_trainer *t)
 {
     if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS)
-        return t->top;
+        return t->site.serial ? t->site.round + 1 : 0;
     return last_stepped(t) ? gw_handle_heading(last_stepped(t)) : 0;
 }
 

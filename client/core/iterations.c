@@ -77,6 +77,16 @@ static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
 
 /* ---- Pausing ---- */
 
+/* The engines ask for the periodic checkpoints that an asynchronous tensor makes due. */
+static uint64_t furthest_asynchronous(const gw_trainer *t)
+{
+    uint64_t step = 0;
+    for (size_t id = 0; id < gw_handle_count(t); id++)
+        if (gw_handle_at(t, id) && gw_handle_async(gw_handle_at(t, id)))
+            step = GW_MAX(step, gw_handle_at(t, id)->reached);
+    return step;
+}
+
 /* The furthest tensor's step, if the open iteration takes it to a multiple of checkpoint_every. */
 static uint64_t due_step(const gw_trainer *t)
 {
@@ -89,7 +99,7 @@ static uint64_t due_step(const gw_trainer *t)
             from = its->ended_at ? its->ended_at : to - GW_MIN(to, its->steps);
         }
     }
-    return to && to / every > from / every && to >= t->async_top ? to : 0;
+    return to && to / every > from / every && to >= furthest_asynchronous(t) ? to : 0;
 }
 
 static void pause_if_needed(gw_trainer *t, uint64_t due)

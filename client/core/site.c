@@ -95,7 +95,6 @@ static void try_begin_upload(gw_trainer *t, double weight)
     site->weight = weight;
     site->unstaged = count;
     site->failure.status = GW_OK;
-    t->top = GW_MAX(t->top, round + 1);
     tell(t, GW_MSG_UPLOAD, NULL);
 }
 

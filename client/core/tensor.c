@@ -242,24 +242,12 @@ static void proceed(gw_handle *tensor)
     start_request(tensor, gw_running(tensor));
 }
 
-/* `finished` is how many of the queued pushes have already been counted in `next`. */
-static void note_top(gw_handle *tensor, uint32_t finished)
-{
-    gw_trainer *t = tensor->trainer;
-    bool staged = tensor->staged && !gw_op_pushes(gw_running(tensor));
-    if (gw_handle_async(tensor))
-        t->async_top = GW_MAX(t->async_top, tensor->reached);
-    else
-        t->top = GW_MAX(t->top, tensor->next + staged + tensor->pushes_queued - finished);
-}
-
 void gw_handle_submit(gw_op *op)
 {
     gw_handle *tensor = op->tensor;
     gw_list_add(&tensor->ops, &op->link);
     tensor->trainer->unfinished++;
     tensor->pushes_queued += gw_op_pushes(op);
-    note_top(tensor, 0);
     if (op->kind == GW_OP_DECLARE) /* the rest of it: asking for the hyperparameters */
         start(tensor, GW_ENTERING);
     else if (tensor->stage == GW_IDLE)
@@ -328,7 +316,6 @@ static void moved(gw_handle *tensor)
     }
     if (tensor->split)
         gw_rows_finish(tensor);
-    note_top(tensor, gw_op_pushes(op));
     finish(tensor);
 }
 
@@ -354,7 +341,6 @@ void gw_handle_stage_done(gw_handle *tensor)
         finish(tensor);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = tensor->has_entered = true;
-        note_top(tensor, 0);
         proceed(tensor);
     } else if (tensor->stage == GW_UPLOADING || tensor->stage == GW_FETCHING) {
         gw_site_stage_done(tensor);

@@ -178,14 +178,11 @@ typedef struct gw_trainer {
     uint64_t skip_round;     /* counts the waits; each lets every tensor skip once */
     uint64_t eased_at;       /* the pushes_since_skip at which patience last shrank */
     gw_time skip_at, skip_patience;
-    bool first_wait;    /* of that push, and so one that doubles the patience */
-    bool overtaken;     /* since the last barrier, a quorum has closed steps without it */
-    uint64_t barriers;  /* entered */
-    uint64_t steps;     /* pushes since the last of those, of tensors that wait for every rank */
-    gw_error passed;    /* why it may push no more, once a rank has trained past its barrier */
-    uint64_t top;       /* the furthest step that any push made so far leads to */
-    uint64_t async_top; /* the furthest that an asynchronous tensor, which `top` leaves out, is
-                           known to be */
+    bool first_wait;   /* of that push, and so one that doubles the patience */
+    bool overtaken;    /* since the last barrier, a quorum has closed steps without it */
+    uint64_t barriers; /* entered */
+    uint64_t steps;    /* pushes since the last of those, of tensors that wait for every rank */
+    gw_error passed;   /* why it may push no more, once a rank has trained past its barrier */
 
     uint64_t settle_id,
         settle_step; /* a checkpoint that waits for attached state, if id is not 0 */

@@ -164,6 +164,16 @@ def test_get_gives_the_restored_settings_before_and_after_the_first_push(job, mo
     assert_same(run.values("w"), -0.25 - 0.25 * (1 + 2 * -0.25))
 
 
+def test_a_replacement_keeps_what_was_set_after_a_restore_with_other_settings(job):
+    job.train("connect; declare w; init w; exchange w; checkpoint saves; close", trainers=1)
+    declare = "connect; declare w settings=lr=2; init w"
+    first = (
+        "set w settings=lr=0.25 once=set; repeat 2; exchange w; end; barrier; raise KILL once=die"
+    )
+    run = job.train(f"{declare}; {first}; dump w; close", trainers=1, restore="saves", restarts=1)
+    assert_same(run.values("w"), -1 - 4 * 0.25)
+
+
 def test_get_gives_a_replacement_the_settings_that_it_will_push_with(job):
     write_batch(job, "batch", [1], [[1]])
     declare = "connect; declare w; init w; declare t table=1 shape=1"
