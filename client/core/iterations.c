@@ -167,8 +167,8 @@ static bool stands_between_iterations(const gw_trainer *t)
         return all->has_ended;
     if (all->has_saved)
         return true;
-    return !all->by_call && gw_trainer_now(t) - all->last_step_at >= STANDSTILL &&
-           has_pushed_everything(t);
+    return !all->by_call && (all->between_steps || !all->ends_late) &&
+           gw_trainer_now(t) - all->last_step_at >= STANDSTILL && has_pushed_everything(t);
 }
 
 /*
@@ -214,6 +214,7 @@ static void end_iteration(gw_trainer *t, bool last)
     EACH_TENSOR (tensor, t)
         all->listed &= end_tensor(tensor);
     all->open = false;
+    all->ends_late = all->between_steps;
     all->has_ended = true;
     all->repeats = all->listed ? all->repeats + 1 : 0;
     bool reliable = in_step(t);

@@ -27,6 +27,7 @@ typedef struct gw_iterations {
     bool by_optimizer;    /* the program steps gradwire.torch's optimizers */
     bool irregular;       /* some tensor has stood idle and come back */
     bool between_steps;   /* since its last step, the program has declared or attached something */
+    bool ends_late;       /* it did so at the end of its last iteration, and is taken to again */
     bool has_saved;       /* since its last step, it has asked for a checkpoint */
     bool has_ended;       /* any iteration */
     uint32_t last_tensor; /* 1 + the one that took the last step, or 0 */

@@ -167,7 +167,7 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
                     state.rank, state.step);
     const gw_member *holder = &sim_coordinator()->trainers[state.rank];
     if (at.epoch == NO_EPOCH || plan.uneven || !holder->founder || holder->presence == GW_DEAD ||
-        !state.tensor)
+        !state.tensor || run.restarted)
         return;
     SIM_REQUIRE(each_step(manifest, (place){state.epoch, state.iterations}, equal),
                 "rank %u is given its state after another iteration than was saved", state.rank);

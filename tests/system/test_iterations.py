@@ -89,6 +89,13 @@ def test_attached_state_follows_the_tensor_that_is_being_trained(job):
     assert [report.text for report in run.reports("attached")] == ["at 4"] * 3
 
 
+def test_a_save_waits_for_state_that_is_attached_after_an_evaluation(job):
+    loop = "exchange w; sleep 1.6 round=1; attach at step_of=w"
+    train(job, f"{declare('w')}; repeat 3; {loop}; end", every=2, trainers=1)
+    run = job.train("connect; attached; close", restore=f"saves/{named(2)[0]}", trainers=1)
+    assert run.report("attached").text == "at 2"
+
+
 def test_an_operator_s_save_waits_for_the_iteration_to_end(job):
     script = f"""
         {declare("a", "b")}
