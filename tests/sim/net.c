@@ -38,7 +38,7 @@ typedef struct parcel {
 static size_t conns_open;
 
 enum { MAX_SHARED = 1 << 16 };
-static const char *shared[MAX_SHARED];
+static const char *shared[MAX_SHARED], *originals[MAX_SHARED];
 static bool given_back[MAX_SHARED];
 static size_t shared_count;
 
@@ -66,8 +66,16 @@ gw_span sim_memory_new_shared(size_t bytes)
     region->shared = region;
     region->offset = (uint64_t)shared_count << 32;
     given_back[shared_count] = false;
+    originals[shared_count] = NULL;
     shared[shared_count++] = region->base;
     return span;
+}
+
+void sim_memory_keep_original(gw_span span)
+{
+    if (gw_span_shared(span))
+        originals[span.region->offset >> 32] =
+            memcpy(sim_alloc(span.region->bytes + 1), span.region->base, span.region->bytes);
 }
 
 void sim_memory_abandon(gw_span span)
@@ -92,6 +100,8 @@ static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
                 "an engine reads a gradient whose request has ended");
     tally.deposed_reads += given_back[offset >> 32];
     tally.loans++;
+    if (originals[offset >> 32] && sim_server_is_behind(c->process, c->peer->process))
+        return originals[offset >> 32] + (uint32_t)offset;
     return shared[offset >> 32] + (uint32_t)offset;
 }
 

@@ -18,6 +18,12 @@ gw_span sim_memory_new(size_t bytes);
 /* Memory that an engine at the end of a shm lane may read in place, until it is freed. */
 gw_span sim_memory_new_shared(size_t bytes);
 
+/*
+ * For a gradient that values will overwrite. A deposed owner may sum those, which is harmless, but
+ * the ledger's kernels take only gradients. It reads this copy instead.
+ */
+void sim_memory_keep_original(gw_span span);
+
 /* It stays as it is for the rest of the run, as a failed trainer's does for its readers. */
 void sim_memory_abandon(gw_span span);
 

@@ -291,6 +291,8 @@ static void give_gradient(request *r, size_t bytes)
         put_on_device(r);
     r->gradient = sim_make_gradient(r->tensor, r->trainer->core.session.rank, (float)op->weight,
                                     nan_at, op->in.data);
+    if (op->in.data == op->out.data)
+        sim_memory_keep_original(op->in);
 }
 
 /* Every rank discards the same steps. */
