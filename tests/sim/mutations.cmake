@@ -60,7 +60,7 @@ plant(write_skips_the_followers server/engine/update.c
 plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
 plant(restore_forgets_the_step server/membership/catalog.c
-      "make(c, entry, entry->cut.step," "make(c, entry, 0,")
+      "entry->inherited ? entry->cut.step : 0" "0")
 plant(restore_forgets_what_was_set client/core/tensor.c
       "tensor->base.hyper = *hyper;" "(void)hyper;")
 plant(drop_ignores_other_holders server/membership/catalog.c
@@ -70,7 +70,7 @@ plant(all_reduce_counts_the_absent server/membership/barriers.c
 plant(count_write_is_granted_slots server/engine/inbox.c
       "GW_PLANE_UPDATES ? shard->chunk_count : 0" "GW_PLANE_UPDATES ? 0 : 0")
 plant(write_ignores_quota server/engine/inbox.c
-      "GW_PUSH_STORING && !gw_chunk_has_room(chunk)" "GW_PUSH_STORING && false")
+      "? gw_chunk_has_room(chunk) :" "? true :")
 plant(decision_awaits_the_overtaken server/engine/phases.c
       "shard->engine->has_quorum && " "false && ")
 plant(replacement_gets_no_norm server/engine/phases.c
