@@ -142,6 +142,8 @@ static void add_epoch(author *a, uint32_t rank)
             add_step(a);
     else if (rank == plan.writer)
         add_state_moves(a, GW_OP_STORE);
+    else if (plan.save_odds)
+        add(a, GW_OP_SAVE, 0, true);
 }
 
 void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
