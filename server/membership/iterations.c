@@ -72,12 +72,15 @@ bool gw_on_iteration(gw_member *trainer, const gw_iteration_end *end)
 
 /* ---- Whether the engines stand between two iterations ---- */
 
-/* A replacement that is out of step ends its iterations in the middle of the others'. */
+/*
+ * A replacement that is out of step ends its iterations in the middle of the others', and cannot be
+ * sure that it is not. So it is believed only when there is no better witness.
+ */
 static bool is_credible(const gw_member *trainer)
 {
     const gw_coordinator *c = trainer->coordinator;
-    for (const gw_member *m = c->trainers; !trainer->iteration.in_step && m < c->servers; m++)
-        if (m != trainer && gw_active(m))
+    for (const gw_member *m = c->trainers; !trainer->founder && m < c->servers; m++)
+        if (m != trainer && gw_active(m) && (m->founder || !trainer->iteration.in_step))
             return false;
     return trainer->iteration.steps.size;
 }
@@ -167,7 +170,7 @@ bool gw_iterations_predict(const gw_coordinator *c)
     bool any_listed = false;
     for (const gw_member *m = c->trainers; m < c->servers; m++) {
         any_listed |= m->iteration.steps.size || m->iteration.exhaustive;
-        if ((m->iteration.in_step || c->trainer_count == 1) && m->iteration.steps.size &&
+        if (is_credible(m) && (m->iteration.in_step || c->trainer_count == 1) &&
             !m->iteration.exhaustive && repeats_lead_here(m, repeats_so_far(m)))
             return true;
     }

@@ -292,6 +292,14 @@ static void freeze(gw_coordinator *c)
     tell_engines(c, GW_MSG_FREEZE, "", (gw_bytes){0});
 }
 
+static void save_nothing(gw_coordinator *c)
+{
+    c->saver.needless = true;
+    pass_gate(c);
+    thaw(c);
+    discard(c);
+}
+
 static void cut(gw_coordinator *c, bool mid_iteration)
 {
     gw_buf list = {0};
@@ -375,6 +383,8 @@ static void cut_or_seek(gw_coordinator *c)
     bool overdue = gw_now(c) - c->saver.sought >= iteration_patience(c);
     if (trainers_may_go_on(c) && !(overdue && (between || !may_wait_long(c))))
         seek_iteration_end(c);
+    else if (!between && current(c)->reason == GW_SAVE_PERIODIC)
+        save_nothing(c);
     else
         cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->founder));
 }
@@ -386,14 +396,10 @@ static void review_frozen(gw_coordinator *c)
         gw_restore_judge(c, true);
     if (c->phase == GW_ENDED)
         return;
-    if (reason == GW_SAVE_ASKED || reason == GW_SAVE_TRIAL || gw_contents_changed(c)) {
+    if (reason == GW_SAVE_ASKED || reason == GW_SAVE_TRIAL || gw_contents_changed(c))
         cut_or_seek(c);
-        return;
-    }
-    c->saver.needless = true;
-    pass_gate(c);
-    thaw(c);
-    discard(c);
+    else
+        save_nothing(c);
 }
 
 static void review_seeking(gw_coordinator *c)
