@@ -35,12 +35,13 @@ static uint32_t steps_under_way(const gw_handle *tensor)
     return count;
 }
 
-/* Until the engines have said which step is this trainer's next, that of its last pull has to do.
+/* Until the engines have said which step is this trainer's next, the last that it heard of has to
+ * do.
  */
 uint64_t gw_handle_heading(const gw_handle *tensor)
 {
-    uint64_t pulled = tensor->entered ? 0 : tensor->step;
-    return GW_MAX(tensor->next, pulled) + steps_under_way(tensor);
+    uint64_t heard = tensor->entered ? 0 : GW_MAX(tensor->step, tensor->iteration.declared_at);
+    return GW_MAX(tensor->next, heard) + steps_under_way(tensor);
 }
 
 /* ---- Telling the coordinator ---- */

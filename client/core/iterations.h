@@ -11,8 +11,9 @@ typedef struct gw_tensor_iteration {
     uint32_t steps, stride;    /* taken in the open iteration, and in the one before */
     bool trained, was_trained; /* pushed in each of those, other than to drop a backward pass */
     bool ever_trained;
-    uint64_t ended_at; /* its step when the latest iteration ended; 0 if it had taken none */
-    uint64_t cut_at;   /* its step in the checkpoint that waits for attached state */
+    uint64_t declared_at; /* its step as the coordinator knew it then */
+    uint64_t ended_at;    /* its step when the latest iteration ended; 0 if it had taken none */
+    uint64_t cut_at;      /* its step in the checkpoint that waits for attached state */
 } gw_tensor_iteration;
 
 typedef enum {

@@ -217,6 +217,7 @@ static void on_declared(gw_trainer *t, const gw_declaration *declared)
     if (!op)
         return;
     t->unfinished--;
+    op->tensor->iteration.declared_at = declared->step;
     if (declared->status) {
         gw_op_finish(op, (gw_status)declared->status, declared->text);
     } else if (gw_handle_open(t, op->tensor, declared, &err)) {
