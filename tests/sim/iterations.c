@@ -26,6 +26,7 @@ static struct {
     uint32_t latest_epoch;          /* in which anyone has taken a step */
     uint32_t newcomers_epoch;       /* the first in which another trainer has */
     bool ambiguous;
+    gw_time attempted; /* when the save under way began */
     bool restarted; /* the save began again after its trainer had gone on, which may now wait for it
                      */
     uint64_t trained[SIM_MAX_TENSORS]; /* as trainers were told before the job began to end */
@@ -167,16 +168,19 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
                     state.rank, state.step);
     const gw_member *holder = &sim_coordinator()->trainers[state.rank];
     if (at.epoch == NO_EPOCH || plan.uneven || !holder->founder || holder->presence == GW_DEAD ||
-        !state.tensor || run.restarted)
+        !state.tensor)
         return;
-    SIM_REQUIRE(each_step(manifest, (place){state.epoch, state.iterations}, equal),
+    bool exact = each_step(manifest, (place){state.epoch, state.iterations}, equal);
+    /* The coordinator waits only so long for a trainer that is blocked before its next attach. */
+    SIM_REQUIRE(exact || world.now - run.attempted >= GW_SECOND,
                 "rank %u is given its state after another iteration than was saved", state.rank);
-    tally.exact_states++;
+    ++*(exact ? &tally.exact_states : &tally.overdue_states);
 }
 
 void sim_iterations_note_attempt(void)
 {
     run.restarted = request()->released;
+    run.attempted = world.now;
 }
 
 /* A coordinator that takes over may not know what the last one had saved. */

@@ -75,3 +75,15 @@ plant(decision_awaits_the_overtaken server/engine/phases.c
       "shard->engine->has_quorum && " "false && ")
 plant(replacement_gets_no_norm server/engine/phases.c
       "? &shard->last_squares : &nothing" "? &nothing : &nothing")
+plant(every_cut_is_an_end server/membership/saver.c
+      "if (asker_vouches(c) || gw_iterations_confirm(c))" "if (asker_vouches(c) || c->saver.id)")
+plant(half_iteration_is_not_marked server/membership/saver.c
+      "c->saver.mid_iteration = mid_iteration;" "c->saver.mid_iteration = false && mid_iteration;")
+plant(any_step_ends_an_iteration client/core/iterations.c
+      "        return !all->by_call;\n" "        return true;\n")
+plant(finished_job_saves_nothing server/membership/ending.c
+      "if (*c->settings->checkpoint_dir && (c->phase" "if (status && *c->settings->checkpoint_dir && (c->phase")
+plant(last_save_repeats_the_one_before server/membership/contents.c
+      "entry->saved_step = entry->cut.step;" "")
+plant(attached_state_runs_ahead server/membership/attached.c
+      "attachment->step <= entry->cut.step" "attachment->step <= entry->cut.step + 1")

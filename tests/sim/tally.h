@@ -30,7 +30,7 @@
     X(failed_saves) X(valueless_pulls) X(late_replacements) X(uncertain_weights) X(deposed_reads) \
     X(join_timeouts) X(lost_to_disks) X(lost_to_servers) X(lost_to_signals) X(lost_to_trainers) \
     X(latecomers) X(refused_ranks) X(stranded_members) X(orphans) X(early_leavers) X(moved_norms) \
-    X(drifted_checkpoints) X(unmarked_changes)
+    X(drifted_checkpoints) X(unmarked_changes) X(overdue_states)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;
