@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(gradwire VERSION 0.3.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
+project(gradwire VERSION 0.4.0 DESCRIPTION "An RDMA-native parameter server" LANGUAGES C)
 
 option(GW_TESTS "Build the tests" OFF)
 option(GW_WERROR "Treat warnings as errors; pip never does" ON)
