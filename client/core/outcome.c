@@ -97,7 +97,8 @@ static void say_overflowed(const gw_handle *tensor, gw_error *err)
     if (spec->options.rule == GW_RULE_AVERAGE)
         SAY("push smaller numbers or weights");
     else
-        SAY("restore a checkpoint or mend it with %s, and make the gradients or lr smaller",
+        SAY("restore a checkpoint, or replace that and the rest of the optimizer's state with %s, "
+            "and make the gradients or lr smaller",
             tensor->split ? "gw_write_rows()" : "gw_write_state()");
 }
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "common/finite.h"
 #include "server/engine/overflow.h"
 #include "server/engine/table.h"
 
@@ -192,7 +193,12 @@ void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
         return;
     memcpy(to, data, chunk->planes[plane]->bytes);
     uint32_t written = has_twin ? 1U << GW_PLANE_VALUES | 1U << GW_PLANE_MASTER : 1U << plane;
-    uint32_t overflow = chunk->overflow & ~written;
+    uint32_t overflow = chunk->overflow;
+    gw_dtype dtype = gw_plane_dtype(&shard->spec, plane);
+    /* Writing back what was read mends nothing. */
+    if (overflow & written &&
+        gw_find_nonfinite(dtype, dtype, to, chunk->elements) == chunk->elements)
+        overflow &= ~written;
     if (has_twin && plane == GW_PLANE_VALUES)
         kernels->widen(shard->spec.dtype, to, twin, chunk->elements);
     else if (has_twin && kernels->narrow(shard->spec.dtype, to, twin, chunk->elements))

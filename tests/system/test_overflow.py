@@ -52,6 +52,15 @@ def test_an_overflow_fails_steps_and_saves_until_it_is_mended(job, how, large, p
     assert len(committed(job.directory / "mended")) == 1
 
 
+def test_writing_an_infinity_back_mends_nothing(job):
+    script = """
+        declare w settings=rule=adam; init w; exchange w grad=1e30 expect=OVERFLOW
+        write_state w state=exp_avg_sq values=inf; checkpoint saves expect=OVERFLOW
+    """
+    run = train(job, script, trainers=1)
+    assert_mentions(run.error(verb="checkpoint").text, "overflow", "'w'")
+
+
 def test_a_job_that_ends_overflowed_keeps_its_last_good_checkpoint(job):
     script = """
         connect; declare w settings=rule=adam; init w; exchange w; checkpoint
