@@ -189,6 +189,25 @@ def test_under_quorum_steps_go_on_without_a_straggler_and_clipping_is_refused(jo
     job.train(command, trainers=2, quorum=1, env=ONE_THREAD)
 
 
+def test_under_a_quorum_a_rank_with_a_nan_sits_the_step_out(job, script):
+    command = script("""
+        import torch
+
+        model = torch.nn.ParameterList([torch.zeros(4)])
+        opt = gradwire.torch.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=1), model)
+        for step, bad in enumerate([0, 1], start=1):
+            opt.zero_grad()
+            (model[0].sum() * (torch.nan if RANK == bad else 1)).backward()
+            if RANK == bad:
+                with fails("NONFINITE", "'0'"):
+                    opt.step()
+            else:
+                opt.step()
+            assert (model[0].tolist(), opt.steps) == ([-step] * 4, step)
+    """)
+    job.train(command, trainers=2, quorum=2, env=ONE_THREAD)
+
+
 @pytest.mark.time_limit(300)
 def test_the_benchmark_of_the_python_layer_runs(job):
     program = Path(__file__).parents[2] / "perf" / "python_overhead.py"

@@ -100,6 +100,10 @@ class Gradient:
         return self.shown is not None and self.value.grad is None
 
     @property
+    def withheld(self) -> bool:
+        return self.dropped or not self.round.weight
+
+    @property
     def edited(self) -> bool:
         grad, shown = self.value.grad, self.shown
         if grad is None:
@@ -120,8 +124,8 @@ class Gradient:
     def apply(self, out: torch.Tensor | None) -> list[Request]:
         remote = self.parameter.remote
         if not self.round.two_phase:
-            local = None if self.local is None or self.dropped else self.local.contiguous()
-            return [remote.exchange(local, out, wait=False)]
+            local = None if self.local is None or self.withheld else self.local.contiguous()
+            return [remote.exchange(local, out, weight=self.round.weight, wait=False)]
         if self.dropped:
             return [remote.discard(wait=False), remote.pull(out, wait=False)]
         return [remote.apply(self.scale, out, wait=False)]

@@ -93,12 +93,13 @@ class Ledger:
         signed = [digest for mark, digest in zip(self._heard[1::2], digests, strict=True) if mark]
         return len({round(digest * len(signed)) for digest in signed}) > 1
 
-    def end_round(self, counts: bool) -> list[Request]:
+    def end_round(self, counts: bool, weight: int = 1) -> list[Request]:
         requests = [] if self._signed else [self._roll.push(None, weight=0, wait=False)]
         self._signed = False
         self._rounds += 1
         if counts:
-            return [*requests, self._counter.exchange(self._minus_one, self._count, wait=False)]
+            grad = self._minus_one if weight else None
+            return [*requests, self._counter.exchange(grad, self._count, weight=weight, wait=False)]
         return [*requests, self._counter.push(None, weight=0, wait=False)]
 
     def catch_up(self) -> bool:

@@ -112,7 +112,9 @@ class Replica:
             if self.ledger.strays_differ() or (strays and self.ledger.loose):
                 raise self._strays.refusal(strays)
             leader, writer = self._read_roll(changed)
-        except Error:
+        except Error as error:
+            if self.ledger.quorum and error.status == "GW_ERR_NONFINITE":
+                self._sit_out()
             self.round.abandon()
             raise
         if skips:
@@ -120,8 +122,19 @@ class Replica:
             return
         if writer is not None:
             self._upload_in_step(changed if writer == self.job.rank else [])
+        self._apply(leader, pull_all=writer is not None)
+
+    def _sit_out(self) -> None:
+        """Under a quorum the others know nothing of this rank's NaN, and may wait for its push."""
+        self.round.weight = 0
         try:
-            self._finish(leader, *self.round.apply(pull_all=writer is not None))
+            self._apply(self.ledger.read_roll()[0], pull_all=False)
+        finally:
+            self.round.weight = 1
+
+    def _apply(self, leader: int, pull_all: bool) -> None:
+        try:
+            self._finish(leader, *self.round.apply(pull_all))
         finally:
             self._changes.remember()
             wait_all([push for table in self.tables for push in table.take_pushes()])
@@ -156,7 +169,7 @@ class Replica:
 
     def _finish(self, leader: int, pulled: list[Parameter], requests: list[Request]) -> None:
         buffers, leads = self._buffers, leader == self.job.rank
-        requests += self.ledger.end_round(counts=True)
+        requests += self.ledger.end_round(counts=True, weight=self.round.weight)
         if buffers:
             requests.append(buffers.supply() if leads else buffers.ask())
         receive(pulled, requests)

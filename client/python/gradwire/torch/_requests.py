@@ -15,7 +15,7 @@ def wait_all(requests: Iterable[Request]) -> None:
         except Error as error:
             if error.status != "GW_ERR_LATE":
                 failure = failure or error
-    if failure and failure.status == "GW_ERR_MISMATCH":
+    if failure and failure.status == "GW_ERR_MISMATCH" and "the job failed" not in str(failure):
         raise Error(
             f"{failure}\nIn each step, all ranks need the same hyperparameters, clipping and loss "
             "scale, and as many backward passes outside no_sync(). A rank that waited in a barrier "

@@ -35,6 +35,7 @@ class Round:
         self.two_phase, self._idle, self.alone = two_phase, idle, alone
         self.gradients: list[Gradient] = []
         self.eager = True  # false under no_sync()
+        self.weight = 1  # 0 to go through a step of one phase without this rank's gradients
         self.complete = False
         self._begun = self._settled = self._stale = False
         self._backward = -1
@@ -138,7 +139,7 @@ class Round:
         if nonfinite and loss_scale is None:
             raise Error(
                 f"the gradient of {listed(nonfinite)} has a NaN or infinity, so nothing was "
-                "applied; catch gradwire.Error to go on, or use a GradScaler",
+                "applied from this rank; catch gradwire.Error to go on, or use a GradScaler",
                 "GW_ERR_NONFINITE",
             )
         if loss_scale not in (None, 1) and not nonfinite:

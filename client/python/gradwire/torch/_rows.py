@@ -134,7 +134,7 @@ class RowGradient(Gradient):
             self._pieces = [(ids, grads * factor) for ids, grads in self._pieces]
 
     def _gather(self) -> _Piece | tuple[None, None]:
-        if self.local is None or self.dropped:
+        if self.local is None or self.withheld:
             return None, None
         if not self._pieces:
             ids = torch.empty(0, dtype=torch.int64, device="cpu")
@@ -145,7 +145,7 @@ class RowGradient(Gradient):
         return self._pieces[0]
 
     def apply(self, out: torch.Tensor | None) -> list[Request]:
-        self._pushes.append(self.table.push(*self._gather(), wait=False))
+        self._pushes.append(self.table.push(*self._gather(), self.round.weight, wait=False))
         self.in_step = False
         self._arriving.clear()
         self.prefetches.renew()
