@@ -95,7 +95,10 @@ void gw_coordinator_signal(gw_coordinator *c, unsigned nth, const char *cause)
 {
     c->saver.signalled = true;
     c->saver.hurried |= nth > 1;
-    if (nth > 2)
+    if (c->phase == GW_ENDED) /* it only waits to tell trainers that may be long gone */
+        for (gw_member *m = c->trainers; m < c->servers; m++)
+            m->informed = true;
+    else if (nth > 2)
         gw_coordinator_fail(c, GW_ERR_JOB, "%s", cause);
     else if (c->phase == GW_LINGERING)
         gw_job_stop(c, GW_OK, "the job finished");

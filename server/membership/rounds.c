@@ -149,8 +149,15 @@ bool gw_rounds_message(gw_member *m, const gw_msg *msg)
 
 /* ---- Closing ---- */
 
+/* A site of weight 0 adds nothing to the mean, so it does not help to make a quorum. */
+static bool adds_to_quorum(const gw_member *site)
+{
+    return site->standing.upload == GW_SITE_WHOLE && site->standing.weight > 0;
+}
+
 typedef struct census {
-    uint32_t whole, failed;
+    uint32_t whole;    /* add to the quorum */
+    uint32_t useless;  /* have finished, and do not */
     gw_ranks active;   /* have yet to finish their upload */
     gw_ranks expected; /* the same, but may be starting or restarting */
 } census;
@@ -159,10 +166,10 @@ static census take_census(const gw_coordinator *c)
 {
     census sites = {0};
     for (const gw_member *m = c->trainers; m < c->trainers + c->trainer_count; m++) {
-        if (m->standing.upload == GW_SITE_WHOLE)
+        if (adds_to_quorum(m))
             sites.whole++;
-        else if (m->standing.upload == GW_SITE_FAILED)
-            sites.failed++;
+        else if (m->standing.upload == GW_SITE_WHOLE || m->standing.upload == GW_SITE_FAILED)
+            sites.useless++;
         else if (gw_active(m))
             gw_ranks_add(&sites.active, m->index);
         else if (!m->standing.gone && (m->presence == GW_ABSENT || m->presence == GW_DEAD))
@@ -181,7 +188,7 @@ static bool is_due(const gw_coordinator *c)
     census sites = take_census(c);
     uint64_t quorum = c->settings->quorum;
     bool time_is_up = round_age(c) >= c->settings->round_time;
-    if (!sites.whole && !sites.failed)
+    if (!sites.whole && !sites.useless)
         return false;
     if (sites.active.count)
         return quorum && sites.whole >= quorum && time_is_up;
@@ -228,15 +235,15 @@ static gw_status check_quorum(const gw_coordinator *c, gw_error *err)
 {
     gw_ranks missing = {0};
     for (const gw_member *m = c->trainers; m < c->trainers + c->trainer_count; m++)
-        if (m->standing.upload != GW_SITE_WHOLE)
+        if (!adds_to_quorum(m))
             gw_ranks_add(&missing, m->index);
     uint32_t whole = c->trainer_count - missing.count;
     if (whole >= c->settings->quorum)
         return GW_OK;
     return gw_fail(err, GW_ERR_QUORUM,
                    "round %" PRIu64 " was abandoned and changed nothing: it had %u site%s for its "
-                   "quorum=%" PRIu64 ", and no whole model could come from %s; keep enough sites "
-                   "in every round, or lower the quorum",
+                   "quorum=%" PRIu64 ", and no whole model of any weight could come from %s; keep "
+                   "enough sites in every round, or lower the quorum",
                    c->round.open, whole, whole == 1 ? "" : "s", c->settings->quorum,
                    gw_ranks_text(&missing).text);
 }

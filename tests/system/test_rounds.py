@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 import urllib.request
 from fractions import Fraction
 from pathlib import Path
@@ -216,8 +217,13 @@ def test_sites_join_late_leave_and_come_back(job):
 @tcp_only
 @pytest.mark.parametrize(
     "absence",
-    ["close rank=2; exit 0 rank=2", "push w poke=0 rank=2 expect=NONFINITE", "barrier rank=2"],
-    ids=["closed", "nan", "barrier"],
+    [
+        "close rank=2; exit 0 rank=2",
+        "push w poke=0 rank=2 expect=NONFINITE",
+        "barrier rank=2",
+        "push w weight=0 rank=2; push b weight=0 rank=2; pull w rank=2 expect=QUORUM",
+    ],
+    ids=["closed", "nan", "barrier", "weightless"],
 )
 def test_a_round_that_cannot_reach_its_quorum_changes_nothing(job, absence):
     script = f"""
@@ -401,6 +407,20 @@ def test_a_dead_site_holds_up_neither_saves_nor_rounds(job, blow):
     job.release("struck")
     cluster.trainers[0].said("saved")
     assert re.findall(r"saved step (\d+)", cluster.coordinator.log)[:3] == ["1", "2", "3"]
+
+
+@tcp_only
+def test_another_signal_ends_the_wait_to_tell_a_dead_site_of_the_end(job):
+    script = f"{MODEL}; say ready; await never"
+    cluster = job.start(script, servers=1, trainers=2, mode="rounds", dead_after="1h")
+    for site in cluster.trainers:
+        site.said("ready")
+    cluster.trainers[1].signal(signal.SIGSTOP)
+    cluster.coordinator.signal(signal.SIGTERM)
+    cluster.coordinator.wait_for("the job failed")
+    time.sleep(1.1)  # signals within a second of each other are one request
+    cluster.coordinator.signal(signal.SIGTERM)
+    assert_mentions(cluster.coordinator.wait(None).log, "stopped by SIGTERM")
 
 
 @tcp_only
