@@ -289,6 +289,7 @@ typedef struct gw_iteration_step {
     uint64_t step;
     uint32_t tensor;
     uint32_t stride; /* how many steps it took in that iteration */
+    uint64_t slack;  /* how many of those, at its end, only dropped a backward pass */
 } gw_iteration_step;
 
 /* ITERATION says that a trainer has ended one. PROCEED has only `pause` and `wish`. */

@@ -35,9 +35,7 @@ static uint32_t steps_under_way(const gw_handle *tensor)
     return count;
 }
 
-/* Until the engines have said which step is this trainer's next, the last that it heard of has to
- * do.
- */
+/* Until the engines have said which step is this trainer's next, it goes by the last it heard. */
 uint64_t gw_handle_heading(const gw_handle *tensor)
 {
     uint64_t heard = tensor->entered ? 0 : GW_MAX(tensor->step, tensor->iteration.declared_at);
@@ -64,7 +62,8 @@ static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
          tensor = next_tensor(t, tensor->id + 1)) {
         const gw_tensor_iteration *its = &tensor->iteration;
         gw_iteration_step step = {gw_handle_heading(tensor), tensor->id,
-                                  all->open ? its->steps : its->stride};
+                                  all->open ? its->steps : its->stride,
+                                  all->open ? its->empty : its->slack};
         if (its->ended_at || its->steps)
             gw_buf_add(&list, &step, sizeof step);
     }
@@ -199,10 +198,12 @@ static bool end_tensor(gw_handle *tensor)
 {
     gw_tensor_iteration *its = &tensor->iteration;
     uint64_t step = its->ended_at || its->steps ? gw_handle_heading(tensor) : 0;
-    bool repeated = its->steps == its->stride && step == its->ended_at + its->stride;
+    bool repeated = its->steps == its->stride && its->empty == its->slack &&
+                    step == its->ended_at + its->stride;
     its->ended_at = step;
     its->stride = its->steps;
-    its->steps = 0;
+    its->slack = its->empty;
+    its->steps = its->empty = 0;
     its->was_trained = its->trained;
     its->trained = false;
     return repeated;
@@ -303,6 +304,7 @@ static bool admit_step(gw_trainer *t, const gw_op *op)
         its->trained = its->ever_trained = true;
     }
     its->steps++;
+    its->empty = trains(t, op) ? 0 : its->empty + 1;
     all->open = true;
     all->between_steps = all->has_saved = all->offered = false;
     all->last_tensor = op->tensor->id + 1;

@@ -9,6 +9,7 @@
 /* One tensor's part. An asynchronous tensor uses only `ever_trained`. */
 typedef struct gw_tensor_iteration {
     uint32_t steps, stride;    /* taken in the open iteration, and in the one before */
+    uint32_t empty, slack;     /* of each of those, the last ones, which dropped backward passes */
     bool trained, was_trained; /* pushed in each of those, other than to drop a backward pass */
     bool ever_trained;
     uint64_t declared_at; /* its step as the coordinator knew it then */

@@ -102,7 +102,10 @@ static bool has_paused_here(const gw_member *trainer)
     return any;
 }
 
-/* Whether every tensor is where so many more iterations like the listed one would take it. */
+/*
+ * Whether every tensor is where so many more iterations like the listed one would take it, but for
+ * steps that change nothing.
+ */
 static bool repeats_lead_here(const gw_member *trainer, uint64_t repeats)
 {
     step_list list = steps_of(trainer);
@@ -112,7 +115,8 @@ static bool repeats_lead_here(const gw_member *trainer, uint64_t repeats)
         bool listed = list.first != list.end && list.first->tensor == entry->id;
         uint64_t step =
             listed ? list.first->step + repeats * list.first->stride : entry->first_step;
-        if (entry->in_cut && !gw_entry_is_async(entry) && entry->cut.step != step)
+        if (entry->in_cut && !gw_entry_is_async(entry) &&
+            (entry->cut.step > step || step - entry->cut.step > (listed ? list.first->slack : 0)))
             return false;
     }
     return true;
@@ -123,8 +127,8 @@ static uint64_t repeats_so_far(const gw_member *trainer)
     step_list list = steps_of(trainer);
     for (const gw_iteration_step *s = list.first; s != list.end; s++) {
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
-        if (entry && entry->in_cut && s->stride && entry->cut.step >= s->step)
-            return (entry->cut.step - s->step) / s->stride;
+        if (entry && entry->in_cut && s->slack < s->stride && entry->cut.step + s->slack >= s->step)
+            return (entry->cut.step + s->slack - s->step) / s->stride;
     }
     return 0;
 }

@@ -315,8 +315,9 @@ static void code_attachment(gw_fields *outer, uint8_t number, gw_attachment *att
     gw_field_close(outer, &f);
 }
 
-_Static_assert(sizeof(gw_iteration_step) == 16 && offsetof(gw_iteration_step, tensor) == 8 &&
-                   offsetof(gw_iteration_step, stride) == 12,
+_Static_assert(sizeof(gw_iteration_step) == 24 && offsetof(gw_iteration_step, tensor) == 8 &&
+                   offsetof(gw_iteration_step, stride) == 12 &&
+                   offsetof(gw_iteration_step, slack) == 16,
                "an iteration's steps are stored as they lie; another layout needs a new field");
 
 /* A trainer that has paused says so again to the next coordinator. */

@@ -53,3 +53,32 @@ def test_adversaries_resume_with_the_bits_of_a_run_that_never_stopped(job, scrip
     earliest, *later = sorted(job.directory.glob("saves/step-*"))
     assert len(later) >= 2
     torch.testing.assert_close(train(restore=earliest), whole, rtol=0, atol=0)
+
+
+ACCUMULATION = """
+    import os, torch
+
+    model = torch.nn.ParameterList([torch.zeros(4)])
+    opt = gradwire.torch.DistributedOptimizer(torch.optim.SGD(model.parameters(), lr=1), model)
+    if opt.steps:
+        assert (opt.steps, model[0].tolist()) == (5, [-15] * 4)
+        open("resumed", "w").close()
+    for step in range(opt.steps, 7):
+        opt.zero_grad()
+        for part in range(3):
+            if f"{step}.{part}" == os.environ.get("CRASH"):
+                opt.job.barrier()
+                os._exit(1)
+            model[0].sum().backward()
+        opt.step()
+"""
+
+
+@pytest.mark.time_limit(200)
+@pytest.mark.parametrize("passes", [0, 2])
+def test_a_crash_while_gradients_accumulate_loses_no_step(job, script, passes):
+    job.timeout *= 4
+    settings = {"trainers": 1, "checkpoint_dir": "saves", "resume": True}
+    job.run(script(ACCUMULATION), env=ONE_THREAD | {"CRASH": f"5.{passes}"}, **settings).wait(1)
+    job.train(script(ACCUMULATION), env=ONE_THREAD, **settings)
+    assert (job.directory / "resumed").exists()
