@@ -36,13 +36,12 @@ static bool is_unrestored(const gw_entry *entry)
     return entry->unrestored && entry->state != GW_UNMADE && (entry->spec.sparse || entry->attempt);
 }
 
-/* A job that has not `trained` only reads, and may read as little as it likes. */
+/* Until a job has `trained` it may declare more, or only read, and as little as it likes. */
 void gw_restore_judge(gw_coordinator *c, bool trained)
 {
     name_list undeclared = {0}, unrestored = {0};
     if (!c->restore_path || c->restore_judged)
         return;
-    c->restore_judged = true;
     GW_EACH_ENTRY (entry, c) {
         if (gw_spec_is_bookkeeping(&entry->spec))
             continue;
@@ -51,6 +50,7 @@ void gw_restore_judge(gw_coordinator *c, bool trained)
         else if (is_unrestored(entry))
             add_name(&unrestored, entry->spec.name);
     }
+    c->restore_judged = trained || unrestored.count;
     if (!unrestored.count && (!undeclared.count || !trained))
         return;
     gw_error lists = {GW_ERR_MISMATCH, ""};

@@ -7,11 +7,6 @@
 
 #include "common/random.h"
 
-static gw_save_request *current(const gw_coordinator *c)
-{
-    return GW_OWNER(c->saver.requests.next, gw_save_request, link);
-}
-
 static void enter(gw_coordinator *c, gw_save_phase phase)
 {
     c->saver.phase = phase;
@@ -23,7 +18,7 @@ static void enter(gw_coordinator *c, gw_save_phase phase)
 /* Once the job is ending, engines treat any checkpoint as its last. */
 static void tell_engines(gw_coordinator *c, gw_msg_type type, const char *text, gw_bytes list)
 {
-    gw_save_reason reason = gw_job_is_ending(c) ? GW_SAVE_FINAL : current(c)->reason;
+    gw_save_reason reason = gw_job_is_ending(c) ? GW_SAVE_FINAL : gw_save_current(c)->reason;
     gw_tell_servers(c, &(gw_msg){.type = type,
                                  .save = {.id = c->saver.id,
                                           .step = c->saver.gate,
@@ -32,113 +27,11 @@ static void tell_engines(gw_coordinator *c, gw_msg_type type, const char *text, 
                                           .list = list}});
 }
 
-static void tell_asker(const gw_save_request *request, const gw_msg *msg)
+/* The writers give way to steps until WRITE is repeated. */
+void gw_saver_hasten(gw_coordinator *c)
 {
-    if (request->member && request->member->incarnation == request->incarnation)
-        gw_member_tell(request->member, msg);
-    else if (request->visitor)
-        gw_conn_send(request->visitor->conn, msg);
-}
-
-static void answer(const gw_save_request *request, gw_status status, const char *text)
-{
-    tell_asker(request, &(gw_msg){.type = GW_MSG_SAVED, .outcome = {request->id, status, text}});
-}
-
-/* ---- Requests ---- */
-
-static const char *why_not(const gw_coordinator *c, const gw_save_request *request,
-                           const char *directory)
-{
-    if (!*directory)
-        return "name a directory, or start the job with checkpoint_dir";
-    if ((gw_in_rounds(c) || (request->member && request->member->site.serial)) &&
-        !*c->settings->checkpoint_root && strcmp(directory, c->settings->checkpoint_dir) != 0)
-        return "a site may not choose where the servers write: name no directory, or start the job "
-               "with checkpoint_root";
-    if (c->phase != GW_RUNNING && c->phase != GW_LINGERING && request->reason != GW_SAVE_TRIAL)
-        return c->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
-    if (request->reason == GW_SAVE_ASKED && c->saver.request_count >= c->trainer_count + 64)
-        return "too many checkpoints are already waiting their turn";
-    return NULL;
-}
-
-static void remember_answer(gw_saver *saver, uint64_t id, gw_status status, const char *text)
-{
-    gw_save_answer *answers = saver->answers;
-    free(answers[GW_SAVE_ANSWERS - 1].text);
-    memmove(answers + 1, answers, (GW_SAVE_ANSWERS - 1) * sizeof *answers);
-    answers[0] = (gw_save_answer){id, status, strdup(text)};
-}
-
-/* An operator that has lost its connection, or its coordinator, asks again with the same id. */
-static bool asked_before(gw_saver *saver, const gw_save_request *request)
-{
-    GW_LIST_EACH (earlier, &saver->requests, gw_save_request, link) {
-        if (!earlier->member && earlier->id == request->id) {
-            earlier->visitor = request->visitor;
-            return true;
-        }
-    }
-    for (const gw_save_answer *a = saver->answers; a < saver->answers + GW_SAVE_ANSWERS; a++) {
-        if (a->id == request->id) {
-            answer(request, a->status, a->text);
-            return true;
-        }
-    }
-    return false;
-}
-
-void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *directory)
-{
-    if (request.visitor && request.id && asked_before(&c->saver, &request))
-        return;
-    directory = *directory ? directory : c->settings->checkpoint_dir;
-    const char *refusal = why_not(c, &request, directory);
-    gw_save_request *queued = refusal ? NULL : malloc(sizeof *queued);
-    request.directory = queued ? strdup(directory) : NULL;
-    if (!request.directory) {
-        gw_error err;
-        gw_error_set(&err, GW_ERR_INVALID, "cannot save a checkpoint: %s",
-                     refusal ? refusal : "out of memory");
-        answer(&request, err.status, err.text);
-        if (request.reason != GW_SAVE_ASKED)
-            gw_coordinator_fail(c, GW_ERR_JOB, "%s", err.text);
-        free(queued);
-        return;
-    }
-    *queued = request;
-    gw_list_add(&c->saver.requests, &queued->link);
-    c->saver.request_count++;
-    if (c->saver.phase ==
-        GW_SAVE_WRITING) /* the writers give way to steps until this is repeated */
+    if (c->saver.phase == GW_SAVE_WRITING)
         tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
-}
-
-void gw_saver_arm(gw_coordinator *c, uint64_t step)
-{
-    uint64_t every = c->settings->checkpoint_every;
-    c->saver.gate = every ? (step / every + 1) * every : GW_NO_STEP;
-    c->saver.gate_reached = false;
-}
-
-/* For rounds and asynchronous tensors, which have no iterations to pause between. */
-void gw_saver_reached(gw_coordinator *c, uint64_t step)
-{
-    if (step < c->saver.gate || c->saver.gate_reached || !c->settings->checkpoint_every)
-        return;
-    c->saver.gate_reached = true;
-    gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_PERIODIC}, "");
-}
-
-/* The step may lie below the gate, if the furthest tensor has stopped training. */
-void gw_saver_due(gw_coordinator *c, uint64_t step)
-{
-    uint64_t every = c->settings->checkpoint_every;
-    if (!every || c->saver.gate_reached || step / every + 1 == c->saver.gate / every)
-        return;
-    c->saver.gate = step - step % every;
-    gw_saver_reached(c, step);
 }
 
 uint64_t gw_saver_checkpoint_id(const gw_coordinator *c)
@@ -146,24 +39,9 @@ uint64_t gw_saver_checkpoint_id(const gw_coordinator *c)
     return gw_mix(gw_mix(c->config.job) + c->saver.id) | 1;
 }
 
-static void pass_gate(gw_coordinator *c)
-{
-    gw_save_request *request = current(c);
-    if (request->reason == GW_SAVE_PERIODIC && !request->passed)
-        gw_saver_arm(c, GW_MAX(c->saver.gate, c->saver.step)); /* async may be far beyond it */
-    request->passed = true;
-}
-
-void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor)
-{
-    GW_LIST_EACH (request, &c->saver.requests, gw_save_request, link)
-        if (request->visitor == visitor)
-            request->visitor = NULL;
-}
-
 /* ---- Ending a save ---- */
 
-static void forget_attempt(gw_saver *saver)
+void gw_saver_forget_attempt(gw_saver *saver)
 {
     saver->phase = GW_SAVE_IDLE;
     saver->again = saver->recalling = saver->needless = false;
@@ -173,19 +51,9 @@ static void forget_attempt(gw_saver *saver)
     saver->manifest = (gw_manifest){0};
 }
 
-static void forget_current(gw_coordinator *c)
-{
-    gw_saver *saver = &c->saver;
-    gw_save_request *request = GW_OWNER(gw_list_pop(&saver->requests), gw_save_request, link);
-    saver->request_count--;
-    free(request->directory);
-    free(request);
-    forget_attempt(saver);
-}
-
 static bool in_checkpoint_dir(const gw_coordinator *c)
 {
-    return strcmp(current(c)->directory, c->settings->checkpoint_dir) == 0;
+    return strcmp(gw_save_current(c)->directory, c->settings->checkpoint_dir) == 0;
 }
 
 static void note_checkpoint(gw_coordinator *c, const char *path, gw_error *outcome)
@@ -205,7 +73,7 @@ static void note_checkpoint(gw_coordinator *c, const char *path, gw_error *outco
 static void finish(gw_coordinator *c, const char *path)
 {
     gw_saver *saver = &c->saver;
-    gw_save_request *request = current(c);
+    gw_save_request *request = gw_save_current(c);
     gw_status status = saver->trouble.status;
     gw_error outcome = {GW_OK, ""};
     if (status)
@@ -221,12 +89,10 @@ static void finish(gw_coordinator *c, const char *path)
     else if (*outcome.text)
         gw_log(c->config.log, status || saver->mid_iteration ? GW_LOG_WARNING : GW_LOG_INFO, "%s",
                outcome.text);
-    answer(request, status, status ? outcome.text : path);
-    if (!request->member && request->id)
-        remember_answer(saver, request->id, status, status ? outcome.text : path);
     if (request->reason == GW_SAVE_FINAL)
         gw_job_stopped(c, &outcome);
-    forget_current(c);
+    gw_save_answer_current(c, status, status ? outcome.text : path);
+    gw_saver_forget_attempt(saver);
     gw_catalog_sweep(c);
 }
 
@@ -241,7 +107,7 @@ static void note_trouble(gw_coordinator *c, gw_status status, const char *text)
     if (saver->trouble.status)
         return;
     gw_error_set(&saver->trouble, status, "%s", text);
-    pass_gate(c);
+    gw_save_pass_gate(c);
     thaw(c);
 }
 
@@ -271,12 +137,12 @@ void gw_saver_recover(gw_coordinator *c)
     saver->since = gw_now(c);
     gw_iterations_wish(c, GW_PAUSE_AT_ANY, false); /* who had paused is not stored */
     if (saver->phase == GW_SAVE_STAGING) {
-        forget_attempt(saver);
+        gw_saver_forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_DISCARDING) {
         discard(c);
     } else if (saver->phase == GW_SAVE_COMMITTING) {
         saver->recalling = true;
-        host->recall(host, current(c)->directory, saver->staging, saver->digest);
+        host->recall(host, gw_save_current(c)->directory, saver->staging, saver->digest);
     } else {
         gw_saver_restart(c);
     }
@@ -295,7 +161,7 @@ static void freeze(gw_coordinator *c)
 static void save_nothing(gw_coordinator *c)
 {
     c->saver.needless = true;
-    pass_gate(c);
+    gw_save_pass_gate(c);
     thaw(c);
     discard(c);
 }
@@ -307,11 +173,11 @@ static void cut(gw_coordinator *c, bool mid_iteration)
     gw_contents_choose(c, &list);
     if (list.failed)
         gw_job_out_of_memory(c);
-    pass_gate(c);
+    gw_save_pass_gate(c);
     enter(c, GW_SAVE_CUTTING);
     tell_engines(c, GW_MSG_CUT, "", gw_buf_bytes(&list));
     gw_buf_free(&list);
-    if (current(c)->reason != GW_SAVE_TRIAL)
+    if (gw_save_current(c)->reason != GW_SAVE_TRIAL)
         gw_attached_choose(c);
 }
 
@@ -323,7 +189,7 @@ static gw_time iteration_patience(const gw_coordinator *c)
 /* A trainer that asks for a checkpoint is blocked until it is cut. */
 static const gw_member *blocked_asker(const gw_coordinator *c)
 {
-    const gw_save_request *request = current(c);
+    const gw_save_request *request = gw_save_current(c);
     bool blocked = request->member && !request->released &&
                    request->member->incarnation == request->incarnation &&
                    request->member->presence == GW_LIVE;
@@ -383,7 +249,7 @@ static void cut_or_seek(gw_coordinator *c)
     bool overdue = gw_now(c) - c->saver.sought >= iteration_patience(c);
     if (trainers_may_go_on(c) && !(overdue && (between || !may_wait_long(c))))
         seek_iteration_end(c);
-    else if (!between && current(c)->reason == GW_SAVE_PERIODIC)
+    else if (!between && gw_save_current(c)->reason == GW_SAVE_PERIODIC)
         save_nothing(c);
     else
         cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->founder));
@@ -391,9 +257,9 @@ static void cut_or_seek(gw_coordinator *c)
 
 static void review_frozen(gw_coordinator *c)
 {
-    gw_save_reason reason = current(c)->reason;
-    if (reason != GW_SAVE_ASKED && gw_contents_changed(c))
-        gw_restore_judge(c, true);
+    gw_save_reason reason = gw_save_current(c)->reason;
+    /* An operator may ask in the middle of the first iteration. */
+    gw_restore_judge(c, reason != GW_SAVE_ASKED && gw_contents_changed(c));
     if (c->phase == GW_ENDED)
         return;
     if (reason == GW_SAVE_ASKED || reason == GW_SAVE_TRIAL || gw_contents_changed(c))
@@ -425,9 +291,7 @@ static void start_writing(gw_coordinator *c)
         c->saver.mid_iteration |= gw_contents_torn(c);
     enter(c, GW_SAVE_WRITING);
     tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
-    if (current(c)->member && !current(c)->released)
-        tell_asker(current(c), &(gw_msg){.type = GW_MSG_SAVING, .save.id = current(c)->id});
-    current(c)->released = true;
+    gw_save_release_asker(c);
 }
 
 /*
@@ -442,7 +306,7 @@ static void try_commit(gw_coordinator *c)
         return;
     for (gw_member *m = c->trainers; m < c->servers; m++)
         m->unsettled = false;
-    saver->needless = current(c)->reason == GW_SAVE_TRIAL;
+    saver->needless = gw_save_current(c)->reason == GW_SAVE_TRIAL;
     saver->mid_iteration |= gw_job_is_ending(c) && gw_attached_lost(c);
     if (saver->needless || saver->trouble.status || gw_contents_describe(c, &saver->trouble)) {
         discard(c);
@@ -460,7 +324,8 @@ static void commit_when_stored(gw_coordinator *c)
     if (!saver->commit_mark || !gw_journal_passed(c, saver->commit_mark))
         return;
     saver->commit_mark = 0;
-    c->config.host->commit(c->config.host, current(c)->directory, saver->staging, &saver->manifest,
+    c->config.host->commit(c->config.host, gw_save_current(c)->directory, saver->staging,
+                           &saver->manifest,
                            in_checkpoint_dir(c) ? c->settings->checkpoint_keep : 0);
 }
 
@@ -486,11 +351,10 @@ void gw_saver_review(gw_coordinator *c)
            (!c->round.unapplied || c->phase == GW_ENDED)) {
         saver->trouble.status = GW_OK;
         if (c->phase == GW_ENDED) {
-            answer(current(c), GW_ERR_JOB, c->outcome.failure.text);
-            forget_current(c);
+            gw_save_answer_current(c, GW_ERR_JOB, c->outcome.failure.text);
         } else {
             enter(c, GW_SAVE_STAGING);
-            c->config.host->begin(c->config.host, current(c)->directory);
+            c->config.host->begin(c->config.host, gw_save_current(c)->directory);
         }
     }
     if (gw_save_with_engines(saver) && c->phase == GW_ENDED) {
@@ -520,7 +384,7 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
         saver->next_look = 0;
         freeze(c);
     } else if (saver->again) {
-        forget_attempt(saver);
+        gw_saver_forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING && outcome->status) {
         discard(c);
     } else {
@@ -610,13 +474,4 @@ bool gw_saver_message(gw_member *m, const gw_msg *msg)
     else
         return false;
     return true;
-}
-
-void gw_saver_free(gw_coordinator *c)
-{
-    while (!gw_list_empty(&c->saver.requests))
-        forget_current(c);
-    gw_replace_text(&c->saver.stop_cause, NULL);
-    for (size_t i = 0; i < GW_SAVE_ANSWERS; i++)
-        gw_replace_text(&c->saver.answers[i].text, NULL);
 }

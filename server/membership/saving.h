@@ -34,9 +34,26 @@ static inline bool gw_job_is_ending(const gw_coordinator *c)
     return c->saver.stop_cause;
 }
 
-/* saver.c */
+/* The request that is being served. */
+static inline gw_save_request *gw_save_current(const gw_coordinator *c)
+{
+    return GW_OWNER(c->saver.requests.next, gw_save_request, link);
+}
+
+/* save_requests.c */
 /* A trainer has paused at this step for a periodic checkpoint, which another may have asked for. */
 void gw_saver_due(gw_coordinator *c, uint64_t step);
+/* Lets steps go on to the next periodic checkpoint, if the current request is for one. */
+void gw_save_pass_gate(gw_coordinator *c);
+/* Tells a trainer that the step of its checkpoint is held, so that it may go on. */
+void gw_save_release_asker(gw_coordinator *c);
+/* Takes the request off the queue. `text` is the checkpoint's path, or what went wrong. */
+void gw_save_answer_current(gw_coordinator *c, gw_status status, const char *text);
+
+/* saver.c */
+/* Another request is waiting, so the checkpoint under way is written at full speed. */
+void gw_saver_hasten(gw_coordinator *c);
+void gw_saver_forget_attempt(gw_saver *saver);
 /* The id of the checkpoint that is being saved, for its manifest. */
 uint64_t gw_saver_checkpoint_id(const gw_coordinator *c);
 
@@ -65,15 +82,14 @@ void gw_on_attach(gw_member *trainer, const gw_save *attach);
 void gw_attached_choose(gw_coordinator *c);
 /* Whether some trainer may yet attach state that belongs in the checkpoint. */
 bool gw_attached_awaited(const gw_coordinator *c);
-/* Whether a trainer died before it could attach the state of the iteration that is being saved. */
+/* Whether a trainer died, or was stopped, before it could attach the state of this iteration. */
 bool gw_attached_lost(const gw_coordinator *c);
 
 /* restored.c. Fails the job, once, unless the restored and the declared tensors are the same. */
 void gw_restore_judge(gw_coordinator *c, bool trained);
 
 /* ending.c */
-/* Ends the job, after a last checkpoint if it can save one. `status` is GW_OK if it has finished.
- */
+/* Ends the job, after a last checkpoint if it can. `status` is GW_OK if it has finished. */
 void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause);
 /* The last checkpoint is over. `outcome` says how it went, and is empty if none was needed. */
 void gw_job_stopped(gw_coordinator *c, const gw_error *outcome);

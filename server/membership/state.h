@@ -306,7 +306,7 @@ void gw_barrier_note_close(gw_member *trainer, uint64_t steps);
 bool gw_barrier_awaits(const gw_member *trainer);
 void gw_barrier_review(gw_coordinator *c);
 
-/* saver.c: checkpoints */
+/* saver.c and save_requests.c: checkpoints */
 bool gw_saver_message(gw_member *member, const gw_msg *msg);
 void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *directory);
 void gw_saver_arm(gw_coordinator *c, uint64_t step);

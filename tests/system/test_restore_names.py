@@ -33,6 +33,13 @@ def test_other_names_fail_the_job_with_both_lists_and_nothing_is_saved(job, step
     assert committed(job.directory / "saves") == named(3)
 
 
+def test_a_save_before_the_first_iteration_does_not_replace_the_checkpoint(job, saved):
+    script = program("kept", "new", steps=0, then="checkpoint")
+    run = job.run(script, trainers=1, checkpoint_keep=1, **saved)
+    assert_mentions(run.wait(1).log, "Declared, but not stored: 'new'.")
+    assert committed(job.directory / "saves") == named(3)
+
+
 def test_a_partial_restore_can_be_asked_for(job, saved):
     run = job.train(program("kept", "new"), restore_partial=True, **saved)
     assert_same(run.values("kept"), -18)
