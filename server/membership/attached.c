@@ -98,10 +98,12 @@ bool gw_attached_awaited(const gw_coordinator *c)
 /* The next state was due as many steps after the last as that came after the one before. */
 bool gw_attached_lost(const gw_coordinator *c)
 {
-    for (const gw_member *m = c->trainers; c->view.paused && m < c->servers; m++) {
+    for (const gw_member *m = c->trainers; m < c->servers; m++) {
         const gw_attachment *last = &m->attached[0], *before = &m->attached[1];
         const gw_entry *entry = last->tensor ? gw_entry_at(c, last->tensor - 1) : NULL;
-        if (m->presence == GW_DEAD && entry && before->present && before->tensor == last->tensor &&
+        bool owes =
+            m->presence == GW_DEAD ? c->view.paused : gw_active(m) && !gw_contents_have_quorum(c);
+        if (owes && entry && before->present && before->tensor == last->tensor &&
             before->step < last->step && entry->cut.step == 2 * last->step - before->step)
             return true;
     }

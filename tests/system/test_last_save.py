@@ -113,6 +113,15 @@ def test_that_wait_can_be_skipped_and_is_bounded(job, saves, second):
 
 
 @pytest.mark.tcp_only
+def test_an_iteration_whose_state_never_came_is_half_applied(job, saves):
+    script = f"{START}; repeat 5; {STEP}; attach x; end; {STEP}; say pushed; await the_end"
+    run = job.run(script, checkpoint_dir=saves, dead_after=job.dead_after)
+    run.said("pushed", count=3)
+    run.signal(signal.SIGINT)
+    assert_mentions(run.wait(1).log, "saved step 6", "half applied")
+
+
+@pytest.mark.tcp_only
 def test_a_job_that_a_stuck_trainer_fails_is_saved(job, saves):
     script = f"{FIVE}; await the_end rank=1; exchange a"
     run = job.run(script, checkpoint_dir=saves, step_timeout=job.dead_after)
