@@ -13,8 +13,10 @@ static void go_on(bench *b)
     for (int i = 0; i < 3; i++) {
         free(gw_status_json(b->coordinator));
         b->now += b->settings.dead_after;
-        b->writing = false;
-        gw_coordinator_kept(b->coordinator);
+        if (b->writing) {
+            b->writing = false;
+            gw_coordinator_kept(b->coordinator);
+        }
         gw_coordinator_tick(b->coordinator);
     }
 }
