@@ -85,7 +85,9 @@ static bool is_credible(const gw_member *trainer)
     return trainer->iteration.steps.size;
 }
 
-/* No step can close without a paused trainer, so the tensors that it has left idle do not matter.
+/*
+ * No step can close without a paused trainer, unless it waits in a barrier. So the tensors that it
+ * has left idle do not matter.
  */
 static bool has_paused_here(const gw_member *trainer)
 {
@@ -148,7 +150,8 @@ bool gw_iterations_confirm(const gw_coordinator *c)
         return true;
     for (const gw_member *m = c->trainers; m < c->servers; m++)
         if (is_credible(m) &&
-            (is_paused(m) ? has_paused_here(m) : repeats_lead_here(m, m->iteration.repeats)))
+            (is_paused(m) && gw_active(m) ? has_paused_here(m)
+                                          : repeats_lead_here(m, m->iteration.repeats)))
             return true;
     return false;
 }

@@ -228,6 +228,15 @@ static void seek_iteration_end(gw_coordinator *c)
     gw_iterations_wish(c, afresh ? GW_PAUSE_AT_ANY : GW_PAUSE_AT_NEXT, true);
 }
 
+static bool others_have_finished(const gw_member *trainer)
+{
+    const gw_coordinator *c = trainer->coordinator;
+    for (const gw_member *m = c->trainers; m < c->servers; m++)
+        if (m != trainer && (m->presence == GW_LIVE || m->presence == GW_DEAD))
+            return false;
+    return true;
+}
+
 /*
  * A trainer that asks is between its iterations, and the engines with it, unless a quorum runs
  * ahead of it or it is a replacement that is out of step.
@@ -235,7 +244,8 @@ static void seek_iteration_end(gw_coordinator *c)
 static bool asker_vouches(const gw_coordinator *c)
 {
     const gw_member *asker = blocked_asker(c);
-    return asker && ((asker->founder && !gw_contents_have_quorum(c)) || gw_iterations_predict(c));
+    return asker && ((asker->founder && !gw_contents_have_quorum(c)) ||
+                     others_have_finished(asker) || gw_iterations_predict(c));
 }
 
 /* When no trainer says in time where an iteration ends, their last reports have to do. */

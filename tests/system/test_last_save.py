@@ -49,7 +49,7 @@ def test_a_job_writes_nothing_unless_it_has_stepped_since_its_start_or_last_save
 
 @pytest.mark.parametrize("death", ["raise KILL", "abort oops"])
 def test_a_trainer_s_death_between_iterations_loses_nothing(job, saves, death):
-    run = job.run(f"{FIVE}; {death} rank=1; exchange a", checkpoint_dir=saves).wait(1)
+    run = job.run(f"{FIVE}; {death} rank=1; exchange a rank=0|2", checkpoint_dir=saves).wait(1)
     assert_mentions(run.error(rank=0).text, "rank 1", *named(5))
     assert resumed_step(job, saves) == 5
 

@@ -76,7 +76,10 @@ def test_a_death_below_min_trainers_fails_the_job(job):
     run = job.run(
         """
         connect; declare w; init w
-        repeat 9; raise KILL rank=2 round=2; raise KILL rank=1 round=5; exchange w; dump w; end
+        repeat 9
+            raise KILL rank=2 round=2; barrier round=5; raise KILL rank=1 round=5
+            exchange w; dump w
+        end
         """,
         min_trainers=2,
     ).wait(1)

@@ -145,7 +145,8 @@ class RowGradient(Gradient):
         return self._pieces[0]
 
     def apply(self, out: torch.Tensor | None) -> list[Request]:
-        self._pushes.append(self.table.push(*self._gather(), self.round.weight, wait=False))
+        ids, grads = self._gather()
+        self._pushes.append(self.table.push(ids, grads, self.round.weight, wait=False))
         self.in_step = False
         self._arriving.clear()
         self.prefetches.renew()
