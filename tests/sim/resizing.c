@@ -97,9 +97,15 @@ void sim_resizing_consider(const gw_msg *msg)
     sim_after(&resizing.next, sim_below(plan.latency));
 }
 
+/* One that is drained before it has heard that it was admitted does not know its number. */
 bool sim_server_was_drained(const sim_process *server)
 {
-    return resizing.drained >> server->session->rank & 1;
+    if (server->session->job)
+        return resizing.drained >> server->session->rank & 1;
+    for (uint32_t i = 0; i < resizing.view.server_count; i++)
+        if (gw_view_address(&resizing.view, i, "sim").port == server->session->advertised.port)
+            return resizing.drained >> i & 1;
+    return false;
 }
 
 static bool is_harmed_server(const sim_process *process)
