@@ -228,11 +228,12 @@ static void seek_iteration_end(gw_coordinator *c)
     gw_iterations_wish(c, afresh ? GW_PAUSE_AT_ANY : GW_PAUSE_AT_NEXT, true);
 }
 
+/* They have closed, or wait in a barrier. */
 static bool others_have_finished(const gw_member *trainer)
 {
     const gw_coordinator *c = trainer->coordinator;
     for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (m != trainer && (m->presence == GW_LIVE || m->presence == GW_DEAD))
+        if (m != trainer && (gw_active(m) || m->presence == GW_DEAD))
             return false;
     return true;
 }
@@ -316,8 +317,11 @@ static void try_commit(gw_coordinator *c)
         return;
     for (gw_member *m = c->trainers; m < c->servers; m++)
         m->unsettled = false;
-    saver->needless = gw_save_current(c)->reason == GW_SAVE_TRIAL;
+    gw_save_reason reason = gw_save_current(c)->reason;
     saver->mid_iteration |= gw_job_is_ending(c) && gw_attached_lost(c);
+    /* Only the job's end leaves a periodic checkpoint half applied, and the last one follows it. */
+    saver->needless =
+        reason == GW_SAVE_TRIAL || (reason == GW_SAVE_PERIODIC && saver->mid_iteration);
     if (saver->needless || saver->trouble.status || gw_contents_describe(c, &saver->trouble)) {
         discard(c);
         return;

@@ -67,7 +67,8 @@ static uint64_t skipped(const sim_progress *trainer, uint32_t tensor)
 /* Whether the others' pulls must wait for it. They do for a replacement once it has pushed. */
 static bool in_step(const sim_progress *trainer, uint32_t tensor)
 {
-    return !trainer->process->harm && (trainer->first || trainer->handles[tensor].pushed);
+    bool lives = !trainer->process->harm && !trainer->process->outcome.status;
+    return lives && (trainer->first || trainer->handles[tensor].pushed);
 }
 
 static void move_on(place *at, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
