@@ -196,6 +196,7 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->declaration.tensor);
     code_status(c, &m->declaration.status);
     GW_CODE(c, m->declaration.step);
+    GW_CODE(c, m->declaration.first_step);
     gw_code_bool(c, &m->declaration.saving);
     gw_code_spec(c, &m->declaration.spec);
     gw_code_hyper(c, &m->declaration.hyper);
@@ -321,16 +322,22 @@ static void code_awaited(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->transfer.clock);
 }
 
-static void code_entered(gw_codec *c, gw_msg *m)
+static void code_step_and_hyper(gw_codec *c, gw_msg *m)
 {
     code_step(c, m);
     GW_CODE(c, m->transfer.clock);
     gw_code_hyper(c, &m->transfer.hyper);
 }
 
+static void code_entered(gw_codec *c, gw_msg *m)
+{
+    code_step_and_hyper(c, m);
+    GW_CODE(c, m->transfer.detail); /* the engine's step */
+}
+
 static void code_push(gw_codec *c, gw_msg *m)
 {
-    code_entered(c, m);
+    code_step_and_hyper(c, m);
     GW_CODE(c, m->transfer.barriers);
     GW_CODE(c, m->transfer.weight);
     gw_code_bool(c, &m->transfer.empty);
@@ -347,7 +354,7 @@ static void code_push(gw_codec *c, gw_msg *m)
 
 static void code_decide(gw_codec *c, gw_msg *m)
 {
-    code_entered(c, m);
+    code_step_and_hyper(c, m);
     GW_CODE(c, m->transfer.decision);
     GW_CODE(c, m->transfer.weight);
     gw_code_require(c, m->transfer.decision <= GW_DECISION_ABSTAIN);

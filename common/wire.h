@@ -243,7 +243,8 @@ typedef struct gw_declaration {
     uint64_t id; /* the trainer's request */
     uint32_t tensor, status;
     uint64_t step;
-    bool saving; /* CREATE: the job has a checkpoint_dir */
+    uint64_t first_step; /* DECLARED: the step at which this job found it */
+    bool saving;         /* CREATE: the job has a checkpoint_dir */
     gw_spec spec;
     gw_hyper hyper;
     const char *text; /* DECLARED: the failure. CREATE: the checkpoint to load from. */

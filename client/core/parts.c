@@ -328,7 +328,7 @@ static bool on_entered(gw_part *part, const gw_transfer *entered)
     part->answer_due = false;
     tensor->next = GW_MAX(tensor->next, entered->step);
     tensor->clock = GW_MAX(tensor->clock, entered->clock);
-    gw_handle_inherit(tensor, &entered->hyper);
+    gw_handle_inherit(tensor, entered);
     return true;
 }
 

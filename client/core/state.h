@@ -144,7 +144,7 @@ void gw_handle_stage_done(gw_handle *tensor);
 void gw_handle_finish(gw_handle *tensor, const gw_error *outcome); /* NULL: by its verdict */
 void gw_handle_decide(gw_handle *tensor, gw_decision decision, double scale);
 void gw_handle_note_failure(gw_handle *tensor, gw_status status, uint64_t detail, const char *text);
-void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper);
+void gw_handle_inherit(gw_handle *tensor, const gw_transfer *entered);
 
 /* parts.c: one stage on one lane. Handlers return false for a breach of protocol. */
 gw_part *gw_handle_part(const gw_handle *tensor, const gw_trainer_lane *lane); /* or NULL */

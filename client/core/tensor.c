@@ -60,6 +60,7 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
     }
     gw_options original = tensor->base;
     original.hyper = declared->hyper;
+    tensor->first_step = declared->first_step;
     tensor->own_settings = gw_options_diff(&original, &tensor->base);
     ((gw_handle **)(void *)t->handles.data)[tensor->id] = tensor;
     return GW_OK;
@@ -105,14 +106,19 @@ void gw_handle_close(gw_handle *tensor, const gw_error *why)
 /*
  * A replacement or a restored trainer takes over what gw_set() changed before its time. What it
  * hears at the declaration is only for gw_get(), since others may change more before it pushes.
+ *
+ * What it has declared otherwise than was stored overrides that. This is for the start of a
+ * restored job: once a step has carried those settings, a replacement must not undo later changes.
  */
-void gw_handle_inherit(gw_handle *tensor, const gw_hyper *hyper)
+void gw_handle_inherit(gw_handle *tensor, const gw_transfer *entered)
 {
+    const gw_trainer *t = tensor->trainer;
     if (tensor->inherited)
         return;
     tensor->inherited = gw_running(tensor)->kind != GW_OP_DECLARE;
-    tensor->base.hyper = *hyper;
-    gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
+    tensor->base.hyper = entered->hyper;
+    if (t->view.trainers[t->session.rank].founder || entered->detail <= tensor->first_step)
+        gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
 }
 
 gw_hyper gw_hyper_in_force(const gw_options *declared, const gw_hyper *base, const gw_hyper *own,

@@ -111,6 +111,7 @@ struct gw_handle {
     uint64_t pulled;         /* the oldest chunk of the running pull */
     uint64_t reached;        /* the furthest that an engine has said it is */
     uint64_t wanted_step;    /* 1 + the last step that has waited for it */
+    uint64_t first_step;     /* at which this job found it */
     gw_row_set own_settings; /* declared otherwise than the servers first had them */
     gw_options base;         /* for what gw_set() has not named */
     gw_hyper hyper;          /* of the running push */

@@ -199,6 +199,7 @@ bool gw_async_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
     gw_msg entered = {.type = GW_MSG_ENTERED,
                       .transfer = {.tensor = shard->tensor,
                                    .op = enter->op,
+                                   .detail = shard->step,
                                    .hyper = *gw_seat_first_hyper(seat)}};
     if (seat->push.state == GW_PUSH_ADMITTED)
         return false;

@@ -127,6 +127,7 @@ bool gw_on_peek(gw_lane *lane, gw_seat *seat, const gw_transfer *peek)
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
                                        .transfer = {.tensor = peek->tensor,
                                                     .op = peek->op,
+                                                    .detail = seat->shard->step,
                                                     .hyper = *gw_seat_first_hyper(seat)}});
     return true;
 }
@@ -146,6 +147,7 @@ bool gw_on_enter(gw_lane *lane, gw_seat *seat, const gw_transfer *enter)
                                        .transfer = {.tensor = shard->tensor,
                                                     .op = enter->op,
                                                     .step = seat->from,
+                                                    .detail = shard->step,
                                                     .hyper = *gw_seat_first_hyper(seat)}});
     return true;
 }

@@ -189,16 +189,6 @@ static gw_status restore_again(gw_coordinator *c, gw_entry **entry, const char *
 
 /* ---- Declaring ---- */
 
-/*
- * Where a declaration differs from these, it overrides what the servers have. That is for the start
- * of a restored job: a replacement must not undo what gw_set() has changed since.
- */
-static const gw_hyper *superseded_hyper(const gw_member *trainer, const gw_entry *entry)
-{
-    bool has_stepped = entry->training || entry->step > entry->first_step;
-    return !trainer->founder && has_stepped ? &entry->spec.options.hyper : &entry->original.hyper;
-}
-
 static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_status status,
                    const char *text)
 {
@@ -211,7 +201,8 @@ static void answer(gw_member *trainer, uint64_t request, gw_entry *entry, gw_sta
         msg.declaration.tensor = entry->id;
         msg.declaration.step = entry->step;
         msg.declaration.spec.options.sparse.seed = entry->spec.options.sparse.seed;
-        msg.declaration.hyper = *superseded_hyper(trainer, entry);
+        msg.declaration.hyper = entry->original.hyper;
+        msg.declaration.first_step = entry->first_step;
     }
     gw_member_tell(trainer, &msg);
 }
