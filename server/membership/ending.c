@@ -86,7 +86,8 @@ void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
     c->outcome.ending = true;
     if (status)
         gw_log(c->config.log, GW_LOG_INFO, "%s; saving a checkpoint first", cause);
-    if (saver->phase == GW_SAVE_CUTTING) /* it may wait for a step that will never close now */
+    /* A cut may wait for a step that will never close now. */
+    if (saver->phase == GW_SAVE_CUTTING && gw_contents_torn(c))
         gw_saver_restart(c);
     gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_FINAL}, "");
 }
