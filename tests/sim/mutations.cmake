@@ -62,7 +62,7 @@ plant(set_is_ignored server/engine/steps.c
 plant(restore_forgets_the_step server/membership/catalog.c
       "entry->inherited ? entry->cut.step : 0" "0")
 plant(restore_forgets_what_was_set client/core/tensor.c
-      "tensor->base.hyper = *hyper;" "(void)hyper;")
+      "tensor->base.hyper = entered->hyper;" "(void)entered;")
 plant(drop_ignores_other_holders server/membership/catalog.c
       "entry->stakes[rank].holds || c->round.model_fixed" "c->round.model_fixed")
 plant(all_reduce_counts_the_absent server/membership/barriers.c
