@@ -7,7 +7,11 @@ option(GW_EXAMPLES "Build the examples" ON)
 option(GW_FAULTS "Compile in fault injection (GW_FAULTS), which the tests need" ${GW_TESTS})
 set(GW_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= takes them")
 include(CMakeDependentOption)
-cmake_dependent_option(GW_PYTHON_PACKAGE "Build the Python package" ${GW_TESTS} "NOT GW_SANITIZE" OFF)
+# Python has to load the sanitizer, and only GCC's AddressSanitizer is a shared library that it can.
+if(NOT GW_SANITIZE OR (GW_SANITIZE MATCHES address AND CMAKE_C_COMPILER_ID STREQUAL GNU))
+  set(python_can_load ON)
+endif()
+cmake_dependent_option(GW_PYTHON_PACKAGE "Build the Python package" ${GW_TESTS} python_can_load OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

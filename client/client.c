@@ -23,7 +23,9 @@ static void on_tick(gw_task *task)
 
 static void on_interrupt(gw_task *task)
 {
-    gw_trainer_interrupt(&GW_OWNER(task, gw_client, interrupter)->trainer);
+    gw_client *client = GW_OWNER(task, gw_client, interrupter);
+    client->interrupted = false;
+    gw_trainer_interrupt(&client->trainer);
 }
 
 static void take_rank(gw_client *client, uint64_t rank)
@@ -266,6 +268,34 @@ gw_status gw_end_iteration(gw_client *client)
     gw_status status = gw_check_client(client, __func__);
     return status ? status
                   : gw_request_run(gw_request_new(client, GW_OP_END_ITERATION, NULL), NULL);
+}
+
+gw_status gw_set_unsaved(gw_client *client, const char *what)
+{
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    if (what && !*what)
+        return gw_refuse(GW_ERR_INVALID, "unsaved state needs a name, by which to report its loss");
+    gw_request *request = gw_request_new(client, GW_OP_SET_UNSAVED, NULL);
+    if (request)
+        request->op.text = what;
+    return gw_request_run(request, NULL);
+}
+
+gw_status gw_save_wanted(gw_client *client, bool *wanted)
+{
+    uint64_t answer = 0;
+    gw_status status = gw_check_client(client, __func__);
+    if (status)
+        return status;
+    gw_request *request = gw_request_new(client, GW_OP_SAVE_WANTED, NULL);
+    if (!request)
+        return GW_ERR_LIMIT;
+    gw_progress_lend_thread(request);
+    status = gw_request_end(request, &answer);
+    *wanted = answer;
+    return status;
 }
 
 static gw_status start_checkpoint(gw_client *client, const char *directory, gw_request **out,

@@ -93,6 +93,15 @@ gw_status gw_check_client(const gw_client *client, const char *call);
 gw_status gw_client_leave(gw_client *client, gw_op_kind kind, const char *reason);
 void gw_client_stop(gw_client *client);
 
+/*
+ * client.c: for optimizers that run on the trainers. While `what` is not NULL, this trainer has
+ * state of that name which the servers lack, and no checkpoint is whole. The first call that names
+ * some must come before the first step that leaves any.
+ */
+gw_status gw_set_unsaved(gw_client *client, const char *what);
+/* Whether a checkpoint would be cut at the end of this iteration, were nothing unsaved. */
+gw_status gw_save_wanted(gw_client *client, bool *wanted);
+
 /* progress.c */
 gw_status gw_progress_start(gw_client *client, gw_error *err);
 void gw_progress_stop(gw_client *client);

@@ -17,6 +17,13 @@ static void on_held(gw_op *op)
         sem_post(held);
 }
 
+static void announce_end(gw_task *task)
+{
+    gw_request *request = GW_OWNER(task, gw_request, task);
+    on_held(&request->op);
+    sem_post(&request->ended);
+}
+
 /* The buffers and the tensor are let go before the caller can learn of the end. */
 static void on_done(gw_op *op)
 {
@@ -25,7 +32,7 @@ static void on_done(gw_op *op)
     if (request->loans && !gw_loans_return(request))
         return;
     gw_trace_end(request);
-    if (client->trainer.session.ended) /* a server that has yet to hear may still read a gradient */
+    if (client->trainer.failure.status) /* a server that has yet to hear may read a gradient */
         gw_shared_detach(client->shared);
     client->progress.unfinished -= op->kind != GW_OP_CONNECT;
     pthread_mutex_lock(&client->lock);
@@ -38,8 +45,13 @@ static void on_done(gw_op *op)
         if (request->pinned[i])
             request->pinned[i]->users--;
     pthread_mutex_unlock(&client->lock);
-    on_held(op);
-    sem_post(&request->ended);
+    /* The program may exit at the news of a failure, so what is due to the coordinator goes first.
+     */
+    request->task.run = announce_end;
+    if (client->trainer.halted)
+        gw_loop_defer(&client->loop, &request->task);
+    else
+        announce_end(&request->task);
 }
 
 static void on_posted(gw_task *task)
@@ -107,10 +119,14 @@ void gw_set_interrupt(bool (*check)(void *context), void *context)
 
 void gw_client_await(gw_client *client, sem_t *semaphore)
 {
-    while (!gw_semaphore_wait(semaphore, interrupt_check ? GW_TICK : 60 * GW_SECOND))
-        if (interrupt_check && !client->interrupted && interrupt_check(interrupt_context) &&
-            !atomic_exchange(&client->interrupted, true))
+    for (bool interrupted = false;
+         !gw_semaphore_wait(semaphore, interrupt_check ? GW_TICK : 60 * GW_SECOND);) {
+        if (interrupted || !interrupt_check || !interrupt_check(interrupt_context))
+            continue;
+        interrupted = true;
+        if (!atomic_exchange(&client->interrupted, true))
             gw_progress_post(client, &client->interrupter);
+    }
 }
 
 gw_status gw_request_end(gw_request *request, uint64_t *number)
@@ -125,7 +141,7 @@ gw_status gw_request_end(gw_request *request, uint64_t *number)
 static bool is_brief(const gw_request *request)
 {
     gw_op_kind kind = request->op.kind;
-    if (kind == GW_OP_END_ITERATION)
+    if (kind == GW_OP_END_ITERATION || kind == GW_OP_SET_UNSAVED)
         return true;
     return (kind == GW_OP_PUSH || kind == GW_OP_PULL || kind == GW_OP_EXCHANGE) &&
            !request->loans &&

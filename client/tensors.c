@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/arrays.h"
 #include "client/core/scan.h"
 #include "common/options.h"
 
@@ -110,6 +111,11 @@ gw_status gw_tensor_declare(gw_client *client, gw_spec spec, const char *setting
         return status;
     }
     fresh->options = fresh->handle.spec.options;
+    if (fresh->handle.adopts && (status = gw_array_adopt(fresh))) {
+        gw_error_set(&err, status, "cannot declare '%.200s': %s", name, gw_last_error());
+        gw_drop(fresh); /* if that fails too, the client frees it at its end */
+        return gw_raise(&err);
+    }
     *tensor = fresh;
     return GW_OK;
 }
@@ -148,9 +154,8 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
         status = gw_fail(&err, GW_ERR_INVALID,
                          "gw_set cannot go with mode=rounds, where sites come and go; declare a "
                          "schedule, or restore with other settings");
-    if (!status && options.hyper.momentum != 0 && spec->options.hyper.momentum == 0)
-        status = gw_fail(&err, GW_ERR_INVALID,
-                         "it has no momentum buffer; declare it with momentum above 0");
+    if (!status)
+        status = gw_options_check_state(&spec->options, &options, &err);
     if (!status) {
         tensor->options = options;
         tensor->tuned = tuned;
@@ -192,11 +197,12 @@ uint64_t gw_step(const gw_tensor *tensor)
 typedef struct move {
     const char *call;
     gw_op_kind kind;
-    gw_plane plane;
+    uint32_t plane;
     const void *in;
     void *out;
     double weight;
     bool exact; /* whatever the tensor's wire type */
+    bool keeps_master;
 } move;
 
 gw_status gw_check_weight(const gw_tensor *tensor, const char *call, double weight)
@@ -248,7 +254,7 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
         return status;
     gw_client *client = tensor->client;
     const gw_spec *spec = &tensor->handle.spec;
-    size_t bytes = gw_spec_elements(spec) * gw_dtype_size(gw_plane_dtype(spec, m.plane));
+    size_t bytes = gw_spec_elements(spec) * gw_dtype_size(gw_transfer_dtype(spec, m.plane));
     gw_loans *loans;
     if ((status = gw_check_round_move(tensor, m.call, m.kind, m.in || !bytes)) ||
         (status = check_move(tensor, &m, bytes)) ||
@@ -270,6 +276,7 @@ static gw_status run_move(gw_tensor *tensor, move m, gw_request **out)
     request->op.plane = m.plane;
     request->op.narrow = narrow;
     request->op.exact = m.exact;
+    request->op.keeps_master = m.keeps_master;
     request->op.weight = m.weight;
     pthread_mutex_lock(&client->lock);
     request->op.in = gw_memory_borrow(client, m.in, bytes, &request->pinned[0]);
@@ -310,6 +317,13 @@ gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *
                     request);
 }
 
+gw_status gw_write(gw_tensor *tensor, const void *values, gw_request **request)
+{
+    return run_move(
+        tensor, (move){__func__, GW_OP_STORE, .in = values, .exact = true, .keeps_master = true},
+        request);
+}
+
 /* ---- Two phases ---- */
 
 gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_request **request)
@@ -320,6 +334,23 @@ gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_reques
 double gw_grad_norm(const gw_tensor *tensor)
 {
     return tensor ? tensor->handle.norm : 0;
+}
+
+bool gw_has_mean(const gw_tensor *tensor)
+{
+    return tensor && tensor->handle.has_mean;
+}
+
+gw_status gw_pull_mean(gw_tensor *tensor, void *grad, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_PULL, GW_PLANE_MEAN, .out = grad, .exact = true},
+                    request);
+}
+
+gw_status gw_replace_mean(gw_tensor *tensor, const void *grad, gw_request **request)
+{
+    return run_move(tensor, (move){__func__, GW_OP_STORE, GW_PLANE_MEAN, .in = grad, .exact = true},
+                    request);
 }
 
 gw_status gw_apply(gw_tensor *tensor, double scale, void *values, gw_request **request)
@@ -334,7 +365,7 @@ gw_status gw_discard(gw_tensor *tensor, gw_request **request)
 
 /* ---- Optimizer state ---- */
 
-static gw_status find_plane(const gw_tensor *tensor, const char *name, gw_plane *found)
+static gw_status find_plane(const gw_tensor *tensor, const char *name, uint32_t *found)
 {
     const gw_spec *spec = &tensor->handle.spec;
     char known[128] = "step";

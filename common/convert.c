@@ -52,11 +52,11 @@ WIDE static size_t widen_vectors(gw_dtype dtype, const uint16_t *from, float *to
 void gw_narrow(gw_dtype dtype, const float *from, void *to, size_t count)
 {
     for (size_t at = BY_VECTORS(narrow_vectors, dtype, from, to, count); at < count; at++)
-        gw_element_set(dtype, to, at, from[at]);
+        gw_element_set(dtype, to, at, gw_element_get(GW_F32, from, at));
 }
 
 void gw_widen(gw_dtype dtype, const void *from, float *to, size_t count)
 {
     for (size_t at = BY_VECTORS(widen_vectors, dtype, from, to, count); at < count; at++)
-        to[at] = gw_element_get(dtype, from, at);
+        gw_element_set(GW_F32, to, at, gw_element_get(dtype, from, at));
 }

@@ -29,6 +29,7 @@ static const gw_setting rows[] = {
     ROW(read_delay, DURATION, 60, "A trainer sleeps this long for each chunk that it pulls."),
     ROW(checkpoint_delay, DURATION, 60, "A server sleeps this long for each chunk that it saves."),
     ROW(device_fatal_after, COUNT, 1e15, "Handle IBV_EVENT_DEVICE_FATAL at this completion."),
+    ROW(grace_period, DURATION, 3600, "Trainers have this long to save, in place of 30 s."),
 };
 
 static const gw_logger logger = {GW_LOG_INFO, "fault", GW_LOG_TEXT};

@@ -17,6 +17,7 @@ typedef struct gw_faults {
     uint64_t die_after_chunks, stop_after_chunks;
     gw_time engine_delay, read_delay, checkpoint_delay;
     uint64_t device_fatal_after;
+    gw_time grace_period;
 } gw_faults;
 
 #if GW_FAULTS

@@ -6,22 +6,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#include <gradwire/types.h>
+#include "common/dtypes.h"
 
 enum { GW_DTYPE_COUNT = GW_BF16 + 1 }; /* those that kernels work on; GW_I64 follows them */
-
-static inline size_t gw_dtype_size(gw_dtype dtype)
-{
-    return dtype == GW_F32 ? 4 : dtype == GW_I64 ? 8 : 2;
-}
-
-static inline const char *gw_dtype_name(gw_dtype dtype)
-{
-    return dtype == GW_F32    ? "fp32"
-           : dtype == GW_F16  ? "fp16"
-           : dtype == GW_BF16 ? "bf16"
-                              : "int64";
-}
 
 static inline uint32_t gw_float_bits(float value)
 {
@@ -87,23 +74,27 @@ static inline uint16_t gw_float_to_bf16(float value)
     return (uint16_t)gw_shift_rounded(bits, 16);
 }
 
+/* A program's array may lie at any address. */
+typedef float gw_unaligned_float __attribute__((aligned(1)));
+typedef uint16_t gw_unaligned_half __attribute__((aligned(1)));
+
 /* Element `index` of an array of `dtype`. */
 static inline float gw_element_get(gw_dtype dtype, const void *array, size_t index)
 {
     if (dtype == GW_F32)
-        return ((const float *)array)[index];
-    uint16_t half = ((const uint16_t *)array)[index];
+        return ((const gw_unaligned_float *)array)[index];
+    uint16_t half = ((const gw_unaligned_half *)array)[index];
     return dtype == GW_F16 ? gw_f16_to_float(half) : gw_bf16_to_float(half);
 }
 
 static inline void gw_element_set(gw_dtype dtype, void *array, size_t index, float value)
 {
     if (dtype == GW_F32)
-        ((float *)array)[index] = value;
+        ((gw_unaligned_float *)array)[index] = value;
     else if (dtype == GW_F16)
-        ((uint16_t *)array)[index] = gw_float_to_f16(value);
+        ((gw_unaligned_half *)array)[index] = gw_float_to_f16(value);
     else
-        ((uint16_t *)array)[index] = gw_float_to_bf16(value);
+        ((gw_unaligned_half *)array)[index] = gw_float_to_bf16(value);
 }
 
 #endif

@@ -2,12 +2,14 @@
 #include "common/options.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <string.h>
 
+#include "common/assert.h"
 #include "common/list.h"
+#include "common/rules.h"
 #include "common/text.h"
 
-static const char *const rule_names[] = {"sgd", "adam", "adamw", "adagrad", "average", NULL};
 static const char *const schedule_names[] = {"constant", "step", "linear", "poly", "cosine", NULL};
 static const char *const nonfinite_names[] = {"error", "pass", "skip", NULL};
 static const char *const wire_names[] = {"native", "fp16", "bf16", NULL};
@@ -15,14 +17,12 @@ static const char *const init_names[] = {"normal", "uniform", "zeros", NULL};
 static const char *const compress_names[] = {"none", "int8", NULL};
 const char *const gw_mode_names[] = {"sync", "async", "rounds", NULL};
 
-/* A row's flags: the rules it applies to, the schedules if not all, and whether it is fixed. */
+/* A row's flags: which rules and schedules it applies to, and whether it is fixed. */
 #define SCHEDULE(schedule) (1U << (8 + (schedule)))
 enum {
-    SGD = 1 << GW_RULE_SGD,
-    ADAM = 1 << GW_RULE_ADAM | 1 << GW_RULE_ADAMW,
-    ADAGRAD = 1 << GW_RULE_ADAGRAD,
-    OPTIMIZERS = SGD | ADAM | ADAGRAD,
-    EVERY_RULE = OPTIMIZERS | 1 << GW_RULE_AVERAGE,
+    EVERY_RULE = 0,
+    OPTIMIZERS = 1 << 0, /* every rule but average */
+    SOME_RULES = 1 << 1, /* those that name it in rules.def */
     STEPPED = SCHEDULE(GW_SCHEDULE_STEP),
     POLY = SCHEDULE(GW_SCHEDULE_POLY),
     DECAYING = SCHEDULE(GW_SCHEDULE_LINEAR) | POLY | SCHEDULE(GW_SCHEDULE_COSINE),
@@ -52,22 +52,11 @@ enum {
 static const gw_setting rows[] = {
     ROW(rule, CHOICE, EVERY_RULE, "sgd",
         "The optimizer. average publishes the mean itself, and is the default under mode=rounds.",
-        .choices = rule_names),
-    HYPER(lr, REAL, OPTIMIZERS, "0.001", "Learning rate. The default for adagrad is 0.01.",
-          .max = BIG),
-    HYPER(weight_decay, REAL, OPTIMIZERS | DENSE, "0",
-          "L2 penalty; decoupled for adamw, where the default is 0.01.", .max = BIG),
-    HYPER(momentum, REAL, SGD | DENSE, "0", "Momentum factor.", .max = 1),
-    HYPER(dampening, REAL, SGD | DENSE, "0", "Dampening of the momentum.", .max = 1),
-    HYPER(nesterov, BOOL, SGD | DENSE, "false", "Nesterov momentum.", .min = 0),
-    HYPER(betas, PAIR, ADAM, "0.9,0.999", "Decay of the first and second moments.", .max = 1),
-    HYPER(eps, REAL, ADAM | ADAGRAD, "1e-08",
-          "Added to the denominator. The default for adagrad is 1e-10.", .min = 1e-37, .max = BIG),
-    ROW(amsgrad, BOOL, ADAM | DENSE, "false", "Divide by the largest second moment so far.",
-        .min = 0),
-    HYPER(lr_decay, REAL, ADAGRAD, "0", "Decay of the learning rate with each update.", .max = BIG),
-    ROW(initial_accumulator_value, REAL, ADAGRAD, "0", "Where the sum of squares starts.",
-        .max = BIG),
+        .choices = gw_rule_names),
+    HYPER(lr, REAL, OPTIMIZERS, "0.001", "Learning rate.", .max = BIG),
+#define GW_HYPER(name, type, flags, ...) HYPER(name, type, (flags) | SOME_RULES, __VA_ARGS__),
+#define GW_FIXED(name, type, flags, ...) ROW(name, type, (flags) | SOME_RULES, __VA_ARGS__),
+#include "common/rules.def"
     HYPER(maximize, BOOL, OPTIMIZERS, "false", "Follow the gradient upwards.", .min = 0),
     HYPER(schedule, CHOICE, OPTIMIZERS, "constant", "How the learning rate changes with the step.",
           .choices = schedule_names),
@@ -80,8 +69,6 @@ static const gw_setting rows[] = {
     HYPER(step_size, COUNT, OPTIMIZERS | STEPPED, NULL,
           "Steps between drops of the rate. Required.", .max = 1e15),
     HYPER(gamma, REAL, OPTIMIZERS | STEPPED, "0.1", "The factor of each drop.", .max = 1000),
-    SPARSE(rowwise, BOOL, ADAGRAD, "false",
-           "Keep one sum for a whole row: that of its mean squares.", .min = 0),
     SPARSE(init, CHOICE, EVERY_RULE, "normal",
            "How a row's first value is drawn, from seed and its id alone.", .choices = init_names),
     SPARSE(init_scale, REAL, EVERY_RULE, "0.01",
@@ -135,28 +122,93 @@ static const gw_setting rows[] = {
     ROW(quorum, COUNT, EVERY_RULE | PROCEDURAL, "0", "Overrides the job's quorum.", .max = 65536),
 };
 
-_Static_assert(GW_LENGTH(rows) <= 64, "gw_options_change() looks for a row in one word");
+_Static_assert(GW_LENGTH(rows) <= GW_MAX_OPTIONS, "a set of these rows must fit in one word");
 
 const gw_table gw_options_table = {rows, GW_LENGTH(rows)};
 
+/* ---- What each rule takes ---- */
+
+typedef struct rule_rows {
+    gw_row_set taken;
+    gw_row_set own_defaults;
+    gw_options defaults;
+} rule_rows;
+
+static rule_rows by_rule[GW_RULE_COUNT];
+
+/* The row of a setting of rules.def. */
+static const gw_setting *row_of(gw_rule_setting setting)
+{
+    return &rows[__builtin_ctzll((uint64_t)gw_options_of_some_rules()) + setting - 1];
+}
+
+static void read_rules(void)
+{
+    for (uint32_t rule = 0; rule < GW_RULE_COUNT; rule++) {
+        rule_rows *its = &by_rule[rule];
+        uint32_t excluded = SOME_RULES | (rule == GW_RULE_AVERAGE ? OPTIMIZERS : 0);
+        its->taken = ~gw_table_flagged(&gw_options_table, excluded);
+        for (gw_rule_setting setting = 1; setting < GW_RULE_SETTING_END; setting++)
+            if (gw_rule_takes(rule, setting))
+                its->taken |= gw_table_bit(&gw_options_table, row_of(setting));
+
+        gw_error err = {0};
+        gw_table_defaults(&gw_options_table, &its->defaults);
+        its->defaults.rule = rule;
+        gw_table_parse(&gw_options_table, &its->defaults, gw_rules[rule].defaults,
+                       &its->own_defaults, &err);
+        GW_ASSERT(!err.status && !(its->own_defaults & ~its->taken));
+    }
+}
+
+static const rule_rows *rows_for(uint32_t rule)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_rules);
+    GW_ASSERT(rule < GW_RULE_COUNT);
+    return &by_rule[rule];
+}
+
+gw_row_set gw_options_of_some_rules(void)
+{
+    return gw_table_flagged(&gw_options_table, SOME_RULES);
+}
+
+gw_row_set gw_options_of_rule(uint32_t rule)
+{
+    return rows_for(rule)->taken;
+}
+
+const gw_options *gw_options_defaults(uint32_t rule)
+{
+    return &rows_for(rule)->defaults;
+}
+
+static bool takes(uint32_t rule, const gw_setting *row)
+{
+    return gw_options_of_rule(rule) & gw_table_bit(&gw_options_table, row);
+}
+
 static bool applies(const gw_setting *row, const gw_options *options)
 {
-    return row->flags & 1U << options->rule &&
+    return takes(options->rule, row) &&
            (!(row->flags & SOME_SCHEDULES) || row->flags & SCHEDULE(options->hyper.schedule));
 }
+
+/* ---- The reference ---- */
 
 static void rule_scope(const gw_setting *row, char *out, size_t size)
 {
     bool by_schedule = row->flags & SOME_SCHEDULES;
-    const char *const *names = by_schedule ? schedule_names : rule_names;
+    const char *const *names = by_schedule ? schedule_names : gw_rule_names;
     const char *before = by_schedule ? "schedule=" : "rule=";
     *out = '\0';
-    if ((row->flags & EVERY_RULE) == EVERY_RULE) {
+    if (!(row->flags & (OPTIMIZERS | SOME_RULES))) {
         gw_append(out, size, "every rule");
         return;
     }
     for (unsigned i = 0; names[i]; i++) {
-        if (row->flags & (by_schedule ? SCHEDULE(i) : 1U << i)) {
+        if (by_schedule ? row->flags & SCHEDULE(i) : takes(i, row)) {
             gw_append(out, size, "%s%s", before, names[i]);
             before = ", ";
         }
@@ -170,19 +222,22 @@ void gw_option_scope(const gw_setting *row, char *out, size_t size)
         gw_append(out, size, row->flags & TABLES ? "; tables" : "; not tables");
 }
 
-static gw_options defaults_for(uint32_t rule)
+void gw_option_defaults(const gw_setting *row, char *out, size_t size)
 {
-    gw_options options = {0};
-    gw_table_defaults(&gw_options_table, &options);
-    options.rule = rule;
-    if (rule == GW_RULE_ADAMW)
-        options.hyper.weight_decay = 0.01;
-    if (rule == GW_RULE_ADAGRAD) {
-        options.hyper.lr = 0.01;
-        options.hyper.eps = 1e-10;
+    *out = '\0';
+    for (uint32_t rule = 0; rule < GW_RULE_COUNT; rule++) {
+        if (!(rows_for(rule)->own_defaults & gw_table_bit(&gw_options_table, row)))
+            continue;
+        char value[GW_SETTING_TEXT];
+        gw_setting_format(row, gw_options_defaults(rule), value);
+        gw_append(out, size, "%s%s for %s", *out ? ", " : " The default is ", value,
+                  gw_rule_names[rule]);
     }
-    return options;
+    if (*out)
+        gw_append(out, size, ".");
 }
+
+/* ---- Checks ---- */
 
 static gw_status check_named(const gw_options *options, gw_row_set named, gw_error *err)
 {
@@ -191,11 +246,11 @@ static gw_status check_named(const gw_options *options, gw_row_set named, gw_err
             continue;
         char scope[128];
         rule_scope(&rows[i], scope, sizeof scope);
-        if (rows[i].flags & 1U << options->rule)
+        if (takes(options->rule, &rows[i]))
             return gw_fail(err, GW_ERR_INVALID, "%s does nothing under schedule=%s: it is for %s",
                            rows[i].name, schedule_names[options->hyper.schedule], scope);
         return gw_fail(err, GW_ERR_INVALID, "%s does nothing under rule=%s: it is for %s",
-                       rows[i].name, rule_names[options->rule], scope);
+                       rows[i].name, gw_rule_names[options->rule], scope);
     }
     return GW_OK;
 }
@@ -248,12 +303,35 @@ gw_status gw_options_check(const gw_options *options, gw_error *err)
     return GW_OK;
 }
 
+gw_status gw_options_check_state(const gw_options *declared, const gw_options *changed,
+                                 gw_error *err)
+{
+    for (gw_plane plane = GW_PLANE_STATE0; plane < GW_PLANE_COUNT; plane++) {
+        const gw_state_info *state = gw_state_in_use(changed, plane);
+        if (state && !gw_state_in_use(declared, plane))
+            return gw_fail(err, GW_ERR_INVALID, "it has no %s; declare it with %s above 0",
+                           state->name, row_of(state->only_with)->name);
+    }
+    return GW_OK;
+}
+
+static gw_status refuse_for_tables(uint32_t rule, gw_error *err)
+{
+    const char *names[GW_RULE_COUNT + 1] = {0};
+    char choices[256];
+    for (uint32_t other = 0, count = 0; other < GW_RULE_COUNT; other++)
+        if (gw_rules[other].tables)
+            names[count++] = gw_rule_names[other];
+    gw_setting_accepts(&(gw_setting){.type = GW_TYPE_CHOICE, .choices = names}, choices,
+                       sizeof choices);
+    return gw_fail(err, GW_ERR_INVALID, "a table cannot have rule=%s; take %s", gw_rule_names[rule],
+                   choices);
+}
+
 gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err)
 {
-    if (sparse && (options->rule == GW_RULE_ADAMW || options->rule == GW_RULE_AVERAGE))
-        return gw_fail(err, GW_ERR_INVALID,
-                       "a table cannot have rule=%s; take sgd, adagrad or adam",
-                       rule_names[options->rule]);
+    if (sparse && !gw_rules[options->rule].tables)
+        return refuse_for_tables(options->rule, err);
     if (sparse && options->mode == GW_MODE_ROUNDS)
         return gw_fail(err, GW_ERR_INVALID,
                        "a table cannot have mode=rounds; use a dense tensor, or start the job with "
@@ -268,14 +346,16 @@ gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error
                    sparse ? "dense tensors, not for tables" : "tables, not for dense tensors");
 }
 
+/* ---- Reading, comparing and writing ---- */
+
 gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, gw_row_set *named,
                           gw_error *err)
 {
-    gw_options given = defaults_for(rule);
+    gw_options given = *gw_options_defaults(rule);
     *named = 0;
     if (gw_table_parse_typed(&gw_options_table, &given, text, named, err))
         return err->status;
-    *options = defaults_for(given.rule);
+    *options = *gw_options_defaults(given.rule);
     gw_options_copy(options, &given, *named);
     if (check_named(options, *named, err))
         return err->status;
@@ -328,8 +408,7 @@ gw_row_set gw_options_procedural(void)
 
 gw_row_set gw_options_chosen(const gw_options *options)
 {
-    gw_options defaults = defaults_for(options->rule);
-    return gw_options_diff(options, &defaults) | 1;
+    return gw_options_diff(options, gw_options_defaults(options->rule)) | 1;
 }
 
 gw_row_set gw_options_diff(const gw_options *a, const gw_options *b)

@@ -116,7 +116,7 @@ static const gw_setting rows[] = {
 
     ROW(join_timeout, DURATION, MEMBERS | COORDINATOR, "5min",
         "How long to wait for the coordinator and for every member. The job fails when any "
-        "member's runs out.",
+        "member's runs out, but `gradwire run` gives its living trainers until step_timeout.",
         .min = 0.1, .max = YEAR),
     ROW(dead_after, DURATION, JOB, "5s", "A member that is silent for this long is dead.",
         .min = 0.2, .max = 86400),
@@ -139,7 +139,7 @@ static const gw_setting rows[] = {
         .max = GW_MAX_TRAINERS),
     ROW(rejoin_wait, DURATION, COORDINATOR, "0",
         "Below min_trainers, hold the steps this long for a replacement before failing. With "
-        "restarts, the default is join_timeout.",
+        "restarts, the default is the longer of join_timeout and step_timeout.",
         .max = YEAR),
     ROW(restarts, COUNT, GW_FOR_LAUNCHER, "0",
         "How many times `gradwire run` may restart a dead trainer or server, or with "

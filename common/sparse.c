@@ -5,15 +5,16 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "common/rules.h"
+
 gw_record_format gw_record_format_of(const gw_spec *spec)
 {
     const gw_options *options = &spec->options;
     gw_record_format format = {.width = gw_table_width(spec),
                                .expire_after = (uint32_t)options->sparse.expire_after};
-    if (options->rule == GW_RULE_ADAM)
-        format.state = 2 * format.width;
-    else if (options->rule == GW_RULE_ADAGRAD)
-        format.state = options->sparse.rowwise ? 1 : format.width;
+    for (gw_plane plane = GW_PLANE_STATE0; plane < GW_PLANE_COUNT; plane++)
+        if (gw_state_in_use(options, plane))
+            format.state += options->rowwise ? 1 : format.width;
     format.body = sizeof(uint64_t) + (format.expire_after ? sizeof(uint32_t) : 0);
     format.sizes[GW_SET_ROWS] = format.body + (format.width + format.state) * sizeof(float);
     format.sizes[GW_SET_CANDIDATES] = format.body + sizeof(uint32_t);

@@ -16,7 +16,17 @@ enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_AT
 #define GW_MIN_WEIGHT 1e-18
 #define GW_MAX_WEIGHT 1e18
 
-typedef enum { GW_RULE_SGD, GW_RULE_ADAM, GW_RULE_ADAMW, GW_RULE_ADAGRAD, GW_RULE_AVERAGE } gw_rule;
+typedef enum {
+#define GW_RULE(id, ...) GW_RULE_##id,
+#include "common/rules.def"
+    GW_RULE_AVERAGE, /* no optimizer: it publishes the mean itself */
+    GW_RULE_COUNT
+} gw_rule;
+
+/* The member of a struct that holds a setting of rules.def. */
+#define GW_MEMBER_BOOL(name) bool name
+#define GW_MEMBER_REAL(name) double name
+#define GW_MEMBER_PAIR(name) double name[2]
 
 typedef enum {
     GW_SCHEDULE_CONSTANT,
@@ -37,7 +47,6 @@ enum { GW_MAX_WIDTH = 16384 };
 /* The settings that only a sparse table has. */
 typedef struct gw_sparse_options {
     uint32_t init; /* gw_initialiser */
-    bool rowwise;
     double init_scale;
     uint64_t seed, admit_after, expire_after, max_memory;
 } gw_sparse_options;
@@ -45,12 +54,6 @@ typedef struct gw_sparse_options {
 /* What gw_set() may change. It travels with every push. */
 typedef struct gw_hyper {
     double lr;
-    double weight_decay;
-    double momentum;
-    double dampening;
-    double betas[2];
-    double eps;
-    double lr_decay;
     double lr_end;
     double power;
     double gamma;
@@ -59,14 +62,19 @@ typedef struct gw_hyper {
     uint64_t step_size;
     uint64_t warmup;
     uint32_t schedule; /* gw_schedule */
-    bool nesterov;
     bool maximize;
+#define GW_HYPER(name, type, ...) GW_MEMBER_##type(name);
+#include "common/rules.def"
 } gw_hyper;
 
-/* The fields have no gaps between them, and the padding at the end is left out. */
+/* Compares bits, and leaves out padding. There is none before `maximize`. */
 static inline bool gw_hyper_equal(const gw_hyper *a, const gw_hyper *b)
 {
-    return memcmp(a, b, offsetof(gw_hyper, maximize) + sizeof a->maximize) == 0;
+    bool equal = memcmp(a, b, offsetof(gw_hyper, maximize) + sizeof a->maximize) == 0;
+#define GW_HYPER(name, ...)                                                                        \
+    equal &= memcmp((const char *)&a->name, (const char *)&b->name, sizeof a->name) == 0;
+#include "common/rules.def"
+    return equal;
 }
 
 /* A tensor's settings. All but `hyper` are fixed by the declaration. */
@@ -77,12 +85,12 @@ typedef struct gw_options {
     uint64_t quorum;    /* 0: every active trainer */
     uint64_t staleness; /* a GW_TYPE_BOUND */
     bool deterministic;
-    bool amsgrad;
-    double initial_accumulator_value;
     uint32_t wire; /* 0, or the gw_dtype in which an fp32 tensor travels */
     uint64_t priority;
     uint32_t compress; /* gw_compress */
     char group[GW_SETTING_WORD];
+#define GW_FIXED(name, type, ...) GW_MEMBER_##type(name);
+#include "common/rules.def"
     gw_sparse_options sparse;
     gw_hyper hyper;
 } gw_options;
@@ -95,10 +103,11 @@ static inline bool gw_two_phases(const gw_options *options, const gw_hyper *hype
 
 typedef struct gw_spec {
     const char *name; /* UTF-8; whoever fills the spec says who owns it */
-    uint32_t dtype;   /* gw_dtype */
+    uint32_t dtype;   /* a gw_dtype, or for a stored array any of common/dtypes.h */
     uint32_t ndim;
     uint64_t shape[GW_MAX_DIMS];
     bool sparse; /* a table of fp32 rows, whose shape is that of one row */
+    bool stored; /* an array that servers only keep: it has values, and no steps */
     gw_options options;
 } gw_spec;
 
@@ -106,28 +115,43 @@ typedef struct gw_spec {
 typedef enum {
     GW_PLANE_VALUES,
     GW_PLANE_MASTER, /* only for fp16 and bf16 under an optimizer; otherwise VALUES serves */
-    GW_PLANE_STATE0, /* momentum_buffer, exp_avg or sum */
-    GW_PLANE_STATE1, /* exp_avg_sq */
-    GW_PLANE_STATE2, /* max_exp_avg_sq */
+    GW_PLANE_STATE0, /* the optimizer's state, as rules.def lists it; any of these may be absent */
+    GW_PLANE_STATE1,
+    GW_PLANE_STATE2,
     GW_PLANE_COUNT
 } gw_plane;
 
 enum { GW_STATE_PLANES = GW_PLANE_COUNT - GW_PLANE_STATE0 };
 
+/* For a type of fewer than 8 bits, the bytes that they are packed into. */
 uint64_t gw_spec_elements(const gw_spec *spec);
+
+/* Of a dense tensor's values. */
+static inline uint64_t gw_spec_bytes(const gw_spec *spec)
+{
+    return gw_spec_elements(spec) * gw_dtype_size(spec->dtype);
+}
+
+/* Makes it a stored array. It takes the settings of a mean, which has no planes but its values. */
+void gw_spec_set_stored(gw_spec *spec);
 
 /* "values", "master" or PyTorch's name for the state. NULL if the tensor has no such plane. */
 const char *gw_plane_name(const gw_spec *spec, gw_plane plane);
 
 static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
 {
-    return plane == GW_PLANE_VALUES ? (gw_dtype)spec->dtype : GW_F32;
+    if (plane != GW_PLANE_VALUES)
+        return GW_F32;
+    return (gw_dtype)(gw_dtype_bits(spec->dtype) < 8 ? GW_U8 : spec->dtype);
 }
 
 /* The elements in one of its chunks, which is never larger than `usual` of fp32. */
 static inline uint32_t gw_spec_chunk(const gw_spec *spec, uint32_t usual)
 {
-    return spec->dtype == GW_I64 ? usual - usual / 2 : usual;
+    size_t size = gw_dtype_size(spec->dtype);
+    if (size == 1)
+        return usual <= UINT32_MAX / 4 ? 4 * usual : usual;
+    return size == 8 ? usual - usual / 2 : usual;
 }
 
 /* The type of gradients, and of the values that a step's pull returns, on their way. */
@@ -135,6 +159,8 @@ static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
 {
     return (gw_dtype)(spec->options.wire ? spec->options.wire : spec->dtype);
 }
+
+gw_status gw_name_check(const char *name, gw_error *err);
 
 /* Checks the name, type, shape and options against the limits. */
 gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
@@ -144,6 +170,12 @@ bool gw_spec_converts(const gw_spec *a, const gw_spec *b);
 
 /* Whether gradwire.torch declared it for itself, so that users know nothing of it. */
 bool gw_spec_is_bookkeeping(const gw_spec *spec);
+
+/* Bookkeeping that only carries messages between ranks. It is in no checkpoint and no iteration. */
+bool gw_spec_is_scratch(const gw_spec *spec);
+
+/* Writes "fp32 [13, 1]". */
+void gw_spec_describe_layout(const gw_spec *spec, char *out, size_t size);
 
 /* Writes "fp32 [13, 1] rule=sgd lr=0.1", with only the settings that are not defaults. */
 void gw_spec_describe(const gw_spec *spec, char *out, size_t size);
@@ -160,6 +192,10 @@ gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *n
                             gw_error *err);
 
 gw_status gw_options_check(const gw_options *options, gw_error *err);
+
+/* Refuses changed settings that need an array of state which the declaration did not make. */
+gw_status gw_options_check_state(const gw_options *declared, const gw_options *changed,
+                                 gw_error *err);
 
 /* Refuses a table's settings on a dense tensor, and the reverse. */
 gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err);

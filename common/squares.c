@@ -8,7 +8,7 @@ void gw_squares_add(gw_squares *sum, double term)
 {
     double rest = ldexp(term, -LOWEST_BIT - DIGIT_BITS * GW_SQUARES_DIGITS);
     if (!(rest < 1)) {
-        sum->nonfinite++;
+        sum->nonfinite += isnan(term) ? UINT64_C(1) << DIGIT_BITS : 1;
         return;
     }
     for (int i = GW_SQUARES_DIGITS; i-- && rest > 0;) {
@@ -31,5 +31,7 @@ double gw_squares_root(const gw_squares *sum)
     double total = 0;
     for (int i = 0; i < GW_SQUARES_DIGITS; i++)
         total += ldexp((double)sum->digits[i], LOWEST_BIT + DIGIT_BITS * i);
-    return sum->nonfinite ? INFINITY : sqrt(total);
+    if (sum->nonfinite)
+        return sum->nonfinite >> DIGIT_BITS ? NAN : INFINITY;
+    return sqrt(total);
 }

@@ -12,14 +12,14 @@ enum { GW_SQUARES_DIGITS = 21 };
 /* Start from zero. */
 typedef struct gw_squares {
     uint64_t digits[GW_SQUARES_DIGITS]; /* in base 2^32, with the carries left in place */
-    uint64_t nonfinite;                 /* terms */
+    uint64_t nonfinite;                 /* terms; the NaNs are counted in the upper half */
 } gw_squares;
 
 /* `term` is not negative. */
 void gw_squares_add(gw_squares *sum, double term);
 void gw_squares_merge(gw_squares *sum, const gw_squares *more);
 
-/* Infinity if any term was not finite. */
+/* NaN if any term was, and otherwise infinity if any was not finite. */
 double gw_squares_root(const gw_squares *sum);
 
 #endif

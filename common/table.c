@@ -206,13 +206,20 @@ const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
     return gw_table_find(table, name);
 }
 
-/* A switch may stand alone, so it takes the next word only if that is a truth value, or empty. */
-static bool is_for_switch(const gw_setting *row, const char *word)
+/*
+ * A switch may stand alone, so it takes the next word only if that is a truth value, or can only be
+ * a mistaken one: it is empty or a letter such as y, or `--` comes right after it.
+ */
+static bool is_for_switch(const gw_setting *row, char **words)
 {
+    const char *word = words[0];
+    if (*word != '-' && words[1] && strcmp(words[1], "--") == 0)
+        return true;
     char trimmed[GW_SETTING_WORD];
     int length = (int)gw_trim(&word);
     snprintf(trimmed, sizeof trimmed, "%.*s", length, word);
-    return !length || gw_setting_read(row, trimmed, &(bool){false});
+    bool abbreviated = length == 1 && strchr("yYnNtTfF", *trimmed);
+    return !length || abbreviated || gw_setting_read(row, trimmed, &(bool){false});
 }
 
 gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
@@ -227,7 +234,7 @@ gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words,
         return unknown(table, name, err);
     if (equals)
         value = equals + 1;
-    else if (row->type == GW_TYPE_BOOL && !(next && is_for_switch(row, next)))
+    else if (row->type == GW_TYPE_BOOL && !(next && is_for_switch(row, *words)))
         value = "true";
     else if (next && strncmp(next, "--", 2) != 0)
         value = *(*words)++;

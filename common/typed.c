@@ -106,7 +106,7 @@ gw_status gw_typed_read(gw_setting_type type, const char *name, const char *text
                         size_t size, gw_error *err)
 {
     size_t length = gw_trim(&text);
-    if (!length && type != GW_TYPE_WORD) /* a word's default is the empty one */
+    if (!length)
         return gw_fail(
             err, GW_ERR_INVALID,
             "%s has an empty value, as from an unset variable: give one, or leave it out", name);

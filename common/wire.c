@@ -15,38 +15,6 @@ static void code_status(gw_codec *c, uint32_t *status)
     gw_code_require(c, *status < GW_STATUS_COUNT);
 }
 
-void gw_code_hyper(gw_codec *c, gw_hyper *hyper)
-{
-    GW_CODE(c, hyper->lr);
-    GW_CODE(c, hyper->weight_decay);
-    GW_CODE(c, hyper->momentum);
-    GW_CODE(c, hyper->dampening);
-    GW_CODE(c, hyper->betas);
-    GW_CODE(c, hyper->eps);
-    GW_CODE(c, hyper->lr_decay);
-    GW_CODE(c, hyper->lr_end);
-    GW_CODE(c, hyper->power);
-    GW_CODE(c, hyper->gamma);
-    GW_CODE(c, hyper->clip_norm);
-    GW_CODE(c, hyper->steps);
-    GW_CODE(c, hyper->step_size);
-    GW_CODE(c, hyper->warmup);
-    GW_CODE(c, hyper->schedule);
-    gw_code_bool(c, &hyper->nesterov);
-    gw_code_bool(c, &hyper->maximize);
-}
-
-static void code_sparse(gw_codec *c, gw_sparse_options *options)
-{
-    GW_CODE(c, options->init);
-    gw_code_bool(c, &options->rowwise);
-    GW_CODE(c, options->init_scale);
-    GW_CODE(c, options->seed);
-    GW_CODE(c, options->admit_after);
-    GW_CODE(c, options->expire_after);
-    GW_CODE(c, options->max_memory);
-}
-
 void gw_code_spec(gw_codec *c, gw_spec *spec)
 {
     gw_code_text(c, &spec->name);
@@ -56,20 +24,8 @@ void gw_code_spec(gw_codec *c, gw_spec *spec)
     for (uint32_t i = 0; i < spec->ndim && !c->failed; i++)
         GW_CODE(c, spec->shape[i]);
     gw_code_bool(c, &spec->sparse);
-    code_sparse(c, &spec->options.sparse);
-    GW_CODE(c, spec->options.rule);
-    GW_CODE(c, spec->options.mode);
-    GW_CODE(c, spec->options.nonfinite);
-    GW_CODE(c, spec->options.quorum);
-    GW_CODE(c, spec->options.staleness);
-    gw_code_bool(c, &spec->options.deterministic);
-    gw_code_bool(c, &spec->options.amsgrad);
-    GW_CODE(c, spec->options.initial_accumulator_value);
-    GW_CODE(c, spec->options.wire);
-    GW_CODE(c, spec->options.priority);
-    GW_CODE(c, spec->options.compress);
-    GW_CODE(c, spec->options.group);
-    gw_code_hyper(c, &spec->options.hyper);
+    gw_code_bool(c, &spec->stored);
+    gw_code_options(c, &spec->options);
 }
 
 void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
@@ -135,6 +91,15 @@ static void code_outcome(gw_codec *c, gw_msg *m)
     gw_code_text(c, &m->outcome.text);
 }
 
+static void code_halt(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->halt.view);
+    gw_code_bool(c, &m->halt.signalled);
+    gw_code_bool(c, &m->halt.mid_iteration);
+    code_status(c, &m->halt.status);
+    gw_code_text(c, &m->halt.text);
+}
+
 static void code_join(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->join.job);
@@ -170,6 +135,7 @@ static void code_report(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->report.held_bytes);
     GW_CODE(c, m->report.regions);
     GW_CODE(c, m->report.bytes_copied);
+    GW_CODE(c, m->report.chunks_saved);
     GW_CODE(c, m->report.time);
     GW_CODE(c, m->report.stuck_tensor);
     GW_CODE(c, m->report.stuck_step);
@@ -198,6 +164,11 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->declaration.step);
     GW_CODE(c, m->declaration.first_step);
     gw_code_bool(c, &m->declaration.saving);
+    gw_code_bool(c, &m->declaration.adopts);
+    gw_code_bool(c, &m->declaration.after_halt);
+    GW_CODE(c, m->declaration.kind);
+    GW_CODE(c, m->declaration.lease);
+    gw_code_text(c, &m->declaration.restored_as);
     gw_code_spec(c, &m->declaration.spec);
     gw_code_hyper(c, &m->declaration.hyper);
     gw_code_text(c, &m->declaration.text);
@@ -345,6 +316,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.joining);
     gw_code_bool(c, &m->transfer.staged);
     gw_code_bool(c, &m->transfer.unscanned);
+    gw_code_bool(c, &m->transfer.out_of_step);
     gw_code_bool(c, &m->transfer.by_hand);
     gw_code_bool(c, &m->transfer.lent);
     GW_CODE(c, m->transfer.target.address);
@@ -355,9 +327,10 @@ static void code_push(gw_codec *c, gw_msg *m)
 static void code_decide(gw_codec *c, gw_msg *m)
 {
     code_step_and_hyper(c, m);
+    gw_code_bool(c, &m->transfer.out_of_step);
     GW_CODE(c, m->transfer.decision);
     GW_CODE(c, m->transfer.weight);
-    gw_code_require(c, m->transfer.decision <= GW_DECISION_ABSTAIN);
+    gw_code_require(c, m->transfer.decision <= GW_DECISION_APPLY_IF_REPLACED);
 }
 
 static void code_pull(gw_codec *c, gw_msg *m)
@@ -367,7 +340,8 @@ static void code_pull(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.narrow);
     GW_CODE(c, m->transfer.clock);
     gw_code_bool(c, &m->transfer.joining);
-    gw_code_require(c, m->transfer.plane <= GW_PLANE_UPDATES);
+    gw_code_bool(c, &m->transfer.whole_only);
+    gw_code_require(c, m->transfer.plane <= GW_PLANE_MEAN);
 }
 
 static void code_rows(gw_codec *c, gw_msg *m)
@@ -382,7 +356,13 @@ static void code_store(gw_codec *c, gw_msg *m)
 {
     code_pull(c, m);
     GW_CODE(c, m->transfer.attempt);
+    GW_CODE(c, m->transfer.lease);
     GW_CODE(c, m->transfer.detail);
+    GW_CODE(c, m->transfer.phase);
+    code_status(c, &m->transfer.status);
+    gw_code_bool(c, &m->transfer.staged);
+    gw_code_bool(c, &m->transfer.keeps_master);
+    gw_code_require(c, m->transfer.phase <= GW_STORE_UNLOCK);
 }
 
 static void code_values(gw_codec *c, gw_msg *m)
@@ -425,6 +405,7 @@ static void code_done(gw_codec *c, gw_msg *m)
 static void code_staged(gw_codec *c, gw_msg *m)
 {
     code_done(c, m);
+    gw_code_bool(c, &m->transfer.empty);
     gw_code_bytes(c, &m->transfer.data);
     gw_code_require(c, m->transfer.data.size == sizeof(gw_squares));
 }
@@ -450,10 +431,13 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
 
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,
+    [GW_MSG_HALT] = code_halt,
     [GW_MSG_TRANSPORT] = code_outcome,
     [GW_MSG_DEVICES] = code_outcome,
     [GW_MSG_DECLARE] = code_declaration,
     [GW_MSG_DECLARED] = code_declaration,
+    [GW_MSG_BY_NAME] = code_declaration,
+    [GW_MSG_FOUND] = code_declaration,
     [GW_MSG_CREATE] = code_declaration,
     [GW_MSG_CREATED] = code_outcome,
     [GW_MSG_DROP] = code_first,
@@ -481,6 +465,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SETTLED] = code_save,
     [GW_MSG_ITERATION] = code_iteration,
     [GW_MSG_PROCEED] = code_iteration,
+    [GW_MSG_UNSAVED] = code_save,
+    [GW_MSG_FLUSHED] = code_save,
     [GW_MSG_ORDER] = code_outcome,
     [GW_MSG_AMEND] = code_declaration,
     [GW_MSG_SYNCED] = code_move,

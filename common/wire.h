@@ -4,8 +4,8 @@
 
 #include "common/clock.h"
 #include "common/codec.h"
+#include "common/options.h"
 #include "common/site.h"
-#include "common/spec.h"
 #include "common/staleness.h"
 #include "common/text.h"
 
@@ -25,8 +25,15 @@ enum {
     GW_MAX_HANDSHAKE_BODY = GW_ERROR_BYTES + 512,
     GW_MAX_LANE_BODY = GW_INLINE_BYTES + 512,
     GW_MAX_CONTROL_BODY = 256 << 20,
-    GW_PLANE_UPDATES = GW_PLANE_COUNT /* in STORE and PULL: the count of updates, with no array */
+    /* What STORE and PULL name besides a tensor's planes. */
+    GW_PLANE_UPDATES = GW_PLANE_COUNT, /* the count of updates, with no array */
+    GW_PLANE_MEAN                      /* the staged mean gradient */
 };
+
+static inline gw_dtype gw_transfer_dtype(const gw_spec *spec, uint32_t plane)
+{
+    return gw_plane_dtype(spec, plane == GW_PLANE_MEAN ? GW_PLANE_VALUES : (gw_plane)plane);
+}
 
 /* Numbers are on the wire: within a protocol, add to the end of a group and never renumber. */
 typedef enum {
@@ -88,6 +95,11 @@ typedef enum {
     GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
     GW_MSG_ITERATION,
     GW_MSG_PROCEED,
+    GW_MSG_HALT,
+    GW_MSG_UNSAVED,
+    GW_MSG_FLUSHED,
+    GW_MSG_BY_NAME,
+    GW_MSG_FOUND,
 
     /* On a lane */
     GW_MSG_OPEN = 96,
@@ -130,10 +142,44 @@ typedef enum { GW_ROLE_TRAINER, GW_ROLE_SERVER } gw_role;
 typedef enum { GW_FIRST_OFFER, GW_FIRST_PUSH, GW_FIRST_READ } gw_first_want;
 typedef enum { GW_FIRST_READY, GW_FIRST_SUPPLY, GW_FIRST_NONE } gw_first_verdict;
 
-typedef enum { GW_DECISION_APPLY, GW_DECISION_DISCARD, GW_DECISION_ABSTAIN } gw_decision;
+typedef enum {
+    GW_DECISION_APPLY,
+    GW_DECISION_DISCARD,
+    GW_DECISION_ABSTAIN,
+    GW_DECISION_APPLY_IF_REPLACED /* the mean that its sender knows of is not finite */
+} gw_decision;
 
-/* A trial is an empty checkpoint that is never committed: it shows that every server can write. */
-typedef enum { GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL, GW_SAVE_TRIAL } gw_save_reason;
+typedef enum { GW_STORE_WRITE, GW_STORE_LOCK, GW_STORE_UNLOCK } gw_store_phase;
+
+/*
+ * A trial is an empty checkpoint that is never committed: it shows that every server can write. A
+ * halt writes nothing either, and only stops a failed job's engines between two iterations.
+ */
+typedef enum {
+    GW_SAVE_ASKED,
+    GW_SAVE_PERIODIC,
+    GW_SAVE_FINAL,
+    GW_SAVE_TRIAL,
+    GW_SAVE_HALT
+} gw_save_reason;
+
+/* What BY_NAME asks. A put that FOUND lets transfer ends with COMMIT, and all else with RELEASE. */
+typedef enum {
+    GW_ARRAY_DESCRIBE,
+    GW_ARRAY_GET,
+    GW_ARRAY_PUT,
+    GW_ARRAY_ALIAS,
+    GW_ARRAY_REMOVE,
+    GW_ARRAY_COMMIT,
+    GW_ARRAY_RELEASE
+} gw_array_verb;
+
+typedef enum {
+    GW_ARRAY_DONE,
+    GW_ARRAY_ASK_AGAIN,
+    GW_ARRAY_TRANSFER, /* the tensor is kept for the trainer, which is to read or fill it */
+    GW_ARRAY_OVERWRITE /* it may write the array in place, while the lease lasts */
+} gw_array_answer;
 
 /* Where a checkpoint needs a trainer to pause: nowhere, at its next iteration's end, or at any. */
 typedef enum { GW_PAUSE_NOWHERE, GW_PAUSE_AT_NEXT, GW_PAUSE_AT_ANY } gw_pause_wish;
@@ -225,6 +271,7 @@ typedef struct gw_report {
     uint32_t engine;
     uint64_t updates, top_step, late_pushes, bytes_in, bytes_out, model_bytes, held_bytes, regions;
     uint64_t bytes_copied; /* to followers */
+    uint64_t chunks_saved; /* in checkpoints */
     gw_time_split time;
     uint32_t stuck_tensor;
     uint64_t stuck_step;
@@ -238,16 +285,21 @@ typedef struct gw_report {
     gw_bytes tables; /* gw_table_size, of as many tables */
 } gw_report;
 
-/* DECLARE, DECLARED, CREATE, AMEND */
+/* DECLARE, DECLARED, CREATE, AMEND, BY_NAME, FOUND */
 typedef struct gw_declaration {
-    uint64_t id; /* the trainer's request */
+    uint64_t id; /* the trainer's request; in CREATE, the serial of a stored array */
     uint32_t tensor, status;
     uint64_t step;
-    uint64_t first_step; /* DECLARED: the step at which this job found it */
-    bool saving;         /* CREATE: the job has a checkpoint_dir */
+    uint64_t first_step;     /* DECLARED: the step at which this job found it */
+    bool after_halt;         /* BY_NAME: its sender has heard of the halt */
+    bool saving;             /* CREATE: the job has a checkpoint_dir */
+    bool adopts;             /* DECLARED: a stored array has the name, and the first values */
+    uint32_t kind;           /* BY_NAME: a gw_array_verb. FOUND: a gw_array_answer. */
+    uint32_t lease;          /* of a stored array: the number that a STORE must carry, or 0 */
+    const char *restored_as; /* CREATE: its name in the checkpoint, unless this is empty */
     gw_spec spec;
     gw_hyper hyper;
-    const char *text; /* DECLARED: the failure. CREATE: the checkpoint to load from. */
+    const char *text; /* a failure, the checkpoint that CREATE loads from, or an alias's target */
 } gw_declaration;
 
 /* ASK_FIRST, VERDICT, SUPPLIED, DROP */
@@ -282,7 +334,7 @@ typedef struct gw_save {
     uint64_t id, step, bytes, checksum;
     uint32_t engine, reason, status;
     const char *text;
-    gw_bytes list; /* gw_cut_entry. SETTLE: gw_tensor_step. ATTACH: a trainer's state. */
+    gw_bytes list; /* gw_cut_entry. SETTLE, FLUSHED: gw_tensor_step. ATTACH: a trainer's state. */
 } gw_save;
 
 /* One tensor at the end of an iteration. */
@@ -314,6 +366,14 @@ typedef struct gw_cut_entry {
     gw_hyper hyper;
 } gw_cut_entry;
 
+typedef struct gw_halt {
+    uint64_t view;      /* in which the engines have forgotten the survivors' requests */
+    bool signalled;     /* so trainers may take a checkpoint, and write what it needs */
+    bool mid_iteration; /* a signal stopped the job with an iteration half applied */
+    uint32_t status;
+    const char *text;
+} gw_halt;
+
 /* SYNCED and NO_ROOM */
 typedef struct gw_move {
     uint64_t epoch;
@@ -341,22 +401,27 @@ typedef struct gw_open {
  */
 typedef struct gw_transfer {
     uint32_t tensor, plane, slot, attempt, status, decision;
-    uint32_t rows; /* PUSH, ROWS: ids in a table's batch. The `plane` of ROWS is a gw_rows_verb. */
+    uint32_t lease; /* STORE: that of a stored array, and otherwise 0 */
+    uint32_t rows;  /* PUSH, ROWS: ids in a table's batch. The `plane` of ROWS is a gw_rows_verb. */
+    uint32_t phase; /* STORE: a gw_store_phase. In the last, `status` is the write's outcome. */
     uint64_t op, step, chunk, barriers;
     uint64_t clock;    /* async: a count of pushes since the last barrier */
-    uint64_t detail;   /* DONE: chunks missed, or the count of updates */
+    uint64_t detail;   /* chunks missed, the count of updates, or which replacement of a mean */
     uint32_t overflow; /* VALUES, DONE: a gw_overflow */
     uint64_t row;      /* DONE: the id of a row that has overflowed */
     double weight;     /* DECIDE: the scale */
-    bool staged;       /* PUSH: the step has two phases */
+    bool staged;       /* PUSH: the step has two phases. STORE: it belongs to that step. */
     bool unscanned;    /* PUSH: it is staged only for its norm, so others may push in one phase */
     bool by_hand;      /* PUSH: the program decides, and need not do so soon */
-    bool empty;        /* PUSH: the gradient is NULL */
+    bool empty;        /* PUSH: the gradient is NULL. STAGED: all were, or had no weight. */
     bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */
     bool joining;      /* PUSH, PULL: its sender may be out of step, and would soon skip */
+    bool out_of_step;  /* PUSH, DECIDE: its hyperparameters may be meant for another step */
     bool lent;         /* PUSH: the engine may read the whole gradient at the offset in `target` */
     bool peek;         /* ENTER: it asks only for the hyperparameters, and joins no step */
     bool narrow;       /* PULL: in the tensor's wire type */
+    bool whole_only;   /* PULL: it fails if a write to the tensor was cut off in this step */
+    bool keeps_master; /* STORE: an element whose bits stay the same keeps its fp32 precision */
     gw_remote target;
     gw_hyper hyper;
     gw_bytes data; /* PUSH: a small gradient. STAGED: a gw_squares. */
@@ -381,6 +446,7 @@ typedef struct gw_msg {
         gw_round_news round;
         gw_save save;
         gw_iteration_end iteration;
+        gw_halt halt;
         gw_move move;
         gw_piece piece;
         gw_open open;
@@ -416,7 +482,6 @@ gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw
 size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err);
 
 void gw_code_spec(gw_codec *codec, gw_spec *spec);
-void gw_code_hyper(gw_codec *codec, gw_hyper *hyper);
 void gw_code_cut_entry(gw_codec *codec, gw_cut_entry *entry);
 
 static inline gw_msg gw_outcome_msg(gw_msg_type type, gw_status status, const char *text)

@@ -10,16 +10,19 @@
 #include <time.h>
 
 #include "common/list.h"
+#include "common/rules.h"
+#include "common/text.h"
 #include "perf/flags.h"
 #include "perf/spread.h"
 #include "server/rules/rules.h"
 #include "tools/cli/commands.h"
 
-enum { CHUNK = 65536, TERMS = 2, MAX_PLANES = 3, ROUNDS = 15 };
+enum { CHUNK = 65536, TERMS = 2, MAX_PLANES = 1 + GW_STATE_PLANES, ROUNDS = 15 };
 
 typedef struct request {
     uint64_t size;
     uint32_t kernels;
+    char tensor_settings[GW_SETTING_TEXT];
     bool json;
 } request;
 
@@ -29,6 +32,9 @@ static const gw_setting rows[] = {
                 .min = CHUNK * sizeof(float), .max = 0x1p36),
     GW_PERF_ROW(request, kernels, CHOICE, "auto", "auto, scalar, avx2, avx512 or neon.",
                 .choices = gw_kernel_names),
+    GW_PERF_ROW(request, tensor_settings, TEXT, "rule=adam",
+                "The optimizer to time in fp32 and bf16, such as 'rule=rmsprop centered=true'.",
+                .min = 0),
     GW_PERF_ROW(request, json, BOOL, NULL, "Print JSON.", .min = 0),
 };
 
@@ -38,25 +44,18 @@ static const gw_perf_command command = {
         "Times the server's kernels on one core, beside a plain loop that streams the same "
         "arrays.\n"
         "Each sums two gradients, which come from memory or, as in an engine, from the cache.\n"
-        "The run allocates 6.5 times --size.",
+        "The run allocates 7.5 times --size.",
     .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct workload {
-    const char *name;
+    char name[GW_SETTING_WORD];
     bool accumulates;
-    gw_rule rule;
+    gw_options options;
     gw_dtype dtype;
     int planes; /* fp32 arrays that are read and written */
 } workload;
 
-static const workload workloads[] = {
-    {.name = "accumulate", .accumulates = true, .dtype = GW_F32, .planes = 1},
-    {.name = "adam", .rule = GW_RULE_ADAM, .dtype = GW_F32, .planes = 3},
-    {.name = "sgd_momentum", .rule = GW_RULE_SGD, .dtype = GW_F32, .planes = 2},
-    {.name = "adam_bf16", .rule = GW_RULE_ADAM, .dtype = GW_BF16, .planes = 3},
-};
-
-enum { WORKLOADS = sizeof workloads / sizeof *workloads };
+enum { WORKLOADS = 4 };
 
 typedef struct arrays {
     size_t count;
@@ -114,6 +113,7 @@ INLINE void stream_planes(const trial *test, size_t at, int planes)
     lanes *x = (lanes *)(data->planes[0] + at);
     lanes *y = (lanes *)(data->planes[1] + at);
     lanes *z = (lanes *)(data->planes[2] + at);
+    lanes *w = (lanes *)(data->planes[3] + at);
 #pragma GCC unroll 4
     for (size_t i = 0; i < CHUNK * sizeof(float) / sizeof(lanes); i++) {
         lanes sum = a[i] + b[i];
@@ -122,6 +122,8 @@ INLINE void stream_planes(const trial *test, size_t at, int planes)
             y[i] += sum;
         if (planes > 2)
             z[i] += sum;
+        if (planes > 3)
+            w[i] += sum;
     }
 }
 
@@ -132,8 +134,10 @@ INLINE void stream_chunk(const trial *test, size_t at)
         stream_planes(test, at, 1);
     else if (test->work->planes == 2)
         stream_planes(test, at, 2);
-    else
+    else if (test->work->planes == 3)
         stream_planes(test, at, 3);
+    else
+        stream_planes(test, at, 4);
 }
 
 #if defined(__x86_64__)
@@ -156,17 +160,15 @@ static void run_stream(const trial *test, size_t at)
 
 static void run_update(const trial *test, const gw_sum *sum, size_t at)
 {
-    gw_options options = {
-        .rule = test->work->rule,
-        .hyper = {.lr = 1e-3, .momentum = 0.9, .betas = {0.9, 0.999}, .eps = 1e-8},
-    };
+    const gw_options *options = &test->work->options;
     /* The weight is no power of two, so the mean takes a real division. */
-    gw_update update = {.options = &options, .step = 100, .updates = 100, .weight = 3};
+    gw_update update = {.options = options, .step = 100, .updates = 100, .weight = 3};
     gw_plane master = sum->dtype == GW_F32 ? GW_PLANE_VALUES : GW_PLANE_MASTER;
     update.out[GW_PLANE_VALUES] = test->data->published + at;
     update.out[master] = test->data->planes[0] + at;
-    for (int i = 1; i < test->work->planes; i++)
-        update.out[GW_PLANE_STATE0 + i - 1] = test->data->planes[i] + at;
+    for (int plane = GW_PLANE_STATE0, used = 1; plane < GW_PLANE_COUNT; plane++)
+        if (gw_state_in_use(options, plane))
+            update.out[plane] = test->data->planes[used++] + at;
     for (int i = 0; i < GW_PLANE_COUNT; i++)
         update.in[i] = update.out[i];
     test->kernels->update(sum, &update);
@@ -254,7 +256,8 @@ static void print_row(const trial *test, result rates, bool json, bool first)
                rates.stream / 1e9, 100 * ratio);
 }
 
-static void report(const gw_kernels *kernels, const arrays *data, bool json)
+static void report(const gw_kernels *kernels, const arrays *data, const workload *workloads,
+                   bool json)
 {
     print_header(kernels, data->count * sizeof(float), json);
     for (int i = 0; i < 2 * WORKLOADS; i++) {
@@ -265,17 +268,37 @@ static void report(const gw_kernels *kernels, const arrays *data, bool json)
         puts("\n]}");
 }
 
+static gw_status describe(workload *work, const char *settings, const char *suffix, gw_dtype dtype,
+                          gw_error *err)
+{
+    *work = (workload){.dtype = dtype, .planes = 1};
+    if (gw_options_parse(settings, &work->options, err))
+        return err->status;
+    if (work->options.rule == GW_RULE_AVERAGE)
+        return gw_fail(err, GW_ERR_INVALID, "rule=average is no optimizer; name one to time");
+    gw_append(work->name, sizeof work->name, "%s%s", gw_rule_names[work->options.rule], suffix);
+    for (gw_plane plane = GW_PLANE_STATE0; plane < GW_PLANE_COUNT; plane++)
+        work->planes += gw_state_in_use(&work->options, plane) != NULL;
+    return GW_OK;
+}
+
 static gw_status run_request(const request *asked, gw_error *err)
 {
     const char *name = gw_kernel_names[asked->kernels];
     const gw_kernels *kernels = gw_kernels_find(name);
     if (!kernels)
         return gw_fail(err, GW_ERR_INVALID, "this processor cannot run the %s kernels", name);
+    workload workloads[WORKLOADS] = {
+        {.name = "accumulate", .accumulates = true, .dtype = GW_F32, .planes = 1}};
+    if (describe(&workloads[1], asked->tensor_settings, "", GW_F32, err) ||
+        describe(&workloads[2], "rule=sgd momentum=0.9", "_momentum", GW_F32, err) ||
+        describe(&workloads[3], asked->tensor_settings, "_bf16", GW_BF16, err))
+        return err->status;
     arrays data;
     if (!arrays_create(&data, asked->size / sizeof(float) / CHUNK * CHUNK))
         return gw_fail(err, GW_ERR_LIMIT, "cannot allocate %zu bytes: %s; use a smaller --size",
                        data.mapped, gw_errno_text(errno));
-    report(kernels, &data, asked->json);
+    report(kernels, &data, workloads, asked->json);
     munmap(data.planes[0], data.mapped);
     return GW_OK;
 }

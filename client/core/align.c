@@ -159,8 +159,10 @@ static void skip(gw_handle *tensor)
     t->eased_at = 0;
     if (gw_handle_async(tensor))
         tensor->clock = tensor->wanted_step;
+    else if (tensor->staged)
+        tensor->reached = tensor->wanted_step;
     else
-        *(tensor->staged ? &tensor->reached : &tensor->next) = tensor->wanted_step;
+        gw_jump_to(tensor, tensor->wanted_step);
     tensor->entered = false;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
         gw_handle *each = gw_handle_at(t, id);

@@ -50,6 +50,23 @@ void gw_attach_settle(gw_trainer *t, const gw_save *settle)
     }
 }
 
+/*
+ * Whether it stages the next step, or is blocked on a scratch tensor. It may wait there for a rank
+ * that has died or is itself waiting for this checkpoint, and attaches nothing more meanwhile.
+ */
+static bool waits_beyond_cut(const gw_trainer *t)
+{
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        if (tensor && gw_handle_iterates(tensor) && tensor->stage == GW_STAGING &&
+            tensor->next >= tensor->iteration.cut_at)
+            return true;
+        if (tensor && gw_spec_is_scratch(&tensor->spec) && gw_handle_awaited(tensor))
+            return true;
+    }
+    return false;
+}
+
 /* The state is final once the trainer has gone beyond the cut, or waits, or has had its time. */
 void gw_attach_review(gw_trainer *t)
 {
@@ -59,7 +76,7 @@ void gw_attach_review(gw_trainer *t)
     if (t->unfinished && t->settle_since)
         t->settle_since = now;
     if (position(t) <= position_of_cut(t) && !t->fence && t->settle_since &&
-        now - t->settle_since < SETTLE_TIMEOUT)
+        now - t->settle_since < SETTLE_TIMEOUT && !waits_beyond_cut(t))
         return;
     gw_session_send(&t->session, &(gw_msg){.type = GW_MSG_SETTLED, .save.id = t->settle_id});
     t->settle_id = 0;

@@ -13,10 +13,15 @@ static uint64_t digest_of_steps(const gw_trainer *t)
     return digest;
 }
 
-/* Under a quorum or async, ranks that run the same loop may differ in their number of pushes. */
+/*
+ * Under a quorum or async, ranks that run the same loop may differ in their number of pushes. Those
+ * of scratch tensors are training only if there is no other, as when the servers merely average.
+ */
 void gw_barrier_count_step(const gw_handle *tensor)
 {
-    tensor->trainer->steps += !gw_handle_async(tensor) && !tensor->spec.options.quorum;
+    gw_trainer *t = tensor->trainer;
+    if (!t->has_model || !gw_spec_is_scratch(&tensor->spec))
+        t->steps += !gw_handle_async(tensor) && !tensor->spec.options.quorum;
 }
 
 void gw_barrier_enter(gw_trainer *t, gw_op *op)

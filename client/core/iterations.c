@@ -6,7 +6,8 @@
  * trainer pauses there: it holds back its later steps, lets the earlier ones close, lists each
  * tensor's step, and waits for PROCEED. Otherwise it reports an end only if the coordinator could
  * not have predicted it, which lets the coordinator tell, after this trainer has died, whether the
- * servers stand between two iterations. Asynchronous tensors and rounds have no iterations.
+ * servers stand between two iterations. It does not pause while it has state that the servers lack
+ * (unsaved.c). Asynchronous tensors, scratch tensors and rounds have no iterations.
  */
 #include "client/core/state.h"
 
@@ -14,7 +15,7 @@
 
 enum { MOST_DOUBLINGS = 10 };
 
-/* Runs the statement that follows for each of the trainer's synchronous tensors. */
+/* Runs the statement that follows for each of the tensors that make up iterations. */
 #define EACH_TENSOR(tensor, t)                                                                     \
     for (gw_handle * (tensor) = next_tensor(t, 0); tensor;                                         \
          (tensor) = next_tensor(t, (tensor)->id + 1))
@@ -22,7 +23,7 @@ enum { MOST_DOUBLINGS = 10 };
 static gw_handle *next_tensor(const gw_trainer *t, size_t id)
 {
     for (; id < gw_handle_count(t); id++)
-        if (gw_handle_at(t, id) && !gw_handle_async(gw_handle_at(t, id)))
+        if (gw_handle_at(t, id) && gw_handle_iterates(gw_handle_at(t, id)))
             return gw_handle_at(t, id);
     return NULL;
 }
@@ -46,7 +47,7 @@ uint64_t gw_handle_heading(const gw_handle *tensor)
 
 static bool in_step(const gw_trainer *t)
 {
-    if (t->view.trainers[t->session.rank].founder || t->overtaken)
+    if (t->founder || t->overtaken)
         return true;
     EACH_TENSOR (tensor, t)
         if (tensor->iteration.was_trained && !gw_align_steady(tensor))
@@ -84,19 +85,21 @@ static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
 static uint64_t furthest_asynchronous(const gw_trainer *t)
 {
     uint64_t step = 0;
-    for (size_t id = 0; id < gw_handle_count(t); id++)
-        if (gw_handle_at(t, id) && gw_handle_async(gw_handle_at(t, id)))
-            step = GW_MAX(step, gw_handle_at(t, id)->reached);
+    for (size_t id = 0; id < gw_handle_count(t); id++) {
+        const gw_handle *tensor = gw_handle_at(t, id);
+        if (tensor && gw_handle_async(tensor) && !gw_spec_is_scratch(&tensor->spec))
+            step = GW_MAX(step, tensor->reached);
+    }
     return step;
 }
 
-/* The furthest tensor's step, if the open iteration takes it to a multiple of checkpoint_every. */
+/* The step of the furthest tensor that the open iteration trains, if a checkpoint is due there. */
 static uint64_t due_step(const gw_trainer *t)
 {
     uint64_t every = gw_trainer_settings(t)->checkpoint_every, from = 0, to = 0;
     EACH_TENSOR (tensor, t) {
         const gw_tensor_iteration *its = &tensor->iteration;
-        uint64_t heading = every && its->steps ? gw_handle_heading(tensor) : 0;
+        uint64_t heading = every && its->trained ? gw_handle_heading(tensor) : 0;
         if (heading > to) {
             to = heading;
             from = its->ended_at ? its->ended_at : to - GW_MIN(to, its->steps);
@@ -105,18 +108,32 @@ static uint64_t due_step(const gw_trainer *t)
     return to && to / every > from / every && to >= furthest_asynchronous(t) ? to : 0;
 }
 
+bool gw_iteration_wants_save(const gw_trainer *t)
+{
+    const gw_iterations *all = &t->iterations;
+    return !all->offered && (all->due || all->wished || due_step(t));
+}
+
 static void pause_if_needed(gw_trainer *t, uint64_t due)
 {
     gw_iterations *all = &t->iterations;
     if (all->offered || all->state != GW_UNPAUSED)
         return;
     all->due = due ? due : all->due;
-    if (!all->due && !all->wished)
+    if ((!all->due && !all->wished) || t->unsaved.marked)
         return;
     all->state = GW_PAUSING;
     all->pausing_since = gw_trainer_now(t);
     all->offered = true;
     gw_iteration_review(t);
+}
+
+static bool is_being_changed(const gw_handle *tensor)
+{
+    GW_LIST_EACH (op, &tensor->ops, const gw_op, link)
+        if (gw_op_ends_step(op) || op->kind == GW_OP_STORE)
+            return true;
+    return false;
 }
 
 void gw_iteration_review(gw_trainer *t)
@@ -125,11 +142,12 @@ void gw_iteration_review(gw_trainer *t)
     if (all->state != GW_PAUSING)
         return;
     EACH_TENSOR (tensor, t)
-        if (steps_under_way(tensor))
+        if (is_being_changed(tensor))
             return;
     all->state = GW_PAUSED;
     all->given_up = 0;
     all->listed = false;
+    gw_unsaved_report(t);
     report(t, (gw_iteration_end){.pause = ++all->pauses, .due = all->due}, true);
 }
 
@@ -154,9 +172,10 @@ void gw_iteration_proceed(gw_trainer *t, const gw_iteration_end *proceed)
 static bool has_pushed_everything(const gw_trainer *t)
 {
     EACH_TENSOR (tensor, t) {
+        const gw_tensor_iteration *its = &tensor->iteration;
         bool mean = tensor->spec.options.rule == GW_RULE_AVERAGE;
-        if (!tensor->iteration.trained &&
-            !(mean && (tensor->iteration.steps || gw_spec_is_bookkeeping(&tensor->spec))))
+        bool untrained = t->iterations.by_optimizer && !its->was_trained;
+        if (!its->trained && !(mean && (its->steps || untrained)))
             return false;
     }
     return true;
@@ -170,6 +189,8 @@ static bool stands_between_iterations(const gw_trainer *t)
         return all->has_ended;
     if (all->has_saved)
         return true;
+    if (*t->unsaved.names && t->unsaved.stepped) /* a local optimizer may be running */
+        return false;
     return !all->by_call && (all->between_steps || !all->ends_late) &&
            gw_trainer_now(t) - all->last_step_at >= STANDSTILL && has_pushed_everything(t);
 }
@@ -305,7 +326,7 @@ static bool admit_step(gw_trainer *t, const gw_op *op)
     }
     its->steps++;
     its->empty = trains(t, op) ? 0 : its->empty + 1;
-    all->open = true;
+    all->open = t->unsaved.stepped = true;
     all->between_steps = all->has_saved = all->offered = false;
     all->last_tensor = op->tensor->id + 1;
     all->last_step_at = gw_trainer_now(t);
@@ -315,7 +336,8 @@ static bool admit_step(gw_trainer *t, const gw_op *op)
 bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
 {
     gw_iterations *all = &t->iterations;
-    if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS)
+    if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS ||
+        (op->tensor && gw_spec_is_scratch(&op->tensor->spec)))
         return true;
     all->between_steps |= op->kind == GW_OP_ATTACH || op->kind == GW_OP_DECLARE;
     if (all->state != GW_UNPAUSED)
@@ -326,6 +348,7 @@ bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
         return true;
     case GW_OP_DROP:
         all->listed = false;
+        gw_unsaved_report(t); /* the job's last checkpoint may have the tensor */
         return true;
     case GW_OP_SAVE:
         all->has_saved = true;
@@ -337,6 +360,6 @@ bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
         end_iteration(t, true);
         return all->state == GW_UNPAUSED;
     default:
-        return !gw_op_ends_step(op) || admit_step(t, op);
+        return !op->tensor || !gw_op_ends_step(op) || admit_step(t, op);
     }
 }

@@ -47,4 +47,11 @@ typedef struct gw_iterations {
     unsigned given_up; /* pauses in a row whose steps did not close */
 } gw_iterations;
 
+/* State that only the trainers have, such as a local optimizer's. See unsaved.c. */
+typedef struct gw_unsaved {
+    bool marked;  /* the servers lack some of it now */
+    bool stepped; /* a tensor has taken a step since the coordinator heard that they have it all */
+    char names[256]; /* all that the coordinator has been told of, each followed by ", " */
+} gw_unsaved;
+
 #endif

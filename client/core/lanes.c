@@ -261,7 +261,7 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
                                           .serial = ++lane->serial,
                                           .barriers = t->barriers,
                                           .rank = t->session.rank,
-                                          .incarnation = t->session.incarnation}});
+                                          .incarnation = t->session.incarnation + t->halted}});
 }
 
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
@@ -387,6 +387,16 @@ void gw_lanes_tell(gw_trainer *t, const gw_msg *msg)
     for (gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++)
         if (lane->open)
             gw_conn_send(lane->conn, msg);
+}
+
+void gw_lanes_reopen(gw_trainer *t)
+{
+    gw_lanes_close(t);
+    for (gw_trainer_lane *lane = t->lanes; lane && lane < lanes_end(t); lane++) {
+        lane->working = gw_trainer_now(t);
+        if (lane->needed)
+            dial(lane, false);
+    }
 }
 
 void gw_lanes_close(gw_trainer *t)

@@ -64,7 +64,13 @@ static void say_refused(const gw_handle *tensor, gw_error *err)
 
 static void say_late(const gw_handle *tensor, gw_error *err)
 {
-    if (tensor->spec.options.quorum)
+    const gw_op *op = gw_running(tensor);
+    if (op->kind == GW_OP_PULL || op->kind == GW_OP_STORE)
+        SAY("step %" PRIu64 " of '%s' has closed without this trainer's decision, so %s; end it "
+            "with gw_apply() or gw_discard()",
+            step_of(tensor), tensor->spec.name,
+            op->kind == GW_OP_PULL ? "its mean is gone" : "this call has changed nothing");
+    else if (tensor->spec.options.quorum)
         SAY("the push to '%s' was late: step %" PRIu64 " reached its quorum without it in %" PRIu64
             " of %" PRIu64 " chunks",
             tensor->spec.name, step_of(tensor), tensor->missed, tensor->layout.chunks);
@@ -109,6 +115,10 @@ static void say_verdict(const gw_handle *tensor, gw_error *err)
     case GW_ERR_NONFINITE:
         if (gw_running(tensor)->refused)
             say_refused(tensor, err);
+        else if (gw_running(tensor)->kind == GW_OP_STORE)
+            SAY("the replacement for the mean gradient of '%s' has a NaN or infinity, so step "
+                "%" PRIu64 " changes nothing unless it is replaced again",
+                name, step_of(tensor));
         else
             SAY("the mean gradient of '%s' has a NaN or infinity in step %" PRIu64
                 ", so that step changes nothing; some rank's gradient has one, or the sum "
@@ -146,6 +156,10 @@ void gw_handle_explain(const gw_handle *tensor, gw_error *err)
     } facts[] = {{gw_running(tensor)->refused, GW_ERR_NONFINITE, say_refused},
                  {tensor->overflow, GW_ERR_OVERFLOW, say_overflowed},
                  {tensor->missed, GW_ERR_LATE, say_late}};
+    if (tensor->verdict == GW_ERR_JOB && tensor->trainer->halted) {
+        *err = tensor->trainer->failure;
+        return;
+    }
     gw_error_set(err, tensor->verdict, "%s", "");
     if (!tensor->split || !gw_rows_explain(tensor, err))
         say_verdict(tensor, err);

@@ -12,7 +12,7 @@
 static uint32_t element_bytes(const gw_handle *tensor)
 {
     uint32_t plane = gw_running(tensor)->plane;
-    return (uint32_t)gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
+    return (uint32_t)gw_dtype_size(gw_transfer_dtype(&tensor->spec, plane));
 }
 
 /* On the wire. */
@@ -32,8 +32,7 @@ static gw_span chunk_of(const gw_handle *tensor, gw_span whole, uint64_t chunk)
 
 static bool stores(const gw_handle *tensor)
 {
-    return tensor->stage == GW_SUPPLYING ||
-           (tensor->stage == GW_MOVING && gw_running(tensor)->kind == GW_OP_STORE);
+    return tensor->stage == GW_SUPPLYING || tensor->stage == GW_STORING;
 }
 
 static bool pulls(const gw_handle *tensor)
@@ -105,12 +104,10 @@ static void send_request(gw_part *part)
     gw_msg msg = {.type = GW_MSG_ENTER,
                   .transfer = {.tensor = tensor->id, .op = op->id, .step = tensor->next}};
     gw_transfer *body = &msg.transfer;
+    body->out_of_step = tensor->out_of_step;
     body->peek = op->kind == GW_OP_DECLARE;
     if (stores(tensor)) {
-        msg.type = GW_MSG_STORE;
-        body->plane = op->plane;
-        body->attempt = tensor->stage == GW_SUPPLYING ? tensor->attempt : 0;
-        body->detail = op->number;
+        msg = gw_store_request(tensor);
     } else if (decides(tensor)) {
         msg.type = GW_MSG_DECIDE;
         body->decision = tensor->decision;
@@ -123,6 +120,15 @@ static void send_request(gw_part *part)
     gw_conn_send(part->lane->conn, &msg);
 }
 
+/* The steps that a chunk must have closed; for the mean, exactly those. */
+static uint64_t step_to_pull(const gw_handle *tensor)
+{
+    const gw_op *op = gw_running(tensor);
+    if (op->plane == GW_PLANE_MEAN)
+        return tensor->next;
+    return gw_op_ends_step(op) && tensor->stage != GW_FETCHING ? tensor->next + 1 : tensor->pushed;
+}
+
 static void send_pull(gw_part *part)
 {
     const gw_handle *tensor = part->tensor;
@@ -132,11 +138,10 @@ static void send_pull(gw_part *part)
                  &(gw_msg){.type = GW_MSG_PULL,
                            .transfer = {.tensor = tensor->id,
                                         .op = op->id + 1,
-                                        .step = gw_op_ends_step(op) && tensor->stage != GW_FETCHING
-                                                    ? tensor->next + 1
-                                                    : tensor->pushed,
+                                        .step = step_to_pull(tensor),
                                         .clock = tensor->clock + gw_op_ends_step(op),
                                         .joining = is_joining(tensor),
+                                        .whole_only = tensor->trainer->halted,
                                         .plane = op->plane,
                                         .narrow = op->narrow}});
 }
@@ -162,8 +167,8 @@ void gw_part_resend(gw_part *part)
 
 void gw_parts_start(gw_handle *tensor)
 {
-    bool asks = tensor->stage != GW_MOVING || moves_rows(tensor) || stores(tensor) ||
-                gw_op_ends_step(gw_running(tensor));
+    bool asks =
+        tensor->stage != GW_MOVING || moves_rows(tensor) || gw_op_ends_step(gw_running(tensor));
     tensor->pulled = GW_NO_STEP;
     if (moves_rows(tensor))
         gw_rows_start(tensor);
@@ -204,7 +209,10 @@ gw_part *gw_handle_part(const gw_handle *tensor, const gw_trainer_lane *lane)
 /* The part that the message answers, if its request is running. */
 static gw_part *part_for(const gw_trainer_lane *lane, const gw_transfer *body)
 {
-    const gw_handle *tensor = gw_handle_at(lane->trainer, body->tensor);
+    const gw_handle *by_name = &lane->trainer->arrays.handle;
+    const gw_handle *tensor = by_name->parts && by_name->id == body->tensor
+                                  ? by_name
+                                  : gw_handle_at(lane->trainer, body->tensor);
     gw_part *part = tensor ? gw_handle_part(tensor, lane) : NULL;
     return part && gw_linked(&part->link) && gw_running(tensor)->id == (body->op & ~UINT64_C(1))
                ? part
@@ -239,6 +247,14 @@ bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span)
     return !op->narrow || gw_narrow_place(part, msg->transfer.chunk, span);
 }
 
+/* In a halted job, a step that has closed on only some engines stays so, and none of them knows. */
+static void check_level(gw_handle *tensor, uint64_t step)
+{
+    bool uneven = tensor->pulled != GW_NO_STEP && tensor->pulled != step;
+    if (uneven && tensor->trainer->halted && !gw_handle_async(tensor))
+        gw_handle_note_failure(tensor, GW_ERR_JOB, 0, "");
+}
+
 static bool on_values(gw_part *part, const gw_msg *msg)
 {
     if (!values_fit(part, msg))
@@ -252,6 +268,7 @@ static bool on_values(gw_part *part, const gw_msg *msg)
     gw_handle_note_overflow(part->tensor, &msg->transfer);
     part->arriving -= msg->payload > 0;
     part->values_due -= part->values_due > 0; /* an error may have overtaken it */
+    check_level(part->tensor, msg->transfer.step);
     part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->transfer.step);
     return true;
 }
@@ -291,12 +308,17 @@ static bool on_done(gw_part *part, const gw_transfer *done)
     if (tensor->stage == GW_ENTERING || tensor->stage == GW_STAGING ||
         (of_pull ? !part->values_due : !part->answer_due))
         return false;
-    if (done->status)
+    if (done->status && tensor->stage == GW_STORING)
+        tensor->store_outcome = (gw_status)done->status;
+    else if (done->status)
         gw_handle_note_failure(tensor, (gw_status)done->status, done->detail, done->text);
-    gw_handle_note_overflow(tensor, done);
+    if (tensor->stage != GW_STORING || tensor->store_phase == GW_STORE_WRITE)
+        gw_handle_note_overflow(tensor, done);
     if (of_pull && !done->status)
         op->number = GW_MAX(op->number, done->detail);
-    if (of_pull || done->status == GW_ERR_NO_VALUES)
+    if (of_pull && done->status == GW_ERR_LATE) /* earlier chunks may be on another stream */
+        part->values_due -= GW_MIN(part->values_due, done->detail);
+    else if (of_pull || done->status == GW_ERR_NO_VALUES)
         part->values_due = 0;
     if (!of_pull) {
         part->answer_due = false;
@@ -309,12 +331,13 @@ static bool on_staged(gw_part *part, const gw_transfer *staged)
 {
     gw_handle *tensor = part->tensor;
     gw_squares squares;
-    if (tensor->stage != GW_STAGING || !part->answer_due)
+    if ((tensor->stage != GW_STAGING && tensor->stage != GW_STORING) || !part->answer_due)
         return false;
     if (staged->status && staged->status != GW_ERR_LATE) /* DONE will say that */
         gw_handle_note_failure(tensor, (gw_status)staged->status, staged->detail, staged->text);
     memcpy(&squares, staged->data.data, sizeof squares);
     gw_squares_merge(&tensor->squares, &squares);
+    tensor->any_gradient |= !staged->empty;
     part->answer_due = false;
     return true;
 }
@@ -326,7 +349,7 @@ static bool on_entered(gw_part *part, const gw_transfer *entered)
     if (tensor->stage != GW_ENTERING)
         return false;
     part->answer_due = false;
-    tensor->next = GW_MAX(tensor->next, entered->step);
+    gw_jump_to(tensor, entered->step);
     tensor->clock = GW_MAX(tensor->clock, entered->clock);
     gw_handle_inherit(tensor, entered);
     return true;

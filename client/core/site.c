@@ -44,6 +44,13 @@ static void move(gw_handle *tensor, gw_handle_stage stage)
 
 /* ---- The upload ---- */
 
+/* NULL unless that tensor is part of the model, which scratch tensors are not. */
+static gw_handle *in_model(const gw_trainer *t, size_t id)
+{
+    gw_handle *tensor = gw_handle_at(t, id);
+    return tensor && !gw_spec_is_scratch(&tensor->spec) ? tensor : NULL;
+}
+
 static void end_upload(gw_trainer *t)
 {
     t->site.stage = GW_UPLOAD_OVER;
@@ -78,7 +85,7 @@ static void try_begin_upload(gw_trainer *t, double weight)
     if (site->running || site->earliest > t->round)
         return;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
-        const gw_handle *tensor = gw_handle_at(t, id);
+        const gw_handle *tensor = in_model(t, id);
         count += tensor != NULL;
         if (tensor && tensor->site.pulled)
             oldest = GW_MIN(oldest, tensor->site.pulled - 1);
@@ -91,6 +98,7 @@ static void try_begin_upload(gw_trainer *t, double weight)
             gw_handle_at(t, id)->site.pulled = 0;
     site->stage = GW_UPLOAD_ASKED;
     site->serial++;
+    t->steps += !gw_trainer_settings(t)->quorum; /* see gw_barrier_count_step() */
     site->round = site->earliest = round;
     site->weight = weight;
     site->unstaged = count;
@@ -111,7 +119,7 @@ static bool is_blocked(const gw_handle *tensor)
 static const gw_handle *find_unpushed(const gw_trainer *t)
 {
     for (size_t id = 0; id < gw_handle_count(t); id++) {
-        const gw_handle *tensor = gw_handle_at(t, id);
+        const gw_handle *tensor = in_model(t, id);
         if (tensor && !tensor->pushes_queued &&
             !(tensor->site.pushes_made && gw_list_empty(&t->held)) &&
             !(gw_site_uploading(t) && tensor->site.upload == t->site.serial))
@@ -198,6 +206,13 @@ static void try_push(gw_handle *tensor)
     const gw_op *op = gw_running(tensor);
     bool past = site->stage == GW_NO_UPLOAD || is_past_upload(tensor);
     gw_error err;
+    if (gw_spec_is_scratch(&tensor->spec)) {
+        gw_error_set(&err, GW_ERR_INVALID,
+                     "'%s' is a scratch tensor, which rounds leave out; give it another name",
+                     tensor->spec.name);
+        end_request(tensor, &err);
+        return;
+    }
     if (site->stage == GW_UPLOAD_OVER && !past) {
         join_upload(tensor);
         end_push(tensor);

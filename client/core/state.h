@@ -82,6 +82,12 @@ static inline bool gw_handle_async(const gw_handle *tensor)
     return tensor->spec.options.mode == GW_MODE_ASYNC;
 }
 
+/* Whether its steps make up iterations. */
+static inline bool gw_handle_iterates(const gw_handle *tensor)
+{
+    return !gw_handle_async(tensor) && !gw_spec_is_scratch(&tensor->spec);
+}
+
 static inline bool gw_site_uploading(const gw_trainer *trainer)
 {
     return trainer->site.stage != GW_NO_UPLOAD && trainer->site.stage != GW_UPLOAD_OVER;
@@ -114,19 +120,40 @@ bool gw_iteration_admit(gw_trainer *trainer, const gw_op *op);
 void gw_iteration_proceed(gw_trainer *trainer, const gw_iteration_end *proceed);
 void gw_iteration_review(gw_trainer *trainer);
 void gw_iteration_tick(gw_trainer *trainer);
+/* Whether it would pause at the end of the open iteration, or the last, were nothing unsaved. */
+bool gw_iteration_wants_save(const gw_trainer *trainer);
 /* The tensor's step once the requests that have begun have ended. */
 uint64_t gw_handle_heading(const gw_handle *tensor);
+
+/* unsaved.c: state that the trainers have and the servers lack */
+/* Whether the request must wait, because it clears the mark and earlier writes are still running.
+ */
+bool gw_unsaved_waits(const gw_trainer *trainer, const gw_op *op);
+void gw_unsaved_set(gw_trainer *trainer, gw_op *op);
+void gw_unsaved_noted(gw_trainer *trainer, uint64_t id);
+/* Tells the coordinator, if it is so and is news, that the servers have all state at these steps.
+ */
+void gw_unsaved_report(gw_trainer *trainer);
 
 /* attach.c: the trainer's own state in a checkpoint */
 void gw_attach_send(gw_trainer *trainer, const gw_op *op);
 void gw_attach_settle(gw_trainer *trainer, const gw_save *settle);
 void gw_attach_review(gw_trainer *trainer);
 
+/* arrays.c: calls by name */
+void gw_arrays_submit(gw_trainer *trainer, gw_op *op);
+void gw_arrays_found(gw_trainer *trainer, const gw_declaration *found);
+void gw_arrays_review(gw_trainer *trainer);
+/* Whether a get may be pulling a tensor that is not declared here, so that none may be declared. */
+bool gw_arrays_may_read_any(const gw_trainer *trainer);
+void gw_arrays_close(gw_trainer *trainer, const gw_error *why); /* once the lanes are closed */
+
 /* lanes.c */
 gw_status gw_lanes_start(gw_trainer *trainer, gw_error *err);
 void gw_lanes_tick(gw_trainer *trainer);
 void gw_lanes_tell(gw_trainer *trainer, const gw_msg *msg);
 void gw_lanes_close(gw_trainer *trainer);
+void gw_lanes_reopen(gw_trainer *trainer);
 
 /* reroute.c: following partitions that have moved */
 gw_status gw_trainer_reroute(gw_trainer *trainer, gw_bytes view, gw_error *err);
@@ -153,6 +180,12 @@ void gw_part_resend(gw_part *part);
 void gw_part_review(gw_part *part);
 bool gw_part_place(gw_trainer_lane *lane, const gw_msg *msg, gw_span *span);
 bool gw_part_message(gw_trainer_lane *lane, const gw_msg *msg);
+
+/* store.c: writing a dense tensor */
+void gw_store_start(gw_handle *tensor);
+gw_msg gw_store_request(const gw_handle *tensor);                     /* also for first values */
+void gw_store_relock(const gw_handle *tensor, gw_trainer_lane *lane); /* in a new epoch */
+void gw_store_phase_done(gw_handle *tensor);
 
 /* rows.c: what the stage that moves data does on a table */
 gw_status gw_rows_open(gw_handle *table, gw_error *err);
@@ -193,6 +226,11 @@ void gw_group_arrive(gw_handle *tensor); /* its push is staged, or has failed be
 void gw_group_withdraw(gw_handle *tensor);
 bool gw_group_awaited(const gw_group *group);
 void gw_groups_review(gw_trainer *trainer);
+
+/* jumps.c: whether the trainer's hyperparameters are those of the step that it pushes */
+void gw_jump_to(gw_handle *tensor, uint64_t step); /* moves `next` on, if that is below */
+void gw_jumps_count_push(gw_handle *tensor, const gw_op *op);
+bool gw_jumps_in_step(const gw_handle *tensor);
 
 /* align.c: a replacement falling into step */
 bool gw_align_steady(const gw_handle *tensor);

@@ -45,6 +45,7 @@ gw_status gw_handle_open(gw_trainer *t, gw_handle *tensor, const gw_declaration 
         gw_buf_add(&t->handles, &(gw_handle *){NULL}, sizeof(gw_handle *));
     tensor->trainer = t;
     tensor->id = declared->tensor;
+    tensor->adopts = declared->adopts;
     tensor->layout = gw_layout_of(&tensor->spec, gw_chunk_elements(gw_trainer_settings(t)));
     tensor->spec.options.sparse.seed =
         declared->spec.options.sparse.seed; /* a stored table's own */
@@ -168,6 +169,8 @@ static void start_push(gw_handle *tensor, gw_op *op)
     GW_ASSERT(tensor->entered && !tensor->staged);
     tensor->barriers = tensor->trainer->barriers;
     tensor->hyper = hyper_for(tensor, op);
+    gw_jumps_count_push(tensor, op);
+    tensor->out_of_step = !gw_jumps_in_step(tensor);
     gw_align_push(tensor);
     gw_scan_host(op);
     if (op->refused)
@@ -178,16 +181,22 @@ static void start_push(gw_handle *tensor, gw_op *op)
         return;
     }
     tensor->squares = (gw_squares){0};
+    tensor->any_gradient = false;
+    tensor->replacements = 0;
     gw_group_withdraw(tensor);
     start(tensor, GW_STAGING);
 }
 
+/* Another rank may have replaced a mean that is not finite, and only the engines know. */
 static void start_decision(gw_handle *tensor, const gw_op *op)
 {
-    bool applies = op->kind == GW_OP_APPLY && isfinite(tensor->norm);
+    gw_decision decision = op->kind == GW_OP_DISCARD ? GW_DECISION_DISCARD
+                           : isfinite(tensor->norm)  ? GW_DECISION_APPLY
+                                                     : GW_DECISION_APPLY_IF_REPLACED;
     tensor->hyper = hyper_for(tensor, op);
+    tensor->out_of_step = !gw_jumps_in_step(tensor);
     gw_align_push(tensor);
-    gw_handle_decide(tensor, applies ? GW_DECISION_APPLY : GW_DECISION_DISCARD, op->weight);
+    gw_handle_decide(tensor, decision, op->weight);
 }
 
 static void start_transfer(gw_handle *tensor, const gw_op *op)
@@ -200,9 +209,9 @@ static void start_transfer(gw_handle *tensor, const gw_op *op)
 /* Why the request cannot run at this point of the program, or NULL. */
 static const char *out_of_turn(const gw_handle *tensor, const gw_op *op)
 {
-    if (gw_op_decides(op) && !tensor->staged)
+    if ((gw_op_decides(op) || op->plane == GW_PLANE_MEAN) && !tensor->staged)
         return "nothing is staged; call gw_stage() first";
-    if (tensor->staged && (gw_op_pushes(op) || op->kind == GW_OP_STORE))
+    if (tensor->staged && gw_op_pushes(op))
         return "a step is staged; call gw_apply() or gw_discard() first";
     if (tensor->trainer->passed.status && gw_op_pushes(op))
         return tensor->trainer->passed.text;
@@ -217,6 +226,8 @@ static void start_request(gw_handle *tensor, gw_op *op)
                          op->kind == GW_OP_INIT ? GW_FIRST_OFFER
                          : gw_op_pushes(op)     ? GW_FIRST_PUSH
                                                 : GW_FIRST_READ);
+    else if (op->lease) /* no step or checkpoint can see a part of a put, so it takes no locks */
+        start(tensor, GW_SUPPLYING);
     else if (tensor->spec.options.mode == GW_MODE_ROUNDS && op->kind != GW_OP_STORE)
         gw_site_start(tensor);
     else if (gw_op_pushes(op) && !tensor->entered)
@@ -225,6 +236,8 @@ static void start_request(gw_handle *tensor, gw_op *op)
         start_push(tensor, op);
     else if (gw_op_decides(op))
         start_decision(tensor, op);
+    else if (op->kind == GW_OP_STORE && !tensor->split)
+        gw_store_start(tensor);
     else
         start_transfer(tensor, op);
 }
@@ -245,7 +258,10 @@ static void proceed(gw_handle *tensor)
         if (!more)
             return;
     }
-    start_request(tensor, gw_running(tensor));
+    if (gw_running(tensor)->only_offers && tensor->ready) /* another rank has supplied the values */
+        gw_handle_finish(tensor, NULL);
+    else
+        start_request(tensor, gw_running(tensor));
 }
 
 void gw_handle_submit(gw_op *op)
@@ -299,7 +315,7 @@ void gw_handle_verdict(gw_handle *tensor, const gw_first *verdict)
 static void catch_up(gw_handle *tensor, uint64_t step)
 {
     if (!tensor->staged && !gw_handle_async(tensor))
-        tensor->next = GW_MAX(tensor->next, step);
+        gw_jump_to(tensor, step);
 }
 
 static void moved(gw_handle *tensor)
@@ -332,6 +348,7 @@ static void staged(gw_handle *tensor)
         gw_handle_note_failure(tensor, GW_ERR_NONFINITE, 0, "");
     if (gw_running(tensor)->kind == GW_OP_STAGE) {
         tensor->norm = gw_squares_root(&tensor->squares);
+        tensor->has_mean = tensor->any_gradient;
         finish(tensor);
     } else {
         tensor->stage = GW_WAITING;
@@ -341,15 +358,17 @@ static void staged(gw_handle *tensor)
 
 void gw_handle_stage_done(gw_handle *tensor)
 {
-    if (tensor->stage == GW_SUPPLYING) {
+    if (tensor->stage == GW_SUPPLYING && !gw_running(tensor)->lease) {
         tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
-    } else if (gw_running(tensor)->kind == GW_OP_DECLARE) {
+    } else if (gw_running(tensor)->kind == GW_OP_DECLARE || gw_running(tensor)->lease) {
         finish(tensor);
     } else if (tensor->stage == GW_ENTERING) {
         tensor->entered = tensor->has_entered = true;
         proceed(tensor);
     } else if (tensor->stage == GW_UPLOADING || tensor->stage == GW_FETCHING) {
         gw_site_stage_done(tensor);
+    } else if (tensor->stage == GW_STORING) {
+        gw_store_phase_done(tensor);
     } else if (tensor->stage == GW_STAGING) {
         staged(tensor);
     } else {

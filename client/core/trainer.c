@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "client/core/halt.h"
+
 #define RANKLESS_TIMEOUT (500 * GW_MS)
 #define INTERRUPT_TIMEOUT (250 * GW_MS)
 
@@ -35,6 +37,7 @@ static void leave(gw_trainer *t, gw_status status, const char *text)
     if (t->leaving)
         return;
     t->leaving = true;
+    t->interrupted = t->interrupted ? gw_trainer_now(t) : 0;
     gw_lanes_close(t);
     tell(t, &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {t->steps, status, text}});
 }
@@ -48,38 +51,59 @@ void gw_trainer_give_up(gw_trainer *t, const gw_error *why)
 }
 
 static const gw_error interruption = {
-    GW_ERR_INTERRUPTED, "this trainer was interrupted while it waited, and has left the job"};
+    GW_ERR_INTERRUPTED, "this trainer was interrupted while it waited, and trains no more"};
+
+static bool is_closing(const gw_trainer *t)
+{
+    GW_LIST_EACH (op, &t->held, const gw_op, link)
+        if (op->kind == GW_OP_CLOSE)
+            return true;
+    return t->leaving;
+}
 
 void gw_trainer_interrupt(gw_trainer *t)
 {
     t->interrupted = gw_trainer_now(t);
+    if (t->view.number && !is_closing(t) && gw_trainer_settings(t)->mode != GW_MODE_ROUNDS) {
+        gw_halt_interrupt(t, &interruption);
+        return;
+    }
     leave(t, GW_ERR_JOB, "it was interrupted");
     if (!t->session.job)
         gw_session_end(&t->session, &interruption);
 }
 
-static void on_ended(gw_session *session, const gw_error *why)
+static void note_end(gw_trainer *t, const gw_error *why)
 {
-    gw_trainer *t = GW_OWNER(session, gw_trainer, session);
-    bool own = t->own_failure.status && why->status == GW_ERR_EVICTED;
+    const gw_session *session = &t->session;
+    bool evicted = why->status == GW_ERR_EVICTED, own = t->own_failure.status && evicted;
     t->failure = own ? t->own_failure : *why;
-    if (t->interrupted)
+    if (t->interrupted && (t->leaving || evicted))
         t->failure = interruption;
     else if (!why->status)
         gw_error_set(&t->failure, GW_ERR_JOB, "this trainer has left the job");
     else if (session->job && !(own && t->failure.status == GW_ERR_JOB))
         gw_log(session->context.log, GW_LOG_ERROR, "%s", t->failure.text);
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    gw_trainer *t = GW_OWNER(session, gw_trainer, session);
+    if (!t->halted)
+        note_end(t, why);
     t->leaving = true;
     t->fence = NULL;
     gw_lanes_close(t);
     for (size_t id = 0; id < gw_handle_count(t); id++)
         if (gw_handle_at(t, id))
             gw_handle_close(gw_handle_at(t, id), &t->failure);
+    gw_arrays_close(t, &t->failure);
     GW_LIST_EACH (op, &t->held, gw_op, link)
         gw_op_finish(op, t->failure.status, t->failure.text);
     GW_LIST_EACH (op, &t->asked, gw_op, link)
-        gw_op_finish(op, op->kind == GW_OP_CLOSE && !why->status ? GW_OK : t->failure.status,
-                     t->failure.text);
+        gw_op_finish(
+            op, op->kind == GW_OP_CLOSE && !why->status && !t->halted ? GW_OK : t->failure.status,
+            t->failure.text);
 }
 
 /* ---- Requests ---- */
@@ -87,6 +111,7 @@ static void on_ended(gw_session *session, const gw_error *why)
 static void begin_fence(gw_trainer *t, gw_op *op)
 {
     t->fence = op;
+    gw_unsaved_report(t);
     gw_list_add(&t->asked, &op->link);
     if (op->kind == GW_OP_BARRIER) {
         gw_barrier_enter(t, op);
@@ -104,6 +129,10 @@ static void drop(gw_trainer *t, gw_op *op)
         gw_op_finish(op, GW_ERR_BUSY, "the model is pushed only in part; push the rest first");
         return;
     }
+    if (!gw_list_empty(&op->tensor->ops)) {
+        gw_op_finish(op, GW_ERR_BUSY, "another thread is reading the tensor; drop it afterwards");
+        return;
+    }
     if (op->tensor->staged) {
         gw_op_finish(op, GW_ERR_BUSY,
                      "the tensor has a staged step; call gw_apply() or gw_discard() first");
@@ -119,6 +148,7 @@ static void begin(gw_trainer *t, gw_op *op)
     switch (op->kind) {
     case GW_OP_DECLARE:
         t->unfinished++;
+        t->has_model |= !gw_spec_is_scratch(&op->tensor->spec);
         gw_list_add(&t->asked, &op->link);
         tell(t, &(gw_msg){.type = GW_MSG_DECLARE,
                           .declaration = {.id = op->id, .spec = op->tensor->spec}});
@@ -133,6 +163,13 @@ static void begin(gw_trainer *t, gw_op *op)
     case GW_OP_END_ITERATION:
         gw_op_finish(op, GW_OK, "");
         break;
+    case GW_OP_SET_UNSAVED:
+        gw_unsaved_set(t, op);
+        break;
+    case GW_OP_SAVE_WANTED:
+        op->number = gw_iteration_wants_save(t);
+        gw_op_finish(op, GW_OK, "");
+        break;
     default:
         gw_handle_submit(op);
     }
@@ -143,15 +180,51 @@ static bool is_fence(const gw_op *op)
     return op->kind == GW_OP_BARRIER || op->kind == GW_OP_SAVE || op->kind == GW_OP_CLOSE;
 }
 
+/* A checkpoint is the coordinator's to refuse, since it knows whether a signal stopped the job. */
+static void advance_after_failure(gw_trainer *t)
+{
+    gw_arrays_review(t); /* which may end what a close waits for */
+    GW_LIST_EACH (op, &t->held, gw_op, link) {
+        bool follows_the_rest =
+            op->kind == GW_OP_CLOSE || op->kind == GW_OP_SAVE || op->kind == GW_OP_SET_UNSAVED;
+        if (t->fence || (follows_the_rest && t->unfinished) ||
+            (op->kind == GW_OP_CLOSE && t->saves))
+            break;
+        if (op->kind == GW_OP_CLOSE) {
+            gw_list_remove(&op->link);
+            gw_list_add(&t->asked, &op->link);
+            leave(t, GW_ERR_JOB, "it was interrupted");
+            return;
+        }
+        bool saves = op->kind == GW_OP_SAVE || op->kind == GW_OP_ATTACH;
+        if (saves && gw_halt_may_read(t)) {
+            gw_list_remove(&op->link);
+            (op->kind == GW_OP_SAVE ? begin_fence : begin)(t, op);
+        } else if (!saves || t->halted) {
+            gw_halt_admit(t, op);
+        }
+    }
+    gw_arrays_review(t);
+    gw_attach_review(t);
+}
+
 /* A fence starts when everything before it has finished, and holds back everything after it. */
 void gw_trainer_advance(gw_trainer *t)
 {
+    if (t->failure.status) {
+        if (!t->leaving)
+            advance_after_failure(t);
+        return;
+    }
+    gw_arrays_review(t);
     gw_site_review(t); /* which may end what a fence waits for */
     while (!t->leaving && !t->fence && !gw_list_empty(&t->held)) {
         gw_op *op = GW_OWNER(t->held.next, gw_op, link);
         if (is_fence(op) && (t->unfinished || (op->kind == GW_OP_CLOSE && t->saves)))
             break;
-        if (!gw_iteration_admit(t, op) || t->leaving)
+        if (op->kind == GW_OP_DECLARE && gw_arrays_may_read_any(t))
+            break;
+        if (gw_unsaved_waits(t, op) || !gw_iteration_admit(t, op) || t->leaving)
             break;
         gw_list_pop(&t->held);
         (is_fence(op) ? begin_fence : begin)(t, op);
@@ -176,6 +249,9 @@ void gw_trainer_submit(gw_trainer *t, gw_op *op)
         gw_error_set(&why, GW_ERR_JOB, "%s", op->text);
         gw_list_add(&t->asked, &op->link);
         gw_trainer_give_up(t, &why);
+    } else if (op->kind == GW_OP_BY_NAME && !t->failure.status) {
+        gw_arrays_submit(t, op);
+        gw_trainer_advance(t);
     } else {
         gw_list_add(&t->held, &op->link);
         gw_trainer_advance(t);
@@ -191,7 +267,11 @@ static void on_view(gw_trainer *t, gw_bytes bytes)
     gw_error err;
     if (gw_trainer_reroute(t, bytes, &err))
         gw_trainer_give_up(t, &err);
-    t->barriers = first ? t->view.barriers : t->barriers;
+    if (!first)
+        return;
+    t->barriers = t->view.barriers;
+    t->founder =
+        t->session.rank < t->view.trainer_count && t->view.trainers[t->session.rank].founder;
 }
 
 void gw_trainer_connected(gw_trainer *t)
@@ -204,9 +284,7 @@ void gw_trainer_connected(gw_trainer *t)
 /* Whether gw_set() may have changed the tensor before this trainer's time. */
 static bool has_history(const gw_trainer *t, const gw_declaration *declared)
 {
-    uint32_t rank = t->session.rank;
-    bool founder = rank < t->view.trainer_count && t->view.trainers[rank].founder;
-    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !founder);
+    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !t->founder);
 }
 
 /* For a tensor with a history, the request goes on to ask the engines for its hyperparameters. */
@@ -251,6 +329,9 @@ static void on_message(gw_session *session, const gw_msg *msg)
     if (t->leaving)
         return;
     switch (msg->type) {
+    case GW_MSG_HALT:
+        gw_on_halt(t, &msg->halt);
+        break;
     case GW_MSG_VIEW:
         on_view(t, msg->view);
         break;
@@ -260,6 +341,9 @@ static void on_message(gw_session *session, const gw_msg *msg)
         break;
     case GW_MSG_DECLARED:
         on_declared(t, &msg->declaration);
+        break;
+    case GW_MSG_FOUND:
+        gw_arrays_found(t, &msg->declaration);
         break;
     case GW_MSG_VERDICT:
         if (gw_handle_at(t, msg->first.tensor))
@@ -282,8 +366,12 @@ static void on_message(gw_session *session, const gw_msg *msg)
     case GW_MSG_SETTLE:
         gw_attach_settle(t, &msg->save);
         break;
+    case GW_MSG_UNSAVED:
+        gw_unsaved_noted(t, msg->save.id);
+        break;
     case GW_MSG_PROCEED:
-        gw_iteration_proceed(t, &msg->iteration);
+        if (!t->failure.status)
+            gw_iteration_proceed(t, &msg->iteration);
         break;
     default:
         break;
@@ -310,6 +398,7 @@ void gw_trainer_init(gw_trainer *t, const gw_context *context)
     t->session.role = GW_ROLE_TRAINER;
     t->session.rank = (uint32_t)context->settings->rank;
     gw_list_init(&t->groups);
+    gw_list_init(&t->arrays.queue);
     gw_list_init(&t->site.waiting);
     gw_list_init(&t->asked);
     gw_list_init(&t->held);
@@ -344,12 +433,14 @@ void gw_trainer_tick(gw_trainer *t)
 {
     gw_session_tick(&t->session);
     review_rank(t);
-    if (t->interrupted && gw_trainer_now(t) - t->interrupted > INTERRUPT_TIMEOUT)
+    if (t->interrupted && t->leaving && gw_trainer_now(t) - t->interrupted > INTERRUPT_TIMEOUT)
         gw_session_end(&t->session, &interruption);
     if (t->leaving)
         return;
-    gw_lanes_tick(t);
-    gw_iteration_tick(t);
+    if (!t->failure.status || t->reading)
+        gw_lanes_tick(t);
+    if (!t->failure.status)
+        gw_iteration_tick(t);
     t->site.changed = true; /* the program may have begun to wait */
     gw_trainer_advance(t);
 }

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "client/core/iterations.h"
+#include "client/core/jumps.h"
 #include "client/core/site.h"
 #include "common/list.h"
 #include "common/session.h"
@@ -20,14 +21,17 @@ typedef enum {
     GW_OP_DROP,
     GW_OP_INIT,
     GW_OP_PUSH,
-    GW_OP_PULL, /* of any plane */
+    GW_OP_PULL, /* of any plane, or of the staged mean */
     GW_OP_EXCHANGE,
     GW_OP_STAGE,
     GW_OP_APPLY,
     GW_OP_DISCARD,
-    GW_OP_STORE,
+    GW_OP_STORE,   /* the same */
+    GW_OP_BY_NAME, /* `plane` is a gw_array_verb, and `tensor` has only a spec */
     GW_OP_ATTACH,
     GW_OP_END_ITERATION,
+    GW_OP_SET_UNSAVED, /* `text` names the state, or is NULL */
+    GW_OP_SAVE_WANTED, /* answers in `number` */
     GW_OP_BARRIER,
     GW_OP_SAVE,
     GW_OP_CLOSE,
@@ -44,16 +48,19 @@ typedef struct gw_op {
     const uint64_t *ids; /* on a table, where `plane` is a gw_rows_verb */
     size_t id_count;
     uint32_t plane;
-    bool narrow; /* it travels in the tensor's wire type */
-    bool exact;  /* it moves first values or state, which no overflow stands in the way of */
+    bool narrow;       /* it travels in the tensor's wire type */
+    bool exact;        /* it moves first values or state, which no overflow stands in the way of */
+    bool keeps_master; /* it writes values, and those that stay the same keep their precision */
+    bool only_offers;  /* its first values, and pulls none back */
+    uint32_t lease;    /* it writes a stored array */
     bool scanned, refused;  /* its gradient was searched for NaNs and infinities; it has one, */
     uint64_t refused_at;    /* first at this index */
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */
     double weight;          /* or the scale to apply */
     gw_hyper hyper;
     gw_row_set tuned; /* the settings in `hyper` that gw_set() has named */
-    uint64_t number;  /* GW_PLANE_UPDATES, in or out; the size of an attachment */
-    const char *text; /* a directory, or the reason for an abort */
+    uint64_t number;  /* GW_PLANE_UPDATES, in or out; the size of an attachment or an array */
+    const char *text; /* a directory, an alias's target, or the reason for an abort */
     void (*done)(struct gw_op *op);
     void (*held)(struct gw_op *op); /* a checkpoint's step is held; may be NULL */
     _Atomic bool awaited;           /* any thread sets it when the program starts to wait */
@@ -80,7 +87,8 @@ typedef enum {
     GW_HELD_BACK, /* under mode=rounds, which has these three: see site.c */
     GW_UPLOADING,
     GW_FETCHING,
-    GW_MOVING /* a whole transfer, or the second phase */
+    GW_STORING, /* see store.c */
+    GW_MOVING   /* a whole transfer, or the second phase */
 } gw_handle_stage;
 
 /* A tensor. The caller zeroes it, fills in `spec`, and owns it. */
@@ -88,6 +96,7 @@ struct gw_handle {
     gw_spec spec;
     _Atomic uint64_t step; /* as gw_step() has it */
     _Atomic double norm;   /* as gw_grad_norm() has it */
+    _Atomic bool has_mean; /* as gw_has_mean() has it */
 
     struct gw_trainer *trainer;
     uint32_t id;
@@ -97,6 +106,7 @@ struct gw_handle {
     gw_link ops; /* the first is running */
     gw_link joining, wanted;
     gw_handle_stage stage;
+    bool adopts;      /* it is to take its first values from the stored array of its name */
     bool ready;       /* it has first values */
     bool entered;     /* the engines agree that `next` is this trainer's next step */
     bool has_entered; /* ever */
@@ -115,6 +125,7 @@ struct gw_handle {
     gw_row_set own_settings; /* declared otherwise than the servers first had them */
     gw_options base;         /* for what gw_set() has not named */
     gw_hyper hyper;          /* of the running push */
+    bool out_of_step;        /* those may be meant for another step */
     gw_status verdict;       /* of the running request, so far */
     uint64_t detail;
     uint64_t missed;   /* chunks that its push was late for */
@@ -125,9 +136,14 @@ struct gw_handle {
     bool unread;            /* some rows of its lookup will not come */
     gw_site_tensor site;
     gw_tensor_iteration iteration;
+    gw_tensor_jumps jumps;
 
-    bool staged;        /* the engines hold the mean of step `next`, and await the decision */
-    gw_squares squares; /* of that mean */
+    bool staged;           /* the engines hold the mean of step `next`, and await the decision */
+    gw_squares squares;    /* of that mean */
+    bool any_gradient;     /* some rank gave one for it */
+    uint64_t replacements; /* of it, by this trainer */
+    gw_store_phase store_phase;
+    gw_status store_outcome; /* why a lock was refused, or that a replacement is not finite */
     gw_decision decision;
     double scale;
     gw_group *group;
@@ -138,6 +154,17 @@ struct gw_handle {
 /* What a push carries: the settings in `own` that gw_set() has named, and the rest from `base`. */
 gw_hyper gw_hyper_in_force(const gw_options *declared, const gw_hyper *base, const gw_hyper *own,
                            gw_row_set tuned);
+
+/* Calls by name: see arrays.c. */
+typedef struct gw_array_calls {
+    gw_link queue; /* the first is running */
+    enum { GW_CALL_IDLE, GW_CALL_ASKING, GW_CALL_MOVING, GW_CALL_MOVED } stage;
+    gw_array_verb asked;
+    bool overwriting; /* under a lease, with nothing to tell the coordinator */
+    gw_op transfer;
+    gw_handle handle; /* for that, unless this trainer has declared the tensor */
+    void *leases;     /* a search tree */
+} gw_array_calls;
 
 typedef struct gw_trainer_lane gw_trainer_lane;
 
@@ -156,8 +183,17 @@ typedef struct gw_trainer {
     _Atomic uint64_t round; /* as gw_round() has it */
     gw_site_state site;
     gw_iterations iterations;
+    gw_jumps jumps;
+    gw_array_calls arrays;
+    gw_unsaved unsaved;
+    bool founder;     /* it was there at the job's start; fixed once it has connected */
+    bool has_model;   /* it has declared a tensor that is not scratch */
     gw_buf inherited; /* the attached state that this rank starts with */
-    gw_error failure; /* once there is one, every request gets it */
+    gw_error failure; /* once there is one, every request gets it, but see halt.c */
+    bool halted;      /* the job has failed, and its servers can still be read */
+    bool halted_by_signal, halted_mid_iteration;
+    bool step_failed; /* so its program does not know which tensors took that step */
+    bool reading;     /* it has dialled them for that */
     gw_error own_failure;
     bool leaving;
     gw_time interrupted; /* when, or 0 */
@@ -200,7 +236,7 @@ void gw_trainer_submit(gw_trainer *trainer, gw_op *op);
 
 void gw_trainer_tick(gw_trainer *trainer);
 
-/* Leaves as a failure, and ends every request shortly, even if the coordinator does not answer. */
+/* Trains no more, and ends every request shortly, even if the coordinator does not answer. */
 void gw_trainer_interrupt(gw_trainer *trainer);
 
 /* Ends whatever still runs. The handles may be freed afterwards. */

@@ -131,6 +131,17 @@ gw_status gw_pull(gw_tensor *tensor, void *values, gw_request **request);
 gw_status gw_exchange(gw_tensor *tensor, const void *grad, double weight, void *values,
                       gw_request **request);
 
+/**
+ * Sets the values. An element keeps its fp32 master if it has the bits that a pull would give.
+ * Between steps, one trainer calls this, and gw_barrier() then lets the others see it whole.
+ *
+ * While the caller has a step staged, the write belongs to that step: gw_apply() starts from it, it
+ * stays after gw_discard(), and checkpoints have it once the step has closed, or under rule=average
+ * at once. Of several ranks that write, the lowest stands. If the step has closed without the
+ * caller, which happens to a replacement, nothing changes and the call fails with GW_ERR_LATE.
+ */
+gw_status gw_write(gw_tensor *tensor, const void *values, gw_request **request);
+
 /** Waits for a request, frees it and returns its outcome. */
 gw_status gw_wait(gw_request *request);
 
@@ -142,9 +153,9 @@ gw_status gw_wait_for(gw_request *request, double seconds, bool *done);
 
 /**
  * Lets a language runtime interrupt the calling thread's blocking calls. They call `check` every
- * 50 ms. If it returns true the trainer leaves the job as a failure, the call fails with
- * GW_ERR_INTERRUPTED, and the client is good only for gw_close() or gw_abort(). gw_wait_for()
- * does not call it. NULL ends this.
+ * 50 ms. If it returns true, every request fails with GW_ERR_INTERRUPTED and the trainer counts as
+ * lost. If that fails the job, it can still read as any survivor can. gw_wait_for() does not call
+ * it. NULL ends this.
  */
 void gw_set_interrupt(bool (*check)(void *context), void *context);
 
@@ -159,11 +170,30 @@ void gw_set_interrupt(bool (*check)(void *context), void *context);
 gw_status gw_stage(gw_tensor *tensor, const void *grad, double weight, gw_request **request);
 
 /**
- * The Euclidean norm of the mean gradient: the tensor's as of its last gw_stage(), or its whole
- * group's as of its last push. Every rank gets the same bits. If it is not finite, that step
- * changes nothing.
+ * The Euclidean norm of the mean gradient: the tensor's as of its last gw_stage() or
+ * gw_replace_mean(), or its whole group's as of its last push. Every rank gets the same bits. A
+ * mean whose norm is not finite is never applied.
  */
 double gw_grad_norm(const gw_tensor *tensor);
+
+/** Whether any rank gave a gradient, not NULL and with weight, in the tensor's last gw_stage(). */
+bool gw_has_mean(const gw_tensor *tensor);
+
+/**
+ * Reads the staged mean, in the tensor's type; it is zeros if nobody gave a gradient. Any rank may
+ * call this alone, and all get the same bits. It fails with GW_ERR_LATE if the step has closed
+ * without the caller's decision, which happens to a replacement.
+ */
+gw_status gw_pull_mean(gw_tensor *tensor, void *grad, gw_request **request);
+
+/**
+ * Replaces the staged mean for all ranks, also if there was none or it was not finite. One rank
+ * may call this, or several with the same bits in their first call of the step, their second and
+ * so on: each chunk is taken from only one. A `grad` with a NaN or infinity is never applied, and
+ * under nonfinite=error fails with GW_ERR_NONFINITE. GW_ERR_LATE is as for gw_pull_mean(), and
+ * means that nothing has changed.
+ */
+gw_status gw_replace_mean(gw_tensor *tensor, const void *grad, gw_request **request);
 
 /**
  * Runs the rule on scale × the staged mean, with the hyperparameters as they are now. Then pulls,
@@ -266,14 +296,14 @@ gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_round_site *site
 
 /* ---- Optimizer state ----
  *
- * `name` is PyTorch's: "momentum_buffer" (sgd); "exp_avg", "exp_avg_sq", "max_exp_avg_sq" (adam,
- * adamw); "sum" (adagrad). "master" is the fp32 copy of the values. Each is one float for each
- * element. "step", the number of updates so far, is a single float.
+ * `name` is PyTorch's, such as "momentum_buffer" or "exp_avg"; docs/rules.md has those of each
+ * rule, and a wrong one gets the list. "master" is the fp32 copy of the values. Each is one
+ * float for each element. "step", the number of updates so far, is a single float.
  */
 
 gw_status gw_read_state(gw_tensor *tensor, const char *name, float *values);
 
-/** One trainer calls this between steps; gw_barrier() then lets the others see it whole. */
+/** Is called between steps or while one is staged, as gw_write() is. Every element is set. */
 gw_status gw_write_state(gw_tensor *tensor, const char *name, const float *values);
 
 /* ---- Memory ----

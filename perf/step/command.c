@@ -9,7 +9,6 @@
 #include "perf/step/models.h"
 #include "tools/cli/commands.h"
 
-const char *const gw_step_rules[] = {"sgd", "adam", "adamw", "adagrad", "average", NULL};
 const char *const gw_step_memories[] = {"gw_alloc", "ordinary", NULL};
 /* The second three are nccl-tests' names for the first three. */
 static const char *const dtypes[] = {"fp32", "fp16", "bf16", "float", "half", "bfloat16", NULL};
@@ -33,7 +32,8 @@ static const gw_setting rows[] = {
         .choices = gw_model_names),
     ROW(flat, BOOL, NULL, "Put the whole model in one tensor.", .min = 0),
     ROW(list, BOOL, NULL, "Print each tensor's number of elements, and run nothing.", .min = 0),
-    ROW(rule, CHOICE, "adam", "sgd, adam, adamw, adagrad or average.", .choices = gw_step_rules),
+    ROW(rule, CHOICE, "adam", "One of the rules that `gradwire settings` lists.",
+        .choices = gw_rule_names),
     FLAG('d', dtype, CHOICE, "fp32", "fp32, fp16 or bf16; or float, half or bfloat16.",
          .choices = dtypes),
     ROW(tensor_settings, TEXT, NULL, "More settings for every tensor, such as 'wire=bf16'.",

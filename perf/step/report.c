@@ -41,7 +41,7 @@ static json_t *describe(const gw_step_options *options, const gw_settings *job,
     return json_pack(
         "{ss sI sI sI ss ss ss ss sb sb ss*}", "transport", gw_text_at(report, "transport"),
         "servers", (json_int_t)job->servers, "trainers", (json_int_t)job->trainers, "tensors",
-        (json_int_t)options->tensors, "rule", gw_step_rules[options->rule], "dtype",
+        (json_int_t)options->tensors, "rule", gw_rule_names[options->rule], "dtype",
         gw_dtype_name((gw_dtype)options->dtype), "settings", settings, "memory",
         gw_step_memories[options->memory], "two_phase", options->two_phase, "checked",
         options->check > 0, "model", options->model ? gw_model_names[options->model] : NULL);

@@ -2,7 +2,7 @@
 #ifndef GW_PERF_STEP_H
 #define GW_PERF_STEP_H
 
-#include "common/spec.h"
+#include "common/rules.h"
 #include "perf/job.h"
 
 typedef enum { GW_MEMORY_ALLOC, GW_MEMORY_ORDINARY } gw_step_memory;
@@ -21,7 +21,6 @@ typedef struct gw_step_options {
     bool list, iperf3, json, worker;
 } gw_step_options;
 
-extern const char *const gw_step_rules[];
 extern const char *const gw_step_memories[];
 
 /* The declaration of every tensor. */

@@ -16,10 +16,10 @@ typedef gw_status phase(part *p, gw_request **request);
 /* With the usual eps, adaptive rules move by lr whatever the gradient, which would hide errors. */
 void gw_step_settings(const gw_step_options *options, char out[GW_STEP_SETTINGS])
 {
-    bool adaptive = options->rule != GW_RULE_SGD && options->rule != GW_RULE_AVERAGE;
+    bool adaptive = gw_rule_takes(options->rule, GW_RULE_SETTING_eps);
     bool has_eps = strncmp(options->tensor_settings, "eps=", 4) == 0 ||
                    strstr(options->tensor_settings, " eps=");
-    snprintf(out, GW_STEP_SETTINGS, "rule=%s%s%s%s", gw_step_rules[options->rule],
+    snprintf(out, GW_STEP_SETTINGS, "rule=%s%s%s%s", gw_rule_names[options->rule],
              adaptive && !has_eps ? " eps=1" : "", *options->tensor_settings ? " " : "",
              options->tensor_settings);
 }

@@ -75,7 +75,7 @@ void gw_table_export_place(const gw_ckpt_tensor *table, bool ids, gw_st_builder 
     uint64_t shape[2] = {plan->count, gw_table_width(&table->spec)};
     name_entry(table, ids, name);
     if (ids)
-        plan->ids = gw_st_add(builder, name, GW_ST_U64, 1, shape);
+        plan->ids = gw_st_add(builder, name, GW_U64, 1, shape);
     else
         plan->rows = gw_st_add(builder, name, GW_F32, 2, shape);
 }

@@ -138,11 +138,12 @@ gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found,
         return status;
     *found = *latest.committed || is_checkpoint(directory);
     snprintf(out, PATH_MAX, "%s", *latest.committed ? latest.resumable : directory);
-    return *out ? GW_OK
-                : gw_fail(err, GW_ERR_STORAGE,
-                          "%s has only checkpoints that were saved in the middle of an iteration; "
-                          "to use the last one anyway, name %s",
-                          directory, latest.committed);
+    return *out
+               ? GW_OK
+               : gw_fail(err, GW_ERR_STORAGE,
+                         "%s has only checkpoints that were saved in the middle of an iteration or "
+                         "without a local optimizer's state; to use the last one anyway, name %s",
+                         directory, latest.committed);
 }
 
 bool gw_ckpt_passes_over(const char *directory, gw_error *note)
@@ -151,9 +152,10 @@ bool gw_ckpt_passes_over(const char *directory, gw_error *note)
     if (gw_ckpt_find_latest(directory, &latest, note) != GW_OK ||
         strcmp(latest.committed, latest.resumable) == 0)
         return false;
-    gw_error_set(note, GW_OK,
-                 "passing over %s, which was saved in the middle of an iteration and is used only "
-                 "if it is named",
-                 latest.committed);
+    gw_error_set(
+        note, GW_OK,
+        "passing over %s, which was saved in the middle of an iteration or without a local "
+        "optimizer's state, and is used only if it is named",
+        latest.committed);
     return true;
 }

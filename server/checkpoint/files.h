@@ -33,6 +33,11 @@ typedef struct gw_ckpt_attached {
     const void *data;
 } gw_ckpt_attached;
 
+/* A second name for the values of one of the tensors. */
+typedef struct gw_ckpt_alias {
+    const char *name, *target;
+} gw_ckpt_alias;
+
 typedef struct gw_manifest {
     uint64_t step; /* the highest of the tensors that were being trained */
     /*
@@ -44,10 +49,11 @@ typedef struct gw_manifest {
     bool mid_iteration; /* the job ended with an iteration half applied */
     uint32_t chunk_elements;
     uint32_t trainers;
-    size_t tensor_count, part_count, attached_count;
+    size_t tensor_count, part_count, attached_count, alias_count;
     gw_ckpt_tensor *tensors;
     gw_ckpt_part *parts;
     gw_ckpt_attached *attached;
+    gw_ckpt_alias *aliases;
 } gw_manifest;
 
 /* ---- Saving ---- */
@@ -117,7 +123,7 @@ void gw_ckpt_close(gw_ckpt *ckpt);
 /* The checkpoint's own directory or the model's file or index, absolute. */
 const char *gw_ckpt_path(const gw_ckpt *ckpt);
 
-/* A plain model has values only: its tensors have step 0, and their options mean nothing. */
+/* A plain model has values only: its tensors are stored arrays, or tables at step 0. */
 bool gw_ckpt_is_model(const gw_ckpt *ckpt);
 const gw_manifest *gw_ckpt_manifest(const gw_ckpt *ckpt);
 

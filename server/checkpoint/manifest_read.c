@@ -22,12 +22,13 @@ typedef enum {
     TENSORS,
     PARTS,
     ATTACHED,
+    ALIASES, /* left out if there are none */
     MEMBER_COUNT
 } member;
 
 static const char *const member_names[MEMBER_COUNT] = {
-    "format", "version",        "checksum", "id",      "parent", "job",     "mid_iteration",
-    "step",   "chunk_elements", "trainers", "tensors", "parts",  "attached"};
+    "format", "version",        "checksum", "id",      "parent", "job",      "mid_iteration",
+    "step",   "chunk_elements", "trainers", "tensors", "parts",  "attached", "aliases"};
 
 /* The members up to STEP lie within this many bytes, whatever the line ends. */
 enum { HEAD_BYTES = 512 };
@@ -88,28 +89,41 @@ static bool decode_layout(const json_t *value, gw_spec *spec)
     if (!dtype || !json_is_array(shape) || json_array_size(shape) > GW_MAX_DIMS)
         return false;
     spec->sparse = json_is_true(json_object_get(value, "table"));
-    spec->dtype = gw_st_type_parse(dtype);
+    spec->dtype = gw_dtype_parse(dtype);
     spec->ndim = (uint32_t)json_array_size(shape);
     for (size_t i = 0; i < spec->ndim; i++)
         if (!gw_json_number(json_array_get(shape, i), INT64_MAX, &spec->shape[i]))
             return false;
-    return spec->dtype <= GW_I64;
+    return spec->dtype != GW_UNKNOWN_DTYPE;
+}
+
+static gw_status decode_training(const json_t *value, gw_ckpt_tensor *tensor, gw_error *err)
+{
+    const char *declared = string_in(value, "declared"), *current = string_in(value, "current");
+    gw_options options;
+    if (!declared || !current ||
+        !gw_json_number(json_object_get(value, "step"), INT64_MAX, &tensor->step))
+        return wrong("its step or settings", err);
+    if (gw_options_parse(declared, &tensor->spec.options, err) != GW_OK ||
+        gw_options_parse(current, &options, err) != GW_OK)
+        return err->status;
+    tensor->hyper = options.hyper;
+    return GW_OK;
 }
 
 static gw_status decode_tensor(const json_t *value, gw_ckpt_tensor *tensor, gw_error *err)
 {
-    const char *declared = string_in(value, "declared"), *current = string_in(value, "current");
-    tensor->spec.name = string_in(value, "name");
-    if (!tensor->spec.name || !declared || !current || !decode_layout(value, &tensor->spec) ||
-        !gw_json_number(json_object_get(value, "step"), INT64_MAX, &tensor->step))
-        return wrong("a tensor's name, dtype, shape, step or settings", err);
-    gw_options options;
-    if (gw_options_parse(declared, &tensor->spec.options, err) != GW_OK ||
-        gw_options_parse(current, &options, err) != GW_OK ||
-        gw_spec_check(&tensor->spec, err) != GW_OK)
+    gw_spec *spec = &tensor->spec;
+    spec->name = string_in(value, "name");
+    if (!spec->name || !decode_layout(value, spec))
+        return wrong("a tensor's name, dtype or shape", err);
+    if (json_is_true(json_object_get(value, "stored"))) {
+        gw_spec_set_stored(spec);
+        tensor->hyper = spec->options.hyper;
+    }
+    if ((!spec->stored && decode_training(value, tensor, err)) || gw_spec_check(spec, err))
         return gw_fail(err, GW_ERR_STORAGE, "tensor '%s' is not valid (%s)",
-                       gw_shown(tensor->spec.name).text, gw_shown(err->text).text);
-    tensor->hyper = options.hyper;
+                       gw_shown(spec->name).text, gw_shown(err->text).text);
     return GW_OK;
 }
 
@@ -167,6 +181,21 @@ static gw_status add_attached(gw_manifest *manifest, const json_t *value, gw_err
     return decode_hex(hex, bytes, data) ? GW_OK : wrong("a trainer's attached state", err);
 }
 
+static gw_status add_alias(gw_manifest *manifest, const json_t *value, gw_error *err)
+{
+    const char *name = string_in(value, "name"), *target = string_in(value, "target");
+    if (gw_name_check(name, err) || gw_name_check(target, err) ||
+        manifest->alias_count == GW_MAX_TENSORS)
+        return wrong("an alias's name or target", err);
+    gw_ckpt_alias *list = gw_list_grow(manifest->aliases, manifest->alias_count, sizeof *list);
+    if (!list)
+        return out_of_memory(err);
+    manifest->aliases = list;
+    gw_ckpt_alias *alias = &list[manifest->alias_count++];
+    *alias = (gw_ckpt_alias){strdup(name), strdup(target)};
+    return alias->name && alias->target ? GW_OK : out_of_memory(err);
+}
+
 static gw_status set_number(gw_manifest *manifest, member which, const json_t *value, gw_error *err)
 {
     uint64_t number;
@@ -206,6 +235,8 @@ static gw_status store(gw_manifest *manifest, member which, const json_t *value,
         return add_part(manifest, value, err);
     case ATTACHED:
         return add_attached(manifest, value, err);
+    case ALIASES:
+        return add_alias(manifest, value, err);
     case STEP:
     case CHUNK_ELEMENTS:
     case TRAINERS:
@@ -229,7 +260,7 @@ static gw_status visit_value(void *context, const char *key, gw_json *json, gw_e
 
 static bool has_member(int version, member which)
 {
-    return version >= 3 || which < ID || which > MID_ITERATION;
+    return version >= 3 || which < ID || (which > MID_ITERATION && which != ALIASES);
 }
 
 static gw_status visit_member(void *context, const char *key, gw_json *json, gw_error *err)
@@ -254,11 +285,12 @@ static gw_status parse_members(const char *text, size_t bytes, gw_manifest *mani
     gw_status status = gw_json_object(&json, visit_member, &state, err);
     if (status != GW_OK)
         return status;
-    for (member which = 0; which < MEMBER_COUNT; which++)
+    for (member which = 0; which < ALIASES; which++)
         if (has_member(state.version, which) && !state.seen[which])
             return wrong(member_names[which], err);
-    for (size_t i = 0; state.version < 2 && i < manifest->tensor_count; i++)
-        if (manifest->tensors[i].spec.sparse)
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        if ((state.version < 2 && manifest->tensors[i].spec.sparse) ||
+            (state.version < 3 && manifest->tensors[i].spec.stored))
             return gw_fail(err, GW_ERR_STORAGE, "it holds what its version cannot");
     return gw_json_end(&json, err);
 }
@@ -402,6 +434,11 @@ void gw_manifest_free(gw_manifest *manifest)
         free((void *)manifest->tensors[i].spec.name);
     for (size_t i = 0; i < manifest->attached_count; i++)
         free((void *)manifest->attached[i].data);
+    for (size_t i = 0; i < manifest->alias_count; i++) {
+        free((void *)manifest->aliases[i].name);
+        free((void *)manifest->aliases[i].target);
+    }
+    free(manifest->aliases);
     free(manifest->tensors);
     free(manifest->parts);
     free(manifest->attached);

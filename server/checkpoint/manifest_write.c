@@ -13,13 +13,17 @@ static json_t *encode_tensor(const gw_manifest *manifest, size_t i)
 {
     const gw_ckpt_tensor *tensor = &manifest->tensors[i];
     const gw_spec *spec = &tensor->spec;
+    if (spec->stored)
+        return json_pack("{s:s, s:b, s:s, s:o}", "name", spec->name, "stored", true, "dtype",
+                         gw_dtype_code(spec->dtype), "shape",
+                         gw_json_numbers(spec->shape, spec->ndim));
     char declared[GW_OPTIONS_TEXT], current[GW_OPTIONS_TEXT];
     gw_options options = spec->options;
     gw_options_format(&options, declared);
     options.hyper = tensor->hyper;
     gw_options_format(&options, current);
     return json_pack("{s:s, s:o*, s:s, s:o, s:I, s:s, s:s}", "name", spec->name, "table",
-                     spec->sparse ? json_true() : NULL, "dtype", gw_st_type_name(spec->dtype),
+                     spec->sparse ? json_true() : NULL, "dtype", gw_dtype_code(spec->dtype),
                      "shape", gw_json_numbers(spec->shape, spec->ndim), "step",
                      (json_int_t)tensor->step, "declared", declared, "current", current);
 }
@@ -58,6 +62,12 @@ static json_t *encode_attached(const gw_manifest *manifest, size_t i)
     return value;
 }
 
+static json_t *encode_alias(const gw_manifest *manifest, size_t i)
+{
+    const gw_ckpt_alias *alias = &manifest->aliases[i];
+    return json_pack("{s:s, s:s}", "name", alias->name, "target", alias->target);
+}
+
 static json_t *encode_list(const gw_manifest *manifest, size_t count,
                            json_t *(*encode)(const gw_manifest *, size_t))
 {
@@ -75,12 +85,18 @@ json_t *gw_manifest_json(const gw_manifest *manifest)
     json_t *tensors = encode_list(manifest, manifest->tensor_count, encode_tensor);
     json_t *parts = encode_list(manifest, manifest->part_count, encode_part);
     json_t *attached = encode_list(manifest, manifest->attached_count, encode_attached);
-    return json_pack(
+    json_t *root = json_pack(
         "{s:o, s:o, s:o, s:b, s:I, s:I, s:I, s:o, s:o, s:o}", "id", encode_id(manifest->id),
         "parent", encode_id(manifest->parent), "job", encode_id(manifest->job), "mid_iteration",
         manifest->mid_iteration, "step", (json_int_t)manifest->step, "chunk_elements",
         (json_int_t)manifest->chunk_elements, "trainers", (json_int_t)manifest->trainers, "tensors",
         tensors, "parts", parts, "attached", attached);
+    if (!manifest->alias_count ||
+        !json_object_set_new(root, "aliases",
+                             encode_list(manifest, manifest->alias_count, encode_alias)))
+        return root;
+    json_decref(root);
+    return NULL;
 }
 
 void gw_manifest_seal(char *text, size_t bytes, int version)

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/recast.h"
 #include "server/checkpoint/buckets.h"
-#include "server/checkpoint/convert.h"
 #include "server/checkpoint/part.h"
 
 /* A model has no chunks; this is only the size of the pieces in which tools read it. */
@@ -32,34 +32,37 @@ static const gw_st_entry *find(const gw_ckpt *ckpt, const char *name, const char
     return NULL;
 }
 
-/* Whether the entry is the NAME.rows of an exported table. Its NAME.ids has a type of its own. */
-static bool is_table(const gw_ckpt *ckpt, const gw_st_entry *entry, char name[GW_MAX_NAME + 1])
+/* Whether the entry is the NAME.rows or the NAME.ids of an exported table, and if so its NAME. */
+static bool is_of_table(const gw_ckpt *ckpt, const gw_st_entry *entry, char name[GW_MAX_NAME + 1])
 {
     const char *suffix = strrchr(entry->name, '.');
-    if (!suffix || strcmp(suffix, GW_EXPORT_ROWS) != 0 || suffix - entry->name > GW_MAX_NAME ||
-        entry->ndim != 2 || !gw_st_is_float(entry->type))
+    if (!suffix || suffix - entry->name > GW_MAX_NAME ||
+        (strcmp(suffix, GW_EXPORT_ROWS) != 0 && strcmp(suffix, GW_EXPORT_IDS) != 0))
         return false;
     snprintf(name, GW_MAX_NAME + 1, "%.*s", (int)(suffix - entry->name), entry->name);
     gw_stored_slice unused;
+    const gw_st_entry *rows = find(ckpt, name, GW_EXPORT_ROWS, &unused);
     const gw_st_entry *ids = find(ckpt, name, GW_EXPORT_IDS, &unused);
-    return ids && ids->type == GW_ST_U64 && ids->ndim == 1 && ids->shape[0] == entry->shape[0] &&
-           !find(ckpt, name, "", &unused);
+    return rows && rows->ndim == 2 && gw_dtype_is_float(rows->type) && ids && ids->type == GW_U64 &&
+           ids->ndim == 1 && ids->shape[0] == rows->shape[0] && !find(ckpt, name, "", &unused);
 }
 
-/* Lists the entry if a trainer could declare it. The rules are those that keep only values. */
+/* Lists the entry as a stored array or as a table, unless no job could have its name or shape. */
 static gw_status list_entry(gw_ckpt *ckpt, const gw_st_entry *entry, gw_error *err)
 {
     char table[GW_MAX_NAME + 1];
-    gw_spec spec = {.name = entry->name,
-                    .dtype = entry->type == GW_ST_F64 ? GW_F32 : entry->type,
-                    .ndim = entry->ndim};
+    gw_spec spec = {.name = entry->name, .dtype = entry->type, .ndim = entry->ndim};
     memcpy(spec.shape, entry->shape, sizeof spec.shape);
-    if (is_table(ckpt, entry, table))
+    gw_spec_set_stored(&spec);
+    if (is_of_table(ckpt, entry, table)) {
+        if (entry->type == GW_U64)
+            return GW_OK;
         spec = (gw_spec){
             .name = table, .dtype = GW_F32, .ndim = 1, .shape = {entry->shape[1]}, .sparse = true};
+        if (gw_options_parse("rule=sgd", &spec.options, err))
+            return err->status;
+    }
     gw_error ignored;
-    if (gw_options_parse(spec.sparse ? "rule=sgd" : "rule=average", &spec.options, err))
-        return err->status;
     if (gw_spec_check(&spec, &ignored))
         return GW_OK;
     if (!(spec.name = strdup(spec.name)))
@@ -119,7 +122,7 @@ gw_status gw_model_read(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor, const
                         uint64_t first, uint64_t count, void *out, gw_error *err)
 {
     const gw_stored_slice *slice = &gw_ckpt_stored(ckpt, tensor)->slices[GW_SLICE_VALUES];
-    size_t size = gw_st_type_size(slice->type);
+    size_t size = gw_dtype_size(slice->type);
     uint64_t offset = slice->planes[GW_PLANE_VALUES] + first * size;
     if (slice->type == tensor->spec.dtype)
         return gw_file_read(file, offset, out, count * size, err);

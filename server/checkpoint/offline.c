@@ -10,6 +10,7 @@
 #include "server/checkpoint/buckets.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/model.h"
+#include "server/checkpoint/packs.h"
 #include "server/checkpoint/part.h"
 
 enum { USUAL_WINDOW = 1 << 16, LARGEST_WINDOW = 1 << 24 }; /* elements */
@@ -23,6 +24,7 @@ typedef struct stream {
     uint64_t offset;
     uint64_t header_bytes;
     gw_table_export *tables; /* one for each tensor */
+    gw_packs *packs;         /* in an export */
 } stream;
 
 /* A window of whole chunks has each of them read once. */
@@ -40,10 +42,12 @@ static gw_status stream_plane(stream *s, const gw_ckpt_tensor *tensor, gw_plane 
 {
     uint64_t elements = gw_spec_elements(&tensor->spec);
     size_t size = gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
+    uint64_t window = size == 1 ? s->window * sizeof(float) : s->window; /* as their chunks are */
     gw_status status = GW_OK;
-    for (uint64_t first = 0; first < elements && status == GW_OK; first += s->window) {
-        uint64_t count = elements - first < s->window ? elements - first : s->window;
-        status = gw_ckpt_read(s->ckpt, tensor, plane, first, count, s->buffer, NULL, err);
+    for (uint64_t first = 0; first < elements && status == GW_OK; first += window) {
+        uint64_t count = elements - first < window ? elements - first : window;
+        if (!s->packs || !gw_packs_read(s->packs, tensor, first, count, s->buffer))
+            status = gw_ckpt_read(s->ckpt, tensor, plane, first, count, s->buffer, NULL, err);
         if (status == GW_OK && s->output)
             status = gw_file_write(s->output, s->offset, s->buffer, count * size, err);
         s->offset += count * size;
@@ -72,6 +76,14 @@ size_t gw_ckpt_left_out(const gw_ckpt *ckpt)
     return ckpt->left_out;
 }
 
+static bool has_name(const gw_ckpt *ckpt, const char *name)
+{
+    for (size_t i = 0; i < ckpt->manifest.alias_count; i++)
+        if (strcmp(ckpt->manifest.aliases[i].name, name) == 0)
+            return true;
+    return gw_ckpt_find(ckpt, name);
+}
+
 const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buffer[GW_MAX_NAME + 2])
 {
     if (strcmp(name, GW_ST_METADATA) != 0)
@@ -79,7 +91,7 @@ const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name, char buff
     snprintf(buffer, GW_MAX_NAME + 2, "%s", name);
     do
         gw_append(buffer, GW_MAX_NAME + 2, "_");
-    while (gw_ckpt_find(ckpt, buffer));
+    while (has_name(ckpt, buffer));
     return buffer;
 }
 
@@ -88,12 +100,31 @@ static bool is_exported_table(const gw_ckpt_tensor *tensor)
     return tensor->spec.sparse && !gw_spec_is_bookkeeping(&tensor->spec);
 }
 
+static size_t name_count(const gw_ckpt *ckpt)
+{
+    return ckpt->manifest.tensor_count + ckpt->manifest.alias_count;
+}
+
+/* The tensors' names come first, and then the aliases. NULL if that one is not exported. */
+static const gw_ckpt_tensor *exported(const gw_ckpt *ckpt, size_t index, const char **name)
+{
+    const gw_manifest *manifest = &ckpt->manifest;
+    const gw_ckpt_alias *alias =
+        index < manifest->tensor_count ? NULL : &manifest->aliases[index - manifest->tensor_count];
+    const gw_ckpt_tensor *tensor =
+        alias ? gw_ckpt_find(ckpt, alias->target) : &manifest->tensors[index];
+    *name = alias ? alias->name : tensor->spec.name;
+    return gw_spec_is_bookkeeping(&(gw_spec){.name = *name}) ? NULL : tensor;
+}
+
 size_t gw_ckpt_export_count(const gw_ckpt *ckpt)
 {
     size_t count = 0;
-    for (size_t i = 0; i < ckpt->manifest.tensor_count; i++)
-        if (!gw_spec_is_bookkeeping(&ckpt->manifest.tensors[i].spec))
-            count += ckpt->manifest.tensors[i].spec.sparse ? 2 : 1;
+    for (size_t i = 0; i < name_count(ckpt); i++) {
+        const char *name;
+        const gw_ckpt_tensor *tensor = exported(ckpt, i, &name);
+        count += tensor ? 1U + tensor->spec.sparse : 0;
+    }
     return count;
 }
 
@@ -119,14 +150,14 @@ static gw_status stream_values(stream *s, const gw_ckpt_tensor *tensor, gw_error
     return gw_table_export_write(s->ckpt, tensor, plan, s->output, s->header_bytes, err);
 }
 
-/* Counting `turn` to three times the tensors gives the widest types first. NULL: skip it. */
-static const gw_ckpt_tensor *in_export_order(const gw_manifest *manifest, size_t turn)
+enum { WIDTHS = 4 }; /* of elements: 8, 4, 2 and 1 bytes */
+
+/* Counting `turn` to WIDTHS times the names gives the widest types first. NULL: skip it. */
+static const gw_ckpt_tensor *in_export_order(const gw_ckpt *ckpt, size_t turn, const char **name)
 {
-    size_t width = sizeof(int64_t) >> turn / manifest->tensor_count;
-    const gw_ckpt_tensor *tensor = &manifest->tensors[turn % manifest->tensor_count];
-    return !gw_spec_is_bookkeeping(&tensor->spec) && gw_dtype_size(tensor->spec.dtype) == width
-               ? tensor
-               : NULL;
+    size_t width = sizeof(int64_t) >> turn / name_count(ckpt);
+    const gw_ckpt_tensor *tensor = exported(ckpt, turn % name_count(ckpt), name);
+    return tensor && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
 }
 
 static gw_status create_export(stream *s, const char *path, gw_error *err)
@@ -138,14 +169,15 @@ static gw_status create_export(stream *s, const char *path, gw_error *err)
         if (is_exported_table(&manifest->tensors[i]))
             gw_table_export_place(&manifest->tensors[i], true, &builder, &s->tables[i]);
     uint64_t id_bytes = builder.data_bytes;
-    for (size_t turn = 0; turn < 3 * manifest->tensor_count; turn++) {
-        const gw_ckpt_tensor *tensor = in_export_order(manifest, turn);
-        char name[GW_MAX_NAME + 2];
+    for (size_t turn = 0; turn < WIDTHS * name_count(s->ckpt); turn++) {
+        const char *name;
+        const gw_ckpt_tensor *tensor = in_export_order(s->ckpt, turn, &name);
+        char buffer[GW_MAX_NAME + 2];
         if (tensor && tensor->spec.sparse)
             gw_table_export_place(tensor, false, &builder, &s->tables[tensor - manifest->tensors]);
         else if (tensor)
-            gw_st_add(&builder, gw_ckpt_export_name(s->ckpt, tensor->spec.name, name),
-                      tensor->spec.dtype, tensor->spec.ndim, tensor->spec.shape);
+            gw_st_add(&builder, gw_ckpt_export_name(s->ckpt, name, buffer), tensor->spec.dtype,
+                      tensor->spec.ndim, tensor->spec.shape);
     }
     gw_st_header header;
     gw_status status = gw_st_create(&builder, path, s->output, &header, err);
@@ -164,15 +196,19 @@ static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *e
     if (status == GW_OK)
         status = plan_tables(&s, err);
     if (status == GW_OK)
+        status = gw_packs_open(ckpt, &s.packs, err);
+    if (status == GW_OK)
         status = create_export(&s, path, err);
     if (status == GW_OK) {
-        for (size_t turn = 0; turn < 3 * ckpt->manifest.tensor_count && status == GW_OK; turn++) {
-            const gw_ckpt_tensor *tensor = in_export_order(&ckpt->manifest, turn);
+        for (size_t turn = 0; turn < WIDTHS * name_count(ckpt) && status == GW_OK; turn++) {
+            const char *name;
+            const gw_ckpt_tensor *tensor = in_export_order(ckpt, turn, &name);
             if (tensor)
                 status = stream_values(&s, tensor, err);
         }
         status = gw_file_finish(&file, status, err);
     }
+    gw_packs_close(s.packs);
     free(s.tables);
     free(s.buffer);
     return status;

@@ -15,6 +15,25 @@ static int compare_names(const void *left, const void *right)
     return strcmp((*a)->spec.name, (*b)->spec.name);
 }
 
+static gw_status check_aliases(const gw_ckpt *ckpt, const char *source, gw_error *err)
+{
+    const gw_manifest *manifest = &ckpt->manifest;
+    json_t *names = json_object();
+    gw_status status = GW_OK;
+    for (size_t i = 0; i < manifest->alias_count && !status; i++) {
+        const gw_ckpt_alias *alias = &manifest->aliases[i];
+        const gw_ckpt_tensor *target = gw_ckpt_find(ckpt, alias->target);
+        if (!target || target->spec.sparse || gw_ckpt_find(ckpt, alias->name) ||
+            json_object_get(names, alias->name))
+            status = gw_io_damaged(err, source, "its alias '%s' is repeated, or has no target",
+                                   gw_shown(alias->name).text);
+        else if (json_object_set_new(names, alias->name, json_null()))
+            status = gw_io_failed(err, "read", source, ENOMEM);
+    }
+    json_decref(names);
+    return status;
+}
+
 gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err)
 {
     size_t count = ckpt->manifest.tensor_count;
@@ -30,7 +49,7 @@ gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err)
         if (compare_names(&ckpt->by_name[i - 1], &ckpt->by_name[i]) == 0)
             return gw_io_damaged(err, source, "it lists tensor '%s' twice",
                                  gw_shown(ckpt->by_name[i]->spec.name).text);
-    return GW_OK;
+    return check_aliases(ckpt, source, err);
 }
 
 static gw_status check_part(gw_ckpt *ckpt, size_t part, const gw_file *file, gw_error *err)

@@ -102,7 +102,7 @@ static gw_status load_buckets(loader *load, const gw_st_entry *index, const gw_c
                               gw_error *err)
 {
     gw_bucket_row rows[GW_BUCKETS];
-    if (index->type != GW_ST_U64 || index->ndim != 2 || index->shape[0] > GW_BUCKETS ||
+    if (index->type != GW_U64 || index->ndim != 2 || index->shape[0] > GW_BUCKETS ||
         index->shape[1] != GW_BUCKET_COLUMNS)
         return disagrees(load, index->name, err);
     if (gw_file_read(load->file, index->offset, rows, index->bytes, err))
@@ -118,7 +118,7 @@ static gw_status load_slice(loader *load, const gw_st_entry *index, const char *
     const gw_ckpt_tensor *tensor = gw_ckpt_find(load->ckpt, name);
     if (tensor && tensor->spec.sparse)
         return load_buckets(load, index, tensor, err);
-    if (!tensor || index->type != GW_ST_U64 || index->ndim != 2 || index->shape[0] > UINT32_MAX ||
+    if (!tensor || index->type != GW_U64 || index->ndim != 2 || index->shape[0] > UINT32_MAX ||
         index->shape[1] != gw_part_column(&tensor->spec, GW_PLANE_COUNT))
         return disagrees(load, index->name, err);
     load->entries_used++;

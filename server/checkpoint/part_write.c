@@ -66,7 +66,7 @@ static void place_indexes(part_writer *writer, gw_st_builder *builder)
                                                      ? GW_BUCKET_COLUMNS
                                                      : gw_part_column(slice->spec, GW_PLANE_COUNT)};
         gw_part_key(GW_PART_INDEX, slice->spec->name, key);
-        writer->places[i].index = gw_st_add(builder, key, GW_ST_U64, 2, shape);
+        writer->places[i].index = gw_st_add(builder, key, GW_U64, 2, shape);
     }
     writer->index_bytes = builder->data_bytes;
 }
@@ -174,9 +174,8 @@ static gw_status write_file(part_writer *writer, const char *path, gw_ckpt_part 
 {
     gw_st_builder builder = gw_st_begin(GW_PART_FORMAT, "engine", writer->job->engine);
     place_indexes(writer, &builder);
-    place_planes(writer, &builder, gw_dtype_size(GW_I64));
-    place_planes(writer, &builder, gw_dtype_size(GW_F32));
-    place_planes(writer, &builder, gw_dtype_size(GW_F16));
+    for (size_t size = sizeof(uint64_t); size; size /= 2)
+        place_planes(writer, &builder, size);
     gw_status status = gw_st_create(&builder, path, &writer->file, &writer->header, err);
     if (status != GW_OK)
         return status;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "server/checkpoint/convert.h"
+#include "common/recast.h"
 #include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
 

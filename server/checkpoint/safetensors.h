@@ -11,22 +11,9 @@
 /* The longest header that other safetensors readers accept. */
 enum { GW_ST_MAX_HEADER = 100000000 };
 
-/* Entry types are the gw_dtype values and these. */
-enum { GW_ST_U64 = GW_I64 + 1, GW_ST_F64, GW_ST_OTHER };
-
-static inline size_t gw_st_type_size(uint32_t type)
-{
-    return type >= GW_I64 ? sizeof(uint64_t) : gw_dtype_size(type);
-}
-
-static inline bool gw_st_is_float(uint32_t type)
-{
-    return type < GW_I64 || type == GW_ST_F64;
-}
-
 typedef struct gw_st_entry {
     char *name;
-    uint32_t type;
+    uint32_t type; /* of common/dtypes.h */
     uint32_t ndim; /* `shape` holds the first GW_MAX_DIMS */
     uint64_t shape[GW_MAX_DIMS];
     uint64_t offset, bytes; /* from the start of the file */
@@ -40,9 +27,6 @@ typedef struct gw_st_header {
     gw_st_entry *entries; /* by offset; they cover the rest of the file exactly */
     const gw_st_entry **by_name;
 } gw_st_header;
-
-const char *gw_st_type_name(uint32_t type);
-uint32_t gw_st_type_parse(const char *name);
 
 /* On success the caller frees the header. */
 gw_status gw_st_read(const gw_file *file, gw_st_header *header, gw_error *err);

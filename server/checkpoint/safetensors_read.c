@@ -8,23 +8,6 @@
 #include "server/checkpoint/json.h"
 #include "server/checkpoint/part.h"
 
-static const char *const type_names[GW_ST_OTHER] = {
-    [GW_F32] = "F32", [GW_F16] = "F16",    [GW_BF16] = "BF16",
-    [GW_I64] = "I64", [GW_ST_U64] = "U64", [GW_ST_F64] = "F64"};
-
-const char *gw_st_type_name(uint32_t type)
-{
-    return type_names[type];
-}
-
-uint32_t gw_st_type_parse(const char *name)
-{
-    uint32_t type = 0;
-    while (type < GW_ST_OTHER && strcmp(name, type_names[type]) != 0)
-        type++;
-    return type;
-}
-
 static gw_status visit_metadata(void *context, const char *key, gw_json *json, gw_error *err)
 {
     gw_st_header *header = context;
@@ -51,7 +34,7 @@ static gw_status read_metadata(gw_st_header *header, gw_json *json, gw_error *er
 
 static bool decode_shape(const json_t *shape, gw_st_entry *entry)
 {
-    uint64_t bytes = gw_st_type_size(entry->type);
+    uint64_t bits = gw_dtype_bits(entry->type);
     bool overflow = false, empty = false;
     entry->ndim = (uint32_t)json_array_size(shape);
     for (size_t i = 0; i < entry->ndim; i++) {
@@ -60,10 +43,11 @@ static bool decode_shape(const json_t *shape, gw_st_entry *entry)
             return false;
         if (i < GW_MAX_DIMS)
             entry->shape[i] = size;
-        overflow |= __builtin_mul_overflow(bytes, size, &bytes);
+        overflow |= __builtin_mul_overflow(bits, size, &bits);
         empty |= size == 0;
     }
-    bool fits = entry->type == GW_ST_OTHER || (bytes == entry->bytes && (empty || !overflow));
+    bool fits = entry->type == GW_UNKNOWN_DTYPE ||
+                (bits % 8 == 0 && bits / 8 == entry->bytes && (empty || !overflow));
     return json_is_array(shape) && fits;
 }
 
@@ -76,7 +60,7 @@ static bool decode_entry(const json_t *value, uint64_t data_start, gw_st_entry *
         !gw_json_number(json_array_get(range, 1), INT64_MAX, &end) ||
         !gw_json_number(json_array_get(range, 0), end, &begin))
         return false;
-    entry->type = gw_st_type_parse(type);
+    entry->type = gw_dtype_parse(type);
     entry->offset = data_start + begin;
     entry->bytes = end - begin;
     return decode_shape(json_object_get(value, "shape"), entry);

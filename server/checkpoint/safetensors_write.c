@@ -18,14 +18,15 @@ gw_st_builder gw_st_begin(const char *format, const char *key, uint64_t number)
 uint64_t gw_st_add(gw_st_builder *builder, const char *name, uint32_t type, size_t ndim,
                    const uint64_t *shape)
 {
-    uint64_t bytes = gw_st_type_size(type);
+    uint64_t bits = gw_dtype_bits(type);
     for (size_t i = 0; i < ndim; i++)
-        bytes *= shape[i];
+        bits *= shape[i];
+    uint64_t bytes = bits / 8;
     uint64_t range[2] = {builder->data_bytes, builder->data_bytes + bytes};
     builder->data_bytes += bytes;
 
     json_t *entry =
-        json_pack("{s:s, s:o, s:o}", "dtype", gw_st_type_name(type), "shape",
+        json_pack("{s:s, s:o, s:o}", "dtype", gw_dtype_code(type), "shape",
                   gw_json_numbers(shape, ndim), "data_offsets", gw_json_numbers(range, 2));
     if (json_object_set_new(builder->root, name, entry) != 0) {
         json_decref(builder->root);

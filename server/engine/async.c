@@ -95,7 +95,7 @@ static bool try_apply(gw_chunk *chunk)
         return false;
     }
     shard->step = GW_MAX(shard->step, chunk->step);
-    engine->report.top_step = GW_MAX(engine->report.top_step, shard->step);
+    gw_shard_report_step(shard);
     engine->report.updates++;
     gw_readers_wake(shard);
     if (running) {

@@ -23,6 +23,18 @@ static void code_marks(gw_codec *c, gw_chunk *chunk)
     gw_code_raw(c, chunk->marks, trainers * sizeof *chunk->marks);
 }
 
+static void code_staged_changes(gw_codec *c, gw_staged_changes *staged)
+{
+    GW_CODE(c, staged->replaced);
+    GW_CODE(c, staged->square);
+    gw_code_bool(c, &staged->spoiled);
+    gw_code_bool(c, &staged->written);
+    for (size_t i = 0; i < GW_LENGTH(staged->writers); i++)
+        GW_CODE(c, staged->writers[i]);
+    GW_CODE(c, staged->updates);
+    GW_CODE(c, staged->overflow);
+}
+
 /* ---- Changes ---- */
 
 static void code_change(gw_codec *c, change *ch)
@@ -63,19 +75,34 @@ static void propose(gw_chunk *chunk, gw_change_kind kind)
     gw_chunk_review(chunk);
 }
 
+static void publish_news(gw_chunk *chunk, gw_change_kind kind, gw_block *body)
+{
+    gw_codec head = gw_chunk_draft(chunk, &chunk->news, kind);
+    code_change(&head, &(change){.kind = kind});
+    if (kind == GW_CHANGE_REPLACE)
+        code_staged_changes(&head, &chunk->staged);
+    gw_chunk_issue(chunk, &chunk->news, body);
+    chunk->version = chunk->news.version;
+}
+
 /* A proposal was made for the old contents, so it is made again. */
 void gw_chunk_written(gw_chunk *chunk, gw_block *rows)
 {
-    if (rows) {
-        gw_codec head = gw_chunk_draft(chunk, &chunk->news, GW_CHANGE_WRITE);
-        code_change(&head, &(change){.kind = GW_CHANGE_WRITE});
-        gw_chunk_issue(chunk, &chunk->news, rows);
-        chunk->version = chunk->news.version;
-    } else if (chunk->copies) {
+    if (rows)
+        publish_news(chunk, GW_CHANGE_WRITE, rows);
+    else if (chunk->copies)
         gw_chunk_renumber(chunk);
-    }
     if (chunk->proposal.version)
         propose(chunk, chunk->proposal.kind);
+    gw_chunk_review(chunk);
+}
+
+void gw_chunk_mean_replaced(gw_chunk *chunk)
+{
+    GW_ASSERT(chunk->sealed && !chunk->proposal.version);
+    if (!chunk->copies)
+        return;
+    publish_news(chunk, GW_CHANGE_REPLACE, chunk->partial);
     gw_chunk_review(chunk);
 }
 
@@ -95,6 +122,17 @@ static bool keep_sum(gw_chunk *chunk, gw_block **block)
     chunk->partial = *block;
     *block = NULL;
     return true;
+}
+
+static bool follow_replacement(gw_chunk *chunk, gw_codec *head, gw_block **mean, size_t count)
+{
+    if (!chunk->sealed || count != (chunk->elements > 0))
+        return false;
+    gw_block_retire(&chunk->shard->engine->store, chunk->partial);
+    chunk->partial = NULL;
+    chunk->weight = 1;
+    code_staged_changes(head, &chunk->staged);
+    return !head->failed && (!count || keep_sum(chunk, mean));
 }
 
 /* A shadow's step is the furthest of its chunks', and it has the hyperparameters of that step. */
@@ -143,6 +181,8 @@ bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t 
     code_change(head, &ch);
     if (ch.kind == GW_CHANGE_WRITE)
         return chunk->bucket && count == 1 && gw_chunk_follow_write(chunk, *blocks);
+    if (ch.kind == GW_CHANGE_REPLACE)
+        return follow_replacement(chunk, head, blocks, count);
     if (head->failed || head->left != trainers * sizeof *chunk->marks || ch.rank >= trainers ||
         count > 1 || (count && !keep_sum(chunk, blocks)))
         return false;
@@ -160,9 +200,10 @@ bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t 
 
 typedef struct contents {
     uint64_t step, updates, barriers;
-    bool has_values, sealed;
+    bool has_values, sealed, trains;
     uint32_t overflow;
     double weight;
+    gw_staged_changes staged;
     gw_hyper applied, founding;
 } contents;
 
@@ -182,6 +223,8 @@ static contents contents_of(const gw_chunk *chunk)
                       .barriers = chunk->barriers,
                       .has_values = chunk->has_values,
                       .sealed = chunk->sealed,
+                      .trains = chunk->sealed && chunk->trains,
+                      .staged = chunk->sealed ? chunk->staged : (gw_staged_changes){0},
                       .overflow = chunk->overflow,
                       .weight = chunk->sealed ? chunk->weight : 0,
                       .applied = last_applied(chunk),
@@ -195,6 +238,8 @@ static void code_contents(gw_codec *c, contents *of)
     GW_CODE(c, of->barriers);
     gw_code_bool(c, &of->has_values);
     gw_code_bool(c, &of->sealed);
+    gw_code_bool(c, &of->trains);
+    code_staged_changes(c, &of->staged);
     GW_CODE(c, of->overflow);
     GW_CODE(c, of->weight);
     gw_code_hyper(c, &of->applied);
@@ -233,6 +278,8 @@ static void set_contents(gw_chunk *chunk, const contents *of)
     chunk->updates = of->updates;
     chunk->barriers = of->barriers;
     chunk->sealed = of->sealed;
+    chunk->trains = of->trains;
+    chunk->staged = of->staged;
     chunk->weight = of->weight;
     gw_chunk_set_overflow(chunk, of->overflow);
     if (of->has_values)
@@ -248,22 +295,35 @@ void gw_chunk_pack(gw_chunk *chunk, gw_codec *head, gw_buf *blocks)
     code_ranks(head, chunk);
     if (chunk->bucket)
         gw_chunk_pack_bucket(chunk, head, blocks);
-    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
-        if (chunk->planes[plane])
-            gw_buf_add(blocks, &chunk->planes[plane], sizeof(gw_block *));
+    for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        bool has_former = chunk->former[plane];
+        if (!chunk->planes[plane])
+            continue;
+        gw_code_bool(head, &has_former);
+        gw_buf_add(blocks, &chunk->planes[plane], sizeof(gw_block *));
+        if (has_former)
+            gw_buf_add(blocks, &chunk->former[plane], sizeof(gw_block *));
+    }
     if (chunk->sealed && chunk->partial)
         gw_buf_add(blocks, &chunk->partial, sizeof(gw_block *));
 }
 
-static bool unpack_planes(gw_chunk *chunk, gw_block **blocks, gw_block **end)
+static bool unpack_planes(gw_chunk *chunk, gw_codec *head, gw_block **blocks, gw_block **end)
 {
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
+        gw_block **places[] = {&chunk->planes[plane], &chunk->former[plane]};
+        bool has_former = false;
         if (!gw_plane_name(&chunk->shard->spec, plane))
             continue;
-        if (blocks == end || (*blocks)->bytes != gw_plane_bytes(chunk, plane))
+        gw_code_bool(head, &has_former);
+        if (head->failed || (has_former && !chunk->sealed))
             return false;
-        chunk->planes[plane] = *blocks;
-        *blocks++ = NULL;
+        for (size_t i = 0; i <= has_former; i++) {
+            if (blocks == end || (*blocks)->bytes != gw_plane_bytes(chunk, plane))
+                return false;
+            *places[i] = *blocks;
+            *blocks++ = NULL;
+        }
     }
     return blocks == end || (chunk->sealed && keep_sum(chunk, blocks));
 }
@@ -276,7 +336,7 @@ bool gw_chunk_unpack(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t 
     code_ranks(head, chunk);
     set_contents(chunk, &of);
     return !head->failed && (chunk->bucket ? gw_chunk_unpack_bucket(chunk, head, blocks, count)
-                                           : unpack_planes(chunk, blocks, blocks + count));
+                                           : unpack_planes(chunk, head, blocks, blocks + count));
 }
 
 void gw_chunk_inherit(gw_chunk *chunk, gw_chunk *from)
@@ -292,6 +352,8 @@ void gw_chunk_inherit(gw_chunk *chunk, gw_chunk *from)
         gw_chunk_inherit_bucket(chunk, from);
     memcpy(chunk->planes, from->planes, sizeof chunk->planes);
     memset(from->planes, 0, sizeof from->planes);
+    memcpy(chunk->former, from->former, sizeof chunk->former);
+    memset(from->former, 0, sizeof from->former);
     if (from->sealed) {
         chunk->partial = from->partial;
         from->partial = NULL;

@@ -17,6 +17,7 @@ enum {
     GW_AS_CREATED = 1    /* a version; 0 is that of a chunk with no contents */
 };
 
+struct gw_shard;
 typedef struct gw_chunk gw_chunk;
 typedef struct gw_feed gw_feed;
 
@@ -32,7 +33,13 @@ typedef struct gw_copy {
     bool trusted;  /* by the coordinator, when this epoch began */
 } gw_copy;
 
-typedef enum { GW_CHANGE_SEAL, GW_CHANGE_APPLY, GW_CHANGE_VOID, GW_CHANGE_WRITE } gw_change_kind;
+typedef enum {
+    GW_CHANGE_SEAL,
+    GW_CHANGE_APPLY,
+    GW_CHANGE_VOID,
+    GW_CHANGE_WRITE,
+    GW_CHANGE_REPLACE
+} gw_change_kind;
 
 typedef struct gw_proposal {
     uint64_t base, version; /* that it starts from and leads to; 0 if there is none */
@@ -50,9 +57,15 @@ enum { GW_MARK_FULL = 1, GW_MARK_DROPPED, GW_MARK_MISMATCH, GW_MARK_NONFINITE };
 
 /* How a change or a copy begins. */
 typedef struct gw_version_head {
-    uint32_t tensor;
+    uint32_t tensor, serial;       /* which tells apart the stored arrays that have had this id */
     uint64_t index, base, version; /* `base` is 0 for a copy */
 } gw_version_head;
+
+/* holdings.c */
+gw_version_head gw_version_head_of(const gw_chunk *chunk, uint64_t base, uint64_t version);
+/* The shard or shadow that the head is about. NULL if its tensor is gone, or not here yet. */
+struct gw_shard *gw_shard_meant(const struct gw_engine *engine, const gw_version_head *head,
+                                bool shadow);
 
 /* proposals.c */
 void gw_code_version_head(gw_codec *codec, gw_version_head *head);
@@ -67,6 +80,8 @@ void gw_chunk_review(gw_chunk *chunk);
 bool gw_chunk_agreed(const gw_chunk *chunk);
 void gw_chunk_commit(gw_chunk *chunk);     /* the proposal, if there is one, has been carried out */
 bool gw_chunk_safe(const gw_chunk *chunk); /* every attached follower has it as it is */
+/* The same of all chunks. `*checked` starts at 0, and counts those that need no second look. */
+bool gw_shard_safe(const struct gw_shard *shard, uint32_t *checked);
 
 /* changes.c: what is in a change and in a copy. The follower's calls may keep any of the blocks,
  * leaving NULL, and return false if they cannot use them. */
@@ -75,6 +90,7 @@ bool gw_chunk_may_change(gw_chunk *chunk, gw_change_kind kind); /* if not, it is
  * It was changed with no proposal. Followers get the rows, which this takes over, or else a copy.
  */
 void gw_chunk_written(gw_chunk *chunk, gw_block *rows);
+void gw_chunk_mean_replaced(gw_chunk *chunk); /* followers get the new mean */
 bool gw_chunk_follow(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count);
 void gw_chunk_pack(gw_chunk *chunk, gw_codec *head, gw_buf *blocks); /* of gw_block * */
 bool gw_chunk_unpack(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count);

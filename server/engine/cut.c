@@ -25,7 +25,6 @@ typedef struct held_shard {
 
 struct gw_snapshot {
     uint64_t id;
-    uint64_t next_id; /* of a FREEZE that waits for this one's write to end */
     gw_time since;
     size_t wanted, count;
     held_shard *shards;
@@ -94,10 +93,17 @@ static void run_on(gw_shard *shard)
     shard->in_cut = shard->in_last_cut = shard->overdue = false;
     shard->limit = GW_NO_STEP;
     gw_shard_touch(shard);
+    if (shard->storing)
+        gw_stores_review(shard);
 }
 
+/*
+ * What was written under a staged step is the start of that step, and is left out. But a mean does
+ * not start from its values. They are a local optimizer's parameters, sent for this checkpoint.
+ */
 static void hold(gw_shard *shard)
 {
+    bool current = shard->spec.options.rule == GW_RULE_AVERAGE;
     gw_snapshot *snapshot = shard->engine->snapshot;
     held_shard *held = &snapshot->shards[snapshot->count];
     gw_ckpt_slice *slice = &snapshot->slices[snapshot->count++];
@@ -111,17 +117,19 @@ static void hold(gw_shard *shard)
     *slice = (gw_ckpt_slice){&held->spec, shard->chunk_count, held->chunks};
     for (uint32_t i = 0; i < shard->chunk_count; i++) {
         const gw_chunk *chunk = &shard->chunks[i];
-        held->chunks[i] = (gw_ckpt_chunk){.index = chunk->index,
-                                          .updates = chunk->updates,
-                                          .overflowed = chunk->overflow,
-                                          .holder = &held->holds[i],
-                                          .bucket = &held->holds[i].bucket};
+        held->chunks[i] = (gw_ckpt_chunk){
+            .index = chunk->index,
+            .updates = current ? chunk->updates : gw_chunk_former_updates(chunk),
+            .overflowed = current ? chunk->overflow : gw_chunk_former_overflow(chunk),
+            .holder = &held->holds[i],
+            .bucket = &held->holds[i].bucket};
         if (chunk->bucket && !gw_bucket_hold(chunk->bucket, chunk->step, &held->holds[i].bucket))
             out_of_memory(shard->engine);
         for (size_t plane = 0; plane < GW_PLANE_COUNT; plane++) {
-            held->holds[i].planes[plane] = gw_block_hold(chunk->planes[plane]);
-            held->chunks[i].planes[plane] =
-                chunk->planes[plane] ? chunk->planes[plane]->span.data : NULL;
+            gw_block *block =
+                gw_block_hold(current ? chunk->planes[plane] : gw_chunk_former(chunk, plane));
+            held->holds[i].planes[plane] = block;
+            held->chunks[i].planes[plane] = block ? block->span.data : NULL;
         }
     }
     add_entry(&snapshot->entries, shard, shard->step);
@@ -149,7 +157,7 @@ void gw_cut_step_closed(gw_shard *shard)
     gw_engine *engine = shard->engine;
     hold_if_due(shard);
     if (engine->holding || !gw_shard_async(shard) || shard->step < engine->gate ||
-        engine->gate_reported)
+        engine->gate_reported || gw_spec_is_scratch(&shard->spec))
         return;
     engine->gate_reported = true;
     gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_SAVE,
@@ -172,16 +180,29 @@ void gw_cut_tick(gw_engine *engine)
     }
 }
 
-static void on_freeze(gw_engine *engine, const gw_save *freeze)
+/*
+ * A FREEZE waits for the last checkpoint to be written, and for the writes that hold a lock. After
+ * a new epoch those are known only once the trainers have resumed, which a trial comes before.
+ */
+bool gw_cut_freeze(gw_engine *engine)
 {
     gw_buf list = {0};
-
+    if (!engine->freeze_id || engine->snapshot || engine->cut_locks ||
+        (engine->holding && !engine->freeze_is_trial))
+        return false;
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
         shard->limit = GW_MAX(shard->step + (shard->closed_count > 0), shard->furthest);
         add_entry(&list, shard, shard->limit);
     }
-    reply(engine, GW_MSG_FROZEN, freeze->id, &list);
+    reply(engine, GW_MSG_FROZEN, engine->freeze_id, &list);
+    engine->freeze_id = 0;
     gw_buf_free(&list);
+    return true;
+}
+
+bool gw_cut_is_pending(const gw_shard *shard)
+{
+    return shard->limit != GW_NO_STEP || (shard->engine->freeze_id && !shard->engine->snapshot);
 }
 
 static void thaw(gw_engine *engine, uint64_t gate)
@@ -244,12 +265,9 @@ static void on_write(gw_engine *engine, const gw_save *write)
 void gw_cut_control(gw_engine *engine, const gw_msg *msg)
 {
     gw_snapshot *snapshot = engine->snapshot;
-    if (snapshot && msg->type == GW_MSG_THAW)
-        snapshot->next_id = 0;
-    if (msg->type == GW_MSG_FREEZE && snapshot) {
-        snapshot->next_id = msg->save.id;
-    } else if (msg->type == GW_MSG_FREEZE) {
-        on_freeze(engine, &msg->save);
+    if (msg->type == GW_MSG_FREEZE) {
+        engine->freeze_id = msg->save.id;
+        engine->freeze_is_trial = msg->save.reason == GW_SAVE_TRIAL;
     } else if (msg->type == GW_MSG_CUT && !snapshot) {
         on_cut(engine, &msg->save);
     } else if (msg->type == GW_MSG_WRITE && snapshot && !snapshot->writing) {
@@ -257,6 +275,7 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
     } else if (msg->type == GW_MSG_WRITE && snapshot) { /* another checkpoint waits for this one */
         snapshot->urgent = true;
     } else if (msg->type == GW_MSG_THAW) {
+        engine->freeze_id = 0;
         thaw(engine, msg->save.step);
         if (snapshot && snapshot->writing)
             engine->config.host->cancel_save(engine->config.host);
@@ -267,7 +286,8 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
 
 static bool has_stalled(const gw_engine *engine)
 {
-    return !gw_list_empty(&engine->stalled) || !gw_list_empty(&engine->stalled_pushes);
+    return !gw_list_empty(&engine->stalled) || !gw_list_empty(&engine->stalled_pushes) ||
+           !gw_list_empty(&engine->stalled_stores);
 }
 
 bool gw_engine_training(const gw_engine *engine)
@@ -278,13 +298,13 @@ bool gw_engine_training(const gw_engine *engine)
 
 void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)
 {
+    engine->report.chunks_saved++;
     release(engine, chunk->holder);
     gw_engine_settle(engine);
 }
 
 void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_error *outcome)
 {
-    gw_save next = {.id = engine->snapshot->next_id};
     gw_engine_tell(engine, &(gw_msg){.type = GW_MSG_WRITTEN,
                                      .save = {.id = engine->snapshot->id,
                                               .engine = engine->number,
@@ -293,7 +313,5 @@ void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_
                                               .status = outcome->status,
                                               .text = outcome->status ? outcome->text : ""}});
     gw_cut_discard(engine);
-    if (next.id)
-        on_freeze(engine, &next);
     gw_engine_settle(engine);
 }

@@ -25,11 +25,12 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
         .slots = calloc(config->slots, sizeof(gw_slot)),
         .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
         .gate = GW_NO_STEP};
-    gw_link *lists[] = {
-        &engine->shards,     &engine->lanes,      &engine->unopened,  &engine->begun,
-        &engine->dirty,      &engine->ready,      &engine->hungry,    &engine->stalled,
-        &engine->free_slots, &engine->foldable,   &engine->held_back, &engine->shadows,
-        &engine->busy_feeds, &engine->full_feeds, &engine->follows,   &engine->stalled_pushes};
+    gw_link *lists[] = {&engine->shards,         &engine->lanes,         &engine->unopened,
+                        &engine->begun,          &engine->dirty,         &engine->ready,
+                        &engine->hungry,         &engine->stalled,       &engine->free_slots,
+                        &engine->foldable,       &engine->held_back,     &engine->shadows,
+                        &engine->busy_feeds,     &engine->full_feeds,    &engine->follows,
+                        &engine->stalled_pushes, &engine->stalled_stores};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
     if (!engine->peers || !engine->slots ||
@@ -122,7 +123,7 @@ static bool may_sweep(const gw_engine *engine)
 
 static bool settle_one(gw_engine *engine)
 {
-    if (gw_feeds_work(engine))
+    if (gw_cut_freeze(engine) || gw_feeds_work(engine))
         return true;
     gw_link *link = may_sweep(engine) ? gw_list_pop(&engine->dirty) : NULL;
     if (link) {
@@ -140,7 +141,7 @@ static bool settle_one(gw_engine *engine)
         gw_lane_grant(GW_OWNER(link, gw_lane, ready));
         return true;
     }
-    if (gw_rounds_work(engine) || gw_pushes_resume(engine))
+    if (gw_rounds_work(engine) || gw_pushes_resume(engine) || gw_stores_resume(engine))
         return true;
     if (gw_list_empty(&engine->stalled))
         return false;
@@ -179,6 +180,8 @@ static void update_peer(gw_engine *engine, uint32_t rank)
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
         gw_seat_reset(&shard->seats[rank]);
         gw_seat_review(&shard->seats[rank]);
+        if (shard->storing)
+            gw_stores_review(shard);
     }
 }
 
@@ -212,6 +215,10 @@ static void on_create(gw_engine *engine, const gw_msg *msg)
 {
     const gw_declaration *create = &msg->declaration;
     gw_error err;
+    if (!engine->has_model && !gw_spec_is_scratch(&create->spec)) {
+        engine->has_model = true;
+        engine->report.top_step = 0;
+    }
     gw_status status =
         (msg->type == GW_MSG_AMEND ? gw_holding_amend : gw_holding_create)(engine, create, &err);
     uint64_t id = engine->view.epoch << 32 | create->tensor;

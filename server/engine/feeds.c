@@ -153,8 +153,8 @@ static void list_copy(gw_feed *feed, gw_chunk *chunk)
     gw_engine *engine = feed->engine;
     gw_codec head = gw_writer(&engine->draft);
     engine->draft.size = 0;
-    gw_code_version_head(&head,
-                         &(gw_version_head){chunk->shard->tensor, chunk->index, 0, chunk->version});
+    gw_version_head about = gw_version_head_of(chunk, 0, chunk->version);
+    gw_code_version_head(&head, &about);
     gw_buf_add(&feed->blocks, &(gw_block *){NULL}, sizeof(gw_block *));
     gw_chunk_pack(chunk, &head, &feed->blocks);
     feed->own_head = gw_engine_take_draft(engine);
@@ -296,7 +296,7 @@ static bool on_have(gw_feed *feed, gw_bytes list)
         gw_version_head head;
         gw_code_version_head(&codec, &head);
         gw_copy *copy =
-            copy_in(gw_shard_chunk(gw_shard_find(feed->engine, head.tensor), head.index), feed);
+            copy_in(gw_shard_chunk(gw_shard_meant(feed->engine, &head, false), head.index), feed);
         if (copy && !codec.failed)
             copy->has = head.version;
     }

@@ -101,7 +101,7 @@ static bool take(gw_follow *f, const arrival *a)
             return false;
     gw_codec codec = gw_reader((gw_bytes){blocks[0]->span.data, blocks[0]->bytes});
     gw_code_version_head(&codec, &head);
-    gw_shard *shadow = gw_shadow_find(engine, head.tensor);
+    gw_shard *shadow = gw_shard_meant(engine, &head, true);
     gw_chunk *chunk = gw_shard_chunk(shadow, head.index);
     if (!shadow)
         return !codec.failed;
@@ -146,9 +146,9 @@ static void say_what_is_here(gw_follow *f)
     GW_LIST_EACH (shadow, &engine->shadows, gw_shard, in_engine) {
         for (uint32_t i = 0; i < shadow->chunk_count; i++) {
             const gw_chunk *chunk = &shadow->chunks[i];
+            gw_version_head head = gw_version_head_of(chunk, 0, chunk->version);
             if (engine->view.owners[gw_partition_of(chunk)] == f->owner)
-                gw_code_version_head(
-                    &codec, &(gw_version_head){shadow->tensor, chunk->index, 0, chunk->version});
+                gw_code_version_head(&codec, &head);
             if (list->size >= GW_INLINE_BYTES)
                 send_list(f, list);
         }

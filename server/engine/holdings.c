@@ -32,10 +32,17 @@ gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor)
     return h ? h->shards[0] : NULL;
 }
 
-gw_shard *gw_shadow_find(const gw_engine *engine, uint32_t tensor)
+gw_version_head gw_version_head_of(const gw_chunk *chunk, uint64_t base, uint64_t version)
 {
-    const holding *h = find(engine, tensor);
-    return h ? h->shards[1] : NULL;
+    const gw_shard *shard = chunk->shard;
+    uint32_t serial = (uint32_t)find(shard->engine, shard->tensor)->declared->id;
+    return (gw_version_head){shard->tensor, serial, chunk->index, base, version};
+}
+
+gw_shard *gw_shard_meant(const gw_engine *engine, const gw_version_head *head, bool shadow)
+{
+    const holding *h = find(engine, head->tensor);
+    return h && h->declared->id == head->serial ? h->shards[shadow] : NULL;
 }
 
 static int by_index(const void *index, const void *chunk)
@@ -71,7 +78,7 @@ static holding *add(gw_engine *engine, const gw_declaration *create)
     *kept = *create;
     kept->spec.name = memcpy(kept + 1, create->spec.name, name_bytes);
     kept->step = 0;
-    kept->text = NULL; /* later shards start empty */
+    kept->text = kept->restored_as = NULL; /* later shards start empty */
     holding *h = holdings_of(engine, &count) + create->tensor;
     h->declared = kept;
     return h;
@@ -96,16 +103,32 @@ gw_status gw_holding_create(gw_engine *engine, const gw_declaration *create, gw_
     return err->status;
 }
 
+static bool any_has_quorum(const gw_engine *engine)
+{
+    size_t count;
+    const holding *all = holdings_of(engine, &count);
+    for (size_t tensor = 0; tensor < count; tensor++)
+        if (all[tensor].declared && all[tensor].declared->spec.options.quorum)
+            return true;
+    return false;
+}
+
 /* The first declaration of a restored tensor may change how its steps are gathered. */
 gw_status gw_holding_amend(gw_engine *engine, const gw_declaration *amended, gw_error *err)
 {
     const holding *h = find(engine, amended->tensor);
     if (gw_spec_check(&amended->spec, err))
         return err->status;
-    engine->has_quorum |= amended->spec.options.quorum > 0;
+    bool had_quorum = h && h->declared->spec.options.quorum;
+    if (h && h->declared->lease != amended->lease) {
+        h->declared->lease = 0;
+        gw_shard_end_lease(h->shards[0]);
+    }
     if (h)
         gw_options_copy(&h->declared->spec.options, &amended->spec.options,
                         gw_options_procedural());
+    if (had_quorum != (amended->spec.options.quorum > 0))
+        engine->has_quorum = !had_quorum || any_has_quorum(engine);
     for (size_t i = 0; h && i < GW_LENGTH(h->shards); i++)
         if (h->shards[i] && gw_shard_amend(h->shards[i], &amended->spec.options, err))
             return err->status;

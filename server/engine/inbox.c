@@ -42,8 +42,6 @@ void gw_push_wake(gw_seat *seat)
 
 static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
 {
-    if (seat->push.state == GW_PUSH_STORING)
-        return true;
     if (chunk->async)
         return gw_async_wants(seat, chunk);
     return seat->push.state == GW_PUSH_ADMITTED && gw_chunk_takes_gradients(chunk) &&
@@ -52,8 +50,6 @@ static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
 
 static bool its_turn(const gw_seat *seat, const gw_chunk *chunk)
 {
-    if (seat->push.state == GW_PUSH_STORING)
-        return true;
     if (chunk->async)
         return !chunk->async->number;
     return !chunk->shard->options.deterministic || gw_chunk_first_missing(chunk) == seat->rank;
@@ -65,6 +61,7 @@ void gw_chunk_add(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     gw_engine *engine = chunk->shard->engine;
     double weight = seat->push.weight;
     chunk->weight += weight;
+    chunk->trains |= !chunk->bucket && !seat->push.empty && weight > 0;
     gw_mark_count(chunk, seat);
     if (slot && weight > 0) {
         GW_ASSERT(chunk->waiting_count < GW_MAX_WAITING && !gw_linked(&slot->link));
@@ -101,26 +98,17 @@ static void count(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
         gw_chunk_fold(chunk);
 }
 
-/* A store is done once the followers have it too. */
+/* A write of rows is done once the followers have it too. */
 void gw_store_finish(gw_seat *seat)
 {
     gw_shard *shard = seat->shard;
     gw_seat_push *push = &seat->push;
     if (push->state != GW_PUSH_STORING || push->counted < shard->chunk_count)
         return;
-    while (push->safe < shard->chunk_count && gw_chunk_safe(&shard->chunks[push->safe]))
-        push->safe++;
-    if (push->safe == shard->chunk_count)
+    if (gw_shard_safe(shard, &push->safe))
         gw_push_finish(seat);
     else
         shard->storing = true;
-}
-
-void gw_stores_review(gw_shard *shard)
-{
-    shard->storing = false;
-    for (uint32_t rank = 0; rank < shard->engine->trainers; rank++)
-        gw_store_finish(&shard->seats[rank]);
 }
 
 /*
@@ -133,10 +121,7 @@ static bool has_room(const gw_seat *seat)
     const gw_seat_push *push = &seat->push;
     if (shard->table)
         return gw_chunk_may_write_rows(&shard->chunks[push->counted]);
-    if (push->cursor >= shard->chunk_count)
-        return true;
-    const gw_chunk *chunk = &shard->chunks[push->cursor];
-    return push->state == GW_PUSH_STORING ? gw_chunk_has_room(chunk) : gw_chunk_may_copy(chunk);
+    return push->cursor >= shard->chunk_count || gw_chunk_may_copy(&shard->chunks[push->cursor]);
 }
 
 void gw_push_stall(gw_seat *seat)
@@ -159,24 +144,9 @@ bool gw_pushes_resume(gw_engine *engine)
     return false;
 }
 
-/* A supplier of first values that has been replaced may still be writing; that is ignored. */
-static void store(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
-{
-    gw_shard *shard = chunk->shard;
-    if (!seat->push.attempt || seat->push.attempt == shard->attempt)
-        gw_chunk_store(chunk, seat->push.plane, slot ? slot->span.data : "");
-    if (slot)
-        gw_slot_free(shard->engine, slot);
-    seat->push.counted++;
-    gw_store_finish(seat);
-}
-
 static void arrive(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
 {
-    if (seat->push.state == GW_PUSH_STORING)
-        store(seat, chunk, slot);
-    else
-        (chunk->async ? gw_async_take : count)(seat, chunk, slot);
+    (chunk->async ? gw_async_take : count)(seat, chunk, slot);
 }
 
 void gw_push_take_inline(gw_seat *seat, gw_bytes data)
@@ -221,7 +191,8 @@ void gw_slot_take_back(gw_lane *lane, gw_slot *slot)
     gw_list_add(&lane->engine->ready, &lane->ready);
 }
 
-bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
+bool gw_lane_grant_next(gw_lane *lane, const gw_shard *shard, uint64_t op, uint32_t *cursor,
+                        uint64_t chunk, uint32_t bytes)
 {
     if (lane->grant_count >= gw_grant_window(lane))
         return false;
@@ -230,12 +201,15 @@ bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
         gw_list_add(&lane->engine->hungry, &lane->hungry);
         return false;
     }
-    gw_slot_grant(
-        lane, slot, seat->push.cursor++, bytes,
-        &(gw_msg){
-            .type = GW_MSG_GRANT,
-            .transfer = {.tensor = seat->shard->tensor, .op = seat->push.op, .chunk = chunk}});
+    gw_slot_grant(lane, slot, (*cursor)++, bytes,
+                  &(gw_msg){.type = GW_MSG_GRANT,
+                            .transfer = {.tensor = shard->tensor, .op = op, .chunk = chunk}});
     return true;
+}
+
+bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes)
+{
+    return gw_lane_grant_next(lane, seat->shard, seat->push.op, &seat->push.cursor, chunk, bytes);
 }
 
 /* Deals with the next chunk of the lane's first push. False if the lane has to wait. */
@@ -261,13 +235,14 @@ static bool grant_one(gw_lane *lane, gw_seat *seat)
         arrive(seat, chunk, NULL);
         return true;
     }
-    return gw_seat_grant(lane, seat, chunk->index,
-                         push->state == GW_PUSH_STORING ? gw_plane_bytes(chunk, push->plane)
-                                                        : gw_wire_bytes(chunk));
+    return gw_seat_grant(lane, seat, chunk->index, gw_wire_bytes(chunk));
 }
 
 void gw_lane_grant(gw_lane *lane)
 {
+    while (!gw_list_empty(&lane->stores) &&
+           gw_store_grant_one(lane, GW_OWNER(lane->stores.next, gw_seat, store.turn.link)))
+        continue;
     while (!gw_list_empty(&lane->pushes) &&
            grant_one(lane, GW_OWNER(lane->pushes.next, gw_seat, push.turn.link)))
         continue;
@@ -292,6 +267,8 @@ void gw_on_data(gw_lane *lane, gw_slot *slot)
     gw_slot_take_back(lane, slot);
     engine->report.bytes_in += slot->bytes;
     engine->last_data = *engine->config.now;
+    if (seat && seat->store.state == GW_STORE_FETCHING && seat->store.op == slot->op)
+        gw_store_take(seat, slot);
     bool current = seat && seat->push.op == slot->op;
     if (current && shard->table)
         gw_batch_take_piece(seat, slot);
@@ -299,40 +276,4 @@ void gw_on_data(gw_lane *lane, gw_slot *slot)
         arrive(seat, &shard->chunks[slot->position], slot);
     else
         gw_slot_free(engine, slot);
-}
-
-/* A repeat on a new lane starts over, which does no harm: it writes the same bytes. */
-bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
-{
-    gw_shard *shard = seat->shard;
-    gw_seat_push *push = &seat->push;
-    bool repeat = gw_seat_repeats(seat, request), idle = gw_seat_idle(seat);
-    bool known = request->plane == GW_PLANE_UPDATES || gw_plane_name(&shard->spec, request->plane);
-    if (!known || shard->table ||
-        (repeat ? push->serial == lane->open.serial || push->state == GW_PUSH_PARKED ||
-                      push->state == GW_PUSH_ADMITTED
-                : !idle))
-        return false;
-    gw_list_remove(&push->turn.link);
-    *push = (gw_seat_push){.serial = lane->open.serial,
-                           .op = request->op,
-                           .state = GW_PUSH_STORING,
-                           .plane = request->plane,
-                           /* A count comes with the request, so no chunk is asked for. */
-                           .cursor = request->plane == GW_PLANE_UPDATES ? shard->chunk_count : 0,
-                           .attempt = request->attempt};
-    shard->attempt = GW_MAX(shard->attempt, request->attempt);
-    bool done = repeat && idle;
-    for (; request->plane == GW_PLANE_UPDATES && !done && push->counted < shard->chunk_count;
-         push->counted++) {
-        shard->chunks[push->counted].updates = request->detail;
-        gw_chunk_written(&shard->chunks[push->counted], NULL);
-    }
-    if (done)
-        gw_push_finish(seat);
-    else if (request->plane == GW_PLANE_UPDATES)
-        gw_store_finish(seat);
-    else
-        gw_push_wake(seat);
-    return true;
 }

@@ -20,7 +20,8 @@ void gw_lane_close(gw_lane *lane)
         gw_slot_free(engine, slot);
     for (size_t i = 0; i < GW_PULL_WINDOW; i++)
         gw_block_release(&engine->store, &lane->holds[i]);
-    while (gw_list_pop(&lane->pushes) || gw_list_pop(&lane->pulls) || gw_list_pop(&lane->uploads))
+    while (gw_list_pop(&lane->pushes) || gw_list_pop(&lane->stores) || gw_list_pop(&lane->pulls) ||
+           gw_list_pop(&lane->uploads))
         continue;
     if (lane->opened)
         engine->peers[lane->open.rank].lane = NULL;
@@ -131,6 +132,8 @@ static bool on_transfer(gw_lane *lane, const gw_msg *msg,
     gw_shard *shard = gw_shard_find(lane->engine, msg->transfer.tensor);
     if (!shard) /* these are the messages that their sender does not wait out before a drop */
         return msg->type == GW_MSG_SKIP || msg->type == GW_MSG_RESUME;
+    if (shard->spec.stored && (msg->type != GW_MSG_PULL || msg->transfer.plane != GW_PLANE_VALUES))
+        return false;
     return handler(lane, &shard->seats[lane->open.rank], &msg->transfer);
 }
 
@@ -140,6 +143,8 @@ static bool handle_held(gw_lane *lane, const gw_msg *msg)
         return false;
     if (msg->type == GW_MSG_RESUME)
         return on_transfer(lane, msg, gw_on_resume);
+    if (msg->type == GW_MSG_STORE)
+        return on_transfer(lane, msg, gw_on_relock);
     if (msg->type == GW_MSG_RESUMED)
         gw_on_resumed(lane);
     return msg->type == GW_MSG_RESUMED;
@@ -173,7 +178,8 @@ static bool handle(gw_lane *lane, const gw_msg *msg)
     case GW_MSG_DECIDE:
         return on_transfer(lane, msg, gw_on_decide);
     case GW_MSG_STORE:
-        return on_transfer(lane, msg, gw_on_store);
+        return msg->transfer.lease ? gw_on_put(lane, &msg->transfer)
+                                   : on_transfer(lane, msg, gw_on_store);
     case GW_MSG_ROWS:
         return on_transfer(lane, msg, gw_on_rows);
     case GW_MSG_PULL:
@@ -251,6 +257,7 @@ void gw_engine_accept(gw_engine *engine, gw_conn *conn)
     }
     *lane = (gw_lane){.engine = engine, .conn = conn, .arrived = *engine->config.now};
     gw_list_init(&lane->pushes);
+    gw_list_init(&lane->stores);
     gw_list_init(&lane->pulls);
     gw_list_init(&lane->uploads);
     gw_list_init(&lane->grants);

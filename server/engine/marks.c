@@ -104,5 +104,5 @@ void gw_shard_take_stock(gw_shard *shard)
     shard->step = gw_shard_async(shard) ? shard->furthest : lowest;
     if (!gw_shard_async(shard))
         gw_shard_recount(shard);
-    shard->engine->report.top_step = GW_MAX(shard->engine->report.top_step, shard->step);
+    gw_shard_report_step(shard);
 }

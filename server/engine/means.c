@@ -33,7 +33,7 @@ static void apply_integers(gw_chunk *chunk)
         long double mean = (long double)even + rintl(rest);
         first[i] = (int64_t)fminl(fmaxl(mean, (long double)INT64_MIN), (long double)INT64_MAX);
     }
-    gw_chunk_store(chunk, GW_PLANE_VALUES, first);
+    gw_chunk_write(chunk, &(gw_write){.plane = GW_PLANE_VALUES}, first);
     chunk->updates++;
 }
 

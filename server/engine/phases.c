@@ -15,6 +15,14 @@ static const gw_squares *squares_for(const gw_seat *seat)
     return shard->last_resolved == seat->push.step + 1 ? &shard->last_squares : &nothing;
 }
 
+static bool trains_for(const gw_seat *seat)
+{
+    const gw_shard *shard = seat->shard;
+    if (seat->push.state == GW_PUSH_ADMITTED)
+        return shard->phases.trains;
+    return shard->last_resolved == seat->push.step + 1 && shard->last_trained;
+}
+
 void gw_push_tell_staged(gw_seat *seat)
 {
     gw_seat_push *push = &seat->push;
@@ -32,17 +40,17 @@ void gw_push_tell_staged(gw_seat *seat)
                                .op = push->op,
                                .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
                                .detail = push->detail,
+                               .empty = !trains_for(seat),
                                .data = {squares_for(seat), sizeof(gw_squares)}}});
 }
 
 void gw_chunk_add_square(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    const gw_engine *engine = shard->engine;
-    if (chunk->partial)
-        gw_squares_add(&shard->phases.squares,
-                       engine->config.kernels->squares(chunk->partial->span.data, chunk->elements) /
-                           (chunk->weight * chunk->weight));
+    gw_staged_measure(chunk);
+    gw_squares_add(&shard->phases.squares,
+                   chunk->staged.replaced ? chunk->staged.square : chunk->square);
+    shard->phases.trains |= chunk->trains;
     shard->phases.sealed_count++;
     GW_ASSERT(shard->phases.sealed_count <= shard->chunk_count);
 }
@@ -106,15 +114,16 @@ static void resolve(gw_shard *shard)
     shard->sweep = 0;
     shard->phases.resolved = true;
     shard->last_squares = shard->phases.squares;
+    shard->last_trained = shard->phases.trains;
     shard->last_resolved = shard->step + 1;
     settle_for_one_phase(shard);
-    shard->phases.applies &= !shard->phases.squares.nonfinite;
+    shard->phases.applies &= gw_staged_may_apply(shard, shard->phases.only_if_replaced);
 }
 
 void gw_phases_review(gw_shard *shard)
 {
     gw_phases *phases = &shard->phases;
-    if (phases->resolved || phases->sealed_count < shard->chunk_count)
+    if (phases->resolved || phases->sealed_count < shard->chunk_count || shard->step_locks)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
         if ((gw_seat_undecided(seat) || gw_marks_await(seat)) && !is_away(seat) &&
@@ -148,7 +157,7 @@ void gw_phases_tick(gw_shard *shard)
     const gw_engine_config *config = &shard->engine->config;
     bool holds_up = false;
     if (shard->phases.resolved || shard->phases.sealed_count < shard->chunk_count ||
-        *config->now - shard->since < config->settings->dead_after)
+        shard->step_locks || *config->now - shard->since < config->settings->dead_after)
         return;
     if (shard->engine->has_quorum && shard->phases.authority != GW_NOBODY) {
         resolve(shard);
@@ -184,21 +193,25 @@ static void hear(gw_seat *seat, const gw_transfer *decide)
     gw_shard *shard = seat->shard;
     gw_phases *phases = &shard->phases;
     gw_authority authority = authority_of(seat);
-    bool applies = decide->decision == GW_DECISION_APPLY;
+    bool applies = decide->decision != GW_DECISION_DISCARD;
+    gw_say say = authority != GW_FOUNDER ? GW_SAY_UNAWAITED
+                 : decide->out_of_step   ? GW_SAY_OUT_OF_STEP
+                                         : GW_SAY_IN_STEP;
     if (authority > phases->authority) {
         phases->authority = authority;
         phases->applies = applies;
+        phases->only_if_replaced = decide->decision == GW_DECISION_APPLY_IF_REPLACED;
         phases->scale = decide->weight;
-        shard->options.hyper = decide->hyper;
         shard->first_rank = seat->rank;
+        gw_step_offer_hyper(shard, seat->rank, say, &decide->hyper);
     } else if (authority == GW_FOUNDER &&
                (applies != phases->applies || (applies && decide->weight != phases->scale))) {
         char first[64], second[64];
         describe(first, sizeof first, phases->applies, phases->scale);
         describe(second, sizeof second, applies, decide->weight);
-        gw_step_conflict(shard, first, seat->rank, second);
+        gw_step_conflict(shard, shard->first_rank, first, seat->rank, second);
     } else if (authority == GW_FOUNDER && applies) {
-        gw_step_compare(shard, seat->rank, &decide->hyper);
+        gw_step_offer_hyper(shard, seat->rank, say, &decide->hyper);
     }
 }
 

@@ -8,6 +8,7 @@ enum { CHANGE_BITS = 40 }; /* of a version; the epoch has the rest */
 void gw_code_version_head(gw_codec *c, gw_version_head *head)
 {
     GW_CODE(c, head->tensor);
+    GW_CODE(c, head->serial);
     GW_CODE(c, head->index);
     GW_CODE(c, head->base);
     GW_CODE(c, head->version);
@@ -39,7 +40,7 @@ void gw_chunk_forget(gw_chunk *chunk, gw_proposal *proposal)
 {
     gw_store *store = &chunk->shard->engine->store;
     gw_block_retire(store, proposal->blocks[0]);
-    gw_block_retire(store, proposal == &chunk->news ? proposal->blocks[1] : NULL);
+    gw_block_retire(store, proposal->kind == GW_CHANGE_WRITE ? proposal->blocks[1] : NULL);
     gw_block_release(store, &proposal->blocks[1]);
     *proposal = (gw_proposal){0};
 }
@@ -79,8 +80,8 @@ gw_codec gw_chunk_draft(gw_chunk *chunk, gw_proposal *draft, gw_change_kind kind
     gw_chunk_forget(chunk, draft);
     engine->draft.size = 0;
     *draft = (gw_proposal){.base = chunk->version, .version = next_version(engine), .kind = kind};
-    gw_code_version_head(&codec, &(gw_version_head){chunk->shard->tensor, chunk->index, draft->base,
-                                                    draft->version});
+    gw_version_head about = gw_version_head_of(chunk, draft->base, draft->version);
+    gw_code_version_head(&codec, &about);
     return codec;
 }
 
@@ -108,6 +109,13 @@ bool gw_chunk_safe(const gw_chunk *chunk)
 {
     uint64_t proposed = chunk->proposal.version;
     return all_have(chunk, chunk->version, proposed ? proposed : chunk->version);
+}
+
+bool gw_shard_safe(const gw_shard *shard, uint32_t *checked)
+{
+    while (*checked < shard->chunk_count && gw_chunk_safe(&shard->chunks[*checked]))
+        ++*checked;
+    return *checked == shard->chunk_count;
 }
 
 void gw_chunk_commit(gw_chunk *chunk)

@@ -44,8 +44,7 @@ void gw_pull_begin(gw_seat *seat, const gw_transfer *pull)
 bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
 {
     const gw_shard *shard = seat->shard;
-    if (shard->table ||
-        (pull->plane != GW_PLANE_UPDATES && !gw_plane_name(&shard->spec, pull->plane)))
+    if (shard->table || (pull->plane < GW_PLANE_COUNT && !gw_plane_name(&shard->spec, pull->plane)))
         return false;
     gw_list_remove(&seat->pull.turn.link);
     seat->pull = (gw_seat_pull){.serial = lane->open.serial,
@@ -54,6 +53,10 @@ bool gw_on_pull(gw_lane *lane, gw_seat *seat, const gw_transfer *pull)
                                 .plane = pull->plane,
                                 .narrow = pull->narrow && pull->plane == GW_PLANE_VALUES &&
                                           shard->spec.options.wire};
+    if (pull->whole_only && shard->half_written == shard->step + 1) {
+        answer(lane, seat, GW_ERR_JOB, 0, "");
+        return true;
+    }
     if (gw_shard_async(shard) && too_far_ahead(seat, pull))
         return true;
     if (pull->plane != GW_PLANE_UPDATES) {
@@ -74,19 +77,23 @@ void gw_readers_wake(gw_shard *shard)
 }
 
 /*
- * Optimizer state is not in published memory, nor are narrowed values, so the reader gets a copy.
+ * Optimizer state is not in published memory, nor are narrowed values or the mean gradient, so the
+ * reader gets a copy.
  */
 static gw_block *hold_published(const gw_chunk *chunk, const gw_seat_pull *pull, uint32_t *overflow,
                                 gw_error *err)
 {
     gw_engine *engine = chunk->shard->engine;
-    gw_block *block = chunk->planes[pull->plane];
-    if (block->published && !pull->narrow)
+    bool of_mean = pull->plane == GW_PLANE_MEAN;
+    gw_block *block = chunk->planes[of_mean ? GW_PLANE_VALUES : pull->plane];
+    if (block->published && !pull->narrow && !of_mean)
         return gw_block_hold(block);
     gw_store_open_reserve(&engine->store);
     gw_block *copy = gw_block_hold(gw_block_new(
         &engine->store, pull->narrow ? gw_wire_bytes(chunk) : block->bytes, true, err));
-    if (copy && pull->narrow)
+    if (copy && of_mean)
+        gw_staged_read_mean(chunk, copy);
+    else if (copy && pull->narrow)
         *overflow |=
             engine->config.kernels->narrow(gw_wire_dtype(&chunk->shard->spec), block->span.data,
                                            copy->span.data, chunk->elements)
@@ -103,13 +110,16 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
     gw_shard *shard = seat->shard;
     const gw_chunk *chunk = &shard->chunks[seat->pull.cursor];
     uint32_t overflow = chunk->overflow;
+    bool of_mean = seat->pull.plane == GW_PLANE_MEAN;
     gw_error err;
     GW_ASSERT(seat->pull.cursor < shard->chunk_count && !*hold);
-    if (chunk->async ? chunk->async->applied[seat->rank] < seat->pull.step
-                     : chunk->step < seat->pull.step) {
+    if (of_mean && (chunk->step != seat->pull.step || !chunk->sealed)) {
+        answer(lane, seat, GW_ERR_LATE, shard->chunk_count - seat->pull.cursor, "");
+    } else if (chunk->async ? chunk->async->applied[seat->rank] < seat->pull.step
+                            : chunk->step < seat->pull.step) {
         gw_list_remove(&seat->pull.turn.link);
         gw_list_add(&shard->readers, &seat->pull.turn.link);
-    } else if (!chunk->has_values) {
+    } else if (!chunk->has_values && !of_mean) {
         answer(lane, seat, GW_ERR_NO_VALUES, 0, "");
     } else if (!(*hold = hold_published(chunk, &seat->pull, &overflow, &err))) {
         answer(lane, seat, err.status, 0, err.text);

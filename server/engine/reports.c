@@ -22,7 +22,8 @@ static void list_steps(const gw_engine *engine, gw_buf *out)
     GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine) {
         if (out->size == GW_REPORTED_TENSORS * sizeof(gw_tensor_step))
             break;
-        gw_buf_add(out, &(gw_tensor_step){shard->tensor, shard->step}, sizeof(gw_tensor_step));
+        if (!shard->spec.stored)
+            gw_buf_add(out, &(gw_tensor_step){shard->tensor, shard->step}, sizeof(gw_tensor_step));
     }
 }
 

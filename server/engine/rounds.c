@@ -36,8 +36,11 @@ void gw_rounds_free(gw_engine *engine)
 
 /* ---- Places ---- */
 
+/* Stored arrays have no part in a round, and may come and go during one. */
 static gw_place start_of(gw_engine *engine, gw_link *shard)
 {
+    while (shard != &engine->shards && GW_OWNER(shard, gw_shard, in_engine)->spec.stored)
+        shard = shard->next;
     return (gw_place){.shard =
                           shard == &engine->shards ? NULL : GW_OWNER(shard, gw_shard, in_engine)};
 }

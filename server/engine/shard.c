@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/options.h"
+#include "common/rules.h"
 #include "server/engine/rounds.h"
 #include "server/engine/table.h"
 
@@ -15,6 +16,7 @@ void gw_seat_reset(gw_seat *seat)
     if (founder && holder->presence == GW_LIVE)
         seat->shard->founding = seat->shard->applied;
     gw_clock_cancel(seat);
+    gw_store_cancel(seat);
     gw_list_remove(&seat->push.turn.link);
     gw_list_remove(&seat->pull.turn.link);
     gw_batch_free(seat->shard->engine, &seat->batch);
@@ -103,9 +105,7 @@ static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
         if (!block)
             return err->status;
         chunk->planes[plane] = block;
-        float start = spec->options.rule == GW_RULE_ADAGRAD
-                          ? (float)spec->options.initial_accumulator_value
-                          : 0;
+        float start = gw_state_start(&spec->options, plane);
         float *state = block->span.data;
         for (uint32_t i = 0; plane >= GW_PLANE_STATE0 && i < chunk->elements; i++)
             state[i] = start;
@@ -114,15 +114,18 @@ static gw_status fill_chunk(gw_chunk *chunk, gw_error *err)
 }
 
 /* A plain model has only values; the master copy then comes from those. */
-static gw_status load_chunk(gw_chunk *chunk, const char *source, gw_error *err)
+static gw_status load_chunk(gw_chunk *chunk, const gw_declaration *create, gw_error *err)
 {
     const gw_shard *shard = chunk->shard;
     const gw_engine_config *config = &shard->engine->config;
+    gw_spec in_file = shard->spec;
+    if (create->restored_as && *create->restored_as)
+        in_file.name = create->restored_as;
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++) {
         if (!chunk->planes[plane])
             continue;
         void *data = chunk->planes[plane]->span.data;
-        gw_status status = config->host->read(config->host, source, &shard->spec, plane,
+        gw_status status = config->host->read(config->host, create->text, &in_file, plane,
                                               gw_chunk_first(&shard->layout, chunk->index),
                                               chunk->elements, data, &chunk->updates, err);
         if (status == GW_ERR_NO_VALUES && plane == GW_PLANE_MASTER)
@@ -135,8 +138,10 @@ static gw_status load_chunk(gw_chunk *chunk, const char *source, gw_error *err)
     return GW_OK;
 }
 
-static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source, gw_error *err)
+static gw_status fill_shard(gw_shard *shard, uint32_t count, const gw_declaration *create,
+                            gw_error *err)
 {
+    const char *source = create->text;
     gw_engine *engine = shard->engine;
     shard->spec.name = strdup(shard->spec.name);
     shard->chunks = calloc(count, sizeof *shard->chunks);
@@ -167,7 +172,7 @@ static gw_status fill_shard(gw_shard *shard, uint32_t count, const char *source,
         gw_list_init(&chunk->waiting);
         if (shard->table
                 ? gw_chunk_open_bucket(chunk, source ? source : "", err)
-                : source && (fill_chunk(chunk, err) || (*source && load_chunk(chunk, source, err))))
+                : source && (fill_chunk(chunk, err) || (*source && load_chunk(chunk, create, err))))
             return err->status;
     }
     return gw_async_equip(shard, err);
@@ -202,14 +207,16 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool 
                         .spec = create->spec,
                         .layout = layout,
                         .shadow = shadow,
-                        .step = engine->rounds ? engine->rounds->open : create->step,
+                        .lease = create->lease,
+                        .step = engine->rounds && !create->spec.stored ? engine->rounds->open
+                                                                       : create->step,
                         .limit = GW_NO_STEP,
                         .applied = create->hyper,
                         .founding = create->hyper,
                         .options = create->spec.options};
     gw_list_init(&shard->readers);
     gw_list_init(&shard->held_back);
-    if (fill_shard(shard, (uint32_t)count, create->text, err)) {
+    if (fill_shard(shard, (uint32_t)count, create, err)) {
         gw_shard_free(shard);
         if (err->status == GW_ERR_LIMIT && !create->spec.sparse)
             gw_append(err->text, sizeof err->text, " (this engine's share of the tensor needs %s)",
@@ -219,7 +226,8 @@ gw_status gw_shard_create(gw_engine *engine, const gw_declaration *create, bool 
     *out = shard;
     gw_list_add(shadow ? &engine->shadows : &engine->shards, &shard->in_engine);
     engine->bookkeeping += bookkeeping(engine, count);
-    for (uint32_t i = 0; create->saving && !shadow && i < shard->chunk_count; i++)
+    bool reserves = create->saving && !shadow && !create->spec.stored; /* for its steps */
+    for (uint32_t i = 0; reserves && i < shard->chunk_count; i++)
         for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
             if (shard->chunks[i].planes[plane])
                 gw_store_reserve(&engine->store, shard->chunks[i].planes[plane]);

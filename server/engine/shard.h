@@ -21,6 +21,17 @@ typedef struct gw_turn {
     uint64_t urgency;
 } gw_turn;
 
+/* What trainers have done to a chunk while its step is staged. */
+typedef struct gw_staged_changes {
+    uint64_t replaced; /* which replacement the mean is, from 1; 0 if it is the gradients' */
+    double square;     /* of the gradients' mean, if that has been replaced */
+    bool spoiled;      /* that replacement is not finite, in this chunk or another */
+    bool written;
+    uint32_t writers[GW_PLANE_UPDATES + 1]; /* by plane: 1 + the rank whose write stands, or 0 */
+    uint64_t updates;                       /* before the first write */
+    uint32_t overflow;                      /* of the former planes */
+} gw_staged_changes;
+
 struct gw_chunk {
     gw_shard *shard;
     uint64_t index; /* within the tensor */
@@ -36,12 +47,15 @@ struct gw_chunk {
     /* The open step. */
     uint64_t *counted; /* a bit for each rank */
     uint32_t counted_count, waiting_count;
-    bool trains; /* a table's push that has rows and weight has counted */
+    bool trains; /* a push that has a gradient, or rows, and weight has counted */
     bool sealed; /* it takes no more gradients, and awaits the decision */
     double weight;
     gw_block *partial; /* the sum of slots that could not wait, or a bucket's proposed means */
     gw_link waiting;   /* slots, in the order they arrived */
     gw_link foldable, stalled;
+    double square; /* of the mean, once it is sealed */
+    gw_staged_changes staged;
+    gw_block *former[GW_PLANE_COUNT]; /* the planes that were written while it is staged */
 
     /* For its other copies, and its next owner. */
     uint64_t version;
@@ -49,14 +63,14 @@ struct gw_chunk {
     gw_mark *marks;       /* for each rank; set when its push is counted, before it is applied */
     gw_copy *copies;      /* GW_MAX_FOLLOWERS of them; NULL if nobody follows it */
     gw_proposal proposal; /* it takes no gradient meanwhile */
-    gw_proposal news;     /* rows that were written, until the followers have them */
+    gw_proposal news;     /* written rows or a replaced mean, until the followers have that */
 };
 
 typedef enum {
     GW_PUSH_NONE,
     GW_PUSH_PARKED,   /* announced for a step that is not open yet */
     GW_PUSH_ADMITTED, /* announced for the open step */
-    GW_PUSH_STORING,  /* first values or state, not a gradient */
+    GW_PUSH_STORING,  /* a table's lookup or write, not a gradient */
     GW_PUSH_FINISHED  /* kept, so that a repeat gets the same answer */
 } gw_push_state;
 
@@ -67,10 +81,10 @@ typedef struct gw_seat_push {
     double weight;
     gw_push_state state;
     gw_status status;
-    uint32_t cursor, counted, plane, attempt;
+    uint32_t cursor, counted, plane;
     uint32_t rows; /* in a table's batch */
     uint32_t safe; /* chunks whose followers have what was stored */
-    bool empty, has_rows, joining, lent, by_hand, unscanned;
+    bool empty, has_rows, joining, lent, by_hand, unscanned, out_of_step;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
@@ -82,6 +96,34 @@ typedef struct gw_seat_pull {
     bool narrow;
 } gw_seat_pull;
 
+/* What a STORE does to each chunk. */
+typedef struct gw_write {
+    uint32_t plane;
+    uint32_t writer; /* 1 + the rank, if it has staged the open step; otherwise 0 */
+    uint64_t number; /* the count of updates, or which replacement of the mean this is */
+    bool keeps_master;
+} gw_write;
+
+typedef enum {
+    GW_STORE_FINISHED,
+    GW_STORE_YIELDING, /* to another rank's, which may make its chunks needless */
+    GW_STORE_FETCHING,
+    GW_STORE_COPYING,    /* until the followers have every chunk */
+    GW_STORE_BACKING_OFF /* until the checkpoint that refused it a lock is cut */
+} gw_store_state;
+
+typedef struct gw_seat_store {
+    gw_turn turn; /* in its lane's queue while it can use a slot */
+    uint64_t serial, op;
+    gw_write write;
+    gw_store_phase phase;
+    gw_store_state state;
+    uint32_t attempt, cursor, counted, safe;
+} gw_seat_store;
+
+/* What a rank that is writing holds back: see stores.c. */
+typedef enum { GW_UNLOCKED, GW_LOCKS_STEP, GW_LOCKS_CUTS } gw_lock;
+
 /* One rank's dealings with one shard. */
 typedef struct gw_seat {
     gw_shard *shard;
@@ -91,20 +133,32 @@ typedef struct gw_seat {
     gw_hyper *parked;  /* of a parked or asynchronous push; kept for the next */
     gw_seat_push push;
     gw_seat_pull pull;
+    gw_seat_store store;
+    gw_lock lock;
     gw_batch *batch; /* of its request on a table, until a step takes it over */
     gw_seat_clock clock;
 } gw_seat;
 
 typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
 
+/* Whose hyperparameters a step takes. Each kind overrides those before it. */
+typedef enum {
+    GW_SAY_NONE,
+    GW_SAY_UNAWAITED, /* a replacement's decision, which some engines may not wait for */
+    GW_SAY_OUT_OF_STEP,
+    GW_SAY_IN_STEP
+} gw_say;
+
 /* An open step that has two phases. */
 typedef struct gw_phases {
     bool wanted;
     bool asked; /* by its first push, and not just for the norm of an unscanned gradient */
     uint32_t sealed_count;
-    gw_squares squares;
+    gw_squares squares;     /* of the mean as it was staged */
+    bool trains;            /* as some chunk has it */
     gw_authority authority; /* of the trainer whose decision this is */
     bool applies, resolved;
+    bool only_if_replaced; /* the staged mean is not finite, perhaps on another engine */
     double scale;
 } gw_phases;
 
@@ -123,8 +177,11 @@ struct gw_shard {
     gw_upload *uploads;    /* under mode=rounds, for each rank; NULL until the first */
     gw_link in_engine, readers;
     uint32_t attempt; /* the latest try at supplying first values */
+    uint32_t lease;   /* of a stored array: what a STORE must carry, or 0 if none may write it */
     bool shadow;
-    bool storing; /* some STORE may be waiting for followers */
+    uint64_t half_written; /* 1 + the last step in which a writer was lost before it unlocked */
+    bool storing;          /* some write may be waiting, as for followers */
+    uint32_t step_locks;   /* seats with GW_LOCKS_STEP */
 
     /* Chunks that came from several engines can be at any steps. As this epoch began: */
     uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */
@@ -155,10 +212,14 @@ struct gw_shard {
     uint64_t barriers; /* the pushers have left this many behind */
     uint64_t *awaited; /* a bit for each rank */
     uint32_t closed_count, admitted_count, first_rank;
-    gw_options options; /* with the hyperparameters of its first push */
+    gw_options options; /* with its hyperparameters, */
+    gw_say say;         /* which have this standing, */
+    uint32_t say_rank;  /* are this rank's, */
+    bool hyper_fixed;   /* and can no longer change once a chunk has used them */
     gw_phases phases;
     /* A step can be decided without a replacement, which must still be told its norm. */
     gw_squares last_squares;
+    bool last_trained;
     uint64_t last_resolved; /* 1 + that step */
     bool conflicted;
     char *conflict; /* in words */
@@ -185,6 +246,12 @@ static inline bool gw_chunk_takes_gradients(const gw_chunk *chunk)
     return !chunk->sealed && !chunk->proposal.version;
 }
 
+/* The plane as it was before the open step, which is what a checkpoint saves. */
+static inline gw_block *gw_chunk_former(const gw_chunk *chunk, gw_plane plane)
+{
+    return chunk->former[plane] ? chunk->former[plane] : chunk->planes[plane];
+}
+
 static inline uint32_t gw_plane_bytes(const gw_chunk *chunk, gw_plane plane)
 {
     return chunk->elements * (uint32_t)gw_dtype_size(gw_plane_dtype(&chunk->shard->spec, plane));
@@ -200,7 +267,7 @@ static inline bool gw_shard_async(const gw_shard *shard)
     return shard->options.mode == GW_MODE_ASYNC;
 }
 
-/* It has no push, store or lookup under way. */
+/* It has no push under way, nor a table's write or lookup. */
 static inline bool gw_seat_idle(const gw_seat *seat)
 {
     return seat->push.state == GW_PUSH_NONE || seat->push.state == GW_PUSH_FINISHED;

@@ -35,10 +35,10 @@ struct gw_lane {
     gw_time arrived;
     gw_open open;
     bool asked, opened;
-    bool follower;         /* it sent FOLLOW in place of OPEN */
-    bool held, resumed;    /* it was sent HOLD and not yet OPENED; it has answered */
-    gw_link pushes, pulls; /* seats */
-    gw_link grants;        /* slots */
+    bool follower;                 /* it sent FOLLOW in place of OPEN */
+    bool held, resumed;            /* it was sent HOLD and not yet OPENED; it has answered */
+    gw_link pushes, stores, pulls; /* seats */
+    gw_link grants;                /* slots */
     uint32_t grant_count;
     gw_link uploads;    /* under mode=rounds, where the window adapts to the link */
     uint32_t window;    /* or 0 */
@@ -86,6 +86,7 @@ struct gw_engine {
     uint64_t batch_bytes, afforded; /* see gw_engine_room() */
     uint64_t restored_overhead;     /* see gw_engine_admit() */
     gw_copy_room copy_room;
+    bool has_model;    /* the job has a tensor that is not scratch */
     bool saving;       /* the job has a checkpoint_dir */
     gw_link begun;     /* shards, oldest first */
     gw_link held_back; /* seats whose pulls wait for slower trainers, oldest first */
@@ -95,6 +96,7 @@ struct gw_engine {
     gw_link ready, hungry;  /* lanes; the hungry wait for a slot */
     gw_link stalled;        /* chunks that wait for the quota */
     gw_link stalled_pushes; /* seats whose next chunk does, or waits for memory */
+    gw_link stalled_stores; /* the same */
     uint64_t swept;         /* elements worked on for `dirty`, since the last break */
     bool on_break;
 
@@ -115,7 +117,10 @@ struct gw_engine {
     uint64_t gate; /* the step of the next periodic checkpoint */
     bool gate_reported;
     gw_snapshot *snapshot;
-    gw_rounds *rounds; /* NULL under another mode */
+    uint64_t freeze_id; /* of a FREEZE that is put off, or 0 */
+    bool freeze_is_trial;
+    uint32_t cut_locks; /* seats with GW_LOCKS_CUTS */
+    gw_rounds *rounds;  /* NULL under another mode */
 
     gw_report report;
     gw_time next_report, last_data;
@@ -151,7 +156,6 @@ void gw_chunk_retry(gw_chunk *chunk); /* after waiting for the quota or for foll
 
 /* holdings.c */
 gw_shard *gw_shard_find(const gw_engine *engine, uint32_t tensor);
-gw_shard *gw_shadow_find(const gw_engine *engine, uint32_t tensor);
 gw_chunk *gw_shard_chunk(const gw_shard *shard, uint64_t index); /* takes NULL */
 gw_status gw_holding_create(gw_engine *engine, const gw_declaration *create, gw_error *err);
 gw_status gw_holding_amend(gw_engine *engine, const gw_declaration *amended, gw_error *err);
@@ -208,8 +212,9 @@ const gw_hyper *gw_seat_first_hyper(const gw_seat *seat); /* for a rank that has
 bool gw_on_skip(gw_lane *lane, gw_seat *seat, const gw_transfer *skip);
 bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push);
 bool gw_step_plausible(const gw_shard *shard, const gw_transfer *push);
-void gw_step_conflict(gw_shard *shard, const char *first_has, uint32_t rank, const char *it_has);
-void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper);
+void gw_step_conflict(gw_shard *shard, uint32_t first, const char *first_has, uint32_t rank,
+                      const char *it_has);
+void gw_step_offer_hyper(gw_shard *shard, uint32_t rank, gw_say say, const gw_hyper *hyper);
 void gw_step_begin(gw_shard *shard, uint64_t barriers);
 void gw_seat_review(gw_seat *seat);
 void gw_step_remind(gw_shard *shard);
@@ -241,9 +246,7 @@ bool gw_chunk_take_loans(gw_chunk *chunk); /* if true, the caller must sum its s
 gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat); /* to be summed at once */
 
 /* inbox.c: slots, grants and arriving payloads */
-bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *store);
-void gw_store_finish(gw_seat *seat);
-void gw_stores_review(gw_shard *shard);
+void gw_store_finish(gw_seat *seat); /* of a table's rows */
 void gw_push_stall(gw_seat *seat);
 bool gw_pushes_resume(gw_engine *engine); /* false if none that is stalled can go on */
 gw_slot *gw_granted_slot(const gw_lane *lane, const gw_msg *data);
@@ -255,10 +258,40 @@ void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot);
 void gw_lane_grant(gw_lane *lane);
 /* Grants a slot for the position at the push's cursor, and moves that on. False: wait. */
 bool gw_seat_grant(gw_lane *lane, gw_seat *seat, uint64_t chunk, uint32_t bytes);
+/* The same for any request and its cursor. */
+bool gw_lane_grant_next(gw_lane *lane, const gw_shard *shard, uint64_t op, uint32_t *cursor,
+                        uint64_t chunk, uint32_t bytes);
 /* Sends a GRANT or a CHECK that has its tensor and op, with the slot filled in. */
 void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t bytes, gw_msg *grant);
 void gw_slot_take_back(gw_lane *lane, gw_slot *slot);
 void gw_slot_free(gw_engine *engine, gw_slot *slot);
+
+/* stores.c: writes to a dense tensor, and their locks */
+bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request);
+bool gw_on_relock(gw_lane *lane, gw_seat *seat, const gw_transfer *request);
+bool gw_store_grant_one(gw_lane *lane, gw_seat *seat); /* false if the lane has to wait */
+void gw_store_take(gw_seat *seat, const gw_slot *slot);
+void gw_store_cancel(gw_seat *seat);
+void gw_stores_review(gw_shard *shard);
+bool gw_stores_resume(gw_engine *engine); /* false if none that is stalled can go on */
+
+/* staged.c: reading and changing chunks whose step is staged */
+bool gw_step_is_staged(const gw_shard *shard, uint64_t step); /* and not yet decided */
+void gw_staged_read_mean(const gw_chunk *chunk, gw_block *out);
+void gw_staged_measure(gw_chunk *chunk); /* sets its `square` */
+/* That replacement of the mean is not finite somewhere, and must be applied nowhere. */
+void gw_staged_spoil(gw_shard *shard, uint64_t number);
+bool gw_staged_may_apply(const gw_shard *shard, bool only_if_replaced);
+void gw_staged_tell_squares(gw_lane *lane, const gw_shard *shard, uint64_t op);
+bool gw_staged_wants(const gw_chunk *chunk, const gw_write *write); /* or an earlier one stands */
+void gw_staged_clear(gw_chunk *chunk);
+void gw_chunk_write(gw_chunk *chunk, const gw_write *write, const void *data); /* staged or not */
+uint64_t gw_chunk_former_updates(const gw_chunk *chunk); /* as gw_chunk_former() */
+uint32_t gw_chunk_former_overflow(const gw_chunk *chunk);
+
+/* leases.c: who may write a stored array */
+bool gw_on_put(gw_lane *lane, const gw_transfer *put); /* a STORE that has a lease */
+void gw_shard_end_lease(gw_shard *shard);              /* takes NULL */
 
 /* update.c: the arithmetic on one chunk */
 gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published); /* NULL: it broke */
@@ -267,7 +300,7 @@ bool gw_chunk_may_copy(const gw_chunk *chunk); /* false if a change must wait fo
 bool gw_chunk_has_room(const gw_chunk *chunk); /* in the quota, for what a change would copy */
 bool gw_chunk_apply(gw_chunk *chunk);          /* false if it must wait for the quota */
 void gw_chunk_clear(gw_chunk *chunk);
-void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data);
+void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data, bool keeps_master);
 void gw_chunk_mark_valued(gw_chunk *chunk);
 
 /* delays.c: stragglers */
@@ -284,8 +317,19 @@ void gw_pull_begin(gw_seat *seat, const gw_transfer *pull); /* once seat->pull i
 void gw_readers_wake(gw_shard *shard);
 void gw_lane_serve_pulls(gw_lane *lane);
 
+/* Scratch tensors count in the job's step only if it has no others, as when it merely averages. */
+static inline void gw_shard_report_step(const gw_shard *shard)
+{
+    gw_engine *engine = shard->engine;
+    if (shard->step > engine->report.top_step &&
+        !(engine->has_model && gw_spec_is_scratch(&shard->spec)))
+        engine->report.top_step = shard->step;
+}
+
 /* cut.c: holding every chunk at one step */
 void gw_cut_control(gw_engine *engine, const gw_msg *msg);
+bool gw_cut_freeze(gw_engine *engine);         /* if a FREEZE was put off and need be no longer */
+bool gw_cut_is_pending(const gw_shard *shard); /* it is, or is about to be, frozen or held */
 void gw_cut_step_closed(gw_shard *shard);
 void gw_cut_tick(gw_engine *engine);
 void gw_cut_discard(gw_engine *engine);

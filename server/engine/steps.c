@@ -207,19 +207,20 @@ static void finish_step_of(gw_seat *seat)
 }
 
 /* Every engine sees every push before it closes a chunk, so all of them void the same step. */
-void gw_step_conflict(gw_shard *shard, const char *first_has, uint32_t rank, const char *it_has)
+void gw_step_conflict(gw_shard *shard, uint32_t first, const char *first_has, uint32_t rank,
+                      const char *it_has)
 {
     char text[GW_ERROR_BYTES] = "";
     if (shard->conflicted)
         return;
-    gw_append(text, sizeof text, "rank %u has %s and rank %u has %s", shard->first_rank, first_has,
-              rank, it_has);
+    gw_append(text, sizeof text, "rank %u has %s and rank %u has %s", first, first_has, rank,
+              it_has);
     free(shard->conflict);
     shard->conflict = strdup(text);
     shard->conflicted = true;
 }
 
-void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
+static void compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
 {
     if (gw_hyper_equal(hyper, &shard->options.hyper))
         return;
@@ -229,7 +230,23 @@ void gw_step_compare(gw_shard *shard, uint32_t rank, const gw_hyper *hyper)
     char first[GW_OPTIONS_TEXT], second[GW_OPTIONS_TEXT];
     gw_options_list(&shard->options, differing, first, sizeof first);
     gw_options_list(&theirs, differing, second, sizeof second);
-    gw_step_conflict(shard, first, rank, second);
+    gw_step_conflict(shard, shard->say_rank, first, rank, second);
+}
+
+/*
+ * Ranks that are in step must agree. If there is none, the lowest of the others decides, since that
+ * does not depend on the order in which each engine hears them.
+ */
+void gw_step_offer_hyper(gw_shard *shard, uint32_t rank, gw_say say, const gw_hyper *hyper)
+{
+    if (say == GW_SAY_IN_STEP && shard->say == GW_SAY_IN_STEP) {
+        compare(shard, rank, hyper);
+    } else if (!shard->hyper_fixed &&
+               (say > shard->say || (say == shard->say && rank <= shard->say_rank))) {
+        shard->options.hyper = *hyper;
+        shard->say = say;
+        shard->say_rank = rank;
+    }
 }
 
 /* Lent gradients raise no events as payloads do, so their chunks must be looked at. */
@@ -258,14 +275,16 @@ static void admit(gw_seat *seat, const gw_hyper *hyper)
     bool staged = seat->push.staged, asked = staged && !seat->push.unscanned;
     GW_ASSERT(seat->push.step == shard->step && seat->push.state != GW_PUSH_ADMITTED);
     if (!shard->admitted_count++) {
-        shard->options.hyper = *hyper;
-        shard->first_rank = seat->rank;
+        shard->first_rank = shard->say_rank = seat->rank;
+        shard->say = GW_SAY_NONE;
+        shard->hyper_fixed = false;
         phases->asked = asked;
-    } else if (asked != phases->asked) {
-        gw_step_conflict(shard, kinds[!asked], seat->rank, kinds[asked]);
-    } else if (!asked) {
-        gw_step_compare(shard, seat->rank, hyper);
     }
+    gw_say say = seat->push.out_of_step ? GW_SAY_OUT_OF_STEP : GW_SAY_IN_STEP;
+    if (asked != phases->asked)
+        gw_step_conflict(shard, shard->first_rank, kinds[!asked], seat->rank, kinds[asked]);
+    else
+        gw_step_offer_hyper(shard, seat->rank, asked ? GW_SAY_NONE : say, hyper);
     phases->wanted |= staged && asked == phases->asked && shard->closed_count == shard->ahead_count;
     seat->push.state = GW_PUSH_ADMITTED;
     set_going(seat);
@@ -340,6 +359,7 @@ bool gw_on_push(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
                                 .has_rows = push->has_rows,
                                 .unscanned = push->unscanned,
                                 .joining = push->joining,
+                                .out_of_step = push->out_of_step,
                                 .staged = push->staged,
                                 .by_hand = push->by_hand};
     if (gw_shard_lacks_values(shard)) {
@@ -398,7 +418,7 @@ static void advance(gw_shard *shard)
     GW_ASSERT(shard->chunks[0].step > shard->step &&
               shard->chunks[shard->chunk_count - 1].step > shard->step);
     shard->step++;
-    engine->report.top_step = GW_MAX(engine->report.top_step, shard->step);
+    gw_shard_report_step(shard);
     if (shard->admitted_count && !shard->conflicted)
         shard->applied = shard->options.hyper;
     for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
@@ -447,6 +467,7 @@ static void close_if_gathered(gw_chunk *chunk)
         gw_chunk_seal(chunk);
     if (shard->step >= shard->limit || (shard->phases.wanted && !shard->phases.resolved))
         return;
+    shard->hyper_fixed = true;
     bool is_void = shard->conflicted || (shard->phases.wanted && !shard->phases.applies);
     if (is_void)
         gw_marks_void(chunk);

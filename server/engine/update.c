@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/finite.h"
+#include "common/rules.h"
 #include "server/engine/overflow.h"
 #include "server/engine/table.h"
 
@@ -66,6 +67,7 @@ void gw_chunk_clear(gw_chunk *chunk)
     gw_list_remove(&chunk->stalled);
     gw_block_retire(&engine->store, chunk->partial);
     chunk->partial = NULL;
+    gw_staged_clear(chunk);
     chunk->sealed = chunk->trains = false;
     chunk->weight = 0;
     chunk->counted_count = 0;
@@ -93,12 +95,17 @@ static void *writable(gw_chunk *chunk, gw_plane plane)
     return block ? block->span.data : NULL;
 }
 
+static uint32_t bytes_if_held(const gw_block *block)
+{
+    return block && block->holds ? block->bytes : 0;
+}
+
+/* What closing a step would leave to its holders alone. */
 static uint64_t held_bytes(const gw_chunk *chunk)
 {
     uint64_t bytes = 0;
     for (gw_plane plane = 0; plane < GW_PLANE_COUNT; plane++)
-        bytes +=
-            chunk->planes[plane] && chunk->planes[plane]->holds ? chunk->planes[plane]->bytes : 0;
+        bytes += bytes_if_held(chunk->planes[plane]) + bytes_if_held(chunk->former[plane]);
     return bytes;
 }
 
@@ -148,7 +155,7 @@ bool gw_chunk_apply(gw_chunk *chunk)
         gw_chunk_mark_valued(chunk);
     if (shard->conflicted || (phases->wanted && !phases->applies) ||
         (!chunk->partial && !chunk->waiting_count))
-        return !engine->broken;
+        return !engine->broken && (!chunk->staged.written || gw_chunk_has_room(chunk));
     if (engine->broken || !gw_chunk_has_room(chunk))
         return false;
     if (shard->spec.options.wire && chunk->waiting_count) /* a kernel has one type for both ends */
@@ -179,19 +186,50 @@ bool gw_chunk_apply(gw_chunk *chunk)
     return true;
 }
 
+/* Of 16-bit values: the master copy is kept where they have the bits that they had. */
+static void merge_master(const gw_chunk *chunk, const uint16_t *fresh, const uint16_t *old,
+                         const float *old_master, float *master)
+{
+    gw_dtype dtype = chunk->shard->spec.dtype;
+    for (uint32_t i = 0; i < chunk->elements; i++)
+        master[i] = fresh[i] == old[i] ? old_master[i] : gw_element_get(dtype, fresh, i);
+}
+
+/* Of fp32 values that trainers pull in 16 bits: one that is written back as pulled is kept. */
+static void merge_values(const gw_chunk *chunk, const float *fresh, const float *old, float *values)
+{
+    gw_dtype wire = gw_wire_dtype(&chunk->shard->spec);
+    for (uint32_t i = 0; i < chunk->elements; i++) {
+        uint32_t pulled;
+        gw_element_set(wire, &pulled, 0, old[i]);
+        bool same = gw_float_bits(gw_element_get(wire, &pulled, 0)) == gw_float_bits(fresh[i]);
+        values[i] = same ? old[i] : fresh[i];
+    }
+}
+
 /* The values and their master copy always change together. */
-void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
+void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data, bool keeps_master)
 {
     const gw_shard *shard = chunk->shard;
     const gw_kernels *kernels = shard->engine->config.kernels;
     bool has_twin = plane <= GW_PLANE_MASTER && chunk->planes[GW_PLANE_MASTER];
+    bool merges = keeps_master && plane == GW_PLANE_VALUES && chunk->has_values;
+    const void *old = chunk->planes[plane]->span.data; /* is replaced only if it is held */
+    const float *old_master = has_twin ? chunk->planes[GW_PLANE_MASTER]->span.data : NULL;
     void *to = writable(chunk, plane);
     void *twin = has_twin
                      ? writable(chunk, plane == GW_PLANE_VALUES ? GW_PLANE_MASTER : GW_PLANE_VALUES)
                      : NULL;
     if (!to || (has_twin && !twin))
         return;
-    memcpy(to, data, chunk->planes[plane]->bytes);
+    if (merges && has_twin)
+        merge_master(chunk, data, old, old_master, twin);
+    else if (has_twin && plane == GW_PLANE_VALUES)
+        kernels->widen(shard->spec.dtype, data, twin, chunk->elements);
+    if (merges && shard->spec.options.wire)
+        merge_values(chunk, data, old, to);
+    else
+        memcpy(to, data, chunk->planes[plane]->bytes);
     uint32_t written = has_twin ? 1U << GW_PLANE_VALUES | 1U << GW_PLANE_MASTER : 1U << plane;
     uint32_t overflow = chunk->overflow;
     gw_dtype dtype = gw_plane_dtype(&shard->spec, plane);
@@ -199,15 +237,11 @@ void gw_chunk_store(gw_chunk *chunk, gw_plane plane, const void *data)
     if (overflow & written &&
         gw_find_nonfinite(dtype, dtype, to, chunk->elements) == chunk->elements)
         overflow &= ~written;
-    if (has_twin && plane == GW_PLANE_VALUES)
-        kernels->widen(shard->spec.dtype, to, twin, chunk->elements);
-    else if (has_twin && kernels->narrow(shard->spec.dtype, to, twin, chunk->elements))
+    if (plane == GW_PLANE_MASTER && kernels->narrow(shard->spec.dtype, to, twin, chunk->elements))
         overflow |= 1U << GW_PLANE_VALUES;
     gw_chunk_set_overflow(chunk, overflow);
     if (plane <= GW_PLANE_MASTER)
         gw_chunk_mark_valued(chunk);
-    else if (shard->spec.options.rule ==
-             GW_RULE_SGD) /* a first update would overwrite the buffer */
+    else if (gw_rules[shard->spec.options.rule].first_update_sets_state) /* and would undo this */
         chunk->updates = GW_MAX(chunk->updates, UINT64_C(1));
-    gw_chunk_written(chunk, NULL);
 }

@@ -1,5 +1,5 @@
 /* Electing the trainer that supplies a tensor's first values. */
-#include "server/membership/state.h"
+#include "server/membership/catalog.h"
 
 static void tell_verdict(gw_member *trainer, const gw_entry *entry, gw_first_verdict verdict)
 {
@@ -39,7 +39,8 @@ static bool any_has_quorum(const gw_coordinator *c)
  * The lowest active rank, leaving out those that went straight to a push or a pull. A replacement
  * that has not asked may be waiting for the askers in another tensor, so it is a last resort. So
  * may anyone under async or once any tensor has a quorum, so a mean's first push then does not wait
- * for those who have not asked.
+ * for those who have not asked. Nor does a tensor that takes over a stored array, since every rank
+ * offers the same values for that.
  */
 uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
 {
@@ -52,7 +53,7 @@ uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         const gw_stake *stake = &entry->stakes[rank];
-        bool awaited = m->founder ? awaits_founders : awaits_replacements;
+        bool awaited = !entry->pending && (m->founder ? awaits_founders : awaits_replacements);
         if (gw_active(m) && (stake->asked ? stake->want == GW_FIRST_OFFER : awaited))
             return rank;
     }
@@ -69,8 +70,8 @@ static void elect(gw_coordinator *c, gw_entry *entry)
     uint32_t rank = gw_first_values_await(c, entry);
     if (rank == UINT32_MAX || !anyone_asked) {
         /* A mean needs no first values. */
-        entry->committed =
-            anyone_pushes && entry->spec.options.rule == GW_RULE_AVERAGE && !entry->attempt;
+        entry->committed = anyone_pushes && entry->spec.options.rule == GW_RULE_AVERAGE &&
+                           !entry->attempt && !entry->pending;
         conclude(c, entry);
     } else if (!entry->supplying && entry->stakes[rank].asked) {
         GW_ASSERT(gw_active(&c->trainers[rank]) && entry->stakes[rank].want == GW_FIRST_OFFER);
@@ -107,8 +108,13 @@ bool gw_on_supplied(gw_member *trainer, const gw_first *supplied)
     if (!entry || !entry->supplying || entry->supplier != trainer->index ||
         entry->attempt != supplied->attempt)
         return false;
+    const gw_entry *holder = gw_catalog_find(trainer->coordinator, entry->spec.name);
+    if (entry->pending && (holder->leased || holder->state == GW_MAKING)) /* it has not read that */
+        return false;
     entry->supplying = false;
     entry->committed = true;
+    if (entry->pending)
+        gw_catalog_publish(trainer->coordinator, entry);
     conclude(trainer->coordinator, entry);
     return true;
 }

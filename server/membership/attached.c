@@ -63,7 +63,9 @@ void gw_attached_choose(gw_coordinator *c)
     bool any_async = false;
     GW_EACH_ENTRY (entry, c) {
         any_async |= entry->in_cut && gw_entry_is_async(entry);
-        if (entry->in_cut && !gw_entry_is_async(entry))
+        /* A mean takes steps, and may be a trainer's last, before it has values to save. */
+        bool iterates = !gw_entry_is_async(entry) && !gw_spec_is_scratch(&entry->spec);
+        if (iterates && (entry->in_cut || entry->cut.step))
             gw_buf_add(&steps, &(gw_tensor_step){entry->id, entry->cut.step},
                        sizeof(gw_tensor_step));
     }

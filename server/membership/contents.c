@@ -1,6 +1,7 @@
 /* What goes into a checkpoint: which tensors, and which step of each. */
 #include "server/membership/saving.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "common/random.h"
@@ -9,16 +10,38 @@
 static bool saves_dropped(const gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c)
-        if (entry->state != GW_DROPPED && entry->state != GW_UNMADE && !entry->inherited)
+        if (entry->state != GW_DROPPED && entry->state != GW_UNMADE && !entry->inherited &&
+            !entry->spec.stored && !gw_spec_is_scratch(&entry->spec))
             return false;
-    return gw_job_is_ending(c);
+    return gw_job_is_ending(c) || c->phase == GW_LINGERING;
+}
+
+/* gradwire.torch saved these up to 0.3. It now reads a count of steps from them, at most. */
+static bool is_obsolete(const gw_entry *entry)
+{
+    static const char *const patterns[] = {".gradwire.+([0-9]).ranks+([0-9])",
+                                           ".gradwire.+([0-9]).steps", ".gradwire.ddp.+([0-9])"};
+    for (size_t i = 0; entry->inherited && i < GW_LENGTH(patterns); i++)
+        if (fnmatch(patterns[i], entry->spec.name, FNM_EXTMATCH) == 0)
+            return true;
+    return false;
+}
+
+/* An optimizer that is wrapped later would need its bookkeeping along with its parameters. */
+static bool awaits_declarations(const gw_coordinator *c)
+{
+    GW_EACH_ENTRY (entry, c)
+        if (entry->inherited && !entry->spec.stored && !gw_spec_is_bookkeeping(&entry->spec))
+            return true;
+    return false;
 }
 
 void gw_contents_reset(gw_coordinator *c)
 {
-    bool dropped_too = saves_dropped(c);
+    bool dropped_too = saves_dropped(c), obsolete_too = awaits_declarations(c);
     GW_EACH_ENTRY (entry, c) {
-        entry->in_cut = entry->committed && c->phase != GW_RESTORING &&
+        bool wanted = !gw_spec_is_scratch(&entry->spec) && (obsolete_too || !is_obsolete(entry));
+        entry->in_cut = wanted && entry->committed && c->phase != GW_RESTORING &&
                         (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
                          (entry->state == GW_MAKING && !entry->in_model));
         entry->cut = (gw_cut_entry){.tensor = entry->id,
@@ -110,7 +133,7 @@ bool gw_contents_torn(const gw_coordinator *c)
 void gw_contents_saved(gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c) {
-        if (has_stepped(entry)) {
+        if ((entry->in_cut || gw_entry_places_cut(entry)) && entry->cut.step > entry->saved_step) {
             entry->saved_step = entry->cut.step;
             gw_entry_changed(c, entry);
         }
@@ -125,6 +148,27 @@ uint64_t gw_manifest_digest(const gw_manifest *manifest)
     return digest;
 }
 
+/* Names may have changed hands since the cut, so only what is in it is searched. */
+static const gw_entry *saved_as(const gw_coordinator *c, const char *name)
+{
+    GW_EACH_ENTRY (entry, c)
+        if (entry->in_cut && strcmp(entry->spec.name, name) == 0)
+            return entry;
+    return NULL;
+}
+
+/* One whose target has no values is left out. */
+static void describe_alias(gw_coordinator *c, const gw_entry *alias)
+{
+    gw_manifest *manifest = &c->saver.manifest;
+    const gw_entry *values = alias;
+    for (size_t hops = gw_entry_count(c); values && values->target; hops--)
+        values = hops ? saved_as(c, values->target) : NULL;
+    if (values && !values->spec.sparse)
+        manifest->aliases[manifest->alias_count++] =
+            (gw_ckpt_alias){alias->spec.name, values->spec.name};
+}
+
 /* The parts are already in the manifest. */
 gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
 {
@@ -137,10 +181,13 @@ gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
     manifest->trainers = c->trainer_count;
     manifest->tensors = calloc(gw_entry_count(c) + 1, sizeof *manifest->tensors);
     manifest->attached = calloc(c->trainer_count, sizeof *manifest->attached);
-    if (!manifest->tensors || !manifest->attached)
+    manifest->aliases = calloc(gw_entry_count(c) + 1, sizeof *manifest->aliases);
+    if (!manifest->tensors || !manifest->attached || !manifest->aliases)
         return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut)
+        if (entry->in_cut && entry->target)
+            describe_alias(c, entry);
+        else if (entry->in_cut)
             manifest->tensors[manifest->tensor_count++] =
                 (gw_ckpt_tensor){entry->spec, entry->cut.hyper, entry->cut.step};
     for (const gw_member *m = c->trainers; m < c->servers; m++) {

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "server/membership/grace.h"
 #include "server/membership/ranks.h"
 #include "server/membership/rounds.h"
 #include "server/membership/saving.h"
@@ -77,6 +78,7 @@ void gw_coordinator_free(gw_coordinator *c)
             gw_buf_free(&m->attached[i].bytes);
         gw_buf_free(&m->to_save.bytes);
         gw_buf_free(&m->iteration.steps);
+        gw_buf_free(&m->iteration.flushed);
     }
     gw_buf_free(&c->round.counted);
     gw_view_free(&c->view);
@@ -124,8 +126,13 @@ void gw_publish_view(gw_coordinator *c)
         return;
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
-        c->view.trainers[rank] =
-            (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder, m->listed};
+        gw_view_trainer *seen = &c->view.trainers[rank];
+        *seen = (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder, m->listed};
+        /* Engines take a survivor for a new process, which comes once the job has halted. */
+        if (m->survivor && c->phase == GW_HALTED)
+            seen->incarnation++;
+        else if (m->survivor)
+            seen->presence = GW_DEAD;
     }
     c->view.number++;
     send_view(c, c->servers, c->server_count);
@@ -197,7 +204,7 @@ static void run(gw_coordinator *c)
     send_view(c, c->trainers, c->trainer_count);
 }
 
-/* Returns whether the job has finished. */
+/* Returns whether the trainers have finished. */
 static bool try_finish(gw_coordinator *c)
 {
     uint32_t lost = gw_count_trainers(c, GW_DEAD);
@@ -211,7 +218,9 @@ static bool try_finish(gw_coordinator *c)
         enter(c, GW_LINGERING);
         gw_log(c->config.log, GW_LOG_INFO,
                "the last trainer has closed; lingering for new ones, until SIGTERM or Ctrl-C");
-        return false;
+        if (*c->settings->checkpoint_dir) /* as a periodic one, but checkpoint_every is not moved */
+            gw_saver_ask(c, (gw_save_request){.reason = GW_SAVE_PERIODIC, .passed = true}, "");
+        return true;
     }
     gw_error done = {GW_OK, "the job finished"};
     if (lost)
@@ -241,10 +250,13 @@ void gw_job_review(gw_coordinator *c)
         gw_agreements_review(c);
     gw_servers_review(c);
     gw_saver_review(c);
-    if (c->phase == GW_RUNNING && try_finish(c))
+    if (c->phase == GW_RUNNING && !gw_job_is_ending(c) && try_finish(c))
         gw_saver_review(c);
+    if (gw_job_is_ending(c)) {
+        gw_grace_review(c);
+        gw_saver_review(c);
+    }
     c->outcome.ending = c->outcome.ended || gw_job_is_ending(c);
-    c->outcome.lingering = c->phase == GW_LINGERING;
     gw_journal_review(c);
     if (c->phase == GW_ENDED)
         c->outcome.everyone_knows = gw_journal_idle(c) && everyone_knows(c);

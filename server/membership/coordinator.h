@@ -103,6 +103,12 @@ void gw_coordinator_let_ranks_race(gw_coordinator *coordinator);
 /* A launcher starts the first ranks and restarts them, so a process with no rank gets another. */
 void gw_coordinator_reserve_ranks(gw_coordinator *coordinator);
 
+/*
+ * The launcher reports each of its trainers' exits, so one that has yet to join is alive, and is
+ * waited for as long as a step would wait for it.
+ */
+void gw_coordinator_watch_trainers(gw_coordinator *coordinator);
+
 /* How many processes have held the rank. */
 uint32_t gw_coordinator_incarnation(const gw_coordinator *coordinator, uint32_t rank);
 
@@ -123,19 +129,25 @@ void gw_coordinator_fail(gw_coordinator *coordinator, gw_status status, const ch
 /*
  * Ends the job for the `nth` signal that a process has had, from 1. With a checkpoint_dir, the
  * first saves a checkpoint at the end of the iteration, the second no longer waits for that end,
- * and the third gives the checkpoint up.
+ * and the third gives the checkpoint up. Any but the first ends the grace period that follows.
  */
 void gw_coordinator_signal(gw_coordinator *coordinator, unsigned nth, const char *cause);
 
+/* Whether steps go on during the grace period, because a launcher signals the trainers itself. */
+void gw_coordinator_let_trainers_finish(gw_coordinator *coordinator, bool allowed);
+
 typedef struct gw_job_outcome {
-    bool lingering, ended;
-    bool ending;              /* it has ended, or will once its last checkpoint is saved */
+    bool ended;
+    bool ending;              /* it has ended, or will after its last save and grace period */
+    bool halted;              /* its survivors were given that period to read its state */
+    bool server_signalled;    /* by the operator or a scheduler */
+    bool trains_on;           /* steps have closed well into the grace period */
     bool everyone_knows;      /* or has been silent for dead_after since */
     bool on_trial, abandoned; /* nobody has come back to a recovered state; nobody will */
     bool unfit;               /* it can store nothing more, and must make way */
     bool server_lost;
     bool stopped_cleanly;      /* by a signal, with nothing left unsaved */
-    gw_error failure;          /* GW_OK if there was none */
+    gw_error failure;          /* set once the last save is over; GW_OK if there is none */
     char checkpoint[PATH_MAX]; /* the last one in checkpoint_dir that it could resume from */
 } gw_job_outcome;
 

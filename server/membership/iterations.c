@@ -44,7 +44,7 @@ static void take_steps(gw_member *trainer, const gw_iteration_end *end)
     step_list list = steps_of(trainer);
     for (const gw_iteration_step *s = list.first; s != list.end; s++)
         if (gw_entry_at(c, s->tensor))
-            gw_entry_set_training(c, gw_entry_at(c, s->tensor), s->stride);
+            gw_entry_set_training(c, gw_entry_at(c, s->tensor), s->stride > s->slack);
     if (!end->pause) /* training has gone on without the tensors that were dropped */
         gw_catalog_let_go(c);
 }
@@ -97,7 +97,7 @@ static bool has_paused_here(const gw_member *trainer)
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
         if (!entry || !s->stride)
             continue;
-        if (entry->in_cut && entry->cut.step != s->step)
+        if (gw_entry_places_cut(entry) && entry->cut.step != s->step)
             return false;
         any = true;
     }
@@ -117,7 +117,7 @@ static bool repeats_lead_here(const gw_member *trainer, uint64_t repeats)
         bool listed = list.first != list.end && list.first->tensor == entry->id;
         uint64_t step =
             listed ? list.first->step + repeats * list.first->stride : entry->first_step;
-        if (entry->in_cut && !gw_entry_is_async(entry) &&
+        if (gw_entry_places_cut(entry) &&
             (entry->cut.step > step || step - entry->cut.step > (listed ? list.first->slack : 0)))
             return false;
     }
@@ -129,7 +129,8 @@ static uint64_t repeats_so_far(const gw_member *trainer)
     step_list list = steps_of(trainer);
     for (const gw_iteration_step *s = list.first; s != list.end; s++) {
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
-        if (entry && entry->in_cut && s->slack < s->stride && entry->cut.step + s->slack >= s->step)
+        if (entry && gw_entry_places_cut(entry) && s->slack < s->stride &&
+            entry->cut.step + s->slack >= s->step)
             return (entry->cut.step + s->slack - s->step) / s->stride;
     }
     return 0;
@@ -138,7 +139,7 @@ static uint64_t repeats_so_far(const gw_member *trainer)
 static bool any_step_since_save(const gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut && !gw_entry_is_async(entry) && entry->cut.step != entry->saved_step)
+        if (gw_entry_places_cut(entry) && entry->cut.step != entry->saved_step)
             return true;
     return false;
 }
@@ -162,7 +163,7 @@ static bool all_have_advanced_alike(const gw_coordinator *c)
     uint64_t common = GW_NO_STEP;
     GW_EACH_ENTRY (entry, c) {
         uint64_t advance = entry->cut.step - entry->first_step;
-        if (!entry->in_cut || entry->inherited || gw_entry_is_async(entry) ||
+        if (!gw_entry_places_cut(entry) || entry->inherited || entry->spec.stored ||
             (!advance && gw_spec_is_bookkeeping(&entry->spec)))
             continue;
         if (common != GW_NO_STEP && advance != common)

@@ -50,8 +50,8 @@ void gw_member_send_end(gw_member *m)
     gw_msg end = gw_outcome_msg(GW_MSG_END, GW_OK, "");
     if (m->presence == GW_DEAD && m->fate)
         end = gw_outcome_msg(GW_MSG_END, GW_ERR_EVICTED, m->fate);
-    else if (m->presence != GW_CLOSED && m->presence != GW_ABSENT &&
-             !(m->stopping && c->outcome.stopped_cleanly))
+    else if (m->survivor || (m->presence != GW_CLOSED && m->presence != GW_ABSENT &&
+                             !(m->stopping && c->outcome.stopped_cleanly)))
         end = gw_outcome_msg(GW_MSG_END, failure->status, failure->text);
     gw_channel_send(&m->channel, &end);
     if (m->presence != GW_LIVE)
@@ -117,8 +117,9 @@ static void lose_trainer(gw_member *m, const char *cause)
                      stop_for_want_of_trainers(c, cause, "").text);
     } else {
         gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
-        gw_log(c->config.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause,
-               gw_job_is_ending(c)                           ? "the last checkpoint goes on"
+        gw_log(c->config.log, c->outcome.failure.status ? GW_LOG_DEBUG : GW_LOG_WARNING,
+               "%s; it is evicted, and %s", cause,
+               gw_job_is_ending(c)                           ? "the job goes on to its end"
                : c->view.paused && !c->settings->rejoin_wait ? "the job is ending"
                : c->view.paused                              ? "steps wait for a replacement"
                : relaunched                                  ? "a new process takes its rank"
@@ -128,9 +129,27 @@ static void lose_trainer(gw_member *m, const char *cause)
     gw_publish_view(c);
 }
 
+/* A halted job has its cause already, and needs every server. */
+static void leave_halted_job(gw_member *m)
+{
+    gw_coordinator *c = m->coordinator;
+    if (m->role == GW_ROLE_SERVER) {
+        gw_job_end(c);
+        return;
+    }
+    vacate(m, GW_CLOSED);
+    m->informed |= !gw_fifo_size(&m->channel.unacked);
+    gw_member_dismiss(m);
+    gw_publish_view(c);
+}
+
 void gw_member_lose(gw_member *m, const char *how)
 {
     gw_error cause;
+    if (m->coordinator->phase == GW_HALTED) {
+        leave_halted_job(m);
+        return;
+    }
     gw_error_set(&cause, GW_ERR_JOB, "%s %s", gw_member_name(m).text, how);
     if (m->refusal && !strstr(how, m->refusal))
         gw_append(cause.text, sizeof cause.text, ", after this error: %s", m->refusal);
@@ -138,9 +157,36 @@ void gw_member_lose(gw_member *m, const char *how)
     gw_member_dismiss(m);
 }
 
+/* It can train no more. If that is the end of the job, it stays as one of the survivors. */
+static void on_interrupted(gw_member *m)
+{
+    static const char how[] = "aborted: it was interrupted";
+    gw_coordinator *c = m->coordinator;
+    if (c->phase == GW_HALTED)
+        return;
+    m->presence = GW_DEAD;
+    bool fatal = gw_job_is_ending(c) || (too_few(c) && !c->settings->rejoin_wait);
+    m->presence = GW_LIVE;
+    if (!fatal || c->phase != GW_RUNNING || gw_in_rounds(c)) {
+        m->stopping = true;
+        gw_member_lose(m, how);
+        return;
+    }
+    gw_words cause = gw_member_name(m);
+    gw_append(cause.text, sizeof cause.text, " %s", how);
+    m->in_barrier = false;
+    m->survivor = c->view.paused = true;
+    gw_publish_view(c);
+    stop_for_want_of_trainers(c, cause.text, "");
+}
+
 static void on_leave(gw_member *m, const gw_outcome *leave)
 {
-    if (leave->status || m->role == GW_ROLE_SERVER) {
+    if (leave->status == GW_ERR_INTERRUPTED && m->role == GW_ROLE_TRAINER) {
+        on_interrupted(m);
+        return;
+    }
+    if (leave->status || m->role == GW_ROLE_SERVER || m->coordinator->phase == GW_HALTED) {
         gw_error how;
         gw_error_set(&how, GW_ERR_JOB, "%s: %s",
                      leave->status == GW_ERR_JOB ? "aborted" : "gave up", leave->text);
@@ -218,6 +264,8 @@ static bool on_report(gw_member *server, const gw_report *report)
         return false;
     if (report->updates != c->reports[report->engine].updates)
         c->progressed = gw_now(c);
+    if (report->chunks_saved != c->reports[report->engine].chunks_saved)
+        c->saver.progressed = gw_now(c);
     gw_gauges_take(c, report);
     return true;
 }
@@ -227,6 +275,8 @@ static bool from_trainer(gw_member *m, const gw_msg *msg)
     switch (msg->type) {
     case GW_MSG_DECLARE:
         return gw_on_declare(m, &msg->declaration);
+    case GW_MSG_BY_NAME:
+        return gw_on_by_name(m, &msg->declaration);
     case GW_MSG_DROP:
         return gw_on_drop(m, msg->first.tensor);
     case GW_MSG_ASK_FIRST:
@@ -240,6 +290,15 @@ static bool from_trainer(gw_member *m, const gw_msg *msg)
     default:
         return gw_saver_message(m, msg);
     }
+}
+
+/* Anything else was sent before its trainer had heard that the job has halted. */
+static bool goes_with_halt(const gw_msg *msg)
+{
+    if (msg->type == GW_MSG_BY_NAME)
+        return msg->declaration.after_halt;
+    return msg->type == GW_MSG_SAVE || msg->type == GW_MSG_ATTACH || msg->type == GW_MSG_SETTLED ||
+           msg->type == GW_MSG_UNSAVED || msg->type == GW_MSG_FLUSHED;
 }
 
 static bool handle(gw_member *m, const gw_msg *msg)
@@ -265,7 +324,7 @@ static bool handle(gw_member *m, const gw_msg *msg)
         return m->role == GW_ROLE_SERVER && on_report(m, &msg->report);
     case GW_MSG_SYNCED:
     case GW_MSG_NO_ROOM:
-        if (m->role == GW_ROLE_SERVER)
+        if (m->role == GW_ROLE_SERVER && m->coordinator->phase != GW_HALTED)
             gw_on_move(m, msg);
         return m->role == GW_ROLE_SERVER;
     case GW_MSG_CREATED:
@@ -273,6 +332,8 @@ static bool handle(gw_member *m, const gw_msg *msg)
     default:
         if (m->role == GW_ROLE_SERVER)
             return gw_saver_message(m, msg);
+        if (m->coordinator->phase == GW_HALTED)
+            return !goes_with_halt(msg) || from_trainer(m, msg);
         return m->coordinator->phase == GW_RUNNING && from_trainer(m, msg);
     }
 }
@@ -313,6 +374,7 @@ static void on_closed(void *owner, const gw_error *why)
 {
     gw_member *m = owner;
     m->channel.conn = m->kept.joining = NULL;
+    m->disconnected = gw_now(m->coordinator);
     snprintf(m->trouble, sizeof m->trouble, "%s", why->text);
 }
 
@@ -370,20 +432,29 @@ static void lose_to_silence(gw_member *m)
     gw_member_lose(m, how);
 }
 
+/* A survivor that has heard the cause and does not redial has exited, and need not be waited for.
+ */
+static bool has_fallen_silent(const gw_member *m)
+{
+    const gw_coordinator *c = m->coordinator;
+    return gw_now(c) - m->heard > c->settings->dead_after ||
+           (m->survivor && *m->trouble && !gw_fifo_size(&m->channel.unacked) &&
+            gw_now(c) - m->disconnected > gw_heartbeat_interval(c->settings));
+}
+
 /* The one that fell silent first is judged first, so that it is the first cause. */
 static gw_member *longest_silent(const gw_coordinator *c)
 {
     gw_member *found = NULL;
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
-        if (m->presence == GW_LIVE && gw_now(c) - m->heard > c->settings->dead_after &&
-            (!found || m->heard < found->heard))
+        if (m->presence == GW_LIVE && has_fallen_silent(m) && (!found || m->heard < found->heard))
             found = m;
     return found;
 }
 
 void gw_members_count_again(gw_coordinator *c)
 {
-    c->view.paused &= too_few(c);
+    c->view.paused &= too_few(c) || gw_job_is_ending(c);
     gw_publish_view(c);
 }
 

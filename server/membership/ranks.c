@@ -61,7 +61,7 @@ gw_status gw_rank_choose(const gw_visitor *visitor, uint32_t *rank, gw_error *er
     const gw_member *end = c->trainers + c->trainer_count;
     bool all_answer = true;
     for (const gw_member *m = c->trainers; m < end; m++) {
-        if (m->process == visitor->claim.process || c->phase == GW_ENDED) {
+        if (m->process == visitor->claim.process || gw_job_is_over(c)) {
             *rank = m->index; /* the claim is then answered as any other */
             return GW_OK;
         }

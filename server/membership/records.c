@@ -89,7 +89,8 @@ void gw_code_stored_course(gw_fields *f, gw_coordinator *c, uint32_t index)
     while (gw_fields_reading(f) && !c->entries.failed && gw_entry_count(c) < entries)
         gw_buf_add(&c->entries, &(gw_entry *){NULL}, sizeof(gw_entry *));
     gw_fields_require(f, gw_entry_count(c) == entries);
-    FIELD_ENUM(f, 2, c->phase, GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED);
+    FIELD_ENUM(f, 2, c->phase, GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED,
+               GW_HALTED);
     FIELD_UP_TO(f, 3, c->restoring, entries);
     GW_FIELD(f, 4, c->journal.host);
     GW_FIELD(f, 5, c->view.barriers);
@@ -106,6 +107,8 @@ void gw_code_stored_course(gw_fields *f, gw_coordinator *c, uint32_t index)
     FIELD_UP_TO(f, 16, c->furthest_closed.rank, c->trainer_count - 1);
     GW_FIELD(f, 17, c->furthest_closed.steps);
     GW_FIELD(f, 18, c->restore_judged);
+    GW_FIELD(f, 19, c->grace.torn);
+    GW_FIELD(f, 20, c->last_serial);
 }
 
 static void code_view_server(gw_fields *outer, uint8_t number, gw_view_server *server)
@@ -186,7 +189,7 @@ static void code_request(gw_fields *outer, uint8_t number, gw_coordinator *c,
         code_up_to(&f, 1, request->member ? request->member->index + 1 : 0, c->trainer_count);
     request->member = asker ? &c->trainers[asker - 1] : NULL;
     FIELD_ENUM(&f, 2, request->reason, GW_SAVE_ASKED, GW_SAVE_PERIODIC, GW_SAVE_FINAL,
-               GW_SAVE_TRIAL);
+               GW_SAVE_TRIAL, GW_SAVE_HALT);
     GW_FIELD(&f, 3, request->incarnation);
     GW_FIELD(&f, 4, request->id);
     GW_FIELD(&f, 5, request->passed);
@@ -245,6 +248,8 @@ void gw_code_stored_saver(gw_fields *f, gw_coordinator *c, uint32_t index)
     GW_FIELD(f, 20, saver->finished);
     GW_FIELD(f, 21, saver->signalled);
     GW_FIELD(f, 22, saver->hurried);
+    FIELD_ARRAY(f, 23, saver->unsaved);
+    GW_FIELD(f, 24, saver->lacking);
 }
 
 /* ---- Members ---- */
@@ -265,6 +270,7 @@ static void code_member(gw_fields *outer, uint8_t number, gw_member *m)
     code_owned(&f, 11, &m->devices);
     code_owned(&f, 12, &m->fate);
     code_owned(&f, 13, &m->refusal);
+    GW_FIELD(&f, 14, m->survivor);
     gw_field_close(outer, &f);
 }
 
@@ -289,6 +295,8 @@ void gw_code_stored_trainer(gw_fields *f, gw_coordinator *c, uint32_t rank)
     GW_FIELD(f, 2, m->in_barrier);
     if (m->in_barrier)
         code_arrival(f, 3, m);
+    GW_FIELD(f, 4, m->entry_in_use);
+    GW_FIELD(f, 5, m->entry_awaited);
 }
 
 void gw_code_stored_server(gw_fields *f, gw_coordinator *c, uint32_t index)
@@ -329,6 +337,8 @@ static void code_last_iteration(gw_fields *outer, uint8_t number, gw_last_iterat
     GW_FIELD(&f, 2, last->repeats);
     GW_FIELD(&f, 3, last->in_step);
     GW_FIELD(&f, 4, last->exhaustive);
+    code_buf(&f, 5, &last->flushed, GW_MAX_TENSORS * sizeof(uint64_t));
+    gw_fields_require(&f, last->flushed.size % sizeof(uint64_t) == 0);
     gw_field_close(outer, &f);
 }
 
@@ -424,14 +434,15 @@ static gw_row_set code_option(gw_fields *outer, uint8_t number, const gw_setting
 }
 
 /*
- * A list of settings by name: those that differ from `base`, or with no base all of them. A setting
- * that is newer than the state reads as the default of the stored rule.
+ * A list of settings by name: those that differ from `base`, or with no base all that the rule
+ * takes. A setting that the state lacks reads as the default of the stored rule.
  */
 static void code_options(gw_fields *f, uint8_t number, gw_options *options, const gw_options *base)
 {
     const gw_table *table = &gw_options_table;
     if (!gw_fields_reading(f)) {
-        gw_row_set which = base ? gw_options_diff(options, base) : ~(gw_row_set)0;
+        gw_row_set which = base ? gw_options_diff(options, base)
+                                : gw_options_of_rule(options->rule) | gw_options_chosen(options);
         for (const gw_setting *row = table->rows; row < table->rows + table->count; row++)
             if (which & gw_table_bit(table, row))
                 code_option(f, number, row, options);
@@ -454,11 +465,12 @@ static void code_spec(gw_fields *outer, uint8_t number, gw_spec *spec)
     gw_fields f = gw_field_open(outer, number);
     gw_error ignored;
     code_owned(&f, 1, (char **)&spec->name);
-    FIELD_UP_TO(&f, 2, spec->dtype, GW_I64);
+    FIELD_UP_TO(&f, 2, spec->dtype, GW_UNKNOWN_DTYPE - 1);
     FIELD_UP_TO(&f, 3, spec->ndim, GW_MAX_DIMS);
     gw_field_raw(&f, 4, spec->shape, spec->ndim * sizeof *spec->shape);
     GW_FIELD(&f, 5, spec->sparse);
     code_options(&f, 6, &spec->options, NULL);
+    GW_FIELD(&f, 7, spec->stored);
     gw_fields_require(&f, !gw_fields_reading(&f) || !gw_spec_check(spec, &ignored));
     gw_field_close(outer, &f);
 }
@@ -524,6 +536,12 @@ static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
     GW_FIELD(f, 18, entry->saved_step);
     GW_FIELD(f, 19, entry->training);
     GW_FIELD(f, 20, entry->unrestored);
+    GW_FIELD(f, 21, entry->claimed);
+    GW_FIELD(f, 22, entry->pending);
+    GW_FIELD(f, 23, entry->leased);
+    code_owned(f, 24, &entry->restored_as);
+    code_owned(f, 25, &entry->target);
+    GW_FIELD(f, 26, entry->serial);
 }
 
 /* An empty record stands for a tensor that is gone. */

@@ -29,6 +29,7 @@ static void start_clocks(gw_coordinator *c, gw_time silence)
     gw_time dead_after = c->settings->dead_after;
     silence = GW_MIN(silence, dead_after - GW_MIN(dead_after / 2, LEAST_GRACE));
     c->phase_since = c->progressed = c->paused_since = c->barrier_since = gw_now(c);
+    c->grace.since = gw_now(c);
     c->join_deadline = gw_now(c) + c->settings->join_timeout;
     for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
         m->heard = gw_now(c);
@@ -61,6 +62,7 @@ static bool awaits_anyone(const gw_coordinator *c)
 void gw_coordinator_resume(gw_coordinator *c, gw_time silence, bool on_trial)
 {
     c->outcome.ended = c->phase == GW_ENDED;
+    c->outcome.halted = c->phase == GW_HALTED;
     c->outcome.on_trial = on_trial;
     c->outcome.abandoned = on_trial && !awaits_anyone(c);
     start_clocks(c, silence);

@@ -183,7 +183,7 @@ static json_t *describe_tensor(const gw_coordinator *c, const gw_entry *entry, b
     char declaration[2 * GW_OPTIONS_TEXT];
     gw_spec_describe(&entry->spec, declaration, sizeof declaration);
     json_t *object = json_pack("{s:s, s:s}", "name", entry->spec.name, "declaration", declaration);
-    set_count(object, "bytes", gw_spec_elements(&entry->spec) * gw_dtype_size(entry->spec.dtype));
+    set_count(object, "bytes", gw_spec_bytes(&entry->spec));
     if (entry->spec.sparse)
         add_table(object, gw_table_total(c, entry->id), gw_table_width(&entry->spec));
     if (reported)
@@ -194,12 +194,18 @@ static json_t *describe_tensor(const gw_coordinator *c, const gw_entry *entry, b
 static void add_tensors(json_t *root, const gw_coordinator *c, size_t most)
 {
     json_t *array = json_array();
-    size_t count = 0;
+    uint64_t count = 0, stored = 0, stored_bytes = 0;
     for (size_t id = 0; id < gw_entry_count(c); id++) {
         const gw_entry *entry = gw_entry_at(c, id);
-        if (entry && entry->state == GW_MADE && count++ < most)
+        if (!entry || entry->state != GW_MADE || entry->pending || entry->target)
+            continue;
+        stored += entry->spec.stored;
+        stored_bytes += entry->spec.stored ? gw_spec_bytes(&entry->spec) : 0;
+        if (!entry->spec.stored && count++ < most)
             json_array_append_new(array, describe_tensor(c, entry, count <= GW_REPORTED_TENSORS));
     }
+    set_count(root, "stored_count", stored);
+    set_count(root, "stored_bytes", stored_bytes);
     set_count(root, "tensor_count", count);
     json_object_set_new(root, "tensors", array);
 }

@@ -25,14 +25,23 @@ static void describe(const name_list *list, const char *heading, gw_error *err)
     gw_append(err->text, sizeof err->text, ".");
 }
 
-static bool is_undeclared(const gw_entry *entry)
+/* Most programs cannot use a model's entries of the types that no tensor has. */
+static bool is_undeclared(const gw_coordinator *c, const gw_entry *entry)
 {
-    return entry->inherited || (entry->in_model && entry->state == GW_UNMADE);
+    uint32_t dtype = entry->spec.dtype;
+    bool declarable = gw_dtype_is_float(dtype) || (dtype == GW_I64 && gw_in_rounds(c));
+    return !entry->claimed &&
+           (entry->inherited || (entry->in_model && entry->state == GW_UNMADE && declarable));
 }
 
-/* A mean that was given no first values has none that a restore could have replaced. */
-static bool is_unrestored(const gw_entry *entry)
+/*
+ * A mean that was given no first values has none that a restore could have replaced. Checkpoints of
+ * gradwire 0.3, which have no id, could not hold stored arrays.
+ */
+static bool is_unrestored(const gw_coordinator *c, const gw_entry *entry)
 {
+    if (entry->spec.stored && !c->config.restore_is_model && !c->saver.parent)
+        return false;
     return entry->unrestored && entry->state != GW_UNMADE && (entry->spec.sparse || entry->attempt);
 }
 
@@ -45,9 +54,9 @@ void gw_restore_judge(gw_coordinator *c, bool trained)
     GW_EACH_ENTRY (entry, c) {
         if (gw_spec_is_bookkeeping(&entry->spec))
             continue;
-        if (is_undeclared(entry))
+        if (is_undeclared(c, entry))
             add_name(&undeclared, entry->spec.name);
-        else if (is_unrestored(entry))
+        else if (is_unrestored(c, entry))
             add_name(&unrestored, entry->spec.name);
     }
     c->restore_judged = trained || unrestored.count;

@@ -42,7 +42,8 @@ bool gw_rounds_spare(const gw_member *m)
 
 static bool in_model(const gw_entry *entry)
 {
-    return entry && !entry->inherited && (entry->state == GW_MAKING || entry->state == GW_MADE);
+    return entry && !entry->inherited && !entry->spec.stored &&
+           (entry->state == GW_MAKING || entry->state == GW_MADE);
 }
 
 gw_status gw_rounds_admit_tensor(const gw_coordinator *c, const gw_spec *spec,
@@ -120,8 +121,10 @@ static bool on_applied(gw_coordinator *c, const gw_round_news *applied)
 {
     if (!c->round.unapplied || applied->number != c->round.open)
         return false;
-    if (!--c->round.unapplied)
-        gw_saver_reached(c, c->round.open);
+    if (--c->round.unapplied)
+        return true;
+    gw_catalog_sweep(c);
+    gw_saver_reached(c, c->round.open);
     return true;
 }
 

@@ -25,7 +25,8 @@ static const char *why_not(const gw_coordinator *c, const gw_save_request *reque
         !*c->settings->checkpoint_root && strcmp(directory, c->settings->checkpoint_dir) != 0)
         return "a site may not choose where the servers write: name no directory, or start the job "
                "with checkpoint_root";
-    if (c->phase != GW_RUNNING && c->phase != GW_LINGERING && request->reason != GW_SAVE_TRIAL)
+    if (c->phase != GW_RUNNING && c->phase != GW_LINGERING && c->phase != GW_HALTED &&
+        request->reason != GW_SAVE_TRIAL)
         return c->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
     if (request->reason == GW_SAVE_ASKED && c->saver.request_count >= c->trainer_count + 64)
         return "too many checkpoints are already waiting their turn";
@@ -62,6 +63,10 @@ void gw_saver_ask(gw_coordinator *c, gw_save_request request, const char *direct
 {
     if (request.visitor && request.id && asked_before(&c->saver, &request))
         return;
+    if (c->phase == GW_HALTED && !c->saver.signalled) {
+        answer(&request, c->outcome.failure.status, c->outcome.failure.text);
+        return;
+    }
     directory = *directory ? directory : c->settings->checkpoint_dir;
     const char *refusal = why_not(c, &request, directory);
     gw_save_request *queued = refusal ? NULL : malloc(sizeof *queued);
@@ -114,14 +119,12 @@ void gw_save_answer_current(gw_coordinator *c, gw_status status, const char *tex
     forget_current(&c->saver);
 }
 
-void gw_saver_free(gw_coordinator *c)
+void gw_save_requests_free(gw_saver *saver)
 {
-    while (!gw_list_empty(&c->saver.requests))
-        forget_current(&c->saver);
-    gw_saver_forget_attempt(&c->saver);
-    gw_replace_text(&c->saver.stop_cause, NULL);
+    while (!gw_list_empty(&saver->requests))
+        forget_current(saver);
     for (size_t i = 0; i < GW_SAVE_ANSWERS; i++)
-        gw_replace_text(&c->saver.answers[i].text, NULL);
+        gw_replace_text(&saver->answers[i].text, NULL);
 }
 
 /* ---- checkpoint_every ---- */

@@ -21,6 +21,7 @@ typedef struct gw_last_iteration {
     gw_buf steps;
     uint64_t pause, due, repeats;
     bool in_step, exhaustive;
+    gw_buf flushed; /* of uint64_t, by tensor: its step in the latest FLUSHED to list it */
 } gw_last_iteration;
 
 typedef enum {
@@ -62,6 +63,8 @@ typedef struct gw_saver {
     bool again;        /* once this attempt has been discarded */
     uint32_t unanswered;
     gw_time since;
+    gw_time progressed; /* when an engine last reported that it had written more */
+    gw_time held_up;    /* when steps were last seen to wait for a checkpoint, or 0 */
     gw_error trouble;
     char staging[PATH_MAX], last[PATH_MAX];
     gw_manifest manifest;
@@ -76,6 +79,8 @@ typedef struct gw_saver {
     bool mid_iteration; /* gw_manifest's */
     gw_time sought;     /* since when the attempt has looked for an iteration's end */
     gw_time next_look;  /* when it looks at the engines' steps again, if no trainer has spoken */
+    char unsaved[256];  /* names the state that only the trainers have, if there is any */
+    bool lacking;       /* the cut is without it */
     bool closed_last;   /* the last trainer to leave did so with gw_close() */
 
     /* Once the job is ending, and waits only for its last checkpoint. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/random.h"
+#include "server/membership/grace.h"
 
 static void enter(gw_coordinator *c, gw_save_phase phase)
 {
@@ -41,14 +42,22 @@ uint64_t gw_saver_checkpoint_id(const gw_coordinator *c)
 
 /* ---- Ending a save ---- */
 
-void gw_saver_forget_attempt(gw_saver *saver)
+static void forget_attempt(gw_saver *saver)
 {
     saver->phase = GW_SAVE_IDLE;
     saver->again = saver->recalling = saver->needless = false;
     free(saver->manifest.tensors);
     free(saver->manifest.parts);
     free(saver->manifest.attached);
+    free(saver->manifest.aliases);
     saver->manifest = (gw_manifest){0};
+}
+
+void gw_saver_free(gw_coordinator *c)
+{
+    gw_save_requests_free(&c->saver);
+    forget_attempt(&c->saver);
+    gw_replace_text(&c->saver.stop_cause, NULL);
 }
 
 static bool in_checkpoint_dir(const gw_coordinator *c)
@@ -59,9 +68,15 @@ static bool in_checkpoint_dir(const gw_coordinator *c)
 static void note_checkpoint(gw_coordinator *c, const char *path, gw_error *outcome)
 {
     gw_saver *saver = &c->saver;
-    gw_error_set(
-        outcome, GW_OK, "saved step %" PRIu64 " as %s%s", saver->step, path,
-        saver->mid_iteration ? ", with an iteration half applied, so --resume passes over it" : "");
+    gw_error_set(outcome, saver->lacking ? GW_ERR_JOB : GW_OK, "saved step %" PRIu64 " as %s",
+                 saver->step, path);
+    if (saver->lacking)
+        gw_append(outcome->text, sizeof outcome->text,
+                  ", without %s, which only the trainers had, so --resume passes over it",
+                  saver->unsaved);
+    else if (saver->mid_iteration)
+        gw_append(outcome->text, sizeof outcome->text,
+                  ", with an iteration half applied, so --resume passes over it");
     snprintf(saver->last, sizeof saver->last, "%s", path);
     if (!in_checkpoint_dir(c) || saver->mid_iteration)
         return;
@@ -92,7 +107,7 @@ static void finish(gw_coordinator *c, const char *path)
     if (request->reason == GW_SAVE_FINAL)
         gw_job_stopped(c, &outcome);
     gw_save_answer_current(c, status, status ? outcome.text : path);
-    gw_saver_forget_attempt(saver);
+    forget_attempt(saver);
     gw_catalog_sweep(c);
 }
 
@@ -111,8 +126,19 @@ static void note_trouble(gw_coordinator *c, gw_status status, const char *text)
     thaw(c);
 }
 
+static bool only_halts(const gw_coordinator *c)
+{
+    return gw_save_current(c)->reason == GW_SAVE_HALT;
+}
+
+/* A halt has no files. One that was given up is asked for again, if the job still needs it. */
 static void discard(gw_coordinator *c)
 {
+    if (only_halts(c)) {
+        gw_save_answer_current(c, GW_OK, "");
+        forget_attempt(&c->saver);
+        return;
+    }
     for (gw_member *m = c->trainers; m < c->servers; m++)
         m->unsettled = false;
     enter(c, GW_SAVE_DISCARDING);
@@ -137,7 +163,7 @@ void gw_saver_recover(gw_coordinator *c)
     saver->since = gw_now(c);
     gw_iterations_wish(c, GW_PAUSE_AT_ANY, false); /* who had paused is not stored */
     if (saver->phase == GW_SAVE_STAGING) {
-        gw_saver_forget_attempt(saver);
+        forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_DISCARDING) {
         discard(c);
     } else if (saver->phase == GW_SAVE_COMMITTING) {
@@ -158,6 +184,13 @@ static void freeze(gw_coordinator *c)
     tell_engines(c, GW_MSG_FREEZE, "", (gw_bytes){0});
 }
 
+static void begin_cut(gw_coordinator *c)
+{
+    c->saver.sought = gw_now(c);
+    c->saver.next_look = 0;
+    freeze(c);
+}
+
 static void save_nothing(gw_coordinator *c)
 {
     c->saver.needless = true;
@@ -169,6 +202,12 @@ static void save_nothing(gw_coordinator *c)
 static void cut(gw_coordinator *c, bool mid_iteration)
 {
     gw_buf list = {0};
+    if (only_halts(c)) {
+        gw_job_halt(c, !mid_iteration && !gw_contents_torn(c));
+        thaw(c);
+        discard(c);
+        return;
+    }
     c->saver.mid_iteration = mid_iteration;
     gw_contents_choose(c, &list);
     if (list.failed)
@@ -249,16 +288,53 @@ static bool asker_vouches(const gw_coordinator *c)
                      others_have_finished(asker) || gw_iterations_predict(c));
 }
 
+static bool is_overdue(const gw_coordinator *c)
+{
+    return gw_now(c) - c->saver.sought >= iteration_patience(c);
+}
+
+static void give_up(gw_coordinator *c, gw_status status, const char *why)
+{
+    note_trouble(c, status, why);
+    discard(c);
+}
+
+static void give_up_for_unsaved(gw_coordinator *c, gw_status status, const char *when)
+{
+    gw_error why;
+    gw_error_set(&why, status, "the trainers hold %s, and did not send it to the servers %s",
+                 c->saver.unsaved, when);
+    give_up(c, status, why.text);
+}
+
+/* Trainers send their own state when they hear of the wish. Only a last save does without it. */
+static void await_unsaved(gw_coordinator *c)
+{
+    gw_save_reason reason = gw_save_current(c)->reason;
+    if (trainers_may_go_on(c) && !asker_vouches(c) && (may_wait_long(c) || !is_overdue(c)))
+        seek_iteration_end(c);
+    else if (reason == GW_SAVE_FINAL)
+        cut(c, true);
+    else if (reason == GW_SAVE_PERIODIC && gw_job_is_ending(c))
+        save_nothing(c);
+    else
+        give_up_for_unsaved(c, GW_ERR_BUSY, "for this step");
+}
+
 /* When no trainer says in time where an iteration ends, their last reports have to do. */
 static void cut_or_seek(gw_coordinator *c)
 {
+    c->saver.lacking = !only_halts(c) && gw_unsaved_lacking(c);
+    if (c->saver.lacking) {
+        await_unsaved(c);
+        return;
+    }
     if (asker_vouches(c) || gw_iterations_confirm(c)) {
         cut(c, false);
         return;
     }
     bool between = gw_iterations_predict(c);
-    bool overdue = gw_now(c) - c->saver.sought >= iteration_patience(c);
-    if (trainers_may_go_on(c) && !(overdue && (between || !may_wait_long(c))))
+    if (trainers_may_go_on(c) && !(is_overdue(c) && (between || !may_wait_long(c))))
         seek_iteration_end(c);
     else if (!between && gw_save_current(c)->reason == GW_SAVE_PERIODIC)
         save_nothing(c);
@@ -269,6 +345,10 @@ static void cut_or_seek(gw_coordinator *c)
 static void review_frozen(gw_coordinator *c)
 {
     gw_save_reason reason = gw_save_current(c)->reason;
+    if (only_halts(c)) {
+        cut_or_seek(c);
+        return;
+    }
     /* An operator may ask in the middle of the first iteration. */
     gw_restore_judge(c, reason != GW_SAVE_ASKED && gw_contents_changed(c));
     if (c->phase == GW_ENDED)
@@ -283,8 +363,10 @@ static void review_seeking(gw_coordinator *c)
 {
     gw_time limit = c->settings->step_timeout;
     if (gw_now(c) - c->saver.sought > limit + iteration_patience(c) && may_wait_long(c)) {
-        note_trouble(c, GW_ERR_TIMEOUT, "no trainer ended an iteration within step_timeout");
-        discard(c);
+        if (c->saver.lacking)
+            give_up_for_unsaved(c, GW_ERR_TIMEOUT, "within step_timeout");
+        else
+            give_up(c, GW_ERR_TIMEOUT, "no trainer ended an iteration within step_timeout");
     } else if (gw_iterations_any_paused(c) || !trainers_may_go_on(c) ||
                gw_now(c) >= c->saver.next_look) {
         freeze(c);
@@ -297,9 +379,12 @@ static void start_writing(gw_coordinator *c)
     manifest->parts = calloc(c->view.engine_count, sizeof *manifest->parts);
     if (!manifest->parts)
         gw_job_out_of_memory(c);
-    /* What the dead had not sent of a step that was closing is missing from the rest of it. */
+    /*
+     * What the dead had not sent of a step that was closing is missing from the rest of it. The
+     * first cut closes that step, so any later one lacks it too.
+     */
     if (gw_job_is_ending(c) && c->view.paused && !gw_in_rounds(c))
-        c->saver.mid_iteration |= gw_contents_torn(c);
+        c->saver.mid_iteration |= c->grace.torn || gw_contents_torn(c);
     enter(c, GW_SAVE_WRITING);
     tell_engines(c, GW_MSG_WRITE, c->saver.staging, (gw_bytes){0});
     gw_save_release_asker(c);
@@ -352,9 +437,8 @@ static void review_cut(gw_coordinator *c)
     } else if (c->view.paused && !gw_job_is_ending(c)) {
         saver->since = gw_now(c);
     } else if (gw_now(c) - saver->since > 2 * c->settings->dead_after + c->settings->lane_timeout) {
-        note_trouble(c, GW_ERR_TIMEOUT,
-                     "a step that had closed in some chunks did not close in the rest");
-        discard(c);
+        give_up(c, GW_ERR_TIMEOUT,
+                "a step that had closed in some chunks did not close in the rest");
     }
 }
 
@@ -366,14 +450,15 @@ void gw_saver_review(gw_coordinator *c)
         saver->trouble.status = GW_OK;
         if (c->phase == GW_ENDED) {
             gw_save_answer_current(c, GW_ERR_JOB, c->outcome.failure.text);
+        } else if (only_halts(c)) {
+            begin_cut(c);
         } else {
             enter(c, GW_SAVE_STAGING);
             c->config.host->begin(c->config.host, gw_save_current(c)->directory);
         }
     }
     if (gw_save_with_engines(saver) && c->phase == GW_ENDED) {
-        note_trouble(c, GW_ERR_JOB, c->outcome.failure.text);
-        discard(c);
+        give_up(c, GW_ERR_JOB, c->outcome.failure.text);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {
         (saver->seeking ? review_seeking : review_frozen)(c);
     } else if (saver->phase == GW_SAVE_CUTTING) {
@@ -394,11 +479,9 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
         note_trouble(c, outcome->status, outcome->text);
     if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
         snprintf(saver->staging, sizeof saver->staging, "%s", path);
-        saver->sought = gw_now(c);
-        saver->next_look = 0;
-        freeze(c);
+        begin_cut(c);
     } else if (saver->again) {
-        gw_saver_forget_attempt(saver);
+        forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING && outcome->status) {
         discard(c);
     } else {
@@ -450,7 +533,7 @@ static void on_server_save(gw_member *server, const gw_save *save)
         return;
     }
     unsigned nth = server->stopping ? 2 : 1;
-    server->stopping = true;
+    server->stopping = c->outcome.server_signalled = true;
     gw_coordinator_signal(c, nth, cause.text);
 }
 
@@ -483,6 +566,10 @@ bool gw_saver_message(gw_member *m, const gw_msg *msg)
                      save->text);
     else if (msg->type == GW_MSG_ATTACH && save->list.size <= GW_MAX_ATTACHED)
         gw_on_attach(m, save);
+    else if (msg->type == GW_MSG_UNSAVED)
+        gw_on_unsaved(m, save);
+    else if (msg->type == GW_MSG_FLUSHED)
+        return gw_on_flushed(m, save->list);
     else if (msg->type == GW_MSG_SETTLED)
         m->unsettled &= save->id != c->saver.id;
     else

@@ -21,6 +21,16 @@ static inline bool gw_entry_is_async(const gw_entry *entry)
     return entry->spec.options.mode == GW_MODE_ASYNC;
 }
 
+/*
+ * Whether its step tells where in an iteration a cut lies. A mean takes steps before it has values
+ * to save, and a trainer's attached state may name one of those.
+ */
+static inline bool gw_entry_places_cut(const gw_entry *entry)
+{
+    return !gw_entry_is_async(entry) && !gw_spec_is_scratch(&entry->spec) &&
+           (entry->in_cut || (entry->state == GW_MADE && entry->cut.step));
+}
+
 static inline void gw_entry_set_training(gw_coordinator *c, gw_entry *entry, bool training)
 {
     if (entry->training != training)
@@ -49,11 +59,11 @@ void gw_save_pass_gate(gw_coordinator *c);
 void gw_save_release_asker(gw_coordinator *c);
 /* Takes the request off the queue. `text` is the checkpoint's path, or what went wrong. */
 void gw_save_answer_current(gw_coordinator *c, gw_status status, const char *text);
+void gw_save_requests_free(gw_saver *saver);
 
 /* saver.c */
 /* Another request is waiting, so the checkpoint under way is written at full speed. */
 void gw_saver_hasten(gw_coordinator *c);
-void gw_saver_forget_attempt(gw_saver *saver);
 /* The id of the checkpoint that is being saved, for its manifest. */
 uint64_t gw_saver_checkpoint_id(const gw_coordinator *c);
 
@@ -68,6 +78,12 @@ bool gw_iterations_any_paused(const gw_coordinator *c);
 void gw_iterations_wish(gw_coordinator *c, gw_pause_wish wish, bool release);
 /* Releases the paused trainers that no checkpoint needs. */
 void gw_iterations_review(gw_coordinator *c);
+
+/* unsaved.c: state that only the trainers have */
+void gw_on_unsaved(gw_member *trainer, const gw_save *unsaved);
+bool gw_on_flushed(gw_member *trainer, gw_bytes steps);
+/* Whether the servers lack some of it at the steps that the frozen engines have reported. */
+bool gw_unsaved_lacking(const gw_coordinator *c);
 
 /* contents.c: the tensors of a checkpoint */
 /* Whether any has taken a step since the job's start, or its last save in checkpoint_dir. */

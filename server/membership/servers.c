@@ -111,7 +111,7 @@ uint64_t gw_host_number(const char *host)
 
 static const char *why_fixed(const gw_coordinator *c)
 {
-    if (c->phase == GW_ENDED)
+    if (gw_job_is_over(c))
         return "the job has ended";
     if (c->phase != GW_RUNNING && c->phase != GW_LINGERING)
         return "the job has not started yet; try again once it has";

@@ -12,7 +12,7 @@
 #include "server/membership/round_state.h"
 #include "server/membership/save_state.h"
 
-typedef enum { GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED } gw_phase;
+typedef enum { GW_JOINING, GW_RESTORING, GW_RUNNING, GW_LINGERING, GW_ENDED, GW_HALTED } gw_phase;
 
 /* How much of a member is stored. */
 typedef struct gw_member_kept {
@@ -38,18 +38,22 @@ typedef struct gw_member {
     uint32_t listed; /* the serial of the rank's token in site_list, or 0 */
     bool founder;
     bool stopping; /* a server that was sent SIGTERM, or a trainer that ended as if it was */
+    bool survivor; /* a trainer that may only read: it was interrupted, or the job halted */
     char host[68];
     char *transport, *devices; /* in words */
 
     gw_channel channel;
     gw_member_kept kept;
-    gw_time heard, echoed;
+    gw_time heard, echoed, disconnected;
     char trouble[96]; /* how its last connection ended, while it has none */
     bool informed;    /* has acknowledged its END */
     char *fate;       /* why the job last gave up on this rank */
     char *refusal;    /* its declaration that failed, which may be why it then died */
 
     gw_standing standing;
+
+    /* Its call by name: 1 + the entry that it reads or fills, and 1 + one that it waits for. */
+    uint32_t entry_in_use, entry_awaited;
 
     bool in_barrier;
     uint64_t digest, steps; /* as in its BARRIER */
@@ -90,9 +94,16 @@ typedef struct gw_entry {
     gw_spec spec; /* owns its name */
     uint32_t id;
     gw_entry_state state;
-    bool in_model;       /* its first values are in the file being restored */
-    bool inherited;      /* from a checkpoint, and nobody has declared it since */
-    gw_options original; /* as the servers first had it */
+    bool in_model;     /* its first values are in the file being restored */
+    bool inherited;    /* from a checkpoint, and nobody has declared it since */
+    bool claimed;      /* a call by name has read it, which satisfies the judging of a restore */
+    bool pending;      /* it takes its name only once it has values */
+    char *restored_as; /* its name in the file being restored, or NULL for its own */
+    char *target;      /* if it is an alias, of which the engines know nothing */
+    uint32_t serial;   /* tells it from earlier stored arrays with this id */
+    bool leased;       /* trainers may write it, with its serial as their lease */
+    struct gw_entry *heir; /* the pending tensor that is taking over this array's or alias's name */
+    gw_options original;   /* as the servers first had it */
     uint32_t declarer;
     gw_stake *stakes;
     gw_link waiting; /* while it is being made, or first values are wanted */
@@ -137,6 +148,13 @@ typedef struct gw_closed_rank {
     uint64_t steps;
 } gw_closed_rank;
 
+/* See grace.c. */
+typedef struct gw_grace {
+    gw_time since;   /* the failure was settled, or the job halted */
+    bool may_finish; /* trainers have been signalled, and may finish their step */
+    bool torn;       /* a step was closed with part of a dead trainer's gradient */
+} gw_grace;
+
 struct gw_coordinator {
     gw_coordinator_config config;
     const gw_settings *settings;
@@ -148,7 +166,7 @@ struct gw_coordinator {
     gw_member *trainers, *servers; /* one array, trainers first, with room for more servers */
     gw_link visitors;
     uint32_t visitor_count;
-    bool ranks_race, ranks_reserved;
+    bool ranks_race, ranks_reserved, launched;
     gw_view view;
     gw_fresh_backups fresh;
     gw_time paused_since, stop_wait;
@@ -162,8 +180,10 @@ struct gw_coordinator {
     bool uneven; /* since the last barrier, someone has left or come back */
     gw_closed_rank furthest_closed;
 
-    void *names;    /* a search tree of entries */
-    gw_buf entries; /* of gw_entry *, by id; NULL once dropped */
+    void *names;      /* a search tree of entries */
+    gw_buf entries;   /* of gw_entry *, by id; NULL once dropped */
+    gw_buf spare_ids; /* of stored arrays that are gone */
+    uint32_t last_serial;
     gw_link waiting;
     uint32_t restoring;
     char *restore_path;
@@ -173,12 +193,18 @@ struct gw_coordinator {
 
     gw_round_state round;
     gw_saver saver;
+    gw_grace grace;
     gw_journal journal;
 };
 
 static inline gw_time gw_now(const gw_coordinator *c)
 {
     return *c->config.now;
+}
+
+static inline bool gw_job_is_over(const gw_coordinator *c)
+{
+    return c->phase == GW_HALTED || c->phase == GW_ENDED;
 }
 
 static inline bool gw_journalled(const gw_coordinator *c)
@@ -228,6 +254,7 @@ static inline gw_entry *gw_entry_at(const gw_coordinator *c, uint64_t id)
 }
 
 /* ending.c */
+void gw_job_end(gw_coordinator *c); /* with the outcome that is settled */
 void gw_job_out_of_memory(gw_coordinator *c);
 
 /* coordinator.c: the job's course */
@@ -291,6 +318,9 @@ void gw_catalog_free(gw_coordinator *c);
 /* For records.c: leaves an empty entry or none, and once all are read lists their names. */
 bool gw_catalog_reset_entry(gw_coordinator *c, uint32_t id, bool present);
 bool gw_catalog_index(gw_coordinator *c);
+
+/* arrays.c: stored arrays and aliases */
+bool gw_on_by_name(gw_member *trainer, const gw_declaration *request);
 
 /* agreement.c: first values */
 bool gw_on_ask_first(gw_member *trainer, const gw_first *ask);

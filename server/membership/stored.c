@@ -98,7 +98,8 @@ static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
 /* The ATTACHED record has what a trainer says as it trains: its own state, and its iterations. */
 static bool has_progress(const gw_member *m)
 {
-    return m->attached[0].present || m->iteration.steps.size || m->iteration.exhaustive;
+    return m->attached[0].present || m->iteration.steps.size || m->iteration.exhaustive ||
+           m->iteration.flushed.size;
 }
 
 void gw_state_write(gw_coordinator *c, gw_buf *out)
@@ -126,7 +127,7 @@ static void put_member_changes(gw_member *m, gw_buf *out)
     if (!kept->begun || m->channel.withheld || m->channel.acked != kept->acked)
         put(c, out, MAIL, (uint32_t)(m - c->trainers),
             kept->begun ? gw_code_stored_new_mail : gw_code_stored_all_mail, NULL);
-    if (has_progress(m) && (!kept->begun || kept->attached))
+    if (kept->attached || (has_progress(m) && !kept->begun))
         put(c, out, ATTACHED, m->index, gw_code_stored_attached, NULL);
     kept->begun = true;
     kept->attached = false;

@@ -174,18 +174,20 @@ static void review_claim(gw_visitor *visitor)
         turn_away(visitor, err.status, err.text); /* withdrawn while it waited */
         return;
     }
-    if (gw_job_is_ending(c) && c->phase != GW_ENDED) /* it will be told how the job ended */
+    if (gw_job_is_ending(c) && !gw_job_is_over(c)) /* it will be told how the job ended */
         return;
     if (visitor->claim.rank == GW_ANY_RANK && !find_rank(visitor))
         return;
     gw_member *holder = &c->trainers[visitor->claim.rank];
     if (holder->kept.end_due) /* its last holder must get that first */
         return;
+    if (c->phase == GW_LINGERING && c->saver.request_count) /* what the last ones trained */
+        return;
     if (c->phase == GW_LINGERING)
         expect_new_trainers(c);
     if (holder->process == visitor->claim.process) {
         hand_over(visitor, holder);
-    } else if (c->phase == GW_ENDED) {
+    } else if (gw_job_is_over(c)) {
         turn_away(visitor, c->outcome.failure.status ? c->outcome.failure.status : GW_ERR_REFUSED,
                   c->outcome.failure.text);
     } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD ||

@@ -122,9 +122,24 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
             saver->phase == GW_SAVE_WRITING ? "write their files" : "reach its step");
     else
         SAY(note, "a checkpoint waits for the trainers' attached state");
-    note->timed =
-        !gw_save_with_engines(saver) || (saver->unanswered && saver->phase != GW_SAVE_CUTTING);
+    bool stalled = gw_now(c) - saver->progressed >= c->settings->step_timeout;
+    note->timed = !gw_save_with_engines(saver) ||
+                  (saver->unanswered && saver->phase != GW_SAVE_CUTTING && stalled);
     return true;
+}
+
+/* Whether a trainer waits for the checkpoint under way, or a step for the memory that it holds. */
+static bool checkpoint_holds_up_steps(const gw_coordinator *c)
+{
+    if (c->saver.phase == GW_SAVE_IDLE || c->saver.seeking)
+        return false;
+    GW_LIST_EACH (request, &c->saver.requests, const gw_save_request, link)
+        if (request->member)
+            return true;
+    for (uint32_t i = 0; i < c->view.engine_count; i++)
+        if (c->reports[i].stuck_for && !c->reports[i].stuck_on.count)
+            return true;
+    return gw_iterations_any_paused(c);
 }
 
 size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
@@ -135,7 +150,8 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
     for (size_t i = 0; i < GW_MAX_WAITS && c->phase != GW_ENDED; i++) {
         if (gw_job_is_ending(c) && finders[i] != for_checkpoint && !c->round.unapplied)
             continue;
-        notes[count].timed = true;
+        notes[count].timed = /* a checkpoint has a limit of its own */
+            !c->saver.held_up || gw_now(c) - c->saver.held_up >= c->settings->step_timeout;
         notes[count].ranks = (gw_ranks){0};
         *notes[count].text = '\0';
         count += finders[i](c, &notes[count]);
@@ -143,9 +159,29 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
     return count;
 }
 
+void gw_coordinator_watch_trainers(gw_coordinator *c)
+{
+    c->launched = true;
+}
+
+/* Whether all who have yet to join are trainers that the launcher has started and sees alive. */
+static bool awaits_only_the_living(const gw_coordinator *c)
+{
+    for (const gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        if (m->presence == GW_ABSENT && (m->role == GW_ROLE_SERVER || m->incarnation))
+            return false;
+    return c->launched;
+}
+
 static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
 {
-    if (gw_now(c) >= c->join_deadline && !c->view.paused) {
+    bool overdue = gw_now(c) >= c->join_deadline && !c->view.paused;
+    if (overdue && awaits_only_the_living(c) && note->age >= c->settings->step_timeout) {
+        gw_coordinator_fail(c, GW_ERR_TIMEOUT,
+                            "step_timeout=%gs ran out, still %s; raise it if a trainer needs "
+                            "longer to prepare before it connects",
+                            gw_seconds(c->settings->step_timeout), note->text);
+    } else if (overdue && !awaits_only_the_living(c)) {
         gw_coordinator_fail(c, GW_ERR_TIMEOUT,
                             "the shortest join_timeout of any member ran out after %.1fs, still %s",
                             gw_seconds(note->age), note->text);
@@ -176,6 +212,8 @@ void gw_waits_tick(gw_coordinator *c)
     gw_time limit = c->settings->step_timeout,
             warn_after = GW_MIN(limit / 4, (gw_in_rounds(c) ? 300 : 30) * GW_SECOND);
     gw_wait_note notes[GW_MAX_WAITS];
+    if (checkpoint_holds_up_steps(c))
+        c->saver.held_up = gw_now(c);
     size_t count = gw_waits_list(c, notes);
     bool may_warn = gw_now(c) >= c->next_warning;
     if (c->phase == GW_JOINING) {

@@ -1,5 +1,6 @@
 /*
- * The kernels, written once. Each instruction set's file includes this after its vector layer:
+ * The kernels, written once; optimizers.h has the part that differs by rule. Each instruction set's
+ * file includes this after its vector layer:
  *
  *   vec, vec_bits        LANES floats or 32-bit words, with C's operators
  *   vec_load, vec_store  move a vec from or to an array of any element type
@@ -86,84 +87,49 @@ INLINE void put(const gw_pass *pass, gw_plane plane, gw_dtype dtype, void *array
     EACH(vec_store(dtype, array, at + i * LANES, x[i]));
 }
 
+INLINE void get_state(const gw_pass *pass, int index, size_t at, block x)
+{
+    get(GW_F32, pass->state_in[index], at, x);
+}
+
 INLINE void put_state(const gw_pass *pass, int index, size_t at, block x)
 {
     put(pass, GW_PLANE_STATE0 + index, GW_F32, pass->state_out[index], at, x);
 }
 
-INLINE void add_momentum(const gw_pass *pass, size_t at, block grad)
+#include "server/rules/optimizers.h"
+
+/* Only the member of the pass's rule is set. */
+typedef struct gw_factors {
+#define GW_RULE(id, name, ...) name##_factors name;
+#include "common/rules.def"
+} gw_factors;
+
+static void prepare_factors(const gw_update *update, gw_factors *factors)
 {
-    const gw_sgd_pass *rule = &pass->sgd;
-    block buffer;
-    if (rule->first) {
-        EACH(buffer[i] = grad[i]);
-    } else {
-        get(GW_F32, pass->state_in[0], at, buffer);
-        EACH(buffer[i] = buffer[i] * rule->momentum + grad[i] * rule->gain);
-    }
-    put_state(pass, 0, at, buffer);
-    if (rule->nesterov)
-        EACH(buffer[i] = grad[i] + buffer[i] * rule->momentum);
-    EACH(grad[i] = buffer[i]);
+    const gw_hyper *hyper = &update->options->hyper;
+#define GW_RULE(id, name, ...)                                                                     \
+    if (update->options->rule == GW_RULE_##id)                                                     \
+        factors->name = name##_prepare(update, hyper, gw_schedule_rate(hyper, update->step));
+#include "common/rules.def"
 }
 
-INLINE void sgd(const gw_pass *pass, size_t at, block value, block grad)
-{
-    if (pass->sgd.has_momentum)
-        add_momentum(pass, at, grad);
-    EACH(value[i] += grad[i] * pass->rate);
-}
-
-INLINE void adam(const gw_pass *pass, size_t at, block value, block grad)
-{
-    const gw_adam_pass *rule = &pass->adam;
-    block first, second;
-    get(GW_F32, pass->state_in[0], at, first);
-    get(GW_F32, pass->state_in[1], at, second);
-    if (rule->from_gradient)
-        EACH(first[i] = grad[i] + (grad[i] - first[i]) * rule->blend);
-    else
-        EACH(first[i] += (grad[i] - first[i]) * rule->blend);
-    EACH(second[i] = second[i] * rule->beta2 + grad[i] * rule->gain2 * grad[i]);
-    put_state(pass, 0, at, first);
-    put_state(pass, 1, at, second);
-    if (rule->amsgrad) {
-        block peak;
-        get(GW_F32, pass->state_in[2], at, peak);
-        EACH(second[i] = vec_max(peak[i], second[i]));
-        put_state(pass, 2, at, second);
-    }
-    EACH(second[i] = vec_sqrt(second[i]) / rule->correction + pass->eps);
-    EACH(value[i] = value[i] * rule->shrink + first[i] * pass->rate / second[i]);
-}
-
-INLINE void adagrad(const gw_pass *pass, size_t at, block value, block grad)
-{
-    block squares;
-    get(GW_F32, pass->state_in[0], at, squares);
-    EACH(squares[i] += grad[i] * grad[i]);
-    put_state(pass, 0, at, squares);
-    EACH(value[i] += grad[i] * pass->rate / (vec_sqrt(squares[i]) + pass->eps));
-}
-
-INLINE void optimize(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block grad)
+INLINE void optimize(uint32_t rule, gw_dtype dtype, const gw_pass *pass, const gw_factors *factors,
+                     size_t at, block grad)
 {
     block value;
     get(GW_F32, pass->master_in, at, value);
-    if (pass->decay != 0)
-        EACH(grad[i] += value[i] * pass->decay);
-    if (kind == GW_PASS_SGD)
-        sgd(pass, at, value, grad);
-    else if (kind == GW_PASS_ADAM)
-        adam(pass, at, value, grad);
-    else
-        adagrad(pass, at, value, grad);
+#define GW_RULE(id, name, ...)                                                                     \
+    if (rule == GW_RULE_##id)                                                                      \
+        name(pass, &factors->name, at, value, grad);
+#include "common/rules.def"
     if (dtype != GW_F32)
         put(pass, GW_PLANE_MASTER, GW_F32, pass->master_out, at, value);
     put(pass, GW_PLANE_VALUES, dtype, pass->values, at, value);
 }
 
-INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size_t at, block total)
+INLINE void use_sum(uint32_t kind, gw_dtype dtype, const gw_pass *pass, const gw_factors *factors,
+                    size_t at, block total)
 {
     if (kind == GW_PASS_SUM) {
         EACH(vec_store(GW_F32, pass->master_out, at + i * LANES, vec_canonical(total[i])));
@@ -173,10 +139,10 @@ INLINE void use_sum(gw_pass_kind kind, gw_dtype dtype, const gw_pass *pass, size
         EACH(total[i] /= pass->scale);
     else
         EACH(total[i] *= pass->scale);
-    if (kind == GW_PASS_AVERAGE)
+    if (kind == GW_RULE_AVERAGE)
         put(pass, GW_PLANE_VALUES, dtype, pass->values, at, total);
     else
-        optimize(kind, dtype, pass, at, total);
+        optimize(kind, dtype, pass, factors, at, total);
 }
 
 INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, block total)
@@ -195,60 +161,64 @@ INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, block total)
     }
 }
 
-/* `sum` and `pass` are copies, so that the compiler knows that no store changes them. */
-INLINE size_t run_loop(gw_pass_kind kind, gw_dtype dtype, gw_sum sum, gw_pass pass, size_t at)
+/* The structs are copies, so that the compiler knows that no store changes them. */
+INLINE size_t run_loop(uint32_t kind, gw_dtype dtype, gw_sum sum, gw_pass pass, gw_factors factors,
+                       size_t at)
 {
     for (; at + BLOCK <= sum.count; at += BLOCK) {
         block total;
         sum_block(dtype, &sum, at, total);
-        use_sum(kind, dtype, &pass, at, total);
+        use_sum(kind, dtype, &pass, &factors, at, total);
     }
     return at;
 }
 
-INLINE size_t run_typed(gw_dtype dtype, const gw_sum *sum, const gw_pass *pass, size_t at)
-{
-    switch (pass->kind) {
-    case GW_PASS_SUM:
-        return run_loop(GW_PASS_SUM, dtype, *sum, *pass, at);
-    case GW_PASS_AVERAGE:
-        return run_loop(GW_PASS_AVERAGE, dtype, *sum, *pass, at);
-    case GW_PASS_SGD:
-        return run_loop(GW_PASS_SGD, dtype, *sum, *pass, at);
-    case GW_PASS_ADAM:
-        return run_loop(GW_PASS_ADAM, dtype, *sum, *pass, at);
-    default:
-        return run_loop(GW_PASS_ADAGRAD, dtype, *sum, *pass, at);
+/* Runs one kind of pass on the whole blocks from `at` on, and returns where they end. */
+typedef size_t loop(const gw_sum *sum, const gw_pass *pass, const gw_factors *factors, size_t at);
+
+#define LOOP(name, kind)                                                                           \
+    static size_t name(const gw_sum *sum, const gw_pass *pass, const gw_factors *factors,          \
+                       size_t at)                                                                  \
+    {                                                                                              \
+        if (sum->dtype == GW_F32)                                                                  \
+            return run_loop(kind, GW_F32, *sum, *pass, *factors, at);                              \
+        if (sum->dtype == GW_F16)                                                                  \
+            return run_loop(kind, GW_F16, *sum, *pass, *factors, at);                              \
+        return run_loop(kind, GW_BF16, *sum, *pass, *factors, at);                                 \
     }
-}
 
-/* Runs the whole blocks from `at` on, and returns where they end. */
-static size_t run_blocks(const gw_sum *sum, const gw_pass *pass, size_t at)
-{
-    if (sum->dtype == GW_F32)
-        return run_typed(GW_F32, sum, pass, at);
-    if (sum->dtype == GW_F16)
-        return run_typed(GW_F16, sum, pass, at);
-    return run_typed(GW_BF16, sum, pass, at);
-}
+LOOP(sum_loop, GW_PASS_SUM)
+LOOP(average_loop, GW_RULE_AVERAGE)
+#define GW_RULE(id, name, ...) LOOP(name##_loop, GW_RULE_##id)
+#include "common/rules.def"
 
-static void run(const gw_sum *sum, const gw_pass *pass)
+static loop *const loops[] = {
+    [GW_PASS_SUM] = sum_loop,
+    [GW_RULE_AVERAGE] = average_loop,
+#define GW_RULE(id, name, ...) [GW_RULE_##id] = name##_loop,
+#include "common/rules.def"
+};
+
+static void run(const gw_sum *sum, const gw_pass *pass, const gw_factors *factors)
 {
-    size_t done = run_blocks(sum, pass, 0);
+    size_t done = loops[pass->kind](sum, pass, factors, 0);
     if (done < sum->count)
-        gw_pass_finish(sum, pass, done);
+        gw_pass_finish(sum, pass, factors, done);
 }
 
 static void accumulate(const gw_sum *sum, float *out)
 {
-    run(sum, &(gw_pass){.kind = GW_PASS_SUM, .master_out = out});
+    static const gw_factors none;
+    run(sum, &(gw_pass){.kind = GW_PASS_SUM, .master_out = out}, &none);
 }
 
 static uint32_t update(const gw_sum *sum, const gw_update *step)
 {
     uint32_t overflowed = 0;
+    gw_factors factors = {0};
     gw_pass pass = gw_pass_prepare(sum, step, &overflowed);
-    run(sum, &pass);
+    prepare_factors(step, &factors);
+    run(sum, &pass, &factors);
     return overflowed;
 }
 

@@ -1,44 +1,17 @@
-/* One pass over a chunk, reduced to what the inner loop needs: pointers, flags and fp32 factors. */
+/* One pass over a chunk, reduced to what the inner loop needs: pointers and flags. */
 #ifndef GW_SERVER_RULES_PASS_H
 #define GW_SERVER_RULES_PASS_H
 
+#include "common/rules.h"
 #include "server/rules/rules.h"
 
-typedef enum {
-    GW_PASS_SUM,
-    GW_PASS_AVERAGE,
-    GW_PASS_SGD,
-    GW_PASS_ADAM,
-    GW_PASS_ADAGRAD
-} gw_pass_kind;
-
-typedef struct gw_sgd_pass {
-    bool has_momentum;
-    bool first; /* the buffer starts as the gradient */
-    bool nesterov;
-    float momentum;
-    float gain; /* 1 - dampening */
-} gw_sgd_pass;
-
-typedef struct gw_adam_pass {
-    bool amsgrad;
-    bool from_gradient; /* which end the first moment is interpolated from */
-    float blend;        /* 1 - beta1, or -beta1 from the gradient's end */
-    float beta2;
-    float gain2;      /* 1 - beta2 */
-    float correction; /* sqrt(1 - beta2^step) */
-    float shrink;     /* AdamW's 1 - lr * weight_decay, otherwise 1 */
-} gw_adam_pass;
+/* A pass runs a gw_rule, or only adds up. */
+enum { GW_PASS_SUM = GW_RULE_COUNT };
 
 typedef struct gw_pass {
-    gw_pass_kind kind;
-    bool divide; /* by `scale`; otherwise multiply by it, which gives the same bits sooner */
-    float scale; /* negative under `maximize` */
-    float decay; /* the weight decay that joins the gradient */
-    float rate;  /* the step size, negated */
-    float eps;
-    gw_sgd_pass sgd;
-    gw_adam_pass adam;
+    uint32_t kind; /* a gw_rule or GW_PASS_SUM */
+    bool divide;   /* by `scale`; otherwise multiply by it, which gives the same bits sooner */
+    float scale;   /* negative under `maximize` */
 
     const float *master_in;
     float *master_out; /* GW_PASS_SUM stores here */
@@ -54,8 +27,18 @@ typedef struct gw_pass {
 /* Works out the pass of an update, and carries over any state that the pass will not write. */
 gw_pass gw_pass_prepare(const gw_sum *sum, const gw_update *update, uint32_t *overflowed);
 
+/* Whether an update reads and writes state array `index`. gw_set() can put one out of use. */
+static inline bool gw_uses_state(const gw_update *update, int index)
+{
+    return update->out[GW_PLANE_STATE0 + index] &&
+           gw_state_in_use(update->options, GW_PLANE_STATE0 + index);
+}
+
+struct gw_factors; /* of the optimizer; body.h has it */
+
 /* Runs a pass on the elements from `from` on, one at a time. Vector kernels end with it. */
-void gw_pass_finish(const gw_sum *sum, const gw_pass *pass, size_t from);
+void gw_pass_finish(const gw_sum *sum, const gw_pass *pass, const struct gw_factors *factors,
+                    size_t from);
 
 extern const gw_kernels gw_kernels_scalar, gw_kernels_avx2, gw_kernels_avx512, gw_kernels_neon;
 

@@ -132,22 +132,50 @@ static bool adam(const gw_row_rule *rule, const float *restrict grad, float *res
     return !(seen >> 31);
 }
 
+/* Each of these fills in a rule's own part, and returns its rate for the schedule's `lr`. */
+typedef double prepare(gw_row_rule *rule, const gw_options *options, double lr, uint64_t updates);
+
+static double sgd_prepare(gw_row_rule *rule, const gw_options *options, double lr, uint64_t updates)
+{
+    (void)options;
+    (void)updates;
+    rule->update = sgd;
+    return lr;
+}
+
+static double adagrad_prepare(gw_row_rule *rule, const gw_options *options, double lr,
+                              uint64_t updates)
+{
+    rule->update = options->rowwise ? rowwise_adagrad : adagrad;
+    return lr / (1 + (double)updates * options->hyper.lr_decay);
+}
+
+static double adam_prepare(gw_row_rule *rule, const gw_options *options, double lr,
+                           uint64_t updates)
+{
+    const double *betas = options->hyper.betas, count = (double)updates + 1;
+    rule->update = adam;
+    rule->gains[0] = (float)(1 - betas[0]);
+    rule->gains[1] = (float)(1 - betas[1]);
+    return lr * (sqrt(1 - pow(betas[1], count)) / (1 - pow(betas[0], count)));
+}
+
+#define WITH_TABLES(name) name##_prepare
+#define DENSE_ONLY(name) NULL
+
+static prepare *const preparations[GW_RULE_COUNT] = {
+#define GW_RULE(id, name, kinds, ...) kinds(name),
+#include "common/rules.def"
+};
+
 /* Every rule is odd in the gradient, so maximize only turns the rate round. */
 gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
                             uint64_t updates)
 {
     const gw_hyper *hyper = &options->hyper;
-    gw_row_rule rule = {.update = sgd, .width = width, .eps = (float)hyper->eps};
-    double rate = gw_schedule_rate(hyper, step), count = (double)updates + 1;
-    if (options->rule == GW_RULE_ADAGRAD) {
-        rule.update = options->sparse.rowwise ? rowwise_adagrad : adagrad;
-        rate /= 1 + (double)updates * hyper->lr_decay;
-    } else if (options->rule == GW_RULE_ADAM) {
-        rule.update = adam;
-        rule.gains[0] = (float)(1 - hyper->betas[0]);
-        rule.gains[1] = (float)(1 - hyper->betas[1]);
-        rate *= sqrt(1 - pow(hyper->betas[1], count)) / (1 - pow(hyper->betas[0], count));
-    }
+    gw_row_rule rule = {.width = width, .eps = (float)hyper->eps};
+    double rate =
+        preparations[options->rule](&rule, options, gw_schedule_rate(hyper, step), updates);
     rule.rate = (float)(hyper->maximize ? rate : -rate);
     return rule;
 }

@@ -45,7 +45,7 @@ INLINE void vec_store(gw_dtype dtype, void *array, size_t at, vec x)
 
 const gw_kernels gw_kernels_scalar = KERNELS("scalar");
 
-void gw_pass_finish(const gw_sum *sum, const gw_pass *pass, size_t from)
+void gw_pass_finish(const gw_sum *sum, const gw_pass *pass, const gw_factors *factors, size_t from)
 {
-    run_blocks(sum, pass, from);
+    loops[pass->kind](sum, pass, factors, from);
 }

@@ -1,6 +1,7 @@
 #include "server/store/bucket.h"
 
 #include "common/finite.h"
+#include "common/rules.h"
 #include "server/rules/rows.h"
 
 enum { BURST = 64 };
@@ -11,7 +12,7 @@ void gw_buckets_init(gw_buckets *all, gw_store *store, const gw_spec *spec)
     *all = (gw_buckets){.store = store,
                         .format = gw_record_format_of(spec),
                         .options = options->sparse,
-                        .first_state = (float)options->initial_accumulator_value};
+                        .first_state = gw_state_start(options, GW_PLANE_STATE0)};
 }
 
 void gw_buckets_free(gw_buckets *all)

@@ -59,7 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         read_view(msg.view);
     else if (msg.type == GW_MSG_CUT)
         read_cut(msg.save.list);
-    else if (msg.type == GW_MSG_DECLARE)
+    else if (msg.type == GW_MSG_DECLARE || msg.type == GW_MSG_BY_NAME)
         read_spec(&msg.declaration.spec);
     return 0;
 }

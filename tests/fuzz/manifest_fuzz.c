@@ -10,6 +10,9 @@ static void check_contents(const gw_manifest *manifest)
         CHECK_THAT(gw_spec_check(&manifest->tensors[i].spec, &err) == GW_OK, "%s", err.text);
     for (size_t i = 0; i < manifest->attached_count; i++)
         CHECK(manifest->attached[i].bytes <= GW_MAX_ATTACHED);
+    for (size_t i = 0; i < manifest->alias_count; i++)
+        CHECK(!gw_name_check(manifest->aliases[i].name, &err) &&
+              !gw_name_check(manifest->aliases[i].target, &err));
     json_t *again = gw_manifest_json(manifest);
     CHECK(again);
     json_decref(again);

@@ -58,6 +58,18 @@ static void seed_tables(void)
     }
 }
 
+/* An array of each type, and an alias. */
+static void seed_arrays(void)
+{
+    path saved = in(GW_FIXTURES, "checkpoint-v3-arrays"), model = in(scratch.text, "arrays");
+    gw_ckpt *ckpt;
+    seed_from("manifest", in(saved.text, GW_MANIFEST_NAME));
+    OK(gw_ckpt_open(saved.text, &ckpt, &err));
+    OK(gw_ckpt_export(ckpt, model.text, &err));
+    gw_ckpt_close(ckpt);
+    seed_from("safetensors", model);
+}
+
 static void seed_text(const char *text)
 {
     seed("settings", text, strlen(text));
@@ -111,6 +123,10 @@ static void seed_full_frames(const gw_ckpt_tensor *tensor)
 {
     seed_frame(&(gw_msg){.type = GW_MSG_HELLO, .hello = {GW_MAGIC, .protocol = GW_PROTOCOL}});
     seed_frame(&(gw_msg){.type = GW_MSG_DECLARE, .declaration = {.spec = tensor->spec}});
+    gw_spec array = {.name = "packed", .dtype = GW_F4, .ndim = 1, .shape = {6}};
+    gw_spec_set_stored(&array);
+    seed_frame(
+        &(gw_msg){.type = GW_MSG_BY_NAME, .declaration = {.kind = GW_ARRAY_PUT, .spec = array}});
 
     gw_buf inner = {0};
     gw_codec codec = gw_writer(&inner);
@@ -152,11 +168,13 @@ int main(int argc, char **argv)
     seed_checkpoint(1);
     seed_checkpoint(FUZZ_TENSORS);
     seed_tables();
+    seed_arrays();
     seed_settings(tensors);
     seed_state("state-v1");
     seed_state("state-v1-restoring");
     seed_state("state-v2");
     seed_state("state-v2-restoring");
+    seed_state("state-v2-arrays");
     seed_empty_frames();
     seed_full_frames(&tensors[0]);
     return 0;

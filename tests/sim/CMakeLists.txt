@@ -40,7 +40,8 @@ function(plant name source correct wrong)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mutants}
                                            EXPORT_COMPILE_COMMANDS OFF)
   add_dependencies(sim_mutants ${name})
+  add_sim_test(sim_planted_${name} ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/${source}
+               -DMUTANT=${mutants}/${name} -DSIM=$<TARGET_FILE:sim>
+               -P ${CMAKE_CURRENT_SOURCE_DIR}/catch.cmake)
 endfunction()
 include(mutations.cmake)
-add_sim_test(sim_planted_bugs ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DMUTANTS=${mutants}
-             -DSIM=$<TARGET_FILE:sim> -P ${CMAKE_CURRENT_SOURCE_DIR}/catch.cmake)

@@ -19,7 +19,8 @@ typedef struct fault {
 
 static uint32_t faults_left;
 static bool commit_struck;
-static gw_time calm_until; /* mild faults on heartbeats must not add up to a grave one */
+static uint32_t moments_struck; /* a bit for each of `moments` */
+static gw_time calm_until;      /* mild faults on heartbeats must not add up to a grave one */
 
 void sim_faults_reset(void)
 {
@@ -27,6 +28,7 @@ void sim_faults_reset(void)
     calm_until = 0;
     sim_resizing_reset();
     commit_struck = false;
+    moments_struck = 0;
 }
 
 static bool is_trainer(const sim_process *process)
@@ -197,6 +199,80 @@ static void strike(sim_event *event)
         strike_mildly(conn);
 }
 
+static void strike_after(void (*run)(sim_event *), sim_conn *conn, gw_time delay)
+{
+    fault *f = SIM_NEW(fault);
+    *f = (fault){{.run = run}, conn};
+    sim_after(&f->event, delay);
+}
+
+/* ---- Moments too short for faults at random times to find. `conn` is the receiver's end. ---- */
+
+static bool supplies_first_values(const sim_conn *conn, const gw_msg *msg)
+{
+    return msg->type == GW_MSG_STORE && msg->transfer.attempt && may_die(conn->peer->process);
+}
+
+static bool is_replacements_gradient(const sim_conn *conn, const gw_msg *msg)
+{
+    const sim_process *sender = conn->peer->process;
+    return msg->type == GW_MSG_DATA && is_trainer(sender) && sender->session->incarnation > 1 &&
+           (sim_plan_has(SIM_CLIPPED) || sim_plan_has(SIM_GROUPED) || sim_plan_has(SIM_STAGED));
+}
+
+static bool awaits_decision(const sim_conn *conn, const gw_msg *msg)
+{
+    (void)conn;
+    return msg->type == GW_MSG_STAGED && plan.servers_die;
+}
+
+static bool is_indispensable_push(const sim_conn *conn, const gw_msg *msg)
+{
+    return msg->type == GW_MSG_PUSH && plan.marks && !plan.settings.min_trainers &&
+           *plan.settings.checkpoint_dir && may_die(conn->peer->process);
+}
+
+static void crash_sender(sim_event *event)
+{
+    const sim_conn *conn = GW_OWNER(event, fault, event)->conn;
+    sim_process *sender = conn->peer->process;
+    if (sender->ended)
+        return;
+    sender->harm = SIM_HARMED;
+    if (is_trainer(sender))
+        delay_last_words(sender, conn->process);
+    crash(sender);
+}
+
+static void break_lane(sim_event *event)
+{
+    sim_conn *conn = GW_OWNER(event, fault, event)->conn;
+    if (!conn->process->ended)
+        break_conn(conn);
+}
+
+static const struct {
+    bool (*has_come)(const sim_conn *conn, const gw_msg *msg);
+    void (*strike)(sim_event *event);
+    uint32_t odds, latencies; /* for each such message, and the longest delay */
+} moments[] = {
+    {supplies_first_values, crash_sender, 30, 2}, /* its values land after the next supplier's */
+    {is_replacements_gradient, break_lane, 4, 0}, /* the step is decided before it has the norm */
+    {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a sealed step */
+    {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */
+};
+
+static void consider_moments(sim_conn *conn, const gw_msg *msg)
+{
+    for (uint32_t i = 0; plan.faults && !plan.large && i < GW_LENGTH(moments); i++) {
+        if (moments_struck >> i & 1 || !moments[i].has_come(conn, msg) ||
+            !sim_one_in(moments[i].odds))
+            continue;
+        moments_struck |= 1U << i;
+        strike_after(moments[i].strike, conn, moments[i].latencies * sim_below(plan.latency));
+    }
+}
+
 void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
 {
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
@@ -204,10 +280,9 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
     bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP ||
                 (plan.succession && (msg->type == GW_MSG_WRITTEN || msg->type == GW_MSG_LEAVE));
     sim_resizing_consider(msg);
+    consider_moments(conn, msg);
     if (routine || !faults_left || !sim_one_in(1 + plan.fault_odds / (rare ? 8 : 1)))
         return;
     faults_left--;
-    fault *f = SIM_NEW(fault);
-    *f = (fault){{.run = strike}, conn};
-    sim_after(&f->event, sim_below(plan.latency));
+    strike_after(strike, conn, sim_below(plan.latency));
 }

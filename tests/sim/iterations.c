@@ -26,6 +26,8 @@ static struct {
     uint32_t latest_epoch;          /* in which anyone has taken a step */
     uint32_t newcomers_epoch;       /* the first in which another trainer has */
     bool ambiguous;
+    uint64_t flushed[SIM_MAX_EPOCHS]; /* a bit for each place at which a first trainer did */
+    bool newcomer_flushed;
     gw_time attempted; /* when the save under way began */
     bool restarted; /* the save began again after its trainer had gone on, which may now wait for it
                      */
@@ -38,9 +40,15 @@ void sim_iterations_begin(void)
 {
     memset(&run, 0, sizeof run);
     run.newcomers_epoch = NO_EPOCH;
+    run.flushed[0] = 1;
     run.failed_writes = tally.failed_writes;
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         run.saved[i] = plan.tensors[i].first_step;
+}
+
+bool sim_iterates(uint32_t tensor)
+{
+    return !sim_is_async(tensor) && !sim_is_scratch(tensor);
 }
 
 uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor)
@@ -67,8 +75,22 @@ void sim_iterations_note_call(const sim_call *call, bool founder)
 void sim_iterations_note_step(uint32_t tensor, uint64_t step)
 {
     const gw_coordinator *c = sim_coordinator();
-    if (c && !gw_coordinator_outcome(c)->ending && !sim_is_async(tensor))
+    if (c && !gw_coordinator_outcome(c)->ending && sim_iterates(tensor))
         run.trained[tensor] = GW_MAX(run.trained[tensor], step);
+}
+
+void sim_iterations_note_flush(const sim_call *call, bool founder)
+{
+    run.flushed[call->epoch] |= (uint64_t)founder << call->iterations;
+    run.newcomer_flushed |= !founder;
+}
+
+bool sim_iterations_may_lack_state(void)
+{
+    bool harmed = false;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        harmed |= process->harm && process->session && process->session->role == GW_ROLE_TRAINER;
+    return plan.unsaved && (harmed || run.newcomers_epoch != NO_EPOCH);
 }
 
 /* ---- The sequence ---- */
@@ -206,6 +228,28 @@ static void check_place(const gw_manifest *manifest, place at)
     tally.unmarked_changes++;
 }
 
+static bool was_flushed(const gw_manifest *manifest)
+{
+    for (place at = {0, 0}; at.epoch < plan.epochs; at.epoch++)
+        for (at.iterations = 0; run.flushed[at.epoch] >> at.iterations; at.iterations++)
+            if (run.flushed[at.epoch] >> at.iterations & 1 && each_step(manifest, at, equal))
+                return true;
+    return false;
+}
+
+static void check_contents(const gw_manifest *manifest, place at)
+{
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        SIM_REQUIRE(!gw_spec_is_scratch(&manifest->tensors[i].spec),
+                    "a checkpoint has a scratch tensor");
+    tally.saves_beside_scratch += sim_is_scratch(plan.tensor_count - 1);
+    if (!plan.unsaved || at.epoch == NO_EPOCH || run.newcomer_flushed)
+        return;
+    SIM_REQUIRE(was_flushed(manifest),
+                "the checkpoint of step %" PRIu64 " lacks the trainers' state", manifest->step);
+    tally.flushed_checkpoints++;
+}
+
 void sim_iterations_check(const gw_manifest *manifest)
 {
     place at = {NO_EPOCH, 0};
@@ -219,9 +263,19 @@ void sim_iterations_check(const gw_manifest *manifest)
     } else {
         tally.drifted_checkpoints += !plan.rounds;
     }
+    check_contents(manifest, at);
     for (size_t i = 0; i < manifest->attached_count; i++)
         check_attached(manifest, &manifest->attached[i], run.ambiguous ? (place){NO_EPOCH, 0} : at);
     tally.last_saves += request()->reason == GW_SAVE_FINAL;
+}
+
+void sim_iterations_check_halt(const gw_manifest *read)
+{
+    if (!sim_coordinator() || !follows_the_sequence(read) || run.ambiguous)
+        return;
+    SIM_REQUIRE(find_place(read, !plan.marks).epoch != NO_EPOCH,
+                "a survivor has read an iteration that is half applied");
+    tally.whole_halts++;
 }
 
 void sim_iterations_note_commit(const gw_manifest *manifest, const char *directory)

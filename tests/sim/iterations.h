@@ -15,6 +15,9 @@ typedef struct sim_attached {
 
 void sim_iterations_begin(void);
 
+/* Whether the tensor's steps make up iterations. */
+bool sim_iterates(uint32_t tensor);
+
 /* How many steps the tensor takes in each iteration of the epoch. */
 uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor);
 
@@ -25,10 +28,18 @@ void sim_iterations_note_ambiguity(void);
 void sim_iterations_note_call(const sim_call *call, bool founder);
 void sim_iterations_note_step(uint32_t tensor, uint64_t step);
 
+/* A trainer says that the servers have all of its state. */
+void sim_iterations_note_flush(const sim_call *call, bool founder);
+
+/* Whether a death or a newcomer may have left steps for which no trainer has said so. */
+bool sim_iterations_may_lack_state(void);
+
 /* The coordinator begins an attempt at a save, is about to commit it, and has. */
 void sim_iterations_note_attempt(void);
 void sim_iterations_check(const gw_manifest *manifest);
 void sim_iterations_note_commit(const gw_manifest *manifest, const char *directory);
+/* The steps at which a survivor found its tensors, after the job had halted. */
+void sim_iterations_check_halt(const gw_manifest *read);
 
 /* Checks that the job has saved what it trained, unless it had `lost_a_server`. */
 void sim_iterations_end(bool lost_a_server);

@@ -1,6 +1,7 @@
 /* One run: a job, and perhaps a second that restores its checkpoint. */
 #include "tests/sim/job.h"
 
+#include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/iterations.h"
@@ -33,6 +34,7 @@ static void run(bool large, bool restores)
     sim_rows_begin();
     sim_staleness_begin();
     sim_reduce_begin();
+    sim_arrays_begin();
     sim_verdict_begin();
     sim_iterations_begin();
     if (restores)

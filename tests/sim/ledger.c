@@ -35,6 +35,12 @@ typedef struct record {
     sim_mark ended;    /* of a write, the next mark at that time; 0 if it never did */
     sim_mark twin;     /* of a sum, the version that it has led to; of a version, its sum */
     bool tentative;    /* a version that only followers have, and that may yet be undone */
+    bool torn;         /* of a write: some checkpoint has only part of it */
+
+    /* Of a write in a staged step, and of a gradient that replaces the mean: */
+    bool staged;
+    bool seen;                      /* it has been in some chunk */
+    uint32_t calls, taken, refused; /* how many gave it, and ended well or with GW_ERR_LATE */
 } record;
 
 enum { MAX_CHUNKS = 64, MAX_NORMS = 1024 };
@@ -49,7 +55,7 @@ static sim_mark mark_count;
 static bool unscanned[SIM_MAX_TENSORS];
 static sim_mark first_values[SIM_MAX_TENSORS];
 static history histories[SIM_MAX_TENSORS][MAX_CHUNKS];
-static sim_writes writes_done[SIM_MAX_TENSORS];
+static sim_writes writes_done[SIM_MAX_TENSORS], plain_writes_done[SIM_MAX_TENSORS];
 
 typedef struct known_norm {
     uint64_t steps;
@@ -65,6 +71,7 @@ void sim_ledger_begin(void)
     mark_count = 1;
     memset(first_values, 0, sizeof first_values);
     memset(writes_done, 0, sizeof writes_done);
+    memset(plain_writes_done, 0, sizeof plain_writes_done);
     norm_count = 0;
     memset(histories, 0, sizeof histories);
 }
@@ -139,11 +146,28 @@ uint64_t sim_count_for(sim_mark write)
     return (uint64_t)write << COUNT_BITS;
 }
 
+bool sim_write_was_cut_off(uint32_t tensor)
+{
+    for (const record *r = records + 1; r < records + mark_count; r++)
+        if (r->kind == WRITE && r->tensor == tensor && !r->ended)
+            return true;
+    return false;
+}
+
 void sim_write_ended(sim_mark write)
 {
     record *r = &records[write];
+    sim_mark *done = &writes_done[r->tensor].of[r->part];
+    SIM_REQUIRE(!r->torn, "a checkpoint has part of a write to tensor %u", r->tensor);
     r->ended = mark_count;
-    writes_done[r->tensor].of[r->part] = write;
+    *done = GW_MAX(*done, write);
+    if (!r->staged)
+        plain_writes_done[r->tensor].of[r->part] = write;
+}
+
+sim_writes sim_plain_writes_done(uint32_t tensor)
+{
+    return plain_writes_done[tensor];
 }
 
 sim_writes sim_writes_done(uint32_t tensor)
@@ -186,9 +210,127 @@ static sim_mark version_behind(sim_mark mark, uint64_t chunk)
     if (r->kind != WRITE)
         return mark;
     sim_mark version = histories[r->tensor][chunk].latest;
-    while (r->ended && version >= r->ended)
+    while (r->staged ? version && records[version].step >= r->step
+                     : r->ended && version >= r->ended)
         version = records[version].rest;
     return version;
+}
+
+/* ---- Under a staged step ---- */
+
+static record *find_staged(record_kind kind, uint32_t tensor, uint64_t step, sim_part part)
+{
+    for (record *r = records + mark_count - 1; r > records; r--)
+        if (r->staged && r->kind == kind && r->tensor == tensor && r->step == step &&
+            r->part == part)
+            return r;
+    return NULL;
+}
+
+sim_mark sim_make_staged_write(uint32_t tensor, uint64_t step, sim_part part, uint32_t rank)
+{
+    if (!find_staged(WRITE, tensor, step, part))
+        for (uint32_t i = 0; i < gw_rank_count(&plan.settings); i++)
+            add((record){
+                .kind = WRITE, .tensor = tensor, .step = step, .part = part, .staged = true});
+    record *r = find_staged(WRITE, tensor, step, part) - rank;
+    r->calls++;
+    return (sim_mark)(r - records);
+}
+
+static record *replacement_in(uint32_t tensor, uint64_t step)
+{
+    return find_staged(GRADIENT, tensor, step, SIM_VALUES);
+}
+
+/* Its NaN is only in the record, so that the chunk that has it can still be told apart. */
+sim_mark sim_make_replacement(uint32_t tensor, uint64_t step)
+{
+    uint64_t elements = plan.tensors[tensor].layout.elements;
+    if (!replacement_in(tensor, step))
+        add((record){.kind = GRADIENT,
+                     .tensor = tensor,
+                     .weight = 1,
+                     .step = step,
+                     .nan_at = elements && sim_one_in(4) ? sim_below(elements) : SIM_NO_NAN,
+                     .staged = true});
+    record *r = replacement_in(tensor, step);
+    r->calls++;
+    return (sim_mark)(r - records);
+}
+
+static bool has_nan_in(const record *gradient, uint64_t chunk)
+{
+    return gradient->nan_at != SIM_NO_NAN &&
+           (!gradient->staged ||
+            gradient->nan_at / plan.tensors[gradient->tensor].layout.chunk_elements == chunk);
+}
+
+void sim_staged_call_ended(sim_mark mark, gw_status status)
+{
+    record *r = &records[mark];
+    bool has_nan = r->kind == GRADIENT && r->nan_at != SIM_NO_NAN;
+    if (status == GW_ERR_LATE) {
+        r->refused++;
+        tally.late_edits++;
+        return;
+    }
+    SIM_REQUIRE(status == (has_nan ? GW_ERR_NONFINITE : GW_OK),
+                "a trainer was told wrongly whether its replacement had a NaN");
+    r->taken++;
+    tally.staged_writes += r->kind == WRITE;
+    tally.replaced_means += r->kind == GRADIENT;
+    if (r->kind == WRITE)
+        sim_write_ended(mark);
+}
+
+static bool adds_to_the_sum(const record *gradient)
+{
+    return gradient->kind == GRADIENT && gradient->weight > 0 && gradient->nan_at == SIM_NO_NAN;
+}
+
+static void note_step(record *gradient, uint64_t step);
+
+void sim_check_mean(sim_mark gradient, uint64_t step, const float *mean, bool has_mean)
+{
+    const record *own = &records[gradient];
+    const gw_layout *layout = &plan.tensors[own->tensor].layout;
+    for (uint64_t chunk = 0; layout->elements && chunk < layout->chunks; chunk++) {
+        uint64_t first = gw_chunk_first(layout, chunk);
+        sim_mark sum = mean[first] == 0 ? 0
+                                        : read_marks(mean + first, first,
+                                                     gw_chunk_length(layout, chunk), "a mean");
+        bool whole = !adds_to_the_sum(own);
+        for (; sum; sum = records[sum].rest) {
+            record *term = &records[records[sum].term];
+            SIM_REQUIRE(records[sum].kind == PARTIAL_SUM && term->tensor == own->tensor,
+                        "the mean of tensor %u is something else", own->tensor);
+            SIM_REQUIRE(has_mean || term->staged, "tensor %u has a mean after all", own->tensor);
+            note_step(term, step);
+            whole |= term == own || term->staged;
+        }
+        SIM_REQUIRE(whole, "the mean of tensor %u lacks its reader's gradient", own->tensor);
+    }
+    tally.pulled_means++;
+}
+
+/* Returns whether a replacement of that step's mean may have taken the gradient's place. */
+static bool check_replacement(const record *gradient, uint64_t step, bool late)
+{
+    const record *r = replacement_in(gradient->tensor, step);
+    if (!r || r->refused == r->calls)
+        return false;
+    SIM_REQUIRE(!(r->counted & gradient->counted), "a chunk has a mean and its replacement");
+    tally.uncertain_replacements += !r->taken;
+    if (!r->taken || !plan.tensors[r->tensor].layout.elements)
+        return true;
+    SIM_REQUIRE(!gradient->counted, "step %" PRIu64 " of tensor %u has lost its replacement", step,
+                r->tensor);
+    SIM_REQUIRE(r->nan_at == SIM_NO_NAN ? late || sim_counts_everywhere((sim_mark)(r - records))
+                                        : !r->counted,
+                "the replacement in step %" PRIu64 " of tensor %u counts in the wrong chunks", step,
+                r->tensor);
+    return true;
 }
 
 /* ---- Versions ---- */
@@ -208,6 +350,7 @@ static sim_mark read_chunk(uint32_t tensor, uint64_t chunk, sim_part part, const
     SIM_REQUIRE(r->tensor == tensor && fits,
                 "chunk %" PRIu64 " of tensor %u holds something else than its %s", chunk, tensor,
                 part == SIM_VALUES ? "values" : "state");
+    records[mark].seen = true;
     if (r->kind == FIRST_VALUES && !first_values[tensor])
         first_values[tensor] = mark;
     SIM_REQUIRE(r->kind != FIRST_VALUES || first_values[tensor] == mark,
@@ -228,22 +371,54 @@ static bool same_step(sim_mark values, sim_mark state)
            state == (records[values].kind == VERSION ? values : 0);
 }
 
-sim_mark sim_read_saved(uint32_t tensor, const gw_ckpt_chunk *chunk, sim_writes due)
+sim_mark sim_read_saved(uint32_t tensor, const gw_ckpt_chunk *chunk, sim_writes due,
+                        sim_writes *found)
 {
     const void *state = chunk->planes[GW_PLANE_STATE0];
     sim_check_count(tensor, chunk->updates, due);
+    *found = (sim_writes){.of[SIM_COUNT] = (sim_mark)(chunk->updates >> COUNT_BITS)};
     if (!plan.tensors[tensor].layout.elements)
         return 0;
     sim_mark values =
         sim_read_part(tensor, chunk->index, SIM_VALUES, chunk->planes[GW_PLANE_VALUES]);
     sim_check_written(tensor, SIM_VALUES, values, due);
+    found->of[SIM_VALUES] = write_in(values, SIM_VALUES);
     if (!state)
         return values;
     sim_mark its_state = sim_read_part(tensor, chunk->index, SIM_STATE, state);
     sim_check_written(tensor, SIM_STATE, its_state, due);
+    found->of[SIM_STATE] = write_in(its_state, SIM_STATE);
     SIM_REQUIRE(same_step(values, its_state),
                 "a checkpoint has values and optimizer state from different steps");
     return values;
+}
+
+/* Only a write whose trainer has died may be there in part. */
+static void check_saved_part(uint32_t tensor, uint64_t step, sim_part part, const sim_writes *found)
+{
+    sim_mark least = UINT32_MAX, most = 0;
+    for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
+        least = GW_MIN(least, found[chunk].of[part]);
+        most = GW_MAX(most, found[chunk].of[part]);
+    }
+    record *newest = &records[most];
+    newest->torn |= least != most;
+    SIM_REQUIRE(!most || !newest->torn || !newest->ended,
+                "a checkpoint has part of a write to tensor %u", tensor);
+    bool saved_at_once = plan.tensors[tensor].spec.options.rule == GW_RULE_AVERAGE;
+    SIM_REQUIRE(!newest->staged || newest->step < step + saved_at_once,
+                "a checkpoint has a write to tensor %u from a later step", tensor);
+    for (const record *r = records + least + 1; r < records + mark_count; r++)
+        SIM_REQUIRE(r->kind != WRITE || !r->staged || !r->ended || r->tensor != tensor ||
+                        r->part != part || r->step >= step,
+                    "a checkpoint lacks a write in step %" PRIu64 " of tensor %u", r->step, tensor);
+}
+
+void sim_check_saved_writes(uint32_t tensor, uint64_t step, const sim_writes *found)
+{
+    for (sim_part part = 0; part < SIM_PARTS; part++)
+        if (part == SIM_COUNT || plan.tensors[tensor].layout.elements)
+            check_saved_part(tensor, step, part, found);
 }
 
 void sim_check_saved_lr(sim_mark version, uint64_t step, double lr)
@@ -354,7 +529,7 @@ static float count_terms(const record *version, uint64_t chunk)
         SIM_REQUIRE(!plan.tensors[tensor].spec.options.deterministic || !sum->rest ||
                         records[sum->rest].rank <= sum->rank,
                     "step %" PRIu64 " of tensor %u is not summed in rank order", step, tensor);
-        SIM_REQUIRE(gradient->weight > 0 && gradient->nan_at == SIM_NO_NAN,
+        SIM_REQUIRE(gradient->weight > 0 && !has_nan_in(gradient, chunk),
                     "a gradient of rank %u with a NaN or no weight was applied", gradient->rank);
         SIM_REQUIRE(!gradient->lr || gradient->lr == version->lr,
                     "step %" PRIu64 " of tensor %u has lr=%g, and rank %u asked for %g", step,
@@ -461,13 +636,35 @@ static uint32_t update_chunk(const gw_sum *sum, const gw_update *update)
     return 0;
 }
 
-static double squares(const float *data, size_t count)
+/* With no planes to start from, the engine only wants the mean, for a trainer that pulls it. */
+static uint32_t update(const gw_sum *sum, const gw_update *update)
 {
-    return read_marks(data, first_index(data), count, "a sum");
+    if (update->in[GW_PLANE_VALUES])
+        return update_chunk(sum, update);
+    memcpy(update->out[GW_PLANE_VALUES], sum->partial, sum->count * sizeof(float));
+    return 0;
 }
 
-const gw_kernels sim_kernels = {
-    .name = "ledger", .accumulate = accumulate, .update = update_chunk, .squares = squares};
+static double squares(const float *data, size_t count)
+{
+    sim_mark sum = read_marks(data, first_index(data), count, "a sum");
+    const record *term = &records[records[sum].term];
+    bool has_nan = term->staged && term->nan_at - first_index(data) < count;
+    return has_nan ? INFINITY : (double)sum;
+}
+
+/* A replacement becomes a sum of one term. */
+static void widen(gw_dtype dtype, const void *from, float *to, size_t count)
+{
+    accumulate(&(gw_sum){count, dtype, NULL, &(gw_term){from, 1}, 1}, to);
+    records[read_marks(from, first_index(from), count, "a replacement")].seen = true;
+}
+
+const gw_kernels sim_kernels = {.name = "ledger",
+                                .accumulate = accumulate,
+                                .update = update,
+                                .squares = squares,
+                                .widen = widen};
 
 /* ---- Pushes ---- */
 
@@ -503,7 +700,8 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
     for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
     r->fate = !late ? SIM_COUNTED : missed == tensor->layout.chunks ? SIM_VOID : SIM_UNKNOWN;
-    if (r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements)
+    if ((tensor->stepping == SIM_STAGED && check_replacement(r, step, late)) ||
+        r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements)
         return;
     missed = has_nan ? tensor->layout.chunks : missed;
     SIM_REQUIRE(counted + missed == tensor->layout.chunks,
@@ -543,7 +741,8 @@ bool sim_check_norm(uint64_t steps, double norm)
     for (const known_norm *known = norms; known < norms + norm_count; known++) {
         if (known->steps != steps)
             continue;
-        SIM_REQUIRE(known->norm == norm, "one step has the norms %g and %g", known->norm, norm);
+        SIM_REQUIRE(known->norm == norm || (isnan(known->norm) && isnan(norm)),
+                    "one step has the norms %g and %g", known->norm, norm);
         tally.norms++;
         return true;
     }
@@ -584,7 +783,11 @@ static void check_null_weight(const record *version)
 
 void sim_ledger_end(void)
 {
-    for (const record *r = records + 1; r < records + mark_count; r++)
-        if (r->kind == VERSION && !r->tentative)
+    for (const record *r = records + 1; r < records + mark_count; r++) {
+        if (r->kind == VERSION && !r->tentative && !records[r->term].staged)
             check_null_weight(r);
+        SIM_REQUIRE(!r->staged || !r->seen || r->refused < r->calls,
+                    "a call that was late for step %" PRIu64 " has changed tensor %u", r->step,
+                    r->tensor);
+    }
 }

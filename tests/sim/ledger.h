@@ -42,7 +42,10 @@ static inline sim_part sim_part_of(uint32_t plane)
 sim_mark sim_make_write(uint32_t tensor, sim_part part);
 uint64_t sim_count_for(sim_mark write); /* the count of updates that stands for it */
 void sim_write_ended(sim_mark write);
+bool sim_write_was_cut_off(uint32_t tensor); /* some write to it has never ended */
 sim_writes sim_writes_done(uint32_t tensor); /* the latest that have ended */
+
+sim_writes sim_plain_writes_done(uint32_t tensor); /* the same, of those between steps */
 
 /* Starts the tensor at its restored step, with a write of each part. */
 sim_writes sim_ledger_restore(uint32_t tensor);
@@ -50,6 +53,19 @@ sim_writes sim_ledger_restore(uint32_t tensor);
 /* What was read is the write that is due, a later one, or a version that stems from either. */
 void sim_check_written(uint32_t tensor, sim_part part, sim_mark mark, sim_writes due);
 void sim_check_count(uint32_t tensor, uint64_t updates, sim_writes due);
+
+/* ---- Under a staged step ---- */
+
+/*
+ * One more call that writes a part in that step, or that replaces its mean. Lower ranks' writes get
+ * higher marks, as if they were later, and every rank gets the same replacement.
+ */
+sim_mark sim_make_staged_write(uint32_t tensor, uint64_t step, sim_part part, uint32_t rank);
+sim_mark sim_make_replacement(uint32_t tensor, uint64_t step);
+void sim_staged_call_ended(sim_mark mark, gw_status status);
+
+/* What a rank that staged `gradient` has read. `has_mean` is what it was told when it did. */
+void sim_check_mean(sim_mark gradient, uint64_t step, const float *mean, bool has_mean);
 
 /* ---- Pushes ---- */
 
@@ -99,7 +115,10 @@ bool sim_weights_allow(const sim_weights *weights, float total);
 sim_mark sim_read_part(uint32_t tensor, uint64_t chunk, sim_part part, const void *data);
 
 /* The same for all that a checkpoint has of it. Returns the values' mark, or 0 if it is empty. */
-sim_mark sim_read_saved(uint32_t tensor, const gw_ckpt_chunk *chunk, sim_writes due);
+sim_mark sim_read_saved(uint32_t tensor, const gw_ckpt_chunk *chunk, sim_writes due,
+                        sim_writes *found);
+/* Each chunk has the same writes, which are those of the steps below `step`. */
+void sim_check_saved_writes(uint32_t tensor, uint64_t step, const sim_writes *found);
 void sim_check_saved_lr(sim_mark version, uint64_t step, double lr);
 
 /* Whether some chunk of a mean has had no gradient so far in the steps below `step`. */

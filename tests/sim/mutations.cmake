@@ -9,8 +9,8 @@ plant(evicted_lane_stays_open server/engine/engine.c
       "if (peer->lane)\n        gw_lane_close" "if (false)\n        gw_lane_close")
 plant(barrier_count_is_ignored server/engine/steps.c
       "peer->entered <= shard->barriers" "!peer->entered")
-plant(stale_supplier_writes server/engine/inbox.c
-      "seat->push.attempt == shard->attempt" "seat->push.attempt <= shard->attempt")
+plant(stale_supplier_writes server/engine/stores.c
+      "store->attempt == seat->shard->attempt" "store->attempt <= seat->shard->attempt")
 plant(pull_does_not_wait server/engine/pulls.c
       "chunk->step < seat->pull.step" "chunk->step + 1 < seat->pull.step")
 plant(checkpoint_does_not_wait server/engine/cut.c
@@ -55,7 +55,7 @@ plant(sealed_step_does_not_wait server/engine/phases.c
       " || gw_marks_await(seat)" "")
 plant(quorum_reminds_only_its_own_tensor server/engine/steps.c
       "!seat->shard->engine->has_quorum" "!seat->shard->options.quorum")
-plant(write_skips_the_followers server/engine/update.c
+plant(write_skips_the_followers server/engine/staged.c
       "gw_chunk_written(chunk, NULL);" "")
 plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
@@ -64,13 +64,13 @@ plant(restore_forgets_the_step server/membership/catalog.c
 plant(restore_forgets_what_was_set client/core/tensor.c
       "tensor->base.hyper = entered->hyper;" "(void)entered;")
 plant(drop_ignores_other_holders server/membership/catalog.c
-      "entry->stakes[rank].holds || c->round.model_fixed" "c->round.model_fixed")
+      "!gw_entry_is_held(c, entry) && !c->round.model_fixed" "!c->round.model_fixed")
 plant(all_reduce_counts_the_absent server/membership/barriers.c
       "result[i] /= ranks" "result[i] /= c->trainer_count + 0 * ranks")
-plant(count_write_is_granted_slots server/engine/inbox.c
-      "GW_PLANE_UPDATES ? shard->chunk_count : 0" "GW_PLANE_UPDATES ? 0 : 0")
-plant(write_ignores_quota server/engine/inbox.c
-      "? gw_chunk_has_room(chunk) :" "? true :")
+plant(count_write_is_granted_slots server/engine/stores.c
+      " && plane != GW_PLANE_UPDATES" "")
+plant(write_ignores_quota server/engine/stores.c
+      "else if (!has_room(seat))" "else if (false)")
 plant(decision_awaits_the_overtaken server/engine/phases.c
       "shard->engine->has_quorum && " "false && ")
 plant(replacement_gets_no_norm server/engine/phases.c
@@ -82,8 +82,30 @@ plant(half_iteration_is_not_marked server/membership/saver.c
 plant(any_step_ends_an_iteration client/core/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
 plant(finished_job_saves_nothing server/membership/ending.c
-      "if (*c->settings->checkpoint_dir && (c->phase" "if (status && *c->settings->checkpoint_dir && (c->phase")
+      "if (!*c->settings->checkpoint_dir) {" "if (!status || !*c->settings->checkpoint_dir) {")
 plant(last_save_repeats_the_one_before server/membership/contents.c
       "entry->saved_step = entry->cut.step;" "")
 plant(attached_state_runs_ahead server/membership/attached.c
       "attachment->step <= entry->cut.step" "attachment->step <= entry->cut.step + 1")
+plant(mean_of_any_step_is_served server/engine/pulls.c
+      "chunk->step != seat->pull.step || !chunk->sealed" "false")
+plant(replacement_skips_the_followers server/engine/staged.c
+      "false;\n    gw_staged_measure(chunk);\n    gw_chunk_mean_replaced(chunk)" "false;\n    gw_staged_measure(chunk)")
+plant(nan_spoils_only_its_own_engine server/engine/staged.c
+      "chunk->staged.spoiled = true" "chunk->staged.spoiled = false")
+plant(last_staged_write_stands server/engine/staged.c
+      "!last || write->writer <= last" "!last || write->writer")
+plant(checkpoint_has_staged_writes server/engine/cut.c
+      "gw_chunk_former(chunk, plane)" "chunk->planes[plane]")
+plant(cut_does_not_wait_for_writes server/engine/cut.c
+      " || engine->cut_locks" "")
+plant(unsaved_state_passes_for_saved server/membership/unsaved.c
+      "!is_flushed(c, entry)" "!is_flushed(c, entry) && false")
+plant(scratch_is_saved server/membership/contents.c
+      "wanted = !gw_spec_is_scratch(&entry->spec) && " "wanted = ")
+plant(lease_outlasts_its_array server/engine/leases.c
+      "shard && shard->lease == put->lease" "shard")
+plant(any_array_is_overwritten_in_place server/membership/arrays.c
+      ".chunks > 1)" ".chunks > 100)")
+plant(array_is_dropped_under_its_reader server/membership/catalog.c
+      "engines_need(c, entry) ||\n        is_in_use(c, entry)" "engines_need(c, entry)")

@@ -89,6 +89,9 @@ static uint32_t draw_mix(void)
         [SIM_PLAIN] = 4,    [SIM_QUORUM] = 6,  [SIM_ASYNC] = 3,
         [SIM_CLIPPED] = 12, [SIM_GROUPED] = 5, [SIM_STAGED] = 4};
     uint32_t mix = 0;
+    /* A quorum puts trainers out of step, and they then hold up each other's decisions. */
+    if (!plan.large && sim_one_in(10))
+        return 1U << SIM_QUORUM | 1U << SIM_STAGED;
     for (uint32_t stepping = 0; stepping < SIM_STEPPINGS && !plan.large; stepping++)
         mix |= (uint32_t)sim_one_in(odds[stepping]) << stepping;
     return mix;
@@ -166,6 +169,19 @@ static void draw_iterations(void)
     sim_trace("marks %d, pushed twice %x", plan.marks, plan.twice);
 }
 
+/* A second job has only the tensors of its checkpoint, and so no scratch tensor. */
+static void draw_scratch(void)
+{
+    sim_tensor *last = &plan.tensors[plan.tensor_count - 1];
+    if (last == plan.tensors || plan.restores || last->declared_at ||
+        last->stepping == SIM_GROUPED || !sim_one_in(4))
+        return;
+    snprintf(last->name, sizeof last->name, ".gradwire.scratch.%u", (unsigned)sim_below(1000));
+    last->layout = gw_layout_of(&last->spec, CHUNK_ELEMENTS);
+    last->named = true;
+    sim_trace("the last tensor is scratch");
+}
+
 static void draw_tensors(void)
 {
     uint32_t mix = draw_mix();
@@ -188,13 +204,19 @@ static void draw_work(void)
 {
     draw_epochs();
     draw_tensors();
-    if (!plan.large)
+    if (!plan.large) {
+        draw_scratch();
         draw_iterations();
+        plan.unsaved = !sim_plan_has(SIM_QUORUM) && sim_one_in(4);
+        sim_trace("unsaved state %d", plan.unsaved);
+    }
     plan.slots = sim_between(1, sim_one_in(2) ? 3 : 24);
     plan.quota = sim_one_in(2) ? sim_below(200) : 1 << 20;
     plan.uneven = sim_one_in(2);
     plan.reads_state = !plan.large && sim_one_in(3);
-    plan.attaches = sim_one_in(2);
+    plan.edits = sim_plan_has(SIM_STAGED) && !sim_one_in(3);
+    /* A program must attach before it waits for a scratch tensor, and these attach last. */
+    plan.attaches = sim_one_in(2) && !sim_is_scratch(plan.tensor_count - 1);
     plan.oddity_odds = sim_one_in(2) ? 0 : 10;
     plan.save_odds = sim_one_in(3) ? 6 : 0;
     plan.think = sim_one_in(3) ? 100 * GW_MS : 2 * GW_MS;
@@ -227,6 +249,26 @@ static void draw_copies(void)
     plan.resizes = sim_one_in(5) ? sim_between(1, 4) : 0;
     if (plan.servers_die)
         plan.settings.servers = sim_between(2, 4);
+}
+
+static bool has_writes(void)
+{
+    for (uint32_t epoch = 0; epoch < plan.epochs; epoch++)
+        if (plan.epoch[epoch].writes)
+            return true;
+    return false;
+}
+
+/* Writes meet the quota only if one engine has many chunks that a slow checkpoint still holds. */
+static void tighten_memory(void)
+{
+    plan.settings.servers = plan.settings.engines = plan.settings.replicas = 1;
+    plan.servers_die = plan.reads_state = plan.edits = false;
+    plan.resizes = 0;
+    plan.slots = 1;
+    plan.quota = 0;
+    plan.save_odds = 6;
+    plan.disk_delay = 60 * GW_MS;
 }
 
 /* The large job has a fixed size, and only faults that it must survive. */
@@ -266,6 +308,8 @@ void sim_plan_draw(bool large, bool restores)
     }
     if (large)
         enlarge();
+    else if (has_writes() && sim_one_in(5))
+        tighten_memory();
     sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.replicas, plan.resizes);
     sim_succession_draw();
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",

@@ -22,7 +22,7 @@ typedef enum {
 
 typedef struct sim_tensor {
     gw_spec spec;
-    char name[16];
+    char name[32];
     bool named;       /* for good, since someone has declared it */
     const char *rule; /* its settings, but for how it steps */
     gw_layout layout;
@@ -59,6 +59,8 @@ typedef struct sim_plan {
     bool marks;      /* programs call gw_end_iteration(), */
     uint32_t twice;  /* and push these tensors twice in an iteration */
     bool uneven, attaches, reads_state;
+    bool edits;           /* programs read and replace staged means, and write under them */
+    bool unsaved;         /* programs have state that the servers lack, until they say otherwise */
     bool rounds;          /* trainers are sites; see rounds.h */
     bool tables;          /* about half of the tensors are */
     uint32_t oddity_odds; /* of a zero weight, of a NULL gradient and of a NaN */
@@ -86,6 +88,11 @@ static inline bool sim_plan_copies(void)
 static inline bool sim_two_phases(uint32_t tensor)
 {
     return plan.tensors[tensor].stepping >= SIM_CLIPPED;
+}
+
+static inline bool sim_is_scratch(uint32_t tensor)
+{
+    return gw_spec_is_scratch(&plan.tensors[tensor].spec);
 }
 
 static inline bool sim_is_declared_in(uint32_t epoch, uint32_t tensor)

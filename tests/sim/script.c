@@ -36,7 +36,7 @@ static void note_step(author *a, uint32_t tensor)
 static void add(author *a, gw_op_kind kind, uint32_t tensor, bool waits)
 {
     if ((kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE || kind == GW_OP_APPLY) &&
-        !sim_is_async(tensor))
+        sim_iterates(tensor))
         note_step(a, tensor);
     if (plan.tensors[tensor].spec.sparse && kind == GW_OP_EXCHANGE) {
         add_call(a, (sim_call){.kind = GW_OP_PUSH, .tensor = tensor});
@@ -51,6 +51,22 @@ static void wait_for_all(author *a)
 {
     if (a->script->size)
         ((sim_call *)(void *)(a->script->data + a->script->size))[-1].waits = true;
+}
+
+static void add_marking(author *a, sim_marking marking)
+{
+    if (plan.unsaved && marking == SIM_CLEAR_IF_WANTED)
+        add_call(a, (sim_call){.kind = GW_OP_SAVE_WANTED, .waits = true});
+    if (plan.unsaved)
+        add_call(a, (sim_call){.kind = GW_OP_SET_UNSAVED, .marking = marking, .waits = true});
+}
+
+/* Before these, a program sends the servers whatever state they lack, unless it forgets. */
+static void add_fence(author *a, gw_op_kind kind, bool waits)
+{
+    if (plan.unsaved && (kind != GW_OP_SAVE || !sim_one_in(3)))
+        add_marking(a, SIM_CLEAR);
+    add(a, kind, 0, waits);
 }
 
 /* ---- Sets of tensors, with a bit for each ---- */
@@ -85,17 +101,33 @@ static void add_for_each(author *a, gw_op_kind kind, uint32_t set, bool blocking
 /* ---- Epochs ---- */
 
 /* Reads or writes some of the values, the optimizer's state and the count of updates. */
-static void add_state_moves(author *a, gw_op_kind kind)
+static void add_state_moves(author *a, gw_op_kind kind, uint32_t set)
 {
     static const uint32_t planes[] = {GW_PLANE_VALUES, GW_PLANE_STATE0, GW_PLANE_UPDATES};
     for (uint32_t i = 0; i < plan.tensor_count; i++) {
         const sim_tensor *t = &plan.tensors[i];
-        if (!(declared_in(a->epoch) >> i & 1) || t->spec.sparse || !t->initialized)
+        if (!(set >> i & 1) || t->spec.sparse || !t->initialized)
             continue;
         for (const uint32_t *plane = planes; plane < planes + GW_LENGTH(planes); plane++)
             if ((*plane == GW_PLANE_UPDATES || gw_plane_name(&t->spec, *plane)) && sim_one_in(2))
                 add_call(a, (sim_call){.kind = kind, .tensor = i, .plane = *plane, .waits = true});
     }
+}
+
+static void add_mean_moves(author *a, gw_op_kind kind, uint32_t staged)
+{
+    for (uint32_t i = 0; plan.edits && i < plan.tensor_count; i++)
+        if (staged >> i & 1 && sim_one_in(3))
+            add_call(a, (sim_call){.kind = kind, .tensor = i, .plane = GW_PLANE_MEAN});
+}
+
+/* Each rank does any of these alone, once its stages have ended. */
+static void add_edits(author *a, uint32_t staged)
+{
+    add_mean_moves(a, GW_OP_STORE, staged);
+    if (plan.edits && sim_one_in(2))
+        add_state_moves(a, GW_OP_STORE, staged);
+    add_mean_moves(a, GW_OP_PULL, staged);
 }
 
 static void add_step(author *a)
@@ -105,10 +137,12 @@ static void add_step(author *a)
     gw_op_kind push = a->exchanges ? GW_OP_EXCHANGE : GW_OP_PUSH;
     bool waits = !a->runs_ahead || sim_one_in(2);
     add_for_each(a, GW_OP_STAGE, staged, false);
+    add_mean_moves(a, GW_OP_PULL, staged);
     if (a->pushes_early)
         add_for_each(a, push, all & ~staged, a->blocking);
     if (staged)
         wait_for_all(a);
+    add_edits(a, staged);
     add_for_each(a, GW_OP_APPLY, staged, false);
     if (!a->pushes_early)
         add_for_each(a, push, all & ~staged, a->blocking);
@@ -120,6 +154,8 @@ static void add_step(author *a)
     a->iterations++;
     a->last_stepped = a->stepped ? a->stepped : a->last_stepped;
     a->stepped = 0;
+    add_marking(a, SIM_MARK);
+    add_marking(a, SIM_CLEAR_IF_WANTED);
     bool marks_first = plan.marks && sim_one_in(2);
     if (marks_first)
         add(a, GW_OP_END_ITERATION, 0, false);
@@ -128,22 +164,22 @@ static void add_step(author *a)
     if (plan.marks && !marks_first)
         add(a, GW_OP_END_ITERATION, 0, false);
     if (sim_one_in(plan.save_odds))
-        add(a, GW_OP_SAVE, 0, sim_one_in(2));
+        add_fence(a, GW_OP_SAVE, sim_one_in(2));
     if (plan.reads_state && sim_one_in(6))
-        add_state_moves(a, GW_OP_PULL);
+        add_state_moves(a, GW_OP_PULL, declared_in(a->epoch));
 }
 
 static void add_epoch(author *a, uint32_t rank)
 {
     if (plan.reads_state && a->epoch && plan.epoch[a->epoch - 1].writes)
-        add_state_moves(a, GW_OP_PULL);
+        add_state_moves(a, GW_OP_PULL, declared_in(a->epoch));
     if (!plan.epoch[a->epoch].writes)
         for (uint64_t left = plan.uneven ? sim_below(plan.steps + 2) : plan.steps; left; left--)
             add_step(a);
     else if (rank == plan.writer)
-        add_state_moves(a, GW_OP_STORE);
+        add_state_moves(a, GW_OP_STORE, declared_in(a->epoch));
     else if (plan.save_odds)
-        add(a, GW_OP_SAVE, 0, true);
+        add_fence(a, GW_OP_SAVE, true);
 }
 
 void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
@@ -153,6 +189,7 @@ void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
     a.exchanges = sim_one_in(2);
     a.runs_ahead = sim_one_in(4);
     a.pushes_early = sim_one_in(2);
+    add_marking(&a, SIM_MARK);
     if (plan.marks)
         add(&a, GW_OP_END_ITERATION, 0, true);
     for (uint32_t held = 0;; a.epoch++) {
@@ -166,7 +203,7 @@ void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
             add_epoch(&a, rank);
         if (!trains || a.epoch + 1 >= plan.epochs)
             break;
-        add(&a, GW_OP_BARRIER, 0, true);
+        add_fence(&a, GW_OP_BARRIER, true);
     }
-    add(&a, GW_OP_CLOSE, 0, true);
+    add_fence(&a, GW_OP_CLOSE, true);
 }

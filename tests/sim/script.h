@@ -4,9 +4,13 @@
 
 #include "client/core/trainer.h"
 
+/* What a GW_OP_SET_UNSAVED does. The last goes by the answer to the GW_OP_SAVE_WANTED before it. */
+typedef enum { SIM_MARK, SIM_CLEAR, SIM_CLEAR_IF_WANTED } sim_marking;
+
 typedef struct sim_call {
     gw_op_kind kind;
     uint32_t tensor, plane, epoch;
+    sim_marking marking;
     uint32_t iterations; /* that the program has run in this epoch, before the call's own */
     gw_time think;       /* before the call */
     bool waits;          /* afterwards, for every request so far, oldest first */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "server/engine/rounds.h"
+#include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/plan.h"
@@ -55,9 +56,10 @@ static uint64_t table_allowance(void)
 /* A reader of state gets copies, and a write waits for the quota only until it has its slots. */
 static uint64_t state_allowance(void)
 {
-    uint64_t chunks = plan.reads_state ? gw_rank_count(&plan.settings) * GW_PULL_WINDOW : 0;
+    uint64_t chunks =
+        plan.reads_state || plan.edits ? gw_rank_count(&plan.settings) * GW_PULL_WINDOW : 0;
     for (uint32_t epoch = 0; epoch < plan.epochs; epoch++)
-        if (plan.epoch[epoch].writes)
+        if (plan.epoch[epoch].writes || plan.edits)
             return (chunks + GW_MIN(plan.slots, (uint32_t)GW_PUSH_WINDOW)) *
                    plan.settings.chunk_size;
     return chunks * plan.settings.chunk_size;
@@ -83,7 +85,8 @@ static void check_quota(const worker *w)
     uint64_t in_feeds = sim_plan_copies() ? w->engine->feed_count * GW_FEED_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
     SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() +
-                            state_allowance() + drop_allowance() + in_feeds,
+                            state_allowance() + drop_allowance() + sim_arrays_allowance() +
+                            in_feeds,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }

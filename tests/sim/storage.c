@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "server/membership/state.h"
+#include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/iterations.h"
@@ -36,6 +37,7 @@ static struct {
         bool written;
         sim_mark version;
     } chunks[SIM_MAX_TENSORS][MAX_CHUNKS];
+    sim_writes writes[SIM_MAX_TENSORS][MAX_CHUNKS];
 } store;
 
 static const gw_error *draw_outcome(void)
@@ -50,14 +52,17 @@ static const gw_error *draw_outcome(void)
 static void write_chunk(const char *staging, uint32_t tensor, const gw_ckpt_chunk *chunk)
 {
     bool current = strcmp(staging, store.staging) == 0;
+    sim_writes found = {0};
     sim_mark version =
-        plan.rounds ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
-                    : sim_read_saved(tensor, chunk, current ? store.due[tensor] : (sim_writes){0});
+        plan.rounds
+            ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
+            : sim_read_saved(tensor, chunk, current ? store.due[tensor] : (sim_writes){0}, &found);
     if (!current)
         return;
     SIM_REQUIRE(!store.chunks[tensor][chunk->index].written, "a checkpoint has a chunk twice");
     store.chunks[tensor][chunk->index].written = true;
     store.chunks[tensor][chunk->index].version = version;
+    store.writes[tensor][chunk->index] = found;
 }
 
 static void write_next(sim_event *event)
@@ -80,9 +85,12 @@ static void write_next(sim_event *event)
     }
     sim_after(event, sim_below(plan.disk_delay));
     for (; chunk < end; chunk++) {
-        if (!slice->spec->sparse)
+        bool current = strcmp(job->staging, store.staging) == 0;
+        if (!slice->spec->sparse && !slice->spec->stored)
             write_chunk(job->staging, sim_tensor_of(slice->spec), chunk);
-        else if (strcmp(job->staging, store.staging) == 0)
+        else if (current && slice->spec->stored)
+            sim_arrays_note_chunk(slice->spec, chunk);
+        else if (current)
             sim_rows_note_bucket(sim_tensor_of(slice->spec), chunk);
         gw_engine_chunk_saved(writer->engine, chunk);
     }
@@ -119,9 +127,10 @@ static void begin(gw_coordinator_host *host, const char *directory)
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
     for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
-        store.due[tensor] = sim_writes_done(tensor);
+        store.due[tensor] = sim_plain_writes_done(tensor);
     sim_staleness_note_save();
     sim_rows_note_save();
+    sim_arrays_note_save();
     sim_iterations_note_attempt();
     finish_later(draw_outcome());
 }
@@ -147,6 +156,7 @@ static void check_tensor(const gw_ckpt_tensor *saved)
             sim_check_saved_lr(version, saved->step, saved->hyper.lr);
         }
     }
+    sim_check_saved_writes(tensor, saved->step, store.writes[tensor]);
 }
 
 static void note_commit(void)
@@ -167,6 +177,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     if (host != &store.desk->host)
         return;
     sim_trace("committing step %" PRIu64 " from %s to %s", manifest->step, staging, directory);
+    manifest = sim_arrays_check_saved(manifest);
     for (size_t i = 0; i < manifest->tensor_count; i++)
         check_tensor(&manifest->tensors[i]);
     sim_iterations_check(manifest);

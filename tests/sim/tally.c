@@ -14,15 +14,16 @@ static const char *type_name(uint32_t type)
 {
 #define N(name) [GW_MSG_##name] = #name
     static const char *const names[GW_MSG_LIMIT] = {
-        N(END),      N(JOIN),   N(ADMIT),   N(BYE),       N(VIEW),     N(LEAVE),    N(DECLARE),
-        N(DECLARED), N(CREATE), N(CREATED), N(ASK_FIRST), N(VERDICT),  N(SUPPLIED), N(BARRIER),
-        N(RELEASE),  N(ATTACH), N(SAVE),    N(SAVING),    N(SAVED),    N(FREEZE),   N(FROZEN),
-        N(CUT),      N(HELD),   N(WRITE),   N(WRITTEN),   N(THAW),     N(SETTLE),   N(SETTLED),
-        N(OPEN),     N(OPENED), N(IDLE),    N(ENTER),     N(ENTERED),  N(PUSH),     N(STORE),
-        N(GRANT),    N(DATA),   N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
-        N(ROWS),     N(STAGED), N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),
-        N(CHECK),    N(KEEP),   N(SYNCED),  N(HOLD),      N(RESUME),   N(RESUMED),  N(FOLLOW),
-        N(HAVE),     N(PIECE),  N(GOT),     N(ITERATION), N(PROCEED)};
+        N(END),      N(JOIN),    N(ADMIT),   N(BYE),       N(VIEW),     N(LEAVE),    N(DECLARE),
+        N(DECLARED), N(CREATE),  N(CREATED), N(ASK_FIRST), N(VERDICT),  N(SUPPLIED), N(BARRIER),
+        N(RELEASE),  N(ATTACH),  N(SAVE),    N(SAVING),    N(SAVED),    N(FREEZE),   N(FROZEN),
+        N(CUT),      N(HELD),    N(WRITE),   N(WRITTEN),   N(THAW),     N(SETTLE),   N(SETTLED),
+        N(OPEN),     N(OPENED),  N(IDLE),    N(ENTER),     N(ENTERED),  N(PUSH),     N(STORE),
+        N(GRANT),    N(DATA),    N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
+        N(ROWS),     N(STAGED),  N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),
+        N(CHECK),    N(KEEP),    N(SYNCED),  N(HOLD),      N(RESUME),   N(RESUMED),  N(FOLLOW),
+        N(HAVE),     N(PIECE),   N(GOT),     N(ITERATION), N(PROCEED),  N(UNSAVED),  N(FLUSHED),
+        N(HALT),     N(BY_NAME), N(FOUND)};
 #undef N
     return names[type];
 }

@@ -19,8 +19,11 @@
     X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \
     X(discards) X(loans) X(all_reduces) X(tuned_updates) X(state_writes) X(state_reads) X(drops) \
     X(names_retaken) X(restores) X(restored_rows) X(mixed_phases) X(replacement_norms) \
-    X(replacement_bounds) X(early_deaths) \
-    X(whole_iterations) X(half_iterations) X(last_saves) X(exact_states)
+    X(replacement_bounds) X(early_deaths) X(pulled_means) X(replaced_means) X(staged_writes) \
+    X(flushed_checkpoints) X(saves_beside_scratch) \
+    X(array_writes) X(array_reads) X(saved_arrays) \
+    X(whole_iterations) X(half_iterations) X(last_saves) X(exact_states) \
+    X(survivors_reads) X(whole_halts)
 
 /*
  * Outcomes that pass only because of a fault, or a program's oddity, that the run really had. Some
@@ -30,7 +33,8 @@
     X(failed_saves) X(valueless_pulls) X(late_replacements) X(uncertain_weights) X(deposed_reads) \
     X(join_timeouts) X(lost_to_disks) X(lost_to_servers) X(lost_to_signals) X(lost_to_trainers) \
     X(latecomers) X(refused_ranks) X(stranded_members) X(orphans) X(early_leavers) X(moved_norms) \
-    X(drifted_checkpoints) X(unmarked_changes) X(overdue_states)
+    X(drifted_checkpoints) X(unmarked_changes) X(overdue_states) X(refused_saves) X(lost_state) X(late_edits) \
+    X(uncertain_replacements)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;

@@ -1,10 +1,12 @@
 /* A trainer: the real core, and a program that follows a script and checks each result. */
 #include <stdlib.h>
 
+#include "client/core/halt.h"
 #include "client/core/state.h"
 #include "common/options.h"
 #include "common/random.h"
 #include "server/membership/state.h"
+#include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/ledger.h"
@@ -32,13 +34,16 @@ typedef struct trainer {
     gw_handle handles[SIM_MAX_TENSORS];
     sim_mark staged[SIM_MAX_TENSORS]; /* gradients */
     uint64_t staged_in[SIM_MAX_TENSORS];
-    group_step *group_step; /* the latest */
-    uint32_t last_stepped;  /* 1 + a synchronous tensor, or 0 */
+    double norms[SIM_MAX_TENSORS]; /* as staged, before any replacement */
+    group_step *group_step;        /* the latest */
+    uint32_t last_stepped;         /* 1 + a synchronous tensor, or 0 */
     gw_buf script;
     sim_progress *progress;
     size_t done;      /* bytes of the script */
     gw_link requests; /* unfinished, oldest first */
-    bool waiting, finished;
+    bool waiting, finished, save_wanted;
+    bool surviving; /* the job has halted, and it is reading every tensor */
+    uint32_t read;  /* a bit for each that it has got since */
     sim_event resume, thought;
 } trainer;
 
@@ -48,12 +53,14 @@ typedef struct request {
     trainer *trainer;
     uint32_t tensor, epoch;
     sim_mark gradient, write;
+    sim_mark edit;   /* a write in a staged step, or a replacement of its mean */
+    sim_mark staged; /* the trainer's gradient, if the request edits or reads that step's mean */
     group_step *group_step;
 
     /* As it was made. */
     sim_writes due;
     uint64_t pushed_in; /* the view's epoch when its gradient was given */
-    bool lacked_values;
+    bool lacked_values, marked;
     uint64_t failed_writes;
 
     sim_attached state;
@@ -115,7 +122,7 @@ static bool may_lack_norm(const request *r)
 
 static void check_norm(const request *r, uint64_t steps)
 {
-    bool compared = sim_check_norm(steps, r->op.tensor->norm);
+    bool compared = sim_check_norm(steps, r->trainer->norms[r->tensor]);
     tally.replacement_norms += compared && !is_founder(r->trainer);
 }
 
@@ -134,6 +141,8 @@ static void check_gradient(const request *r)
 {
     const gw_op *op = &r->op;
     bool founder = is_founder(r->trainer);
+    if (!gw_op_decides(op))
+        r->trainer->norms[r->tensor] = op->tensor->norm;
     if (r->group_step)
         check_group_norm(r);
     else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->missed &&
@@ -163,12 +172,29 @@ static bool is_excused(const request *r)
     case GW_ERR_STORAGE:
         tally.failed_saves++;
         return r->op.kind == GW_OP_SAVE && tally.failed_writes > r->failed_writes;
+    case GW_ERR_BUSY:
+        tally.refused_saves++;
+        return r->op.kind == GW_OP_SAVE && (r->marked || sim_iterations_may_lack_state());
     case GW_ERR_LATE:
     case GW_ERR_NONFINITE:
-        return r->gradient; /* and the ledger judges */
+        return r->gradient || r->staged; /* and the ledger judges */
     default:
         return false;
     }
+}
+
+/* Only a trainer whose decision the engines may not wait for finds its step closed. */
+static void check_while_staged(const request *r)
+{
+    const gw_op *op = &r->op;
+    const trainer *t = r->trainer;
+    bool dispensable = !is_founder(t) || sim_plan_has(SIM_QUORUM);
+    SIM_REQUIRE(op->status != GW_ERR_LATE || dispensable, "a step has closed under %s",
+                t->process.log.who);
+    if (r->edit)
+        sim_staged_call_ended(r->edit, op->status);
+    else if (!op->status)
+        sim_check_mean(r->staged, op->tensor->next, op->out.data, op->tensor->has_mean);
 }
 
 static void check_result(const request *r)
@@ -178,6 +204,10 @@ static void check_result(const request *r)
                 r->trainer->process.log.who, op->failure);
     if (r->rows) {
         sim_rows_check(r->rows, op, r->trainer->progress);
+        return;
+    }
+    if (r->staged) {
+        check_while_staged(r);
         return;
     }
     if (r->gradient)
@@ -219,27 +249,52 @@ static void check_join(const trainer *t)
     tally.joins++;
 }
 
+/* Every chunk is at the same step. */
+static void check_survivors_read(const request *r)
+{
+    const gw_layout *layout = &plan.tensors[r->tensor].layout;
+    if (!r->trainer->surviving)
+        return;
+    for (uint64_t chunk = 0; layout->elements && chunk < layout->chunks; chunk++) {
+        const float *data = (const float *)r->op.out.data + gw_chunk_first(layout, chunk);
+        sim_check_version(r->tensor, chunk, sim_read_part(r->tensor, chunk, SIM_VALUES, data),
+                          r->op.tensor->step, true);
+    }
+    r->trainer->read |= 1U << r->tensor;
+    tally.survivors_reads++;
+}
+
 static void on_done(gw_op *op)
 {
     request *r = GW_OWNER(op, request, op);
     trainer *t = r->trainer;
     sim_trace("%s finished op=%u: status %d", t->process.log.who, (unsigned)op->id, op->status);
-    if (!t->core.session.ended) {
+    if (t->core.halted && !op->status) {
+        check_survivors_read(r);
+    } else if (t->core.halted && op->kind == GW_OP_SAVE && op->status != t->core.failure.status) {
+        check_result(r); /* it went on past the halt, and failed for a cause of its own */
+    } else if (!t->core.failure.status) {
         sim_progress_done(t->progress, op->kind, r->tensor, r->gradient);
         if (op->kind == GW_OP_CONNECT && t->process.by_hand)
             check_join(t);
-        if (op->kind == GW_OP_CONNECT)
+        if (op->kind == GW_OP_CONNECT) {
             check_inheritance(t);
+            sim_arrays_start(&t->process, &t->core);
+        }
         if (sim_plan_copies())
             sim_servers_publish();
         check_result(r);
+        t->save_wanted = op->kind == GW_OP_SAVE_WANTED ? op->number : t->save_wanted;
         if (gw_op_ends_step(op))
             sim_iterations_note_step(r->tensor, op->tensor->pushed);
     } else if (!t->finished) {
         t->finished = true;
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
-    if (t->core.session.ended)
+    SIM_REQUIRE(!t->surviving || !op->status || t->core.session.ended ||
+                    sim_write_was_cut_off(r->tensor),
+                "a survivor cannot read: %s", op->failure);
+    if (t->core.failure.status)
         sim_memory_abandon(op->in);
     if (op->in.region != op->out.region)
         sim_memory_free(op->in, "a gradient's buffer");
@@ -342,13 +397,22 @@ static void join_group_step(request *r)
 
 static void give_write(request *r, size_t bytes)
 {
-    r->write = sim_make_write(r->tensor, sim_part_of(r->op.plane));
+    const gw_handle *handle = r->op.tensor;
+    sim_part part = sim_part_of(r->op.plane);
+    sim_mark mark;
+    if (!handle->staged)
+        mark = r->write = sim_make_write(r->tensor, part);
+    else if (r->op.plane == GW_PLANE_MEAN)
+        mark = r->edit = sim_make_replacement(r->tensor, handle->next);
+    else
+        mark = r->edit =
+            sim_make_staged_write(r->tensor, handle->next, part, r->trainer->core.session.rank);
     if (r->op.plane == GW_PLANE_UPDATES) {
-        r->op.number = sim_count_for(r->write);
+        r->op.number = sim_count_for(mark);
         return;
     }
     r->op.in = new_buffer(bytes);
-    sim_write_marks(r->op.in.data, r->write, 0, bytes / sizeof(float));
+    sim_write_marks(r->op.in.data, mark, 0, bytes / sizeof(float));
 }
 
 static void prepare_dense(request *r)
@@ -370,6 +434,7 @@ static void prepare_dense(request *r)
     } else if (op->kind == GW_OP_STORE) {
         give_write(r, bytes);
     }
+    r->staged = r->edit || op->plane == GW_PLANE_MEAN ? r->trainer->staged[r->tensor] : 0;
     if (r->gradient && op->kind != GW_OP_STAGE)
         sim_expect_lr(r->gradient, sim_lr_of(op, r->tensor));
     if (r->gradient && plan.tensors[r->tensor].stepping == SIM_GROUPED)
@@ -421,6 +486,7 @@ static void make_call(trainer *t, const sim_call *call)
     r->tensor = call->tensor;
     r->epoch = call->epoch;
     r->failed_writes = tally.failed_writes;
+    r->marked = t->core.unsaved.marked;
     op->tensor = &t->handles[call->tensor];
     op->plane = call->plane;
     set_lr(r);
@@ -430,6 +496,11 @@ static void make_call(trainer *t, const sim_call *call)
         r->state = state_of(t, call);
         op->in.data = &r->state;
         op->number = sizeof r->state;
+    } else if (op->kind == GW_OP_SET_UNSAVED) {
+        bool clears = call->marking == SIM_CLEAR || (call->marking != SIM_MARK && t->save_wanted);
+        op->text = clears ? NULL : "its own state";
+        if (clears)
+            sim_iterations_note_flush(call, is_founder(t));
     } else if (op->kind == GW_OP_BARRIER && plan.epoch[r->epoch].reduces) {
         sim_reduce_prepare(op, r->epoch, &t->process);
     } else if (!tensor->spec.sparse) {
@@ -439,7 +510,7 @@ static void make_call(trainer *t, const sim_call *call)
     }
     if (gw_op_ends_step(op)) {
         sim_iterations_note_call(call, is_founder(t));
-        t->last_stepped = sim_is_async(r->tensor) ? t->last_stepped : r->tensor + 1;
+        t->last_stepped = sim_iterates(r->tensor) ? r->tensor + 1 : t->last_stepped;
     }
     sim_progress_call(t->progress, op->kind, r->tensor, r->gradient);
     t->waiting = call->waits;
@@ -458,16 +529,66 @@ static void on_thought(sim_event *event)
 {
     trainer *t = GW_OWNER(event, trainer, thought);
     const sim_call *call = next_call(t);
+    if (t->surviving) /* it has heard of the halt meanwhile */
+        return;
     t->done += sizeof *call;
     make_call(t, call);
     sim_after(&t->resume, 0);
+}
+
+static bool survivor_reads(const trainer *t, uint32_t tensor)
+{
+    const gw_handle *handle = &t->handles[tensor];
+    return gw_handle_at(&t->core, handle->id) == handle && handle->ready && !handle->spec.sparse &&
+           sim_iterates(tensor) && plan.tensors[tensor].initialized;
+}
+
+static void read_everything(trainer *t)
+{
+    t->surviving = true;
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        if (!survivor_reads(t, i))
+            continue;
+        request *r = new_request(t, GW_OP_PULL);
+        r->tensor = i;
+        r->op.tensor = &t->handles[i];
+        r->op.out = new_buffer(plan.tensors[i].layout.elements * sizeof(float));
+        gw_trainer_submit(&t->core, &r->op);
+    }
+    sim_after(&t->resume, 0);
+}
+
+static void check_steps_read(const trainer *t)
+{
+    gw_ckpt_tensor tensors[SIM_MAX_TENSORS];
+    gw_manifest read = {.tensors = tensors};
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        if (t->read >> i & 1)
+            tensors[read.tensor_count++] =
+                (gw_ckpt_tensor){.spec = t->handles[i].spec, .step = t->handles[i].step};
+    sim_iterations_check_halt(&read);
+}
+
+/* After a halt, most read what they can before they exit. */
+static void finish(trainer *t)
+{
+    bool may_read = gw_halt_may_read(&t->core) && !t->core.leaving;
+    if (may_read && !gw_list_empty(&t->requests))
+        return;
+    if (may_read && !t->surviving && !sim_one_in(4)) {
+        read_everything(t);
+        return;
+    }
+    if (may_read && t->surviving && !t->core.halted_mid_iteration)
+        check_steps_read(t);
+    sim_process_end(&t->process);
 }
 
 static void on_resume(sim_event *event)
 {
     trainer *t = GW_OWNER(event, trainer, resume);
     if (t->finished) {
-        sim_process_end(&t->process);
+        finish(t);
     } else if (t->waiting && !gw_list_empty(&t->requests)) {
         GW_OWNER(t->requests.next, request, link)->op.awaited = true;
     } else {

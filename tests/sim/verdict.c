@@ -10,8 +10,9 @@
 #include "tests/sim/tally.h"
 
 static struct {
-    gw_time ending;                      /* when it first had an outcome, or SIM_NEVER */
-    uint64_t failed_writes;              /* the tally's, at the start */
+    gw_time ending;         /* when it first had an outcome, or SIM_NEVER */
+    uint64_t failed_writes; /* the tally's, at the start */
+    bool only_lacked_state; /* its trainers finished, but the last save was without their state */
     bool placed, server_lost, signalled; /* as its last coordinator knew */
 } job;
 
@@ -48,6 +49,7 @@ void sim_verdict_note_outcome(const gw_coordinator *c)
 {
     note_ending(c);
     job.placed = c->reports;
+    job.only_lacked_state = c->saver.finished && c->saver.lacking;
     job.server_lost = c->outcome.server_lost;
     job.signalled = false;
     for (const gw_member *server = c->servers; server < gw_members_end(c); server++)
@@ -154,6 +156,11 @@ static void judge_failure(const gw_error *failure)
         SIM_REQUIRE(tally.failed_writes > job.failed_writes, "the disk was sound: %s",
                     failure->text);
         tally.lost_to_disks++;
+        return;
+    }
+    if (job.only_lacked_state && !job.server_lost) {
+        SIM_REQUIRE(sim_iterations_may_lack_state(), "the state was sent: %s", failure->text);
+        tally.lost_state++;
         return;
     }
     bool lost_server = job.server_lost || (!job.placed && a_server_never_joined());

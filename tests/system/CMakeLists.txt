@@ -57,8 +57,8 @@ function(add_vm_test name label)
                    -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
                    ${junit}/${name}.xml
            WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/junit)
-  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1900 RUN_SERIAL ON
-                                          ENVIRONMENT VM_TIMEOUT=1800)
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 2800 RUN_SERIAL ON
+                                          ENVIRONMENT VM_TIMEOUT=2700)
 endfunction()
 
 # The emulated machine is slow, so files that do not depend on the transport have a stage of their own.

@@ -131,3 +131,15 @@ def test_a_coordinator_that_takes_over_knows_who_trained_past_an_all_reduce(job)
     cluster.coordinator = job.coordinator(**settings)
     job.release("restarted")
     assert_mentions(cluster.trainers[0].wait().error().text, "rank 1 trained on")
+
+
+def test_an_all_reduce_on_one_site_that_the_rounds_went_on_without_is_an_error(job):
+    script = """
+        connect; declare w settings=rule=average; init w
+        repeat 3; exchange w; all_reduce 1 rank=0 round=0 expect=MISMATCH
+            close rank=0; exit 0 rank=0
+        end
+        close
+    """
+    run = job.train(script, trainers=2, mode="rounds")
+    assert_mentions(run.error(rank=0).text, "rank 0 waited", "rank 1 trained on", "on every rank")

@@ -183,3 +183,42 @@ def test_a_signal_that_arrives_twice_at_once_still_saves(job, saves):
         os.kill(server.pid, number)
     server.wait()
     assert restore(job, saves) >= 3
+
+
+@pytest.mark.tcp_only
+@pytest.mark.parametrize(
+    ("statement", "settings"),
+    [
+        ("checkpoint rank=0", {}),
+        ("checkpoint_start rank=0", {"budget": "1MiB"}),
+        ("checkpoint_start rank=0", {"checkpoint_every": 2, "budget": "1GiB"}),
+    ],
+    ids=["for_a_trainer_s_save", "for_memory", "at_the_next_periodic_save"],
+)
+def test_steps_wait_beyond_step_timeout_for_a_save_that_makes_progress(
+    job, saves, statement, settings
+):
+    limit, chunks = 2 * job.dead_after, 32
+    script = f"""
+        connect; declare w shape={chunks << 16}; init w
+        exchange w; {statement}; exchange w; exchange w; say done; await the_end
+    """
+    run = job.run(
+        script,
+        servers=1,
+        checkpoint_dir=saves,
+        step_timeout=limit,
+        dead_after=job.dead_after,
+        faults=f"checkpoint_delay={1600 * limit // chunks}ms",
+        **settings,
+    )
+    run.said("done", count=3)
+    run.wait_for("saved step 1 ")
+    assert "error" not in run.log
+
+
+@pytest.mark.tcp_only
+def test_a_save_that_writes_nothing_for_step_timeout_fails_the_job(job, saves):
+    script = f"{START}; exchange w; checkpoint {saves} rank=0; exchange w"
+    run = job.run(script, step_timeout=job.dead_after, faults="checkpoint_delay=1min")
+    assert_mentions(run.error(rank=1).text, "write their files", "step_timeout")

@@ -111,3 +111,20 @@ def test_an_operator_s_save_waits_for_the_iteration_to_end(job):
     )
     job.release("go")
     assert steps_in(job.directory / command.wait().stdout.strip()) == {"a": 3, "b": 3}
+
+
+def test_a_step_of_a_mean_that_has_no_values_yet_is_part_of_its_iteration(job):
+    script = f"""
+        {declare("w")}; declare mean settings='rule=average'
+        push w async=1 rank=0; push mean weight=0; attach trained rank=0
+        say halfway; await go; push w rank=1|2; wait; end_iteration; await the_end
+    """
+    cluster = job.start(script, checkpoint_dir="saves")
+    for trainer in cluster.trainers:
+        trainer.said("halfway")
+    command = job.gradwire("checkpoint", "save", coordinator=cluster.address)
+    job.status_when(
+        cluster.address, lambda status: "end their iteration" in str(status), "the save to wait"
+    )
+    job.release("go")
+    assert steps_in(job.directory / command.wait().stdout.strip()) == {"w": 1}

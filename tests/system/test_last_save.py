@@ -36,6 +36,29 @@ def test_a_job_that_finishes_saves_its_last_step(job, saves, end):
 
 
 @pytest.mark.tcp_only
+@pytest.mark.parametrize("end", ["close", "drop a; drop b; close"])
+def test_a_job_that_lingers_saves_when_its_trainers_have_closed(job, saves, end):
+    cluster = job.start(f"{FIVE}; {end}", checkpoint_dir=saves, linger=True)
+    cluster.coordinator.wait_for("saved step 5")
+    cluster.coordinator.signal(signal.SIGTERM)
+    assert cluster.wait().coordinator.log.count("saved step") == 1
+    assert resumed_step(job, saves) == 5
+
+
+@pytest.mark.tcp_only
+def test_the_next_trainers_wait_for_that_save_and_keep_the_period(job, saves):
+    script = f"{FIVE}; close"
+    coordinator = job.coordinator(
+        1, 1, checkpoint_dir=saves, checkpoint_every=7, checkpoint_keep=0, linger=True
+    )
+    job.server(coordinator.address, faults="checkpoint_delay=200ms")
+    for _ in range(2):
+        job.trainer(coordinator.address, 0, script).wait()
+    coordinator.wait_for("saved step 10")
+    assert committed(saves) == named(5, 7, 10)
+
+
+@pytest.mark.tcp_only
 def test_a_job_writes_nothing_unless_it_has_stepped_since_its_start_or_last_save(job, saves):
     job.train(f"{START}; close", checkpoint_dir=saves)
     assert not committed(saves)

@@ -91,7 +91,8 @@ def test_prometheus_scrapes_a_job_with_awkward_tensor_names(job):
     run.said("trained", count=3)
     eventually(lambda: query('gradwire_tensor_step{tensor="w"} == 5'), "a scrape", job.timeout)
     sizes = {labels["tensor"]: value for labels, value in query("gradwire_tensor_bytes")}
-    assert sorted(sizes) == sorted(["w", *NAMES])
+    shown = [re.sub("[\0-\x1f]", lambda found: f"\\x{ord(found[0]):02x}", name) for name in NAMES]
+    assert sorted(sizes) == sorted(["w", *shown])
     assert sizes["w"] == 4000
     assert query("sum(gradwire_server_received_bytes_total)") == [({}, (5 * 3 + 1) * 4000)]
     assert query("min(up or gradwire_ready)") == [({}, 1)]

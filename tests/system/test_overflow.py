@@ -18,6 +18,8 @@ OVERFLOWS = {
     "sum": ("settings='lr=1'", 3e38, "values"),
     "state": ("settings='rule=adam'", 1e30, "exp_avg_sq"),
     "skip": ("settings='rule=adagrad nonfinite=skip'", 1e30, "sum"),
+    "rmsprop": ("settings='rule=rmsprop'", 1e30, "square_avg"),
+    "lion": ("settings='rule=lion'", 3e38, "exp_avg"),
     "master": ("type=bf16 settings='lr=100'", 1e38, "master"),
     "narrowing": ("type=fp16 settings='lr=20'", 1e4, "values"),
     "async": ("settings='rule=adam mode=async'", 1e30, "exp_avg_sq"),

@@ -136,8 +136,9 @@ def test_calls_out_of_turn_are_refused_and_harm_nothing(job):
         declare q settings='quorum=2'; init q; stage q expect=INVALID
         declare x settings='quorum=2 clip_norm=1' expect=INVALID
         declare x settings='group=a/b' expect=INVALID
+        pull_mean w expect=INVALID; replace_mean w expect=INVALID
         apply w expect=INVALID; stage w; push w expect=INVALID; stage w expect=INVALID
-        write_state w state=master values=9 expect=INVALID; drop w expect=BUSY
+        drop w expect=BUSY
         apply w scale=nan expect=INVALID; apply w; discard w expect=INVALID
         get w setting=lr; get w setting=speed expect=INVALID
         get w setting=rule capacity=3 expect=LIMIT

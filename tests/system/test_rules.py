@@ -1,5 +1,7 @@
 """Optimizers, schedules, hyperparameters and optimizer state, from end to end."""
 
+import signal
+
 import numpy as np
 import pytest
 from harness import assert_mentions
@@ -15,6 +17,11 @@ RULES = [
     {"rule": "adam", "lr": 0.01, "amsgrad": True, "betas": (0.8, 0.9), "weight_decay": 0.1},
     {"rule": "adamw", "lr": 0.01, "eps": 1e-3, "schedule": "linear", "steps": 120},
     {"rule": "adagrad", "lr": 0.1, "lr_decay": 0.05, "initial_accumulator_value": 0.5},
+    {"rule": "rmsprop", "lr": 0.01, "weight_decay": 0.1},
+    {"rule": "rmsprop", "lr": 0.01, "alpha": 0.9, "eps": 0.01, "centered": True, "maximize": True},
+    {"rule": "rmsprop", "lr": 0.002, "eps": 0.01, "momentum": 0.8, "centered": True},
+    {"rule": "lion", "lr": 0.01},
+    {"rule": "lion", "lr": 0.01, "betas": (0.95, 0.98), "weight_decay": 0.5, "maximize": True},
     {"rule": "average"},
 ]
 
@@ -47,6 +54,90 @@ def test_every_rule_follows_a_double_precision_reference(job, dtype):
         for name, state in model.state.items():
             assert_allclose(run.values(f"t{i}.{name}"), state, rtol=1e-4, atol=2e-5, err_msg=name)
         assert not model.steps or list(run.values(f"t{i}.step")) == [steps]
+
+
+def for_each_rule(line):
+    """Repeats a line of a script, with {t} as a tensor and {settings} as its settings."""
+    return "\n".join(
+        line.format(t=f"t{i}", settings=Optimizer(0, **rule)) for i, rule in enumerate(RULES)
+    )
+
+
+def results(run):
+    return [run.values(f"t{i}").tobytes() for i in range(len(RULES))]
+
+
+@pytest.mark.tcp_only
+def test_every_rule_keeps_its_bits_through_a_failover_and_a_restore(job):
+    script = f"""
+        connect
+        {for_each_rule("declare {t} shape=5000 settings='{settings}'; init {t} values=noise")}
+        until t0 step=8
+            checkpoint saves round=3 rank=0; say halfway round=4; await killed round=4
+            {for_each_rule("exchange {t} grad=noise")}
+        end
+        {for_each_rule("dump {t}")}
+        close
+    """
+    settings = {"trainers": 2, "deterministic": True, "chunk_size": "4KiB"}
+    cluster = job.start(script, servers=3, replicas=2, dead_after=job.dead_after, **settings)
+    cluster.trainers[0].said("halfway")
+    cluster.servers[1].signal(signal.SIGKILL)
+    job.release("killed")
+    survived = results(cluster.trainers[0].wait())
+    unsaved = script.replace("checkpoint saves round=3 rank=0;", "")
+    assert results(job.train(unsaved, servers=1, **settings)) == survived
+    assert results(job.train(unsaved, servers=2, restore="saves", **settings)) == survived
+
+
+@pytest.mark.tcp_only
+def test_every_rule_gives_one_asynchronous_trainer_the_bits_of_sync(job):
+    script = f"""
+        connect
+        {for_each_rule("declare {t} shape=5000 settings='{settings}'; init {t} values=noise")}
+        repeat 5; {for_each_rule("exchange {t} grad=noise")}; end
+        {for_each_rule("dump {t}")}
+        close
+    """
+    sync, free = (job.train(script, trainers=1, mode=mode) for mode in ("sync", "async"))
+    assert results(free) == results(sync)
+
+
+@pytest.mark.tcp_only
+def test_every_optimizer_runs_on_the_change_of_a_round(job):
+    run = job.train(
+        f"""
+        connect
+        {for_each_rule("declare {t} shape=500 settings='{settings}'; init {t} values=noise")}
+        repeat 4; {for_each_rule("exchange {t} grad=vary weight=1,2,4 async=1")}; wait; end
+        {for_each_rule("dump {t}")}
+        close
+        """,
+        mode="rounds",
+    )
+    for i, rule in enumerate(RULES):
+        model = Optimizer(pattern("noise", 500), **rule)
+        for step in range(4):
+            uploaded = mean(500, step, weights=[1, 2, 4])
+            model.step(uploaded if rule["rule"] == "average" else model.values - uploaded)
+        assert_allclose(run.values(f"t{i}"), model.values, atol=2e-5, err_msg=str(model))
+
+
+@pytest.mark.tcp_only
+def test_a_momentum_buffer_cannot_be_added_by_a_change_or_a_restore(job):
+    declare = "connect; declare w settings='rule=rmsprop centered=true"
+    run = job.train(
+        f"{declare}'; init w; set w settings=momentum=0.5 expect=INVALID; checkpoint saves; close",
+        trainers=1,
+    )
+    assert_mentions(run.error().text, "no momentum_buffer", "momentum above 0")
+    run = job.train(
+        f"{declare} momentum=0.5' expect=MISMATCH; close",
+        trainers=1,
+        restore="saves",
+        restore_partial=True,
+    )
+    assert_mentions(run.error().text, "momentum=0.5", "declare it as it was saved")
 
 
 def test_a_polynomial_schedule_counts_from_zero_and_ends_at_zero(job):

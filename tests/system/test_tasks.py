@@ -285,3 +285,23 @@ def test_a_task_whose_leader_is_stuck_still_ends_its_children(job):
     tasks[2].signal(signal.SIGTERM)
     tasks[2].wait(1, timeout=job.timeout / 2)
     assert not trainer.exists()
+
+
+@pytest.mark.parametrize("signalled", [[0], [2], [0, 1, 2]], ids=["leader", "follower", "all"])
+def test_a_trainer_of_another_task_has_time_to_save_after_a_signal(job, signalled):
+    script = f"""
+        ignore TERM rank=2; {START}; exchange w; say training; await the_end rank=0|1
+        exchange w expect=JOB; sleep 2; fill w values=7; pull w; dump w; close expect=JOB
+    """
+    tasks = training(job, script=script, faults="grace_period=1h")
+    for number in signalled:
+        tasks[number].signal(signal.SIGTERM)
+    assert_same(wait(tasks, 1)[2].values("w"), -3)
+
+
+def test_a_trainer_of_another_task_may_prepare_for_longer_than_join_timeout(job):
+    tasks = launch(job, "aab", f"await prepared rank=2; {TRAIN}", join_timeout=2 * job.dead_after)
+    tasks[0].wait_for("waiting for rank 2 to join")
+    time.sleep(2 * job.dead_after)
+    job.release("prepared")
+    wait(tasks)

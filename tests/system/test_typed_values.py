@@ -56,6 +56,17 @@ def test_a_flag_with_an_empty_value_is_wrong_usage(job, words):
     assert_mentions(run.log, words[0].rstrip("="), "empty")
 
 
+@pytest.mark.parametrize("words", [["y", "--"], ["N"], ["enabled", "--"]])
+def test_a_mistaken_truth_value_is_not_taken_for_the_command(job, words):
+    run = job.gradwire("run", "--servers=1", "--trainers=1", "--tls", *words, "true").wait(2)
+    assert_mentions(run.log, f"tls={words[0]} is not valid")
+
+
+def test_an_empty_group_is_refused(job):
+    run = job.train("connect; declare w settings=group=%27%27 expect=INVALID; close", **ONE)
+    assert_mentions(run.error().text, "group", "empty")
+
+
 def test_every_way_to_name_a_checkpoints_path_follows_the_rules(job, home):
     mistakes = {"s3://bucket/saves": "URL", '"saves"': "quotes", " ": "empty"}
     refusals = [f"checkpoint {quote(path, safe='')} expect=INVALID" for path in mistakes]

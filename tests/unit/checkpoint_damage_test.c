@@ -149,6 +149,15 @@ static void expect_edit_refused(const char *from, const char *to, const char *wo
     free(bad);
 }
 
+#define ALIAS(name, target) "{\"name\": \"" name "\", \"target\": \"" target "\"}"
+
+static void expect_aliases_refused(const char *aliases, const char *words)
+{
+    char members[256];
+    snprintf(members, sizeof members, "\"aliases\": [%s], \"parts\"", aliases);
+    expect_edit_refused("\"parts\"", members, words);
+}
+
 static void a_wrong_manifest_is_explained(void)
 {
     sample job;
@@ -163,7 +172,13 @@ static void a_wrong_manifest_is_explained(void)
     expect_edit_refused("\"trainers\"", "\"step\"", "'step' is unknown or repeated");
     expect_edit_refused("\"step\": 7", "\"step\": -7", "step is missing or not valid");
     expect_edit_refused("\"half\"", "\"weight\"", "tensor 'weight' twice");
-    expect_edit_refused("\"F16\"", "\"U64\"", "dtype");
+    expect_edit_refused("\"F16\"", "\"F17\"", "dtype");
+    expect_edit_refused("\"F16\"", "\"U64\"", "tensor 'half' is not valid");
+    expect_edit_refused("\"half\"", "\"half\", \"stored\": true", "'index/half' does not agree");
+    expect_aliases_refused(ALIAS("tied", "absent"), "alias 'tied'");
+    expect_aliases_refused(ALIAS("half", "weight"), "alias 'half'");
+    expect_aliases_refused(ALIAS("tied", "half") "," ALIAS("tied", "weight"), "alias 'tied'");
+    expect_aliases_refused(ALIAS("", "half"), "an alias's name or target");
     expect_edit_refused("\"F16\"", "\"BF16\"", "'values/half' does not agree");
     expect_edit_refused("rule=adamw", "rule=\\u001b[2J", "tensor 'half' is not valid");
     expect_edit_refused("\"hex\": \"00", "\"hex\": \"0g", "attached state");

@@ -20,7 +20,7 @@ static void put_model(const char *header, size_t data_bytes)
 #define ENTRY(name, dtype, shape, offsets)                                                         \
     "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
 
-static void other_types_are_left_out(void)
+static void unknown_types_and_deep_shapes_are_left_out(void)
 {
     // clang-format off
     put_model("{\"__metadata__\":{\"format\":\"pt\"},"
@@ -28,15 +28,17 @@ static void other_types_are_left_out(void)
               ENTRY("batches", "I64", "", "0,8") ","
               ENTRY("packed", "F4", "2", "24,25") ","
               ENTRY("deep", "F16", "1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1", "25,27") ","
+              ENTRY("novel", "F2", "0", "27,27") ","
               ENTRY("none", "F16", "0", "12,12") ","
               ENTRY("b", "F32", "", "8,12") "}   ", 27);
     // clang-format on
     gw_ckpt *ckpt;
     OK(gw_ckpt_open(MODEL, &ckpt, &err));
     CHECK(gw_ckpt_is_model(ckpt) && strcmp(gw_ckpt_path(ckpt), in(scratch.text, MODEL).text) == 0);
-    CHECK(gw_ckpt_manifest(ckpt)->tensor_count == 4 && gw_ckpt_left_out(ckpt) == 2);
+    CHECK(gw_ckpt_manifest(ckpt)->tensor_count == 5 && gw_ckpt_left_out(ckpt) == 2);
     CHECK(gw_ckpt_find(ckpt, "batches")->spec.dtype == GW_I64);
-    CHECK(!gw_ckpt_find(ckpt, "packed") && gw_ckpt_find(ckpt, "b")->spec.ndim == 0);
+    CHECK(gw_spec_bytes(&gw_ckpt_find(ckpt, "packed")->spec) == 1);
+    CHECK(!gw_ckpt_find(ckpt, "novel") && gw_ckpt_find(ckpt, "b")->spec.ndim == 0);
 
     const gw_ckpt_tensor *w = gw_ckpt_find(ckpt, "w");
     CHECK(w->spec.dtype == GW_BF16 && w->spec.ndim == 2 && w->spec.shape[1] == 3 && w->step == 0);
@@ -83,6 +85,7 @@ static void broken_models_are_explained(void)
         {"{" ENTRY("w", "F32", "2", "0,8") "}", 7, "its header describes"},
         {"{" ENTRY("w", "F32", "2", "0,8") "}", 9, "its header describes"},
         {"{" ENTRY("w", "F32", "3", "0,8") "}", 8, "that agree"},
+        {"{" ENTRY("w", "F4", "3", "0,1") "}", 1, "that agree"},
         {"{" ENTRY("w", "F32", "-2", "0,8") "}", 8, "that agree"},
         {"{" ENTRY("w", "I8", "8", "8,0") "}", 8, "that agree"},
         {"{" ENTRY("w", "F32", "4294967296,4294967296", "0,0") "}", 0, "that agree"},
@@ -165,7 +168,7 @@ static void a_failed_export_changes_nothing(void)
 int main(void)
 {
     enter_scratch();
-    other_types_are_left_out();
+    unknown_types_and_deep_shapes_are_left_out();
     metadata_may_be_null_or_long();
     broken_models_are_explained();
     an_export_has_every_value();

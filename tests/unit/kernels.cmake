@@ -26,10 +26,12 @@ endif()
 
 set(root ${PROJECT_SOURCE_DIR})
 set(aarch64_test ${CMAKE_CURRENT_BINARY_DIR}/kernels_test_aarch64)
-file(GLOB aarch64_sources ${root}/server/rules/*.c ${root}/tests/unit/kernels_test.c)
+file(GLOB aarch64_sources ${root}/server/rules/*.c ${root}/common/rules.c
+     ${root}/tests/unit/kernels_test.c)
 list(FILTER aarch64_sources EXCLUDE REGEX "/(avx[0-9]+|rows)\\.c$")
 file(GLOB aarch64_headers ${root}/server/rules/*.h ${root}/common/numbers.h ${root}/common/spec.h
-     ${root}/common/finite.h ${root}/tests/unit/check.h ${root}/tests/unit/kernels_cases.h)
+     ${root}/common/rules.h ${root}/common/rules.def ${root}/common/finite.h
+     ${root}/tests/unit/check.h ${root}/tests/unit/kernels_cases.h)
 add_custom_command(
   OUTPUT ${aarch64_test}
   COMMAND ${GW_AARCH64_CC} -std=gnu17 -O2 -static -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE

@@ -2,6 +2,7 @@
 #ifndef GW_TESTS_KERNELS_CASES_H
 #define GW_TESTS_KERNELS_CASES_H
 
+#include "common/rules.h"
 #include "server/rules/rules.h"
 
 #define SGD(...)                                                                                   \
@@ -18,6 +19,14 @@
 #define ADAM(which, ams, ...)                                                                      \
     {                                                                                              \
         .rule = GW_RULE_##which, .amsgrad = ams, .hyper = {.lr = 0.02, __VA_ARGS__ }               \
+    }
+#define RMSPROP(centre, ...)                                                                       \
+    {                                                                                              \
+        .rule = GW_RULE_RMSPROP, .centered = centre, .hyper = {.lr = 0.01, __VA_ARGS__ }           \
+    }
+#define LION(...)                                                                                  \
+    {                                                                                              \
+        .rule = GW_RULE_LION, .hyper = {.lr = 0.01, __VA_ARGS__ }                                  \
     }
 
 static const gw_options cases[] = {
@@ -43,25 +52,22 @@ static const gw_options cases[] = {
     ADAGRAD(0.1, .eps = 1e-10, .weight_decay = 0.1, .maximize = true),
     ADAGRAD(0, .eps = 1e-10, .lr_decay = 0.01, .schedule = GW_SCHEDULE_STEP, .step_size = 30,
             .gamma = 0.5),
+    RMSPROP(false, .alpha = 0.99, .eps = 1e-8),
+    RMSPROP(false, .alpha = 0.9, .eps = 0.1, .momentum = 0.5, .weight_decay = 0.1),
+    RMSPROP(true, .alpha = 0.95, .eps = 1e-3, .maximize = true),
+    RMSPROP(true, .alpha = 0.9, .eps = 0.1, .momentum = 0.6, .weight_decay = 0.05, .warmup = 9),
+    LION(.betas = {0.9, 0.99}),
+    LION(.betas = {0.95, 0.8}, .weight_decay = 0.5, .maximize = true),
+    LION(.betas = {0, 0}, .weight_decay = 0.1, .schedule = GW_SCHEDULE_COSINE, .steps = 90),
 };
 
 enum { CASES = sizeof cases / sizeof *cases };
 
 static inline bool has_plane(const gw_options *options, gw_dtype dtype, gw_plane plane)
 {
-    bool adam = options->rule == GW_RULE_ADAM || options->rule == GW_RULE_ADAMW;
-    switch (plane) {
-    case GW_PLANE_MASTER:
+    if (plane == GW_PLANE_MASTER)
         return dtype != GW_F32 && options->rule != GW_RULE_AVERAGE;
-    case GW_PLANE_STATE0:
-        return adam || options->rule == GW_RULE_ADAGRAD || options->hyper.momentum != 0;
-    case GW_PLANE_STATE1:
-        return adam;
-    case GW_PLANE_STATE2:
-        return options->amsgrad;
-    default:
-        return true;
-    }
+    return plane == GW_PLANE_VALUES || gw_state_in_use(options, plane);
 }
 
 /* The same sequence on every machine. */

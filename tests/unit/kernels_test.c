@@ -212,8 +212,8 @@ static void test_update(const gw_sum *sum, gw_options options)
 {
     array before[GW_PLANE_COUNT] = {0}, expected[GW_PLANE_COUNT] = {0};
     for (int p = 0; p < GW_PLANE_COUNT; p++) {
-        bool squares =
-            p > GW_PLANE_STATE0 || (p == GW_PLANE_STATE0 && options.rule == GW_RULE_ADAGRAD);
+        const gw_state_info *state = gw_state_in_use(&options, p);
+        bool squares = state && (strstr(state->name, "sq") || strcmp(state->name, "sum") == 0);
         if (has_plane(&options, sum->dtype, p))
             before[p] =
                 array_random(p == GW_PLANE_VALUES ? sum->dtype : GW_F32, sum->count, squares);
@@ -289,7 +289,8 @@ static void test_every_conversion(gw_dtype dtype)
 static void check_overflow(gw_dtype dtype, size_t count, gw_rule rule, float value, float grad,
                            uint32_t wanted)
 {
-    gw_options options = {.rule = rule, .hyper = {.lr = 1, .betas = {0.9, 0.999}, .eps = 1e-8}};
+    gw_options options = {.rule = rule,
+                          .hyper = {.lr = 1, .alpha = 0.99, .betas = {0.9, 0.999}, .eps = 1e-8}};
     array planes[GW_PLANE_COUNT] = {0}, grads = array_create(GW_F32, count);
     gw_sum sum = {.count = count, .dtype = dtype, .partial = grads.data};
     gw_update update = {.options = &options, .weight = 1};
@@ -331,6 +332,8 @@ static void test_overflows(gw_dtype dtype, size_t count)
     check_overflow(dtype, count, GW_RULE_SGD, 0, INFINITY, VALUES | (dtype == GW_F32 ? 0 : MASTER));
     check_overflow(dtype, count, GW_RULE_ADAM, 1, 1e30f, 1 << GW_PLANE_STATE1);
     check_overflow(dtype, count, GW_RULE_ADAGRAD, 1, 1e30f, 1 << GW_PLANE_STATE0);
+    check_overflow(dtype, count, GW_RULE_RMSPROP, 1, 1e30f, 1 << GW_PLANE_STATE0);
+    check_overflow(dtype, count, GW_RULE_LION, 1, INFINITY, 1 << GW_PLANE_STATE0);
 }
 
 static void test_squares(size_t count)

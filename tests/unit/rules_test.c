@@ -47,24 +47,56 @@ static void exact_adagrad(exact *x, const gw_hyper *hyper, double lr, double gra
     x->value -= lr / (1 + (t - 1) * hyper->lr_decay) * grad / (sqrt(x->state[0]) + hyper->eps);
 }
 
+static void exact_rmsprop(exact *x, const gw_options *options, double lr, double grad)
+{
+    const gw_hyper *hyper = &options->hyper;
+    x->state[0] = hyper->alpha * x->state[0] + (1 - hyper->alpha) * grad * grad;
+    x->state[2] = hyper->alpha * x->state[2] + (1 - hyper->alpha) * grad;
+    double variance = x->state[0] - (options->centered ? x->state[2] * x->state[2] : 0);
+    double move = grad / (sqrt(variance) + hyper->eps);
+    if (hyper->momentum != 0)
+        move = x->state[1] = hyper->momentum * x->state[1] + move;
+    x->value -= lr * move;
+}
+
+static void exact_lion(exact *x, const gw_hyper *hyper, double lr, double grad)
+{
+    double blend = hyper->betas[0] * x->state[0] + (1 - hyper->betas[0]) * grad;
+    x->value -= lr * ((blend > 0) - (blend < 0) + hyper->weight_decay * x->value);
+    x->state[0] = hyper->betas[1] * x->state[0] + (1 - hyper->betas[1]) * grad;
+}
+
 /* `t` counts updates from 1. */
 static void exact_step(exact *x, const gw_options *options, double lr, double mean, int t)
 {
     const gw_hyper *hyper = &options->hyper;
-    double grad = hyper->maximize ? -mean : mean;
-    if (options->rule == GW_RULE_ADAMW)
-        x->value -= lr * hyper->weight_decay * x->value;
-    else
-        grad += hyper->weight_decay * x->value;
-
-    if (options->rule == GW_RULE_AVERAGE)
+    double grad = hyper->maximize ? -mean : mean, penalized = grad + hyper->weight_decay * x->value;
+    switch (options->rule) {
+    case GW_RULE_AVERAGE:
         x->value = mean;
-    else if (options->rule == GW_RULE_SGD)
-        exact_sgd(x, hyper, lr, grad, t);
-    else if (options->rule == GW_RULE_ADAGRAD)
-        exact_adagrad(x, hyper, lr, grad, t);
-    else
+        break;
+    case GW_RULE_SGD:
+        exact_sgd(x, hyper, lr, penalized, t);
+        break;
+    case GW_RULE_ADAM:
+        exact_adam(x, options, lr, penalized, t);
+        break;
+    case GW_RULE_ADAMW:
+        x->value -= lr * hyper->weight_decay * x->value;
         exact_adam(x, options, lr, grad, t);
+        break;
+    case GW_RULE_ADAGRAD:
+        exact_adagrad(x, hyper, lr, penalized, t);
+        break;
+    case GW_RULE_RMSPROP:
+        exact_rmsprop(x, options, lr, penalized);
+        break;
+    case GW_RULE_LION:
+        exact_lion(x, hyper, lr, grad);
+        break;
+    default:
+        CHECK_THAT(false, "%s has no reference", gw_rule_names[options->rule]);
+    }
 }
 
 static void start(run *test)
@@ -181,8 +213,19 @@ static void test_kernels(const gw_kernels *kernels)
     }
 }
 
+static void test_every_rule_has_a_case(void)
+{
+    for (uint32_t rule = 0; rule < GW_RULE_COUNT; rule++) {
+        size_t index = 0;
+        while (index < CASES && cases[index].rule != rule)
+            index++;
+        CHECK_THAT(index < CASES, "kernels_cases.h has nothing for %s", gw_rule_names[rule]);
+    }
+}
+
 int main(void)
 {
+    test_every_rule_has_a_case();
     test_kernels(gw_kernels_find("scalar"));
     test_kernels(gw_kernels_find("auto"));
     return 0;

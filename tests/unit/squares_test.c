@@ -40,7 +40,7 @@ static void the_square_of_every_float_fits(void)
     CHECK(root_of(0) == 0);
     CHECK(root_of((double)FLT_TRUE_MIN * FLT_TRUE_MIN) == FLT_TRUE_MIN);
     CHECK(root_of((double)FLT_MAX * FLT_MAX * 0x1p40) == FLT_MAX * 0x1p20);
-    CHECK(isinf(root_of(INFINITY)) && isinf(root_of(NAN)));
+    CHECK(isinf(root_of(INFINITY)) && isnan(root_of(NAN)));
 }
 
 int main(void)

@@ -3,6 +3,8 @@
  * of the present format, in that directory and beside it. Those of a release must never change.
  */
 #include "server/keeper/vault.h"
+#include "server/membership/catalog.h"
+#include "server/membership/saving.h"
 #include "tests/unit/state_support.h"
 
 enum { JOB = 0x10b, SERVER = 2, MEMBERS = 3 };
@@ -167,6 +169,48 @@ static void play_restore(bench *b, peer *peers, gw_vault *vault)
     for (uint32_t i = 0; i <= MEMBERS; i++)
         if (i != SERVER)
             join(b, peers, i, 0, 0);
+    settle(b, vault);
+}
+
+/* ---- A job with stored arrays ---- */
+
+static void call_by_name(bench *b, peer *trainer, gw_array_verb verb, const char *name,
+                         uint64_t elements)
+{
+    say(trainer, (gw_msg){.type = GW_MSG_BY_NAME,
+                          .declaration = {.kind = verb,
+                                          .spec = {.name = name, .ndim = 1, .shape = {elements}},
+                                          .text = "frozen"}});
+    CHECK(b->coordinator->phase == GW_RUNNING);
+}
+
+static void confirm_creation(bench *b, peer *peers, uint32_t id)
+{
+    say(&peers[SERVER],
+        (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->view.epoch << 32 | id});
+}
+
+/* Rank 0 has put "frozen", tied it and begun to put "buffer". Rank 1 is taking "frozen" over. */
+static void play_arrays(bench *b, peer *peers, gw_vault *vault)
+{
+    gw_msg declare = {
+        .type = GW_MSG_DECLARE,
+        .declaration = {.id = 2, .spec = {.name = "frozen", .ndim = 1, .shape = {13}}}};
+    gw_error err;
+    bench_init(b);
+    CHECK(!gw_settings_parse(&b->settings, "servers=1 trainers=2", &err));
+    CHECK(!gw_options_parse("", &declare.declaration.spec.options, &err));
+    CHECK(!bench_start(b, JOB, (gw_bytes){0}, &err));
+    for (uint32_t i = 0; i < MEMBERS; i++)
+        join(b, peers, i, 0, 0);
+    settle(b, vault);
+    call_by_name(b, &peers[0], GW_ARRAY_PUT, "frozen", 13);
+    confirm_creation(b, peers, 0);
+    call_by_name(b, &peers[0], GW_ARRAY_COMMIT, "frozen", 13);
+    call_by_name(b, &peers[0], GW_ARRAY_ALIAS, "tied", 0);
+    say(&peers[1], declare);
+    confirm_creation(b, peers, 2);
+    call_by_name(b, &peers[0], GW_ARRAY_PUT, "buffer", 1 << 20);
     settle(b, vault);
 }
 
@@ -339,6 +383,27 @@ static void the_parent_of_the_next_checkpoint_is_kept(void)
     bench_free(&b);
 }
 
+static void a_flush_is_kept_before_its_trainer_has_ended_an_iteration(void)
+{
+    static bench b;
+    peer peers[MEMBERS];
+    gw_tensor_step reached = {0, 1};
+    gw_buf state = {0};
+    play(&b, peers, NULL);
+    say(&peers[0], (gw_msg){.type = GW_MSG_UNSAVED, .save.text = "momentum"});
+    say(&peers[0], (gw_msg){.type = GW_MSG_FLUSHED, .save.list = {&reached, sizeof reached}});
+    gw_state_write(b.coordinator, &state);
+    bench_free(&b);
+    recover(&b, state);
+    gw_entry *entry = gw_entry_at(b.coordinator, 0);
+    entry->in_cut = true;
+    entry->cut.step = 1;
+    CHECK(!gw_unsaved_lacking(b.coordinator));
+    entry->cut.step = 2;
+    CHECK(gw_unsaved_lacking(b.coordinator));
+    bench_free(&b);
+}
+
 static void nothing_is_said_until_it_is_stored(void)
 {
     static bench b;
@@ -402,6 +467,31 @@ static void a_table_that_is_refused_during_a_save_is_left_out(void)
     bench_free(&b);
 }
 
+static void puts_go_on_after_a_takeover_and_use_no_more_ids(void)
+{
+    static bench b;
+    peer peers[MEMBERS];
+    recover(&b, fixture_state("state-v2-arrays"));
+    gw_coordinator *c = b.coordinator;
+    const gw_entry *frozen = gw_catalog_follow(c, gw_catalog_find(c, "tied"));
+    CHECK(frozen->spec.stored && frozen->leased && frozen->heir == gw_entry_at(c, 2));
+    CHECK(!gw_catalog_find(c, "buffer"));
+    gw_coordinator_resume(c, 0, false);
+    for (uint32_t i = 0; i < MEMBERS; i++)
+        join(&b, peers, i, JOB, c->trainers[i].channel.acked);
+    settle(&b, NULL);
+    for (int turn = 0; turn < 20; turn++) {
+        uint32_t id = c->trainers[0].entry_in_use - 1;
+        CHECK(gw_entry_at(c, id)->serial > frozen->serial);
+        confirm_creation(&b, peers, id);
+        call_by_name(&b, &peers[0], GW_ARRAY_COMMIT, "buffer", 1 << 20);
+        CHECK(gw_catalog_find(c, "buffer") == gw_entry_at(c, id));
+        call_by_name(&b, &peers[0], GW_ARRAY_PUT, "buffer", 1 << 20);
+    }
+    CHECK(gw_entry_count(c) == 5);
+    bench_free(&b);
+}
+
 /* Three writes, of which the second is whole and takes three pieces; those in `absent` are lost. */
 static gw_status assemble(unsigned absent, size_t *size)
 {
@@ -445,6 +535,7 @@ int main(int argc, char **argv)
     if (argc == 3 && !strcmp(argv[1], "--write")) {
         write_fixture(argv[2], "", play);
         write_fixture(argv[2], "-restoring", play_restore);
+        write_fixture(argv[2], "-arrays", play_arrays);
         return 0;
     }
     a_write_counts_whole_or_not_at_all();
@@ -457,5 +548,7 @@ int main(int argc, char **argv)
     a_state_of_another_protocol_opens_without_its_messages();
     a_setting_that_a_state_lacks_has_its_default();
     the_parent_of_the_next_checkpoint_is_kept();
+    a_flush_is_kept_before_its_trainer_has_ended_an_iteration();
+    puts_go_on_after_a_takeover_and_use_no_more_ids();
     return 0;
 }

@@ -62,9 +62,8 @@ static void warn_left_out(const gw_ckpt *ckpt)
     if (count > 0)
         gw_print_line(
             stderr,
-            "gradwire: left out %zu tensor%s with a type other than F64, F32, F16, BF16 and I64, "
-            "or a name "
-            "or shape that cannot be declared",
+            "gradwire: left out %zu tensor%s whose type is unknown, or whose name or shape a job "
+            "cannot have",
             count, plural(count));
 }
 
@@ -102,10 +101,9 @@ static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
     char text[2 * GW_OPTIONS_TEXT];
     gw_spec current = tensor->spec;
     current.options.hyper = tensor->hyper;
-    gw_spec_describe(&current, text, sizeof text);
-    if (gw_ckpt_is_model(ckpt))
-        strchr(text, ']')[1] = '\0'; /* a model has no settings */
-    else
+    (gw_ckpt_is_model(ckpt) ? gw_spec_describe_layout : gw_spec_describe)(&current, text,
+                                                                          sizeof text);
+    if (!gw_ckpt_is_model(ckpt) && !current.stored)
         gw_append(text, sizeof text, ", step %" PRIu64, tensor->step);
     if (current.sparse)
         gw_append(text, sizeof text, ", %" PRIu64 " row%s", gw_ckpt_rows(ckpt, tensor),
@@ -122,6 +120,7 @@ static void forget_training(json_t *root)
         json_object_del(root, of_job[i]);
     const json_t *tensors = json_object_get(root, "tensors");
     for (size_t i = 0; i < json_array_size(tensors); i++) {
+        json_object_del(json_array_get(tensors, i), "stored");
         json_object_del(json_array_get(tensors, i), "step");
         json_object_del(json_array_get(tensors, i), "declared");
         json_object_del(json_array_get(tensors, i), "current");
@@ -166,6 +165,9 @@ static gw_status inspect(const gw_ckpt *ckpt, const arguments *args, gw_error *e
     print_summary(ckpt);
     for (size_t i = 0; i < manifest->tensor_count; i++)
         print_tensor(ckpt, &manifest->tensors[i]);
+    for (size_t i = 0; i < manifest->alias_count; i++)
+        gw_print_line(stdout, "  %s: an alias of %s", manifest->aliases[i].name,
+                      manifest->aliases[i].target);
     return GW_OK;
 }
 

@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "common/grace.h"
 #include "tools/cli/leader.h"
 
 #define REPORT_GRACE (5 * GW_SECOND) /* for a process to say why it is ending */
 #define EXIT_GRACE (60 * GW_SECOND)  /* for a server to give back its memory */
+#define SERVERS_ECHO (100 * GW_MS)   /* for a server to report that it was signalled too */
 
 static const gw_job_outcome *outcome_of(const gw_leader *l)
 {
@@ -47,6 +49,7 @@ void gw_children_start(gw_leader *l)
 {
     l->child_failed = false;
     gw_coordinator_reserve_ranks(gw_leader_coordinator(l));
+    gw_coordinator_watch_trainers(gw_leader_coordinator(l));
     for (uint32_t i = 0; i < l->roster.count && !outcome_of(l)->ended; i++)
         start_child(l, (l->roster.trainers + i) % l->roster.count);
 }
@@ -160,69 +163,108 @@ void gw_children_lose_task(gw_leader *l, uint32_t task)
 static void end_within(gw_leader *l, gw_child *c, gw_time grace)
 {
     gw_time deadline = l->process.loop.now + grace;
-    if (!c->deadline || (deadline < c->deadline && !c->terminated))
-        c->deadline = deadline;
+    c->deadline = c->deadline ? GW_MIN(c->deadline, deadline) : deadline;
 }
 
-static void enforce_deadline(gw_leader *l, uint32_t index)
+static void signal_child(gw_leader *l, uint32_t index, int number)
 {
-    gw_child *c = &l->children[index];
     uint32_t task = l->roster.posts[index].task;
-    int request = l->ctrl_c && index < l->roster.trainers ? SIGINT : SIGTERM;
-    int number = c->terminated ? SIGKILL : request;
-    if (!c->deadline || l->process.loop.now < c->deadline)
-        return;
     if (task)
         gw_crew_tell(
             &l->crew, task,
             &(gw_order){.verb = GW_ORDER_SIGNAL, .child = index, .number = (uint64_t)number});
     else
-        gw_spawned_signal(c->pid, number);
-    c->terminated = true;
-    c->deadline = l->process.loop.now + GW_KILL_GRACE;
+        gw_spawned_signal(l->children[index].pid, number);
 }
 
-/* A trainer that finished its work may take as long as it likes over whatever follows. */
+/*
+ * A signal that reached the servers too was sent to every process, and a second one would interrupt
+ * a trainer's save. Trainers ignore SIGUSR1, and those that train on have not had the signal.
+ */
+static bool trainers_seem_signalled(const gw_leader *l)
+{
+    return outcome_of(l)->server_signalled && !outcome_of(l)->trains_on && l->signals &&
+           l->first_signal != SIGUSR1;
+}
+
+static void enforce_deadline(gw_leader *l, uint32_t index)
+{
+    gw_child *c = &l->children[index];
+    gw_time now = l->process.loop.now;
+    bool trainer = index < l->roster.trainers, may_save = trainer && l->signals && !l->hurried;
+    int request = trainer && l->ctrl_c ? SIGINT : SIGTERM;
+    if (!c->deadline || now < c->deadline || c->killed)
+        return;
+    if (!c->terminated || c->passed_over) {
+        c->passed_over = trainer && trainers_seem_signalled(l);
+        if (!c->passed_over)
+            signal_child(l, index, request);
+        if (!c->terminated && trainer && !l->signals && outcome_of(l)->halted)
+            gw_log(&l->arguments->log, GW_LOG_WARNING,
+                   "ending rank %u, which has not exited after the job's failure", index);
+        c->terminated_at = c->terminated ? c->terminated_at : now;
+        c->terminated = true;
+    }
+    if (now - c->terminated_at < (may_save ? gw_grace_period() : GW_KILL_GRACE))
+        return;
+    if (may_save)
+        gw_log(&l->arguments->log, GW_LOG_WARNING,
+               "killing rank %u, which has not exited within %gs of %s", index,
+               gw_seconds(gw_grace_period()), gw_signal_name(request));
+    signal_child(l, index, SIGKILL);
+    c->killed = true;
+}
+
+/*
+ * Trainers are signalled once the last checkpoint is over. One that finished its work may take as
+ * long as it likes over whatever follows.
+ */
 static void review_trainer(gw_leader *l, uint32_t rank)
 {
+    const gw_job_outcome *outcome = outcome_of(l);
     gw_child *c = &l->children[rank];
     uint32_t pid;
     bool evicted = gw_coordinator_trainer(gw_leader_coordinator(l), rank, &pid) == GW_DEAD &&
                    !has_successor(l, rank);
-    if (evicted && l->arguments->settings.restarts && pid != c->predecessor)
+    if (l->signals && (outcome->ended || outcome->failure.status))
+        end_within(l, c, l->ctrl_c ? 0 : SERVERS_ECHO);
+    else if (evicted && l->arguments->settings.restarts && pid != c->predecessor && !l->signals)
         end_within(l, c, GW_KILL_GRACE);
-    if ((evicted || l->signals) && outcome_of(l)->ended)
-        end_within(l, c, l->ctrl_c ? GW_KILL_GRACE : REPORT_GRACE);
+    else if (outcome->halted)
+        end_within(l, c, evicted ? REPORT_GRACE : gw_grace_period());
+    else if ((evicted && outcome->ended) || (outcome->everyone_knows && outcome->failure.status))
+        end_within(l, c, REPORT_GRACE);
 }
 
 /* One that is evicted and lives on is stopped or stuck. */
 static void review_server(gw_leader *l, gw_child *c)
 {
+    const gw_job_outcome *outcome = outcome_of(l);
     const char *host = l->crew.hands->identity.host;
-    if (gw_coordinator_server(gw_leader_coordinator(l), host, (uint32_t)c->pid) == GW_DEAD &&
-        !outcome_of(l)->failure.status)
+    if (c->pid && !outcome->failure.status &&
+        gw_coordinator_server(gw_leader_coordinator(l), host, (uint32_t)c->pid) == GW_DEAD)
         end_within(l, c, REPORT_GRACE);
+    if (l->signals && outcome->ended && outcome->failure.status)
+        end_within(l, c, GW_KILL_GRACE / 4);
+    else if (outcome->everyone_knows)
+        end_within(l, c, outcome->failure.status ? REPORT_GRACE : EXIT_GRACE);
 }
 
 void gw_children_review(gw_leader *l)
 {
-    const gw_job_outcome *outcome = outcome_of(l);
-    bool any_left = false;
+    bool any_left = false, any_trainer = false;
     for (uint32_t i = 0; i < l->roster.count; i++) {
-        gw_child *c = &l->children[i];
-        bool trainer = i < l->roster.trainers;
-        if (!c->running)
+        if (!l->children[i].running)
             continue;
         any_left = true;
-        if (trainer)
+        any_trainer |= i < l->roster.trainers;
+        if (i < l->roster.trainers)
             review_trainer(l, i);
-        else if (c->pid)
-            review_server(l, c);
-        if (l->hurried)
-            end_within(l, c, trainer ? 0 : GW_KILL_GRACE / 4);
-        else if (outcome->everyone_knows && (outcome->failure.status || !trainer))
-            end_within(l, c, outcome->failure.status ? REPORT_GRACE : EXIT_GRACE);
+        else
+            review_server(l, &l->children[i]);
         enforce_deadline(l, i);
     }
+    if (!any_trainer) /* those that were started by hand get no signal */
+        gw_coordinator_let_trainers_finish(gw_leader_coordinator(l), false);
     l->process.loop.stopping = !any_left;
 }

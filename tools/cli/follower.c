@@ -3,19 +3,20 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "common/grace.h"
 #include "common/session.h"
 #include "common/transport/dial.h"
 #include "tools/cli/rendezvous.h"
 #include "tools/cli/spawn.h"
 
 #define FIRST_NOTICE (10 * GW_SECOND)
-#define LEADER_GRACE (3 * GW_SECOND / 2) /* to end this task's children, after a signal */
+#define LEADER_GRACE (3 * GW_SECOND / 2) /* to answer the news of a signal */
 #define NO_TOKEN "(none)" /* to dial with, since only an answer shows that task 0 is there */
 
 typedef struct ward {
     pid_t pid; /* 0 if the slot is free */
     uint64_t child;
-    bool signalled;
+    bool trainer, signalled;
 } ward;
 
 typedef struct follower {
@@ -37,19 +38,17 @@ typedef struct follower {
     gw_spawner spawner;
     ward wards[GW_MAX_SERVERS + 1];
     bool leaving, dismissed;
-    gw_time deadline; /* for killing the children, or 0 */
+    gw_time answer_due; /* from the leader, or 0 */
+    gw_time left_at;
     int exit_status;
 } follower;
 
 /* ---- Children ---- */
 
-static void signal_all(follower *f, int number)
+static void signal_ward(ward *w, int number)
 {
-    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++) {
-        if (w->pid)
-            gw_spawned_signal(w->pid, number);
-        w->signalled = true;
-    }
+    gw_spawned_signal(w->pid, number);
+    w->signalled = true;
 }
 
 static ward *find_ward(follower *f, pid_t pid)
@@ -80,7 +79,7 @@ static void start(follower *f, const gw_order *order)
     gw_error err = {GW_ERR_LIMIT, "this task has too many children"};
     pid_t pid;
     if (w && !gw_spawn(&f->spawner, order, &pid, &err)) {
-        *w = (ward){pid, order->child, false};
+        *w = (ward){pid, order->child, order->child < order->trainers, false};
         return;
     }
     gw_failure(f->arguments, &err);
@@ -89,12 +88,9 @@ static void start(follower *f, const gw_order *order)
 
 static void pass_on_signal(follower *f, const gw_order *order)
 {
-    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++) {
-        if (w->pid && w->child == order->child) {
-            gw_spawned_signal(w->pid, (int)order->number);
-            w->signalled = true;
-        }
-    }
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++)
+        if (w->pid && w->child == order->child)
+            signal_ward(w, (int)order->number);
 }
 
 static void reap(follower *f)
@@ -112,12 +108,6 @@ static void reap(follower *f)
 
 /* ---- The end ---- */
 
-static void kill_within(follower *f, gw_time grace)
-{
-    gw_time deadline = f->process.loop.now + grace;
-    f->deadline = f->deadline ? GW_MIN(f->deadline, deadline) : deadline;
-}
-
 /* `why` is NULL if it is the leader's to say. */
 static void leave(follower *f, int exit_status, const gw_error *why)
 {
@@ -130,19 +120,24 @@ static void leave(follower *f, int exit_status, const gw_error *why)
     gw_session_send(&f->session, &(gw_msg){.type = GW_MSG_BYE});
     if (!f->session.ended)
         gw_session_end(&f->session, &(gw_error){GW_OK, ""});
-    signal_all(f, SIGTERM);
-    kill_within(f, GW_KILL_GRACE);
+    f->left_at = f->process.loop.now;
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++)
+        if (w->pid && !w->signalled)
+            signal_ward(w, SIGTERM);
 }
 
 static void review_end(follower *f)
 {
     bool any_left = false;
-    if (f->deadline && f->process.loop.now >= f->deadline) {
+    gw_time now = f->process.loop.now;
+    if (f->answer_due && now >= f->answer_due)
         leave(f, GW_EXIT_FAILED, NULL);
-        signal_all(f, SIGKILL);
-    }
-    for (const ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++)
+    for (ward *w = f->wards; w < f->wards + GW_LENGTH(f->wards); w++) {
         any_left |= w->pid != 0;
+        if (w->pid && f->leaving &&
+            now - f->left_at >= (w->trainer ? gw_grace_period() : GW_KILL_GRACE))
+            signal_ward(w, SIGKILL);
+    }
     f->process.loop.stopping = f->leaving && !any_left;
 }
 
@@ -156,8 +151,8 @@ static void on_signal(gw_process *process, int number)
         leave(f, GW_EXIT_FAILED, &why);
     } else if (number != SIGCHLD) {
         tell(f, &(gw_order){.verb = GW_ORDER_STOP, .number = (uint64_t)number});
-        if (!*f->arguments->settings.checkpoint_dir)
-            kill_within(f, LEADER_GRACE);
+        if (!*f->arguments->settings.checkpoint_dir && !f->answer_due)
+            f->answer_due = process->loop.now + LEADER_GRACE;
     }
     reap(f);
     review_end(f);
@@ -189,6 +184,8 @@ static void on_message(gw_session *session, const gw_msg *msg)
         start(f, &order);
     else if (order.verb == GW_ORDER_SIGNAL)
         pass_on_signal(f, &order);
+    else if (order.verb == GW_ORDER_STOP)
+        f->answer_due = 0;
     else if (order.verb == GW_ORDER_EXIT)
         leave(f, (int)order.number, NULL);
 }

@@ -65,18 +65,14 @@ static void stop(gw_leader *l, int number)
     }
     if (l->signals && l->process.loop.now - l->signalled_at < GW_SIGNAL_ECHO)
         return;
-    const gw_job_outcome *outcome = gw_coordinator_outcome(coordinator);
     l->signalled_at = l->process.loop.now;
-    l->signals++;
+    l->first_signal = l->signals++ ? l->first_signal : number;
     l->ctrl_c |= number == SIGINT;
-    l->hurried |= !*l->arguments->settings.checkpoint_dir && !outcome->lingering;
-    if (l->hurried &&
-        l->ctrl_c) /* first, or it would interrupt a trainer's handling of the failure */
-        gw_children_review(l);
-    /* Schedulers repeat their signals, so only Ctrl-C gives up the checkpoint. */
+    /* Schedulers repeat their signals, so only Ctrl-C gives up the grace period or the save. */
+    l->hurried |= number == SIGINT && l->signals > 1;
+    gw_coordinator_let_trainers_finish(coordinator, true);
     gw_coordinator_signal(coordinator, number == SIGINT ? l->signals : GW_MIN(l->signals, 2U),
                           cause.text);
-    l->hurried |= outcome->ended;
 }
 
 static void on_signal(gw_process *process, int number)
@@ -93,10 +89,12 @@ static void on_signal(gw_process *process, int number)
 static void on_told(gw_crew *crew, uint32_t task, const gw_order *order)
 {
     gw_leader *l = GW_OWNER(crew, gw_leader, crew);
-    if (order->verb == GW_ORDER_STOP)
+    if (order->verb == GW_ORDER_STOP) {
+        gw_crew_tell(crew, task, &(gw_order){.verb = GW_ORDER_STOP});
         stop(l, (int)order->number);
-    else if (order->verb == GW_ORDER_ENDED && gw_leader_coordinator(l))
+    } else if (order->verb == GW_ORDER_ENDED && gw_leader_coordinator(l)) {
         gw_children_ended(l, task, order);
+    }
 }
 
 static void on_lost(gw_crew *crew, uint32_t task)
@@ -186,8 +184,9 @@ static uint16_t free_port(void)
 static gw_status start_coordinator(gw_leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
+    gw_time time_to_prepare = GW_MAX(settings->join_timeout, settings->step_timeout);
     if (!gw_settings_given(settings, "rejoin_wait"))
-        settings->rejoin_wait = gw_leader_may_restart(l) ? settings->join_timeout : 0;
+        settings->rejoin_wait = gw_leader_may_restart(l) ? time_to_prepare : 0;
     if (!*settings->listen) {
         gw_address address = l->crew.count > 1 ? (gw_address){"", 0} : gw_loopback_address(0);
         gw_address_format(&address, settings->listen);
@@ -356,7 +355,7 @@ static void dismiss(gw_leader *l, int exit_status)
         gw_crew_tell(&l->crew, task,
                      &(gw_order){.verb = GW_ORDER_EXIT, .number = (uint64_t)exit_status});
     l->deadline =
-        l->process.loop.now + (l->hurried ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
+        l->process.loop.now + (l->signals ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
     if (l->crew.count > 1)
         run_loop(l, while_dismissing);
     if (l->crew.count && !gw_crew_list(&l->crew, GW_HAND_AWAITED).count)

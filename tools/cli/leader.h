@@ -11,11 +11,13 @@
 #include "tools/cli/spawn.h"
 
 typedef struct gw_child {
-    bool running, terminated;
+    bool running, terminated, killed;
+    bool passed_over;     /* it was not sent the signal, since it seems to have had its own */
     pid_t pid;            /* of the leader's own children */
     uint32_t predecessor; /* the id of the process that had its rank before */
     uint32_t incarnation; /* of its rank, once it has joined */
-    gw_time deadline;     /* for its next signal, or 0 */
+    gw_time deadline;     /* for asking it to end, or 0 */
+    gw_time terminated_at;
 } gw_child;
 
 typedef struct gw_leader {
@@ -34,8 +36,10 @@ typedef struct gw_leader {
     gw_order start;   /* what all children of this attempt are told; counts the restarts */
     bool ctrl_c;      /* trainers get SIGINT in place of SIGTERM */
     unsigned signals; /* that have asked it to stop */
+    int first_signal;
     gw_time signalled_at;
-    bool hurried, task_lost, child_failed;
+    bool hurried; /* by another Ctrl-C: trainers get no grace period */
+    bool task_lost, child_failed;
 } gw_leader;
 
 /* NULL before and between attempts. */

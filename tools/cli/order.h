@@ -9,7 +9,7 @@
 typedef enum {
     GW_ORDER_HERE,   /* to the leader, first: `node` and `cpus` */
     GW_ORDER_ENDED,  /* to the leader: `child`, `pid`, and its wait status in `number` */
-    GW_ORDER_STOP,   /* to the leader: this task got the signal `number` */
+    GW_ORDER_STOP,   /* to the leader: this task got the signal `number`; back: heard */
     GW_ORDER_START,  /* `child`, the leader's `pid`, and all from `trainers` on but `node` */
     GW_ORDER_SIGNAL, /* send `child` the signal `number` */
     GW_ORDER_EXIT    /* with the status `number` */

@@ -58,14 +58,16 @@ static void tensor_scope(const gw_setting *row, char *out, size_t size)
         gw_append(out, size, "; fixed");
 }
 
+typedef void describe(const gw_setting *row, char *out, size_t size);
+
 static void print_table(const char *title, const char *intro, const gw_table *table,
-                        void (*scope_of)(const gw_setting *, char *, size_t), bool markdown)
+                        describe *scope_of, describe *remark_on, bool markdown)
 {
     printf("\n%s%s\n\n%s\n", markdown ? "## " : "", title, intro);
     if (markdown)
         puts("| Setting | Default | Takes | For | Meaning |\n| --- | --- | --- | --- | --- |");
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
-        char accepts[256], scope[128];
+        char accepts[256], scope[128], remark[256] = "";
         const char *fallback = row->fallback ? row->fallback : "";
         if (gw_type_is_text(row->type))
             snprintf(accepts, sizeof accepts, "%s",
@@ -75,12 +77,14 @@ static void print_table(const char *title, const char *intro, const gw_table *ta
         else
             gw_setting_accepts(row, accepts, sizeof accepts);
         scope_of(row, scope, sizeof scope);
+        if (remark_on)
+            remark_on(row, remark, sizeof remark);
         if (markdown)
-            printf("| `%s` | %s | %s | %s | %s |\n", row->name, fallback, accepts, scope,
-                   row->help);
+            printf("| `%s` | %s | %s | %s | %s%s |\n", row->name, fallback, accepts, scope,
+                   row->help, remark);
         else
-            printf("%s%s%s  (%s; for %s)\n    %s\n", row->name, *fallback ? "=" : "", fallback,
-                   accepts, scope, row->help);
+            printf("%s%s%s  (%s; for %s)\n    %s%s\n", row->name, *fallback ? "=" : "", fallback,
+                   accepts, scope, row->help, remark);
     }
 }
 
@@ -95,7 +99,9 @@ int gw_cmd_settings(int argc, char **argv)
     if (markdown)
         puts("# Settings\n\n`gradwire settings --markdown` writes this page from the tables in the "
              "code.");
-    print_table("Job and process settings", job_intro, &gw_settings_table, job_scope, markdown);
-    print_table("Tensor settings", tensor_intro, &gw_options_table, tensor_scope, markdown);
+    print_table("Job and process settings", job_intro, &gw_settings_table, job_scope, NULL,
+                markdown);
+    print_table("Tensor settings", tensor_intro, &gw_options_table, tensor_scope,
+                gw_option_defaults, markdown);
     return GW_EXIT_OK;
 }

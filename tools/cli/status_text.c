@@ -307,4 +307,8 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
     print_ranks(out, job, brief);
     if (!brief)
         print_tensors(out, json_object_get(job, "tensors"));
+    if (!brief && count_of(job, "stored_count"))
+        fprintf(out, "%llu stored array%s, with %s in all\n", count_of(job, "stored_count"),
+                count_of(job, "stored_count") == 1 ? "" : "s",
+                gw_size_text(count_of(job, "stored_bytes")).text);
 }

@@ -73,6 +73,21 @@ void case_two_phases(void)
     OK(gw_stage(m.tensor, buffer, 1, NULL));
     OK(gw_apply(m.tensor, 1, buffer, NULL));
     expect_on_device(&m, buffer);
+
+    /* The values stand in for a mean, and are written back over the step that it has taken. */
+    OK(gw_stage(m.tensor, NULL, 1, NULL));
+    OK(gw_replace_mean(m.tensor, buffer, NULL));
+    OK(gw_apply(m.tensor, 1, m.host, NULL));
+    CHECK(m.host[0] == 0 && m.host[m.count - 1] == 0);
+    OK(gw_stage(m.tensor, NULL, 1, NULL));
+    OK(gw_replace_mean(m.tensor, buffer, NULL));
+    OK(gw_write(m.tensor, buffer, NULL));
+    upload(buffer, m.host, m.bytes);
+    OK(gw_pull_mean(m.tensor, buffer, NULL));
+    expect_on_device(&m, buffer);
+    OK(gw_discard(m.tensor, NULL));
+    OK(gw_pull(m.tensor, m.host, NULL));
+    expect_on_host(&m, m.host);
     device->free(buffer);
     model_free(&m);
 }

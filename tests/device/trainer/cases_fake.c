@@ -152,7 +152,7 @@ void case_failed_job(void)
     gw_request *request;
     FAKE(hold_uploads)(true);
     if (!gw_rank(client)) {
-        OK(gw_pull(m.tensor, buffer, &request));
+        OK(gw_exchange(m.tensor, NULL, 1, buffer, &request)); /* a pull could outlast the job */
         await_uploads();
         while (!gw_push(other.tensor, other.host, 1, NULL))
             continue;
@@ -162,6 +162,7 @@ void case_failed_job(void)
         device->free(buffer);
         FAKE(synchronize)();
     } else {
+        OK(gw_push(m.tensor, NULL, 1, NULL));
         OK(gw_push(other.tensor, other.host, 1, NULL));
     }
     model_free(&other);

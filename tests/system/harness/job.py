@@ -117,12 +117,13 @@ class Job:
         }
         # A gradient that is lent sends no chunks for a fault to count.
         lends = self.transport == "shm" and "after_chunks" not in (faults or "")
+        grace = f"grace_period={3 * self.setup.slowness}s"  # for trainers that never leave
         merged = {
             "UBSAN_OPTIONS": "print_stacktrace=1",
             "TSAN_OPTIONS": "atexit_sleep_ms=0",
             **inherited,
             **variables(self.settings),
-            "GW_FAULTS": faults,
+            "GW_FAULTS": faults if "grace_period" in (faults or "") else f"{faults or ''} {grace}",
             "SYSTEM_TEST_JOB": self.mark,
             "SYSTEM_TEST_MEMORY": "alloc" if lends else None,
             **(more or {}),

@@ -37,12 +37,11 @@ class Optimizer:
         lr = rate(self.steps, **self.settings)
         self.steps += 1
         grad *= -1 if get("maximize") else 1
-        if rule == "adamw":
-            self.values *= 1 - lr * get("weight_decay", 0.01)
+        if rule in ("adamw", "lion"):
+            self.values *= 1 - lr * get("weight_decay", 0.01 if rule == "adamw" else 0)
         else:
             grad += get("weight_decay", 0) * self.values
-        direction = {"sgd": self.sgd, "adagrad": self.adagrad}.get(rule, self.adam)
-        self.values -= lr * direction(grad, get)
+        self.values -= lr * getattr(self, rule)(grad, get)
 
     def sgd(self, grad, get):
         if not get("momentum"):
@@ -63,10 +62,30 @@ class Optimizer:
         spread = np.sqrt(square / (1 - beta2**self.steps)) + get("eps", 1e-8)
         return state["exp_avg"] / (1 - beta1**self.steps) / spread
 
+    adamw = adam
+
     def adagrad(self, grad, get):
         self.state["sum"] = self.state.get("sum", get("initial_accumulator_value", 0)) + grad**2
         decay = 1 + (self.steps - 1) * get("lr_decay", 0)
         return grad / decay / (np.sqrt(self.state["sum"]) + get("eps", 1e-10))
+
+    def rmsprop(self, grad, get):
+        alpha, state = get("alpha", 0.99), self.state
+        variance = state["square_avg"] = alpha * state.get("square_avg", 0) + (1 - alpha) * grad**2
+        if get("centered"):
+            state["grad_avg"] = alpha * state.get("grad_avg", 0) + (1 - alpha) * grad
+            variance = variance - state["grad_avg"] ** 2
+        move = grad / (np.sqrt(variance) + get("eps", 1e-8))
+        if get("momentum"):
+            move = state["momentum_buffer"] = (
+                get("momentum") * state.get("momentum_buffer", 0) + move
+            )
+        return move
+
+    def lion(self, grad, get):
+        (beta1, beta2), average = get("betas", (0.9, 0.99)), self.state.get("exp_avg", 0)
+        self.state["exp_avg"] = beta2 * average + (1 - beta2) * grad
+        return np.sign(beta1 * average + (1 - beta1) * grad)
 
     def __str__(self):
         """The settings, as gw_declare() takes them."""

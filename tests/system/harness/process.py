@@ -1,7 +1,9 @@
 """One process: its log, the reports of the scripted trainers that write to it, and its end."""
 
+import contextlib
 import json
 import re
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -64,7 +66,16 @@ class Process:
         return self.wait_for(r"listening on (\S+:\d+)")[1]
 
     def signal(self, number):
+        """A process runs on for a moment after SIGSTOP, so that one is waited for."""
         self.popen.send_signal(number)
+        if number == signal.SIGSTOP:
+            eventually(self._has_stopped, f"{self.name} to stop", self.timeout)
+
+    def _has_stopped(self):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread has just ended
+            threads = Path(f"/proc/{self.popen.pid}/task").glob("*/stat")
+            return all(stat.read_text().rpartition(") ")[2][0] in "TtZ" for stat in threads)
+        return False
 
     def wait(self, status=0, timeout=None):
         """Waits for the exit, which must be with `status` (minus a signal) unless that is None."""

@@ -105,22 +105,27 @@ static request *new_request(statement *s)
     return &requests[request_count++];
 }
 
+static void fill_and_poke(statement *s, const buffer *b, const char *pattern, uint64_t step,
+                          uint64_t seed)
+{
+    const char *poke = option(s, "poke", NULL), *with = option(s, "with", "nan");
+    if (strcmp(pattern, "keep") != 0)
+        buffer_fill(b, pattern, step, seed);
+    if (poke && *poke)
+        gw_element_set(b->dtype, b->data, to_count(poke), (float)to_real(with));
+}
+
 /* A request gets a buffer of its own, so that several can be unfinished on one tensor. */
 static const void *make_gradient(statement *s, tensor *t, request *r)
 {
-    const char *pattern = option(s, "grad", "1,2,6"), *poke = option(s, "poke", NULL);
+    const char *pattern = option(s, "grad", "1,2,6");
     uint64_t step = count_option(s, "step", t->next_step++);
     const buffer *b = count_option(s, "in_place", 0) ? &t->values : r ? &r->grad : &t->grad;
     if (strcmp(pattern, "null") == 0)
         return NULL;
     if (r && b == &r->grad)
         r->grad = buffer_new(t->grad.memory, t->grad.dtype, t->grad.count);
-    if (strcmp(pattern, "keep") != 0)
-        buffer_fill(b, pattern, step, t->seed);
-    if (poke && *poke)
-        gw_element_set(b->dtype, b->data, to_count(poke), (float)to_real(option(s, "with", "nan")));
-    else
-        option(s, "with", NULL);
+    fill_and_poke(s, b, pattern, step, t->seed);
     return b->data;
 }
 
@@ -171,6 +176,41 @@ static void do_apply(statement *s)
 static void do_discard(statement *s)
 {
     outcome(s, gw_discard(subject_tensor(s)->handle, NULL));
+}
+
+/* pull_mean T [async=1]: into the buffer of values. */
+static void do_pull_mean(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    outcome(s, gw_pull_mean(t->handle, t->values.data, r ? &r->handle : NULL));
+}
+
+/* replace_mean T, with the options of push but for its weight */
+static void do_replace_mean(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    t->next_step--;
+    outcome(s, gw_replace_mean(t->handle, make_gradient(s, t, r), r ? &r->handle : NULL));
+}
+
+/* has_mean T: reports "has_mean", with "yes" or "no". */
+static void do_has_mean(statement *s)
+{
+    report("has_mean", gw_has_mean(subject_tensor(s)->handle) ? "yes" : "no", "");
+}
+
+/* write T [values=keep] [poke=INDEX [with=nan]] [async=1]: if it blocks, from its values. */
+static void do_write(statement *s)
+{
+    tensor *t = subject_tensor(s);
+    request *r = new_request(s);
+    if (r)
+        r->grad = buffer_new(t->values.memory, t->values.dtype, t->values.count);
+    const buffer *b = r ? &r->grad : &t->values;
+    fill_and_poke(s, b, option(s, "values", "keep"), FIRST_VALUES_STEP, t->seed);
+    outcome(s, gw_write(t->handle, b->data, r ? &r->handle : NULL));
 }
 
 /* norm T: reports "norm", with gw_grad_norm() as its text. */
@@ -308,6 +348,10 @@ const verb tensor_verbs[] = {
     {"apply", do_apply},
     {"discard", do_discard},
     {"norm", do_norm},
+    {"has_mean", do_has_mean},
+    {"pull_mean", do_pull_mean},
+    {"replace_mean", do_replace_mean},
+    {"write", do_write},
     {"get", do_get},
     {"pull", do_pull},
     {"wait", do_wait},

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "common/list.h"
+#include "common/spec.h"
+#include "common/text.h"
 
 /* An array of the status, and the label that tells its items apart. */
 typedef struct family {
@@ -91,17 +93,21 @@ static void put_number(gw_buf *out, const json_t *value)
     put(out, text);
 }
 
+/* Control characters become \xNN, as in the log, since this text may be shown in a terminal. */
 static void put_label(gw_buf *out, const char *before, const char *name, const json_t *value)
 {
+    char text[4 * GW_MAX_NAME + 1] = "";
     put(out, before);
     put(out, name);
     put(out, "=\"");
     if (!json_is_string(value))
         put_number(out, value);
-    for (const char *at = json_string_value(value); at && *at; at++) {
-        if (strchr("\\\"\n", *at))
+    else
+        gw_escape(text, sizeof text, json_string_value(value));
+    for (const char *at = text; *at; at++) {
+        if (*at == '\\' || *at == '"')
             put(out, "\\");
-        gw_buf_add(out, *at == '\n' ? "n" : at, 1);
+        gw_buf_add(out, at, 1);
     }
     put(out, "\"");
 }

@@ -1,13 +1,14 @@
 /* Converts stored floats to another type. */
-#ifndef GW_SERVER_CHECKPOINT_CONVERT_H
-#define GW_SERVER_CHECKPOINT_CONVERT_H
+#ifndef GW_COMMON_RECAST_H
+#define GW_COMMON_RECAST_H
 
-#include "server/checkpoint/safetensors.h"
+#include "common/numbers.h"
+#include "common/status.h"
 
 /* Elements of a tensor, from number `first` on. The path and the name are for messages. */
 typedef struct gw_stored_floats {
     const char *path, *name;
-    uint32_t type; /* one for which gw_st_is_float() holds */
+    uint32_t type; /* one for which gw_dtype_is_float() holds */
     const void *data;
     uint64_t first, count;
 } gw_stored_floats;
