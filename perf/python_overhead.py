@@ -2,7 +2,7 @@
 
 One job takes turns at the same Adam step: from C, from Python and through DistributedOptimizer.
 Each sets a new learning rate, stages, waits, applies and pulls, with ordinary memory. Nothing is
-computed, but the last includes autograd's own cost of handing over 161 gradients.
+computed, but the last includes writing 161 fresh gradients, as a backward pass does.
 """
 
 import argparse
@@ -61,7 +61,7 @@ def through_optimizer(job: Any, sizes: list[int]) -> Step:
 
         @staticmethod
         def backward(context: Any, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            return tuple(grad.detach() for grad in reversed(grads))  # autograd then copies none
+            return tuple(grad.clone() for grad in reversed(grads))  # a held one would get its mean
 
     loss_of: Any = Handing.apply
 

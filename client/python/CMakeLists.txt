@@ -9,6 +9,10 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(gradwire_python MODULE ${sources})
 target_compile_definitions(gradwire_python PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(gradwire_python PRIVATE gw_client Python::Module)
+target_include_directories(gradwire_python PRIVATE ${XXHASH_INCLUDE_DIRS})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+  set_source_files_properties(native/checksum_avx2.c PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 # It cannot be unloaded, because its fork and exit handlers stay registered.
 target_link_options(gradwire_python PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set_target_properties(gradwire_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so

@@ -97,8 +97,9 @@ def test_the_warning_before_the_time_limit_saves_a_checkpoint(slurm, job):
     output.said("training", count=4)
     slurm.ask("scancel", "--signal=USR1", number)
     slurm.until_state(number, "FAILED")
-    output.until(lambda: len(output.reports("error")) == 4, "every trainer's error")
     (saved,) = (job.directory / "checkpoints" / number).glob("step-*")
+    output.wait_for(rf"run: error: the job failed: .* SIGUSR1; saved step \d+ as \S+/{saved.name}")
+    # The trainers then get SIGTERM. One that hears of a peer's end first reports the same cause.
     for error in output.reports("error"):
         assert_mentions(error.text, "SIGUSR1", saved.name)
 

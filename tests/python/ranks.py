@@ -81,12 +81,14 @@ def on_ranks(body):
 
 
 def serve():
+    import faulthandler
     import warnings
 
     import torch.distributed
 
     import gradwire
 
+    faulthandler.enable()
     torch.distributed.init_process_group("gloo")
     with gradwire.connect() as job:
         for number in range(sys.maxsize):

@@ -71,6 +71,17 @@ def test_a_gradient_may_be_read_only_or_unaligned(solo):
     assert_same(w.pull(), -7)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "settings"), [("float32", {}), ("float16", {}), ("float32", {"wire": "fp16"})]
+)
+def test_first_values_and_a_destination_may_be_unaligned_too(solo, dtype, settings):
+    def unaligned(value):
+        return np.frombuffer(bytearray(b"x" + full(value, 43, dtype).tobytes()), dtype, offset=1)
+
+    w = solo.declare("w", unaligned(1), lr=1, **settings)
+    assert_same(w.exchange(unaligned(4), unaligned(0)), -3)
+
+
 def test_a_request_keeps_the_storage_that_a_tensor_had(pair):
     _, _, mine, theirs = pair
     memory = full(0)

@@ -19,9 +19,9 @@ capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def capsule_at(address, device_type):
+def capsule_at(address, device_type, dtype=np.float32):
     """NumPy describes the memory without touching it. The device follows the data pointer."""
-    capsule = np.frombuffer((c_float * COUNT).from_address(address), np.float32).__dlpack__()
+    capsule = np.frombuffer((c_float * COUNT).from_address(address), dtype).__dlpack__()
     ctypes.c_int32.from_address(capsule_pointer(capsule, b"dltensor") + 8).value = device_type
     return capsule
 
@@ -53,7 +53,7 @@ class DeviceArray:
 
     def __init__(self, device, value=None, code=None):
         self.device, self.value, self.code = device, value, code or device.code
-        self.address, self.streams = device.alloc(), []
+        self.address, self.streams, self.dtype = device.alloc(), [], np.float32
 
     def __dlpack_device__(self):
         return self.code, 0
@@ -62,7 +62,7 @@ class DeviceArray:
         self.streams.append(stream)
         if self.value is not None:
             self.device.fill_later(None if stream == 1 else stream, self.address, self.value)
-        return capsule_at(self.address, self.code)
+        return capsule_at(self.address, self.code, self.dtype)
 
     def read(self):
         return self.device.read(self.address)
@@ -88,6 +88,15 @@ def test_device_arrays_as_first_values_gradient_destination_and_state(solo, cuda
     w.write_state("momentum_buffer", DeviceArray(cuda, 4, code))
     assert_same(w.exchange(full(1, COUNT)), 0)
     assert first.streams == grad.streams == [1]
+
+
+def test_a_stored_array_comes_from_device_memory_and_goes_to_it(solo, cuda):
+    for value in (5, 6):
+        data, out = DeviceArray(cuda, value), DeviceArray(cuda)
+        data.dtype = out.dtype = np.uint8
+        solo._stored.put("a", data, "F32", (COUNT,))
+        solo._stored.get("a", out)
+        assert_same(out.read(), value)
 
 
 def test_a_named_stream_is_given_to_the_producer_and_waited_for(solo, cuda):

@@ -154,6 +154,27 @@ def test_a_step_in_two_phases(solo):
     assert_same(w.pull(), -3)
 
 
+def test_a_staged_mean_is_read_and_replaced_and_the_values_are_written(solo):
+    w = solo.declare("w", full(0, 4, np.float16), lr=1)
+    w.stage(None)
+    assert not w.has_mean
+    w.discard()
+    w.stage(full(3, 4, np.float16), wait=False)
+    mean = w.pull_mean(wait=False).wait()
+    assert w.has_mean
+    assert mean.dtype == np.float16
+    assert_same(mean, 3)
+    w.replace_mean(full(4, 4, np.float16), wait=False)
+    w.write(full(10, 4, np.float16), wait=False)
+    assert_same(w.apply(0.5, out=mean), 8)
+    with fails("INVALID", "call stage() first"):
+        w.pull_mean()
+    with fails("INVALID", "values for 'w' holds float32"):
+        w.write(full(1, 4))
+    with fails("INVALID", "write", "needs a buffer"):
+        w.write(None)
+
+
 def test_optimizer_state_is_read_and_written(solo):
     w = solo.declare("w", full(0, (2, 2), np.float16), lr=1, momentum=0.5)
     w.push(full(2, 4, np.float16))

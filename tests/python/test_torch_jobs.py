@@ -120,7 +120,8 @@ def test_a_job_with_data_loaders_dies_is_restored_ends_unevenly_and_is_exported(
 
     job.gradwire("checkpoint", "export", "last", "model.safetensors").wait()
     tensors = safetensors.torch.load_file(job.directory / "model.safetensors")
-    names = {"0.weight", "0.bias", "1.weight", "1.bias", "gradwire.buffers"}
+    names = {"0.weight", "0.bias", "1.weight", "1.bias"}
+    names |= {"1.running_mean", "1.running_var", "1.num_batches_tracked"}
     assert set(tensors) == names | {"2/0.weight", "2/0.bias"}
     models, _ = recipe["build"](9)
     for model, prefix, state in zip(models, ["", "2/"], trained, strict=True):
@@ -131,9 +132,10 @@ def test_a_job_with_data_loaders_dies_is_restored_ends_unevenly_and_is_exported(
 
 
 @pytest.mark.time_limit(200)
-def test_under_quorum_steps_go_on_without_a_straggler_and_clipping_is_refused(job, script):
+def test_under_quorum_steps_go_on_without_a_straggler_and_gradients_are_each_ranks_own(job, script):
     job.timeout *= 4
     command = script("""
+        import warnings
         from pathlib import Path
 
         import torch
@@ -158,14 +160,13 @@ def test_under_quorum_steps_go_on_without_a_straggler_and_clipping_is_refused(jo
         assert (model[0].tolist(), model.seen, opt.steps) == ([-3] * 4, 3, 3)
 
         backward()
-        with fails("INVALID", "clipping", "quorum"):
-            opt.clip_grad_norm_(1)
-        with fails("INVALID", "clipping", "quorum"):
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        assert opt.clip_grad_norm_(1) == 2 * GRAD
+        assert abs(torch.nn.utils.clip_grad_norm_(model.parameters(), 1) - 1) < 1e-5
         scaler = torch.amp.GradScaler("cpu")
-        backward(scaler.scale)
-        with fails("INVALID", "GradScaler", "quorum"):
-            scaler.step(opt)
+        backward(lambda loss: scaler.scale(loss * torch.inf))
+        scaler.step(opt)
+        with fails("INVALID", "Adamax", "quorum", "no mean"):
+            gradwire.torch.DistributedOptimizer(torch.optim.Adamax(model.parameters()), model)
         backward(lambda loss: loss * torch.nan)
         with fails("NONFINITE", "'0'"):
             opt.step()
@@ -174,10 +175,14 @@ def test_under_quorum_steps_go_on_without_a_straggler_and_clipping_is_refused(jo
         for turn, rank in enumerate([1, 0, 1]):
             if RANK == rank:
                 backward()
-                opt.step()
+                with warnings.catch_warnings(record=True) as told:
+                    warnings.simplefilter("always")
+                    opt.step()
+                assert ["dropped" in str(each.message) for each in told] == [True] * (turn == 2)
                 Path(f"turn{turn}").touch()
             await_file(f"turn{turn}")
         assert model[0].tolist() == [-6] * 4  # the last gradient was late
+        assert opt.dropped_steps == RANK
         opt.job.barrier()
 
         model.load_state_dict({"0": torch.ones(4), "seen": torch.tensor(0)})

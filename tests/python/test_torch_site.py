@@ -283,8 +283,8 @@ def test_a_model_that_a_round_overtook_while_it_arrived_is_pulled_again(join, mo
     quick, slow = join(models, {"quorum": 1, "round_time": "50ms"})
     pull, pulls = slow._pull, []
 
-    def overtaken_once():
-        pull()
+    def overtaken_once(kept):
+        pull(kept)
         pulls.append(slow.round)
         if len(pulls) == 1:
             models[0].bias.data += 1
@@ -342,7 +342,112 @@ def test_mixing_up_site_and_distributed_optimizer_is_refused(connect):
     assert Site(model, job).exchange().counted
 
 
-def test_an_export_of_the_rounds_loads_with_its_buffers(job, join):
+@pytest.mark.parametrize("outer", OUTER)
+def test_frozen_weights_are_the_lowest_sites_bit_for_bit_and_travel_once(join, monkeypatch, outer):
+    models = [Net(0), Net(1)]
+    for rank, model in enumerate(models):
+        model.codes = nn.Parameter(torch.full([3], 0.1 + rank).double(), requires_grad=False)
+    expected = copy.deepcopy(models[0].frozen.state_dict())
+    sites = join(models, **OUTER[outer][0])
+    for site in sites:
+        assert not {"codes", "frozen.weight", "frozen.bias"} & site._remotes.keys()
+        monkeypatch.setattr(site.job, "_stored", None)
+    for round_ in range(3):
+        for rank, model in enumerate(models):
+            train(model, rank, round_)
+        reports(sites, (7, 13))
+    for model in models:
+        torch.testing.assert_close(model.frozen.state_dict(), expected, rtol=0, atol=0)
+        assert torch.equal(model.codes, torch.full([3], 0.1).double())
+
+
+def test_a_weight_that_is_frozen_between_rounds_stays_and_may_be_unfrozen_again(join):
+    models = [Net(0), Net(1)]
+    sites = join(models, **OUTER["diloco"][0])
+    for round_, frozen in enumerate([False, True, True, False]):
+        before = models[0].conv.weight.detach().clone()
+        for rank, model in enumerate(models):
+            model.conv.requires_grad_(not frozen)
+            train(model, rank, round_)
+            model.conv.requires_grad_(False)  # which must not hide that it was trained
+        reports(sites, (7, 13))
+        assert torch.equal(models[1].conv.weight, before) == frozen
+        assert torch.equal(models[1].conv.weight, models[0].conv.weight)
+
+
+def test_a_weight_that_was_frozen_at_the_start_must_not_change(join):
+    model = Net(0)
+    (site,) = join([model])
+    model.frozen.requires_grad_()
+    site.exchange()
+    train(model, 0, 0)
+    with fails("INVALID", "'frozen.bias' has changed", "freeze it afterwards"):
+        site.exchange()
+    site.pull()
+    assert torch.equal(model.frozen.bias, Net(0).frozen.bias)
+    assert site.exchange().counted
+
+
+def test_a_late_site_with_its_own_token_gets_the_frozen_weights(job):
+    tokens = [
+        job.gradwire("token", "issue", str(rank), site_list="sites").wait().stdout.strip()
+        for rank in range(2)
+    ]
+    rounds = {"mode": "rounds", "quorum": 1, "round_time": "50ms", "site_list": "sites"}
+    address = job.coordinator(1, 2, role="server", **rounds).address
+    models = [Net(0), Net(1)]
+    with gradwire.connect(coordinator=address, token=tokens[1]) as early:
+        assert Site(models[1], early).exchange().counted
+        with gradwire.connect(coordinator=address, token=tokens[0]) as late:
+            site = Site(models[0], late)
+            torch.testing.assert_close(models[0].state_dict(), Net(1).state_dict(), rtol=0, atol=0)
+            assert site.exchange().counted
+
+
+def test_sites_that_freeze_different_weights_are_refused(connect):
+    first, second = connect(2, mode="rounds")
+    Site(Net(0), first)
+    model = Net(1)
+    model.conv.requires_grad_(False)
+    with fails("MISMATCH", "'conv.weight' is frozen at this site"):
+        Site(model, second)
+
+
+@pytest.mark.parametrize(("before", "after"), [(False, False), (False, True), (True, False)])
+def test_a_restore_has_the_frozen_weights_and_may_change_which_they_are(job, join, before, after):
+    """Gradwire 0.3 saved frozen weights as declared tensors, as the last case does."""
+    model, models = Net(0), [Net(1), Net(2)]
+    model.frozen.requires_grad_(before)
+    (site,) = join([model], {"checkpoint_root": job.directory})
+    train(model, 0, 0)
+    site.exchange()
+    site.job.checkpoint(job.directory / "saved")
+    for fresh in models:
+        fresh.frozen.requires_grad_(after)
+    sites = join(models, {"restore": "saved"})
+    for round_ in (1, 2):
+        torch.testing.assert_close(models[1].state_dict(), model.state_dict())
+        assert reports(sites)[0] == gradwire.Round(round_, {0: 30, 1: 10}, True)
+
+
+def test_a_scratch_tensor_is_in_no_round(connect):
+    (member,) = connect(1, mode="rounds")
+    scratch, weight = (member.declare(name, torch.ones(2)) for name in (".gradwire.scratch.s", "w"))
+    with fails("INVALID", "scratch tensor"):
+        scratch.push(torch.zeros(2))
+    assert weight.exchange(torch.zeros(2)).tolist() == [0, 0]
+    assert scratch.pull().tolist() == [1, 1]
+
+
+def test_include_keeps_a_table_at_home(join):
+    model = nn.Sequential(gradwire.torch.Embedding(2), nn.Linear(2, 2))
+    (site,) = join([model], include=lambda name: not name.endswith("anchor"))
+    assert site.exchange().counted
+    with fails("INVALID", "'0.anchor' stands for a table"):
+        Site(model, site.job)
+
+
+def test_an_export_of_the_rounds_is_the_whole_state_dict(job, join):
     model, fresh = Net(0), Net(1)
     (site,) = join([model], {"checkpoint_root": job.directory})
     train(model, 0, 0)
@@ -350,8 +455,9 @@ def test_an_export_of_the_rounds_loads_with_its_buffers(job, join):
     site.job.checkpoint(job.directory / "saved")
     job.gradwire("checkpoint", "export", "saved", "model.safetensors").wait()
     path = job.directory / "model.safetensors"
-    gradwire.torch.load_export(fresh, safetensors.torch.load_file(path))
-    torch.testing.assert_close(fresh.state_dict(), model.state_dict(), rtol=0, atol=0)
+    gradwire.torch.load_export(fresh, tensors := safetensors.torch.load_file(path))
+    for state in tensors, fresh.state_dict():
+        torch.testing.assert_close(state, model.state_dict(), rtol=0, atol=0)
     with fails("INVALID", "load_file"):
         gradwire.torch.load_export(fresh, path)
 

@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from harness.reference import assert_same
 from prelude import fails, full, when_blocked
@@ -73,14 +74,48 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("call", OTHERS.values(), ids=list(OTHERS))
-def test_ctrl_c_in_any_other_wait_fails_the_job(pair, call):
-    first, second, _, w = pair
+@pytest.mark.parametrize("name", OTHERS)
+def test_ctrl_c_in_any_other_wait_fails_the_job_but_leaves_it_readable(pair, name):
+    first, second, mine, w = pair
     with interrupted():
-        call(second, w)
-    assert second.closed
+        OTHERS[name](second, w)
+    assert second.closed == (name == "close")
+    if not second.closed:
+        assert_same(w.read_state("master", full(7)), 0)
+        with fails("JOB", "rank 1", "interrupted"):
+            w.push(ONES)
     with fails("JOB", "rank 1", "interrupted"):
         first.barrier()
+    assert_same(mine.pull(full(7)), 0)
+
+
+@pytest.mark.parametrize("size", [4, 1 << 22])
+def test_reads_of_stored_arrays_go_on_through_a_peers_failure(connect, size):
+    first, second = connect(2)
+    data, out = np.arange(size).astype(np.uint8), np.zeros(size, np.uint8)
+    second._stored.put("a", data, "U8", (size,))
+    aborted = when_blocked(lambda: second.abort("gone"))
+    while not aborted.done():
+        first._stored.get("a", out)
+    with fails("JOB", "gone"):
+        first.barrier()
+    out[:] = 0
+    first._stored.get("a", out)
+    assert (out == data).all()
+    assert first._stored.describe("a") == ("U8", (size,))
+    for change in lambda: first._stored.remove("a"), first.close:
+        with fails("JOB", "gone"):
+            change()
+
+
+def test_a_job_that_can_spare_an_interrupted_trainer_goes_on(connect):
+    first, second = connect(2, min_trainers=1)
+    mine, theirs = (member.declare("w", full(0), lr=1) for member in (first, second))
+    with interrupted():
+        second.barrier()
+    assert_same(mine.exchange(ONES), -1)
+    with fails("INTERRUPTED"):
+        theirs.pull()
 
 
 def test_ctrl_c_interrupts_a_checkpoint(job, pair):

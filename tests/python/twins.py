@@ -1,15 +1,17 @@
 """Runs one training loop under DistributedDataParallel and on gradwire, and compares the two."""
 
 import math
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
+import pytest
 import torch
 import torch.distributed as dist
 from prelude import RANK
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+import gradwire
 from gradwire.torch import DistributedOptimizer
 
 RULES = [
@@ -25,6 +27,8 @@ RULES = [
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
     ("Adagrad", {"eps": 0.1, "maximize": True}),
+    ("RMSprop", {"lr": 0.001, "eps": 1e-3}),
+    ("RMSprop", {"lr": 0.001, "eps": 1e-2, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
 ]
 
 
@@ -50,6 +54,32 @@ def adam(model):
 def sgd(model):
     """Unlike Adam, it shows a wrong scale."""
     return torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.01)
+
+
+def adamax(model):
+    """The servers have no rule for it."""
+    return torch.optim.Adamax(model.parameters(), lr=0.01, eps=0.01)
+
+
+OPTIMIZERS = {"on the servers": sgd, "on the ranks": adamax}
+
+
+@contextmanager
+def calls_of(*methods):
+    """Notes these calls on gradwire's tensors, with the parameter's name."""
+    calls = []
+
+    def noting(name, method):
+        def call(tensor, *args, **options):
+            calls.append((name, tensor.name.rpartition("/")[2]))
+            return method(tensor, *args, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in methods:
+            patch.setattr(gradwire.Tensor, name, noting(name, getattr(gradwire.Tensor, name)))
+        yield calls
 
 
 def on_ddp(model, optimizer, **options):

@@ -3,9 +3,10 @@
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Literal, NoReturn, Self, SupportsIndex, overload
+from typing import Any, Literal, NoReturn, Protocol, Self, SupportsIndex, overload
 
 from . import _native
 from ._arrays import Array, borrow
@@ -14,13 +15,15 @@ from ._native import Request
 from ._reduce import all_reduce
 from ._rounds import Round
 from ._settings import c_string, settings_text
+from ._stored import Stored
 from ._table import Table
 from ._tensor import Tensor
 
 _Path = str | os.PathLike[str]
+_LOG_LEVELS = {"error": 1, "warning": 2, "info": 3, "debug": 4}  # as in log.h
 
 
-def _reason(text: str) -> bytes:
+def _c_text(text: str) -> bytes:
     return text.replace("\0", " ").encode(errors="backslashreplace")
 
 
@@ -36,6 +39,22 @@ def _is_failure(error: BaseException) -> bool:
     return not (isinstance(error, SystemExit) and error.code in (None, 0))
 
 
+class Observer(Protocol):
+    """Keeps state beside a job's, and is told when the two must agree."""
+
+    def before_save(self) -> None:
+        """In checkpoint(), and in end_iteration() if this rank expects a save to be cut there."""
+
+    def before_barrier(self) -> None:
+        """In barrier() and all_reduce(), before this rank enters."""
+
+    def after_barrier(self) -> None:
+        """Once every rank has."""
+
+    def before_close(self) -> None:
+        """Once, before the job is closed and not aborted. An exception aborts it."""
+
+
 class Job:
     """This trainer's part in a job. connect() makes one."""
 
@@ -43,8 +62,11 @@ class Job:
 
     def __init__(self, client: _native.Client) -> None:
         self._client = client
-        self._rank, self._trainers = client.place()
-        self._after_barrier: list[Callable[[], None]] = []  # gradwire.torch catches up in these
+        # A founder was there at the job's start, unlike a replacement or a newcomer.
+        self._rank, self._trainers, self._founder = client.place()
+        self._stored = Stored(client)
+        self._observers: list[Observer] = []
+        self._closing = False
 
     @property
     def rank(self) -> int:
@@ -93,14 +115,32 @@ class Job:
             return False
         return True
 
+    def _notify(self, event: str) -> None:
+        for observer in tuple(self._observers):
+            if not self.closed:
+                getattr(observer, event)()
+
+    def _log(self, level: str, text: str) -> None:
+        """Writes a line to the library's log, at "error", "warning", "info" or "debug"."""
+        self._client.log(_LOG_LEVELS[level], _c_text(text))
+
+    def _set_unsaved(self, what: str | None) -> None:
+        """Says that the trainers hold `what`, which the servers lack; with None, that they have it.
+
+        Name it once before the first step that leaves any, or a crash in that step is saved as
+        whole. None vouches for the whole job, as of this rank's earlier requests.
+        """
+        self._client.set_unsaved(*() if what is None else (_c_text(what),))
+
+    def _save_wanted(self) -> bool:
+        """Whether a checkpoint would be cut at this iteration's end, were nothing unsaved."""
+        return self._client.save_wanted()
+
     def barrier(self) -> None:
         """Finishes this trainer's requests, then waits until every other is here or has closed."""
+        self._notify("before_barrier")
         self._client.barrier()
-        self._leave_barrier()
-
-    def _leave_barrier(self) -> None:
-        for callback in self._after_barrier:
-            callback()
+        self._notify("after_barrier")
 
     @overload
     def all_reduce(self, value: float, op: str = "sum") -> float: ...
@@ -111,8 +151,9 @@ class Job:
 
         `value` is a number, a sequence, or a NumPy or torch array, and so is the result.
         """
+        self._notify("before_barrier")
         result = all_reduce(self._client, value, op)
-        self._leave_barrier()
+        self._notify("after_barrier")
         return result
 
     def end_iteration(self) -> None:
@@ -122,6 +163,8 @@ class Job:
         second time. A loop that does so within an iteration calls it on every rank, before the
         first iteration and after each.
         """
+        if self._observers and self._save_wanted():
+            self._notify("before_save")
         self._client.end_iteration()
 
     @overload
@@ -134,10 +177,9 @@ class Job:
         Any one trainer calls it between its steps. With wait=False, it returns once the step is
         held, and training goes on during the write.
         """
-        if directory is None:
-            request = self._client.checkpoint()
-        else:
-            request = self._client.checkpoint(c_string(os.fsdecode(directory), "the directory"))
+        named = () if directory is None else (c_string(os.fsdecode(directory), "the directory"),)
+        self._notify("before_save")
+        request = self._client.checkpoint(*named)
         return request.wait() if wait else request
 
     def attach(self, state: bytes | bytearray | memoryview) -> None:
@@ -172,12 +214,23 @@ class Job:
 
     def close(self) -> None:
         """Finishes this trainer's requests and leaves; the others go on. It can be repeated."""
+        self._prepare_to_close()
         self._end()
+
+    def _prepare_to_close(self) -> None:
+        if self._closing:
+            return
+        self._closing = True
+        try:
+            self._notify("before_close")
+        except BaseException as error:
+            self.abort(error)
+            raise
 
     def abort(self, reason: object = "") -> None:
         """Leaves as a failure, with `reason` shown to the others."""
         text = _describe(reason) if isinstance(reason, BaseException) else str(reason)
-        self._end(_reason(text))
+        self._end(_c_text(text))
 
     def _end(self, *reason: bytes) -> None:
         try:
@@ -223,12 +276,15 @@ def connect(text: str | None = None, /, **settings: object) -> Job:
 
 
 @atexit.register
-def _note_uncaught_exception() -> None:
+def _prepare_to_exit() -> None:
     """The native module ends open jobs later, when it knows the exit status."""
     error = getattr(sys, "last_value", None)
     if error is None or hasattr(sys, "ps1"):
+        with ExitStack() as each:  # which goes on after a failure; atexit prints that
+            for job in list(_jobs):
+                each.callback(job._prepare_to_close)
         return
-    _native.set_exit_reason(_reason(_describe(error)))
+    _native.set_exit_reason(_c_text(_describe(error)))
     if isinstance(error, KeyboardInterrupt):  # Python then ends by the signal, with no status
         for job in list(_jobs):
             job.abort(error)

@@ -11,7 +11,8 @@ from ._error import Error
 from ._native import Client, Request
 from ._settings import c_string, settings_text
 
-_PUSH, _PULL, _EXCHANGE, _STAGE, _APPLY, _DISCARD = range(6)  # as in handle.c
+# As in handle.c.
+_PUSH, _PULL, _EXCHANGE, _STAGE, _APPLY, _DISCARD, _PULL_MEAN, _REPLACE_MEAN, _WRITE = range(9)
 
 
 class Tensor(Declared):
@@ -49,11 +50,17 @@ class Tensor(Declared):
 
     @property
     def grad_norm(self) -> float:
-        """The norm of the mean gradient: as last staged, or the whole group's as last pushed."""
+        """The norm of the mean gradient: as last staged or replaced, or its group's as pushed."""
         return self._handle.grad_norm()
 
+    @property
+    def has_mean(self) -> bool:
+        """Whether any rank gave a gradient, with weight, in the last stage()."""
+        return self._handle.has_mean()
+
     def _move(self, kind: int, grad: Array, number: float, out: Array, wait: bool) -> Any:
-        source = None if grad is None else borrow(grad, self._stream, "grad", self._name)
+        role = "values" if kind == _WRITE else "grad"
+        source = None if grad is None else borrow(grad, self._stream, role, self._name)
         if out is None or out is grad:
             target = None if out is None else source
         else:
@@ -99,12 +106,39 @@ class Tensor(Declared):
         return self._move(_EXCHANGE, grad, weight, self._or_new(out), wait)
 
     @overload
+    def write(self, values: Array, wait: Literal[False]) -> Request: ...
+    @overload
+    def write(self, values: Array, wait: bool = True) -> Any: ...
+    def write(self, values: Array, wait: bool = True) -> Any:
+        """Sets the values, between steps or in a staged one, where the lowest rank's stand.
+
+        An element whose bits do not change keeps its float32 master.
+        """
+        return self._move(_WRITE, values, 0.0, None, wait)
+
+    @overload
     def stage(self, grad: Array, weight: float = 1.0, *, wait: Literal[False]) -> Request: ...
     @overload
     def stage(self, grad: Array, weight: float = 1.0, wait: bool = True) -> Any: ...
     def stage(self, grad: Array, weight: float = 1.0, wait: bool = True) -> Any:
         """As push(), but ends once the servers hold the mean. apply() or discard() follows."""
         return self._move(_STAGE, grad, weight, None, wait)
+
+    @overload
+    def pull_mean(self, out: Array = None, *, wait: Literal[False]) -> Request: ...
+    @overload
+    def pull_mean(self, out: Array = None, wait: bool = True) -> Array: ...
+    def pull_mean(self, out: Array = None, wait: bool = True) -> Array:
+        """Reads the staged mean into `out`, by default a new array. A rank may do so alone."""
+        return self._move(_PULL_MEAN, None, 0.0, self._or_new(out), wait)
+
+    @overload
+    def replace_mean(self, grad: Array, wait: Literal[False]) -> Request: ...
+    @overload
+    def replace_mean(self, grad: Array, wait: bool = True) -> Any: ...
+    def replace_mean(self, grad: Array, wait: bool = True) -> Any:
+        """Replaces the staged mean for all ranks. Those that call this must give the same bits."""
+        return self._move(_REPLACE_MEAN, grad, 0.0, None, wait)
 
     @overload
     def apply(self, scale: float = 1.0, out: Array = None, *, wait: Literal[False]) -> Request: ...
@@ -139,7 +173,7 @@ class Tensor(Declared):
         return out
 
     def write_state(self, name: str, values: Array) -> None:
-        """One trainer calls this between steps; a barrier then lets the others see it whole."""
+        """Sets optimizer state, between steps or in a staged one, as write() sets values."""
         if name == "step" and hasattr(values, "item"):
             values = values.item()
         if name == "step" and isinstance(values, int | float):

@@ -93,8 +93,8 @@ PyObject *py_unblock(py_call *call, gw_status status)
     py_client *client = call->client;
     py_leave(client);
     py_call_end(call);
-    if (!PyErr_Occurred() && !client->aborting)
-        return py_outcome(status);
+    if (!client->aborting) /* after a handler's exception, the job stays open for reading */
+        return PyErr_Occurred() ? NULL : py_outcome(status);
 
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);

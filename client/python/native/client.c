@@ -1,6 +1,8 @@
 /* The calls that concern the whole job. */
 #include "client/python/native/native.h"
 
+#include "client/client.h"
+
 static PyObject *client_barrier(py_client *self, PyObject *unused)
 {
     py_call call;
@@ -32,6 +34,28 @@ static PyObject *client_end_iteration(py_client *self, PyObject *unused)
     py_call call;
     (void)unused;
     return py_block(&call, self) ? py_unblock(&call, gw_end_iteration(self->client)) : NULL;
+}
+
+static PyObject *client_set_unsaved(py_client *self, PyObject *args)
+{
+    const char *what = NULL;
+    py_call call;
+    if (!PyArg_ParseTuple(args, "|y", &what) || !py_block(&call, self))
+        return NULL;
+    return py_unblock(&call, gw_set_unsaved(self->client, what));
+}
+
+static PyObject *client_save_wanted(py_client *self, PyObject *unused)
+{
+    py_call call;
+    bool wanted = false;
+    (void)unused;
+    PyObject *outcome =
+        py_block(&call, self) ? py_unblock(&call, gw_save_wanted(self->client, &wanted)) : NULL;
+    if (!outcome)
+        return NULL;
+    Py_DECREF(outcome);
+    return PyBool_FromLong(wanted);
 }
 
 static PyObject *client_checkpoint(py_client *self, PyObject *args)
@@ -79,8 +103,23 @@ static PyObject *client_place(py_client *self, PyObject *unused)
     if (!py_enter(self))
         return NULL;
     int rank = gw_rank(self->client), trainers = gw_trainers(self->client);
+    bool founder = self->client->trainer.founder;
     py_leave(self);
-    return Py_BuildValue("ii", rank, trainers);
+    return Py_BuildValue("iiO", rank, trainers, founder ? Py_True : Py_False);
+}
+
+/* A job that has been closed has no log, and says nothing. */
+static PyObject *client_log(py_client *self, PyObject *args)
+{
+    int level;
+    const char *text;
+    if (!PyArg_ParseTuple(args, "iy", &level, &text))
+        return NULL;
+    if (py_try_enter(self)) {
+        gw_log(&self->client->log, (gw_log_level)level, "%s", text);
+        py_leave(self);
+    }
+    return py_outcome(GW_OK);
 }
 
 static PyObject *client_closed(py_client *self, PyObject *unused)
@@ -105,11 +144,19 @@ static PyMethodDef methods[] = {PY_METHOD("place", client_place, METH_NOARGS),
                                 PY_METHOD("closed", client_closed, METH_NOARGS),
                                 PY_METHOD("declare", py_declare, METH_VARARGS),
                                 PY_METHOD("declare_table", py_declare_table, METH_VARARGS),
+                                PY_METHOD("put_array", py_put_array, METH_VARARGS),
+                                PY_METHOD("describe_array", py_describe_array, METH_VARARGS),
+                                PY_METHOD("get_array", py_get_array, METH_VARARGS),
+                                PY_METHOD("alias_array", py_alias_array, METH_VARARGS),
+                                PY_METHOD("remove_array", py_remove_array, METH_VARARGS),
                                 PY_METHOD("barrier", client_barrier, METH_NOARGS),
                                 PY_METHOD("all_reduce", client_all_reduce, METH_VARARGS),
                                 PY_METHOD("round", py_round, METH_NOARGS),
                                 PY_METHOD("round_sites", py_round_sites, METH_NOARGS),
                                 PY_METHOD("end_iteration", client_end_iteration, METH_NOARGS),
+                                PY_METHOD("log", client_log, METH_VARARGS),
+                                PY_METHOD("set_unsaved", client_set_unsaved, METH_VARARGS),
+                                PY_METHOD("save_wanted", client_save_wanted, METH_NOARGS),
                                 PY_METHOD("checkpoint", client_checkpoint, METH_VARARGS),
                                 PY_METHOD("attach", client_attach, METH_VARARGS),
                                 PY_METHOD("attached", client_attached, METH_NOARGS),

@@ -4,7 +4,17 @@
 #include "common/status.h"
 
 /* As in _tensor.py. */
-typedef enum { PUSH, PULL, EXCHANGE, STAGE, APPLY, DISCARD } move_kind;
+typedef enum {
+    PUSH,
+    PULL,
+    EXCHANGE,
+    STAGE,
+    APPLY,
+    DISCARD,
+    PULL_MEAN,
+    REPLACE_MEAN,
+    WRITE
+} move_kind;
 
 static const char *const dtype_names[] = {
     [GW_F32] = "float32", [GW_F16] = "float16", [GW_BF16] = "bfloat16", [GW_I64] = "int64"};
@@ -158,6 +168,12 @@ static gw_status start(gw_tensor *tensor, move_kind kind, const void *grad, doub
         return gw_stage(tensor, grad, number, request);
     case APPLY:
         return gw_apply(tensor, number, out, request);
+    case PULL_MEAN:
+        return gw_pull_mean(tensor, out, request);
+    case REPLACE_MEAN:
+        return gw_replace_mean(tensor, grad, request);
+    case WRITE:
+        return gw_write(tensor, grad, request);
     default:
         return gw_discard(tensor, request);
     }
@@ -181,7 +197,8 @@ static PyObject *handle_start(py_handle *self, PyObject *args)
     gw_request *started;
     if (!PyArg_ParseTuple(args, "iO&dO&O", &kind, py_view_or_none, &grad, &number, py_view_or_none,
                           &out, &result) ||
-        !py_handle_fits(self, grad, "grad", false, self->dtype, self->elements) ||
+        !py_handle_fits(self, grad, kind == WRITE ? "values" : "grad", false, self->dtype,
+                        self->elements) ||
         !py_handle_fits(self, out, "out", true, self->dtype, self->elements))
         return NULL;
     py_requests_reap(self->client, 2);
@@ -215,6 +232,16 @@ static PyObject *handle_grad_norm(py_handle *self, PyObject *unused)
     double norm = gw_grad_norm(self->tensor);
     py_leave(self->client);
     return PyFloat_FromDouble(norm);
+}
+
+static PyObject *handle_has_mean(py_handle *self, PyObject *unused)
+{
+    (void)unused;
+    if (!py_handle_enter(self))
+        return NULL;
+    bool has_mean = gw_has_mean(self->tensor);
+    py_leave(self->client);
+    return PyBool_FromLong(has_mean);
 }
 
 /* ---- Settings and state ---- */
@@ -269,6 +296,7 @@ static PyMethodDef methods[] = {PY_METHOD("drop", handle_drop, METH_NOARGS),
                                 PY_METHOD("start", handle_start, METH_VARARGS),
                                 PY_METHOD("step", handle_step, METH_NOARGS),
                                 PY_METHOD("grad_norm", handle_grad_norm, METH_NOARGS),
+                                PY_METHOD("has_mean", handle_has_mean, METH_NOARGS),
                                 PY_METHOD("set", handle_set, METH_VARARGS),
                                 PY_METHOD("get", handle_get, METH_VARARGS),
                                 PY_METHOD("move_state", handle_move_state, METH_VARARGS),

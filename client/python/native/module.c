@@ -1,6 +1,12 @@
 /* The module, and its errors. */
 #include "client/python/native/native.h"
 
+#include "client/python/native/checksum.h"
+
+#include <signal.h>
+
+#include "common/spec.h"
+
 PyTypeObject *py_client_type, *py_handle_type, *py_request_type, *py_view_type, *py_pages_type;
 static PyObject *error_type;
 
@@ -54,9 +60,49 @@ static bool fill(PyObject *module)
            PyModule_AddStringConstant(module, "version", gw_version()) == 0;
 }
 
+/* Raises unless the text is valid as a tensor's settings. It needs no job. */
+static PyObject *check_settings(PyObject *module, PyObject *args)
+{
+    (void)module;
+    const char *text;
+    gw_options options;
+    gw_error err;
+    if (!PyArg_ParseTuple(args, "y", &text))
+        return NULL;
+    if (gw_options_parse(text, &options, &err))
+        return py_fail(err.status, "%s", err.text);
+    Py_RETURN_NONE;
+}
+
+/*
+ * Changes only Python's handler of a signal. signal.signal() alone would also drop its flags, and
+ * any C handler that a library has put in front.
+ */
+static PyObject *replace_handler(PyObject *module, PyObject *args)
+{
+    int number;
+    PyObject *handler;
+    struct sigaction action;
+    (void)module;
+    if (!PyArg_ParseTuple(args, "iO", &number, &handler))
+        return NULL;
+    if (sigaction(number, NULL, &action))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    PyObject *signals = PyImport_ImportModule("signal");
+    PyObject *before =
+        signals ? PyObject_CallMethod(signals, "signal", "iO", number, handler) : NULL;
+    Py_XDECREF(signals);
+    if (before)
+        sigaction(number, &action, NULL);
+    return before;
+}
+
 static PyMethodDef functions[] = {PY_METHOD("connect", py_connect, METH_VARARGS),
+                                  PY_METHOD("check_settings", check_settings, METH_VARARGS),
                                   PY_METHOD("set_exit_reason", py_set_exit_reason, METH_VARARGS),
+                                  PY_METHOD("replace_handler", replace_handler, METH_VARARGS),
                                   PY_METHOD("label_bfloat16", py_label_bfloat16, METH_O),
+                                  PY_METHOD("checksum", py_checksum, METH_VARARGS),
                                   {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "gradwire._native", .m_size = -1,

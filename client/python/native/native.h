@@ -115,6 +115,13 @@ PyObject *py_label_bfloat16(PyObject *module, PyObject *capsule);
 PyObject *py_round(py_client *client, PyObject *unused);
 PyObject *py_round_sites(py_client *client, PyObject *unused); /* None before the first */
 
+/* arrays.c: methods of the client */
+PyObject *py_put_array(py_client *client, PyObject *args);
+PyObject *py_describe_array(py_client *client, PyObject *args); /* None if there is no such name */
+PyObject *py_get_array(py_client *client, PyObject *args);
+PyObject *py_alias_array(py_client *client, PyObject *args);
+PyObject *py_remove_array(py_client *client, PyObject *args);
+
 /* handle.c. Those that return false have raised. */
 bool py_handle_enter(py_handle *self);
 bool py_handle_fits(const py_handle *self, const py_view *view, const char *role, bool written,

@@ -201,7 +201,8 @@ static void warn_if_unreported(const py_request *self)
 {
     PyObject *type, *value, *traceback;
     if (!self->status || self->reported || self->status == GW_ERR_JOB ||
-        self->status == GW_ERR_EVICTED || self->client->aborting || py_forked(self->client))
+        self->status == GW_ERR_EVICTED || self->status == GW_ERR_INTERRUPTED ||
+        self->client->aborting || py_forked(self->client))
         return;
     PyErr_Fetch(&type, &value, &traceback);
     PyObject *error = error_of(self);

@@ -1,10 +1,11 @@
 """What backward passes send, and when."""
 
+import copy
 import math
 
 import pytest
 import torch
-from prelude import RANK
+from prelude import RANK, fails
 from ranks import on_ranks
 from torch import nn
 from torch.nn.utils import clip_grad_norm_
@@ -80,7 +81,7 @@ def test_a_second_backward_leaves_a_gradient_alone_while_it_is_being_sent():
     if RANK == 1:
         torch.distributed.barrier()
     loss_of(run.net, 0).backward()
-    sent = run.model[0].weight.grad.view(-1)
+    sent = run.opt._replica.gradients[run.model[0].weight].slot
     before = sent.clone()
     loss_of(run.net, 1).backward()
     if RANK == 0:
@@ -173,3 +174,117 @@ def test_a_graph_from_before_the_step_is_refused_as_with_a_local_optimizer():
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     run.opt.zero_grad()
+
+
+@on_ranks
+def test_gradients_leave_from_one_lasting_buffer_and_one_that_is_held_is_never_overwritten():
+    run, stage, sources, held = wrapped(), gradwire.Tensor.stage, [], []
+
+    def noting(tensor, grad, *args, **options):
+        sources.append(grad.untyped_storage().data_ptr())
+        return stage(tensor, grad, *args, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gradwire.Tensor, "stage", noting)
+        for step in range(4):
+            run.opt.zero_grad()
+            loss_of(run.net, step).backward()
+            grad = run.model[0].weight.grad
+            held.append((grad, grad.numpy(), grad.clone()))
+            run.opt.step()
+    assert len(sources) == 24 and len(set(sources)) == 1
+    for grad, array, then in held:
+        assert torch.equal(grad, then) and torch.equal(torch.from_numpy(array), then)
+
+
+@on_ranks
+def test_the_local_gradient_is_the_ranks_own_whatever_happens_to_the_mean():
+    run = wrapped()
+    weight, own = run.model[0].weight, copy.deepcopy(run.model)
+    assert run.opt.local_grad(weight) is None
+    loss_of(own, 0).backward()
+    with run.opt.no_sync():
+        loss_of(run.net, 0).backward()
+    assert_close([run.opt.local_grad(weight), weight.grad], [own[0].weight.grad] * 2)
+    for model in (own, run.net):
+        loss_of(model, 1).backward()
+    weight.grad.clamp_(-0.01, 0.01)
+    assert_close(run.opt.local_grad(weight), own[0].weight.grad)
+    run.opt.step()
+    assert_close(run.opt.local_grad(weight), own[0].weight.grad)
+    with fails("INVALID", "this optimizer's parameters"):
+        run.opt.local_grad(own[0].weight)
+
+
+@on_ranks
+def test_a_hook_on_a_parameter_edits_the_ranks_own_gradient():
+    def loop(run):
+        def clip(value):
+            value.grad.clamp_(-0.02, 0.02 * (1 + RANK))
+
+        run.model[2].weight.register_post_accumulate_grad_hook(clip)
+        yield from train(run, range(3))
+
+    follows_ddp(loop)
+
+
+@on_ranks
+def test_a_parameter_that_no_rank_used_has_no_gradient_and_one_that_another_used_has():
+    def loop(run):
+        for step in range(4):
+            run.opt.zero_grad()
+            loss_of(run.net, step).backward()
+            yield [p.grad if p.grad is None else p.grad.clone() for p in run.model.parameters()]
+            run.opt.step()
+
+    follows_ddp(loop, Branches, find_unused_parameters=True)
+
+
+@on_ranks
+def test_a_model_that_was_cast_there_and_back_still_has_means():
+    run, twin = wrapped(), mlp(0)
+    optimizer = sgd(twin)
+    optimizer.register_step_pre_hook(lambda *_: clip_grad_norm_(twin.parameters(), 0.1) and None)
+    for step in range(3):
+        run.opt.zero_grad()
+        run.model.double().float()
+        loss_of(run.net, step).backward()
+        clip_grad_norm_(run.model.parameters(), 0.1)
+        run.opt.step()
+        step_by_hand(twin, optimizer, step, [0, 1])
+    assert_close(parameters(run), list(twin.parameters()))
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adagrad", "SparseAdam"])
+@on_ranks
+def test_sparse_gradients_train(kind):
+    def model():
+        torch.manual_seed(RANK)
+        return nn.Embedding(9, 2, sparse=True)
+
+    def loop(run):
+        for step in range(4):
+            run.opt.zero_grad()
+            run.net(torch.tensor([step, 2 * step + RANK])).square().sum().backward()
+            yield run.model.weight.grad.is_sparse, run.model.weight.grad.to_dense()
+            with torch.sparse.check_sparse_tensor_invariants(False):
+                yield run.opt.step()
+
+    follows_ddp(loop, model, lambda net: getattr(torch.optim, kind)(net.parameters(), lr=0.1))
+
+
+@pytest.mark.parametrize("watcher", ["no_sync", "hook"])
+@on_ranks
+def test_a_script_that_sees_a_second_pass_sees_it_added_to_the_mean(watcher):
+    def loop(run):
+        weight, seen = run.model[2].weight, []
+        if watcher == "hook":
+            weight.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.clone()))
+        loss_of(run.net, 0).backward()
+        with run.no_sync() if watcher == "no_sync" else torch.enable_grad():
+            loss_of(run.net, 1).backward()
+        yield seen, weight.grad.clamp_(-0.02, 0.02).clone()
+        loss_of(run.net, 2).backward()
+        yield run.opt.step()
+
+    follows_ddp(loop)

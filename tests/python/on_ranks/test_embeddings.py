@@ -375,6 +375,7 @@ def test_what_a_table_cannot_do_is_refused_by_name():
         (lambda: DistributedOptimizer(optim.AdamW(net.parameters()), net), "weight_decay", "group"),
         (lambda: DistributedOptimizer(optim.SGD(net.parameters(), 1, 0.9), net), "momentum"),
         (lambda: DistributedOptimizer(optim.SparseAdam(net.parameters()), net), "'head.weight'"),
+        (lambda: DistributedOptimizer(optim.Adamax(net.parameters()), net), "rule for Adamax"),
     ]:
         with fails("INVALID", *words):
             call()

@@ -1,6 +1,9 @@
 """Models with tied, frozen, half-precision and compiled parts, buffers or several optimizers."""
 
+import gc
 import math
+import time
+import weakref
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ from torch import nn, optim
 from torch.nn.utils import clip_grad_norm_
 from twins import (
     adam,
+    adamax,
     alone,
     assert_close,
     assert_same_on_ranks,
@@ -45,20 +49,80 @@ def test_tied_and_outside_parameters_train_and_frozen_ones_are_rank_0s():
     follows_ddp(lambda run: train(run, range(4)), model, optimizer)
 
 
-@pytest.mark.parametrize("how", ["optimizer", "data", "one rank"])
+@pytest.mark.parametrize("first", [True, False])
 @on_ranks
-def test_stepping_a_parameter_outside_every_wrapped_optimizer_is_refused(how):
-    run = wrapped(lambda model: sgd(model[2:]))
-    weight = run.model[0].weight
-    finish(train(run, [0]))
-    if how == "data":
-        weight.data.sub_(weight.grad)
-    elif how == "optimizer" or RANK == 1:
-        optim.RMSprop([weight]).step()
-    with fails(
-        "MISMATCH", "'0.weight'" if RANK or how != "one rank" else "'0.bias' or", "ddp_hook"
-    ):
-        finish(train(run, [1]))
+def test_an_optimizer_that_is_not_wrapped_gets_the_means_of_its_part(first):
+    def loop(run):
+        order = [run.opt, optim.RMSprop(run.model[0].parameters(), eps=0.01)][:: -1 if first else 1]
+        for step in range(4):
+            run.model.zero_grad()
+            loss_of(run.net, step).backward()
+            yield clip_grad_norm_(run.model.parameters(), 0.3)
+            for optimizer in order:
+                optimizer.step()
+        yield
+
+    follows_ddp(loop, optimizer=lambda model: sgd(model[2:]))
+
+
+@pytest.mark.parametrize("optimizers", [1, 2])
+@on_ranks
+def test_parameters_that_share_memory_get_both_updates(optimizers):
+    def build():
+        made = nn.Sequential(*mlp(0)[:4], nn.Linear(8, 8), nn.Linear(8, 3))
+        made[4].weight = nn.Parameter(made[2].weight.data)
+        parts = [made] if optimizers == 1 else [made[:3], made[3:]]
+        return made, [optim.SGD(part.parameters(), lr=0.1) for part in parts]
+
+    (model, inner), (twin, plain) = build(), build()
+    opts = [DistributedOptimizer(optimizer, model) for optimizer in inner]
+    for step in range(3):
+        loss_of(model, step).backward()
+        (sum(loss_of(twin, step, rank) for rank in (0, 1)) / 2).backward()
+        for optimizer in (*opts, *plain):
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(list(model.parameters()), list(twin.parameters()))
+
+
+@on_ranks
+def test_a_dropped_model_is_freed_at_once_and_on_the_servers_with_the_next():
+    def fold(optimizer):
+        run = wrapped(optimizer, convolutional())
+        scheduler = optim.lr_scheduler.StepLR(run.opt, 1)
+        run.net(batch(0, 4, 2, 6, 6)).mean().backward()
+        run.opt.step()
+        scheduler.step()
+        remote = run.opt._replica.parameters[0].remote
+        return weakref.ref(run.model[0].weight), weakref.ref(run.model[1].running_mean), remote
+
+    fold(sgd)  # torch imports more of itself on first use, which leaves frames behind
+    names = []
+    for optimizer in (sgd, adamax):
+        gc.disable()
+        try:
+            weight, buffer, remote = fold(optimizer)
+            assert weight() is None and buffer() is None
+        finally:
+            gc.enable()
+        assert remote.pull().any()
+        kept = wrapped()
+        with fails("INVALID", "dropped"):
+            remote.pull()
+        names += [remote.name, kept.opt._replica.parameters[0].name]
+    numbers = [int(name.partition("/")[0]) for name in names]
+    assert numbers == list(range(numbers[0], numbers[0] + 4))
+
+
+@on_ranks
+def test_closing_frees_a_models_names_for_another():
+    for optimizer, model in ((sgd, mlp), (adamax, convolutional), (adam, mlp)):
+        opt = DistributedOptimizer(optimizer(net := model()), net, prefix="fold.")
+        opt.step()
+        opt.close()
+        opt.close()
+        with fails("INVALID", "closed"):
+            opt.step()
 
 
 @on_ranks
@@ -116,18 +180,6 @@ def test_buffers_are_rank_0s_and_channels_last_weights_train():
     assert model.precise.item() == math.pi
     assert model[0].weight.is_contiguous(memory_format=torch.channels_last)
     assert_same_on_ranks(model.state_dict())
-
-
-@on_ranks
-def test_a_buffer_that_changes_shape_needs_broadcast_buffers_off():
-    for broadcast in (False, True):
-        model = convolutional()
-        opt = DistributedOptimizer(sgd(model), model, broadcast_buffers=broadcast)
-        model.large = torch.zeros(3 + RANK)
-        if not broadcast:
-            opt.step()
-    with fails("INVALID", "'large'", "broadcast_buffers=False"):
-        opt.step()
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -232,3 +284,46 @@ def test_a_new_optimizer_takes_over_from_the_old():
     assert_close(parameters(first), list(twin.parameters()))
     with fails("INVALID", "taken over"):
         first.opt.step()
+
+
+@on_ranks
+def test_one_rank_saves_between_backward_and_step_while_the_other_waits_for_it():
+    run = wrapped()
+    finish(train(run, [0]))
+    loss_of(run.net, 1).backward()
+    if RANK == 0:
+        run.opt.job.checkpoint("early")
+    run.opt.step()
+    assert run.opt.steps == 2
+
+
+@on_ranks
+def test_a_trained_model_can_be_compiled_and_exported_with_its_last_gradients_still_on_it():
+    run, inputs = wrapped(), batch(1)
+    finish(train(run, [0]))
+    compiled = torch.compile(run.model, backend="aot_eager", fullgraph=True)
+    assert_close(compiled(inputs), run.model(inputs))
+    assert len(torch.export.export(run.model, (inputs,)).state_dict) == 6
+
+
+@pytest.mark.parametrize("cast", ["cpu", "half", "double", "share_memory"])
+@on_ranks
+def test_a_trained_model_can_be_cast_with_its_last_gradients_still_on_it(cast):
+    def loop(run):
+        finish(train(run, [0]))
+        getattr(run.model, cast)().to("cpu")
+        for p in run.model.parameters():
+            yield p.grad.dtype == p.dtype, None if cast == "half" else p.grad.norm()
+
+    follows_ddp(loop, tolerance=1e-3 if cast == "half" else 2e-5)
+
+
+@on_ranks
+def test_a_rank_may_run_ahead_through_a_dropped_model_and_a_new_group():
+    if RANK == 1:
+        time.sleep(1)
+    wrapped()
+    run = wrapped(lambda model: sgd(model[2:]))
+    run.opt.add_param_group({"params": run.model[0].parameters()})
+    finish(train(run, [0]))
+    assert_same_on_ranks(parameters(run))

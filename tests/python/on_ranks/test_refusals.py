@@ -4,15 +4,9 @@ import torch
 from prelude import fails
 from ranks import on_ranks
 from torch import nn, optim
-from torch.nn.parallel import DistributedDataParallel
-from twins import adam, finish, mlp, on_gradwire, sgd, train, wrapped
+from twins import mlp, sgd, wrapped
 
 from gradwire.torch import DistributedOptimizer
-
-
-class Lookahead(optim.SGD):
-    def step(self, closure=None):
-        return super().step(closure)
 
 
 class Preset(optim.AdamW):
@@ -24,10 +18,6 @@ class Preset(optim.AdamW):
 def test_what_the_servers_cannot_do_is_refused_by_name():
     model, double, lazy = mlp(), mlp().double(), nn.LazyLinear(3)
     for optimizer, its_model, *words in [
-        (optim.RMSprop(model.parameters()), model, "RMSprop", "ddp_hook"),
-        (Lookahead(model.parameters()), model, "Lookahead overrides", "ddp_hook"),
-        (optim.SGD(model.parameters(), differentiable=True), model, "differentiable"),
-        (sgd(model), DistributedDataParallel(mlp()), "DistributedDataParallel", "ddp_hook"),
         (sgd(double), double, "'0.weight' is torch.float64"),
         (sgd(lazy), lazy, "'weight' has no values"),
         (sgd(model), mlp(), "none of the model's parameters"),
@@ -72,31 +62,3 @@ def test_wrong_arguments_get_their_own_advice():
     ]:
         with fails("INVALID", advice):
             DistributedOptimizer(first, second)
-
-
-@on_ranks
-def test_the_state_attribute_points_at_state_dict():
-    model = mlp()
-    inner = adam(model)
-    run = on_gradwire(model, inner)
-    finish(train(run, [0]))
-    run.opt.load_state_dict(run.opt.state_dict())
-    for misuse in [
-        run.opt.state.clear,
-        lambda: run.opt.state[model[0].bias]["step"],
-        lambda: setattr(run.opt, "state", {}),
-        inner.state.clear,
-        inner.state_dict,
-    ]:
-        with fails("INVALID", "load_state_dict()"):
-            misuse()
-    assert not list(run.opt.state.values())
-    run.opt.load_state_dict({**run.opt.state_dict(), "state": {}})
-    assert not run.opt.state_dict()["state"]
-
-
-@on_ranks
-def test_a_sparse_gradient_is_refused():
-    run = wrapped(model=nn.Embedding(4, 2, sparse=True))
-    with fails("INVALID", "weight' has a sparse gradient", "sparse=False"):
-        run.net(torch.tensor([1])).sum().backward()

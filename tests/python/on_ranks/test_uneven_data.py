@@ -5,6 +5,7 @@ from prelude import RANK, fails
 from ranks import on_ranks
 from torch.optim import lr_scheduler
 from twins import (
+    OPTIMIZERS,
     assert_close,
     assert_same_on_ranks,
     batch,
@@ -22,16 +23,17 @@ from twins import (
 
 @pytest.mark.parametrize("short", [0, 1])
 @pytest.mark.parametrize("wait", ["barrier", "all_reduce"])
+@pytest.mark.parametrize("kind", OPTIMIZERS)
 @on_ranks
-def test_a_rank_that_waited_goes_on_from_the_current_step(short, wait):
-    run, twin = wrapped(), mlp(0)
-    optimizer = sgd(twin)
+def test_a_rank_that_waited_goes_on_from_the_current_step(short, wait, kind):
+    run, twin = wrapped(OPTIMIZERS[kind]), mlp(0)
+    optimizer = OPTIMIZERS[kind](twin)
     schedulers = [lr_scheduler.ExponentialLR(opt, 0.8) for opt in (run.opt, optimizer)]
     for start in (0, 5):
         for _ in train(run, range(start, start + (2 if short == RANK else 5))):
             schedulers[0].step()
         run.opt.job.barrier() if wait == "barrier" else run.opt.job.all_reduce(0)
-        while schedulers[0].last_epoch < run.opt.steps:
+        while wait == "barrier" and schedulers[0].last_epoch < run.opt.steps:
             schedulers[0].step()
         for step in range(start, start + 5):
             step_by_hand(twin, optimizer, step, [0, 1] if step < start + 2 else [1 - short])
@@ -40,15 +42,51 @@ def test_a_rank_that_waited_goes_on_from_the_current_step(short, wait):
 
 
 @on_ranks
-def test_a_scheduler_that_was_left_behind_is_reported_even_with_nobody_to_disagree():
+def test_a_scheduler_that_was_left_behind_is_caught_up_even_with_nobody_to_disagree():
     run = wrapped()
-    scheduler = lr_scheduler.ExponentialLR(run.opt, 0.8)
+    scheduler = lr_scheduler.ExponentialLR(run.opt, 0.5)
     for _ in train(run, range(2 + 3 * RANK)):
         scheduler.step()
     run.opt.job.barrier()
     if RANK == 0:
-        with pytest.warns(UserWarning, match="took 3 steps.*optimizer.steps"):
+        finish(train(run, [0]))
+        assert (scheduler.last_epoch, run.opt.param_groups[0]["lr"]) == (5, 0.1 / 32)
+
+
+@on_ranks
+def test_a_scheduler_of_every_other_step_is_caught_up_with_the_others_or_else_refused():
+    run = wrapped()
+    scheduler = lr_scheduler.ExponentialLR(run.opt, 0.5)
+
+    def go(steps):
+        for _ in train(run, range(steps)):
+            if run.opt.steps % 2 == 0:
+                scheduler.step()
+        run.opt.job.barrier()
+
+    go(2 + 4 * RANK)
+    go(1)
+    assert (scheduler.last_epoch, run.opt.steps) == (3, 7)
+    go(4 * RANK)
+    if RANK == 0:
+        with fails("MISMATCH", "stepped 5 times", "this rank's 3 times"):
             finish(train(run, [0]))
+
+
+@on_ranks
+def test_a_schedule_that_the_script_computes_gets_a_warning_if_it_was_left_behind():
+    run = wrapped()
+
+    def go(steps):
+        for step in steps:
+            run.opt.param_groups[0]["lr"] = 0.1 * 0.8**step
+            finish(train(run, [step]))
+
+    go(range(2 + 3 * RANK))
+    run.opt.job.barrier()
+    if RANK == 0:
+        with pytest.warns(UserWarning, match="took 3 steps.*its schedule"):
+            go([2])
 
 
 @on_ranks
@@ -97,3 +135,16 @@ def test_a_change_on_a_rank_that_missed_steps_is_refused():
     run.model.load_state_dict(mlp(7).state_dict())
     with fails("INVALID", "0.weight' and 5 more", "job.barrier()"):
         run.opt.job.barrier()
+
+
+@on_ranks
+def test_a_clamp_after_every_step_goes_with_uneven_data():
+    run, twin = wrapped(), mlp(0)
+    optimizer = sgd(twin)
+    for _ in train(run, range(1 + 2 * RANK)):
+        run.model[2].weight.data.clamp_(-0.1, 0.1)
+    run.opt.job.barrier()
+    for step, ranks in enumerate([[0, 1], [1], [1]]):
+        step_by_hand(twin, optimizer, step, ranks)
+        twin[2].weight.data.clamp_(-0.1, 0.1)
+    assert_close(parameters(run), list(twin.parameters()))

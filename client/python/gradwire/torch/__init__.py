@@ -3,10 +3,19 @@
 optimizer = gradwire.torch.DistributedOptimizer(torch.optim.AdamW(model.parameters()), model)
 """
 
-from ._buffers import load_export
 from ._ddp import ddp_hook
 from ._embedding import Embedding, EmbeddingBag
+from ._export import load_export
+from ._lion import Lion
 from ._optimizer import DistributedOptimizer
 from ._site import Site
 
-__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "Site", "ddp_hook", "load_export"]
+__all__ = [
+    "DistributedOptimizer",
+    "Embedding",
+    "EmbeddingBag",
+    "Lion",
+    "Site",
+    "ddp_hook",
+    "load_export",
+]

@@ -1,10 +1,16 @@
-"""A model's buffers, packed into one tensor.
+"""A model's buffers: sharing them in each step, and keeping them where a checkpoint finds them.
 
-Its rule is the average, and one rank has all the weight, so the others get that rank's values. The
-tensor is float32. Types that it cannot hold exactly take an element for each of their bytes.
+Every persistent buffer is stored by name, and large ones are put again when they change. The small
+ones change in every step, so their latest values are in a pack, which overrides those by name. The
+pack travels in one declared tensor, the carrier: its rule is the average and the leader has all the
+weight, so the others get the leader's values, and a checkpoint gets those of its own step.
+
+The carrier keeps its first size, so that no rank can wait on a tensor that the others have left. A
+pack that has outgrown it, or that is saved between steps, is put beside it as the spill.
 """
 
-from collections.abc import Mapping
+import os
+import weakref
 
 import torch
 from torch import nn
@@ -12,134 +18,237 @@ from torch import nn
 from .._error import Error
 from .._job import Job
 from .._native import Request
-from ._embedding import table_modules
-from ._model import DTYPES, parameter_names, plain_names
-
-NAME = "gradwire.buffers"
-
-
-def _is_packed(buffer: torch.Tensor) -> bool:
-    return buffer.layout == torch.strided and buffer.numel() > 0
+from .._tensor import Tensor
+from . import _stored
+from ._archive import Archive, Record
+from ._entries import Entry, Kind, assign, buffers_of, register_missing, restore
+from ._model import alive
+from ._pack import Header, Pack, Slot, header_of, layout_of, set_header, shapes_of, unpack
 
 
-class _Run:
-    """The buffers of one type."""
-
-    def __init__(self, places: list[tuple[nn.Module, str]]) -> None:
-        self._places = places
-        buffers = [module.get_buffer(key) for module, key in places]
-        self._shapes = [buffer.shape for buffer in buffers]
-        sizes = [buffer.numel() for buffer in buffers]
-        flat = buffers[0].new_empty(sum(sizes))
-        pieces = zip(flat.split_with_sizes(sizes), self._shapes, strict=True)
-        self._views = [piece.view(shape) for piece, shape in pieces]
-        self.flat = flat if flat.dtype in DTYPES else flat.view(torch.uint8)
-
-    def _buffers(self) -> list[torch.Tensor]:
-        """They are looked up each time, since a module may assign to one."""
-        buffers = []
-        for (module, key), shape in zip(self._places, self._shapes, strict=True):
-            buffer = module._buffers.get(key)
-            if buffer is None or buffer.shape != shape:
-                raise Error(
-                    f"the buffer '{key}' of {type(module).__name__} no longer has the shape "
-                    f"{tuple(shape)}; pass broadcast_buffers=False to leave buffers to each rank"
-                )
-            buffers.append(buffer.data)  # a graph that saved it stays valid, as under DDP
-        return buffers
-
-    def gather(self) -> None:
-        torch._foreach_copy_(self._views, self._buffers())
-
-    def scatter(self) -> None:
-        torch._foreach_copy_(self._buffers(), self._views)
+def _random_stamp() -> int:
+    return int.from_bytes(os.urandom(7))
 
 
-class _Pack:
-    def __init__(self, model: nn.Module) -> None:
-        kinds: dict[torch.dtype, list[tuple[nn.Module, str]]] = {}
-        for name, buffer in model.named_buffers():
-            path, _, key = name.rpartition(".")
-            if _is_packed(buffer):
-                kinds.setdefault(buffer.dtype, []).append((model.get_submodule(path), key))
-        self._runs = [_Run(places) for places in kinds.values()]
-        sizes = [run.flat.numel() for run in self._runs]
-        self.values = torch.empty(sum(sizes), dtype=torch.float32, device="cpu")
-        self._pieces = self.values.split_with_sizes(sizes)
-
-    def gather(self) -> torch.Tensor:
-        for run, piece in zip(self._runs, self._pieces, strict=True):
-            run.gather()
-            piece.copy_(run.flat)
-        return self.values
-
-    def scatter(self) -> None:
-        for run, piece in zip(self._runs, self._pieces, strict=True):
-            run.flat.copy_(piece)
-            run.scatter()
+def _digest(records: dict[str, Record]) -> int:
+    """Python's hash of integers is the same in every process."""
+    return hash(tuple(r.checksum for r in records.values() if r.checksum is not None)) % 2**64
 
 
-def has_buffers(model: nn.Module) -> bool:
-    return any(map(_is_packed, model.buffers()))
+def _described(slot: Slot | None) -> str:
+    return f"{slot.dtype} of shape {tuple(slot.shape)}" if slot and slot.dtype else "absent"
+
+
+class BufferNames:
+    """What the buffers have on the servers. It holds nothing of the model, so it can outlive it."""
+
+    def __init__(self, job: Job, prefix: str, stem: str) -> None:
+        self._job = job
+        self.archive = Archive(job, f"{stem}.buffers")
+        self.carrier: Tensor | None = None
+        self.carrier_name, self.spill_name = f".gradwire.pack.{prefix}", f".gradwire.spill.{prefix}"
+
+    def latest_pack(self) -> torch.Tensor | None:
+        """A spill has the stamp of the carrier's pack that it overrides."""
+        carried = _stored.get(self._job, self.carrier_name)
+        spilled = _stored.get(self._job, self.spill_name)
+        if carried is None or not header_of(carried).layout_bytes:
+            return spilled
+        if spilled is not None and header_of(spilled).stamp == header_of(carried).stamp:
+            return spilled
+        return carried
+
+    def drop(self) -> None:
+        if self.carrier:
+            self.carrier.drop()
+            self.carrier = None
+            self.archive.drop()
+            self._job._stored.remove(self.spill_name)
 
 
 class Buffers:
-    def __init__(self, job: Job, prefix: str, model: nn.Module) -> None:
-        self._pack = _Pack(model)
-        self.remote = job.declare(
-            prefix + NAME, self._pack.gather(), rule="average", nonfinite="pass"
+    def __init__(self, job: Job, model: nn.Module, prefix: str, stem: str, broadcast: bool) -> None:
+        self._job, self._prefix, self._broadcast = job, prefix, broadcast
+        self.model_reference = weakref.ref(model)
+        self.names = BufferNames(job, prefix, stem)
+        self._archive = self.names.archive
+        self._pack = Pack([])
+        self._packed_records: dict[str, Record] = {}
+        self._stamp = _random_stamp()  # of the last pack that this rank sent or took
+        self._awaited = False
+
+    @property
+    def _model(self) -> nn.Module:
+        return alive(self.model_reference)
+
+    def _look(self) -> list[Entry]:
+        """The buffers as they are now. A module may have assigned to one, or resized it."""
+        buffers = buffers_of(self._model, self._prefix, non_persistent=self._broadcast)
+        if shapes_of(buffers) != self._pack.shapes:
+            self._pack = Pack(buffers)
+            names = self._pack.names
+            packed = [e for e in buffers if e.name in names and e.kind is Kind.BUFFER]
+            self._packed_records = self._archive.records(packed, unchecked=names)
+        return buffers
+
+    def _records(self, buffers: list[Entry]) -> dict[str, Record]:
+        others = [entry for entry in buffers if entry.name not in self._pack.names]
+        return (
+            self._packed_records | self._archive.records(others) if others else self._packed_records
         )
-        self._pack.scatter()
 
-    def supply(self) -> Request:
-        return self.remote.push(self._pack.gather(), wait=False)
+    def _gathered(self, buffers: list[Entry]) -> torch.Tensor:
+        values = torch.empty(self._pack.size, dtype=torch.float32, device="cpu")
+        self._pack.gather(buffers, values)
+        return values
 
-    def ask(self) -> Request:
-        """land() follows."""
-        return self.remote.exchange(None, self._pack.values, weight=0, wait=False)
+    def _register(self, layout: list[Slot]) -> None:
+        register_missing(self._model, self._prefix, {slot.name: slot.kind for slot in layout})
 
-    def idle(self) -> Request:
-        return self.remote.push(None, weight=0, wait=False)
+    # ---- The start ----
+
+    def publish(self) -> None:
+        """On one rank: takes the buffers that the job restored, and supplies the rest."""
+        pack = self.names.latest_pack()
+        if pack is not None:
+            self._register([slot for slot in layout_of(pack) if slot.persistent])
+        latest = {} if pack is None else unpack(pack)
+
+        def newest(name: str) -> torch.Tensor | None:
+            stored, packed = _stored.get(self._job, name), latest.get(name)
+            if stored is None or not isinstance(packed, torch.Tensor):
+                return stored
+            return (
+                packed if (packed.dtype, packed.shape) == (stored.dtype, stored.shape) else stored
+            )
+
+        buffers = buffers_of(self._model, self._prefix)
+        self._archive.tie(buffers)
+        found = restore(buffers, newest)
+        assign(
+            (entry, None)
+            for entry in buffers
+            if entry.name in latest and latest[entry.name] is None
+        )
+        buffers = self._look()
+        records = self._records(buffers)
+        self._archive.restored = bool(found)
+        self._archive.fill(buffers, records, found - self._pack.names)
+
+        values = self._gathered(buffers)
+        set_header(values, Header(self._stamp, _digest(records), self._pack.layout_bytes))
+        self._job._stored.remove(self.names.spill_name)
+        _stored.put(self._job, self.names.carrier_name, values)
+
+    def open(self) -> None:
+        """On every rank, after publish()."""
+        found = self._job._stored.describe(self.names.carrier_name)
+        if found is None:
+            raise Error("the other ranks have dropped this model", "GW_ERR_MISMATCH")
+        self._values = torch.zeros(found[1], dtype=torch.float32, device="cpu")
+        self._carrier = self.names.carrier = self._job.declare(
+            self.names.carrier_name, self._values, rule="average", nonfinite="pass"
+        )
+        # Otherwise the ranks may be at different steps, and so may their buffers' shapes.
+        waits_for_all = self._carrier.get("mode") == "sync" and self._carrier.get("quorum") == "0"
+        self._in_step = waits_for_all and self._job._founder
+        self._archive.read_index()
+        if self._broadcast or self._archive.restored or not self._job._founder:
+            self._take_latest()
+
+    # ---- Steps ----
+
+    def share(self, leads: bool) -> Request:
+        self._awaited = self._broadcast and not leads
+        if leads:
+            self._fill_carrier()
+            return self._carrier.push(self._values, wait=False)
+        if self._broadcast:
+            return self._carrier.exchange(None, self._values, weight=0, wait=False)
+        return self._carrier.push(None, weight=0, wait=False)
+
+    def _fill_carrier(self) -> None:
+        buffers = self._look()
+        records = self._records(buffers)
+        if not self._archive.has(records):
+            self._archive.save(buffers, records)
+        self._stamp = _random_stamp()
+        header = Header(self._stamp, _digest(records), self._pack.layout_bytes)
+        if self._pack.size <= len(self._values):
+            self._pack.gather(buffers, self._values)
+            set_header(self._values, header)
+        else:
+            self._spill(self._gathered(buffers), header)
+            set_header(self._values, header._replace(layout_bytes=0))
+
+    def _spill(self, values: torch.Tensor, header: Header) -> None:
+        set_header(values, header)
+        _stored.put(self._job, self.names.spill_name, values)
 
     def land(self) -> None:
-        self._pack.scatter()
+        if not self._awaited:
+            return
+        self._awaited = False
+        header = header_of(self._values)
+        if header.stamp == self._stamp:  # a quorum closed the step without the leader
+            return
+        self._stamp = header.stamp
+        values: torch.Tensor | None = self._values
+        if not header.layout_bytes:
+            values = _stored.get(self._job, self.names.spill_name)
+        if values is not None:
+            self._take(values, must_match=self._in_step)
 
-    def pull(self) -> None:
-        self.remote.pull(self._pack.values)
-        self.land()
+    def _take(self, values: torch.Tensor, must_match: bool) -> None:
+        buffers = self._look()
+        if self._pack.matches(values):
+            self._pack.scatter(values, buffers)
+            given = self._pack.names
+        else:
+            if must_match:
+                self._check_layout(layout_of(values))
+            self._register(layout_of(values))
+            packed = unpack(values)
+            given = set(packed)
+            assign((entry, packed[entry.name]) for entry in self._look() if entry.name in packed)
+            buffers = self._look()
+        records = self._records(buffers)
+        if _digest(records) != header_of(values).digest or not self._archive.has(records):
+            self._archive.read_index()
+            self._archive.fetch([entry for entry in buffers if entry.name not in given])
 
+    def _check_layout(self, leaders: list[Slot]) -> None:
+        ours, theirs = ({slot.name: slot for slot in each} for each in (self._pack.layout, leaders))
+        for name in ours | theirs:
+            here, there = _described(ours.get(name)), _described(theirs.get(name))
+            if here != there:
+                raise Error(
+                    f"the buffer '{name}' is {here} on rank {self._job.rank}, but {there} on the "
+                    "lowest rank; change it alike on every rank, or pass broadcast_buffers=False "
+                    "to leave buffers to each",
+                    "GW_ERR_MISMATCH",
+                )
 
-def load_export(model: nn.Module, tensors: Mapping[str, torch.Tensor], prefix: str = "") -> None:
-    """Loads what `gradwire checkpoint export` wrote into a model, with its buffers.
+    # ---- Between steps ----
 
-    Frozen parameters that were not in the optimizer keep their values.
-    """
-    if not isinstance(tensors, Mapping):
-        raise Error(
-            "tensors must be what safetensors.torch.load_file() returns, not "
-            f"{type(tensors).__name__}"
-        )
-    pack, plain = _Pack(model), plain_names(model)
-    names, tables = parameter_names(model), table_modules(model)
-    if tables:
-        raise Error(
-            f"'{names[next(iter(tables))]}' stands for a table, whose rows are not in the model; "
-            "load into a model without it, and give the rows to table.write()"
-        )
-    targets = {prefix + name: value for value, name in names.items()}
-    # A Site's buffers have their own names, and a DistributedOptimizer's are packed.
-    targets |= {prefix + plain(name): value.detach() for name, value in model.named_buffers()}
-    if pack.values.numel():
-        targets[prefix + NAME] = pack.values
-    needed = {name: t for name, t in targets.items() if name in tensors or t.requires_grad}
-    for name, target in needed.items():
-        if name not in tensors or tensors[name].shape != target.shape:
-            raise Error(
-                f"the export has no '{name}' of shape {tuple(target.shape)}; check the prefix, and "
-                "that the model is built and frozen as it was for training"
-            )
-    with torch.no_grad():
-        for name, target in needed.items():
-            target.copy_(tensors[name])
-    if prefix + NAME in needed:
-        pack.scatter()
+    def save(self) -> None:
+        buffers = self._look()
+        records = self._records(buffers)
+        self._archive.save(buffers, records)
+        values, latest = self._gathered(buffers), self.names.latest_pack()
+        pack, sum_of = self._pack, self._pack.checksum
+        if latest is not None and pack.matches(latest) and sum_of(latest) == sum_of(values):
+            return
+        carried = _stored.get(self._job, self.names.carrier_name)
+        stamp = 0 if carried is None else header_of(carried).stamp
+        self._spill(values, Header(stamp, _digest(records), self._pack.layout_bytes))
+
+    def load(self) -> None:
+        if self._broadcast:
+            self._archive.read_index()
+            self._take_latest()
+
+    def _take_latest(self) -> None:
+        if (values := self.names.latest_pack()) is not None:
+            self._stamp = header_of(values).stamp
+            self._take(values, must_match=False)

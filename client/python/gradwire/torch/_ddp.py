@@ -27,7 +27,7 @@ class _Averager:
     def _remote(self, job: Job, parameter: torch.Tensor, piece: torch.Tensor) -> Tensor:
         if parameter not in self._remotes:
             self._remotes[parameter] = job.declare(
-                f".gradwire.ddp.{next(self._numbers)}",
+                f".gradwire.scratch.ddp.{next(self._numbers)}",
                 torch.zeros_like(piece, device="cpu"),
                 rule="average",
                 nonfinite="pass",  # for GradScaler to find

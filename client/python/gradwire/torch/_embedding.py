@@ -1,6 +1,9 @@
 """Embedding and EmbeddingBag, with their rows in a table on the servers."""
 
-from typing import Never
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any, Never
 
 import torch
 from torch import nn
@@ -15,6 +18,18 @@ from ._rules import Settings
 _FROM_OPTIMIZER = ("rule", "lr", "eps", "betas", "lr_decay", "maximize")
 _TORCH_ONLY = ("num_embeddings", "max_norm", "norm_type", "scale_grad_by_freq", "sparse")
 _MODES = ("sum", "mean", "max")
+
+_anchors_wanted = ContextVar("anchors_wanted", default=False)
+
+
+@contextlib.contextmanager
+def anchors_in_state_dict() -> Iterator[None]:
+    """Lets state_dict() list a model with tables, for a caller that knows it to lack their rows."""
+    token = _anchors_wanted.set(True)
+    try:
+        yield
+    finally:
+        _anchors_wanted.reset(token)
 
 
 def _check_settings(settings: Settings) -> None:
@@ -59,6 +74,16 @@ class Lookup(nn.Module):
     def table(self) -> Table:
         """For count(), peek() and write(). The optimizer does the pushing."""
         return rows_of(self.anchor).table
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if not _anchors_wanted.get():
+            raise Error(
+                f"state_dict() cannot hold the rows of the table '{prefix}weight', which are on "
+                "the servers; save them with job.checkpoint(), from which `gradwire checkpoint "
+                "export` makes a safetensors file, or take the state_dict() of a submodule that "
+                "has no table"
+            )
+        destination[prefix + "anchor"] = self.anchor
 
     @uncompiled
     def prefetch(self, input: torch.Tensor, *, stale: bool = False) -> None:

@@ -1,27 +1,24 @@
 """Which models can train on the servers, and what their tensors are called there."""
 
+import weakref
 from collections.abc import Callable
 
 import torch
 from torch import nn
 
 from .._error import Error
-from ._rules import USE_DDP_HOOK
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 _WRAPPERS = ("_orig_mod", "_checkpoint_wrapped_module")
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-def check_model(model: nn.Module) -> None:
-    if not isinstance(model, nn.Module):
-        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    for module in model.modules():
-        if isinstance(module, nn.parallel.DistributedDataParallel):
-            raise Error(
-                "DistributedOptimizer takes the place of DistributedDataParallel; pass the model "
-                f"unwrapped, or keep a local optimizer and {USE_DDP_HOOK}"
-            )
+def alive(reference: "weakref.ref[nn.Module]") -> nn.Module:
+    """A model owns what gradwire keeps for it, so that refers back to it only weakly."""
+    model = reference()
+    assert model is not None
+    return model
 
 
 def check_belonging(values: set[torch.Tensor], model: nn.Module) -> None:
@@ -39,8 +36,9 @@ def check_parameter(name: str, value: torch.Tensor) -> None:
         raise Error(f"'{name}' is {value.dtype}; the servers take float32, float16 and bfloat16")
 
 
-def without_compile(model: nn.Module) -> nn.Module:
-    return getattr(model, "_orig_mod", model)
+def is_wrapped_child(module: nn.Module, key: str) -> bool:
+    """Whether `module` only wraps its child `key`, which then adds nothing to names."""
+    return key in _WRAPPERS or (key == "module" and isinstance(module, _PARALLEL))
 
 
 def plain_names(model: nn.Module) -> Callable[[str], str]:
@@ -48,7 +46,7 @@ def plain_names(model: nn.Module) -> Callable[[str], str]:
     wrappers = {
         f"{path}.module".lstrip(".")
         for path, module in model.named_modules()
-        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+        if isinstance(module, _PARALLEL)
     }
 
     def plain(name: str) -> str:

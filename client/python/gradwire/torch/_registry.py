@@ -1,17 +1,30 @@
-"""What the optimizers of one process share: a job, and its names."""
+"""What the optimizers of one process share: a job, its names, and its checkpoints.
 
+A wrapped model owns everything that gradwire keeps for it, so all of that is freed with the model.
+The registry remembers only the names on the servers, which follow from the order of the script's
+calls and never from garbage collection.
+"""
+
+import gc
 import weakref
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
 
+from .._declared import Declared
 from .._error import Error
 from .._job import Job, _jobs, connect
+from .._native import Request
+from .._tensor import Tensor
+from ._replica import Replica
+from ._requests import drain
+from ._wrapped import Wrapped
 
-if TYPE_CHECKING:
-    from ._replica import Replica
+_ATTRIBUTE = "_gradwire"
 
 _default: list[Job] = []  # it must outlive one optimizer, for the next
 
@@ -25,51 +38,216 @@ def default_job() -> Job:
     return _default[0]
 
 
-class Registry:
-    """Its choices follow from the order of the script's calls, never from garbage collection."""
+class _Owned(list[Replica]):
+    """A model's attribute. A copy or a pickle of the model has None in its place."""
 
-    def __init__(self) -> None:
+    def __reduce_ex__(self, protocol: object) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
+
+
+@dataclass(eq=False)
+class _Lease:
+    """Names on the servers, which are held for as long as `holder` lives."""
+
+    holder: "weakref.ref[object]"
+    tensors: list[list[Declared] | list[Tensor]]
+    also: list[Callable[[], None]] = field(default_factory=list)
+    requests: list[list[Request]] = field(default_factory=list)  # that may still use the tensors
+
+    def release(self) -> None:
+        for requests in self.requests:
+            drain(requests)
+        for tensors in self.tensors:
+            while tensors:
+                tensors.pop().drop()
+        for free in self.also:
+            free()
+
+
+class Registry:
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._replicas: weakref.WeakValueDictionary[int, Replica] = weakref.WeakValueDictionary()
-        self._prefixes: dict[int, str] = {}
+        self._leases: list[_Lease] = []
+        self._prefixes: set[str] = set()
         self._numbers = count(1)
+        self._saved_steps: dict[int, int] = {}
+        self.uploaded = False  # for a checkpoint, since the last step
+        probe = job.declare(".gradwire.scratch.settings", array("f", [0]), pull=False)
+        self.mode, self.has_quorum = probe.get("mode"), probe.get("quorum") != "0"
+        probe.drop()
 
     @property
-    def replicas(self) -> "list[Replica]":
+    def replicas(self) -> list[Replica]:
         return list(self._replicas.values())
-
-    def sharing(self, values: set[torch.Tensor]) -> "list[Replica]":
-        return [r for r in self.replicas if any(p.value in values for p in r.parameters)]
-
-    def choose_prefix(self, model: nn.Module, prefix: str | None) -> str:
-        """Optimizers of one model share a prefix. Another model's names must not meet theirs."""
-        for replica in self.replicas:
-            if replica.model is model and prefix in (None, replica.prefix):
-                return replica.prefix
-        taken = set(self._prefixes.values())
-        if prefix in taken:
-            raise Error(f"another model has the prefix {prefix!r}; give each its own")
-        choices = (f"{number}/" if number > 1 else "" for number in count(1))
-        return next(free for free in choices if free not in taken) if prefix is None else prefix
 
     def next_number(self) -> int:
         return next(self._numbers)
 
-    def add(self, replica: "Replica") -> None:
-        self._replicas[replica.number], self._prefixes[replica.number] = replica, replica.prefix
+    def owned(self) -> set[torch.Tensor]:
+        return {parameter.value for replica in self.replicas for parameter in replica.parameters}
 
-    def remove(self, replica: "Replica") -> None:
-        del self._replicas[replica.number], self._prefixes[replica.number]
+    def averaged(self) -> set[torch.Tensor]:
+        models = [replica.wrapped.model() for replica in self.replicas]
+        return self.owned() | {
+            p for model in models if model is not None for p in model.parameters()
+        }
 
-    def catch_up(self) -> None:
+    def sharing(self, values: set[torch.Tensor]) -> list[Replica]:
+        return [r for r in self.replicas if any(p.value in values for p in r.parameters)]
+
+    # ---- Models come and go ----
+
+    def free_dropped(self) -> None:
+        """Frees the tensors of models that the script has dropped. Their prefixes stay taken."""
+        if self._leases:
+            gc.collect()
+        for lease in [lease for lease in self._leases if lease.holder() is None]:
+            self._release(lease)
+
+    def _release(self, lease: _Lease) -> None:
+        self._leases.remove(lease)
+        lease.release()
+
+    def wrap(
+        self,
+        model: nn.Module,
+        prefix: str | None,
+        number: int,
+        values: set[torch.Tensor],
+        broadcast_buffers: bool,
+    ) -> Wrapped:
+        """Optimizers of one model share a prefix. Another model's names must not meet theirs."""
         for replica in self.replicas:
-            replica.catch_up()
+            if replica.wrapped.model() is model and prefix in (None, replica.wrapped.prefix):
+                replica.wrapped.state.disown(values)
+                return replica.wrapped
+        if prefix in self._prefixes:
+            raise Error(f"another model has the prefix {prefix!r}; give each its own")
+        if prefix is None:
+            choices = (f"{place}/" if place > 1 else "" for place in count(1))
+            prefix = next(free for free in choices if free not in self._prefixes)
+        owned = values | self.owned()
+        wrapped = Wrapped(self._job, model, prefix, number, owned, broadcast_buffers, self)
+        self._prefixes.add(prefix)
+        self._leases.append(
+            _Lease(weakref.ref(wrapped), [wrapped.remotes], [wrapped.state.names_to_free()])
+        )
+        return wrapped
 
+    def add(self, replica: Replica, model: nn.Module) -> None:
+        self._replicas[replica.number] = replica
+        if not isinstance(vars(model).get(_ATTRIBUTE), _Owned):
+            vars(model)[_ATTRIBUTE] = _Owned()
+        vars(model)[_ATTRIBUTE].append(replica)
+        lease = _Lease(weakref.ref(replica), [replica.declared, replica.scratch])
+        lease.requests += [replica.round.discards, replica.finishing]
+        if replica.local:
+            stored, name = self._job._stored, replica.local.stored_name
+            lease.also.append(lambda: stored.remove(name))
+        self._leases.append(lease)
+        self.watch_strays()
+        self.mark()
 
-_registries: weakref.WeakKeyDictionary[Job, Registry] = weakref.WeakKeyDictionary()
+    def watch_strays(self) -> None:
+        """Whenever the optimizers' parameters have changed."""
+        owned = self.owned()
+        for wrapped, has_means in {r.wrapped: r.has_means for r in self.replicas}.items():
+            wrapped.watch_strays(owned, has_means)
+
+    def save_what_was_trained(self) -> None:
+        """Before tensors are freed, since the job's last save would then lack them."""
+        steps = {replica.number: replica.steps for replica in self.replicas if replica.steps}
+        unsaved = not steps.items() <= self._saved_steps.items()
+        self._saved_steps = steps
+        if unsaved and any(replica.leads for replica in self.replicas):
+            self.before_close()
+            try:
+                self._job._client.checkpoint().wait()
+            except Error as error:
+                if error.status != "GW_ERR_INVALID":  # which says that it has no checkpoint_dir
+                    raise
+
+    def retire(self, replica: Replica, passed_on: set[torch.Tensor]) -> None:
+        """Frees its names, on every rank. `passed_on` are the next optimizer's parameters."""
+        wrapped = replica.wrapped
+        replica.retire()
+        self._job.barrier()
+        del self._replicas[replica.number]
+        if (model := wrapped.model()) is not None:
+            vars(model)[_ATTRIBUTE].remove(replica)
+        last = not any(other.wrapped is wrapped for other in self.replicas)
+        for lease in list(self._leases):
+            if lease.holder() is replica or (last and lease.holder() is wrapped):
+                self._release(lease)
+        self.mark()
+        self._job.barrier()
+        if last:
+            wrapped.strays.unhook()
+            self._prefixes.remove(wrapped.prefix)
+        else:
+            wrapped.state.adopt({p.value for p in replica.parameters} - passed_on)
+        self.watch_strays()
+
+    # ---- Checkpoints and barriers ----
+
+    def upload_for_checkpoint(self) -> None:
+        """A checkpoint of the last iteration is cut just before the next step is applied.
+
+        What is written once a tensor's gradient is staged belongs to that next step, so the first
+        chance is taken: the start of the backward pass.
+        """
+        wanted = not self.uploaded and self._job._save_wanted()
+        if wanted and any(replica.leads for replica in self.replicas):
+            self._upload(buffers=False)
+            self.uploaded = True
+
+    def _upload(self, buffers: bool) -> None:
+        for replica in self.replicas:
+            replica.upload(buffers)
+        self.mark()
+
+    def note_upload(self) -> None:
+        for replica in self.replicas:
+            replica.unsaved = False
+        self.mark()
+
+    def mark(self) -> None:
+        """Tells the library what a checkpoint would lack."""
+        lacking = (r.local.what for r in self.replicas if r.local and r.unsaved)
+        self._job._set_unsaved(next(lacking, None))
+
+    def before_save(self) -> None:
+        self._upload(buffers=True)
+
+    def before_close(self) -> None:
+        for replica in self.replicas:
+            self.leave(replica)
+
+    def leave(self, replica: Replica) -> None:
+        """It may never step again."""
+        if not replica.leads or replica.retired or self._job.closed:
+            return
+        try:
+            replica.upload(buffers=True)
+            self.mark()
+        except Error as error:
+            # Nothing may ever need it. A save that does will fail, and say what it lacks.
+            if error.status != "GW_ERR_JOB":
+                self._job._log("warning", str(error))
+
+    def before_barrier(self) -> None:
+        for replica in self.replicas:
+            replica.before_barrier()
+
+    def after_barrier(self) -> None:
+        for replica in self.replicas:
+            replica.after_barrier()
 
 
 def registry_of(job: Job) -> Registry:
-    if job not in _registries:
-        _registries[job] = Registry()
-        job._after_barrier.append(_registries[job].catch_up)
-    return _registries[job]
+    for observer in job._observers:
+        if isinstance(observer, Registry):
+            return observer
+    job._observers.append(registry := Registry(job))
+    return registry

@@ -1,240 +1,266 @@
-"""Keeping this rank's copy of a model equal to the servers'."""
+"""This rank's copy of one optimizer's parameters, and how it stays level with the servers'.
 
-import math
-import warnings
-from collections.abc import Iterable
+Its subclasses take the steps: with a mean of all ranks, or each on its own gradient.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import torch
-from torch import nn
+from torch import optim
 
+from .._declared import Declared
 from .._error import Error
 from .._job import Job
 from .._native import Request
-from ._anchor import Anchor
-from ._buffers import Buffers, has_buffers
-from ._changes import Changes
-from ._embedding import table_modules
+from .._tensor import Tensor
+from ._anchor import Anchor, for_table, table_name
+from ._counter import Counter, Standing
+from ._embedding import Lookup
 from ._gradient import Gradient
-from ._ledger import Ledger
-from ._model import DTYPES, parameter_names
-from ._parameter import Parameter, State, listed, pull, receive
-from ._registry import registry_of
+from ._local_optimizer import LocalOptimizer
+from ._loss_scale import LossScale
+from ._parameter import Parameter, listed, pull
 from ._requests import wait_all
+from ._roll import Roll
 from ._round import Round
 from ._rows import RowGradient
-from ._rules import Settings
-from ._strays import Strays
+from ._rules import Rule, Settings
+from ._schedule import Schedule
+from ._server_optimizer import ServerOptimizer
+from ._server_state import State
+from ._wrapped import Wrapped, scratch_stem_of, stem_of
+from ._writes import Writes
+
+
+class Member(NamedTuple):
+    """Of a parameter group."""
+
+    name: str
+    value: torch.Tensor
+    table: Lookup | None  # the module that it is the anchor of
+
+
+class Scaling(NamedTuple):
+    """What a GradScaler has found."""
+
+    scale: float  # 1 after unscale_()
+    overflowed: bool
+
+
+class Saving(Protocol):
+    """All of the process's optimizers, as checkpoints see them."""
+
+    uploaded: bool
+
+    def upload_for_checkpoint(self) -> None: ...
+    def note_upload(self) -> None: ...
+    def mark(self) -> None: ...
 
 
 class Replica:
-    """The parameters' hooks keep it alive, so it lasts as long as the model."""
+    has_means: bool
 
-    def __init__(self, job: Job, model: nn.Module, prefix: str | None) -> None:
-        self.job, self.model, self._registry = job, model, registry_of(job)
-        self.prefix = self._registry.choose_prefix(model, prefix)
-        self.number = self._registry.next_number()
-        self._stem = f".gradwire.{self.number}"  # an export leaves such names out
-        self.ledger = Ledger(job, self._stem)
-        self.round = Round(not self.ledger.loose, self._idle, self.ledger.asynchronous)
+    def __init__(
+        self,
+        job: Job,
+        wrapped: Wrapped,
+        number: int,
+        optimizers: list[optim.Optimizer],
+        rule: Rule | None,
+        saving: Saving,
+    ) -> None:
+        """`optimizers` are the script's own, which has `rule`, and the one that wraps it."""
+        self.job, self.wrapped, self.number, self._saving = job, wrapped, number, saving
+        self.server = ServerOptimizer(optimizers[0], rule) if rule else None
+        self.local = None if rule else LocalOptimizer(optimizers[0], job, stem_of(number))
+        self.round = Round(job)
         self.parameters: list[Parameter] = []
+        self.gradients: dict[torch.Tensor, Gradient] = {}
         self.tables: list[RowGradient] = []
+        self.declared: list[Declared] = []
+        self.scratch: list[Tensor] = []
+        self.finishing: list[Request] = []  # which end once every rank has finished the last step
         self.retired = False
-        self._others: list[Parameter] = []
-        self._strays = Strays()
-        self._buffers: Buffers | None = None
-        self._changes = Changes([])
-        self._rate: float | None = None
-        self._missed = 0
+        self.leads = job._founder and job.rank == 0
+        self.unsaved = False  # whether a local optimizer has stepped since its last upload
+        self.dropped_steps = 0
+        self._writes = Writes()
+        self._roll = Roll(job, scratch_stem_of(number), self.scratch)
+        self._counter = Counter(job, stem_of(number))
+        self.declared.append(self._counter.remote)
+        self.steps, self._standing = self._counter.read()
+        self._schedule = Schedule(optimizers, self.steps)
+        self._loss_scale = LossScale(optimizers[1])
+        self._first_steps = self.steps
+        self._shares = False  # whether the step under way moves the buffers
 
-    def add(self, members: Iterable[tuple[str, torch.Tensor, Settings]]) -> list[Parameter]:
+    # ---- Declaring ----
+
+    def add(self, index: int, members: list[Member]) -> None:
+        """The parameter group with this index."""
         self.round.abandon()
-        nonfinite = "skip" if self.round.two_phase else "error"
-        tables = table_modules(self.model)
-        added = [
-            Anchor(self.job, self.prefix, name, tables[value], fixed, self._stem, nonfinite)
-            if value in tables
-            else Parameter(self.job, self.prefix + name, value, fixed, nonfinite)
-            for name, value, fixed in members
+        added = [self._declare(index, member) for member in members]
+        gradients = [
+            RowGradient(parameter, self.has_means)
+            if isinstance(parameter, Anchor)
+            else Gradient(parameter, always_read=self.local is not None)
+            for parameter in added
         ]
-        for parameter in added:
-            if isinstance(parameter, Anchor):
-                self.tables.append(RowGradient(parameter, self.round))
-                self.round.add(self.tables[-1])
-            else:
-                self.round.add(Gradient(parameter, self.round))
         self.parameters += added
-        for replica in self._registry.replicas:
-            replica._strays.forget({parameter.value for parameter in added})
-        self._changes = Changes(self.parameters, self._changes.find())
-        return added
+        self.round.gradients += gradients
+        self.gradients |= {gradient.value: gradient for gradient in gradients}
+        self.tables += [gradient for gradient in gradients if isinstance(gradient, RowGradient)]
+        self._writes.forget(added)
+        if self.has_means:
+            self.wrapped.passes.add(self.round, gradients)
+        if self.server:
+            self.server.add(added)
+        if self.local:
+            self.local.add([member.name for member in members])
 
-    def start(self, broadcast_buffers: bool) -> None:
-        """Gives every rank the same values in the rest of the model, as DDP does."""
-        peers = self._registry.replicas
-        owned = {p.value for replica in (self, *peers) for p in replica.parameters}
-        if not any(peer.model is self.model for peer in peers):
-            self._others = [
-                Parameter(self.job, f"{self._stem}.other.{name}", value, {"rule": "average"})
-                for value, name in parameter_names(self.model).items()
-                if value not in owned and value.dtype in DTYPES and not value.is_meta
-            ]
-        self._strays.watch(self.model, owned)
-        kept = any(peer.model is self.model and peer._buffers for peer in peers)
-        if broadcast_buffers and not kept and has_buffers(self.model):
-            self._buffers = Buffers(self.job, self.prefix, self.model)
-        self.ledger.open_roll()
-        self._registry.add(self)
+    def _declare(self, index: int, member: Member) -> Parameter:
+        fixed: Settings = self.server.fixed(index) if self.server else {"rule": "average"}
+        name, nonfinite = self.wrapped.prefix + member.name, "skip" if self.has_means else "error"
+        parameter: Parameter
+        if member.table is None:
+            parameter = Parameter(self.job, name, member.value, fixed, nonfinite)
+        else:
+            settings = for_table(fixed) | member.table.settings
+            table = self.job.declare_table(table_name(name), member.table.embedding_dim, **settings)
+            self.declared.append(table)
+            name = f"{stem_of(self.number)}.anchor.{member.name}"
+            parameter = Anchor(self.job, name, member.value, table, nonfinite)
+        self.declared.append(parameter.remote)
+        return parameter
+
+    def start(self, first: bool) -> None:
+        """After the groups that the optimizer was made with, and after each later one."""
+        if self.server:
+            self.server.tune()
+            if first:
+                self.server.start(supplies=self.leads)
+        if self.local and self.job._founder and self.steps == self._first_steps:
+            self._download_state(self.local)
+        self._roll.resize(len(self.parameters))  # returns once the lowest rank has come this far
 
     def retire(self) -> None:
-        """Frees its names for a new optimizer of the same parameters."""
+        """Each p.grad goes on standing for its mean, which a new optimizer may take over."""
         self.round.abandon()
-        self.round.unhook()
-        self._strays.close()
-        self.job.barrier()
-        self._registry.remove(self)
+        self.wrapped.passes.remove(self.round)
         self.retired = True
-        for parameter in (*self.parameters, *self._others):
-            parameter.remote.drop()
-        if self._buffers:
-            self._buffers.remote.drop()
-        self.ledger.drop()
-        self.job.barrier()
 
-    def step(self, rate: float, loss_scale: float | None) -> None:
-        """`loss_scale` is None without a GradScaler."""
-        self._check_schedule(rate)
-        self.round.send_rest()
-        try:
-            self._check_connected()
-            changed, strays = self._changes.find(), self._strays.changed()
-            signing = self.ledger.sign(rate, [parameter.name for parameter in changed], strays)
-            skips = self.round.judge(signing, loss_scale)
-            if self.ledger.strays_differ() or (strays and self.ledger.loose):
-                raise self._strays.refusal(strays)
-            leader, writer = self._read_roll(changed)
-        except Error as error:
-            if self.ledger.quorum and error.status == "GW_ERR_NONFINITE":
-                self._sit_out()
-            self.round.abandon()
-            raise
-        if skips:
-            self._finish(leader, [], self.round.close())
-            return
-        if writer is not None:
-            self._upload_in_step(changed if writer == self.job.rank else [])
-        self._apply(leader, pull_all=writer is not None)
+    # ---- Steps ----
 
-    def _sit_out(self) -> None:
-        """Under a quorum the others know nothing of this rank's NaN, and may wait for its push."""
-        self.round.weight = 0
-        try:
-            self._apply(self.ledger.read_roll()[0], pull_all=False)
-        finally:
-            self.round.weight = 1
+    def step(self, closure: Callable[[], float] | None, scaling: Scaling | None) -> float | None:
+        raise NotImplementedError
 
-    def _apply(self, leader: int, pull_all: bool) -> None:
-        try:
-            self._finish(leader, *self.round.apply(pull_all))
-        finally:
-            self._changes.remember()
-            wait_all([push for table in self.tables for push in table.take_pushes()])
+    @property
+    def has_shown_no_state(self) -> bool:
+        """Whether the script may just have found optimizer.state empty."""
+        if self.server:
+            return self.server.was_asked and not self.server.wrapped.state
+        return self.local is not None and not self.local.wrapped.state
 
-    def _check_connected(self) -> None:
-        if any(gradient.local is not None for gradient in self.round.gradients):
-            return
-        owned = {p.value for replica in self._registry.replicas for p in replica.parameters}
-        for value, name in parameter_names(self.model).items():
-            if value not in owned and any(p.name == self.prefix + name for p in self.parameters):
-                raise Error(
-                    f"the model's '{name}' is no longer the tensor that the optimizer has; load "
-                    "without assign=True, or make and wrap the optimizer afterwards"
-                )
+    def make_state(self) -> None:
+        """Gives optimizer.state the entries that it has after a step, and takes none."""
+        if self.server:
+            self.server.read_as_blank()
+        if self.local:
+            self.local.step(None)
 
-    def _read_roll(self, changed: list[Parameter]) -> tuple[int, int | None]:
-        if changed and self.ledger.loose:
-            raise Error(
-                f"the script has changed {listed(changed)}, and under {self.ledger.loose} no step "
-                "waits for an upload; load the model before wrapping it, or call "
-                "optimizer.load_state_dict() after loading it"
-            )
-        leader, writer = self.ledger.read_roll()
-        return leader, None if self.ledger.loose else writer
+    def _unscale(self, scaling: Scaling | None) -> None:
+        if scaling and scaling.scale != 1:
+            for gradient in self.round.gradients:
+                gradient.rescale(1 / scaling.scale)
 
-    def _upload_in_step(self, parameters: list[Parameter]) -> None:
-        """Servers take no values while a step is staged, so the gradients go once more."""
-        self.round.abandon()
-        for parameter in parameters:
-            parameter.upload()
-        self.round.settle("a step")
+    def _count(self, wrote: bool, weight: float) -> Request:
+        """Starts to count a step. _share() and _counted() follow."""
+        schedule = self._schedule
+        standing = Standing(
+            schedule.rate,
+            schedule.log_rates,
+            schedule.counts(self.steps),
+            schedule.position,
+            self.steps + 1 if wrote else self._standing.last_write,
+            *self._loss_scale.read(),
+        )
+        return self._counter.count(standing, weight)
 
-    def _finish(self, leader: int, pulled: list[Parameter], requests: list[Request]) -> None:
-        buffers, leads = self._buffers, leader == self.job.rank
-        requests += self.ledger.end_round(counts=True, weight=self.round.weight)
-        if buffers:
-            requests.append(buffers.supply() if leads else buffers.ask())
-        receive(pulled, requests)
-        if buffers and not leads:
-            buffers.land()
+    def _share(self) -> list[Request]:
+        """Starts to move the leader's buffers."""
+        self._shares = self.wrapped.begins_iteration(self.number)
+        return self.wrapped.state.share(self.leads) if self._shares else []
 
-    def _idle(self) -> list[Request]:
-        requests = self.ledger.end_round(counts=False)
-        return [*requests, self._buffers.idle()] if self._buffers else requests
+    def _counted(self) -> None:
+        self._read_counter(taken=1)
+        if self._shares:
+            self.wrapped.state.land()
+        if self.server:
+            self.server.renew_state()
 
-    def load(self, states: list[State]) -> None:
-        """Takes changed parameters along, since a model is usually loaded just before."""
-        self.round.abandon()
-        changed = self._changes.find()
-        rank, nobody = self.job.rank, self.job.trainers
-        first, writer = self.job.all_reduce([rank, rank if changed else nobody], "min")
-        if rank == (first if writer == nobody else writer):
-            for parameter in changed:
-                parameter.upload()
-            for parameter, state in zip(self.parameters, states, strict=True):
-                parameter.write_state(state)
-        self.job.barrier()
+    def _read_counter(self, taken: int) -> int:
+        """Returns the number of steps that this rank has missed."""
+        before, (self.steps, self._standing) = self.steps, self._counter.read()
+        missed = max(self.steps - before - taken, 0)
+        self._schedule.miss(missed)
+        return missed
+
+    # ---- Between steps ----
+
+    def upload(self, buffers: bool) -> None:
+        """Gives the servers what this rank has and they lack.
+
+        Inside a step the buffers are left out, since they belong to the next iteration by then.
+        """
+        (self.wrapped.state.save if buffers else self.wrapped.state.save_entries)()
+
+    def download(self) -> None:
         pull(self.parameters)
-        self._changes.remember()
+        self._writes.forget(self.parameters)
+        self.wrapped.state.load()
 
-    def catch_up(self) -> None:
-        """After a barrier, in which steps may have gone on without this rank."""
+    def _download_state(self, local: LocalOptimizer) -> None:
+        if (stamp := local.download()) != self.steps:
+            have = f"only that of step {stamp}" if stamp else "none"
+            raise Error(
+                f"the job is at step {self.steps}, but of {local.what}, which the trainers kept, "
+                f"the servers have {have}; resume from a checkpoint that is whole",
+                "GW_ERR_NO_VALUES",
+            )
+
+    def before_barrier(self) -> None:
+        pass
+
+    def after_barrier(self) -> None:
+        """Steps may have gone on without this rank."""
         for table in self.tables:
             table.prefetches.renew()
-        before = self.ledger.steps
-        if self.ledger.catch_up():
-            self.round.forget()
-        missed = self.ledger.steps - before
-        if self.ledger.asynchronous:  # its last pulls may each have come before another's push
-            if not missed and self._changes.find():
-                return
-        elif missed:
-            self._missed += missed
-        else:
-            return
-        if changed := self._changes.find():
-            raise Error(
-                f"this rank changed {listed(changed)} while the others took {missed} more steps; "
-                "call job.barrier() before you change parameters"
-            )
-        pull(self.parameters)
-        self._changes.remember()
-        if self._buffers:
-            self._buffers.pull()
+        before = self.steps
+        self._counter.pull()
+        if missed := self._read_counter(taken=0):
+            self.round.abandon(keep=False)
+            # If the others wrote too, this rank's writes are the ones that each step has.
+            if self._standing.last_write <= before and (written := self._writes.find()):
+                raise Error(
+                    f"this rank changed {listed(written)} while the others took {missed} more "
+                    "steps; call job.barrier() before you change parameters"
+                )
+            self.download()
+            if self.local:
+                self._download_state(self.local)
 
-    def _check_schedule(self, rate: float) -> None:
-        """The servers refuse ranks that disagree, but this one may be training alone by now."""
-        last, theirs = self._rate, self.ledger.rate
-        # A scheduler that only counts this rank's steps is still nearer to its own last rate.
-        if (
-            self._missed
-            and last is not None
-            and not math.isclose(last, theirs, rel_tol=1e-5)
-            and (rate - theirs) * (last - theirs) > 0
-            and not math.isclose(rate, theirs, rel_tol=1e-5)
-        ):
-            warnings.warn(
-                f"the others took {self._missed} steps while this rank waited, and ended at "
-                f"lr={theirs:g}, but it goes on at lr={rate:g}; after a barrier, step the "
-                "scheduler until its last_epoch is optimizer.steps",
-                stacklevel=2,
-            )
-        self._rate, self._missed = rate, 0
+    def load(self, server: ServerOptimizer, states: dict[Parameter, State]) -> None:
+        """Takes changed parameters along, since a model is usually loaded just before."""
+        self.round.abandon()
+        rank, nobody = self.job.rank, self.job.trainers
+        wrote = bool(self._writes.find())
+        first, writer = self.job.all_reduce([rank, rank if wrote else nobody], "min")
+        if rank == (first if writer == nobody else writer):
+            wait_all([parameter.upload() for parameter in self._writes.find()])
+            server.write(states)
+        self._writes.forget(self.parameters)
+        self.job.barrier()
+        pull(self.parameters)
+        self._writes.forget(self.parameters)
+        self.job.barrier()  # so that no rank writes again while another still pulls

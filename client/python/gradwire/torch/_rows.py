@@ -2,23 +2,22 @@
 
 import math
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from .._error import Error
 from .._native import Request
 from ._anchor import Anchor
-from ._autograd import backward_id, hook_around_adding, uncompiled
-from ._gradient import Gradient
+from ._autograd import Accumulation, backward_id, weakly
+from ._gradient import Decision, Gradient
+from ._mean import Mean
 from ._prefetch import Prefetches
-
-if TYPE_CHECKING:
-    from ._round import Round
+from ._stand_in import values_of
 
 _Piece = tuple[torch.Tensor, torch.Tensor]  # ids, and their gradients
 
-# By the id of the anchor, whose hooks keep the entry alive. A copy of a model has none.
+# By the id of the anchor, for as long as its model lives. A copy of a model has none.
 _bound: "weakref.WeakValueDictionary[int, RowGradient]" = weakref.WeakValueDictionary()
 
 
@@ -44,18 +43,42 @@ class _Lookup(torch.autograd.Function):
         return ctx.owner.receive(ctx.ids, grads[0]), None, None, None
 
 
+class _Mark(Mean):
+    """An anchor's gradient, which has no norm. If nothing was staged, it is this rank's own."""
+
+    table_name: str
+
+    def norm(self) -> float:
+        raise Error(
+            f"'{self.table_name}' is a table, and the servers have no norm of its gradient; "
+            "give torch.nn.utils.clip_grad_norm_ only the dense parameters"
+        )
+
+    @property
+    def unscaled_norm(self) -> float:
+        return super().unscaled_norm if self._stage else float(self._fetch())
+
+    def _fetch(self) -> torch.Tensor:
+        mark = self.layout.empty()
+        return mark.zero_() if self.own is None else mark.copy_(self.own)
+
+    def prefetch(self) -> None:
+        pass
+
+
 class RowGradient(Gradient):
-    def __init__(self, anchor: Anchor, round: "Round") -> None:
-        super().__init__(anchor, round)
+    def __init__(self, anchor: Anchor, staged: bool) -> None:
+        """Unless the anchor is `staged`, p.grad stands for this rank's own rows."""
+        super().__init__(anchor)
+        self._staged = staged
         self.table, self.prefetches = anchor.table, Prefetches(anchor.table)
         self.in_step = False
         self._arriving: dict[int, list[_Piece]] = {}  # by backward pass
         self._pieces: list[_Piece] = []
         self._mark = 0.0  # the anchor's gradient, as autograd left it
         self._tampered = False
-        self._pushes: list[Request] = []
         _bound[id(self.value)] = self
-        hook_around_adding(self.value, self._before_adding, self._after_adding)
+        self._hooks = Accumulation(self.value, weakly(self.make_way), weakly(self._after_adding))
 
     # ---- Forward and backward ----
 
@@ -86,32 +109,45 @@ class RowGradient(Gradient):
         finite = not own.numel() or all(map(math.isfinite, own.aminmax()))
         return torch.full_like(self.value, 1 if finite else math.nan)
 
-    @uncompiled
-    def _before_adding(self, _: torch.Tensor) -> None:
-        self._follow_script()
+    def _new_mean(self, own: torch.Tensor | None) -> Mean:
+        mark = _Mark(self.parameter.remote, self._layout, own, self.stage)
+        mark.table_name = self.table.name
+        return mark
 
-    @uncompiled
-    def _after_adding(self, _: torch.Tensor) -> None:
+    def _after_adding(self) -> None:
         """torch.autograd.grad() never comes here, so its rows count for nothing."""
         self._pieces += self._arriving.pop(backward_id(), [])
         self._mark = self._current_mark()
-        if self.round.alone:  # where the round shows no stand-in
-            self.watch()
+        if not self._staged and self.value.grad is not None:
+            self.mean = self._new_mean(self.value.grad)
+            self._show(self.mean)
 
     def _current_mark(self) -> float:
-        return 0.0 if self.value.grad is None else self.value.grad.item()
+        return 0.0 if self.value.grad is None else float(values_of(self.value.grad))
 
-    def _follow_script(self) -> None:
-        """zero_grad() shows only in the anchor, whichever object the script calls it on."""
+    def _follow_script(self) -> float:
+        """Returns the factor by which the script has scaled the anchor's gradient.
+
+        zero_grad() shows only there, whichever object the script calls it on.
+        """
+        if (mean := self._latest()) and mean.is_intact():
+            return mean.scale
         mark = self._current_mark()
         if mark == 0:
             self._pieces, self._mark, self._tampered = [], 0.0, False
         elif math.isfinite(self._mark) and mark != self._mark:
             self._tampered = True
+        return 1.0
+
+    def make_way(self) -> None:
+        if (factor := self._follow_script()) != 1:
+            self._pieces = [(ids, grads * factor) for ids, grads in self._pieces]
+        super().make_way()
+        self._mark = self._current_mark()
 
     # ---- The step ----
 
-    def check_unedited(self) -> None:
+    def decide(self) -> Decision:
         self._follow_script()
         if self._tampered:
             raise Error(
@@ -119,22 +155,11 @@ class RowGradient(Gradient):
                 "stands for that of the table's rows, so nothing was applied; leave it out of "
                 "such edits, and scale the loss instead"
             )
-
-    def check_norm(self) -> None:
-        raise Error(
-            f"'{self.parameter.name}' is a table, and the servers have no norm of its gradient; "
-            "give torch.nn.utils.clip_grad_norm_ only the dense parameters"
-        )
-
-    def rescale(self, factor: float) -> None:
-        self.scale *= factor
-        if not factor and self.local is not None:
-            self.local.data.zero_()
-        elif factor != 1:
-            self._pieces = [(ids, grads * factor) for ids, grads in self._pieces]
+        return super().decide()
 
     def _gather(self) -> _Piece | tuple[None, None]:
-        if self.local is None or self.withheld:
+        factor = self._follow_script()
+        if self.value.grad is None or (self.mean and self._latest() and self.mean.own is None):
             return None, None
         if not self._pieces:
             ids = torch.empty(0, dtype=torch.int64, device="cpu")
@@ -142,22 +167,13 @@ class RowGradient(Gradient):
         if len(self._pieces) > 1:
             all_ids, all_grads = zip(*self._pieces, strict=True)
             self._pieces = [(torch.cat(all_ids), torch.cat(all_grads))]
-        return self._pieces[0]
+        ids, grads = self._pieces[0]
+        return ids, grads if factor == 1 else grads * factor
 
-    def apply(self, out: torch.Tensor | None) -> list[Request]:
-        ids, grads = self._gather()
-        self._pushes.append(self.table.push(ids, grads, self.round.weight, wait=False))
+    def push(self, weight: float) -> Request:
+        ids, grads = self._gather() if weight else (None, None)
+        request = self.table.push(ids, grads, weight, wait=False)
         self.in_step = False
         self._arriving.clear()
         self.prefetches.renew()
-        return super().apply(out)
-
-    def take_pushes(self) -> list[Request]:
-        """They end after the dense parameters, which a full table must not keep from landing."""
-        pushes, self._pushes = self._pushes, []
-        return pushes
-
-    def skip(self, stepped: bool) -> list[Request]:
-        """A checkpoint needs the table at the step of the other tensors."""
-        idle = [] if stepped else [self.table.push(None, None, wait=False)]
-        return idle + super().skip(stepped)
+        return request

@@ -1,91 +1,102 @@
 """A model's parameters that no DistributedOptimizer has.
 
-Nothing averages their gradients, so whatever steps them takes the ranks apart. Once one has had a
-gradient, ranks compare a checksum of it after each change.
+Under DistributedDataParallel their gradients are averaged too, so that a norm over the whole model,
+or an optimizer that is not wrapped, gives the same on every rank. Nothing says when the script is
+done with these, so their mean arrives in p.grad before backward() returns.
 """
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
 
 import torch
 from torch import nn
 
 from .._error import Error
-from ._autograd import uncompiled
-from ._changes import is_audited
-from ._model import DTYPES, parameter_names
-from ._rules import USE_DDP_HOOK
+from .._job import Job
+from .._tensor import Tensor
+from ._autograd import Accumulation
+from ._checksum import checksums
+from ._model import parameter_names
+from ._roll import digest
 
 
-def _can_stray(value: torch.Tensor) -> bool:
+def _can_train(value: torch.Tensor) -> bool:
     if nn.parameter.is_lazy(value) or value.is_meta or value.is_inference():
         return False
     plain = type(value.data) is torch.Tensor and value.layout == torch.strided
-    return plain and (value.dtype in (*DTYPES, torch.float64) or value.is_complex())
+    return plain and (value.is_floating_point() or value.is_complex())
 
 
-class _Stray:
-    def __init__(self, name: str, value: torch.Tensor) -> None:
-        self.name, self._value = name, value
-        self._version, self.sum = value._version, self._add_up()
-        self._rounds, self._wary = 0, False
-
-    def _add_up(self) -> int:
-        return int(self._value.data.contiguous().view(-1).view(torch.int16).sum())
-
-    def has_changed(self) -> bool:
-        evident = self._value._version != self._version
-        audited = self._wary or is_audited(self._rounds)
-        self._rounds += 1
-        if not evident and not audited:
-            return False
-        before, self._version, self.sum = self.sum, self._value._version, self._add_up()
-        self._wary |= self.sum != before and not evident
-        return self.sum != before
+def _as_real(grad: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(grad) if grad.is_complex() else grad
 
 
 class Strays:
-    def __init__(self) -> None:
+    def __init__(self, job: Job, stem: str, remotes: list[Tensor]) -> None:
+        """`remotes` gets the tensors that it declares."""
+        self._job, self._stem, self._remotes = job, stem, remotes
         self._names: dict[torch.Tensor, str] = {}
-        self._hooks: dict[torch.Tensor, torch.utils.hooks.RemovableHandle] = {}
-        self._used: dict[torch.Tensor, _Stray] = {}
+        self._hooks: list[Accumulation] = []
+        self._checksums: dict[torch.Tensor, int] = {}
 
-    def watch(self, model: nn.Module, owned: Collection[torch.Tensor]) -> None:
-        for value, name in parameter_names(model).items():
-            if value not in owned and _can_stray(value):
-                trained = value.requires_grad
-                value.requires_grad_(True)  # it may be unfrozen later
-                self._names[value] = name
-                register: Any = value.register_post_accumulate_grad_hook
-                self._hooks[value] = register(self._note)
-                value.requires_grad_(trained)
+    def watch(
+        self, model: nn.Module, owned: Collection[torch.Tensor], on_use: Callable[[], None] | None
+    ) -> None:
+        self.unhook()
+        names = parameter_names(model).items()
+        self._names = {v: name for v, name in names if v not in owned and _can_train(v)}
+        if on_use:
+            self._hooks = [Accumulation(value, on_use, lambda: None) for value in self._names]
 
-    @uncompiled
-    def _note(self, value: torch.Tensor) -> None:
-        if value not in self._used:
-            self._used[value] = _Stray(self._names[value], value)
+    def unhook(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
 
-    def forget(self, values: Collection[torch.Tensor]) -> None:
-        for value in [value for value in self._names if value in values]:
-            self._hooks.pop(value).remove()
-            self._used.pop(value, None)
-            del self._names[value]
+    def _remote_for(self, values: list[torch.Tensor], flat: torch.Tensor) -> Tensor:
+        """All travel in one tensor, which changes when one is frozen or thawed."""
+        names = "\0".join(self._names[value] for value in values)
+        name = f"{self._stem}.strays.{digest(names.encode()):x}"
+        if not self._remotes or self._remotes[0].name != name:
+            while self._remotes:
+                self._remotes.pop().drop()
+            self._remotes.append(
+                self._job.declare(name, flat, pull=False, rule="average", nonfinite="pass")
+            )
+        return self._remotes[0]
 
-    def close(self) -> None:
-        self.forget(set(self._names))
+    @torch.no_grad()
+    def average(self) -> None:
+        values = [value for value in self._names if value.requires_grad]
+        if not values:
+            return
+        sizes = [_as_real(value).numel() for value in values]
+        flat = values[0].new_zeros(sum(sizes) + len(values), dtype=torch.float32)
+        *pieces, used = flat.split_with_sizes([*sizes, len(values)])
+        used.copy_(torch.tensor([value.grad is not None for value in values]))
+        for value, piece in zip(values, pieces, strict=True):
+            if value.grad is not None:
+                piece.copy_(_as_real(value.grad.to_dense()).reshape(-1))
+        self._remote_for(values, flat).exchange(flat, flat)
+        for value, piece, share in zip(values, pieces, used.tolist(), strict=True):
+            if share:
+                _store(value, piece)
 
-    def changed(self) -> dict[str, int]:
-        """The checksums of those that have changed since the last call."""
-        return {stray.name: stray.sum for stray in self._used.values() if stray.has_changed()}
+    def check_unchanged(self, setting: str) -> None:
+        """Where there is no mean, whatever steps one of them takes the ranks apart."""
+        used = [value for value in self._names if value.grad is not None]
+        values = list(dict.fromkeys([*self._checksums, *used]))
+        before, self._checksums = self._checksums, dict(zip(values, checksums(values), strict=True))
+        for value, checksum in before.items():
+            if value in self._names and checksum != self._checksums[value]:
+                raise Error(
+                    f"the script has changed '{self._names[value]}' outside every "
+                    f"DistributedOptimizer, and under {setting} its gradient is each rank's own, "
+                    "so the ranks diverge; wrap every optimizer of the model",
+                    "GW_ERR_MISMATCH",
+                )
 
-    def refusal(self, changed: Collection[str]) -> Error:
-        """A rank that changed none cannot tell which the others did."""
-        names = sorted(changed or self._names.values())
-        more = f" {'and' if changed else 'or one of'} {len(names) - 1} more" if names[1:] else ""
-        subject = f"'{names[0]}'{more}" if names else "a parameter"
-        return Error(
-            f"the script has changed {subject} outside every DistributedOptimizer, where gradients "
-            "are not averaged, so the ranks diverge; wrap every optimizer of the model, or "
-            f"{USE_DDP_HOOK}",
-            "GW_ERR_MISMATCH",
-        )
+
+def _store(value: torch.Tensor, piece: torch.Tensor) -> None:
+    sparse = value.grad is not None and value.grad.is_sparse
+    grad = torch.empty_like(value) if value.grad is None or sparse else value.grad
+    _as_real(grad).copy_(piece.view(_as_real(grad).shape))
+    value.grad = grad.to_sparse(1) if sparse else grad

@@ -1,0 +1,44 @@
+"""Having one rank do something while the others wait, without a barrier.
+
+A barrier would let steps go on without the ranks in it, and a replacement would never meet the
+others there. First values have neither fault: the lowest rank that offers them supplies them, the
+others wait for that, and whoever comes later finds them at once.
+"""
+
+import os
+from array import array
+from collections.abc import Callable
+
+from .._job import Job
+from .._tensor import Tensor
+
+
+class Elections:
+    """Every rank makes the same calls, in the same order."""
+
+    def __init__(self, job: Job, stem: str) -> None:
+        self._job, self._stem = job, stem
+        # Not the rank, since a replacement must not take itself for the process that it replaces.
+        self._token = array("f", list(os.urandom(8)))
+        self._ballots: list[Tensor] = []
+
+    def _elect(self) -> "array[float]":
+        winner = array("f", self._token)
+        name = f"{self._stem}.election{len(self._ballots)}"
+        self._ballots.append(self._job.declare(name, winner, rule="average"))
+        return winner
+
+    def on_lowest_rank(self, action: Callable[[], None]) -> None:
+        """Returns once the action is done. If its rank dies in it, the next one starts it over.
+
+        The winner of an election acts, and shows that it has finished by winning the next.
+        """
+        previous = None
+        while (winner := self._elect()) != previous:
+            if winner == self._token:
+                action()
+            previous = winner
+
+    def drop(self) -> None:
+        while self._ballots:
+            self._ballots.pop().drop()

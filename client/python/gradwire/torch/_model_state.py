@@ -1,0 +1,136 @@
+"""All of a model's state_dict() that no optimizer has, kept on the servers by name."""
+
+import weakref
+from collections.abc import Callable, Collection
+
+import torch
+from torch import nn
+
+from .._job import Job
+from .._native import Request
+from . import _released
+from ._archive import Archive
+from ._buffers import Buffers
+from ._election import Elections
+from ._entries import Entry, Kind, extras_of, parameters_of
+from ._model import alive, parameter_names
+
+
+class ModelState:
+    """One for each model. Every rank makes it before the optimizer declares `owned`.
+
+    Every rank then has the restored values, or else the lowest rank's. As under DDP, a job that
+    restores nothing leaves each rank its own extra state, and without `broadcast_buffers` its own
+    buffers. A rank that comes after the others reads what they left, and waits for nobody.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        model: nn.Module,
+        prefix: str,
+        stem: str,
+        owned: Collection[torch.Tensor],
+        broadcast_buffers: bool,
+    ) -> None:
+        self._job, self._prefix, self._stem = job, prefix, stem
+        self._model_reference = weakref.ref(model)
+        scratch = ".gradwire.scratch" + stem.removeprefix(".gradwire")
+        self._owned = self._names_of(owned)
+        self._elections = Elections(job, scratch)
+        self._archive = Archive(job, f"{scratch}.state")
+        self._buffers = Buffers(job, model, prefix, scratch, broadcast_buffers)
+        self._elections.on_lowest_rank(self._publish)
+        self._buffers.open()
+        self._archive.read_index()
+        takes_extras = self._archive.restored or not job._founder
+        self._archive.fetch([e for e in self._entries() if takes_extras or e.kind != Kind.EXTRA])
+
+    @property
+    def _model(self) -> nn.Module:
+        return alive(self._model_reference)
+
+    def revive(self, model: nn.Module) -> None:
+        """The garbage collector clears weak references before it runs a finalizer."""
+        self._model_reference = self._buffers.model_reference = weakref.ref(model)
+
+    def _names_of(self, values: Collection[torch.Tensor]) -> dict[torch.Tensor, str]:
+        wanted, names = set(values), parameter_names(self._model)
+        return {value: self._prefix + name for value, name in names.items() if value in wanted}
+
+    def _entries(self) -> list[Entry]:
+        """All but buffers. The further names of an optimizer's tied parameter are among them."""
+        owned = set(self._owned.values())
+        unowned = [e for e in parameters_of(self._model, self._prefix) if e.name not in owned]
+        return unowned + extras_of(self._model, self._prefix)
+
+    def _publish(self) -> None:
+        """On one rank: takes what the job restored, and supplies the rest."""
+        self._archive.tie(self._entries())
+        _released.rename_entries(self._job, self._model, self._prefix, self._stem)
+        self._archive.start(self._entries)
+        self._buffers.publish()
+
+    def disown(self, values: Collection[torch.Tensor]) -> None:
+        """On every rank, just before an optimizer declares these parameters.
+
+        The declaration takes over what is stored, so that must be the lowest rank's present values.
+        """
+        taken = self._names_of(values)
+        names = set(taken.values())
+        if not names:
+            return
+
+        def hand_over() -> None:
+            self.save_entries()
+            self._archive.forget(names)
+
+        self._elections.on_lowest_rank(hand_over)
+        self._archive.read_index()
+        self._owned |= taken
+
+    def adopt(self, values: Collection[torch.Tensor]) -> None:
+        """On every rank, once every rank's optimizer has dropped these parameters."""
+        for value in values:
+            self._owned.pop(value, None)
+        self._elections.on_lowest_rank(self.save_entries)
+        self._archive.read_index()
+
+    def share(self, leads: bool) -> list[Request]:
+        """On every rank in each step. Exactly one leads, and its buffers count."""
+        return [self._buffers.share(leads)]
+
+    def land(self) -> None:
+        """After the requests of share() have ended."""
+        self._buffers.land()
+
+    def save_entries(self) -> None:
+        """As save(), without the buffers."""
+        entries = self._entries()
+        self._archive.save(entries, self._archive.records(entries), set(self._owned.values()))
+
+    def save_changed_entries(self) -> None:
+        """As save_entries(), for each step: it asks the servers nothing if nothing has changed."""
+        if not self._archive.has(self._archive.records(self._entries())):
+            self.save_entries()
+
+    def save(self) -> None:
+        """On one rank, at any time: puts what differs from the servers'."""
+        self.save_entries()
+        self._buffers.save()
+
+    def load(self) -> None:
+        """Takes what the servers have. Without `broadcast_buffers`, buffers stay this rank's."""
+        self._buffers.load()
+        self._archive.read_index()
+        self._archive.fetch(self._entries())
+
+    def names_to_free(self) -> Callable[[], None]:
+        """Every rank calls the result once none uses the model. It keeps no tensor alive."""
+        parts = (self._buffers.names, self._archive, self._elections)
+
+        def drop() -> None:
+            for part in parts:
+                part.drop()
+
+        return drop

@@ -1,0 +1,160 @@
+"""Keeping a learning-rate scheduler level with the job, on a rank that has missed steps.
+
+That happens after a restore or a restart, in a barrier, and under a quorum. The scheduler is then
+stepped for the script where its right position is certain, and otherwise step() raises.
+"""
+
+import gc
+import math
+import warnings
+import weakref
+from collections.abc import Iterator
+
+from torch import optim
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+
+from .._error import Error
+from ._counter import Standing
+from ._rules import Group
+
+_FIX = (
+    "load the scheduler's state, which job.attach() can keep, or step it that far; to begin a new "
+    "schedule, start from an export of the checkpoint"
+)
+
+
+def _parts(scheduler: LRScheduler) -> Iterator[LRScheduler]:
+    for part in getattr(scheduler, "_schedulers", ()):
+        yield part
+        yield from _parts(part)
+
+
+def _position(scheduler: LRScheduler) -> int:
+    """A ChainedScheduler has none of its own."""
+    counted = next(each for each in (scheduler, *_parts(scheduler)) if hasattr(each, "last_epoch"))
+    return max(int(counted.last_epoch), 0)
+
+
+def _schedulers_of(optimizers: list[optim.Optimizer]) -> list[LRScheduler]:
+    """A scheduler knows its optimizer, but not the reverse."""
+    groups = optimizers[0].param_groups
+    found = [
+        each
+        for each in (gc.get_objects() if "initial_lr" in groups[0] else ())
+        if LRScheduler in type(each).__mro__
+        and not isinstance(each, ReduceLROnPlateau)
+        and any(getattr(each, "optimizer", None) is optimizer for optimizer in optimizers)
+    ]
+    parts = [part for scheduler in found for part in _parts(scheduler)]
+    return [scheduler for scheduler in found if scheduler not in parts]
+
+
+class Schedule:
+    def __init__(self, optimizers: list[optim.Optimizer], steps: int) -> None:
+        """A scheduler may be attached to any of `optimizers`, which share their groups."""
+        self._optimizers = [weakref.ref(optimizer) for optimizer in optimizers]
+        self._found: list[weakref.ref[LRScheduler]] = []
+        self._searched = False
+        self._fresh = True  # until this process takes its first step
+        self._last_rate: float | None = None
+        self._debt = self.missed = steps
+
+    def _alive(self) -> list[optim.Optimizer]:
+        return [optimizer for each in self._optimizers if (optimizer := each()) is not None]
+
+    @property
+    def groups(self) -> list[Group]:
+        return self._alive()[0].param_groups
+
+    @property
+    def rate(self) -> float:
+        return float(self.groups[0].get("lr") or 0)
+
+    def _schedulers(self) -> list[LRScheduler]:
+        schedulers = [scheduler for each in self._found if (scheduler := each()) is not None]
+        if not self._searched or len(schedulers) < len(self._found):
+            schedulers = _schedulers_of(self._alive())
+            self._found = [weakref.ref(scheduler) for scheduler in schedulers]
+            self._searched = "initial_lr" in self.groups[0]
+        return schedulers
+
+    @property
+    def position(self) -> int:
+        positions = [_position(scheduler) for scheduler in self._schedulers()]
+        return sum(positions) // max(len(positions), 1)
+
+    @property
+    def log_rates(self) -> float:
+        return sum(math.log(rate) for group in self.groups if (rate := group.get("lr") or 0) > 0)
+
+    def counts(self, steps: int) -> bool:
+        """Whether every scheduler has been stepped once for each step."""
+        return steps > 0 and {_position(scheduler) for scheduler in self._schedulers()} == {steps}
+
+    def miss(self, steps: int) -> None:
+        self.missed += steps
+        self._debt += steps
+
+    def advance_to(self, position: int, together: bool = False) -> None:
+        """Several schedulers can be advanced only if they are known to be stepped `together`."""
+        schedulers, behind = self._schedulers(), position - self.position
+        if behind <= 0 or not schedulers:
+            return
+        if len(schedulers) > 1 and not together:
+            raise self._left_behind(position)
+        for optimizer in self._alive():
+            vars(optimizer)["_opt_called"] = True  # or the scheduler warns of the order
+        for _ in range(behind):
+            for scheduler in schedulers:
+                scheduler.step()
+
+    def _left_behind(self, position: int) -> Error:
+        return Error(
+            f"the job's learning-rate scheduler has been stepped {position} times, and this "
+            f"rank's {self.position} times; {_FIX}",
+            "GW_ERR_MISMATCH",
+        )
+
+    def catch_up(self, steps: int, last: Standing) -> None:
+        """Before a step. A scheduler that is stepped once for each step belongs at `steps`."""
+        if not self._debt or not last.counting or not self._schedulers():
+            return
+        target, self._debt = min(steps, self.position + self._debt), 0
+        if self._fresh and self.position < last.position:
+            self.advance_to(last.position, together=True)
+            level = math.isclose(self.rate, last.rate, rel_tol=1e-2, abs_tol=1e-12)
+            if not level or abs(self.log_rates - last.log_rates) > 1e-2 * len(self.groups):
+                rates = ", ".join(f"{float(group['lr']):g}" for group in self.groups)
+                raise Error(
+                    f"after {last.position} steps this script's scheduler gives the learning rates "
+                    f"{rates}, which are not those that the job had there, whose first was "
+                    f"{last.rate:g}; {_FIX}",
+                    "GW_ERR_MISMATCH",
+                )
+        self.advance_to(target, together=True)
+
+    def check(self, last: Standing, loose: bool) -> None:
+        """After catching up as far as is certain. If `loose`, ranks' positions may differ."""
+        missed, self.missed, fresh, self._fresh = self.missed, 0, self._fresh, False
+        own, self._last_rate = self._last_rate, self.rate
+        if not missed:
+            return
+        if self._schedulers():
+            if not loose and self.position < last.position:
+                self.missed, self._fresh = missed, fresh
+                raise self._left_behind(last.position)
+            # Which step is right is not certain in these two cases, so they get the warning.
+            if not fresh or self.position or not (missed == 1 or last.position):
+                return
+            self.advance_to(last.position)
+        elif loose and not fresh:
+            return
+        # A schedule that the script computes is behind if it has stayed on its own old side.
+        rate, own = self.rate, self.rate if own is None else own
+        apart = not any(math.isclose(each, last.rate, rel_tol=0.05) for each in (own, rate))
+        if self._found or (last.rate and apart and (rate - last.rate) * (own - last.rate) > 0):
+            warnings.warn(
+                f"the job took {missed} steps without this process, the last at lr={last.rate:g}, "
+                f"and it goes on at lr={rate:g}; check that this is where its schedule should be",
+                stacklevel=2,
+            )

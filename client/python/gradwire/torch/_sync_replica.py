@@ -1,0 +1,353 @@
+"""Steps on the mean of all ranks' gradients.
+
+The backward pass has staged the gradients. A step then has three parts:
+
+1. Each rank uploads what the script has written to parameters, and looks at each p.grad.
+2. A roll call shows that all have found the same, and otherwise nothing is applied.
+3. The servers apply the means and the parameters arrive, or every rank runs the optimizer itself.
+
+A replacement starts as a guest: it has no say, and takes the others' values after each step, until
+a roll call shows that it starts from the same step and values as they do.
+"""
+
+import struct
+import warnings
+from array import array
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import torch
+
+from .._error import Error
+from .._native import Request
+from ._gradient import PASS_OVER, Decision
+from ._local_optimizer import LocalOptimizer, plain_settings
+from ._parameter import Parameter, listed, pull, receive
+from ._replica import Replica, Scaling
+from ._requests import drain, wait_all
+from ._roll import Entry, Flag, digest
+from ._verdict import Verdict
+from ._wrapped import scratch_stem_of
+
+
+@dataclass
+class _Findings:
+    """This rank's, before the roll call."""
+
+    decisions: list[Decision] = field(default_factory=list)
+    written: dict[Parameter, int] = field(default_factory=dict)
+    flags: int = 0
+    problem: Error | None = None
+
+
+class _NoStep(Exception):
+    """Leaves a local optimizer's step() from inside its closure."""
+
+
+class SyncReplica(Replica):
+    has_means = True
+
+    def start(self, first: bool) -> None:
+        if first:
+            self._is_member = self.job._founder
+            self._state_step = self.steps if self._is_member else -1  # of a local optimizer
+            self._was_alone = self._has_guests = self._called = False
+            self._interrupted = False
+            self._counting: list[Request] | None = None
+            # Every rank pushes it when it has finished a step, and nobody waits for that at once.
+            name = f"{scratch_stem_of(self.number)}.done"
+            self._done = self.job.declare(name, array("f", [0]), rule="average")
+            self.scratch.append(self._done)
+            self._weigh()
+            self.unsaved = self.local is not None  # before its first step can be cut short
+        super().start(first)
+        if first and self.job._founder:  # so that nothing is freed before every rank has it
+            self.finishing.append(self._done.push(None, weight=0, wait=False))
+
+    def _weigh(self) -> None:
+        """A guest's loss scale, or its values of a local optimizer's parameters, can be far off."""
+        self.round.weight = float(self._is_member or not (self.local or self._standing.scale_bits))
+
+    # ---- A step ----
+
+    def step(self, closure: Callable[[], float] | None, scaling: Scaling | None) -> float | None:
+        if self._interrupted:
+            raise Error("an earlier step() was interrupted; save what you need, and start again")
+        try:
+            drain(self.finishing)
+            self.wrapped.unhook_save()
+            if scaling:
+                self._loss_scale.find()
+            self._saving.upload_for_checkpoint()
+            if self.leads:
+                self.wrapped.state.save_changed_entries()
+            if self.local:
+                return self._step_here(self.local, closure, scaling)
+            with torch.enable_grad():
+                loss = closure() if closure else None
+            if findings := self._agree(scaling):
+                self._step_on_servers(findings)
+            return loss
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted = True  # so nothing is known of what the servers have applied
+            raise
+        finally:
+            if not self._interrupted:
+                self._end_step()
+
+    def _agree(self, scaling: Scaling | None) -> _Findings | None:
+        """Returns None if this rank applies nothing: a GradScaler skips, or it is a guest."""
+        self.wrapped.passes.complete(self.round)
+        self.round.settle()
+        findings = _Findings()
+        try:
+            self._find(findings, scaling)
+        except Error as error:
+            findings.flags, findings.problem = findings.flags | Flag.FAILED, error
+        verdict = self._call_roll(findings)
+        try:
+            if self.job.rank not in verdict.peers:
+                self._follow(verdict, findings)
+                return None
+            self._check(verdict, findings)
+        except Error:
+            self.round.abandon()
+            raise
+        if self._counting is None:
+            self._counting = [self._count(any(self._roll.written), weight=1)]
+            self._counting += [] if self.local else self._share()
+            self.unsaved = self.local is not None
+            self._saving.mark()
+        if verdict.skips:
+            self.round.abandon(keep=False)
+            return None
+        return findings
+
+    def _find(self, findings: _Findings, scaling: Scaling | None) -> None:
+        self.wrapped.check_connected(self.parameters)
+        self._schedule.catch_up(self.steps, self._standing)
+        self._unscale(scaling)
+        gradients = self.round.gradients
+        findings.decisions = [gradient.decide() for gradient in gradients]
+        pairs = zip(gradients, findings.decisions, strict=True)
+        nonfinite = [gradient for gradient, decision in pairs if not gradient.is_finite(decision)]
+        if scaling and (scaling.overflowed or nonfinite):
+            findings.flags |= Flag.SKIPS
+        elif nonfinite:
+            # Clipping turns one bad mean into a bad scale for all, so the mean is named first.
+            means = [g for g in nonfinite if g.mean and not g.mean.unscaled_norm < float("inf")]
+            raise Error(
+                f"the gradient of {listed([g.parameter for g in means or nonfinite])} has a NaN or "
+                "infinity, so nothing was applied; catch gradwire.Error to go on, or use a "
+                "GradScaler",
+                "GW_ERR_NONFINITE",
+            )
+        elif self.local:
+            for gradient in gradients:
+                gradient.hand_over()
+        findings.written = self._writes.find()
+        if self._is_member and self.server:
+            self._upload_writes(findings.written)
+
+    def _upload_writes(self, written: Collection[Parameter]) -> None:
+        """Of the ranks that write to a tensor in one step, the servers keep the lowest's values."""
+        self._writes.note_upload(written)
+        wait_all([parameter.upload() for parameter in written])
+        if self.server:
+            self.server.upload_state()
+
+    def _call_roll(self, findings: _Findings) -> Verdict:
+        groups = self._schedule.groups
+        lost = any(gradient.mean and gradient.mean.lost for gradient in self.round.gradients)
+        stamp = self._state_step if self.local else 0
+        scale = self._loss_scale.read()
+        place = array("Q", [self.steps, stamp + 1, lost, *scale, *self._writes.baseline])
+        flags = findings.flags | (Flag.FOUNDER if self.job._founder else 0)
+        flags |= Flag.MEMBER if self._is_member else 0
+        flags |= Flag.UPLOADED if self._saving.uploaded else 0
+        entry = Entry(
+            flags | (Flag.MISSED if self._schedule.missed else 0),
+            digest(place),
+            digest(array("d", [decision.fingerprint for decision in findings.decisions])),
+            digest(repr([plain_settings(group) for group in groups]).encode()),
+            digest(repr([(p.name, checksum) for p, checksum in findings.written.items()]).encode()),
+            self._schedule.position,
+            int.from_bytes(struct.pack(">f", self._schedule.rate)),
+        )
+        marks = findings.written if self._is_member or self.server else {}
+        written = [i for i, p in enumerate(self.parameters) if p in marks] if marks else []
+        entries = self._roll.call(entry, written)
+        self._verdict = verdict = Verdict(entries or {self.job.rank: entry}, bool(self.server))
+        self.leads, self._called = verdict.leader == self.job.rank, True
+        self._saving.uploaded = False
+        self._has_guests = len(verdict.peers) < len(entries)
+        self._was_alone |= len(entries) < self.job.trainers
+        if verdict.uploaded:
+            self._saving.note_upload()
+        return verdict
+
+    def _check(self, verdict: Verdict, findings: _Findings) -> None:
+        if findings.problem:
+            raise findings.problem
+        edited = [
+            parameter
+            for parameter, decision in zip(self.parameters, findings.decisions, strict=True)
+            if decision.edited is not None
+        ]
+        if failure := verdict.failure(listed(edited) if edited else None):
+            raise failure
+        if not self._is_member:
+            self._join(verdict, findings)
+        if self._schedule.missed:
+            self._schedule.advance_to(verdict.position)
+        self._schedule.check(self._standing, loose=False)
+        if verdict.is_overruled(self.job.rank):
+            warnings.warn(
+                "this replacement has other hyperparameters than the ranks that were there from "
+                "the start, and theirs count for now; a schedule must follow optimizer.steps",
+                stacklevel=1,
+            )
+        if self.server:
+            self.server.tune()
+
+    def _join(self, verdict: Verdict, findings: _Findings) -> None:
+        if self.local and not verdict.has_members:
+            self._counter.pull()
+            self._read_counter(taken=0)
+            self.download()
+            self._download_state(self.local)
+        elif self.server:
+            self._upload_writes(findings.written)
+        self._is_member = True
+        self._weigh()
+
+    def _step_on_servers(self, findings: _Findings) -> None:
+        rows = [table.push(self.round.weight) for table in self.tables]
+        pulled, requests = [], []
+        for gradient, decision, written in zip(
+            self.round.gradients, findings.decisions, self._roll.written, strict=True
+        ):
+            used = decision.scale is not None and gradient.value.grad is not None
+            if used or written:
+                pulled.append(gradient.parameter)
+            out = gradient.parameter.destination() if used or written else None
+            requests += gradient.apply(decision, out)
+        self.round.close()
+        try:
+            receive(pulled, requests)
+        except Error as error:
+            if error.status == "GW_ERR_JOB":  # a survivor's model must match what it can still read
+                with suppress(Error):
+                    pull(pulled)
+            raise
+        finally:
+            self._writes.forget(pulled)
+        wait_all(rows)  # last, since a full table must not keep the parameters from landing
+
+    def _step_here(
+        self, local: LocalOptimizer, closure: Callable[[], float] | None, scaling: Scaling | None
+    ) -> float | None:
+        """An optimizer may call its closure many times, and each call is a round of its own."""
+        losses = []
+
+        def agree() -> None:
+            if not (findings := self._agree(scaling)):
+                raise _NoStep
+            self._close_round(findings)
+
+        def evaluate() -> float:
+            assert closure
+            with torch.enable_grad():
+                losses.append(closure())
+            agree()
+            return losses[-1]
+
+        try:
+            if closure is None:
+                agree()
+            loss: float | None = local.step(evaluate if closure else None)
+        except _NoStep:
+            return losses[0] if losses else None
+        self._writes.forget(self.parameters)
+        return loss
+
+    def _close_round(self, findings: _Findings) -> None:
+        """A local optimizer's parameters move only if the ranks' writes to them differ."""
+        differ = self._verdict.writes_differ
+        pulled, requests = [], [p.upload() for p in findings.written] if differ else []
+        for gradient, written in zip(self.round.gradients, self._roll.written, strict=True):
+            if differ and written:
+                pulled.append(gradient.parameter)
+            out = gradient.parameter.destination() if differ and written else None
+            requests += gradient.apply(PASS_OVER, out)
+        self.round.close()
+        receive(pulled, requests)
+        self._writes.forget(pulled)
+
+    def _follow(self, verdict: Verdict, findings: _Findings) -> None:
+        """A guest's step. It decides last, in case all the others are replacements too."""
+        self._is_member, self.unsaved = False, self.local is not None
+        self._weigh()
+        requests = []
+        if steps := verdict.failure(None) is None:
+            requests += [self._count(wrote=False, weight=0), *self._share()]
+        if steps and not verdict.skips:
+            requests += [table.push(self.round.weight) for table in self.tables]
+        wait_all([*requests, self._done.push(None, weight=0, wait=False)])
+        self._called = False
+        self.round.abandon()
+        self.download()
+        if self.local:
+            self._state_step = self.local.download()
+        self._counter.pull()
+        self._read_counter(taken=steps)
+        self._loss_scale.write(self._standing.scale_bits, self._standing.scale_age)
+        self._weigh()
+        if findings.problem:
+            raise findings.problem
+
+    def _end_step(self) -> None:
+        counting, self._counting = self._counting, None
+        if counting is not None:
+            # A local optimizer's closure may have run the model again since the count.
+            wait_all(counting + (self._share() if self.local else []))
+            self._counted()
+            self.wrapped.passes.follows_step = True
+            if self.leads and self.job._save_wanted():
+                self.wrapped.save_before_next_forward()
+            self._state_step = self.steps
+        if self._called:
+            self._called = False
+            if self._has_guests and self.leads:
+                self.upload(buffers=True)
+            self.finishing.append(self._done.push(None, weight=0, wait=False))
+
+    # ---- Between steps ----
+
+    def upload(self, buffers: bool) -> None:
+        if not self._is_member or self._interrupted:
+            return
+        drain(self.finishing)  # until then, the others may be pulling the values
+        if self.local:
+            self._writes.note_upload(self._writes.find())
+            wait_all([parameter.upload() for parameter in self.parameters])
+            self.local.upload(self.steps)
+        else:
+            self._upload_writes([p for p in self._writes.find() if p.is_as_declared])
+        super().upload(buffers)
+        self.unsaved = self._was_alone = False
+
+    def before_barrier(self) -> None:
+        if self.leads and self._was_alone:
+            self.upload(buffers=True)
+
+    def after_barrier(self) -> None:
+        if self._is_member:
+            super().after_barrier()
+            self._state_step = self.steps
+        else:
+            self._counter.pull()
+            self._read_counter(taken=0)
+            self.download()
+            self._state_step = self.local.download() if self.local else 0
