@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c core/*.c device/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.c device/*.c runtime/*.c api/*.c)
+list(FILTER sources EXCLUDE REGEX "/device/check/[^/]*$")
 add_library(gw_client_objects OBJECT ${sources})
 target_include_directories(gw_client_objects PRIVATE include)
 

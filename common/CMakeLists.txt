@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c transport/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(gw_common STATIC ${sources})
 target_link_libraries(gw_common PUBLIC PkgConfig::VERBS PkgConfig::CRYPTO Threads::Threads m
                                        ${CMAKE_DL_LIBS})

@@ -14,7 +14,7 @@
  */
 #include "client/core/state.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 enum { PUSHES_UNTIL_STEADY = 2, PUSHES_TO_HALVE_PATIENCE = 64 };
 

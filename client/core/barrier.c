@@ -1,7 +1,7 @@
 /* A trainer's side of barriers and all-reduces. */
 #include "client/core/state.h"
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 static uint64_t digest_of_steps(const gw_trainer *t)
 {

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 /* One tensor's part. An asynchronous tensor uses only `ever_trained`. */
 typedef struct gw_tensor_iteration {

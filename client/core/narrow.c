@@ -4,7 +4,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-#include "common/convert.h"
+#include "common/math/convert.h"
 
 typedef struct narrowed {
     gw_link link;

@@ -6,8 +6,8 @@
 
 #include "client/core/outcome.h"
 #include "client/core/scan.h"
-#include "common/convert.h"
-#include "common/faults.h"
+#include "common/base/faults.h"
+#include "common/math/convert.h"
 
 static uint32_t element_bytes(const gw_handle *tensor)
 {

@@ -1,7 +1,7 @@
 #include "client/core/scan.h"
 
 #include "client/core/state.h"
-#include "common/finite.h"
+#include "common/math/finite.h"
 
 /* Tables search their batches, and under mode=rounds the servers search what they stage. */
 bool gw_scan_due(const gw_op *op)

@@ -4,8 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "common/list.h"
-#include "common/wire.h"
+#include "common/base/list.h"
+#include "common/proto/wire.h"
 
 typedef enum {
     GW_NO_UPLOAD,

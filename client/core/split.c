@@ -1,6 +1,6 @@
 #include "client/core/split.h"
 
-#include "common/finite.h"
+#include "common/math/finite.h"
 
 enum { AHEAD = 16 }; /* rows, for prefetching */
 

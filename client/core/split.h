@@ -2,8 +2,8 @@
 #ifndef GW_CLIENT_CORE_SPLIT_H
 #define GW_CLIENT_CORE_SPLIT_H
 
-#include "common/codec.h"
-#include "common/sparse.h"
+#include "common/base/codec.h"
+#include "common/proto/sparse.h"
 
 /* Ids, and straight after them their floats. */
 typedef struct gw_split_batch {

@@ -3,7 +3,7 @@
 #define GW_CLIENT_CORE_STATE_H
 
 #include "client/core/trainer.h"
-#include "common/assert.h"
+#include "common/base/assert.h"
 
 struct gw_trainer_lane {
     gw_trainer *trainer;

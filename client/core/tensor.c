@@ -10,7 +10,7 @@
 
 #include "client/core/outcome.h"
 #include "client/core/scan.h"
-#include "common/options.h"
+#include "common/config/options.h"
 
 /* ---- Opening and closing ---- */
 

@@ -10,10 +10,10 @@
 #include "client/core/iterations.h"
 #include "client/core/jumps.h"
 #include "client/core/site.h"
-#include "common/list.h"
-#include "common/session.h"
-#include "common/squares.h"
-#include "common/view.h"
+#include "common/base/list.h"
+#include "common/math/squares.h"
+#include "common/proto/session.h"
+#include "common/proto/view.h"
 
 typedef enum {
     GW_OP_CONNECT,

@@ -2,7 +2,7 @@
 
 #include <sys/prctl.h>
 
-#include "common/finite.h"
+#include "common/math/finite.h"
 
 /* Events are polled: a driver's callbacks do not run after a fault, and stall their stream. */
 #define SHORTEST_NAP (GW_MS / 100)

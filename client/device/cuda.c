@@ -1,8 +1,8 @@
 /* NVIDIA GPUs, through the driver API. */
 #include "client/device/cuda_api.h"
 #include "client/device/driver.h"
-#include "common/list.h"
-#include "common/random.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name` */
 #define POINTER(name, ...) unsigned (*name)(__VA_ARGS__);

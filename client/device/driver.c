@@ -11,8 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/fds.h"
-#include "common/list.h"
+#include "common/base/list.h"
+#include "common/os/fds.h"
 
 typedef struct binding {
     const gw_driver *driver;

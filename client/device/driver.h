@@ -2,7 +2,7 @@
 #ifndef GW_CLIENT_DEVICE_DRIVER_H
 #define GW_CLIENT_DEVICE_DRIVER_H
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 typedef struct gw_driver gw_driver;
 

@@ -2,7 +2,7 @@
 #ifndef GW_CLIENT_DEVICE_STATE_H
 #define GW_CLIENT_DEVICE_STATE_H
 
-#include "client/client.h"
+#include "client/runtime/client.h"
 
 /* Device memory that a NIC has been given, or has refused. */
 struct gw_registration {

@@ -3,7 +3,7 @@
 #define GW_CLIENT_DEVICE_UNIT_H
 
 #include "client/device/driver.h"
-#include "common/transport/rdma.h"
+#include "common/transport/rdma/rdma.h"
 
 typedef enum { GW_PATH_DMA_BUF, GW_PATH_PEER_MEMORY, GW_PATH_STAGED, GW_PATH_COUNT } gw_path;
 

@@ -2,8 +2,8 @@
 #ifndef GW_COMMON_TRANSPORT_AUTH_H
 #define GW_COMMON_TRANSPORT_AUTH_H
 
-#include "common/transport/tls.h"
-#include "common/wire.h"
+#include "common/proto/wire.h"
+#include "common/transport/tls/tls.h"
 
 /* With no token or certificate, the proofs prove nothing, and the peer's user is checked instead.
  */

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "common/peer_user.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/os/peer_user.h"
 #include "common/transport/auth.h"
-#include "common/transport/bundle.h"
-#include "common/transport/tcp.h"
+#include "common/transport/tcp/multistream.h"
+#include "common/transport/tcp/tcp.h"
 
 /* The listener keeps the socket and the ticket for longer. */
 #define UPGRADE_TIMEOUT (8 * GW_SECOND)

@@ -2,10 +2,10 @@
 #ifndef GW_COMMON_TRANSPORT_DIAL_H
 #define GW_COMMON_TRANSPORT_DIAL_H
 
-#include "common/resolver.h"
-#include "common/transport/rdma.h"
-#include "common/transport/shm.h"
-#include "common/transport/tls.h"
+#include "common/os/resolver.h"
+#include "common/transport/rdma/rdma.h"
+#include "common/transport/shm/shm.h"
+#include "common/transport/tls/tls.h"
 
 typedef struct gw_net_dialer {
     gw_dialer dialer;

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "common/list.h"
-#include "common/net.h"
+#include "common/base/list.h"
+#include "common/os/net.h"
 #include "perf/fabric/fabric.h"
 #include "tools/cli/commands.h"
 

@@ -5,7 +5,7 @@
 #ifndef GW_PERF_FABRIC_H
 #define GW_PERF_FABRIC_H
 
-#include "perf/job.h"
+#include "perf/support/job.h"
 
 enum { GW_FABRIC_MAX_CLIENTS = 1024, GW_FABRIC_LARGEST = 1 << 23 };
 

@@ -4,11 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/list.h"
-#include "common/net.h"
-#include "common/random.h"
-#include "common/text.h"
-#include "perf/spread.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/os/net.h"
+#include "perf/support/spread.h"
 
 static gw_status connect_as_set(const gw_settings *job, gw_client **client, gw_error *err)
 {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "perf/fabric/statistics.h"
 
 enum { WARM_ROUNDS = 2 };

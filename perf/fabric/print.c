@@ -1,9 +1,9 @@
 /* perftest's table and JSON file. */
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "perf/fabric/fabric.h"
-#include "perf/spread.h"
+#include "perf/support/spread.h"
 
 #define RULE                                                                                       \
     "---------------------------------------------------------------------------------------"

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/os/process.h"
 #include "perf/fabric/fabric.h"
-#include "server/server.h"
-#include "tools/cli/process.h"
+#include "server/runtime/server.h"
 
 enum { CHUNK_UNIT = 64, LARGEST_CHUNK = 4 << 20 };
 

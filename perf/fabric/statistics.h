@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 /* When a message was posted, and when it was seen to be complete. */
 typedef struct gw_flight {

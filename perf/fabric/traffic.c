@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/list.h"
-#include "perf/pattern.h"
+#include "common/base/list.h"
+#include "perf/support/pattern.h"
 
 #define MOST_IN_FLIGHT (UINT64_C(256) << 20)
 /* Under this rule every pushed message leaves its mark on the final values. */

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "perf/fabric/join.h"
 #include "perf/fabric/measure.h"
-#include "perf/spread.h"
+#include "perf/support/spread.h"
 
 typedef struct visit {
     gw_fabric_options options;

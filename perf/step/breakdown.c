@@ -1,6 +1,6 @@
 #include "perf/step/breakdown.h"
 
-#include "common/list.h"
+#include "common/base/list.h"
 
 enum { WIRE, ACCUMULATE, UPDATE, WAITING, PARTS };
 

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/list.h"
-#include "perf/spread.h"
+#include "common/base/list.h"
 #include "perf/step/models.h"
+#include "perf/support/spread.h"
 #include "tools/cli/commands.h"
 
 const char *const gw_step_memories[] = {"gw_alloc", "ordinary", NULL};

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "perf/child.h"
+#include "perf/support/child.h"
 
 #define LOOPBACK "127.0.0.1"
 

@@ -1,7 +1,7 @@
 /* The result of `gradwire perf step` at one size, for people. */
-#include "common/text.h"
-#include "perf/spread.h"
+#include "common/base/text.h"
 #include "perf/step/step.h"
+#include "perf/support/spread.h"
 
 static gw_words counted(const json_t *object, const char *key, const char *noun)
 {

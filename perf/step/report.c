@@ -1,9 +1,9 @@
 /* Runs the jobs of `gradwire perf step`, and turns what they measured into its result. */
-#include "common/list.h"
-#include "perf/spread.h"
+#include "common/base/list.h"
 #include "perf/step/iperf.h"
 #include "perf/step/models.h"
 #include "perf/step/step.h"
+#include "perf/support/spread.h"
 
 static const int stream_counts[] = {1, 2, 4};
 

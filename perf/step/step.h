@@ -2,8 +2,8 @@
 #ifndef GW_PERF_STEP_H
 #define GW_PERF_STEP_H
 
-#include "common/rules.h"
-#include "perf/job.h"
+#include "common/config/rules.h"
+#include "perf/support/job.h"
 
 typedef enum { GW_MEMORY_ALLOC, GW_MEMORY_ORDINARY } gw_step_memory;
 typedef enum { GW_RANK_ZERO, GW_RANKS_MEAN, GW_RANKS_MIN, GW_RANKS_MAX } gw_step_average;

@@ -2,8 +2,8 @@
 #ifndef GW_PERF_STEPPER_H
 #define GW_PERF_STEPPER_H
 
-#include "perf/pattern.h"
 #include "perf/step/step.h"
+#include "perf/support/pattern.h"
 
 typedef struct gw_stepper {
     gw_client *client;

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/list.h"
-#include "perf/spread.h"
+#include "common/base/list.h"
 #include "perf/step/breakdown.h"
+#include "perf/support/spread.h"
 
 static double processor_seconds(const json_t *servers)
 {

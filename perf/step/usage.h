@@ -2,7 +2,7 @@
 #ifndef GW_PERF_USAGE_H
 #define GW_PERF_USAGE_H
 
-#include "perf/job.h"
+#include "perf/support/job.h"
 
 /* Seconds so far, summed over the servers. */
 typedef struct gw_server_times {

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "perf/step/stepper.h"
 #include "perf/step/usage.h"
 

@@ -10,9 +10,9 @@
 
 #include <limits.h>
 
-#include "common/codec.h"
-#include "common/log.h"
-#include "common/sparse.h"
+#include "common/base/codec.h"
+#include "common/base/log.h"
+#include "common/proto/sparse.h"
 
 typedef struct gw_ckpt_tensor {
     gw_spec spec;   /* as declared */

@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 /* At most two such windows of a file are waiting for the disk. */
 enum { WRITEBACK_BYTES = 32 << 20 };

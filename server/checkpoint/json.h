@@ -9,7 +9,7 @@
 
 #include <jansson.h>
 
-#include "common/spec.h"
+#include "common/config/spec.h"
 
 typedef struct gw_json {
     const char *text;

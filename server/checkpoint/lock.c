@@ -13,7 +13,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "common/fds.h"
+#include "common/os/fds.h"
 #include "server/checkpoint/io.h"
 
 #define LOCK_NAME ".gradwire-lock"

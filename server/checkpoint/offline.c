@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "server/checkpoint/buckets.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/model.h"

@@ -7,8 +7,8 @@
 
 #include <jansson.h>
 
-#include "common/convert.h"
-#include "common/dtypes.h"
+#include "common/base/dtypes.h"
+#include "common/math/convert.h"
 #include "server/checkpoint/reader.h"
 
 #define CARRIER ".gradwire.pack."

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "common/recast.h"
+#include "common/math/recast.h"
 #include "server/checkpoint/model.h"
 #include "server/checkpoint/part.h"
 

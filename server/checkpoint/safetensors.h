@@ -13,7 +13,7 @@ enum { GW_ST_MAX_HEADER = 100000000 };
 
 typedef struct gw_st_entry {
     char *name;
-    uint32_t type; /* of common/dtypes.h */
+    uint32_t type; /* of common/base/dtypes.h */
     uint32_t ndim; /* `shape` holds the first GW_MAX_DIMS */
     uint64_t shape[GW_MAX_DIMS];
     uint64_t offset, bytes; /* from the start of the file */

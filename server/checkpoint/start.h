@@ -2,7 +2,7 @@
 #ifndef GW_SERVER_CHECKPOINT_START_H
 #define GW_SERVER_CHECKPOINT_START_H
 
-#include "common/settings.h"
+#include "common/config/settings.h"
 #include "server/checkpoint/files.h"
 
 /*

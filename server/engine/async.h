@@ -2,7 +2,7 @@
 #ifndef GW_SERVER_ENGINE_ASYNC_H
 #define GW_SERVER_ENGINE_ASYNC_H
 
-#include "common/wire.h"
+#include "common/proto/wire.h"
 
 struct gw_chunk;
 struct gw_engine;

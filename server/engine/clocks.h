@@ -5,8 +5,8 @@
 #ifndef GW_SERVER_ENGINE_CLOCKS_H
 #define GW_SERVER_ENGINE_CLOCKS_H
 
-#include "common/list.h"
-#include "common/wire.h"
+#include "common/base/list.h"
+#include "common/proto/wire.h"
 
 struct gw_engine;
 struct gw_seat;

@@ -9,7 +9,7 @@
 #ifndef GW_SERVER_ENGINE_COPIES_H
 #define GW_SERVER_ENGINE_COPIES_H
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "server/engine/engine.h"
 
 enum {

@@ -5,9 +5,9 @@
 #ifndef GW_SERVER_ENGINE_H
 #define GW_SERVER_ENGINE_H
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "server/checkpoint/files.h"
-#include "server/rules/rules.h"
+#include "server/optim/rules.h"
 #include "server/store/blocks.h"
 
 typedef struct gw_engine gw_engine;

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "common/session.h"
+#include "common/proto/session.h"
 
 enum { MAX_BLOCKS = 1 << 20 }; /* in one chunk */
 

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "common/options.h"
+#include "common/config/options.h"
 
 typedef struct holding {
     gw_declaration *declared; /* with its name behind it; NULL if there is no such tensor */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/options.h"
-#include "common/rules.h"
+#include "common/config/options.h"
+#include "common/config/rules.h"
 #include "server/engine/rounds.h"
 #include "server/engine/table.h"
 

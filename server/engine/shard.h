@@ -2,9 +2,9 @@
 #ifndef GW_SERVER_ENGINE_SHARD_H
 #define GW_SERVER_ENGINE_SHARD_H
 
-#include "common/list.h"
-#include "common/placement.h"
-#include "common/squares.h"
+#include "common/base/list.h"
+#include "common/math/squares.h"
+#include "common/proto/placement.h"
 #include "server/engine/async.h"
 #include "server/engine/clocks.h"
 #include "server/engine/copies.h"

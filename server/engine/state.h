@@ -2,8 +2,8 @@
 #ifndef GW_SERVER_ENGINE_STATE_H
 #define GW_SERVER_ENGINE_STATE_H
 
-#include "common/assert.h"
-#include "common/view.h"
+#include "common/base/assert.h"
+#include "common/proto/view.h"
 #include "server/engine/shard.h"
 
 enum {

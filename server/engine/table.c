@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "server/engine/overflow.h"
-#include "server/rules/rows.h"
+#include "server/optim/rows.h"
 
 gw_status gw_table_open(gw_shard *shard, gw_error *err)
 {

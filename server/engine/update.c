@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "common/finite.h"
-#include "common/rules.h"
+#include "common/config/rules.h"
+#include "common/math/finite.h"
 #include "server/engine/overflow.h"
 #include "server/engine/table.h"
 

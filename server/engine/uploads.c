@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/copy.h"
-#include "common/finite.h"
+#include "common/math/finite.h"
+#include "common/os/copy.h"
 
 #define QUEUEING_ALLOWED (5 * GW_MS)
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "common/pages.h"
-#include "common/regions.h"
+#include "common/os/pages.h"
+#include "common/os/regions.h"
 #include "server/store/room.h"
 
 enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20, UNCHECKED_GROWTH = 4 << 20 };

@@ -2,8 +2,8 @@
 #ifndef GW_SERVER_STORE_ARENA_H
 #define GW_SERVER_STORE_ARENA_H
 
-#include "common/shared.h"
-#include "common/transport/rdma.h"
+#include "common/os/shared.h"
+#include "common/transport/rdma/rdma.h"
 #include "server/store/blocks.h"
 
 typedef struct gw_arena_config {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 
 gw_block *gw_block_new(gw_store *store, uint32_t bytes, bool published, gw_error *err)
 {

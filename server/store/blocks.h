@@ -6,8 +6,8 @@
 #ifndef GW_SERVER_STORE_BLOCKS_H
 #define GW_SERVER_STORE_BLOCKS_H
 
-#include "common/assert.h"
-#include "common/transport/transport.h"
+#include "common/base/assert.h"
+#include "common/proto/conn.h"
 
 /* Where blocks come from. Only `published` memory can be read by trainers. */
 typedef struct gw_heap {

@@ -1,8 +1,8 @@
 #include "server/store/bucket.h"
 
-#include "common/finite.h"
-#include "common/rules.h"
-#include "server/rules/rows.h"
+#include "common/config/rules.h"
+#include "common/math/finite.h"
+#include "server/optim/rows.h"
 
 enum { BURST = 64 };
 

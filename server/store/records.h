@@ -5,7 +5,7 @@
 #ifndef GW_SERVER_STORE_RECORDS_H
 #define GW_SERVER_STORE_RECORDS_H
 
-#include "common/sparse.h"
+#include "common/proto/sparse.h"
 #include "server/store/blocks.h"
 
 #define GW_NO_RECORD UINT32_MAX

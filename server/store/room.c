@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "common/list.h"
-#include "common/text.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
 
 #define NONE UINT64_MAX
 

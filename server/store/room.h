@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 /*
  * Checks that the process can hold `needed` bytes more than it did at the first call, of which at

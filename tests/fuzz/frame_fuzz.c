@@ -1,6 +1,6 @@
 /* A frame, and what its body carries: whatever decodes must encode to the same bytes. */
-#include "common/view.h"
-#include "common/wire.h"
+#include "common/proto/view.h"
+#include "common/proto/wire.h"
 #include "tests/fuzz/fuzz.h"
 
 static gw_error err;

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/check.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv);

@@ -1,8 +1,8 @@
 /* fuzz_seeds DIRECTORY: makes valid inputs for each fuzz target, in DIRECTORY/TARGET. */
-#include "common/list.h"
-#include "common/settings.h"
-#include "common/view.h"
-#include "common/wire.h"
+#include "common/base/list.h"
+#include "common/config/settings.h"
+#include "common/proto/view.h"
+#include "common/proto/wire.h"
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/manifest.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,6 +1,6 @@
 /* The coordinator's stored state: as one piece, and as the records of each format. */
-#include "server/keeper/format1.h"
-#include "server/membership/report.h"
+#include "server/coordinator/report.h"
+#include "server/metastore/format1.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/state_support.h"
 

@@ -1,11 +1,11 @@
-"""The library against the baseline, and that tools/abi sees each kind of break."""
+"""The library against the baseline, and that tools/dev/abi sees each kind of break."""
 
 import re
 
 import pytest
 from programs import ROOT, output, run
 
-ABI = ROOT / "tools/abi"
+ABI = ROOT / "tools/dev/abi"
 FILES = {
     "include/gradwire.h": "client/include/gradwire.h",
     "include/gradwire/types.h": "common/include/gradwire/types.h",

@@ -3,8 +3,8 @@
 #define GW_SIM_CAST_H
 
 #include "client/core/trainer.h"
+#include "server/coordinator/coordinator.h"
 #include "server/engine/engine.h"
-#include "server/membership/coordinator.h"
 #include "tests/sim/net.h"
 
 /* ---- coordinator.c ---- */

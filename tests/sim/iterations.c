@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-#include "server/membership/state.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"

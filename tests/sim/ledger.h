@@ -6,9 +6,9 @@
 #ifndef GW_SIM_LEDGER_H
 #define GW_SIM_LEDGER_H
 
-#include "common/wire.h"
+#include "common/proto/wire.h"
 #include "server/checkpoint/files.h"
-#include "server/rules/rules.h"
+#include "server/optim/rules.h"
 
 typedef uint32_t sim_mark; /* never 0 */
 

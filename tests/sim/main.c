@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/sim/job.h"
 #include "tests/sim/tally.h"
 

@@ -21,25 +21,25 @@ plant(request_ends_during_transfer client/core/parts.c
       "part->sending || part->arriving)" "part->arriving)")
 plant(restarted_site_keeps_any_chunk client/core/upload.c
       "== grant->transfer.detail" "!= ~grant->transfer.detail")
-plant(round_closes_during_a_cut server/membership/rounds.c
+plant(round_closes_during_a_cut server/coordinator/rounds.c
       "saver->request_count > (saver->phase >= GW_SAVE_WRITING)" "!saver")
-plant(round_closes_below_its_quorum server/membership/rounds.c
+plant(round_closes_below_its_quorum server/coordinator/rounds.c
       "check_quorum(c, &outcome) != GW_OK" "check_quorum(c, &outcome) == GW_ERR_LATE")
-plant(round_does_not_wait_for_its_quorum server/membership/rounds.c
+plant(round_does_not_wait_for_its_quorum server/coordinator/rounds.c
       "quorum && sites.whole >= quorum && time_is_up" "quorum && time_is_up")
-plant(late_site_meets_any_call server/membership/rounds.c
+plant(late_site_meets_any_call server/coordinator/rounds.c
       "m->standing.late = !m->founder" "m->standing.late = false")
-plant(channel_does_not_resend common/channel.c
+plant(channel_does_not_resend common/proto/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
 plant(async_push_counts_twice server/engine/async.c
       "last_taken(chunk, seat->rank) <= seat->push.step" "last_taken(chunk, seat->rank) <= seat->push.step + 1")
 plant(staleness_is_one_too_many server/engine/clocks.c
       "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
-plant(unstored_message_is_acknowledged server/membership/members.c
+plant(unstored_message_is_acknowledged server/coordinator/members.c
       "gw_journalled(c) ? m->kept.received" "false ? m->kept.received")
-plant(change_is_not_stored server/membership/agreement.c
+plant(change_is_not_stored server/coordinator/agreement.c
       "waiting);\n    gw_entry_changed(c, entry)" "waiting)")
-plant(commit_is_not_stored_first server/membership/saver.c
+plant(commit_is_not_stored_first server/coordinator/saver.c
       " || !gw_journal_passed(c, saver->commit_mark)" "")
 plant(decision_is_not_awaited server/engine/steps.c
       "(shard->phases.wanted && !shard->phases.resolved)" "false")
@@ -59,13 +59,13 @@ plant(write_skips_the_followers server/engine/staged.c
       "gw_chunk_written(chunk, NULL);" "")
 plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
-plant(restore_forgets_the_step server/membership/catalog.c
+plant(restore_forgets_the_step server/coordinator/catalog.c
       "entry->inherited ? entry->cut.step : 0" "0")
 plant(restore_forgets_what_was_set client/core/tensor.c
       "tensor->base.hyper = entered->hyper;" "(void)entered;")
-plant(drop_ignores_other_holders server/membership/catalog.c
+plant(drop_ignores_other_holders server/coordinator/catalog.c
       "!gw_entry_is_held(c, entry) && !c->round.model_fixed" "!c->round.model_fixed")
-plant(all_reduce_counts_the_absent server/membership/barriers.c
+plant(all_reduce_counts_the_absent server/coordinator/barriers.c
       "result[i] /= ranks" "result[i] /= c->trainer_count + 0 * ranks")
 plant(count_write_is_granted_slots server/engine/stores.c
       " && plane != GW_PLANE_UPDATES" "")
@@ -75,17 +75,17 @@ plant(decision_awaits_the_overtaken server/engine/phases.c
       "shard->engine->has_quorum && " "false && ")
 plant(replacement_gets_no_norm server/engine/phases.c
       "? &shard->last_squares : &nothing" "? &nothing : &nothing")
-plant(every_cut_is_an_end server/membership/saver.c
+plant(every_cut_is_an_end server/coordinator/saver.c
       "if (asker_vouches(c) || gw_iterations_confirm(c))" "if (asker_vouches(c) || c->saver.id)")
-plant(half_iteration_is_not_marked server/membership/saver.c
+plant(half_iteration_is_not_marked server/coordinator/saver.c
       "c->saver.mid_iteration = mid_iteration;" "c->saver.mid_iteration = false && mid_iteration;")
 plant(any_step_ends_an_iteration client/core/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
-plant(finished_job_saves_nothing server/membership/ending.c
+plant(finished_job_saves_nothing server/coordinator/ending.c
       "if (!*c->settings->checkpoint_dir) {" "if (!status || !*c->settings->checkpoint_dir) {")
-plant(last_save_repeats_the_one_before server/membership/contents.c
+plant(last_save_repeats_the_one_before server/coordinator/contents.c
       "entry->saved_step = entry->cut.step;" "")
-plant(attached_state_runs_ahead server/membership/attached.c
+plant(attached_state_runs_ahead server/coordinator/attached.c
       "attachment->step <= entry->cut.step" "attachment->step <= entry->cut.step + 1")
 plant(mean_of_any_step_is_served server/engine/pulls.c
       "chunk->step != seat->pull.step || !chunk->sealed" "false")
@@ -99,13 +99,13 @@ plant(checkpoint_has_staged_writes server/engine/cut.c
       "gw_chunk_former(chunk, plane)" "chunk->planes[plane]")
 plant(cut_does_not_wait_for_writes server/engine/cut.c
       " || engine->cut_locks" "")
-plant(unsaved_state_passes_for_saved server/membership/unsaved.c
+plant(unsaved_state_passes_for_saved server/coordinator/unsaved.c
       "!is_flushed(c, entry)" "!is_flushed(c, entry) && false")
-plant(scratch_is_saved server/membership/contents.c
+plant(scratch_is_saved server/coordinator/contents.c
       "wanted = !gw_spec_is_scratch(&entry->spec) && " "wanted = ")
 plant(lease_outlasts_its_array server/engine/leases.c
       "shard && shard->lease == put->lease" "shard")
-plant(any_array_is_overwritten_in_place server/membership/arrays.c
+plant(any_array_is_overwritten_in_place server/coordinator/arrays.c
       ".chunks > 1)" ".chunks > 100)")
-plant(array_is_dropped_under_its_reader server/membership/catalog.c
+plant(array_is_dropped_under_its_reader server/coordinator/catalog.c
       "engines_need(c, entry) ||\n        is_in_use(c, entry)" "engines_need(c, entry)")

@@ -2,8 +2,8 @@
 #ifndef GW_SIM_PLAN_H
 #define GW_SIM_PLAN_H
 
-#include "common/placement.h"
-#include "common/settings.h"
+#include "common/config/settings.h"
+#include "common/proto/placement.h"
 
 enum { SIM_MAX_TENSORS = 4, SIM_MAX_EPOCHS = 6, SIM_COORDINATOR_PORT = 1 };
 

@@ -6,8 +6,8 @@
 #define GW_SIM_RESTORE_H
 
 #include "client/core/trainer.h"
+#include "server/coordinator/coordinator.h"
 #include "server/engine/engine.h"
-#include "server/membership/coordinator.h"
 
 /* ---- The first job ---- */
 

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "common/random.h"
-#include "common/rounds.h"
-#include "server/membership/state.h"
+#include "common/base/random.h"
+#include "common/config/rounds.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"

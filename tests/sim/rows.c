@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "server/rules/rows.h"
+#include "server/optim/rows.h"
 #include "server/store/bucket.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/tally.h"

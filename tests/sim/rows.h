@@ -1,7 +1,7 @@
 /*
  * The history of every row of a table. In place of numbers, each element of a row holds the number
  * of a node: a first value, a gradient, a sum, or a version, which names the one before it. This
- * takes the place of server/rules/rows.c, so that a row shows which pushes it has, in which steps.
+ * takes the place of server/optim/rows.c, so that a row shows which pushes it has, in which steps.
  */
 #ifndef GW_SIM_ROWS_H
 #define GW_SIM_ROWS_H

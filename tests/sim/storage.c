@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "server/membership/state.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/faults.h"

@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "common/trail.h"
-#include "server/membership/state.h"
+#include "common/proto/endpoints.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"

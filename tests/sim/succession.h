@@ -2,7 +2,7 @@
 #ifndef GW_SIM_SUCCESSION_H
 #define GW_SIM_SUCCESSION_H
 
-#include "server/membership/coordinator.h"
+#include "server/coordinator/coordinator.h"
 #include "tests/sim/net.h"
 
 typedef struct sim_term sim_term;

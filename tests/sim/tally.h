@@ -2,7 +2,7 @@
 #ifndef GW_SIM_TALLY_H
 #define GW_SIM_TALLY_H
 
-#include "common/wire.h"
+#include "common/proto/wire.h"
 
 /* clang-format off */
 #define SIM_TALLIES(X) \

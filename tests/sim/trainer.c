@@ -3,9 +3,9 @@
 
 #include "client/core/halt.h"
 #include "client/core/state.h"
-#include "common/options.h"
-#include "common/random.h"
-#include "server/membership/state.h"
+#include "common/base/random.h"
+#include "common/config/options.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/arrays.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/iterations.h"

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/membership/state.h"
+#include "server/coordinator/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/plan.h"

@@ -2,7 +2,7 @@
 #ifndef GW_SIM_VERDICT_H
 #define GW_SIM_VERDICT_H
 
-#include "server/membership/coordinator.h"
+#include "server/coordinator/coordinator.h"
 #include "tests/sim/net.h"
 
 void sim_verdict_begin(void);

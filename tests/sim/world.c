@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 
 #define LONGEST_STEP (4 * GW_TICK)
 

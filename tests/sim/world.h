@@ -2,8 +2,8 @@
 #ifndef GW_SIM_WORLD_H
 #define GW_SIM_WORLD_H
 
-#include "common/list.h"
-#include "common/session.h"
+#include "common/base/list.h"
+#include "common/proto/session.h"
 
 #define SIM_US (GW_MS / 1000)
 #define SIM_NEVER UINT64_MAX

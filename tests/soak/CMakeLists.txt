@@ -10,7 +10,7 @@ add_test(NAME soak_ballot_test COMMAND soak_ballot_test)
 set_tests_properties(soak_ballot_test PROPERTIES LABELS unit)
 
 function(add_soak name duration)
-  add_test(NAME ${name} COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tools/soak --duration ${duration}
+  add_test(NAME ${name} COMMAND ${GW_PYTHON} ${PROJECT_SOURCE_DIR}/tests/soak/soak --duration ${duration}
                                 --seed 1 --bin ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS system TIMEOUT 300)
 endfunction()

@@ -1,6 +1,6 @@
 /*
- * The trainer of `tools/soak --async`. It steps at an uneven pace until SIGTERM, and checks every
- * element of every pull.
+ * The trainer of `tests/soak/soak --async`. It steps at an uneven pace until SIGTERM, and checks
+ * every element of every pull.
  *
  * A chunk begins with a count for each rank, which only that rank's pushes change, so each of them
  * must move it exactly once. The other elements are sums of the counts with small factors, which a

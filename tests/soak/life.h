@@ -1,6 +1,6 @@
 /*
- * What tools/soak expects of each of its trainers. One is started as PROGRAM LIFE PAUSE_MS, steps
- * until SIGTERM, and tells by its exit status why it ended.
+ * What tests/soak/soak expects of each of its trainers. One is started as PROGRAM LIFE PAUSE_MS,
+ * steps until SIGTERM, and tells by its exit status why it ended.
  */
 #ifndef GW_TESTS_SOAK_LIFE_H
 #define GW_TESTS_SOAK_LIFE_H

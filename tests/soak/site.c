@@ -1,7 +1,7 @@
 /*
- * The trainer of `tools/soak --rounds`. Its model is ballots, so a pull shows who counted in each
- * chunk: the same sites in all, and those that the job has reported. It prints what soak_trainer
- * does.
+ * The trainer of `tests/soak/soak --rounds`. Its model is ballots, so a pull shows who counted in
+ * each chunk: the same sites in all, and those that the job has reported. It prints what
+ * soak_trainer does.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 #include "tests/soak/life.h"
 
 enum { TENSORS = 2, COUNT = 12 * CHUNK + 100 };
-enum { QUORUM = 2 }; /* as tools/soaking/job.py starts the job */
+enum { QUORUM = 2 }; /* as tests/soak/soaking/job.py starts the job */
 
 typedef struct tensor {
     const char *name;

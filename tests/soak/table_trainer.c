@@ -1,5 +1,5 @@
 /*
- * The trainer of `tools/soak --tables`. It steps a synchronous and an asynchronous table until
+ * The trainer of `tests/soak/soak --tables`. It steps a synchronous and an asynchronous table until
  * SIGTERM, and checks every row that it pulls.
  *
  * A row has a count for each rank, which only that rank's pushes change, and then their sum. In a

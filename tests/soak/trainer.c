@@ -1,5 +1,5 @@
 /*
- * The trainer of tools/soak. It steps until SIGTERM and checks every element of every pull. It
+ * The trainer of tests/soak/soak. It steps until SIGTERM and checks every element of every pull. It
  * prints "first|step TENSOR STEP DIGEST" for each, so that the supervisor can compare trainers with
  * each other and with restored checkpoints.
  *

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/assert.h"
+#include "common/base/assert.h"
 #include "tests/unit/check.h"
 
 static int status_after_asserting(int value)

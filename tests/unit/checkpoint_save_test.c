@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "tests/unit/checkpoint_support.h"
 
 static void the_newest_is_the_last_committed(void)

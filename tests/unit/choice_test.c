@@ -3,9 +3,9 @@
  * with mlx5_0 and a GPU under one port and mlx5_1 under another. CPUs 2 and 3 have mlx5_2 and
  * mlx5_3, on a bridge each.
  */
-#include "common/device_names.h"
-#include "common/list.h"
-#include "common/transport/choice.h"
+#include "common/base/list.h"
+#include "common/config/device_names.h"
+#include "common/transport/rdma/choice.h"
 #include "tests/unit/check.h"
 
 enum { NICS = 4 };

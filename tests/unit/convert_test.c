@@ -1,7 +1,7 @@
-#include "common/convert.h"
+#include "common/math/convert.h"
 
-#include "common/copy.h"
-#include "common/random.h"
+#include "common/base/random.h"
+#include "common/os/copy.h"
 #include "tests/unit/check.h"
 
 enum { COUNT = 65536 + 3 };

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "server/cpus.h"
+#include "server/runtime/cpus.h"
 
 static const char *const directories[] = {"pod", "pod/box", "cpu", "cpu/job"};
 static const char *const files[] = {"list",

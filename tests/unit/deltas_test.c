@@ -1,8 +1,8 @@
 /* 8-bit deltas: how near they come, and that what they leave out is not lost. */
 #include <math.h>
 
-#include "common/random.h"
-#include "common/rounds.h"
+#include "common/base/random.h"
+#include "common/config/rounds.h"
 #include "tests/unit/check.h"
 
 enum { COUNT = 3 * GW_DELTA_BLOCK + 5, ROUNDS = 50 };

@@ -1,5 +1,5 @@
 /* Numbered fields, as a release reads what an earlier or a later one has stored. */
-#include "common/fields.h"
+#include "common/base/fields.h"
 
 #include "tests/unit/check.h"
 

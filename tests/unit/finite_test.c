@@ -1,5 +1,5 @@
 /* gw_find_nonfinite(), against rounding each element. */
-#include "common/finite.h"
+#include "common/math/finite.h"
 
 #include <math.h>
 #include <stdbool.h>

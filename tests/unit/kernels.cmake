@@ -26,16 +26,16 @@ endif()
 
 set(root ${PROJECT_SOURCE_DIR})
 set(aarch64_test ${CMAKE_CURRENT_BINARY_DIR}/kernels_test_aarch64)
-file(GLOB aarch64_sources ${root}/server/rules/*.c ${root}/common/rules.c
+file(GLOB aarch64_sources ${root}/server/optim/*.c ${root}/common/config/rules.c
      ${root}/tests/unit/kernels_test.c)
-list(FILTER aarch64_sources EXCLUDE REGEX "/(avx[0-9]+|rows)\\.c$")
-file(GLOB aarch64_headers ${root}/server/rules/*.h ${root}/common/numbers.h ${root}/common/spec.h
-     ${root}/common/rules.h ${root}/common/rules.def ${root}/common/finite.h
+list(FILTER aarch64_sources EXCLUDE REGEX "/(avx[0-9]+|rows|stopwatch)\\.c$")
+file(GLOB aarch64_headers ${root}/server/optim/*.h ${root}/common/base/numbers.h ${root}/common/config/spec.h
+     ${root}/common/config/rules.h ${root}/common/config/rules.def ${root}/common/math/finite.h
      ${root}/tests/unit/check.h ${root}/tests/unit/kernels_cases.h)
 add_custom_command(
   OUTPUT ${aarch64_test}
   COMMAND ${GW_AARCH64_CC} -std=gnu17 -O2 -static -Wall -Wextra -Wshadow -Werror -D_GNU_SOURCE
-          ${GW_RULES_OPTIONS} -I${root} -I${root}/common/include ${aarch64_sources} -lm
+          ${GW_OPTIM_OPTIONS} -I${root} -I${root}/common/include ${aarch64_sources} -lm
           -o ${aarch64_test}
   DEPENDS ${aarch64_sources} ${aarch64_headers}
   COMMENT "Cross-compiling kernels_test for AArch64"

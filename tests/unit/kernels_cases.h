@@ -2,8 +2,8 @@
 #ifndef GW_TESTS_KERNELS_CASES_H
 #define GW_TESTS_KERNELS_CASES_H
 
-#include "common/rules.h"
-#include "server/rules/rules.h"
+#include "common/config/rules.h"
+#include "server/optim/rules.h"
 
 #define SGD(...)                                                                                   \
     {                                                                                              \

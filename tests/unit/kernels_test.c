@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "common/finite.h"
+#include "common/math/finite.h"
 #include "tests/unit/check.h"
 #include "tests/unit/kernels_cases.h"
 

@@ -1,8 +1,8 @@
 /* Where partitions go as servers come and go. */
-#include "server/membership/layout.h"
+#include "server/coordinator/layout.h"
 
-#include "common/list.h"
-#include "common/random.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
 #include "tests/unit/check.h"
 
 #define ALL UINT32_MAX

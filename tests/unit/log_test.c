@@ -1,6 +1,6 @@
 /* The log and the timeline, while nothing takes what they write. A wait for that ends in SIGALRM.
  */
-#include "common/log.h"
+#include "common/base/log.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/timeline.h"
+#include "common/os/timeline.h"
 #include "tests/unit/check.h"
 
 enum { LINES = 50000, LIMIT_SECONDS = 60 };

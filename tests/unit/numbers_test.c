@@ -1,7 +1,7 @@
 /* The 16-bit conversions, for every 16-bit value and on both sides of every rounding boundary. */
 #include <math.h>
 
-#include "common/numbers.h"
+#include "common/base/numbers.h"
 #include "tests/unit/check.h"
 
 typedef struct format {

@@ -1,6 +1,6 @@
 /* What follows from the description of the rules: settings, state arrays and the wire. */
-#include "common/options.h"
-#include "common/rules.h"
+#include "common/config/options.h"
+#include "common/config/rules.h"
 #include "tests/unit/check.h"
 
 static gw_error err;

@@ -1,11 +1,11 @@
 /* The benchmarks' arithmetic, on times that are made up. */
 #include <math.h>
 
-#include "common/list.h"
-#include "common/random.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
 #include "perf/fabric/statistics.h"
-#include "perf/spread.h"
 #include "perf/step/breakdown.h"
+#include "perf/support/spread.h"
 #include "tests/unit/check.h"
 
 #define CHECK_NEAR(got, due)                                                                       \

@@ -1,13 +1,13 @@
 /* Values as people type them, and as gradwire passes them on. */
-#include "common/settings.h"
+#include "common/config/settings.h"
 
 #include <pwd.h>
 #include <unistd.h>
 
-#include "common/identity.h"
-#include "common/list.h"
-#include "common/options.h"
-#include "common/text.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "common/config/options.h"
+#include "common/os/identity.h"
 #include "tests/unit/check.h"
 
 static const gw_table *const table = &gw_settings_table;

@@ -1,12 +1,12 @@
-#include "common/shared.h"
+#include "common/os/shared.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/fds.h"
-#include "common/pages.h"
+#include "common/os/fds.h"
+#include "common/os/pages.h"
 #include "tests/unit/check.h"
 
 static gw_region map(gw_shared *shared, size_t bytes)

@@ -1,9 +1,9 @@
-#include "common/squares.h"
+#include "common/math/squares.h"
 
 #include <float.h>
 #include <math.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/unit/check.h"
 
 enum { TERMS = 1000 };

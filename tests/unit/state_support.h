@@ -2,8 +2,8 @@
 #ifndef GW_TESTS_STATE_SUPPORT_H
 #define GW_TESTS_STATE_SUPPORT_H
 
-#include "server/keeper/pieces.h"
-#include "server/membership/state.h"
+#include "server/coordinator/state.h"
+#include "server/metastore/segments.h"
 #include "tests/unit/check.h"
 
 typedef struct bench {

@@ -2,9 +2,9 @@
  * The coordinator's stored state. `state_test --write tests/fixtures/state-vN` makes the fixtures
  * of the present format, in that directory and beside it. Those of a release must never change.
  */
-#include "server/keeper/vault.h"
-#include "server/membership/catalog.h"
-#include "server/membership/saving.h"
+#include "server/coordinator/catalog.h"
+#include "server/coordinator/saving.h"
+#include "server/metastore/backend.h"
 #include "tests/unit/state_support.h"
 
 enum { JOB = 0x10b, SERVER = 2, MEMBERS = 3 };

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static const gw_table *const table = &gw_settings_table;
 

@@ -2,7 +2,7 @@
 #ifndef GW_TOOLS_ARGUMENTS_H
 #define GW_TOOLS_ARGUMENTS_H
 
-#include "common/settings.h"
+#include "common/config/settings.h"
 #include "tools/cli/commands.h"
 
 typedef struct gw_usage {

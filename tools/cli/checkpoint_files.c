@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/text.h"
-#include "common/typed.h"
+#include "common/base/text.h"
+#include "common/base/typed.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/offline.h"

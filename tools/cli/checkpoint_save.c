@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/text.h"
-#include "common/typed.h"
+#include "common/base/text.h"
+#include "common/base/typed.h"
+#include "common/transport/query.h"
 #include "tools/cli/arguments.h"
-#include "tools/cli/inquiry.h"
 
 static const gw_usage usage = {
     "checkpoint save",

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "common/fds.h"
+#include "common/os/fds.h"
+#include "common/os/process.h"
 #include "tools/cli/arguments.h"
-#include "tools/cli/process.h"
 
 enum { SPARE_FILES = 16 };
 

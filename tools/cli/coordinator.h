@@ -2,8 +2,8 @@
 #ifndef GW_TOOLS_COORDINATOR_H
 #define GW_TOOLS_COORDINATOR_H
 
-#include "server/membership/service.h"
-#include "tools/cli/metrics/monitor.h"
+#include "server/runtime/service.h"
+#include "tools/metrics/monitor.h"
 
 typedef struct gw_standalone {
     gw_door door;

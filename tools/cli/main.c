@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/list.h"
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/list.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "tools/cli/commands.h"
 
 static const struct command {

@@ -1,8 +1,8 @@
 /* `gradwire server` */
-#include "server/server.h"
+#include "server/runtime/server.h"
+#include "common/os/process.h"
 #include "tools/cli/arguments.h"
-#include "tools/cli/metrics/monitor.h"
-#include "tools/cli/process.h"
+#include "tools/metrics/monitor.h"
 
 static const gw_usage usage = {
     "server",

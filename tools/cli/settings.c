@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/list.h"
-#include "common/options.h"
-#include "common/text.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "common/config/options.h"
 #include "tools/cli/arguments.h"
 
 static const char job_intro[] =

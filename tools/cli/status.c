@@ -4,9 +4,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
+#include "common/transport/query.h"
 #include "tools/cli/arguments.h"
-#include "tools/cli/inquiry.h"
 #include "tools/cli/status_text.h"
 
 static const gw_usage usage = {

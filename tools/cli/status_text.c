@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/list.h"
-#include "common/text.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
 
 enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, SITES_SHOWN = 12, STRAGGLERS_SHOWN = 3 };
 /* In percent of the time: from these on a rank is a straggler, and an engine the limit. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "common/transport/auth.h"
-#include "server/membership/site_list.h"
+#include "server/runtime/site_list.h"
 #include "tools/cli/arguments.h"
 
 static const gw_usage issue_usage = {

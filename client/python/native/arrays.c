@@ -1,7 +1,7 @@
 /* The calls on stored arrays. */
 #include "client/python/native/native.h"
 
-#include "client/arrays.h"
+#include "client/api/arrays.h"
 
 static bool borrow(const py_view *view, bool written, const char *name, gw_array_buffer *buffer)
 {

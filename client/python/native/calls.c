@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "common/fds.h"
+#include "common/os/fds.h"
 
 static _Thread_local py_call *innermost;
 

@@ -1,7 +1,7 @@
 /* The calls that concern the whole job. */
 #include "client/python/native/native.h"
 
-#include "client/client.h"
+#include "client/runtime/client.h"
 
 static PyObject *client_barrier(py_client *self, PyObject *unused)
 {

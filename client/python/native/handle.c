@@ -1,7 +1,7 @@
 /* The calls on a tensor. No address reaches the library before its array has been checked. */
 #include "client/python/native/native.h"
 
-#include "common/status.h"
+#include "common/base/status.h"
 
 /* As in _tensor.py. */
 typedef enum {

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "client/client.h"
-#include "common/fds.h"
+#include "client/runtime/client.h"
+#include "common/os/fds.h"
 
 static gw_link open_clients = {&open_clients, &open_clients};
 static char exit_reason[1024];

@@ -1,8 +1,8 @@
 /* Registered memory. */
 #include "client/python/native/native.h"
 
-#include "client/client.h"
-#include "common/pages.h"
+#include "client/runtime/client.h"
+#include "common/os/pages.h"
 
 /* Memory from gw_alloc(). Arrays over it may outlive the client. */
 typedef struct py_pages {

@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-#include "common/spec.h"
+#include "common/config/spec.h"
 
 PyTypeObject *py_client_type, *py_handle_type, *py_request_type, *py_view_type, *py_pages_type;
 static PyObject *error_type;

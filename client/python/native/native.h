@@ -15,7 +15,7 @@
 
 #include <gradwire.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 
 typedef enum { PY_OPEN, PY_ENDING, PY_CLOSED } py_stage;
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <time.h>
 
-#include "client/client.h"
+#include "client/runtime/client.h"
 
 /* A signal may be taken by another thread, and then nothing wakes the one that must handle it. */
 static const double slice = 0.05;

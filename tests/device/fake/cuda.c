@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 #include "tests/device/fake/machine.h"
 #include "tests/device/more_api.h"
 

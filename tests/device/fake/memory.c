@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/list.h"
+#include "common/base/list.h"
 
 #define ARENA ((size_t)2 << 30)
 enum { MAX_BLOCKS = 4096, SKEW = 512 /* real allocations do not start on a page */ };

@@ -1,7 +1,7 @@
 /* Each stream is a thread, and is ordered with no other: not even with the default one. */
 #include "tests/device/fake/machine.h"
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 enum { MAX_STREAMS = 256 };
 #define COPY_LATENCY (GW_MS / 10) /* so that whoever does not wait for a copy gets there first */

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <pthread.h>
 
-#include "common/clock.h"
-#include "common/list.h"
+#include "common/base/clock.h"
+#include "common/base/list.h"
 
 static void exercise(size_t count)
 {

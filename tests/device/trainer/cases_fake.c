@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 static void await_uploads(void)
 {

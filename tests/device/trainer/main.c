@@ -1,7 +1,7 @@
 /* usage: device_trainer cuda|ascend CASE...   The job must have chunk_size=16KiB. */
 #include "tests/device/trainer/bench.h"
 
-#include "common/list.h"
+#include "common/base/list.h"
 
 enum { CUDA = 1, TWO_DEVICES = 2, UNLISTED = 4 };
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "common/transport/dial.h"
-#include "common/transport/rdma_private.h"
+#include "common/transport/rdma/private.h"
 #include "tests/unit/check.h"
 
 static gw_loop loop;

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/numbers.h"
+#include "common/base/numbers.h"
 #include "trainer.h"
 
 memory_kind memory_named(const char *name)

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/numbers.h"
+#include "common/base/numbers.h"
 #include "trainer.h"
 
 enum { MAX_TENSORS = 1024, MAX_REQUESTS = 4096, MAX_DIMS = 32, FIRST_VALUES_STEP = 999 };

@@ -1,0 +1,15 @@
+#ifndef GW_COMMON_BASE_RANDOM_H
+#define GW_COMMON_BASE_RANDOM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/status.h"
+
+/* Unpredictable bytes, from the kernel. */
+gw_status gw_random(void *out, size_t bytes, gw_error *err);
+
+/* Scrambles a number, repeatably. */
+uint64_t gw_mix(uint64_t value);
+
+#endif

@@ -1,0 +1,302 @@
+#include "common/base/schema.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/base/list.h"
+#include "common/base/schema_value.h"
+#include "common/base/text.h"
+#include "common/base/typed.h"
+
+static const char spaces[] = " \t\r\n";
+enum { MAX_NAME = 64, MAX_VALUE = 2 * GW_SETTING_TEXT /* with the white space around it */ };
+
+void gw_table_defaults(const gw_table *table, void *values)
+{
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        memset((char *)values + row->offset, 0, gw_setting_size(row));
+        if (row->fallback)
+            gw_setting_read(row, row->fallback, (char *)values + row->offset);
+    }
+}
+
+const gw_setting *gw_table_find(const gw_table *table, const char *name)
+{
+    for (size_t i = 0; i < table->count; i++)
+        if (strcmp(table->rows[i].name, name) == 0)
+            return &table->rows[i];
+    return NULL;
+}
+
+gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags)
+{
+    gw_row_set which = 0;
+    for (size_t i = 0; i < table->count; i++)
+        which |= (gw_row_set)((table->rows[i].flags & flags) != 0) << i;
+    return which;
+}
+
+/* Edits needed to turn `typed` into a row's name. */
+static size_t distance(const char *typed, const char *name)
+{
+    size_t costs[MAX_NAME + 1], length = strlen(name);
+    for (size_t j = 0; j <= length; j++)
+        costs[j] = j;
+    for (; *typed; typed++) {
+        size_t diagonal = costs[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replace = diagonal + (*typed != name[j - 1]);
+            diagonal = costs[j];
+            costs[j] = GW_MIN(replace, GW_MIN(costs[j], costs[j - 1]) + 1);
+        }
+    }
+    return costs[length];
+}
+
+static gw_status unknown(const gw_table *table, const char *name, gw_error *err)
+{
+    const char *nearest = NULL;
+    size_t best = 3;
+    for (size_t i = 0; i < table->count; i++) {
+        size_t edits = distance(name, table->rows[i].name);
+        if (edits < best) {
+            best = edits;
+            nearest = table->rows[i].name;
+        }
+    }
+    gw_error_set(err, GW_ERR_INVALID, "unknown setting '%.64s'", name);
+    if (nearest)
+        gw_append(err->text, sizeof err->text, " (did you mean '%s'?)", nearest);
+    for (size_t i = 0; i < table->count; i++)
+        gw_append(err->text, sizeof err->text, "%s%s", i ? ", " : "; the settings are ",
+                  table->rows[i].name);
+    return GW_ERR_INVALID;
+}
+
+static gw_status invalid(const gw_setting *row, const char *value, gw_error *err)
+{
+    char accepts[256];
+    gw_setting_accepts(row, accepts, sizeof accepts);
+    if (gw_type_is_text(row->type)) /* it may be a secret */
+        return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes %s", row->name, accepts);
+    return gw_fail(err, GW_ERR_INVALID, "%s=%.100s is not valid: %s takes %s%s", row->name, value,
+                   row->name, accepts,
+                   strchr(value, '=')              ? "; separate settings with spaces"
+                   : row->type == GW_TYPE_SIZE     ? ", in KiB, MiB, GiB or bytes"
+                   : row->type == GW_TYPE_DURATION ? ", in ms, s, min or h"
+                                                   : "");
+}
+
+gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
+                       gw_row_set *named, gw_error *err)
+{
+    const gw_setting *row = gw_table_find(table, name);
+    if (!row)
+        return unknown(table, name, err);
+    alignas(double) char field[GW_SETTING_TEXT];
+    if (!gw_setting_read(row, value, field) || !gw_setting_valid(row, field))
+        return invalid(row, value, err);
+    memcpy((char *)values + row->offset, field, gw_setting_size(row));
+    *named |= gw_table_bit(table, row);
+    return GW_OK;
+}
+
+/* `label` is what messages call the setting. */
+static gw_status set_typed(const gw_table *table, void *values, const char *name, const char *label,
+                           const char *value, gw_row_set *named, gw_error *err)
+{
+    const gw_setting *row = gw_table_find(table, name);
+    char meant[GW_SETTING_TEXT];
+    if (!row)
+        return unknown(table, name, err);
+    if (gw_typed_read(row->type, label, value, meant, sizeof meant, err))
+        return err->status;
+    return gw_table_set(table, values, name, meant, named, err);
+}
+
+gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
+                             const char *value, gw_row_set *named, gw_error *err)
+{
+    return set_typed(table, values, name, name, value, named, err);
+}
+
+/* These two copy out one value, cut to MAX_VALUE, and return what follows it. NULL: it stays open.
+ */
+static const char *take_quoted(const char *text, char value[MAX_VALUE + 1])
+{
+    char quote = *text++;
+    size_t length = 0;
+    for (; *text && (*text != quote || text[1] == quote); text += *text == quote ? 2 : 1)
+        if (length < MAX_VALUE)
+            value[length++] = *text;
+    value[length] = '\0';
+    return *text ? text + 1 : NULL;
+}
+
+static const char *take_value(const char *text, char value[MAX_VALUE + 1])
+{
+    if (*text == '\'' || *text == '"')
+        return take_quoted(text, value);
+    const char *rest = text + strcspn(text, spaces);
+    if (*text == '(' || *text == '[') {
+        const char *closing = strchr(text, *text == '(' ? ')' : ']');
+        if (!closing)
+            return NULL;
+        rest = closing < rest ? rest : closing + 1;
+    }
+    snprintf(value, MAX_VALUE + 1, "%.*s", (int)GW_MIN(rest - text, (ptrdiff_t)MAX_VALUE), text);
+    return rest;
+}
+
+static gw_status parse(const gw_table *table, void *values, const char *text, bool exact,
+                       gw_row_set *named, gw_error *err)
+{
+    gw_row_set seen = 0;
+    while (text && *(text += strspn(text, spaces))) {
+        char name[MAX_NAME + 1] = "", value[MAX_VALUE + 1];
+        size_t length = strcspn(text, " \t\r\n=");
+        memcpy(name, text, GW_MIN(length, (size_t)MAX_NAME));
+        if (text[length] != '=')
+            return gw_fail(err, GW_ERR_INVALID,
+                           "'%s' has no value: write settings as name=value, with spaces only "
+                           "between one setting and the next",
+                           name);
+        text = take_value(text + length + 1, value);
+        if (!text)
+            return gw_fail(err, GW_ERR_INVALID,
+                           "the value of %s lacks its closing quote or bracket", name);
+        if (strlen(value) == MAX_VALUE)
+            return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes at most %d bytes", name,
+                           GW_SETTING_TEXT - 1);
+        gw_row_set bit = 0;
+        if ((exact ? gw_table_set : gw_table_set_typed)(table, values, name, value, &bit, err))
+            return err->status;
+        if (seen & bit)
+            return gw_fail(err, GW_ERR_INVALID, "%s is given twice: keep one", name);
+        seen |= bit;
+    }
+    *named |= seen;
+    return GW_OK;
+}
+
+gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
+                               gw_row_set *named, gw_error *err)
+{
+    return parse(table, values, text, false, named, err);
+}
+
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
+                         gw_error *err)
+{
+    return parse(table, values, text, true, named, err);
+}
+
+static void flag_name(const char *word, char name[MAX_NAME + 1])
+{
+    snprintf(name, MAX_NAME + 1, "%.*s", (int)strcspn(word + 2, "="), word + 2);
+    while ((name = strchr(name, '-')))
+        *name = '_';
+}
+
+const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
+{
+    char name[MAX_NAME + 1];
+    flag_name(word, name);
+    return gw_table_find(table, name);
+}
+
+/*
+ * A switch may stand alone, so it takes the next word only if that is a truth value, or can only be
+ * a mistaken one: it is empty or a letter such as y, or `--` comes right after it.
+ */
+static bool is_for_switch(const gw_setting *row, char **words)
+{
+    const char *word = words[0];
+    if (*word != '-' && words[1] && strcmp(words[1], "--") == 0)
+        return true;
+    char trimmed[GW_SETTING_WORD];
+    int length = (int)gw_trim(&word);
+    snprintf(trimmed, sizeof trimmed, "%.*s", length, word);
+    bool abbreviated = length == 1 && strchr("yYnNtTfF", *trimmed);
+    return !length || abbreviated || gw_setting_read(row, trimmed, &(bool){false});
+}
+
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
+                             gw_error *err)
+{
+    const char *word = *(*words)++, *next = **words, *equals = strchr(word, '='), *value;
+    char name[MAX_NAME + 1], flag[MAX_NAME + 3];
+    flag_name(word, name);
+    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
+    const gw_setting *row = gw_table_find(table, name);
+    if (!row)
+        return unknown(table, name, err);
+    if (equals)
+        value = equals + 1;
+    else if (row->type == GW_TYPE_BOOL && !(next && is_for_switch(row, *words)))
+        value = "true";
+    else if (next && strncmp(next, "--", 2) != 0)
+        value = *(*words)++;
+    else
+        return gw_fail(err, GW_ERR_INVALID, "%s needs a value", word);
+    return set_typed(table, values, name, flag, value, named, err);
+}
+
+gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err)
+{
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        if (gw_setting_valid(row, (const char *)values + row->offset))
+            continue;
+        char value[GW_SETTING_TEXT];
+        gw_setting_format(row, values, value);
+        return invalid(row, value, err);
+    }
+    return GW_OK;
+}
+
+static void append_quoted(char *out, size_t size, const char *value)
+{
+    gw_append(out, size, "\"");
+    for (const char *quote; (quote = strchr(value, '"')); value = quote + 1)
+        gw_append(out, size, "%.*s\"\"", (int)(quote - value), value);
+    gw_append(out, size, "%s\"", value);
+}
+
+void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
+                     size_t size)
+{
+    *out = '\0';
+    for (size_t i = 0; i < table->count; i++) {
+        if (!(which >> i & 1))
+            continue;
+        char value[GW_SETTING_TEXT];
+        gw_setting_format(&table->rows[i], values, value);
+        gw_append(out, size, "%s%s=", *out ? " " : "", table->rows[i].name);
+        if (gw_type_is_text(table->rows[i].type))
+            append_quoted(out, size, value);
+        else
+            gw_append(out, size, "%s", value);
+    }
+}
+
+gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b)
+{
+    gw_row_set which = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        size_t at = table->rows[i].offset;
+        if (memcmp((const char *)a + at, (const char *)b + at, gw_setting_size(&table->rows[i])) !=
+            0)
+            which |= (gw_row_set)1 << i;
+    }
+    return which;
+}
+
+void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which)
+{
+    for (size_t i = 0; i < table->count && which >> i; i++) {
+        size_t at = table->rows[i].offset;
+        if (which >> i & 1)
+            memcpy((char *)to + at, (const char *)from + at, gw_setting_size(&table->rows[i]));
+    }
+}

@@ -1,0 +1,107 @@
+/* Settings described by a table: parsing, printing and comparing any struct of them. */
+#ifndef GW_COMMON_BASE_SCHEMA_H
+#define GW_COMMON_BASE_SCHEMA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/status.h"
+
+enum { GW_SETTING_TEXT = 1024, GW_SETTING_WORD = 64 };
+
+typedef enum {
+    GW_TYPE_BOOL,     /* bool */
+    GW_TYPE_CHOICE,   /* uint32_t */
+    GW_TYPE_COUNT,    /* uint64_t */
+    GW_TYPE_BOUND,    /* uint64_t: 0 for "none", otherwise 1 + a whole number */
+    GW_TYPE_SIZE,     /* uint64_t, bytes */
+    GW_TYPE_DURATION, /* gw_time; its limits are in seconds */
+    GW_TYPE_REAL,     /* double */
+    GW_TYPE_PAIR,     /* double[2] */
+    GW_TYPE_WORD,     /* char[GW_SETTING_WORD]: letters, digits and "_.-" */
+    GW_TYPE_TEXT,     /* char[GW_SETTING_TEXT] */
+    GW_TYPE_PATH,     /* the same, and names a file or a directory */
+    GW_TYPE_ADDRESS   /* the same, and names a host or a port */
+} gw_setting_type;
+
+static inline bool gw_type_is_text(gw_setting_type type)
+{
+    return type == GW_TYPE_TEXT || type == GW_TYPE_PATH || type == GW_TYPE_ADDRESS;
+}
+
+/* What a GW_TYPE_BOUND holds, with UINT64_MAX for "none". */
+static inline uint64_t gw_bound_value(uint64_t field)
+{
+    return field - 1;
+}
+
+typedef struct gw_setting {
+    const char *name;
+    gw_setting_type type;
+    uint32_t flags; /* the table's own */
+    size_t offset;
+    const char *fallback; /* the default; NULL leaves zero */
+    const char *help;
+    double min, max;
+    const char *const *choices; /* ends with NULL */
+} gw_setting;
+
+/* Bit i stands for row i, so a table has at most 128 rows. */
+__extension__ typedef unsigned __int128 gw_row_set;
+
+typedef struct gw_table {
+    const gw_setting *rows;
+    size_t count;
+} gw_table;
+
+void gw_table_defaults(const gw_table *table, void *values);
+
+/* The row of that name, or NULL. */
+const gw_setting *gw_table_find(const gw_table *table, const char *name);
+
+static inline gw_row_set gw_table_bit(const gw_table *table, const gw_setting *row)
+{
+    return (gw_row_set)1 << (row - table->rows);
+}
+
+/* The rows that have any of `flags`. */
+gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags);
+
+/*
+ * These take values as people type them (typed.h), and add the rows that they set to `*named`.
+ * Text is "name=value name='with spaces'"; between quotes, a doubled quote stands for one.
+ */
+gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
+                             const char *value, gw_row_set *named, gw_error *err);
+gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
+                               gw_row_set *named, gw_error *err);
+
+/* The same for what gw_setting_format() and gw_table_format() wrote, where every byte counts. */
+gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
+                       gw_row_set *named, gw_error *err);
+gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
+                         gw_error *err);
+
+/* The row that "--dead-after" or "--dead-after=1s" names, or NULL. */
+const gw_setting *gw_table_find_flag(const gw_table *table, const char *word);
+
+/* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
+gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
+                             gw_error *err);
+
+/* Checks values that did not come through the parser. */
+gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err);
+
+/* Writes a value so that it parses to the same bits. */
+void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SETTING_TEXT]);
+void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
+                     size_t size);
+
+/* What a row accepts: "sgd, adam or average", "a whole number from 1 to 256". */
+void gw_setting_accepts(const gw_setting *row, char *out, size_t size);
+
+gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b);
+void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which);
+
+#endif

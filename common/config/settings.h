@@ -1,0 +1,162 @@
+/* The settings of a job and of its processes. */
+#ifndef GW_COMMON_CONFIG_SETTINGS_H
+#define GW_COMMON_CONFIG_SETTINGS_H
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "common/base/schema.h"
+
+enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256, GW_MAX_STREAMS = 16 };
+
+typedef enum {
+    GW_TRANSPORT_AUTO,
+    GW_TRANSPORT_RDMA,
+    GW_TRANSPORT_TCP,
+    GW_TRANSPORT_SHM
+} gw_transport_choice;
+
+typedef enum { GW_DEVICE_AUTO, GW_DEVICE_DIRECT, GW_DEVICE_STAGED } gw_device_choice;
+
+/* A row's flags say who reads it. */
+enum {
+    GW_FOR_TRAINER = 1 << 0,
+    GW_FOR_SERVER = 1 << 1,
+    GW_FOR_COORDINATOR = 1 << 2,
+    GW_FOR_LAUNCHER = 1 << 3,
+    GW_FOR_OPERATOR = 1 << 4, /* `status` and `checkpoint save` */
+    GW_JOB_WIDE = 1 << 5,     /* the coordinator hands its value to every member */
+    GW_SECRET = 1 << 6,       /* never on a command line */
+    GW_FOR_ISSUER = 1 << 7    /* `token` */
+};
+
+typedef struct gw_settings {
+    gw_row_set given; /* the rows that someone set */
+
+    char coordinator[GW_SETTING_TEXT];
+    char listen[GW_SETTING_TEXT];
+    char advertise[GW_SETTING_TEXT];
+    char interface[GW_SETTING_TEXT];
+    uint64_t rank, trainers, servers;
+    char token[GW_SETTING_TEXT];
+    char token_file[GW_SETTING_TEXT];
+    char site_list[GW_SETTING_TEXT];
+    bool insecure, tls;
+    char tls_cert[GW_SETTING_TEXT], tls_key[GW_SETTING_TEXT], tls_ca[GW_SETTING_TEXT];
+
+    uint32_t mode;
+    bool deterministic;
+    uint64_t quorum;
+    gw_time round_time;
+    char staging_dir[GW_SETTING_TEXT];
+    uint64_t window;
+    uint64_t staleness; /* a GW_TYPE_BOUND */
+
+    gw_time join_timeout, dead_after, step_timeout, lane_timeout, rejoin_wait;
+    uint64_t replicas, min_trainers, max_trainers, restarts;
+    bool linger;
+
+    char etcd[GW_SETTING_TEXT], etcd_prefix[GW_SETTING_TEXT];
+    char etcd_ca[GW_SETTING_TEXT], etcd_cert[GW_SETTING_TEXT], etcd_key[GW_SETTING_TEXT];
+    char etcd_user[GW_SETTING_TEXT];
+    char etcd_password[GW_SETTING_TEXT], etcd_password_file[GW_SETTING_TEXT];
+    char state_dir[GW_SETTING_TEXT];
+    gw_time coordinator_wait;
+
+    char run_id[GW_SETTING_TEXT];
+    char rendezvous[GW_SETTING_TEXT];
+    uint64_t server_nodes;
+
+    char checkpoint_dir[GW_SETTING_TEXT];
+    char checkpoint_root[GW_SETTING_TEXT];
+    char restore[GW_SETTING_TEXT];
+    bool restore_partial, resume;
+    uint64_t checkpoint_every, checkpoint_keep;
+
+    uint32_t transport;
+    bool shm;
+    gw_time spin;
+    uint64_t streams, engines, budget, max_memory, chunk_size;
+    uint32_t kernels;
+    char rdma_devices[GW_SETTING_TEXT];
+    char rdma_near[GW_SETTING_TEXT];
+    char rdma_subnets[GW_SETTING_TEXT];
+    uint64_t rdma_traffic_class;
+    gw_time rdma_timeout;
+    bool numa, rdma_srq;
+    uint64_t rdma_queue, rdma_max_region;
+    uint32_t device_path;
+    uint64_t device_staging;
+    uint32_t log_level, log_format;
+    char metrics[GW_SETTING_TEXT];
+    char timeline[GW_SETTING_TEXT];
+} gw_settings;
+
+extern const gw_table gw_settings_table;
+extern const char *const gw_kernel_names[], *const gw_transport_names[];
+
+void gw_settings_init(gw_settings *settings);
+
+/* Reads "name=value ...". */
+gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err);
+
+/* As gw_table_read_flag(), but refuses a secret. */
+gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err);
+
+/*
+ * Fills in what was not given, from GW_ variables and then from a launcher's, reads the token
+ * file and checks the whole. Sets the logger's level, and warns of unknown GW_ variables.
+ */
+gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *err);
+
+bool gw_settings_given(const gw_settings *settings, const char *name);
+
+/* "GW_DEAD_AFTER" */
+void gw_setting_variable(const gw_setting *row, char out[64]);
+
+/* Why TLS keeps this process off rdma, or NULL. */
+static inline const char *gw_tls_bars_rdma(const gw_settings *settings)
+{
+    return settings->tls && settings->transport != GW_TRANSPORT_RDMA
+               ? "TLS is on, and rdma is not encrypted; transport=rdma would use it all the same"
+               : NULL;
+}
+
+static inline bool gw_may_use(const gw_settings *settings, gw_transport_choice transport)
+{
+    return settings->transport == transport || (settings->transport == GW_TRANSPORT_AUTO &&
+                                                (transport != GW_TRANSPORT_SHM || settings->shm));
+}
+
+/* How many ranks the job has, taken or not. */
+static inline uint32_t gw_rank_count(const gw_settings *settings)
+{
+    return (uint32_t)(settings->max_trainers > settings->trainers ? settings->max_trainers
+                                                                  : settings->trainers);
+}
+
+/* Members and coordinators speak this often. */
+static inline gw_time gw_heartbeat_interval(const gw_settings *settings)
+{
+    gw_time interval = settings->dead_after / 10;
+    return interval < GW_SECOND ? interval : GW_SECOND;
+}
+
+/* A connection that should have answered by now is replaced, in time to stave off a death. */
+static inline gw_time gw_redial_after(const gw_settings *settings)
+{
+    return settings->dead_after * 2 / 5;
+}
+
+/* How long a member goes without a coordinator. */
+static inline gw_time gw_coordinator_patience(const gw_settings *settings)
+{
+    return settings->coordinator_wait > settings->dead_after ? settings->coordinator_wait
+                                                             : settings->dead_after;
+}
+
+static inline uint32_t gw_chunk_elements(const gw_settings *settings)
+{
+    return (uint32_t)(settings->chunk_size / sizeof(float));
+}
+
+#endif

@@ -1,0 +1,212 @@
+/* What a tensor is: its declaration, its hyperparameters and the arrays that servers keep. */
+#ifndef GW_COMMON_CONFIG_SPEC_H
+#define GW_COMMON_CONFIG_SPEC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "common/base/numbers.h"
+#include "common/base/schema.h"
+
+enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_ATTACHED = 65536 };
+#define GW_MAX_ELEMENTS (UINT64_C(1) << 40)
+/* Weights are fp32 factors in the sum, so they must keep well within its range. */
+#define GW_MIN_WEIGHT 1e-18
+#define GW_MAX_WEIGHT 1e18
+
+typedef enum {
+#define GW_RULE(id, ...) GW_RULE_##id,
+#include "common/config/rules.def"
+    GW_RULE_AVERAGE, /* no optimizer: it publishes the mean itself */
+    GW_RULE_COUNT
+} gw_rule;
+
+/* The member of a struct that holds a setting of rules.def. */
+#define GW_MEMBER_BOOL(name) bool name
+#define GW_MEMBER_REAL(name) double name
+#define GW_MEMBER_PAIR(name) double name[2]
+
+typedef enum {
+    GW_SCHEDULE_CONSTANT,
+    GW_SCHEDULE_STEP,
+    GW_SCHEDULE_LINEAR,
+    GW_SCHEDULE_POLY,
+    GW_SCHEDULE_COSINE,
+    GW_SCHEDULE_COUNT
+} gw_schedule;
+
+typedef enum { GW_MODE_SYNC, GW_MODE_ASYNC, GW_MODE_ROUNDS } gw_mode;
+typedef enum { GW_NONFINITE_ERROR, GW_NONFINITE_PASS, GW_NONFINITE_SKIP } gw_nonfinite;
+typedef enum { GW_COMPRESS_NONE, GW_COMPRESS_INT8 } gw_compress;
+typedef enum { GW_INIT_NORMAL, GW_INIT_UNIFORM, GW_INIT_ZEROS } gw_initialiser;
+
+enum { GW_MAX_WIDTH = 16384 };
+
+/* The settings that only a sparse table has. */
+typedef struct gw_sparse_options {
+    uint32_t init; /* gw_initialiser */
+    double init_scale;
+    uint64_t seed, admit_after, expire_after, max_memory;
+} gw_sparse_options;
+
+/* What gw_set() may change. It travels with every push. */
+typedef struct gw_hyper {
+    double lr;
+    double lr_end;
+    double power;
+    double gamma;
+    double clip_norm;
+    uint64_t steps;
+    uint64_t step_size;
+    uint64_t warmup;
+    uint32_t schedule; /* gw_schedule */
+    bool maximize;
+#define GW_HYPER(name, type, ...) GW_MEMBER_##type(name);
+#include "common/config/rules.def"
+} gw_hyper;
+
+/* Compares bits, and leaves out padding. There is none before `maximize`. */
+static inline bool gw_hyper_equal(const gw_hyper *a, const gw_hyper *b)
+{
+    bool equal = memcmp(a, b, offsetof(gw_hyper, maximize) + sizeof a->maximize) == 0;
+#define GW_HYPER(name, ...)                                                                        \
+    equal &= memcmp((const char *)&a->name, (const char *)&b->name, sizeof a->name) == 0;
+#include "common/config/rules.def"
+    return equal;
+}
+
+/* A tensor's settings. All but `hyper` are fixed by the declaration. */
+typedef struct gw_options {
+    uint32_t rule;      /* gw_rule */
+    uint32_t mode;      /* gw_mode */
+    uint32_t nonfinite; /* gw_nonfinite */
+    uint64_t quorum;    /* 0: every active trainer */
+    uint64_t staleness; /* a GW_TYPE_BOUND */
+    bool deterministic;
+    uint32_t wire; /* 0, or the gw_dtype in which an fp32 tensor travels */
+    uint64_t priority;
+    uint32_t compress; /* gw_compress */
+    char group[GW_SETTING_WORD];
+#define GW_FIXED(name, type, ...) GW_MEMBER_##type(name);
+#include "common/config/rules.def"
+    gw_sparse_options sparse;
+    gw_hyper hyper;
+} gw_options;
+
+/* Whether a plain push goes through both phases of a step. */
+static inline bool gw_two_phases(const gw_options *options, const gw_hyper *hyper)
+{
+    return *options->group || hyper->clip_norm > 0 || options->nonfinite == GW_NONFINITE_SKIP;
+}
+
+typedef struct gw_spec {
+    const char *name; /* UTF-8; whoever fills the spec says who owns it */
+    uint32_t dtype;   /* a gw_dtype, or for a stored array any of common/base/dtypes.h */
+    uint32_t ndim;
+    uint64_t shape[GW_MAX_DIMS];
+    bool sparse; /* a table of fp32 rows, whose shape is that of one row */
+    bool stored; /* an array that servers only keep: it has values, and no steps */
+    gw_options options;
+} gw_spec;
+
+/* The arrays of a chunk. VALUES has the tensor's type and the others are fp32. */
+typedef enum {
+    GW_PLANE_VALUES,
+    GW_PLANE_MASTER, /* only for fp16 and bf16 under an optimizer; otherwise VALUES serves */
+    GW_PLANE_STATE0, /* the optimizer's state, as rules.def lists it; any of these may be absent */
+    GW_PLANE_STATE1,
+    GW_PLANE_STATE2,
+    GW_PLANE_COUNT
+} gw_plane;
+
+enum { GW_STATE_PLANES = GW_PLANE_COUNT - GW_PLANE_STATE0 };
+
+/* For a type of fewer than 8 bits, the bytes that they are packed into. */
+uint64_t gw_spec_elements(const gw_spec *spec);
+
+/* Of a dense tensor's values. */
+static inline uint64_t gw_spec_bytes(const gw_spec *spec)
+{
+    return gw_spec_elements(spec) * gw_dtype_size(spec->dtype);
+}
+
+/* Makes it a stored array. It takes the settings of a mean, which has no planes but its values. */
+void gw_spec_set_stored(gw_spec *spec);
+
+/* "values", "master" or PyTorch's name for the state. NULL if the tensor has no such plane. */
+const char *gw_plane_name(const gw_spec *spec, gw_plane plane);
+
+static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
+{
+    if (plane != GW_PLANE_VALUES)
+        return GW_F32;
+    return (gw_dtype)(gw_dtype_bits(spec->dtype) < 8 ? GW_U8 : spec->dtype);
+}
+
+/* The elements in one of its chunks, which is never larger than `usual` of fp32. */
+static inline uint32_t gw_spec_chunk(const gw_spec *spec, uint32_t usual)
+{
+    size_t size = gw_dtype_size(spec->dtype);
+    if (size == 1)
+        return usual <= UINT32_MAX / 4 ? 4 * usual : usual;
+    return size == 8 ? usual - usual / 2 : usual;
+}
+
+/* The type of gradients, and of the values that a step's pull returns, on their way. */
+static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
+{
+    return (gw_dtype)(spec->options.wire ? spec->options.wire : spec->dtype);
+}
+
+gw_status gw_name_check(const char *name, gw_error *err);
+
+/* Checks the name, type, shape and options against the limits. */
+gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
+
+/* Whether the two have the same kind and shape, and types that are equal or both floats. */
+bool gw_spec_converts(const gw_spec *a, const gw_spec *b);
+
+/* Whether gradwire.torch declared it for itself, so that users know nothing of it. */
+bool gw_spec_is_bookkeeping(const gw_spec *spec);
+
+/* Bookkeeping that only carries messages between ranks. It is in no checkpoint and no iteration. */
+bool gw_spec_is_scratch(const gw_spec *spec);
+
+/* Writes "fp32 [13, 1]". */
+void gw_spec_describe_layout(const gw_spec *spec, char *out, size_t size);
+
+/* Writes "fp32 [13, 1] rule=sgd lr=0.1", with only the settings that are not defaults. */
+void gw_spec_describe(const gw_spec *spec, char *out, size_t size);
+
+/* Reads a declaration's settings. What the text leaves out takes the rule's default. */
+gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err);
+
+/* Writes every setting that applies, so that gw_options_parse() gives the same bits back. */
+enum { GW_OPTIONS_TEXT = 768 };
+void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT]);
+
+/* Applies gw_set() text, or nothing on failure. Adds a bit to `*named` for each setting in it. */
+gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named,
+                            gw_error *err);
+
+gw_status gw_options_check(const gw_options *options, gw_error *err);
+
+/* Refuses changed settings that need an array of state which the declaration did not make. */
+gw_status gw_options_check_state(const gw_options *declared, const gw_options *changed,
+                                 gw_error *err);
+
+/* Refuses a table's settings on a dense tensor, and the reverse. */
+gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err);
+
+/* One bit for each setting in which the two differ. */
+gw_row_set gw_options_diff(const gw_options *a, const gw_options *b);
+
+/* Copies the settings that have a bit in `which`. */
+void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which);
+
+/* Writes the settings that have a bit in `which` as "name=value ...". */
+void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size);
+
+#endif

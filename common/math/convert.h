@@ -1,0 +1,10 @@
+/* Arrays from fp32 to fp16 or bf16, to nearest even, and back, for code that has no kernels. */
+#ifndef GW_COMMON_MATH_CONVERT_H
+#define GW_COMMON_MATH_CONVERT_H
+
+#include "common/base/numbers.h"
+
+void gw_narrow(gw_dtype dtype, const float *from, void *to, size_t count);
+void gw_widen(gw_dtype dtype, const void *from, float *to, size_t count);
+
+#endif

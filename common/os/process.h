@@ -1,0 +1,32 @@
+/* What only a command may do to its process: take signals and raise limits. */
+#ifndef GW_COMMON_OS_PROCESS_H
+#define GW_COMMON_OS_PROCESS_H
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "common/os/loop.h"
+
+#define GW_SIGNAL_ECHO GW_SECOND /* signals that come within this of one are the same request */
+
+typedef struct gw_process {
+    gw_loop loop;
+    /* SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGCHLD arrive here, on the loop. */
+    void (*on_signal)(struct gw_process *process, int number);
+    gw_watch signals;
+    gw_time deaf_until;
+    sigset_t mask_before;
+    struct rlimit files_before;
+} gw_process;
+
+/* Also raises the soft limits on open files and locked memory as far as it may. */
+gw_status gw_process_init(gw_process *process, void (*on_signal)(gw_process *, int), gw_error *err);
+void gw_process_destroy(gw_process *process);
+
+/* In a forked child, before exec: gives back what gw_process_init() took. */
+void gw_process_restore(const gw_process *process);
+
+/* "SIGTERM", in a buffer that the next call reuses. */
+const char *gw_signal_name(int number);
+
+#endif

@@ -1,0 +1,15 @@
+/* Regions that do not overlap, in a gw_buf of pointers that is kept by address. */
+#ifndef GW_COMMON_OS_REGIONS_H
+#define GW_COMMON_OS_REGIONS_H
+
+#include "common/proto/conn.h"
+
+/* The region that has the address, or else the next above it, or NULL. */
+gw_region *gw_regions_from(const gw_buf *regions, const void *address);
+/* False if memory ran out. */
+bool gw_regions_add(gw_buf *regions, gw_region *region);
+void gw_regions_remove(gw_buf *regions, const gw_region *region);
+/* Removes and returns the highest, or NULL. */
+gw_region *gw_regions_pop(gw_buf *regions);
+
+#endif

@@ -1,0 +1,152 @@
+/*
+ * What protocol logic knows of the network: connections that carry messages, and a way to dial.
+ * tcp, rdma, shm and the simulator implement it. Everything here runs on the connection's own
+ * thread, never blocks, and never calls back from inside a call.
+ */
+#ifndef GW_COMMON_PROTO_CONN_H
+#define GW_COMMON_PROTO_CONN_H
+
+#include "common/config/settings.h"
+#include "common/os/net.h"
+#include "common/proto/wire.h"
+
+enum { GW_MAX_DEVICES = 16 };
+
+/* Memory that may be registered with RDMA devices. */
+typedef struct gw_region {
+    void *base;
+    size_t bytes;
+    struct ibv_mr *keys[GW_MAX_DEVICES]; /* NULL where it is not */
+    bool on_device;                      /* a GPU's or NPU's: the CPU must not touch it */
+    void *shared;    /* see shared.h; NULL unless peers on this host can read it, */
+    uint64_t offset; /* at this place in the file */
+} gw_region;
+
+typedef struct gw_span {
+    void *data;
+    const gw_region *region; /* may be NULL */
+} gw_span;
+
+static inline bool gw_span_on_device(gw_span span)
+{
+    return span.region && span.region->on_device;
+}
+
+static inline bool gw_span_shared(gw_span span)
+{
+    return span.region && span.region->shared;
+}
+
+static inline uint64_t gw_span_offset(gw_span span)
+{
+    return span.region->offset + (uint64_t)((char *)span.data - (char *)span.region->base);
+}
+
+/* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
+typedef struct gw_cargo {
+    gw_span span;
+    gw_remote target; /* for DATA: the granted slot */
+    void *cookie;
+} gw_cargo;
+
+/* Any of these may close the connection. */
+typedef struct gw_conn_events {
+    /* Says where an arriving payload belongs. False means that the peer broke the protocol. */
+    bool (*place)(void *owner, const gw_msg *msg, gw_span *span);
+    /* In order, except that one with a payload above GW_INLINE_BYTES may come early or late. */
+    void (*message)(void *owner, const gw_msg *msg);
+    void (*sent)(void *owner, void *cookie);
+    /* The connection broke, and is already as after gw_conn_close(). */
+    void (*closed)(void *owner, const gw_error *why);
+} gw_conn_events;
+
+typedef struct gw_conn gw_conn;
+
+typedef struct gw_transport_ops {
+    const char *name;
+    /*
+     * Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
+     */
+    void (*send)(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
+    /* How the peer names this memory in a write. */
+    gw_remote (*expose)(gw_conn *conn, gw_span span);
+    /* On return, no transfer touches any payload or placed memory, and no event follows. */
+    void (*close)(gw_conn *conn);
+    /* While paused, only a bounded number of further payloads arrive, and sending may stop too. */
+    void (*pause)(gw_conn *conn, bool paused);
+    /*
+     * May be NULL. The peer's shared memory at this offset, or NULL. The pointer lasts until the
+     * handler returns, unless a later call reaches further than any before it.
+     */
+    const void *(*reach)(gw_conn *conn, uint64_t offset, uint64_t bytes);
+} gw_transport_ops;
+
+struct gw_conn {
+    const gw_transport_ops *ops;
+    const gw_conn_events *events;
+    void *owner;
+    uint64_t activity; /* changes whenever something arrives, part of a payload included */
+    gw_address local, peer;
+    gw_site_id site; /* whose token an accepted connection has proved */
+    bool loopback;
+    bool encrypted;     /* by TLS */
+    bool exposed;       /* of a dialled tcp connection: the peer listens beyond loopback */
+    bool lends;         /* the peer can reach this side's shared memory */
+    bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
+    bool guarded;       /* by its owner, against long bodies and answers that are left unread */
+    const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
+    bool detour;        /* a better rdma path is down or in doubt */
+};
+
+static inline void gw_conn_adopt(gw_conn *conn, const gw_conn_events *events, void *owner)
+{
+    conn->events = events;
+    conn->owner = owner;
+}
+
+static inline void gw_conn_send(gw_conn *conn, const gw_msg *msg)
+{
+    conn->ops->send(conn, msg, NULL);
+}
+
+/* Sends what is queued if that needs no wait. Takes NULL, and leaves NULL. */
+static inline void gw_conn_close(gw_conn **conn)
+{
+    if (*conn)
+        (*conn)->ops->close(*conn);
+    *conn = NULL;
+}
+
+typedef struct gw_dial gw_dial;
+
+typedef struct gw_dial_request {
+    gw_address address;
+    gw_purpose purpose;
+    uint32_t engine;    /* within its server */
+    uint32_t transport; /* gw_transport_choice */
+    bool avoid_rdma;  /* under auto: stay on tcp, unless a path is left that has not just failed */
+    bool no_detour;   /* fail, and do not take one */
+    gw_error *no_shm; /* may be NULL; set if shm should have worked and did not */
+    gw_time timeout;
+    /*
+     * With a connection, which the owner must adopt, `why` says what kept it from being rdma, if
+     * anything. Without one, GW_ERR_REFUSED and GW_ERR_LIMIT mean that trying again will not help.
+     */
+    void (*done)(void *owner, gw_conn *conn, const gw_error *why);
+    void *owner;
+} gw_dial_request;
+
+typedef struct gw_dialer {
+    /* Connects and authenticates. NULL if memory ran out. */
+    gw_dial *(*dial)(struct gw_dialer *dialer, const gw_dial_request *request);
+    void (*cancel)(gw_dial *dial);
+} gw_dialer;
+
+static inline void gw_dial_cancel(gw_dialer *dialer, gw_dial **dial)
+{
+    if (*dial)
+        dialer->cancel(*dial);
+    *dial = NULL;
+}
+
+#endif

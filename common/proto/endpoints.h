@@ -1,0 +1,29 @@
+/* Where to look for a coordinator that may move. It does no I/O. */
+#ifndef GW_COMMON_PROTO_ENDPOINTS_H
+#define GW_COMMON_PROTO_ENDPOINTS_H
+
+#include "common/os/net.h"
+#include "common/proto/wire.h"
+
+enum { GW_MAX_STANDBYS = 8 };
+
+/* Starts from zero, and then leads only to the address that the caller was given. */
+typedef struct gw_trail {
+    char coordinator[GW_ADDRESS_BYTES]; /* by its own account */
+    char standbys[GW_MAX_STANDBYS][GW_ADDRESS_BYTES];
+    uint32_t count, turn;
+    char lead[GW_ADDRESS_BYTES]; /* to be tried next */
+    char tried[GW_ADDRESS_BYTES];
+    bool led; /* that was a lead */
+} gw_trail;
+
+/* Takes a STANDBYS message. It came from the address last tried, which is so the next lead. */
+void gw_trail_learn(gw_trail *trail, const gw_join *standbys);
+
+/* Whether the address is worth trying at once. Two in a row are not, or they could form a loop. */
+bool gw_trail_point(gw_trail *trail, const char *address);
+
+/* The lead if there is one, or else the standbys, `given` and the last coordinator in turn. */
+gw_address gw_trail_next(gw_trail *trail, const char *given);
+
+#endif

@@ -1,0 +1,68 @@
+/* A member's side of membership: joining, heartbeats, redialling and the end. It does no I/O. */
+#ifndef GW_COMMON_PROTO_SESSION_H
+#define GW_COMMON_PROTO_SESSION_H
+
+#include "common/config/settings.h"
+#include "common/os/identity.h"
+#include "common/proto/channel.h"
+#include "common/proto/endpoints.h"
+
+/* What protocol logic is given instead of the outside world. */
+typedef struct gw_context {
+    gw_settings *settings;
+    gw_logger *log;
+    const gw_time *now;
+    gw_dialer *dialer;
+    gw_identity identity;
+} gw_context;
+
+typedef struct gw_session gw_session;
+
+typedef struct gw_session_events {
+    /* Once. The job-wide settings are now the coordinator's. */
+    void (*admitted)(gw_session *session);
+    void (*message)(gw_session *session, const gw_msg *msg);
+    /* Once, and last. The status is GW_OK after a clean end. */
+    void (*ended)(gw_session *session, const gw_error *why);
+} gw_session_events;
+
+struct gw_session {
+    /* Set by the owner before gw_session_start(). */
+    gw_context context;
+    const gw_session_events *events;
+    gw_role role;
+    uint32_t rank; /* a server's is chosen by the coordinator */
+    uint32_t engines;
+    gw_address advertised; /* with no host: the one that reaches the coordinator */
+    /* May be NULL. Called before each JOIN until it is admitted, and may change `advertised`. */
+    gw_status (*before_join)(gw_session *session, const gw_conn *conn, gw_error *err);
+
+    uint64_t job; /* 0 until admitted */
+    uint32_t incarnation;
+    bool ended;
+    gw_address coordinator_at; /* as last reached */
+    gw_trail trail;
+
+    gw_channel channel;
+    gw_conn *joining; /* has sent JOIN, and becomes the channel's at ADMIT */
+    gw_dial *dial;
+    gw_time started, dialled, heard, conn_heard, next_beat, next_dial, next_notice, stamp;
+    unsigned failures;
+    char coordinator_is[384], trouble[512];
+    char excuse[512]; /* why a standby last said that there is no coordinator */
+};
+
+void gw_session_start(gw_session *session);
+void gw_session_tick(gw_session *session);
+void gw_session_send(gw_session *session, const gw_msg *msg);
+
+/* The coordinator has moved to this address. */
+void gw_session_point(gw_session *session, const char *address);
+
+/* Ends the session from this side, without a word to the coordinator. */
+void gw_session_end(gw_session *session, const gw_error *why);
+
+/* When to dial again after this many failures in a row. */
+gw_time gw_backoff(const gw_settings *settings, unsigned failures);
+
+#endif

@@ -1,0 +1,21 @@
+/* Putting one request to a running job's coordinator. */
+#ifndef GW_COMMON_TRANSPORT_QUERY_H
+#define GW_COMMON_TRANSPORT_QUERY_H
+
+#include "common/config/settings.h"
+#include "common/proto/wire.h"
+
+/* Waits for as long as the coordinator shows signs of life. The caller frees `*answer`. */
+gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
+                     gw_error *err);
+
+typedef struct gw_follower {
+    gw_time interval; /* a few seconds at most */
+    bool (*more)(struct gw_follower *follower, const char *answer);
+} gw_follower;
+
+/* Puts the request again and again on one connection, until `more` has had enough. */
+gw_status gw_follow(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
+                    gw_error *err);
+
+#endif

@@ -1,0 +1,53 @@
+/* Which NIC an engine prefers, where it runs, and which way a lane goes. No I/O happens here. */
+#ifndef GW_COMMON_TRANSPORT_RDMA_CHOICE_H
+#define GW_COMMON_TRANSPORT_RDMA_CHOICE_H
+
+#include <stddef.h>
+
+#include "common/base/clock.h"
+#include "common/os/topology.h"
+
+enum { GW_MAX_RAILS = 16 };
+
+typedef struct gw_nic_facts {
+    gw_locality locality;
+    uint32_t gbps;
+} gw_nic_facts;
+
+/* ---- A server ---- */
+
+typedef struct gw_engine_plan {
+    uint8_t order[GW_MAX_RAILS]; /* every NIC: its own, then those to fall back on */
+    bool bound;
+    cpu_set_t cpus; /* if bound */
+} gw_engine_plan;
+
+/* How many NICs get engines. One with half the best rate or less would hold every step back. */
+uint32_t gw_fast_nics(const gw_nic_facts *nics, uint32_t count);
+
+/* `process` has the CPUs that the server was granted. */
+gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw_locality *process,
+                              uint32_t engine, uint32_t engines);
+
+/* ---- A trainer ---- */
+
+/* From one of the trainer's NICs to one of an engine's addresses. */
+typedef struct gw_rail_path {
+    uint32_t nic, address;          /* the engine prefers its lower addresses */
+    bool routed;                    /* the routing table says that the one reaches the other */
+    bool down;                      /* a port at either end */
+    bool suspect;                   /* it shares an end with a path that failed lately */
+    gw_time failed_at;              /* 0 unless it did so itself */
+    uint32_t gbps, distance, lanes; /* of the NIC */
+} gw_rail_path;
+
+typedef struct gw_path_choice {
+    const gw_rail_path *path; /* NULL if none can be tried */
+    bool detour;              /* a better one is down or in doubt */
+    uint32_t fresh;           /* how many can be tried and have not failed lately */
+} gw_path_choice;
+
+/* Paths that are not routed count only if none is. Callers with another `turn` break ties apart. */
+gw_path_choice gw_choose_path(const gw_rail_path *paths, size_t count, uint32_t turn);
+
+#endif

@@ -1,0 +1,134 @@
+/* A trainer's ways to an engine: what state each is in, and which have failed lately. */
+#include "common/transport/rdma/private.h"
+
+#include <stdio.h>
+
+/* Longer than a dial, and shorter than a lane's wait before it tries for a better connection. */
+#define FAILURE_MEMORY (20 * GW_SECOND)
+
+typedef struct failure {
+    gw_time at;
+    const gw_nic *nic;
+    gw_endpoint to;
+} failure;
+
+typedef struct target {
+    gw_endpoint at;
+    bool down;
+} target;
+
+static void forget_old_failures(gw_rdma_hub *hub)
+{
+    for (const failure *f;
+         (f = gw_fifo_at(&hub->failures, 0)) && hub->loop->now - f->at > FAILURE_MEMORY;)
+        gw_fifo_drop(&hub->failures, sizeof *f);
+}
+
+void gw_path_leave(gw_rdma_lane *lane)
+{
+    gw_rdma_hub *hub = lane->hub;
+    failure f = {hub->loop->now, lane->way.nic, lane->way.to};
+    forget_old_failures(hub);
+    gw_buf_add(&hub->failures.buf, &f, sizeof f);
+}
+
+static void recall_failures(const gw_rdma_hub *hub, const gw_endpoint *to, gw_rail_path *path)
+{
+    const failure *f;
+    for (size_t at = 0; (f = gw_fifo_at(&hub->failures, at)); at += sizeof *f) {
+        bool near_end = f->nic == &hub->rdma->nics[path->nic];
+        bool far_end =
+            f->to.length == to->length && !memcmp(&f->to.storage, &to->storage, to->length);
+        path->suspect |= near_end || far_end;
+        if (near_end && far_end)
+            path->failed_at = f->at;
+    }
+}
+
+/* Addresses with spaces between them; one whose port is down starts with '!'. */
+static gw_status read_offer(const char *text, target *targets, uint32_t *count, gw_error *err)
+{
+    for (*count = 0; *text && *count < GW_MAX_RAILS; ++*count) {
+        char word[GW_ADDRESS_BYTES];
+        gw_address address;
+        size_t length = strcspn(text, " "), one = 1;
+        target *t = &targets[*count];
+        snprintf(word, sizeof word, "%.*s", (int)length, text);
+        text += length + (text[length] == ' ');
+        t->down = *word == '!';
+        if (gw_address_parse(word + t->down, &address, err) ||
+            gw_address_resolve(&address, &t->at, &one, err))
+            return err->status;
+    }
+    return GW_OK;
+}
+
+/* Sets `err` if the NIC cannot be used. */
+static gw_rail_path start_at(gw_rdma_hub *hub, uint32_t index, gw_error *err)
+{
+    const gw_nic *nic = &hub->rdma->nics[index];
+    gw_rail_path path = {.nic = index,
+                         .down = gw_nic_check(hub->rdma, nic, err) != GW_OK,
+                         .gbps = nic->facts.gbps,
+                         .distance = gw_distance_between(&hub->rdma->anchor, &nic->facts.locality)};
+    GW_LIST_EACH (lane, &hub->lanes, gw_rdma_lane, in_hub)
+        path.lanes += lane->way.nic == nic;
+    return path;
+}
+
+/* Leaves in `err` the reason that holds if no path is open. */
+static size_t list_paths(gw_rdma_hub *hub, const target *targets, uint32_t target_count,
+                         gw_rail_path *paths, gw_error *err)
+{
+    size_t count = 0;
+    uint32_t lost = 0;
+    for (uint32_t i = 0; i < hub->rdma->nic_count; i++) {
+        const gw_origin *origin = &hub->rdma->nics[i].origin;
+        gw_error trouble = {0};
+        gw_rail_path start = start_at(hub, i, &trouble);
+        lost += trouble.status == GW_ERR_LIMIT;
+        for (uint32_t j = 0; j < target_count; j++) {
+            const gw_endpoint *to = &targets[j].at;
+            if (origin->at.storage.ss_family != to->storage.ss_family)
+                continue;
+            gw_rail_path *path = &paths[count++];
+            *path = start;
+            path->address = j;
+            path->down |= targets[j].down;
+            path->routed = gw_origin_reaches(origin, to);
+            recall_failures(hub, to, path);
+            if (start.down)
+                gw_error_set(err, GW_ERR_TRANSPORT, "%s", trouble.text);
+            else if (targets[j].down && path->routed)
+                gw_error_set(err, GW_ERR_TRANSPORT, "the server's port at %s is down",
+                             gw_endpoint_address(to).host);
+        }
+    }
+    if (lost == hub->rdma->nic_count)
+        err->status = GW_ERR_LIMIT;
+    return count;
+}
+
+gw_status gw_rdma_find_way(gw_rdma_hub *hub, const char *addresses, gw_way *way, gw_error *err)
+{
+    target targets[GW_MAX_RAILS];
+    gw_rail_path paths[GW_MAX_NICS * GW_MAX_RAILS];
+    uint32_t target_count;
+    *way = (gw_way){0};
+    if (*hub->retired)
+        return gw_fail(err, GW_ERR_LIMIT, "%s", hub->retired);
+    if (read_offer(addresses, targets, &target_count, err))
+        return err->status;
+    if (hub->failures.buf.failed)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory for a lane");
+    forget_old_failures(hub);
+    gw_error_set(err, GW_ERR_TRANSPORT, "no RDMA device has a route to %s", addresses);
+    gw_path_choice choice =
+        gw_choose_path(paths, list_paths(hub, targets, target_count, paths, err),
+                       (uint32_t)hub->rdma->settings->rank);
+    if (!choice.path)
+        return err->status;
+    *way = (gw_way){&hub->rdma->nics[choice.path->nic], targets[choice.path->address].at,
+                    choice.detour, choice.fresh};
+    return GW_OK;
+}

@@ -1,0 +1,253 @@
+/* What the files of the rdma transport share. */
+#ifndef GW_COMMON_TRANSPORT_RDMA_PRIVATE_H
+#define GW_COMMON_TRANSPORT_RDMA_PRIVATE_H
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+#include <stdatomic.h>
+
+#include "common/os/route.h"
+#include "common/transport/rdma/rdma.h"
+
+enum {
+    GW_RDMA_MESSAGE = GW_INLINE_BYTES + 4096, /* one SEND: an envelope, then whole frames */
+    GW_RDMA_DEPTH = 16,                       /* receives, and send buffers, of a lane at most */
+    GW_RDMA_MIN_DEPTH = 4,                    /* fewer, and returning credits would never end */
+    GW_RDMA_BOUNCES = 16,
+    GW_REMOTE_BYTES = 12, /* a gw_remote in a message */
+    GW_MAX_NICS = 64
+};
+_Static_assert(GW_RDMA_MESSAGE >= GW_MAX_LANE_BODY + 256, "any lane frame fits a message");
+
+/* Starts every SEND. */
+typedef struct gw_envelope {
+    uint32_t credits;  /* receives posted again */
+    uint32_t releases; /* offered payloads that have been read, oldest first */
+} gw_envelope;
+
+/* The private data of a connect; an accept has only `depth`. */
+typedef struct gw_greeting {
+    uint32_t depth;
+    uint8_t ticket[GW_NONCE_BYTES];
+} gw_greeting;
+
+typedef struct gw_device {
+    struct ibv_context *verbs; /* librdmacm's, and so shared by the whole process */
+    struct ibv_pd *pd;
+    struct ibv_device_attr limits;
+    uint32_t index;
+    bool iwarp;
+    const char *name;
+    _Atomic(const char *) lost; /* why it is of no more use, or NULL */
+} gw_device;
+
+/* One address of one port. */
+typedef struct gw_nic {
+    struct ibv_context *verbs;
+    char name[IBV_SYSFS_NAME_MAX];
+    uint8_t port;
+    gw_origin origin;
+    gw_nic_facts facts;
+} gw_nic;
+
+struct gw_rdma {
+    const gw_settings *settings;
+    pthread_mutex_t lock; /* guards the next three */
+    gw_device devices[GW_MAX_DEVICES];
+    uint32_t device_count;
+    size_t pinned;
+    bool fork_safe; /* the kernel copies pinned pages at fork */
+
+    gw_nic nics[GW_MAX_NICS];
+    uint32_t nic_count;
+    gw_locality process, anchor; /* a trainer wants the NICs nearest to the anchor */
+    char caveat[GW_ERROR_BYTES];
+
+    const gw_nic *served[GW_MAX_RAILS]; /* a server's: one address of each port */
+    uint32_t served_count;
+    char chosen[GW_ERROR_BYTES];
+};
+
+#define GW_DEVICE_GONE "it failed or was removed"
+
+/* A hub's use of one device. */
+typedef struct gw_rail {
+    gw_rdma_hub *hub;
+    gw_device *device; /* NULL while unused */
+    struct ibv_comp_channel *channel;
+    gw_watch completions, alarms;
+
+    struct ibv_srq *srq;
+    gw_region srq_buffers;
+
+    gw_region bounce_buffers;
+    void *bounces[GW_RDMA_BOUNCES]; /* the free ones */
+    uint32_t bounce_count;
+    gw_link starved; /* lanes that wait for one */
+} gw_rail;
+
+typedef struct gw_ticket {
+    uint8_t secret[GW_NONCE_BYTES];
+    gw_time expires;
+    uint32_t used; /* a bit for each listener */
+} gw_ticket;
+
+typedef struct gw_listener {
+    const gw_nic *nic;
+    struct rdma_cm_id *id;
+    gw_device *device;
+    char address[GW_ADDRESS_BYTES];
+} gw_listener;
+
+struct gw_rdma_hub {
+    gw_rdma *rdma;
+    gw_loop *loop;
+    struct rdma_event_channel *channel;
+    gw_watch watch;
+    gw_task ticker;
+    gw_rail rails[GW_MAX_DEVICES];
+    gw_link lanes;
+    uint32_t lane_count;
+    char retired[GW_ERROR_BYTES]; /* why, or empty */
+    gw_fifo failures;             /* of paths, oldest first */
+
+    gw_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
+    uint32_t listener_count;
+    bool listening; /* until then they are only bound */
+    char offer[GW_ERROR_BYTES];
+    uint32_t depth, max_lanes;
+    uint32_t shares;    /* of the shared receives: how many more lanes they are enough for */
+    gw_ticket *tickets; /* a ring of max_lanes */
+    uint32_t next_ticket;
+    void (*accepted)(void *owner, gw_conn *conn);
+    void *owner;
+};
+
+/* A work request on the send queue. */
+typedef struct gw_posted {
+    enum ibv_wr_opcode opcode;
+    bool signalled;
+    void *cookie, *bounce;
+} gw_posted;
+
+typedef struct gw_fetch {
+    gw_msg msg;
+    gw_span place;
+    gw_remote from;
+} gw_fetch;
+
+typedef struct gw_rdma_lane {
+    gw_carrier carrier;
+    gw_rdma_hub *hub;
+    gw_rail *rail;
+    gw_link in_hub, in_process, starving;
+    struct rdma_cm_id *id;
+    struct ibv_qp *qp;
+    struct ibv_cq *cq;
+    struct ibv_srq *srq; /* its rail's, or NULL if it has receives of its own */
+    bool serving;        /* the accepting side */
+    gw_way way;          /* of the calling side */
+    gw_greeting greeting;
+    void (*ready)(void *owner);
+
+    gw_poller poller; /* from a completion event until the loop sleeps again */
+    struct ibv_wc peeked;
+    bool has_peeked;
+
+    /* Set by whichever thread read the device's event; see rdma_alarms.c. */
+    _Atomic int alarm; /* 1 + an ibv_event_type */
+    _Atomic bool drained;
+
+    gw_region buffers; /* GW_RDMA_DEPTH to send from, then the receives unless they are shared */
+    uint32_t depth, max_inline;
+    uint32_t queue_free;        /* send-queue slots; one comes back only when it is polled */
+    uint32_t sends, sends_done; /* pick the send buffer */
+    uint32_t credits;           /* receives that the peer has posted for us */
+    uint32_t unsignalled, max_unsignalled; /* requests at the end of the send queue */
+    gw_envelope owed;
+    gw_fifo posted, offers, fetches; /* of gw_posted, cookies and gw_fetch */
+    size_t fetches_posted;
+} gw_rdma_lane;
+
+/* rdma_device.c */
+gw_status gw_rdma_device(gw_rdma *rdma, struct ibv_context *verbs, gw_device **device,
+                         gw_error *err);
+gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, gw_error *err);
+gw_status gw_rdma_channel_open(struct rdma_event_channel **channel, gw_error *err);
+void gw_rdma_channel_close(struct rdma_event_channel *channel);
+void gw_rdma_adopt_fd(int fd);
+const char *gw_rdma_why_lost(gw_rdma *rdma, const struct ibv_context *verbs);
+
+/* rdma_nics.c */
+gw_status gw_nics_find(gw_rdma *rdma, gw_error *err);
+/* GW_ERR_LIMIT means that it will not work again. */
+gw_status gw_nic_check(gw_rdma *rdma, const gw_nic *nic, gw_error *err);
+
+/* rdma_paths.c. A trainer closes a lane only if it failed, has a successor, or is the last. */
+void gw_path_leave(gw_rdma_lane *lane);
+
+/* rdma_listen.c */
+void gw_listener_on_request(gw_rdma_hub *hub, const struct rdma_cm_event *event,
+                            const gw_greeting *greeting);
+void gw_listener_on_removal(gw_rdma_hub *hub, struct rdma_cm_id *id);
+
+/* rdma_hub.c */
+/* Sets the traffic class, which must be done before the route is resolved. */
+bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id);
+struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane);
+bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting);
+
+/* rdma_memory.c */
+gw_status gw_rdma_buffers_map(gw_rdma *rdma, const gw_device *device, size_t bytes,
+                              gw_region *region, gw_error *err);
+void gw_rdma_buffers_unmap(gw_rdma *rdma, gw_region *region);
+gw_status gw_rdma_refused(gw_rdma *rdma, const gw_device *device, const char *what, size_t bytes,
+                          int code, gw_error *err);
+
+/* rdma_rail.c */
+gw_status gw_rail_get(gw_rdma_hub *hub, struct ibv_context *verbs, gw_rail **found, gw_error *err);
+gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err);
+gw_status gw_rail_make_bounces(gw_rail *rail, gw_error *err);
+void *gw_rail_take_bounce(gw_rdma_lane *lane);
+void gw_rail_return_bounce(gw_rail *rail, void *bounce);
+int gw_rail_post_receive(gw_rail *rail, gw_rdma_lane *lane, void *buffer);
+void gw_rail_close(gw_rail *rail);
+
+/* rdma_alarms.c */
+void gw_alarms_watch(gw_rdma_lane *lane);
+void gw_alarms_unwatch(gw_rdma_lane *lane);
+/* Reads the device's events. False if the device is gone for good. */
+bool gw_alarms_read(const gw_rail *rail);
+
+/* rdma_lane.c */
+gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub);
+gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err);
+void gw_rdma_lanes_check(gw_rdma_hub *hub);
+
+/* rdma_data.c */
+void gw_rdma_flush(gw_carrier *carrier);
+
+/* rdma_poll.c */
+bool gw_rdma_poll(gw_poller *poller);
+bool gw_rdma_arm(gw_poller *poller);
+/* As ibv_poll_cq(), but starts with the one that arming found. */
+int gw_rdma_take_completions(gw_rdma_lane *lane, int room, struct ibv_wc *completions);
+
+/* A work request's id is a receive's buffer, or 0 for anything on the send queue. */
+static inline void *gw_receive_buffer(const struct ibv_wc *completion)
+{
+    return (void *)(uintptr_t)completion->wr_id; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Memory may since have been made that has no key for this lane. */
+static inline bool gw_rdma_lane_is_cut_off(const gw_rdma_lane *lane)
+{
+    return *lane->hub->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);
+}
+
+static inline const struct ibv_mr *gw_key_of(const gw_rail *rail, const gw_region *region)
+{
+    return region ? region->keys[rail->device->index] : NULL;
+}
+
+#endif

@@ -1,0 +1,341 @@
+#include "common/transport/tcp/tcp.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/uio.h>
+
+#include "common/os/fds.h"
+
+enum {
+    STAGING = 32 << 10, /* for runs of small messages */
+    LOOKAHEAD = 512,    /* near large payloads, so that almost none of one lands in staging */
+    MAX_PIECES = 64,
+    READS_PER_TURN = 2
+};
+
+typedef struct tcp_conn {
+    gw_carrier carrier;
+    gw_watch watch;
+    gw_tls_stream *tls; /* may be NULL */
+    gw_task reader;     /* for input that TLS holds, of which the socket gives no sign */
+    int write_error;
+    uint32_t parcel_sent; /* of the first parcel */
+
+    gw_fifo input;
+    size_t wanted;  /* the size of the unfinished frame in `input` */
+    bool streaming; /* the last payload was large, and so the next may be */
+    gw_msg arriving;
+    char *payload_at;
+    size_t payload_left;
+} tcp_conn;
+
+/* ---- Sending ---- */
+
+static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
+{
+    const gw_carrier *carrier = &tcp->carrier;
+    size_t count = 0, taken = 0, skip = tcp->parcel_sent;
+    for (size_t at = 0; count + 2 <= MAX_PIECES; at += sizeof(gw_parcel)) {
+        const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, at);
+        size_t end = parcel ? parcel->after - carrier->frames_gone : gw_fifo_size(&carrier->frames);
+        if (end > taken)
+            pieces[count++] = (struct iovec){gw_fifo_at(&carrier->frames, taken), end - taken};
+        if (!parcel)
+            break;
+        if (parcel->bytes)
+            pieces[count++] =
+                (struct iovec){(char *)parcel->cargo.span.data + skip, parcel->bytes - skip};
+        taken = end;
+        skip = 0;
+    }
+    return count;
+}
+
+/* Accounts for bytes that the kernel took. */
+static bool advance(tcp_conn *tcp, size_t bytes)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    for (const gw_parcel *parcel; (parcel = gw_fifo_at(&carrier->parcels, 0));) {
+        size_t frames = parcel->after - carrier->frames_gone;
+        if (bytes < frames)
+            break;
+        gw_carrier_drop_frames(carrier, frames);
+        bytes -= frames;
+        if (bytes < parcel->bytes - tcp->parcel_sent) {
+            tcp->parcel_sent += (uint32_t)bytes;
+            return true;
+        }
+        void *cookie = parcel->cargo.cookie;
+        bytes -= parcel->bytes - tcp->parcel_sent;
+        tcp->parcel_sent = 0;
+        gw_fifo_drop(&carrier->parcels, sizeof *parcel);
+        if (!gw_carrier_sent(carrier, cookie))
+            return false;
+    }
+    gw_carrier_drop_frames(carrier, bytes);
+    return true;
+}
+
+static ssize_t transmit(tcp_conn *tcp, struct iovec *pieces, size_t count)
+{
+    if (tcp->tls)
+        return gw_tls_send(tcp->tls, pieces, count);
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = count};
+    return count ? sendmsg(tcp->watch.fd, &message, MSG_NOSIGNAL) : 0;
+}
+
+static bool has_more_to_send(const tcp_conn *tcp)
+{
+    return (gw_fifo_size(&tcp->carrier.frames) || gw_fifo_size(&tcp->carrier.parcels)) &&
+           (!tcp->tls || gw_tls_established(tcp->tls));
+}
+
+static void flush(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    struct iovec pieces[MAX_PIECES];
+    size_t count = gather(tcp, pieces), offered = 0;
+    for (size_t i = 0; i < count; i++)
+        offered += pieces[i].iov_len;
+    ssize_t taken = tcp->write_error ? 0 : transmit(tcp, pieces, count);
+    if (taken < 0 && errno != EAGAIN && errno != EINTR) {
+        /* The reader reports it, after whatever the peer said last. */
+        tcp->write_error = errno;
+        shutdown(tcp->watch.fd, SHUT_RDWR);
+    }
+    if (taken > 0 && !advance(tcp, (size_t)taken))
+        return;
+    bool full =
+        !tcp->write_error && (tcp->tls ? gw_tls_has_output(tcp->tls) : taken < (ssize_t)offered);
+    if (tcp->tls && gw_tls_has_input(tcp->tls)) /* left unread by a pause */
+        gw_loop_defer(carrier->loop, &tcp->reader);
+    if (!gw_loop_watch(carrier->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
+        gw_carrier_fail(carrier, "cannot watch a socket: %s", gw_errno_text(errno));
+    else if (!full && !tcp->write_error && has_more_to_send(tcp))
+        gw_carrier_wake(carrier);
+}
+
+/* ---- Receiving ---- */
+
+/* Handles the first frame in `input`. False if it is not all there, or the connection closed. */
+static bool take_frame(tcp_conn *tcp)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    const char *data = gw_fifo_at(&tcp->input, 0);
+    size_t size = gw_fifo_size(&tcp->input);
+    gw_frame frame;
+    gw_span place = {0};
+    tcp->wanted = 0;
+    if (size < GW_FRAME_BYTES || !gw_carrier_header(carrier, data, &frame))
+        return false;
+    if (frame.carriage != GW_CARRIED_INLINE) {
+        gw_carrier_fail(carrier, "malformed frame: one-sided transfers do not exist on tcp");
+        return false;
+    }
+    size_t head = GW_FRAME_BYTES + (size_t)frame.body;
+    tcp->wanted = head;
+    if (size < head ||
+        !gw_carrier_body(carrier, &frame, data + GW_FRAME_BYTES, &tcp->arriving, &place))
+        return false;
+
+    size_t here = GW_MIN(size - head, (size_t)frame.payload);
+    if (here)
+        memcpy(place.data, data + head, here);
+    tcp->wanted = 0;
+    tcp->payload_left = frame.payload - here;
+    tcp->payload_at = tcp->payload_left ? (char *)place.data + here : NULL;
+    if (frame.payload || frame.body > LOOKAHEAD)
+        tcp->streaming = frame.payload > GW_INLINE_BYTES;
+    bool more = !tcp->payload_left && gw_carrier_deliver(carrier, &tcp->arriving);
+    gw_fifo_drop(&tcp->input, head + here);
+    return more;
+}
+
+/* `code` is an errno value, or 0 if the peer closed the connection. */
+static void lose(tcp_conn *tcp, int code)
+{
+    gw_error why;
+    if (tcp->tls && code == EPROTO) {
+        gw_tls_explain(tcp->tls, &why);
+    } else {
+        code = tcp->write_error ? tcp->write_error : code;
+        gw_error_set(&why, GW_ERR_TRANSPORT, "%s",
+                     code ? gw_errno_text(code) : "the peer closed the connection");
+    }
+    gw_carrier_end(&tcp->carrier, &why);
+}
+
+/* Reads once. True if there may be more to read. */
+static bool receive(tcp_conn *tcp)
+{
+    gw_carrier *carrier = &tcp->carrier;
+    gw_buf *buf = &tcp->input.buf;
+    size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
+    size_t room =
+        missing + (tcp->streaming || carrier->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
+    size_t ample =
+        carrier->stage == GW_STAGE_LANE ? 2 * STAGING : 0; /* a lane's never needs more */
+    if (!gw_buf_reserve(buf, buf->capacity < ample ? ample : room)) {
+        gw_carrier_fail(carrier, "out of memory for an incoming message");
+        return false;
+    }
+    struct iovec pieces[] = {{tcp->payload_at, tcp->payload_left}, {buf->data + buf->size, room}};
+    struct msghdr message = {.msg_iov = pieces + !tcp->payload_left,
+                             .msg_iovlen = 2 - !tcp->payload_left};
+    ssize_t got = tcp->tls ? gw_tls_receive(tcp->tls, message.msg_iov, message.msg_iovlen)
+                           : recvmsg(tcp->watch.fd, &message, 0);
+    if (got <= 0) {
+        if (!got || tcp->write_error || (errno != EAGAIN && errno != EINTR))
+            lose(tcp, got ? errno : 0);
+        return false;
+    }
+    gw_carrier_heard(carrier);
+    size_t placed = GW_MIN((size_t)got, tcp->payload_left);
+    buf->size += (size_t)got - placed;
+    if (placed) {
+        tcp->payload_at += placed;
+        tcp->payload_left -= placed;
+        if (tcp->payload_left || !gw_carrier_deliver(carrier, &tcp->arriving))
+            return false;
+    }
+    while (take_frame(tcp))
+        continue;
+    return !carrier->closed && (size_t)got - placed == room;
+}
+
+/* Reading may have moved the handshake on, or left records in OpenSSL's buffer. */
+static void follow_tls(tcp_conn *tcp)
+{
+    if (gw_tls_has_input(tcp->tls))
+        gw_loop_defer(tcp->carrier.loop, &tcp->reader);
+    if (!(tcp->watch.events & EPOLLOUT) && (gw_tls_has_output(tcp->tls) || has_more_to_send(tcp)))
+        gw_carrier_wake(&tcp->carrier);
+}
+
+static void take_turn(gw_task *reader)
+{
+    tcp_conn *tcp = GW_OWNER(reader, tcp_conn, reader);
+    if (tcp->carrier.paused)
+        return;
+    for (int i = 0; i < READS_PER_TURN && receive(tcp); i++)
+        continue;
+    if (tcp->tls && !tcp->carrier.closed)
+        follow_tls(tcp);
+}
+
+static void on_ready(gw_watch *watch, uint32_t events)
+{
+    tcp_conn *tcp = GW_OWNER(watch, tcp_conn, watch);
+    if (tcp->carrier.paused) { /* the flush that follows the pause watches again */
+        gw_loop_watch(tcp->carrier.loop, watch, 0);
+        return;
+    }
+    if (events & EPOLLOUT)
+        gw_carrier_wake(&tcp->carrier);
+    if (events & ~(uint32_t)EPOLLOUT)
+        take_turn(&tcp->reader);
+}
+
+/* ---- Life ---- */
+
+static void stop(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    struct iovec last_words = {gw_fifo_at(&carrier->frames, 0), gw_fifo_size(&carrier->frames)};
+    if (tcp->watch.fd >= 0)
+        transmit(tcp, &last_words, last_words.iov_len && !gw_fifo_size(&carrier->parcels));
+    gw_list_remove(&tcp->reader.link);
+    gw_loop_watch(carrier->loop, &tcp->watch, 0);
+    gw_fd_close(tcp->watch.fd);
+}
+
+static void destroy(gw_carrier *carrier)
+{
+    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    gw_tls_stream_free(tcp->tls);
+    gw_fifo_free(&tcp->input);
+    free(tcp);
+}
+
+static const gw_carrier_ops ops = {.transport = {.name = "tcp",
+                                                 .send = gw_carrier_send,
+                                                 .expose = gw_carrier_expose_nothing,
+                                                 .close = gw_carrier_close,
+                                                 .pause = gw_carrier_pause},
+                                   .flush = flush,
+                                   .stop = stop,
+                                   .destroy = destroy};
+
+static gw_conn *wrap(gw_loop *loop, int fd)
+{
+    tcp_conn *tcp = calloc(1, sizeof *tcp);
+    if (tcp) {
+        gw_carrier_init(&tcp->carrier, &ops, loop, GW_STAGE_HANDSHAKE);
+        tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
+        tcp->reader.run = take_turn;
+        if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
+            return &tcp->carrier.conn;
+    }
+    free(tcp);
+    gw_fd_close(fd);
+    return NULL;
+}
+
+gw_conn *gw_tcp_wrap_stream(gw_loop *loop, int fd, gw_tls_stream *tls)
+{
+    gw_conn *conn = wrap(loop, fd);
+    if (conn && tls) {
+        tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+        tcp->tls = tls;
+        follow_tls(tcp);
+    } else {
+        gw_tls_stream_free(tls);
+    }
+    return conn;
+}
+
+gw_conn *gw_tcp_start(gw_loop *loop, int fd, const gw_tls *keys)
+{
+    gw_tls_stream *tls = keys ? gw_tls_stream_new(keys, fd) : NULL;
+    if (tls || !keys)
+        return gw_tcp_wrap_stream(loop, fd, tls);
+    gw_fd_close(fd);
+    errno = ENOMEM;
+    return NULL;
+}
+
+const gw_tls_stream *gw_tcp_tls(const gw_conn *conn)
+{
+    return GW_OWNER(conn, const tcp_conn, carrier.conn)->tls;
+}
+
+int gw_tcp_socket(const gw_conn *conn)
+{
+    return GW_OWNER(conn, const tcp_conn, carrier.conn)->watch.fd;
+}
+
+void gw_tcp_learn_addresses(gw_conn *conn)
+{
+    int fd = gw_tcp_socket(conn);
+    gw_endpoint local = gw_socket_local(fd), peer = gw_socket_peer(fd);
+    conn->local = gw_endpoint_address(&local);
+    conn->peer = gw_endpoint_address(&peer);
+    conn->encrypted = gw_tcp_tls(conn);
+    conn->loopback = gw_endpoint_is_loopback(&local);
+    if (conn->loopback) /* it is never congested, and an algorithm that paces only costs timers */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+}
+
+int gw_tcp_unwrap(gw_conn *conn, gw_tls_stream **tls)
+{
+    tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+    int fd = tcp->watch.fd;
+    gw_loop_watch(tcp->carrier.loop, &tcp->watch, 0);
+    tcp->watch.fd = -1;
+    *tls = tcp->tls;
+    tcp->tls = NULL;
+    gw_carrier_close(conn);
+    return fd;
+}

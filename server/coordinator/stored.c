@@ -1,0 +1,241 @@
+/*
+ * The stored state: the job's origin, and then records, each of which replaces an earlier one of
+ * its kind and index. A record is its kind, its index, its length and the fields that records.c
+ * describes.
+ */
+#include "server/coordinator/records.h"
+
+#include <xxhash.h>
+
+#include "common/base/schema_value.h"
+
+/* These numbers are stored, so a new kind goes last. */
+enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };
+
+/* ---- Writing ---- */
+
+/* Those that hold for the job wherever its coordinator is. The token is none of them. */
+static gw_row_set stored_settings(void)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_row_set own = gw_table_flagged(table, GW_FOR_SERVER | GW_SECRET) |
+                     gw_table_bit(table, gw_table_find(table, "state_dir"));
+    return (gw_table_flagged(table, GW_FOR_COORDINATOR) & ~own) |
+           gw_table_flagged(table, GW_JOB_WIDE) |
+           gw_table_bit(table, gw_table_find(table, "run_id")) |
+           gw_table_bit(table, gw_table_find(table, "join_timeout"));
+}
+
+/* The start of the origin, which the job's settings follow. */
+typedef struct state_origin {
+    uint64_t job;
+    uint32_t protocol; /* which the job's members speak */
+} state_origin;
+
+enum { ORIGIN_SETTING = 3 };
+
+static void code_origin(gw_fields *f, state_origin *origin)
+{
+    GW_FIELD(f, 1, origin->job);
+    GW_FIELD(f, 2, origin->protocol);
+}
+
+static void code_setting(gw_fields *outer, const char **name, const char **value)
+{
+    gw_fields f = gw_field_open(outer, ORIGIN_SETTING);
+    gw_field_text(&f, 1, name);
+    gw_field_text(&f, 2, value);
+    gw_field_close(outer, &f);
+}
+
+static void write_origin(gw_fields *f, gw_coordinator *c, uint32_t index)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_row_set stored = stored_settings();
+    (void)index;
+    code_origin(f, &(state_origin){c->config.job, GW_PROTOCOL});
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        char value[GW_SETTING_TEXT];
+        const char *name = row->name, *text = value;
+        if (!(stored & gw_table_bit(table, row)) ||
+            !gw_setting_valid(row, (const char *)c->settings + row->offset))
+            continue; /* it is unset */
+        gw_setting_format(row, c->settings, value);
+        code_setting(f, &name, &text);
+    }
+}
+
+/* With a `digest`, only if the record is not the same as when that was last set. */
+static void put(gw_coordinator *c, gw_buf *out, uint8_t kind, uint32_t index, gw_state_coder *code,
+                uint64_t *digest)
+{
+    gw_codec codec = gw_writer(out);
+    size_t start = out->size;
+    uint32_t size = 0;
+    GW_CODE(&codec, kind);
+    GW_CODE(&codec, index);
+    GW_CODE(&codec, size);
+    size_t body = out->size;
+    code(&(gw_fields){.codec = codec}, c, index);
+    if (out->failed)
+        return;
+    size = (uint32_t)(out->size - body);
+    memcpy(out->data + body - sizeof size, &size, sizeof size);
+    if (!digest)
+        return;
+    uint64_t now = XXH3_64bits(out->data + body, size);
+    out->size = now == *digest ? start : out->size;
+    *digest = now;
+}
+
+static void put_member(gw_member *m, gw_buf *out, uint64_t *digest)
+{
+    bool trainer = m->role == GW_ROLE_TRAINER;
+    put(m->coordinator, out, trainer ? TRAINER : SERVER, m->index,
+        trainer ? gw_code_stored_trainer : gw_code_stored_server, digest);
+}
+
+/* The ATTACHED record has what a trainer says as it trains: its own state, and its iterations. */
+static bool has_progress(const gw_member *m)
+{
+    return m->attached[0].present || m->iteration.steps.size || m->iteration.exhaustive ||
+           m->iteration.flushed.size;
+}
+
+void gw_state_write(gw_coordinator *c, gw_buf *out)
+{
+    put(c, out, ORIGIN, 0, write_origin, NULL);
+    put(c, out, COURSE, 0, gw_code_stored_course, NULL);
+    put(c, out, VIEW, 0, gw_code_stored_view, NULL);
+    put(c, out, SAVER, 0, gw_code_stored_saver, NULL);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++) {
+        put_member(m, out, NULL);
+        put(c, out, MAIL, (uint32_t)(m - c->trainers), gw_code_stored_all_mail, NULL);
+        if (has_progress(m))
+            put(c, out, ATTACHED, m->index, gw_code_stored_attached, NULL);
+    }
+    for (uint32_t id = 0; id < gw_entry_count(c); id++)
+        if (gw_entry_at(c, id))
+            put(c, out, ENTRY, id, gw_code_stored_entry, NULL);
+}
+
+static void put_member_changes(gw_member *m, gw_buf *out)
+{
+    gw_coordinator *c = m->coordinator;
+    gw_member_kept *kept = &m->kept;
+    put_member(m, out, &kept->digest);
+    if (!kept->begun || m->channel.withheld || m->channel.acked != kept->acked)
+        put(c, out, MAIL, (uint32_t)(m - c->trainers),
+            kept->begun ? gw_code_stored_new_mail : gw_code_stored_all_mail, NULL);
+    if (kept->attached || (has_progress(m) && !kept->begun))
+        put(c, out, ATTACHED, m->index, gw_code_stored_attached, NULL);
+    kept->begun = true;
+    kept->attached = false;
+    kept->acked = m->channel.acked;
+    kept->recorded = m->channel.received;
+    kept->releasing = m->channel.withheld;
+}
+
+void gw_state_write_changes(gw_coordinator *c, bool whole, gw_buf *out)
+{
+    gw_journal *journal = &c->journal;
+    put(c, out, COURSE, 0, gw_code_stored_course, &journal->course);
+    put(c, out, VIEW, 0, gw_code_stored_view, &journal->view);
+    put(c, out, SAVER, 0, gw_code_stored_saver, &journal->saver);
+    for (gw_member *m = c->trainers; m < gw_members_end(c); m++)
+        put_member_changes(m, out);
+    for (gw_codec ids = gw_reader(gw_buf_bytes(&journal->entries)); gw_codec_more(&ids);) {
+        uint32_t id;
+        GW_CODE(&ids, id);
+        put(c, out, ENTRY, id, gw_code_stored_entry, NULL);
+        if (gw_entry_at(c, id))
+            gw_entry_at(c, id)->changed = false;
+    }
+    out->failed |= journal->entries.failed;
+    journal->entries.size = 0;
+    if (!whole)
+        return;
+    out->size = 0;
+    gw_state_write(c, out);
+}
+
+/* ---- Reading ---- */
+
+static gw_fields take(gw_codec *state, uint8_t *kind, uint32_t *index)
+{
+    gw_bytes body;
+    GW_CODE(state, *kind);
+    GW_CODE(state, *index);
+    gw_code_bytes(state, &body);
+    gw_fields f = {.codec = gw_reader(body)};
+    f.codec.failed = state->failed;
+    return f;
+}
+
+static gw_fields take_origin(gw_codec *state, state_origin *origin)
+{
+    uint8_t kind;
+    uint32_t index;
+    gw_fields f = take(state, &kind, &index);
+    gw_fields_require(&f, kind == ORIGIN);
+    code_origin(&f, origin);
+    return f;
+}
+
+gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, gw_error *err)
+{
+    gw_codec all = gw_reader(state);
+    gw_settings stored;
+    state_origin origin;
+    gw_fields f = take_origin(&all, &origin);
+    gw_settings_init(&stored);
+    while (gw_field_follows(&f, ORIGIN_SETTING)) {
+        const char *name, *value;
+        code_setting(&f, &name, &value);
+        if (!f.codec.failed &&
+            gw_table_set(&gw_settings_table, &stored, name, value, &stored.given, err))
+            return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
+                           err->text);
+    }
+    if (!gw_fields_end(&f) || !origin.job || !stored.servers || !stored.trainers)
+        return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
+    gw_table_copy(&gw_settings_table, settings, &stored, stored_settings());
+    *job = origin.job;
+    return GW_OK;
+}
+
+/*
+ * The members of a job that was stored under another protocol cannot connect, so the messages that
+ * were kept for them are passed over. The state is still not thrown away at once: while they wait,
+ * a coordinator of their own release can go on with it.
+ */
+gw_status gw_state_read(gw_coordinator *c, gw_bytes state, gw_error *err)
+{
+    static gw_state_coder *const coders[KINDS] = {
+        [COURSE] = gw_code_stored_course,     [VIEW] = gw_code_stored_view,
+        [SAVER] = gw_code_stored_saver,       [TRAINER] = gw_code_stored_trainer,
+        [SERVER] = gw_code_stored_server,     [MAIL] = gw_code_stored_all_mail,
+        [ATTACHED] = gw_code_stored_attached, [ENTRY] = gw_code_stored_entry};
+    gw_codec all = gw_reader(state);
+    state_origin origin;
+    take_origin(&all, &origin);
+    while (all.left) {
+        uint8_t kind;
+        uint32_t index;
+        gw_fields f = take(&all, &kind, &index);
+        gw_fields_require(&f, kind < KINDS && coders[kind]);
+        if (!f.codec.failed && (kind != MAIL || origin.protocol == GW_PROTOCOL))
+            coders[kind](&f, c, index);
+        if (!gw_fields_end(&f))
+            return gw_fail(err, GW_ERR_STORAGE, "record %u of kind %u makes no sense", index, kind);
+    }
+    if ((!c->reports && c->phase != GW_JOINING && c->phase != GW_ENDED) || !gw_catalog_index(c))
+        return gw_fail(err, GW_ERR_STORAGE, "its records do not fit together");
+    if (origin.protocol != GW_PROTOCOL)
+        gw_log(
+            c->config.log, GW_LOG_WARNING,
+            "the stored job's members speak protocol %u and this gradwire speaks %d, so they "
+            "cannot come back; if they still run, start the coordinator of their release instead",
+            origin.protocol, GW_PROTOCOL);
+    return GW_OK;
+}

@@ -1,0 +1,327 @@
+/*
+ * A service whose coordinator can be replaced. It has one for each term that its keeper wins, made
+ * from the stored state, and between terms it points callers to whoever holds the office.
+ */
+#include "server/runtime/service.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "server/metastore/etcd.h"
+#include "server/store/arena.h"
+
+#define DEFAULT_WAIT (60 * GW_SECOND)
+
+/* ---- Settings ---- */
+
+gw_status gw_office_settle(gw_settings *s, bool in_server, gw_error *err)
+{
+    const char *name = *s->etcd ? "etcd" : "state_dir";
+    if (!*s->etcd && !*s->state_dir)
+        return s->coordinator_wait
+                   ? gw_fail(err, GW_ERR_INVALID,
+                             "coordinator_wait needs etcd or state_dir, or no coordinator can come")
+                   : GW_OK;
+    if (*s->etcd && *s->state_dir)
+        return gw_fail(err, GW_ERR_INVALID, "etcd cannot go with state_dir; choose one of them");
+    if (*s->state_dir && in_server)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "state_dir is for `gradwire coordinator`, since a server that is restarted "
+                       "has lost its values; use that, or etcd");
+    if (s->mode == GW_MODE_ROUNDS || *s->site_list)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "%s cannot go with %s; resume from a checkpoint instead",
+                       *s->site_list ? "site_list" : "mode=rounds", name);
+    if (gw_settings_given(s, "coordinator_wait") && s->coordinator_wait < 2 * s->dead_after)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "coordinator_wait must be at least twice dead_after=%gs",
+                       gw_seconds(s->dead_after));
+    if (!s->coordinator_wait)
+        s->coordinator_wait = GW_MAX(DEFAULT_WAIT, 2 * s->dead_after);
+    return GW_OK;
+}
+
+static bool leaves_host(const gw_address *to, gw_endpoint *source)
+{
+    return gw_route_source(to, source) && !gw_endpoint_is_loopback(source);
+}
+
+void gw_office_name_host(const gw_settings *settings, const gw_door *door, gw_address *address)
+{
+    gw_etcd_endpoint etcd[GW_MAX_ENDPOINTS];
+    char local[GW_ADDRESS_BYTES];
+    gw_address to;
+    gw_endpoint source;
+    gw_error ignored;
+    size_t count;
+    if (*address->host)
+        return;
+    if ((*settings->coordinator && !gw_address_parse(settings->coordinator, &to, &ignored) &&
+         leaves_host(&to, &source)) ||
+        (!gw_etcd_endpoints(settings, etcd, &count, &ignored) &&
+         leaves_host(&etcd[0].address, &source)) ||
+        gw_interface_endpoints("", &source, 1)) {
+        to = gw_endpoint_address(&source);
+    } else {
+        gw_door_local_address(door, local);
+        gw_address_parse(local, &to, &ignored);
+    }
+    memcpy(address->host, to.host, sizeof address->host);
+}
+
+/* ---- Terms ---- */
+
+static void keep(gw_coordinator_host *host, gw_bytes records, bool whole)
+{
+    gw_office *office = &GW_OWNER(host, gw_service, host)->office;
+    gw_keeper_write(office->keeper, office->term, records, whole);
+}
+
+/* The storage thread may be reading its manifest. */
+static void retire(gw_service *s)
+{
+    gw_coordinator_hang_up(s->coordinator);
+    if (s->pending)
+        s->office.retired = s->coordinator;
+    else
+        gw_coordinator_free(s->coordinator);
+    s->coordinator = NULL;
+    s->office.served = false;
+}
+
+static bool session_is_sound(const gw_service *s)
+{
+    return s->own && s->own->channel.conn &&
+           s->loop->now - s->own->heard < 2 * gw_heartbeat_interval(s->settings) + GW_TICK;
+}
+
+static gw_status recover(gw_service *s, const gw_keeper_news *news, gw_error *err)
+{
+    gw_bytes state = gw_buf_bytes(&news->state);
+    uint64_t job;
+    if (!state.size && s->office.founder)
+        return gw_service_begin_job(s, err);
+    if (gw_state_origin(state, s->settings, &job, err) ||
+        (job != s->job && gw_fail(err, GW_ERR_STORAGE, "it is another job's")) ||
+        gw_service_recover_job(s, state, err))
+        return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s",
+                       gw_keeper_place(s->office.keeper), err->text);
+    gw_log(&s->log, GW_LOG_WARNING, "%s has taken over as the coordinator, at %s", s->identity,
+           s->office.address);
+    /* While etcd was out of reach, the last coordinator could not have spoken even if it lived. */
+    gw_coordinator_resume(
+        s->coordinator, s->own ? GW_MIN(s->loop->now - s->own->heard, news->reachable) : 0, false);
+    return GW_OK;
+}
+
+static void change_term(gw_service *s, const gw_keeper_news *news)
+{
+    gw_office *office = &s->office;
+    gw_error err = {GW_ERR_BUSY, "its last checkpoint is still being written"};
+    if (s->coordinator) {
+        gw_log(&s->log, GW_LOG_WARNING, "this process is no longer the coordinator: %s",
+               news->trouble.status ? news->trouble.text : "its lease in etcd has run out");
+        retire(s);
+    }
+    office->term = news->term;
+    if (news->term && (office->retired || recover(s, news, &err)))
+        gw_keeper_resign(office->keeper, news->term, &err);
+    else if (news->term && s->own)
+        gw_session_point(s->own, office->address);
+}
+
+static void start_anew(gw_service *s)
+{
+    gw_office *office = &s->office;
+    gw_log(&s->log, GW_LOG_WARNING,
+           "no member of the job in %s has come back, so a new job takes its place",
+           gw_keeper_place(office->keeper));
+    retire(s);
+    s->job = s->process;
+    office->founder = true;
+    if (gw_service_begin_job(s, &office->end))
+        gw_log(&s->log, GW_LOG_ERROR, "%s", office->end.text);
+    else
+        office->end.status = GW_OK;
+}
+
+static void note_news(gw_service *s, const gw_keeper_news *news)
+{
+    gw_office *office = &s->office;
+    gw_error trouble = news->trouble;
+    if (news->gone)
+        gw_error_set(&trouble, GW_ERR_JOB,
+                     "the job is no longer in %s: it has ended, or its keys were removed",
+                     gw_keeper_place(office->keeper));
+    if (trouble.status && trouble.status != GW_ERR_EVICTED &&
+        trouble.status != office->trouble.status)
+        gw_log(&s->log, GW_LOG_WARNING, "%s%s",
+               s->coordinator ? "" : "cannot stand by as the coordinator: ", trouble.text);
+    office->trouble = trouble;
+    if (*news->holder && strcmp(news->holder, office->holder) != 0) {
+        if (!s->own)
+            gw_log(&s->log, GW_LOG_WARNING, "the coordinator is now at %s; standing by",
+                   news->holder);
+        else if (!session_is_sound(s) && strcmp(news->holder, s->own->trail.coordinator) != 0)
+            gw_session_point(s->own, news->holder);
+    }
+    memcpy(office->holder, news->holder, sizeof office->holder);
+}
+
+/* A server's session has a deadline of its own, but need not wait it out for a job that is gone. */
+static void review_end(gw_service *s, bool gone)
+{
+    gw_office *office = &s->office;
+    gw_time now = s->loop->now;
+    if (office->served || *office->holder ||
+        (s->coordinator && gw_coordinator_outcome(s->coordinator)->on_trial))
+        office->last_filled = now;
+    if (s->own && gone && now - s->own->heard > s->settings->dead_after) {
+        gw_session_end(s->own, &office->trouble);
+    } else if (!s->own && !office->end.status &&
+               (gone || now - office->last_filled > s->settings->coordinator_wait)) {
+        gw_error_set(&office->end, GW_ERR_JOB, "%s: %s",
+                     gone ? "this coordinator did not see the job through"
+                          : "the job has had no coordinator for coordinator_wait",
+                     office->trouble.status ? office->trouble.text : "nothing could be stored");
+        gw_log(&s->log, GW_LOG_ERROR, "%s", office->end.text);
+    }
+}
+
+void gw_office_review(gw_service *s)
+{
+    static const gw_error unfit = {GW_ERR_LIMIT, "it ran out of memory"};
+    gw_office *office = &s->office;
+    bool wanted = !office->retired && !session_is_sound(s) && !(s->own && s->own->ended);
+    gw_keeper_news news;
+    gw_keeper_poll(office->keeper, wanted, &news);
+    bool changed = news.term != office->term;
+    if (changed)
+        change_term(s, &news);
+    gw_buf_free(&news.state);
+    if (changed)
+        gw_release_freed();
+    if (s->coordinator && news.kept) {
+        office->served = true;
+        gw_coordinator_kept(s->coordinator);
+    }
+    if (s->coordinator && gw_coordinator_outcome(s->coordinator)->abandoned)
+        start_anew(s);
+    if (s->coordinator && gw_coordinator_outcome(s->coordinator)->unfit)
+        gw_keeper_resign(office->keeper, office->term, &unfit);
+    note_news(s, &news);
+    review_end(s, news.gone);
+}
+
+void gw_office_redirect(const gw_service *s, gw_conn *conn)
+{
+    const gw_office *office = &s->office;
+    bool sound = session_is_sound(s), troubled = office->trouble.status && !sound;
+    gw_conn_send(conn,
+                 &(gw_msg){.type = GW_MSG_ELSEWHERE,
+                           .join = {.job = s->job,
+                                    .patience = s->settings->coordinator_wait,
+                                    .address = sound ? s->own->trail.coordinator : office->holder,
+                                    .host = troubled ? office->trouble.text : ""}});
+    gw_conn_close(&conn);
+}
+
+/* ---- Life ---- */
+
+static void on_woken(void *service)
+{
+    gw_office_review(service);
+}
+
+static gw_status open_keeper(gw_service *s, bool founding, gw_error *err)
+{
+    s->host.keep = keep;
+    s->office.last_filled = s->loop->now;
+    gw_keeper_config config = {.settings = s->settings,
+                               .loop = s->loop,
+                               .job = s->job,
+                               .address = s->office.address,
+                               .founding = founding,
+                               .woken = on_woken,
+                               .owner = s};
+    return gw_keeper_open(&config, &s->office.keeper, err);
+}
+
+static gw_status check_same_job(const gw_service *s, const gw_settings *stored, gw_error *err)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_row_set differing = gw_table_diff(table, s->settings, stored);
+    char its[512], ours[512];
+    gw_table_format(table, stored, differing, its, sizeof its);
+    gw_table_format(table, s->settings, differing, ours, sizeof ours);
+    return differing ? gw_fail(err, GW_ERR_MISMATCH, "it has %s, not %s", its, ours) : GW_OK;
+}
+
+/* Another run_id is another job for certain. Otherwise only its members can tell. */
+static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
+{
+    const char *place = gw_keeper_place(s->office.keeper);
+    gw_settings stored = *s->settings;
+    uint64_t job;
+    if (gw_state_origin(state, &stored, &job, err))
+        return err->status;
+    if (strcmp(stored.run_id, s->settings->run_id) != 0) {
+        gw_log(&s->log, GW_LOG_WARNING,
+               "%s has the job with run_id='%s'; a new job takes its place", place, stored.run_id);
+        return GW_OK;
+    }
+    s->job = job;
+    if (check_same_job(s, &stored, err) || gw_service_recover_job(s, state, err))
+        return err->status;
+    gw_log(&s->log, GW_LOG_INFO, "recovered a job from %s; waiting for its members", place);
+    gw_coordinator_resume(s->coordinator, 0, true);
+    return GW_OK;
+}
+
+gw_status gw_office_found(gw_service *s, gw_error *err)
+{
+    static const char way_out[] = "to start a new job, empty that directory or name another";
+    gw_office *office = &s->office;
+    gw_keeper_news news;
+    if (open_keeper(s, true, err)) {
+        if (strstr(err->text, "cannot recover"))
+            gw_append(err->text, sizeof err->text, "; %s", way_out);
+        return err->status;
+    }
+    gw_keeper_poll(office->keeper, true, &news);
+    office->term = news.term;
+    gw_status status = news.state.size ? try_recovery(s, gw_buf_bytes(&news.state), err) : GW_OK;
+    gw_buf_free(&news.state);
+    if (status)
+        return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s; %s",
+                       gw_keeper_place(office->keeper), err->text, way_out);
+    if (*s->settings->etcd)
+        gw_log(&s->log, GW_LOG_INFO, "keeping the job's state in %s, with a lease of %gs%s",
+               gw_keeper_place(office->keeper), gw_seconds(news.lease),
+               news.lease > s->settings->dead_after
+                   ? ": etcd grants none shorter, so a takeover takes longer than dead_after"
+                   : "");
+    office->founder = !s->coordinator;
+    return s->coordinator ? GW_OK : gw_service_begin_job(s, err);
+}
+
+gw_status gw_office_stand_by(gw_service *s, gw_error *err)
+{
+    return open_keeper(s, false, err);
+}
+
+/* A job that goes on is left to the next coordinator. */
+void gw_office_close(gw_service *s)
+{
+    gw_office *office = &s->office;
+    gw_error err;
+    s->ending = s->coordinator ? *gw_coordinator_outcome(s->coordinator) : (gw_job_outcome){0};
+    bool over = s->ending.everyone_knows || (office->founder && !office->visited);
+    if (!s->ending.everyone_knows)
+        gw_error_set(&s->ending.failure, GW_ERR_JOB, "the coordinator left before the job's end");
+    if (s->coordinator)
+        retire(s);
+    if (gw_keeper_close(office->keeper, over, &err))
+        gw_log(&s->log, GW_LOG_WARNING, "%s", err.text);
+    office->keeper = NULL;
+}

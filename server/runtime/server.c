@@ -1,0 +1,407 @@
+#include "server/runtime/server.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "common/os/fds.h"
+#include "common/os/pages.h"
+#include "common/transport/bind.h"
+#include "server/optim/stopwatch.h"
+#include "server/runtime/cpus.h"
+
+enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 12, SPARE_FILES = 16 };
+
+static void give_up(gw_server *s, const gw_error *why)
+{
+    gw_msg leave = gw_outcome_msg(GW_MSG_LEAVE, why->status, why->text);
+    s->serving = false;
+    gw_session_send(&s->session, &leave);
+}
+
+/* ---- Engines ---- */
+
+static void announce_transport(gw_server *s, gw_status status, const char *text)
+{
+    gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, status, text);
+    gw_log(&s->log, status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s", text);
+    gw_session_send(&s->session, &msg);
+}
+
+static void pass_report(gw_server *s, gw_msg msg)
+{
+    msg.report.resident_bytes = gw_resident_bytes();
+    gw_session_send(&s->session, &msg);
+    msg.report.delays = msg.report.steps = msg.report.tables = (gw_bytes){0};
+    s->reports[msg.report.engine % s->settings.engines] = msg.report;
+}
+
+static void from_engine(void *owner, const gw_msg *msg)
+{
+    gw_server *s = owner;
+    if (msg->type == GW_MSG_REPORT) {
+        pass_report(s, *msg);
+    } else if (msg->type != GW_MSG_TRANSPORT) {
+        gw_session_send(&s->session, msg);
+    } else if (!s->no_rdma.status) { /* its other engines are likely to say the same */
+        s->no_rdma.status = (gw_status)msg->outcome.status;
+        announce_transport(s, s->no_rdma.status, msg->outcome.text);
+    }
+}
+
+/* While a lane is set up or replaced, a trainer has two connections. */
+static gw_status reserve_files(const gw_server *s, gw_error *err)
+{
+    const gw_settings *settings = &s->settings;
+    uint64_t feeds = (settings->replicas - 1) * 2 * (settings->servers - 1) * settings->engines;
+    uint64_t lanes = (gw_rank_count(settings) + feeds) * settings->engines * settings->streams;
+    uint64_t members =
+        s->service.coordinator || *settings->etcd ? gw_rank_count(settings) + settings->servers : 0;
+    uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
+    return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->engines + SPARE_FILES,
+                          "a lane from each trainer to each engine", err);
+}
+
+/* The engine's thread inherits these CPUs, and pages come from the node that first touches them. */
+static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
+{
+    gw_worker_config config = {.settings = &s->settings,
+                               .log = &s->log,
+                               .kernels = s->kernels,
+                               .server = s->session.rank,
+                               .index = index,
+                               .coordinator = s->session.coordinator_at,
+                               .rdma = s->rdma,
+                               .no_rdma = &s->no_rdma,
+                               .home = s->loop,
+                               .tell = from_engine,
+                               .owner = s};
+    cpu_set_t granted;
+    if (s->rdma)
+        config.plan = gw_rdma_plan(s->rdma, index);
+    bool bound = config.plan.bound && s->settings.numa &&
+                 !sched_getaffinity(0, sizeof granted, &granted) &&
+                 !sched_setaffinity(0, sizeof granted, &config.plan.cpus);
+    if (s->rdma)
+        gw_log(&s->log, bound ? GW_LOG_INFO : GW_LOG_DEBUG, "engine %u prefers %s%s", index,
+               gw_rdma_plan_device(s->rdma, &config.plan), bound ? ", and stays on its node" : "");
+    gw_status status = gw_worker_start(&config, &s->workers[index], err);
+    if (bound)
+        sched_setaffinity(0, sizeof granted, &granted);
+    return status;
+}
+
+static gw_service_config service_config(gw_server *s, const char *role)
+{
+    s->coordinator_settings = s->settings;
+    return (gw_service_config){.loop = s->loop,
+                               .settings = &s->coordinator_settings,
+                               .role = role,
+                               .own = &s->session,
+                               .address = s->session.advertised};
+}
+
+static gw_status stand_by(gw_server *s, gw_error *err)
+{
+    if (!*s->settings.etcd || s->service.office.keeper)
+        return GW_OK;
+    gw_service_config config = service_config(s, s->log.who);
+    gw_office_name_host(&s->settings, &s->door, &config.address);
+    return gw_service_stand_by(&s->service, &config, err);
+}
+
+/* TLS is for a whole job, and a coordinator that stays on loopback has not turned it on. */
+static gw_status check_rounds_are_encrypted(const gw_server *s, gw_error *err)
+{
+    if (!s->door.joins || s->coordinator_exposed ||
+        !gw_needs_default_tls(&s->settings, &s->door.at))
+        return GW_OK;
+    return gw_fail(
+        err, GW_ERR_INVALID,
+        "other hosts can reach this server, so rounds need TLS, and the coordinator is "
+        "on loopback without it; give the coordinator --tls, or this server --tls=false");
+}
+
+static void on_admitted(gw_session *session)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    char transport[GW_ERROR_BYTES] = "";
+    gw_error err;
+    snprintf(s->log.who, sizeof s->log.who, "server %u", session->rank);
+    gw_append(transport, sizeof transport, "%s: %s",
+              s->rdma                                     ? "rdma"
+              : s->settings.transport == GW_TRANSPORT_SHM ? "shm"
+                                                          : "tcp",
+              s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
+    if (s->settings.transport == GW_TRANSPORT_AUTO && s->settings.shm)
+        gw_append(transport, sizeof transport, "; trainers on this host are offered shm");
+    announce_transport(s, s->no_rdma.status, transport);
+    if (s->rdma && gw_rdma_caveat(s->rdma))
+        gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
+    s->serving =
+        !check_rounds_are_encrypted(s, &err) && !reserve_files(s, &err) && !stand_by(s, &err);
+    for (uint32_t i = 0; s->serving && i < s->settings.engines; i++)
+        s->serving = !start_engine(s, i, &err);
+    if (!s->serving)
+        give_up(s, &err);
+}
+
+static void on_control(gw_session *session, const gw_msg *msg)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    for (size_t i = 0; s->serving && i < s->settings.engines; i++)
+        if (!gw_worker_control(s->workers[i], msg))
+            give_up(s, &(gw_error){GW_ERR_LIMIT, "out of memory for a message to an engine"});
+}
+
+static void on_guest(gw_door *door, const gw_guest *guest)
+{
+    gw_server *s = GW_OWNER(door, gw_server, door);
+    if (!gw_guest_is_for_engine(guest))
+        gw_service_admit(&s->service, guest);
+    else if (!s->serving || guest->hello.engine >= s->settings.engines ||
+             !gw_worker_admit(s->workers[guest->hello.engine], guest))
+        gw_guest_refuse(guest, s->loop,
+                        "this server has no such engine, or is not part of a running job");
+}
+
+/* ---- The end ---- */
+
+/* NULL too if the job can go on under another. */
+static gw_coordinator *coordinator_to_see_out(const gw_server *s)
+{
+    gw_coordinator *coordinator = s->service.coordinator;
+    bool replaceable = s->service.office.keeper && s->session.job;
+    return coordinator && (!replaceable || gw_coordinator_outcome(coordinator)->ended) ? coordinator
+                                                                                       : NULL;
+}
+
+static void review_end(gw_server *s)
+{
+    gw_coordinator *coordinator = coordinator_to_see_out(s);
+    if (!s->session.ended || (coordinator && !gw_coordinator_outcome(coordinator)->everyone_knows))
+        return;
+    if (coordinator && !s->signals && !s->outcome.status)
+        s->outcome = gw_coordinator_outcome(coordinator)->failure;
+    s->loop->stopping = true;
+}
+
+static void stop_engines(gw_server *s)
+{
+    for (size_t i = 0; i < GW_MAX_ENGINES; i++) {
+        gw_worker_stop(s->workers[i]);
+        s->workers[i] = NULL;
+    }
+}
+
+static void stay_as_coordinator(gw_server *s)
+{
+    gw_log(&s->log, GW_LOG_INFO, "this server holds nothing now, and stays as the coordinator");
+    stop_engines(s);
+}
+
+static void on_ended(gw_session *session, const gw_error *why)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    gw_coordinator *coordinator = coordinator_to_see_out(s);
+    s->outcome = *why;
+    s->serving = false;
+    bool goes_on = coordinator && !gw_coordinator_outcome(coordinator)->ended;
+    if (goes_on && (!why->status || why->status == GW_ERR_EVICTED))
+        stay_as_coordinator(s);
+    else if (coordinator) /* which has said why, or does now */
+        gw_coordinator_fail(coordinator, GW_ERR_JOB,
+                            "server 0, which hosts the coordinator, left: %s", why->text);
+    else if (why->status)
+        gw_log(&s->log, GW_LOG_ERROR, "%s", why->text);
+    review_end(s);
+}
+
+static void on_tick(gw_task *task)
+{
+    gw_server *s = GW_OWNER(task, gw_server, ticker);
+    gw_session_tick(&s->session);
+    review_end(s);
+}
+
+/* A second signal does not wait for the iteration's end, nor a third for the checkpoint. */
+void gw_server_stop(gw_server *s, const char *signal_name)
+{
+    gw_error why;
+    gw_error_set(&why, GW_ERR_JOB, "stopped by %s%s", s->signals ? "another signal, " : "",
+                 signal_name);
+    s->signals++;
+    if (s->session.ended && s->service.coordinator)
+        gw_coordinator_signal(s->service.coordinator, s->signals, why.text);
+    else if (!s->session.job ||
+             (s->signals > 1 && s->settings.coordinator_wait && !s->session.channel.conn))
+        gw_session_end(&s->session, &why);
+    else if (s->signals > 2)
+        give_up(s, &why);
+    else
+        gw_session_send(
+            &s->session,
+            &(gw_msg){.type = GW_MSG_SAVE, .save = {.reason = GW_SAVE_FINAL, .text = signal_name}});
+}
+
+void gw_server_destroy(gw_server *s)
+{
+    gw_door_close(&s->door);
+    gw_list_remove(&s->ticker.link);
+    if (s->session.events)
+        gw_session_end(&s->session, &(gw_error){GW_ERR_JOB, "the server is ending"});
+    stop_engines(s);
+    gw_service_stop(&s->service);
+    gw_loop_drain(s->loop);
+    gw_net_dialer_close(&s->dialer);
+    gw_rdma_close(s->rdma);
+}
+
+/* ---- The start ---- */
+
+static uint64_t default_engines(const gw_rdma *rdma)
+{
+    int engines = (int)gw_granted_cpus() / CPUS_PER_ENGINE;
+    uint64_t wanted = (uint64_t)GW_MAX(1, GW_MIN(engines, (int)DEFAULT_MAX_ENGINES));
+    uint64_t nics = rdma ? gw_rdma_engines_wanted(rdma) : 1;
+    return (wanted + nics - 1) / nics * nics;
+}
+
+/* With no host, the session advertises the address from which it reaches the coordinator. */
+static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *err)
+{
+    const char *interface = s->settings.interface;
+    gw_endpoint at;
+    bool everywhere = gw_endpoint_is_any(&s->door.at);
+    *advertised = gw_endpoint_address(&s->door.at);
+    if (*s->settings.advertise)
+        return gw_address_parse_or(s->settings.advertise, advertised->port, advertised, err);
+    if (!*interface) {
+        if (everywhere)
+            *advertised->host = '\0';
+        return GW_OK;
+    }
+    if (!gw_interface_endpoints(interface, &at, 1))
+        return gw_fail(err, GW_ERR_INVALID,
+                       "interface=%s does not exist or has no address; see 'ip address'",
+                       interface);
+    if (everywhere)
+        memcpy(advertised->host, gw_endpoint_address(&at).host, sizeof advertised->host);
+    else if (!s->door.confined && strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "interface=%s has the address %s, but the server listens only on %s; listen "
+                       "on every address, with a token",
+                       interface, gw_endpoint_address(&at).host, advertised->host);
+    return GW_OK;
+}
+
+static gw_status open_rdma(gw_server *s, gw_error *err)
+{
+    gw_endpoint preferred = s->door.at;
+    gw_address coordinator;
+    bool present = false;
+    bool has_preference = !gw_endpoint_is_any(&preferred) ||
+                          (!gw_address_parse(s->settings.coordinator, &coordinator, err) &&
+                           gw_route_source(&coordinator, &preferred));
+    if (!gw_may_use(&s->settings, GW_TRANSPORT_RDMA))
+        gw_error_set(err, GW_OK, "it has transport=%s", gw_transport_names[s->settings.transport]);
+    else if (gw_tls_bars_rdma(&s->settings))
+        gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
+    else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
+             !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL,
+                             !gw_endpoint_is_any(&s->door.at), err))
+        return GW_OK;
+    gw_rdma_close(s->rdma);
+    s->rdma = NULL;
+    if (s->settings.transport == GW_TRANSPORT_RDMA)
+        return gw_fail(err, GW_ERR_TRANSPORT,
+                       "transport=rdma does not work here: %s; transport=auto would use tcp",
+                       err->text);
+    gw_error_set(&s->no_rdma, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
+    return GW_OK;
+}
+
+/* ---- Joining ---- */
+
+static bool follows_coordinator(const gw_server *s)
+{
+    return s->door.joins && !*s->settings.listen;
+}
+
+/* A coordinator that is dialled on loopback may listen elsewhere too, and says so once reached. */
+static bool coordinator_is_beyond_loopback(const gw_settings *settings)
+{
+    gw_address coordinator;
+    gw_endpoint source;
+    gw_error ignored;
+    return !gw_address_parse(settings->coordinator, &coordinator, &ignored) &&
+           gw_route_source(&coordinator, &source) && !gw_endpoint_is_loopback(&source);
+}
+
+static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error *err)
+{
+    gw_server *s = GW_OWNER(session, gw_server, session);
+    bool confined = follows_coordinator(s) && conn->loopback && !conn->exposed;
+    s->coordinator_exposed = conn->exposed;
+    if (gw_door_follow(&s->door, confined, err) || choose_address(s, &session->advertised, err))
+        return err->status;
+    if (gw_tls_bars_rdma(&s->settings) && gw_may_use(&s->settings, GW_TRANSPORT_RDMA)) {
+        gw_rdma_close(s->rdma);
+        s->rdma = NULL;
+        gw_error_set(&s->no_rdma, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
+    }
+    if (follows_coordinator(s))
+        gw_door_announce(&s->door);
+    return GW_OK;
+}
+
+static gw_status host_coordinator(gw_server *s, gw_error *err)
+{
+    if (*s->settings.etcd)
+        gw_office_name_host(&s->settings, &s->door, &s->session.advertised);
+    gw_service_config config = service_config(s, "server 0");
+    gw_door_local_address(&s->door, s->settings.coordinator);
+    return gw_service_start(&s->service, &config, err);
+}
+
+gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settings, gw_error *err)
+{
+    static const gw_session_events events = {
+        .admitted = on_admitted, .message = on_control, .ended = on_ended};
+    bool hosting = !*settings->coordinator;
+    gw_session *session = &s->session;
+    memset(s, 0, sizeof *s);
+    s->settings = *settings;
+    s->log = (gw_logger){settings->log_level, "server", settings->log_format};
+    s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
+    s->door = (gw_door){.loop = loop,
+                        .settings = &s->settings,
+                        .log = &s->log,
+                        .admit = on_guest,
+                        .takes_sites = true,
+                        .joins = !hosting};
+    s->door.confined = follows_coordinator(s) && !coordinator_is_beyond_loopback(settings);
+    s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
+    if (!s->kernels)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "this processor cannot run kernels=%s; leave it at auto",
+                       gw_kernel_names[settings->kernels]);
+    gw_net_dialer_init(&s->dialer, loop, &s->settings);
+    session->context = (gw_context){
+        .settings = &s->settings, .log = &s->log, .now = &loop->now, .dialer = &s->dialer.dialer};
+    if (gw_identity_make(&session->context.identity, err) ||
+        gw_door_open(&s->door, hosting ? GW_DEFAULT_PORT : 0, err) ||
+        choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
+        (hosting ? host_coordinator(s, err) : *settings->etcd && gw_keeper_probe(settings, err)))
+        return err->status;
+    s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
+    if (!follows_coordinator(s))
+        gw_door_announce(&s->door);
+    session->events = &events;
+    session->before_join = hosting ? NULL : before_join;
+    session->role = GW_ROLE_SERVER;
+    session->engines = (uint32_t)s->settings.engines;
+    s->ticker.run = on_tick;
+    gw_loop_every_tick(loop, &s->ticker);
+    gw_session_start(session);
+    return GW_OK;
+}

@@ -1,0 +1,145 @@
+/* `gradwire doctor`: GPUs and NPUs, tried with the code that a trainer runs. */
+#include "tools/doctor/doctor.h"
+
+#include <stdio.h>
+
+#include "client/device/unit.h"
+
+enum { TRIAL_BYTES = 2 << 20, ECHO_BYTES = 64 };
+
+static gw_status count_devices(const gw_driver *driver, bool *present, int *count,
+                               gw_words *version, gw_error *err)
+{
+    *count = 0;
+    *version = (gw_words){""};
+    if (gw_driver_load(driver, present, err))
+        return GW_ERR_DEVICE;
+    int code = driver->start(count, version);
+    return code ? gw_fail(err, GW_ERR_DEVICE, "the driver does not start: %s; %s",
+                          driver->explain(code).text, driver->repair)
+                : GW_OK;
+}
+
+static void check_driver(gw_exam *exam, const gw_driver *driver)
+{
+    gw_words version;
+    gw_error err;
+    bool present;
+    int count;
+    gw_status status = count_devices(driver, &present, &count, &version, &err);
+    if (!present)
+        gw_find(exam, GW_GRADE_NOTE,
+                "if there is a device, install its driver or add it to LD_LIBRARY_PATH",
+                "no driver (%s)", err.text);
+    else if (status)
+        gw_find_error(exam, GW_GRADE_WARNING, "", err.text);
+    else if (!count)
+        gw_find(exam, GW_GRADE_NOTE,
+                "if there is one, make it visible to this process or container",
+                "%s finds no device", version.text);
+    else
+        gw_find(exam, GW_GRADE_OK, NULL, "%s, with %d device%s", version.text, count,
+                count == 1 ? "" : "s");
+}
+
+void gw_check_cuda(gw_exam *exam)
+{
+    check_driver(exam, &gw_cuda);
+}
+
+void gw_check_ascend(gw_exam *exam)
+{
+    check_driver(exam, &gw_ascend);
+}
+
+/* ---- Paths ---- */
+
+typedef struct trial {
+    gw_exam *exam;
+    gw_rdma *rdma;
+    gw_error no_rdma;
+} trial;
+
+static gw_status echo(gw_unit *unit, void *memory, gw_error *err)
+{
+    char *sent = unit->slots[GW_TO_DEVICE].free[0], *back = unit->slots[GW_TO_HOST].free[0];
+    for (int i = 0; i < ECHO_BYTES; i++)
+        back[i] = (char)~(sent[i] = (char)i);
+    if (gw_unit_copy(unit, GW_TO_DEVICE, memory, sent, ECHO_BYTES, err) ||
+        gw_unit_copy(unit, GW_TO_HOST, back, memory, ECHO_BYTES, err))
+        return err->status;
+    if (memcmp(sent, back, ECHO_BYTES) != 0)
+        return gw_fail(err, GW_ERR_DEVICE, "%s gave back other bytes than it was given; %s",
+                       unit->name, unit->driver->repair);
+    return GW_OK;
+}
+
+static void report_path(const trial *t, gw_unit *unit, void *memory)
+{
+    const gw_settings *settings = t->exam->settings;
+    const char *obstacle = gw_unit_obstacle(unit, settings);
+    gw_region region = {.base = memory, .bytes = TRIAL_BYTES};
+    bool tries = t->rdma && !obstacle;
+    char prefix[64];
+    gw_error why;
+    gw_error_set(&why, GW_OK, "%s", obstacle ? obstacle : t->no_rdma.text);
+    gw_path path = tries ? gw_unit_register(unit, t->rdma, &region, &why) : GW_PATH_STAGED;
+    if (tries)
+        gw_rdma_deregister(t->rdma, &region);
+    snprintf(prefix, sizeof prefix, "%s %s%s", unit->name, gw_path_names[path],
+             *why.text ? ": " : "");
+    gw_grade grade = path != GW_PATH_STAGED                      ? GW_GRADE_OK
+                     : settings->device_path == GW_DEVICE_DIRECT ? GW_GRADE_FAILED
+                     : tries                                     ? GW_GRADE_WARNING
+                                                                 : GW_GRADE_NOTE;
+    gw_find_error(t->exam, grade, prefix, why.text);
+}
+
+static gw_status try_unit(const trial *t, gw_unit *unit, gw_error *err)
+{
+    const gw_driver *driver = unit->driver;
+    void *before, *memory = NULL;
+    int code = driver->enter(unit->context, &before);
+    if (code)
+        return gw_unit_failed(unit, "use the context", code, err);
+    code = driver->allocate(TRIAL_BYTES, &memory);
+    gw_status status =
+        code ? gw_unit_failed(unit, "allocate memory", code, err) : echo(unit, memory, err);
+    if (!status)
+        report_path(t, unit, memory);
+    if (!code)
+        driver->free(memory);
+    driver->leave(before);
+    return status;
+}
+
+static void try_driver(const trial *t, const gw_driver *driver)
+{
+    gw_words version;
+    gw_error err;
+    bool present;
+    int count;
+    if (count_devices(driver, &present, &count, &version, &err))
+        return;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        gw_unit *unit = NULL;
+        if (gw_unit_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->exam->settings,
+                         t->rdma, &unit, &err) ||
+            try_unit(t, unit, &err))
+            gw_find_error(t->exam, GW_GRADE_FAILED, "", err.text);
+        if (unit)
+            gw_unit_close(unit, t->rdma);
+    }
+}
+
+void gw_check_device_paths(gw_exam *exam)
+{
+    trial t = {exam, NULL, {GW_OK, "the transport that was named is not rdma"}};
+    uint32_t transport = exam->settings->transport;
+    bool present;
+    if (transport == GW_TRANSPORT_AUTO || transport == GW_TRANSPORT_RDMA)
+        gw_exam_open_rdma(exam, &t.rdma, &present, &t.no_rdma);
+    try_driver(&t, &gw_cuda);
+    try_driver(&t, &gw_ascend);
+    gw_rdma_close(t.rdma);
+}

@@ -1,0 +1,116 @@
+/* `gradwire doctor`: every transport to a server, tried for real. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/doctor/doctor.h"
+#include "tools/doctor/probe.h"
+
+typedef struct visit {
+    gw_exam *exam;
+    gw_address address;
+    char name[GW_ADDRESS_BYTES + 32];
+    gw_rdma *rdma;
+} visit;
+
+/* Engines can have NICs of their own, so each is tried. Gives the first failure, or the total. */
+static void probe_engines(const visit *v, gw_transport_choice transport, gw_probe_result *total)
+{
+    gw_probe(v->exam->settings, v->rdma, transport, &v->address, 0, total);
+    for (uint32_t engine = 1; engine < total->engines && !total->error.status; engine++) {
+        gw_probe_result one;
+        gw_probe(v->exam->settings, v->rdma, transport, &v->address, engine, &one);
+        total->time += one.time;
+        if (one.error.status)
+            gw_error_set(&total->error, one.error.status, "engine %u: %s", engine, one.error.text);
+        else if (!strstr(total->device, one.device))
+            gw_append(total->device, sizeof total->device, ", %s", one.device);
+    }
+}
+
+static const char *usual_fix(gw_transport_choice transport, const gw_probe_result *result)
+{
+    if (result->declined)
+        return "run `gradwire doctor` on that host, and compare its transport setting";
+    if (result->error.status == GW_ERR_REFUSED)
+        return "give both sides the same token and tls settings, and name a server, not a lone "
+               "coordinator";
+    if (transport == GW_TRANSPORT_RDMA)
+        return "check that the hosts' RDMA addresses reach each other, and that no firewall drops "
+               "UDP port 4791";
+    return transport == GW_TRANSPORT_SHM
+               ? "run both as one user in one network namespace, or set shm=false"
+               : "start `gradwire doctor --listen :18600` there, and open that port in the "
+                 "firewall";
+}
+
+static void report_failure(const visit *v, gw_transport_choice transport, gw_grade grade,
+                           const gw_probe_result *result)
+{
+    char prefix[sizeof v->name + 32];
+    bool normal = grade == GW_GRADE_NOTE;
+    snprintf(prefix, sizeof prefix, "%s to %s %s: ", gw_transport_names[transport], v->name,
+             normal ? "is not available" : "does not work");
+    if (normal || strstr(result->error.text, "; "))
+        gw_find_error(v->exam, grade, prefix, result->error.text);
+    else
+        gw_find(v->exam, grade, usual_fix(transport, result), "%s%s", prefix, result->error.text);
+}
+
+static void report(const visit *v, gw_transport_choice transport, const gw_probe_result *result)
+{
+    bool needed = v->exam->settings->transport == transport;
+    if (!result->error.status)
+        gw_find(v->exam, GW_GRADE_OK, NULL,
+                "%s to %s works%s%s: %s went to %u engine%s and came back intact, in %.1f ms",
+                gw_transport_names[transport], v->name, *result->device ? " through " : "",
+                result->device,
+                gw_size_text((uint64_t)result->engines * GW_PROBE_ROUNDS * GW_PROBE_BYTES).text,
+                result->engines, result->engines == 1 ? "" : "s", 1000 * gw_seconds(result->time));
+    else if (result->declined)
+        report_failure(v, transport, needed ? GW_GRADE_FAILED : GW_GRADE_NOTE, result);
+    else
+        report_failure(v, transport,
+                       needed || transport == GW_TRANSPORT_TCP ? GW_GRADE_FAILED : GW_GRADE_WARNING,
+                       result);
+}
+
+/* Every lane starts as a tcp connection, so nothing works where that cannot be made. */
+static void try_transports(const visit *v, const gw_error *no_rdma)
+{
+    static const gw_transport_choice transports[] = {GW_TRANSPORT_TCP, GW_TRANSPORT_SHM,
+                                                     GW_TRANSPORT_RDMA};
+    bool any = false;
+    for (size_t i = 0; i < GW_LENGTH(transports); i++) {
+        gw_probe_result result = {.error = *no_rdma, .declined = true};
+        if (transports[i] != GW_TRANSPORT_RDMA || v->rdma)
+            probe_engines(v, transports[i], &result);
+        report(v, transports[i], &result);
+        any |= !result.error.status;
+        if (transports[i] == GW_TRANSPORT_TCP && !result.declined && !result.engines)
+            return;
+    }
+    if (!any)
+        gw_find(v->exam, GW_GRADE_FAILED, "mend one of the above, or leave transport at auto there",
+                "no transport reaches %s", v->name);
+}
+
+void gw_exam_visit(gw_exam *exam, const char *who, const gw_address *address)
+{
+    visit v = {.exam = exam, .address = *address};
+    char text[GW_ADDRESS_BYTES];
+    gw_error no_rdma = {GW_OK, ""};
+    bool present;
+    gw_address_format(address, text);
+    snprintf(v.name, sizeof v.name, "%s%s%s", who, *who ? " at " : "", text);
+    gw_rdma_open(exam->settings, &v.rdma, &present, &no_rdma);
+    try_transports(&v, &no_rdma);
+    gw_rdma_close(v.rdma);
+}
+
+void gw_check_peer(gw_exam *exam)
+{
+    gw_address address;
+    gw_error err;
+    if (exam->peer && !gw_address_parse(exam->peer, &address, &err))
+        gw_exam_visit(exam, "", &address);
+}

@@ -1,0 +1,82 @@
+/* `gradwire doctor`: the keys and directories that the settings name. It leaves nothing behind. */
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/transport/bind.h"
+#include "common/transport/tls/tls.h"
+#include "server/checkpoint/start.h"
+#include "tools/doctor/doctor.h"
+
+/* Towards a peer, this host may be a trainer's, and the handshake itself judges the certificate. */
+static void check_tls(gw_exam *exam)
+{
+    const gw_settings *settings = exam->settings;
+    bool calls = exam->peer || *settings->coordinator;
+    gw_tls *tls;
+    gw_error err;
+    if (!*settings->tls_cert && !*settings->token) {
+        gw_find(exam, GW_GRADE_FAILED,
+                "set GW_TOKEN or token_file, or tls_cert and tls_ca; only `gradwire run` makes a "
+                "token itself",
+                "tls=true has no key");
+        return;
+    }
+    if (gw_tls_open(settings, calls ? GW_TLS_CALLER : GW_TLS_LISTENER, &tls, &err) ||
+        (!calls && gw_tls_check_own(tls, &err)))
+        gw_find_error(exam, GW_GRADE_FAILED, "", err.text);
+    else
+        gw_find(exam, GW_GRADE_OK, NULL, "TLS is keyed by %s",
+                *settings->tls_cert ? settings->tls_cert : "the token");
+    gw_tls_close(tls);
+}
+
+/* A job makes up to `levels` missing directories. */
+static void check_directory(gw_exam *exam, const char *name, const char *path, int levels)
+{
+    char copy[GW_SETTING_TEXT], probe[GW_SETTING_TEXT + 32], *existing = copy;
+    snprintf(copy, sizeof copy, "%s", path);
+    while (levels-- && access(existing, F_OK) && errno == ENOENT)
+        existing = dirname(existing);
+    snprintf(probe, sizeof probe, "%s/.gradwire-doctor-XXXXXX", existing);
+    if (mkdtemp(probe) && rmdir(probe) == 0)
+        gw_find(exam, GW_GRADE_OK, NULL, "%s=%s can be written", name, path);
+    else
+        gw_find(exam, GW_GRADE_FAILED, "name a directory that this user may write to",
+                "%s=%s cannot be written: %s", name, path, gw_errno_text(errno));
+}
+
+static void check_start(gw_exam *exam)
+{
+    const gw_logger quiet = {.level = GW_LOG_OFF};
+    gw_ckpt *checkpoint;
+    gw_error err;
+    if (gw_ckpt_open_start(exam->settings, &quiet, &checkpoint, &err))
+        gw_find(exam, GW_GRADE_FAILED, "correct restore, resume or checkpoint_dir", "%s", err.text);
+    if (!checkpoint)
+        return;
+    gw_find(exam, GW_GRADE_OK, NULL, "the job would start from %s", gw_ckpt_path(checkpoint));
+    gw_ckpt_close(checkpoint);
+}
+
+void gw_check_settings(gw_exam *exam)
+{
+    const gw_settings *settings = exam->settings;
+    if (*settings->token && strlen(settings->token) < GW_MIN_TOKEN_BYTES)
+        gw_find(exam, GW_GRADE_WARNING, "make one with `openssl rand -hex 32`",
+                "the token has under %d bytes, so a job takes it only on loopback",
+                GW_MIN_TOKEN_BYTES);
+    if (settings->tls)
+        check_tls(exam);
+    if (*settings->timeline)
+        check_directory(exam, "timeline", settings->timeline, 1);
+    if (*settings->checkpoint_dir)
+        check_directory(exam, "checkpoint_dir", settings->checkpoint_dir, GW_SETTING_TEXT);
+    else if (settings->resume || settings->checkpoint_every)
+        gw_find(exam, GW_GRADE_FAILED, "set checkpoint_dir", "%s has no directory",
+                settings->resume ? "resume" : "checkpoint_every");
+    check_start(exam);
+}

@@ -1,0 +1,59 @@
+/* `gradwire run` */
+#include "common/os/identity.h"
+#include "tools/launcher/agent.h"
+#include "tools/launcher/leader.h"
+
+static const gw_usage usage = {
+    "run",
+    "usage: gradwire run --servers N --trainers M [SETTINGS] -- COMMAND...\n"
+    "       srun|mpirun gradwire run [SETTINGS] -- COMMAND...\n\n"
+    "Starts a whole job on this host: a coordinator, N servers and M copies of COMMAND. Under "
+    "srun\n"
+    "or mpirun, and without --trainers, each task runs one copy and each node one server. Each "
+    "copy\n"
+    "gets GW_COORDINATOR, GW_RANK, GW_TRAINERS and GW_TOKEN, and torchrun's variables.\n",
+    GW_FOR_LAUNCHER | GW_FOR_COORDINATOR | GW_FOR_SERVER, NULL, GW_COMMAND_OPERANDS};
+
+/* A child may change its directory. A path that would grow too long stays as it is. */
+static void make_paths_absolute(gw_settings *settings)
+{
+    const gw_table *table = &gw_settings_table;
+    gw_error ignored;
+    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+        char *path = (char *)settings + row->offset;
+        if (row->type == GW_TYPE_PATH && *path)
+            gw_absolute_path(path, path, GW_SETTING_TEXT, &ignored);
+    }
+}
+
+int gw_cmd_run(int argc, char **argv)
+{
+    static gw_arguments arguments;
+    static gw_seat seat;
+    gw_error err;
+    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+        return arguments.exit_status;
+    if (gw_seat_find(&arguments.settings, &seat, &err))
+        return gw_failure(&arguments, &err);
+    if (!seat.tasks && !(arguments.settings.servers && arguments.settings.trainers))
+        return gw_usage_error(&arguments, "a job needs --servers N and --trainers M, unless srun "
+                                          "or mpirun starts this command");
+    if (gw_arguments_check_job(&arguments))
+        return GW_EXIT_USAGE;
+    if (!*arguments.operands)
+        return gw_usage_error(&arguments, "name the trainers' command, after --");
+    if (gw_arguments_has_flag(&arguments, "coordinator"))
+        return gw_usage_error(&arguments,
+                              "run hosts the coordinator itself; choose its address with --listen");
+    if (*arguments.settings.etcd || *arguments.settings.state_dir)
+        return gw_usage_error(&arguments,
+                              "%s cannot go with run, whose processes all end with it; start them "
+                              "with `gradwire server` and `gradwire coordinator`",
+                              *arguments.settings.etcd ? "etcd" : "state_dir");
+    make_paths_absolute(&arguments.settings);
+    if (seat.repeated)
+        gw_log(&arguments.log, GW_LOG_INFO,
+               "each of the launcher's tasks runs a whole job of its own; for one job across them, "
+               "leave out --trainers");
+    return seat.task ? gw_run_as_follower(&arguments, &seat) : gw_run_as_leader(&arguments, &seat);
+}

@@ -1,0 +1,12 @@
+/* A job's status in Prometheus's text format. */
+#ifndef GW_TOOLS_METRICS_EXPOSITION_H
+#define GW_TOOLS_METRICS_EXPOSITION_H
+
+#include <jansson.h>
+
+#include "common/base/codec.h"
+
+/* Appends the metrics whose keys `status` has. */
+void gw_expose(const json_t *status, gw_buf *out);
+
+#endif
