@@ -10,15 +10,15 @@
 static gw_status call(gw_client *client, gw_array_verb verb, gw_spec *array, gw_array_buffer buffer,
                       const char *target)
 {
-    gw_tensor carrier = {.handle.spec = *array, .client = client, .stream = buffer.stream};
-    const gw_spec *spec = &carrier.handle.spec;
+    gw_tensor base = {.handle.spec = *array, .client = client, .stream = buffer.stream};
+    const gw_spec *spec = &base.handle.spec;
     bool puts = verb == GW_ARRAY_PUT;
     gw_loans *loans;
     gw_error err;
     gw_status status = gw_check_client(client, "a call on a stored array");
     if (status)
         return status;
-    gw_spec_set_stored(&carrier.handle.spec);
+    gw_spec_set_stored(&base.handle.spec);
     if (gw_spec_check(spec, &err) || (target && gw_name_check(target, &err)))
         return gw_refuse(err.status, "cannot use '%.200s': %s", spec->name ? spec->name : "",
                          err.text);
@@ -26,10 +26,10 @@ static gw_status call(gw_client *client, gw_array_verb verb, gw_spec *array, gw_
         return gw_refuse(GW_ERR_INVALID,
                          "the data for '%s' has %zu bytes, and its type and shape need %" PRIu64,
                          spec->name, buffer.bytes, gw_spec_bytes(spec));
-    if ((status = gw_loans_take(&carrier, puts ? buffer.data : NULL, puts ? NULL : buffer.data,
+    if ((status = gw_loans_take(&base, puts ? buffer.data : NULL, puts ? NULL : buffer.data,
                                 buffer.bytes, &loans)))
         return status;
-    gw_request *request = gw_request_new(client, GW_OP_BY_NAME, &carrier);
+    gw_request *request = gw_request_new(client, GW_OP_BY_NAME, &base);
     if (!request) {
         gw_loans_cancel(loans);
         return GW_ERR_LIMIT;

@@ -42,7 +42,7 @@ void gw_tensor_free(gw_tensor *tensor)
 
 static bool has(gw_row_set named, const char *name)
 {
-    return named & gw_table_bit(&gw_options_table, gw_table_find(&gw_options_table, name));
+    return named & gw_schema_bit(&gw_options_table, gw_schema_find(&gw_options_table, name));
 }
 
 static gw_status read_options(const gw_client *client, const char *text, gw_spec *spec,
@@ -167,7 +167,7 @@ gw_status gw_set(gw_tensor *tensor, const char *settings)
 gw_status gw_get(gw_tensor *tensor, const char *name, char *text, size_t capacity)
 {
     gw_status status = check_tensor(tensor, __func__);
-    const gw_setting *row = name ? gw_table_find(&gw_options_table, name) : NULL;
+    const gw_setting *row = name ? gw_schema_find(&gw_options_table, name) : NULL;
     char value[GW_SETTING_TEXT];
     if (status)
         return status;

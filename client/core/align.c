@@ -29,7 +29,7 @@ void gw_align_join(gw_handle *tensor)
     uint32_t rank = t->session.rank;
     if (gw_handle_async(tensor) && !tensor->spec.options.staleness)
         return;
-    if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].founder)
+    if (t->overtaken || rank >= t->view.trainer_count || !t->view.trainers[rank].initial)
         gw_list_add(&t->joining, &tensor->joining);
 }
 

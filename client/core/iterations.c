@@ -47,7 +47,7 @@ uint64_t gw_handle_heading(const gw_handle *tensor)
 
 static bool in_step(const gw_trainer *t)
 {
-    if (t->founder || t->overtaken)
+    if (t->initial || t->overtaken)
         return true;
     EACH_TENSOR (tensor, t)
         if (tensor->iteration.was_trained && !gw_align_steady(tensor))

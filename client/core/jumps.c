@@ -16,7 +16,7 @@ enum { PUSHES_OUT_OF_STEP = 2 };
 static bool may_fall_behind(const gw_handle *tensor)
 {
     const gw_trainer *t = tensor->trainer;
-    return tensor->spec.options.quorum || t->overtaken || !t->founder;
+    return tensor->spec.options.quorum || t->overtaken || !t->initial;
 }
 
 void gw_jump_to(gw_handle *tensor, uint64_t step)

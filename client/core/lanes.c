@@ -247,10 +247,10 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
     lane->barriers_told = t->barriers;
     if (conn->device)
         note_path(lane);
-    if (conn->detour && lane->upgrade_at <= gw_trainer_now(t))
+    if (conn->on_fallback && lane->upgrade_at <= gw_trainer_now(t))
         postpone_upgrade(lane);
     else if (lane->was_rdma)
-        lane->upgrade_at = conn->detour ? lane->upgrade_at : 0;
+        lane->upgrade_at = conn->on_fallback ? lane->upgrade_at : 0;
     else if (*why_tcp->text)
         note_why_tcp(lane, why_tcp->status, "", why_tcp->text);
     else if (lane->upgrade_at)
@@ -293,7 +293,7 @@ static void dial(gw_trainer_lane *lane, bool upgrading)
         .engine = lane->engine,
         .transport = upgrading ? GW_TRANSPORT_RDMA : context->settings->transport,
         .avoid_rdma = !upgrading && lane->upgrade_at,
-        .no_detour = upgrading && on_rdma(lane),
+        .no_fallback = upgrading && on_rdma(lane),
         .no_shm = &lane->trainer->no_shm,
         .timeout = gw_redial_after(context->settings) << GW_MIN(lane->failures / 2, 2U),
         .done = on_dialled,

@@ -33,22 +33,22 @@ static void give_back(gw_trainer_lane *lane, narrowed *n)
     gw_list_add(lane->spare_buffers.next, &n->link);
 }
 
-bool gw_narrow_lend(gw_part *part, gw_cargo *cargo)
+bool gw_narrow_lend(gw_part *part, gw_payload *payload)
 {
     narrowed *n = take(part, GW_NO_STEP);
     if (!n)
         return false;
-    cargo->span = (gw_span){n->data, NULL};
-    cargo->cookie = n;
+    payload->span = (gw_span){n->data, NULL};
+    payload->cookie = n;
     return true;
 }
 
-bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo)
+bool gw_narrow_payload(gw_part *part, uint32_t elements, gw_payload *payload)
 {
-    const float *values = cargo->span.data;
-    if (!gw_narrow_lend(part, cargo))
+    const float *values = payload->span.data;
+    if (!gw_narrow_lend(part, payload))
         return false;
-    gw_narrow(gw_wire_dtype(&part->tensor->spec), values, cargo->span.data, elements);
+    gw_narrow(gw_wire_dtype(&part->tensor->spec), values, payload->span.data, elements);
     return true;
 }
 

@@ -286,17 +286,17 @@ static bool on_grant(gw_part *part, const gw_msg *msg)
         raise(SIGKILL);
     if (GW_FAULT_NTH(stop_after_chunks))
         raise(SIGSTOP);
-    gw_cargo cargo = {chunk_of(tensor, op->in, grant->chunk), grant->target, part};
+    gw_payload payload = {chunk_of(tensor, op->in, grant->chunk), grant->target, part};
     gw_msg data = {.type = GW_MSG_DATA,
                    .payload = chunk_bytes(tensor, grant->chunk),
                    .transfer.slot = grant->slot};
     if (tensor->stage == GW_UPLOADING)
-        return gw_upload_chunk(part, msg, data, cargo);
+        return gw_upload_chunk(part, msg, data, payload);
     if (op->narrow &&
-        !gw_narrow_cargo(part, gw_chunk_length(&tensor->layout, grant->chunk), &cargo))
+        !gw_narrow_payload(part, gw_chunk_length(&tensor->layout, grant->chunk), &payload))
         return false;
     part->sending++;
-    conn->ops->send(conn, &data, &cargo);
+    conn->ops->send(conn, &data, &payload);
     return true;
 }
 

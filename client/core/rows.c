@@ -199,7 +199,7 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
                     &(gw_msg){.type = GW_MSG_DATA,
                               .payload = (uint32_t)GW_MIN(bytes - at, each),
                               .transfer.slot = grant->slot},
-                    &(gw_cargo){{(char *)batch_of(part)->ids + at, NULL}, grant->target, part});
+                    &(gw_payload){{(char *)batch_of(part)->ids + at, NULL}, grant->target, part});
     return true;
 }
 

@@ -199,8 +199,8 @@ bool gw_rows_place(gw_part *part, const gw_msg *msg, gw_span *span);
 bool gw_rows_message(gw_part *part, const gw_msg *msg);
 
 /* narrow.c: chunks that travel in 16 bits. False if memory ran out. */
-bool gw_narrow_lend(gw_part *part, gw_cargo *cargo); /* half of chunk_size, to fill */
-bool gw_narrow_cargo(gw_part *part, uint32_t elements, gw_cargo *cargo);
+bool gw_narrow_lend(gw_part *part, gw_payload *payload); /* half of chunk_size, to fill */
+bool gw_narrow_payload(gw_part *part, uint32_t elements, gw_payload *payload);
 gw_part *gw_narrow_sent(gw_trainer_lane *lane, void *cookie); /* of any payload */
 bool gw_narrow_place(gw_part *part, uint64_t chunk, gw_span *span);
 void gw_narrow_arrived(gw_part *part, uint64_t chunk, float *values, uint32_t elements);
@@ -214,7 +214,7 @@ void gw_site_message(gw_trainer *trainer, const gw_msg *msg);
 void gw_site_review(gw_trainer *trainer);
 
 /* upload.c: a site's chunks, and error feedback */
-bool gw_upload_chunk(gw_part *part, const gw_msg *grant, gw_msg data, gw_cargo cargo);
+bool gw_upload_chunk(gw_part *part, const gw_msg *grant, gw_msg data, gw_payload payload);
 gw_status gw_feedback_check(const gw_handle *tensor, uint64_t round, gw_error *err);
 void gw_feedback_pushed(gw_handle *tensor);
 void gw_feedback_pulled(gw_handle *tensor, gw_error *outcome); /* which it may set */

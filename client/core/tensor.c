@@ -118,7 +118,7 @@ void gw_handle_inherit(gw_handle *tensor, const gw_transfer *entered)
         return;
     tensor->inherited = gw_running(tensor)->kind != GW_OP_DECLARE;
     tensor->base.hyper = entered->hyper;
-    if (t->view.trainers[t->session.rank].founder || entered->detail <= tensor->first_step)
+    if (t->view.trainers[t->session.rank].initial || entered->detail <= tensor->first_step)
         gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
 }
 

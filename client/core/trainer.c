@@ -270,8 +270,8 @@ static void on_view(gw_trainer *t, gw_bytes bytes)
     if (!first)
         return;
     t->barriers = t->view.barriers;
-    t->founder =
-        t->session.rank < t->view.trainer_count && t->view.trainers[t->session.rank].founder;
+    t->initial =
+        t->session.rank < t->view.trainer_count && t->view.trainers[t->session.rank].initial;
 }
 
 void gw_trainer_connected(gw_trainer *t)
@@ -284,7 +284,7 @@ void gw_trainer_connected(gw_trainer *t)
 /* Whether gw_set() may have changed the tensor before this trainer's time. */
 static bool has_history(const gw_trainer *t, const gw_declaration *declared)
 {
-    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !t->founder);
+    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !t->initial);
 }
 
 /* For a tensor with a history, the request goes on to ask the engines for its hyperparameters. */
@@ -420,7 +420,7 @@ static void review_rank(gw_trainer *t)
     gw_session *s = &t->session;
     gw_error why;
     if (s->rank != GW_ANY_RANK || gw_trainer_settings(t)->max_trainers || !s->failures ||
-        s->joining || s->trail.count || gw_trainer_now(t) - s->started < RANKLESS_TIMEOUT)
+        s->joining || s->discovery.count || gw_trainer_now(t) - s->started < RANKLESS_TIMEOUT)
         return;
     gw_error_set(&why, GW_ERR_INVALID,
                  "this trainer has no rank: set GW_RANK, from 0; a running job with max_trainers "

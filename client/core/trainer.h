@@ -186,7 +186,7 @@ typedef struct gw_trainer {
     gw_jumps jumps;
     gw_array_calls arrays;
     gw_unsaved unsaved;
-    bool founder;     /* it was there at the job's start; fixed once it has connected */
+    bool initial;     /* it was there at the job's start; fixed once it has connected */
     bool has_model;   /* it has declared a tensor that is not scratch */
     gw_buf inherited; /* the attached state that this rank starts with */
     gw_error failure; /* once there is one, every request gets it, but see halt.c */

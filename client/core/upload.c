@@ -52,34 +52,34 @@ void gw_feedback_pulled(gw_handle *tensor, gw_error *outcome)
     feedback->round = tensor->pulled;
 }
 
-static bool compress(gw_part *part, uint64_t chunk, gw_cargo *cargo, gw_msg *data)
+static bool compress(gw_part *part, uint64_t chunk, gw_payload *payload, gw_msg *data)
 {
     const gw_handle *tensor = part->tensor;
-    const void *values = cargo->span.data;
+    const void *values = payload->span.data;
     uint32_t elements = gw_chunk_length(&tensor->layout, chunk);
-    if (!gw_narrow_lend(part, cargo))
+    if (!gw_narrow_lend(part, payload))
         return false;
     gw_delta_encode(tensor->spec.dtype, values,
                     tensor->site.feedback.numbers + gw_chunk_first(&tensor->layout, chunk),
-                    elements, cargo->span.data);
+                    elements, payload->span.data);
     data->payload = gw_delta_bytes(elements);
     return true;
 }
 
 /* Only the device could take the checksum of its memory, so that is always sent. */
-bool gw_upload_chunk(gw_part *part, const gw_msg *grant, gw_msg data, gw_cargo cargo)
+bool gw_upload_chunk(gw_part *part, const gw_msg *grant, gw_msg data, gw_payload payload)
 {
     gw_conn *conn = part->lane->conn;
     if (part->tensor->spec.options.compress &&
-        !compress(part, grant->transfer.chunk, &cargo, &data))
+        !compress(part, grant->transfer.chunk, &payload, &data))
         return false;
-    if (grant->type == GW_MSG_CHECK && !gw_span_on_device(cargo.span) &&
-        gw_chunk_checksum(cargo.span.data, data.payload) == grant->transfer.detail) {
-        gw_narrow_sent(part->lane, cargo.cookie);
+    if (grant->type == GW_MSG_CHECK && !gw_span_on_device(payload.span) &&
+        gw_chunk_checksum(payload.span.data, data.payload) == grant->transfer.detail) {
+        gw_narrow_sent(part->lane, payload.cookie);
         gw_conn_send(conn, &(gw_msg){.type = GW_MSG_KEEP, .transfer.slot = data.transfer.slot});
         return true;
     }
     part->sending++;
-    conn->ops->send(conn, &data, &cargo);
+    conn->ops->send(conn, &data, &payload);
     return true;
 }

@@ -27,7 +27,7 @@ typedef struct piece {
     gw_loan *loan;
     gw_link link, starving;
     gw_msg msg;
-    gw_cargo cargo;
+    gw_payload payload;
     void *slot, *heap;
     bool busy; /* the copier has it */
 } piece;
@@ -120,15 +120,16 @@ static void on_downloaded(gw_task *task)
     piece *p = GW_OWNER(task, piece, chore.done);
     staging *s = take_from_copier(p, "copy a buffer to the host");
     if (s)
-        s->inner->ops->send(s->inner, &p->msg,
-                            &(gw_cargo){{p->slot, &p->chore.unit->staging}, p->cargo.target, p});
+        s->inner->ops->send(
+            s->inner, &p->msg,
+            &(gw_payload){{p->slot, &p->chore.unit->staging}, p->payload.target, p});
     else
         piece_free(p);
 }
 
 static void start_download(piece *p)
 {
-    p->chore.from = p->cargo.span.data;
+    p->chore.from = p->payload.span.data;
     p->chore.to = p->slot = take_slot(&p->chore.unit->slots[GW_TO_HOST]);
     if (p->slot)
         hand_to_copier(p, on_downloaded);
@@ -136,17 +137,17 @@ static void start_download(piece *p)
         gw_list_add(&p->chore.unit->starved, &p->starving);
 }
 
-static void send_message(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
+static void send_message(gw_conn *conn, const gw_msg *msg, const gw_payload *payload)
 {
     staging *s = GW_OWNER(conn, staging, conn);
-    gw_loan *loan = cargo ? gw_loan_of(cargo->span) : NULL;
-    if (!loan || goes_direct(s, cargo->span, msg->payload)) {
-        s->inner->ops->send(s->inner, msg, cargo);
+    gw_loan *loan = payload ? gw_loan_of(payload->span) : NULL;
+    if (!loan || goes_direct(s, payload->span, msg->payload)) {
+        s->inner->ops->send(s->inner, msg, payload);
         return;
     }
     piece *p = piece_new(s, GW_CHORE_TO_HOST, loan, msg);
     if (p) {
-        p->cargo = *cargo;
+        p->payload = *payload;
         start_download(p);
     }
 }
@@ -156,7 +157,7 @@ static void on_sent(void *owner, void *cookie)
     staging *s = owner;
     GW_LIST_EACH (p, &s->leaving, piece, link) {
         if (p == cookie) {
-            cookie = p->cargo.cookie;
+            cookie = p->payload.cookie;
             piece_free(p);
             break;
         }

@@ -83,7 +83,7 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
     }
     if (!gw_may_use(&client->settings, GW_TRANSPORT_RDMA) ||
         (!gw_rdma_open(&client->settings, &client->rdma, &present, err) &&
-         !gw_rdma_hub_open(client->rdma, &client->loop, &client->dialer.hub, err))) {
+         !gw_rdma_iface_open(client->rdma, &client->loop, &client->dialer.iface, err))) {
         if (client->rdma && gw_rdma_caveat(client->rdma))
             gw_log(&client->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(client->rdma));
         return GW_OK;
@@ -103,7 +103,7 @@ static void destroy(gw_client *client)
     gw_devices_stop(client);
     gw_loop_drain(&client->loop);
     gw_net_dialer_close(&client->dialer);
-    gw_rdma_hub_close(client->dialer.hub);
+    gw_rdma_iface_close(client->dialer.iface);
     gw_loop_destroy(&client->loop);
     gw_requests_free(client);
     GW_LIST_EACH (tensor, &client->tensors, gw_tensor, link)

@@ -38,10 +38,10 @@ static _Atomic uint64_t draws;
 
 static void read_faults(void)
 {
-    const gw_table table = {rows, GW_LENGTH(rows)};
+    const gw_schema table = {rows, GW_LENGTH(rows)};
     gw_row_set named = 0;
     gw_error err;
-    if (gw_table_parse(&table, &faults, getenv("GW_FAULTS"), &named, &err))
+    if (gw_schema_parse(&table, &faults, getenv("GW_FAULTS"), &named, &err))
         gw_log(&logger, GW_LOG_ERROR, "in GW_FAULTS: %s", err.text);
 }
 

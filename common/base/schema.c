@@ -12,7 +12,7 @@
 static const char spaces[] = " \t\r\n";
 enum { MAX_NAME = 64, MAX_VALUE = 2 * GW_SETTING_TEXT /* with the white space around it */ };
 
-void gw_table_defaults(const gw_table *table, void *values)
+void gw_schema_defaults(const gw_schema *table, void *values)
 {
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         memset((char *)values + row->offset, 0, gw_setting_size(row));
@@ -21,7 +21,7 @@ void gw_table_defaults(const gw_table *table, void *values)
     }
 }
 
-const gw_setting *gw_table_find(const gw_table *table, const char *name)
+const gw_setting *gw_schema_find(const gw_schema *table, const char *name)
 {
     for (size_t i = 0; i < table->count; i++)
         if (strcmp(table->rows[i].name, name) == 0)
@@ -29,7 +29,7 @@ const gw_setting *gw_table_find(const gw_table *table, const char *name)
     return NULL;
 }
 
-gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags)
+gw_row_set gw_schema_flagged(const gw_schema *table, uint32_t flags)
 {
     gw_row_set which = 0;
     for (size_t i = 0; i < table->count; i++)
@@ -54,7 +54,7 @@ static size_t distance(const char *typed, const char *name)
     return costs[length];
 }
 
-static gw_status unknown(const gw_table *table, const char *name, gw_error *err)
+static gw_status unknown(const gw_schema *table, const char *name, gw_error *err)
 {
     const char *nearest = NULL;
     size_t best = 3;
@@ -88,35 +88,35 @@ static gw_status invalid(const gw_setting *row, const char *value, gw_error *err
                                                    : "");
 }
 
-gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
-                       gw_row_set *named, gw_error *err)
+gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, const char *value,
+                        gw_row_set *named, gw_error *err)
 {
-    const gw_setting *row = gw_table_find(table, name);
+    const gw_setting *row = gw_schema_find(table, name);
     if (!row)
         return unknown(table, name, err);
     alignas(double) char field[GW_SETTING_TEXT];
     if (!gw_setting_read(row, value, field) || !gw_setting_valid(row, field))
         return invalid(row, value, err);
     memcpy((char *)values + row->offset, field, gw_setting_size(row));
-    *named |= gw_table_bit(table, row);
+    *named |= gw_schema_bit(table, row);
     return GW_OK;
 }
 
 /* `label` is what messages call the setting. */
-static gw_status set_typed(const gw_table *table, void *values, const char *name, const char *label,
-                           const char *value, gw_row_set *named, gw_error *err)
+static gw_status set_typed(const gw_schema *table, void *values, const char *name,
+                           const char *label, const char *value, gw_row_set *named, gw_error *err)
 {
-    const gw_setting *row = gw_table_find(table, name);
+    const gw_setting *row = gw_schema_find(table, name);
     char meant[GW_SETTING_TEXT];
     if (!row)
         return unknown(table, name, err);
     if (gw_typed_read(row->type, label, value, meant, sizeof meant, err))
         return err->status;
-    return gw_table_set(table, values, name, meant, named, err);
+    return gw_schema_set(table, values, name, meant, named, err);
 }
 
-gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
-                             const char *value, gw_row_set *named, gw_error *err)
+gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
+                              const char *value, gw_row_set *named, gw_error *err)
 {
     return set_typed(table, values, name, name, value, named, err);
 }
@@ -149,7 +149,7 @@ static const char *take_value(const char *text, char value[MAX_VALUE + 1])
     return rest;
 }
 
-static gw_status parse(const gw_table *table, void *values, const char *text, bool exact,
+static gw_status parse(const gw_schema *table, void *values, const char *text, bool exact,
                        gw_row_set *named, gw_error *err)
 {
     gw_row_set seen = 0;
@@ -170,7 +170,7 @@ static gw_status parse(const gw_table *table, void *values, const char *text, bo
             return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes at most %d bytes", name,
                            GW_SETTING_TEXT - 1);
         gw_row_set bit = 0;
-        if ((exact ? gw_table_set : gw_table_set_typed)(table, values, name, value, &bit, err))
+        if ((exact ? gw_schema_set : gw_schema_set_typed)(table, values, name, value, &bit, err))
             return err->status;
         if (seen & bit)
             return gw_fail(err, GW_ERR_INVALID, "%s is given twice: keep one", name);
@@ -180,14 +180,14 @@ static gw_status parse(const gw_table *table, void *values, const char *text, bo
     return GW_OK;
 }
 
-gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
-                               gw_row_set *named, gw_error *err)
+gw_status gw_schema_parse_typed(const gw_schema *table, void *values, const char *text,
+                                gw_row_set *named, gw_error *err)
 {
     return parse(table, values, text, false, named, err);
 }
 
-gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
-                         gw_error *err)
+gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,
+                          gw_error *err)
 {
     return parse(table, values, text, true, named, err);
 }
@@ -199,11 +199,11 @@ static void flag_name(const char *word, char name[MAX_NAME + 1])
         *name = '_';
 }
 
-const gw_setting *gw_table_find_flag(const gw_table *table, const char *word)
+const gw_setting *gw_schema_find_flag(const gw_schema *table, const char *word)
 {
     char name[MAX_NAME + 1];
     flag_name(word, name);
-    return gw_table_find(table, name);
+    return gw_schema_find(table, name);
 }
 
 /*
@@ -222,14 +222,14 @@ static bool is_for_switch(const gw_setting *row, char **words)
     return !length || abbreviated || gw_setting_read(row, trimmed, &(bool){false});
 }
 
-gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
-                             gw_error *err)
+gw_status gw_schema_read_flag(const gw_schema *table, void *values, char ***words,
+                              gw_row_set *named, gw_error *err)
 {
     const char *word = *(*words)++, *next = **words, *equals = strchr(word, '='), *value;
     char name[MAX_NAME + 1], flag[MAX_NAME + 3];
     flag_name(word, name);
     snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
-    const gw_setting *row = gw_table_find(table, name);
+    const gw_setting *row = gw_schema_find(table, name);
     if (!row)
         return unknown(table, name, err);
     if (equals)
@@ -243,7 +243,7 @@ gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words,
     return set_typed(table, values, name, flag, value, named, err);
 }
 
-gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err)
+gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err)
 {
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         if (gw_setting_valid(row, (const char *)values + row->offset))
@@ -263,8 +263,8 @@ static void append_quoted(char *out, size_t size, const char *value)
     gw_append(out, size, "%s\"", value);
 }
 
-void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
-                     size_t size)
+void gw_schema_format(const gw_schema *table, const void *values, gw_row_set which, char *out,
+                      size_t size)
 {
     *out = '\0';
     for (size_t i = 0; i < table->count; i++) {
@@ -280,7 +280,7 @@ void gw_table_format(const gw_table *table, const void *values, gw_row_set which
     }
 }
 
-gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b)
+gw_row_set gw_schema_diff(const gw_schema *table, const void *a, const void *b)
 {
     gw_row_set which = 0;
     for (size_t i = 0; i < table->count; i++) {
@@ -292,7 +292,7 @@ gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b)
     return which;
 }
 
-void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which)
+void gw_schema_copy(const gw_schema *table, void *to, const void *from, gw_row_set which)
 {
     for (size_t i = 0; i < table->count && which >> i; i++) {
         size_t at = table->rows[i].offset;

@@ -50,58 +50,58 @@ typedef struct gw_setting {
 /* Bit i stands for row i, so a table has at most 128 rows. */
 __extension__ typedef unsigned __int128 gw_row_set;
 
-typedef struct gw_table {
+typedef struct gw_schema {
     const gw_setting *rows;
     size_t count;
-} gw_table;
+} gw_schema;
 
-void gw_table_defaults(const gw_table *table, void *values);
+void gw_schema_defaults(const gw_schema *table, void *values);
 
 /* The row of that name, or NULL. */
-const gw_setting *gw_table_find(const gw_table *table, const char *name);
+const gw_setting *gw_schema_find(const gw_schema *table, const char *name);
 
-static inline gw_row_set gw_table_bit(const gw_table *table, const gw_setting *row)
+static inline gw_row_set gw_schema_bit(const gw_schema *table, const gw_setting *row)
 {
     return (gw_row_set)1 << (row - table->rows);
 }
 
 /* The rows that have any of `flags`. */
-gw_row_set gw_table_flagged(const gw_table *table, uint32_t flags);
+gw_row_set gw_schema_flagged(const gw_schema *table, uint32_t flags);
 
 /*
  * These take values as people type them (typed.h), and add the rows that they set to `*named`.
  * Text is "name=value name='with spaces'"; between quotes, a doubled quote stands for one.
  */
-gw_status gw_table_set_typed(const gw_table *table, void *values, const char *name,
-                             const char *value, gw_row_set *named, gw_error *err);
-gw_status gw_table_parse_typed(const gw_table *table, void *values, const char *text,
-                               gw_row_set *named, gw_error *err);
+gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
+                              const char *value, gw_row_set *named, gw_error *err);
+gw_status gw_schema_parse_typed(const gw_schema *table, void *values, const char *text,
+                                gw_row_set *named, gw_error *err);
 
-/* The same for what gw_setting_format() and gw_table_format() wrote, where every byte counts. */
-gw_status gw_table_set(const gw_table *table, void *values, const char *name, const char *value,
-                       gw_row_set *named, gw_error *err);
-gw_status gw_table_parse(const gw_table *table, void *values, const char *text, gw_row_set *named,
-                         gw_error *err);
+/* The same for what gw_setting_format() and gw_schema_format() wrote, where every byte counts. */
+gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, const char *value,
+                        gw_row_set *named, gw_error *err);
+gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,
+                          gw_error *err);
 
 /* The row that "--dead-after" or "--dead-after=1s" names, or NULL. */
-const gw_setting *gw_table_find_flag(const gw_table *table, const char *word);
+const gw_setting *gw_schema_find_flag(const gw_schema *table, const char *word);
 
 /* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
-gw_status gw_table_read_flag(const gw_table *table, void *values, char ***words, gw_row_set *named,
-                             gw_error *err);
+gw_status gw_schema_read_flag(const gw_schema *table, void *values, char ***words,
+                              gw_row_set *named, gw_error *err);
 
 /* Checks values that did not come through the parser. */
-gw_status gw_table_check(const gw_table *table, const void *values, gw_error *err);
+gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err);
 
 /* Writes a value so that it parses to the same bits. */
 void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SETTING_TEXT]);
-void gw_table_format(const gw_table *table, const void *values, gw_row_set which, char *out,
-                     size_t size);
+void gw_schema_format(const gw_schema *table, const void *values, gw_row_set which, char *out,
+                      size_t size);
 
 /* What a row accepts: "sgd, adam or average", "a whole number from 1 to 256". */
 void gw_setting_accepts(const gw_setting *row, char *out, size_t size);
 
-gw_row_set gw_table_diff(const gw_table *table, const void *a, const void *b);
-void gw_table_copy(const gw_table *table, void *to, const void *from, gw_row_set which);
+gw_row_set gw_schema_diff(const gw_schema *table, const void *a, const void *b);
+void gw_schema_copy(const gw_schema *table, void *to, const void *from, gw_row_set which);
 
 #endif

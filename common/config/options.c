@@ -124,7 +124,7 @@ static const gw_setting rows[] = {
 
 _Static_assert(GW_LENGTH(rows) <= GW_MAX_OPTIONS, "a set of these rows must fit in one word");
 
-const gw_table gw_options_table = {rows, GW_LENGTH(rows)};
+const gw_schema gw_options_table = {rows, GW_LENGTH(rows)};
 
 /* ---- What each rule takes ---- */
 
@@ -147,16 +147,16 @@ static void read_rules(void)
     for (uint32_t rule = 0; rule < GW_RULE_COUNT; rule++) {
         rule_rows *its = &by_rule[rule];
         uint32_t excluded = SOME_RULES | (rule == GW_RULE_AVERAGE ? OPTIMIZERS : 0);
-        its->taken = ~gw_table_flagged(&gw_options_table, excluded);
+        its->taken = ~gw_schema_flagged(&gw_options_table, excluded);
         for (gw_rule_setting setting = 1; setting < GW_RULE_SETTING_END; setting++)
             if (gw_rule_takes(rule, setting))
-                its->taken |= gw_table_bit(&gw_options_table, row_of(setting));
+                its->taken |= gw_schema_bit(&gw_options_table, row_of(setting));
 
         gw_error err = {0};
-        gw_table_defaults(&gw_options_table, &its->defaults);
+        gw_schema_defaults(&gw_options_table, &its->defaults);
         its->defaults.rule = rule;
-        gw_table_parse(&gw_options_table, &its->defaults, gw_rules[rule].defaults,
-                       &its->own_defaults, &err);
+        gw_schema_parse(&gw_options_table, &its->defaults, gw_rules[rule].defaults,
+                        &its->own_defaults, &err);
         GW_ASSERT(!err.status && !(its->own_defaults & ~its->taken));
     }
 }
@@ -171,7 +171,7 @@ static const rule_rows *rows_for(uint32_t rule)
 
 gw_row_set gw_options_of_some_rules(void)
 {
-    return gw_table_flagged(&gw_options_table, SOME_RULES);
+    return gw_schema_flagged(&gw_options_table, SOME_RULES);
 }
 
 gw_row_set gw_options_of_rule(uint32_t rule)
@@ -186,7 +186,7 @@ const gw_options *gw_options_defaults(uint32_t rule)
 
 static bool takes(uint32_t rule, const gw_setting *row)
 {
-    return gw_options_of_rule(rule) & gw_table_bit(&gw_options_table, row);
+    return gw_options_of_rule(rule) & gw_schema_bit(&gw_options_table, row);
 }
 
 static bool applies(const gw_setting *row, const gw_options *options)
@@ -226,7 +226,7 @@ void gw_option_defaults(const gw_setting *row, char *out, size_t size)
 {
     *out = '\0';
     for (uint32_t rule = 0; rule < GW_RULE_COUNT; rule++) {
-        if (!(rows_for(rule)->own_defaults & gw_table_bit(&gw_options_table, row)))
+        if (!(rows_for(rule)->own_defaults & gw_schema_bit(&gw_options_table, row)))
             continue;
         char value[GW_SETTING_TEXT];
         gw_setting_format(row, gw_options_defaults(rule), value);
@@ -273,7 +273,7 @@ static gw_status check_async(const gw_options *options, gw_error *err)
 gw_status gw_options_check(const gw_options *options, gw_error *err)
 {
     const gw_hyper *hyper = &options->hyper;
-    if (gw_table_check(&gw_options_table, options, err))
+    if (gw_schema_check(&gw_options_table, options, err))
         return err->status;
     if (hyper->nesterov && (hyper->momentum == 0 || hyper->dampening != 0))
         return gw_fail(err, GW_ERR_INVALID, "nesterov needs momentum above 0 and dampening=0");
@@ -337,7 +337,7 @@ gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error
                        "a table cannot have mode=rounds; use a dense tensor, or start the job with "
                        "mode=sync or mode=async");
     gw_row_set wrong =
-        gw_options_chosen(options) & gw_table_flagged(&gw_options_table, sparse ? DENSE : TABLES);
+        gw_options_chosen(options) & gw_schema_flagged(&gw_options_table, sparse ? DENSE : TABLES);
     char list[GW_OPTIONS_TEXT];
     if (!wrong)
         return GW_OK;
@@ -353,7 +353,7 @@ gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, g
 {
     gw_options given = *gw_options_defaults(rule);
     *named = 0;
-    if (gw_table_parse_typed(&gw_options_table, &given, text, named, err))
+    if (gw_schema_parse_typed(&gw_options_table, &given, text, named, err))
         return err->status;
     *options = *gw_options_defaults(given.rule);
     gw_options_copy(options, &given, *named);
@@ -372,7 +372,7 @@ gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *n
 {
     gw_options changed = *options;
     gw_row_set given = 0;
-    if (gw_table_parse_typed(&gw_options_table, &changed, text, &given, err))
+    if (gw_schema_parse_typed(&gw_options_table, &changed, text, &given, err))
         return err->status;
     gw_row_set fixed = gw_options_diff(options, &changed) & ~gw_options_tunable();
     if (fixed)
@@ -398,12 +398,12 @@ uint64_t gw_default_seed(const char *name)
 
 gw_row_set gw_options_tunable(void)
 {
-    return (((gw_row_set)1 << GW_LENGTH(rows)) - 1) & ~gw_table_flagged(&gw_options_table, FIXED);
+    return (((gw_row_set)1 << GW_LENGTH(rows)) - 1) & ~gw_schema_flagged(&gw_options_table, FIXED);
 }
 
 gw_row_set gw_options_procedural(void)
 {
-    return gw_table_flagged(&gw_options_table, PROCEDURAL);
+    return gw_schema_flagged(&gw_options_table, PROCEDURAL);
 }
 
 gw_row_set gw_options_chosen(const gw_options *options)
@@ -413,17 +413,17 @@ gw_row_set gw_options_chosen(const gw_options *options)
 
 gw_row_set gw_options_diff(const gw_options *a, const gw_options *b)
 {
-    return gw_table_diff(&gw_options_table, a, b);
+    return gw_schema_diff(&gw_options_table, a, b);
 }
 
 void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which)
 {
-    gw_table_copy(&gw_options_table, to, from, which);
+    gw_schema_copy(&gw_options_table, to, from, which);
 }
 
 void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size)
 {
-    gw_table_format(&gw_options_table, options, which, out, size);
+    gw_schema_format(&gw_options_table, options, which, out, size);
 }
 
 void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT])
@@ -431,6 +431,6 @@ void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT])
     gw_row_set which = 0;
     for (size_t i = 0; i < GW_LENGTH(rows); i++)
         which |= (gw_row_set)applies(&rows[i], options) << i;
-    which &= gw_options_chosen(options) | ~gw_table_flagged(&gw_options_table, RARE);
+    which &= gw_options_chosen(options) | ~gw_schema_flagged(&gw_options_table, RARE);
     gw_options_list(options, which, out, GW_OPTIONS_TEXT);
 }

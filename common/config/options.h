@@ -8,7 +8,7 @@
 
 enum { GW_MAX_OPTIONS = 64 }; /* rows; the wire has a bit for each */
 
-extern const gw_table gw_options_table;
+extern const gw_schema gw_options_table;
 extern const char *const gw_mode_names[];
 
 /* The settings that gw_set() may change. */

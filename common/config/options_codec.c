@@ -49,7 +49,7 @@ static void lay_out(layout *to, gw_row_set which, size_t start)
 
 static void lay_out_both(void)
 {
-    gw_row_set rule = gw_table_bit(&gw_options_table, gw_table_find(&gw_options_table, "rule"));
+    gw_row_set rule = gw_schema_bit(&gw_options_table, gw_schema_find(&gw_options_table, "rule"));
     lay_out(&fixed, ~gw_options_tunable() & ~rule, 0);
     lay_out(&tunable, gw_options_tunable(), offsetof(gw_options, hyper));
 }

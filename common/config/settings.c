@@ -290,34 +290,34 @@ static const gw_setting rows[] = {
 
 _Static_assert(GW_LENGTH(rows) <= 128, "a set of rows is one gw_row_set");
 
-const gw_table gw_settings_table = {rows, GW_LENGTH(rows)};
+const gw_schema gw_settings_table = {rows, GW_LENGTH(rows)};
 
 void gw_settings_init(gw_settings *settings)
 {
     *settings = (gw_settings){0};
-    gw_table_defaults(&gw_settings_table, settings);
+    gw_schema_defaults(&gw_settings_table, settings);
 }
 
 gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err)
 {
-    return gw_table_parse_typed(&gw_settings_table, settings, text, &settings->given, err);
+    return gw_schema_parse_typed(&gw_settings_table, settings, text, &settings->given, err);
 }
 
 gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err)
 {
-    const gw_setting *row = gw_table_find_flag(&gw_settings_table, **words);
+    const gw_setting *row = gw_schema_find_flag(&gw_settings_table, **words);
     if (row && row->flags & GW_SECRET)
         return gw_fail(err, GW_ERR_INVALID, "other users can read a command line: set %s",
                        strcmp(row->name, "token") == 0
                            ? "GW_TOKEN, or use --token-file"
                            : "GW_ETCD_PASSWORD, or use --etcd-password-file");
-    return gw_table_read_flag(&gw_settings_table, settings, words, &settings->given, err);
+    return gw_schema_read_flag(&gw_settings_table, settings, words, &settings->given, err);
 }
 
 bool gw_settings_given(const gw_settings *settings, const char *name)
 {
     return settings->given &
-           gw_table_bit(&gw_settings_table, gw_table_find(&gw_settings_table, name));
+           gw_schema_bit(&gw_settings_table, gw_schema_find(&gw_settings_table, name));
 }
 
 void gw_setting_variable(const gw_setting *row, char out[64])
@@ -334,7 +334,7 @@ static gw_status read_variable(gw_settings *settings, const char *name, const ch
 {
     const char *value = getenv(variable);
     if (!value || !gw_trim(&value) || gw_settings_given(settings, name) ||
-        !gw_table_set_typed(&gw_settings_table, settings, name, value, &settings->given, err))
+        !gw_schema_set_typed(&gw_settings_table, settings, name, value, &settings->given, err))
         return GW_OK;
     return gw_fail(err, GW_ERR_INVALID, "in the variable %s: %s", variable, err->text);
 }
@@ -361,7 +361,7 @@ static gw_status default_rank(gw_settings *settings, gw_error *err)
     if (site.serial && !gw_settings_given(settings, "rank")) {
         settings->rank = site.rank;
         settings->given |=
-            gw_table_bit(&gw_settings_table, gw_table_find(&gw_settings_table, "rank"));
+            gw_schema_bit(&gw_settings_table, gw_schema_find(&gw_settings_table, "rank"));
     }
     for (size_t i = 0; i < GW_LENGTH(ranks); i++)
         if (read_variable(settings, "rank", ranks[i], err))

@@ -91,7 +91,7 @@ typedef struct gw_settings {
     char timeline[GW_SETTING_TEXT];
 } gw_settings;
 
-extern const gw_table gw_settings_table;
+extern const gw_schema gw_settings_table;
 extern const char *const gw_kernel_names[], *const gw_transport_names[];
 
 void gw_settings_init(gw_settings *settings);
@@ -99,7 +99,7 @@ void gw_settings_init(gw_settings *settings);
 /* Reads "name=value ...". */
 gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err);
 
-/* As gw_table_read_flag(), but refuses a secret. */
+/* As gw_schema_read_flag(), but refuses a secret. */
 gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err);
 
 /*

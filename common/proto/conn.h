@@ -43,11 +43,11 @@ static inline uint64_t gw_span_offset(gw_span span)
 }
 
 /* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
-typedef struct gw_cargo {
+typedef struct gw_payload {
     gw_span span;
     gw_remote target; /* for DATA: the granted slot */
     void *cookie;
-} gw_cargo;
+} gw_payload;
 
 /* Any of these may close the connection. */
 typedef struct gw_conn_events {
@@ -67,7 +67,7 @@ typedef struct gw_transport_ops {
     /*
      * Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
      */
-    void (*send)(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
+    void (*send)(gw_conn *conn, const gw_msg *msg, const gw_payload *payload);
     /* How the peer names this memory in a write. */
     gw_remote (*expose)(gw_conn *conn, gw_span span);
     /* On return, no transfer touches any payload or placed memory, and no event follows. */
@@ -95,7 +95,7 @@ struct gw_conn {
     bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
     bool guarded;       /* by its owner, against long bodies and answers that are left unread */
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
-    bool detour;        /* a better rdma path is down or in doubt */
+    bool on_fallback;   /* a better rdma path is down or in doubt */
 };
 
 static inline void gw_conn_adopt(gw_conn *conn, const gw_conn_events *events, void *owner)
@@ -125,7 +125,7 @@ typedef struct gw_dial_request {
     uint32_t engine;    /* within its server */
     uint32_t transport; /* gw_transport_choice */
     bool avoid_rdma;  /* under auto: stay on tcp, unless a path is left that has not just failed */
-    bool no_detour;   /* fail, and do not take one */
+    bool no_fallback; /* fail, and do not take one */
     gw_error *no_shm; /* may be NULL; set if shm should have worked and did not */
     gw_time timeout;
     /*

@@ -40,7 +40,7 @@ static void note_trouble(gw_session *s, const char *text)
 {
     snprintf(s->trouble, sizeof s->trouble, "%s", text);
     s->next_dial = now(s) + gw_backoff(s->context.settings, ++s->failures);
-    if (s->trail.count) /* the next address is not to blame for the time that this one took */
+    if (s->discovery.count) /* the next address is not to blame for the time that this one took */
         s->next_dial -= now(s) - s->dialled;
     if (s->next_dial <= now(s))
         dial(s);
@@ -59,7 +59,8 @@ static void coordinator_died(gw_session *s, const char *how)
     gw_error why;
     gw_error_set(
         &why, GW_ERR_JOB, "the coordinator (%s) at %s died or is cut off: %s", s->coordinator_is,
-        *s->trail.coordinator ? s->trail.coordinator : s->context.settings->coordinator, how);
+        *s->discovery.coordinator ? s->discovery.coordinator : s->context.settings->coordinator,
+        how);
     gw_session_end(s, &why);
 }
 
@@ -78,7 +79,7 @@ static void on_elsewhere(gw_session *s, const gw_join *elsewhere)
     unsigned failures = s->failures;
     if (ours && *elsewhere->host)
         snprintf(s->excuse, sizeof s->excuse, "%s", elsewhere->host);
-    if (ours && gw_trail_point(&s->trail, elsewhere->address))
+    if (ours && gw_discovery_hint(&s->discovery, elsewhere->address))
         s->failures = 0;
     hang_up(s, ours && *elsewhere->host ? elsewhere->host : "the coordinator is not there");
     s->failures = failures + 1;
@@ -86,10 +87,10 @@ static void on_elsewhere(gw_session *s, const gw_join *elsewhere)
 
 void gw_session_point(gw_session *s, const char *address)
 {
-    if (s->ended || ((s->joining || s->channel.conn) && !strcmp(address, s->trail.tried)))
+    if (s->ended || ((s->joining || s->channel.conn) && !strcmp(address, s->discovery.tried)))
         return;
     gw_dial_cancel(s->context.dialer, &s->dial);
-    gw_trail_point(&s->trail, address);
+    gw_discovery_hint(&s->discovery, address);
     s->failures = 0;
     hang_up(s, "the coordinator has moved");
 }
@@ -97,23 +98,23 @@ void gw_session_point(gw_session *s, const char *address)
 /* What a member may choose for itself stays if it did; the rest must be the same everywhere. */
 static gw_status adopt_settings(gw_session *s, const char *text, gw_error *err)
 {
-    const gw_table *table = &gw_settings_table;
+    const gw_schema *table = &gw_settings_table;
     gw_settings *mine = s->context.settings, theirs = *mine;
     gw_row_set sent = 0;
-    if (gw_table_parse(table, &theirs, text, &sent, err))
+    if (gw_schema_parse(table, &theirs, text, &sent, err))
         return gw_fail(err, GW_ERR_REFUSED,
                        "the coordinator's settings do not fit this version: %s", err->text);
-    sent &= gw_table_flagged(table, GW_JOB_WIDE) &
-            ~(mine->given & gw_table_flagged(table, GW_FOR_TRAINER));
-    gw_row_set overridden = gw_table_diff(table, mine, &theirs) & sent & mine->given;
+    sent &= gw_schema_flagged(table, GW_JOB_WIDE) &
+            ~(mine->given & gw_schema_flagged(table, GW_FOR_TRAINER));
+    gw_row_set overridden = gw_schema_diff(table, mine, &theirs) & sent & mine->given;
     if (overridden) {
         char before[512], after[512];
-        gw_table_format(table, mine, overridden, before, sizeof before);
-        gw_table_format(table, &theirs, overridden, after, sizeof after);
+        gw_schema_format(table, mine, overridden, before, sizeof before);
+        gw_schema_format(table, &theirs, overridden, after, sizeof after);
         gw_log(s->context.log, GW_LOG_WARNING,
                "using the coordinator's %s, not %s: it holds for the whole job", after, before);
     }
-    gw_table_copy(table, mine, &theirs, sent);
+    gw_schema_copy(table, mine, &theirs, sent);
     return GW_OK;
 }
 
@@ -163,7 +164,7 @@ static void on_message(void *owner, const gw_msg *msg)
         on_end(s, &msg->outcome);
     } else if (msg->type == GW_MSG_STANDBYS) {
         if (!s->job || s->job == msg->join.job)
-            gw_trail_learn(&s->trail, &msg->join);
+            gw_discovery_update(&s->discovery, &msg->join);
     } else if (s->joining) {
         if (msg->type == GW_MSG_ADMIT)
             on_admit(s, &msg->join);
@@ -218,7 +219,7 @@ static void send_join(gw_session *s)
 /* One that has only just joined may not know yet that it is a standby, and then refuses. */
 static bool tried_a_standby(const gw_session *s)
 {
-    return !s->trail.led && strcmp(s->trail.tried, s->context.settings->coordinator) != 0;
+    return !s->discovery.led && strcmp(s->discovery.tried, s->context.settings->coordinator) != 0;
 }
 
 /* A member that has found TLS at the coordinator never again offers to do without, on any lane. */
@@ -267,14 +268,14 @@ static void dial(gw_session *s)
      * One that knows standbys may be a member already, with only its ADMIT lost. One that was
      * redirected may have been sent to a coordinator that has just died.
      */
-    bool awaited = s->job || s->trail.count || *s->trail.lead;
+    bool awaited = s->job || s->discovery.count || *s->discovery.lead;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
                                .transport = GW_TRANSPORT_TCP,
                                .timeout =
                                    awaited ? gw_redial_after(settings) / 2 : FIRST_DIAL_TIMEOUT,
                                .done = on_dialled,
                                .owner = s};
-    request.address = gw_trail_next(&s->trail, settings->coordinator);
+    request.address = gw_discovery_next(&s->discovery, settings->coordinator);
     s->dialled = now(s);
     s->dial = s->context.dialer->dial(s->context.dialer, &request);
 }

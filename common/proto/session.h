@@ -5,7 +5,7 @@
 #include "common/config/settings.h"
 #include "common/os/identity.h"
 #include "common/proto/channel.h"
-#include "common/proto/endpoints.h"
+#include "common/proto/discovery.h"
 
 /* What protocol logic is given instead of the outside world. */
 typedef struct gw_context {
@@ -41,7 +41,7 @@ struct gw_session {
     uint32_t incarnation;
     bool ended;
     gw_address coordinator_at; /* as last reached */
-    gw_trail trail;
+    gw_discovery discovery;
 
     gw_channel channel;
     gw_conn *joining; /* has sent JOIN, and becomes the channel's at ADMIT */

@@ -93,7 +93,7 @@ static void code_members(gw_codec *c, const gw_view *view)
     for (gw_view_trainer *t = view->trainers; t < view->trainers + view->trainer_count; t++) {
         GW_CODE(c, t->incarnation);
         GW_CODE(c, t->presence);
-        gw_code_bool(c, &t->founder);
+        gw_code_bool(c, &t->initial);
         GW_CODE(c, t->site);
         gw_code_require(c, t->presence <= GW_DEAD);
     }

@@ -35,7 +35,7 @@ enum {
 typedef struct gw_view_trainer {
     uint32_t incarnation;
     uint8_t presence; /* gw_presence */
-    bool founder;     /* was there at the start, so every tensor waits for it */
+    bool initial;     /* was there at the start, so every tensor waits for it */
     uint32_t site;    /* the serial of the one site's token that is good for this rank, or 0 */
 } gw_view_trainer;
 

@@ -19,8 +19,8 @@ struct gw_dial {
     gw_time deadline;
     gw_answer found; /* has no endpoint while the name is being resolved */
     size_t tried;
-    gw_conn *socket, *upgrade, *bundle;
-    gw_error why_tcp;           /* kept while the bundle fills */
+    gw_conn *socket, *upgrade, *multistream;
+    gw_error why_tcp;           /* kept while the multi-stream connection fills */
     char offer[GW_ERROR_BYTES]; /* the rdma addresses */
     uint8_t ticket[GW_NONCE_BYTES];
     gw_time offer_ends;
@@ -35,7 +35,7 @@ static void cancel(gw_dial *dial)
     gw_list_remove(&dial->ticker.link);
     gw_conn_close(&dial->socket);
     gw_conn_close(&dial->upgrade);
-    gw_conn_close(&dial->bundle);
+    gw_conn_close(&dial->multistream);
     free(dial);
 }
 
@@ -69,24 +69,24 @@ static void dial_stream(gw_dial *dial)
 
 static void take_stream(gw_dial *dial)
 {
-    uint32_t count = gw_bundle_add(dial->bundle, dial->socket);
+    uint32_t count = gw_multistream_add(dial->multistream, dial->socket);
     dial->socket = NULL;
     if (count < dial->dialer->settings->streams) {
         dial_stream(dial);
         return;
     }
     gw_error why = dial->why_tcp;
-    finish(dial, &dial->bundle, &why);
+    finish(dial, &dial->multistream, &why);
 }
 
-static void on_bundle_closed(void *owner, const gw_error *why)
+static void on_multistream_closed(void *owner, const gw_error *why)
 {
     gw_dial *dial = owner;
-    dial->bundle = NULL;
+    dial->multistream = NULL;
     finish(dial, NULL, why);
 }
 
-static void on_bundle_message(void *owner, const gw_msg *msg)
+static void on_multistream_message(void *owner, const gw_msg *msg)
 {
     (void)msg;
     finish(owner, NULL, &(gw_error){GW_ERR_TRANSPORT, "the server spoke before the lane opened"});
@@ -94,7 +94,8 @@ static void on_bundle_message(void *owner, const gw_msg *msg)
 
 static void stay_on_tcp(gw_dial *dial, const gw_error *why)
 {
-    static const gw_conn_events events = {.message = on_bundle_message, .closed = on_bundle_closed};
+    static const gw_conn_events events = {.message = on_multistream_message,
+                                          .closed = on_multistream_closed};
     bool lane = dial->request.purpose == GW_PURPOSE_LANE;
     gw_conn_close(&dial->upgrade);
     gw_conn_enter_stage(dial->socket, lane ? GW_STAGE_LANE : GW_STAGE_CONTROL);
@@ -102,13 +103,13 @@ static void stay_on_tcp(gw_dial *dial, const gw_error *why)
         finish(dial, &dial->socket, why);
         return;
     }
-    dial->bundle = gw_bundle_new(dial->socket);
+    dial->multistream = gw_multistream_new(dial->socket);
     dial->socket = NULL;
-    if (!dial->bundle) {
+    if (!dial->multistream) {
         finish(dial, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a lane"});
         return;
     }
-    gw_conn_adopt(dial->bundle, &events, dial);
+    gw_conn_adopt(dial->multistream, &events, dial);
     dial->why_tcp = *why;
     memcpy(dial->hello.lane, dial->hello.nonce, sizeof dial->hello.lane);
     dial_stream(dial);
@@ -153,17 +154,18 @@ static void on_early_message(void *owner, const gw_msg *msg)
 static void try_path(gw_dial *dial, const gw_error *last)
 {
     static const gw_conn_events events = {.message = on_early_message, .closed = on_upgrade_failed};
-    gw_rdma_hub *hub = dial->dialer->hub;
+    gw_rdma_iface *iface = dial->dialer->iface;
     gw_time now = dial->dialer->loop->now;
     gw_error why, refusal;
     gw_way way;
     gw_conn_close(&dial->upgrade);
-    while (!gw_rdma_find_way(hub, dial->offer, &way, &why)) {
+    while (!gw_rdma_find_way(iface, dial->offer, &way, &why)) {
         gw_error_set(&why, GW_ERR_TRANSPORT, "no better path is open");
         if ((last && !way.fresh) || now >= dial->offer_ends ||
-            (way.detour && dial->request.no_detour))
+            (way.on_fallback && dial->request.no_fallback))
             break;
-        if (!gw_rdma_connect(hub, &way, dial->ticket, on_upgrade_ready, &dial->upgrade, &refusal)) {
+        if (!gw_rdma_connect(iface, &way, dial->ticket, on_upgrade_ready, &dial->upgrade,
+                             &refusal)) {
             gw_conn_adopt(dial->upgrade, &events, dial);
             dial->deadline =
                 GW_MIN(dial->offer_ends, now + UPGRADE_TIMEOUT / (way.fresh > 1 ? 2 : 1));
@@ -340,7 +342,7 @@ static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
         return gw_fail(err, GW_ERR_REFUSED, "what listens there does not know the token");
     gw_tcp_learn_addresses(dial->socket);
     dial->socket->exposed = msg->welcome.exposed;
-    if (dial->bundle)
+    if (dial->multistream)
         take_stream(dial);
     else
         take_best_offer(dial, &msg->welcome);
@@ -451,7 +453,7 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
                    .engine = request->engine,
                    .site = gw_site_of_token(dialer->settings->token),
                    .tls = *dialer->settings->token && !gw_settings_given(dialer->settings, "tls"),
-                   .rdma = dialer->hub && request->transport != GW_TRANSPORT_TCP};
+                   .rdma = dialer->iface && request->transport != GW_TRANSPORT_TCP};
     gw_loop_defer(dialer->loop, &dial->start);
     return dial;
 }

@@ -11,8 +11,8 @@ typedef struct gw_net_dialer {
     gw_dialer dialer;
     gw_loop *loop;
     const gw_settings *settings;
-    gw_rdma_hub *hub; /* NULL if this process cannot use rdma */
-    gw_tls *tls;      /* from the first dial that uses TLS */
+    gw_rdma_iface *iface; /* NULL if this process cannot use rdma */
+    gw_tls *tls;          /* from the first dial that uses TLS */
     gw_resolver resolver;
     bool shm;                /* lanes may use it, */
     const gw_shared *memory; /* and servers may then read this, which may be NULL */

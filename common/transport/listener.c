@@ -15,7 +15,7 @@
 
 typedef struct caller {
     gw_link link;
-    gw_door *door;
+    gw_listener *listener;
     gw_watch silent; /* its socket, until the first bytes show whether it speaks TLS */
     gw_conn *conn;
     gw_endpoint from;
@@ -27,26 +27,26 @@ typedef struct caller {
 
 static void forget(caller *c)
 {
-    gw_loop_watch(c->door->loop, &c->silent, 0);
+    gw_loop_watch(c->listener->loop, &c->silent, 0);
     gw_fd_close(c->silent.fd);
     gw_conn_close(&c->conn);
     gw_list_remove(&c->link);
-    c->door->caller_count--;
+    c->listener->caller_count--;
     free(c);
 }
 
 /* Scanners must not flood the log. */
-static gw_log_level complaint_level(gw_door *door)
+static gw_log_level complaint_level(gw_listener *listener)
 {
-    if (door->loop->now < door->next_complaint)
+    if (listener->loop->now < listener->next_complaint)
         return GW_LOG_DEBUG;
-    door->next_complaint = door->loop->now + GW_SECOND;
+    listener->next_complaint = listener->loop->now + GW_SECOND;
     return GW_LOG_WARNING;
 }
 
 static void complain(const caller *c, const char *why)
 {
-    gw_log(c->door->log, complaint_level(c->door), "refused a caller from %s: %s",
+    gw_log(c->listener->log, complaint_level(c->listener), "refused a caller from %s: %s",
            gw_endpoint_address(&c->from).host, why);
 }
 
@@ -59,9 +59,10 @@ static void refuse(caller *c, const char *why)
 }
 
 /* Without a token of the job's, anyone could make a site's. */
-static bool takes_site(const gw_door *door, const gw_hello *hello)
+static bool takes_site(const gw_listener *listener, const gw_hello *hello)
 {
-    return door->takes_sites && *door->settings->token && hello->purpose <= GW_PURPOSE_STREAM;
+    return listener->takes_sites && *listener->settings->token &&
+           hello->purpose <= GW_PURPOSE_STREAM;
 }
 
 /*
@@ -70,11 +71,11 @@ static bool takes_site(const gw_door *door, const gw_hello *hello)
  */
 static void insist_on_tls(caller *c, const gw_hello *hello)
 {
-    if (hello->tls && !*c->door->settings->tls_cert) {
+    if (hello->tls && !*c->listener->settings->tls_cert) {
         gw_conn_send(c->conn, &(gw_msg){.type = GW_MSG_USE_TLS});
         forget(c);
     } else {
-        refuse(c, *c->door->settings->tls_cert
+        refuse(c, *c->listener->settings->tls_cert
                       ? "the job uses TLS with certificates, and the caller does not; give it "
                         "tls_cert and tls_ca"
                       : "the job uses TLS, and the caller has tls=false or no token; give it the "
@@ -92,15 +93,15 @@ static void on_hello(caller *c, const gw_hello *hello)
                  "everywhere",
                  hello->protocol, GW_PROTOCOL);
         refuse(c, err.text);
-    } else if (c->door->tls && !gw_tcp_tls(c->conn)) {
+    } else if (c->listener->tls && !gw_tcp_tls(c->conn)) {
         insist_on_tls(c, hello);
-    } else if (gw_trusts_own_user_only(c->door->settings) &&
+    } else if (gw_trusts_own_user_only(c->listener->settings) &&
                gw_check_peer_user(gw_tcp_socket(c->conn), "caller", &err)) {
         gw_append(err.text, sizeof err.text,
                   ", and a job with no token admits only its own user; give every member the same "
                   "GW_TOKEN");
         refuse(c, err.text);
-    } else if (hello->site.serial && !takes_site(c->door, hello)) {
+    } else if (hello->site.serial && !takes_site(c->listener, hello)) {
         refuse(c,
                "a site's token is of no use here: it is for a trainer of a job that has a token");
     } else if (gw_random(c->challenge, sizeof c->challenge, &err)) {
@@ -117,7 +118,7 @@ static const char *why_wrong(const caller *c)
 {
     if (c->hello.site.serial)
         return "the site's token is mistyped, or was not made from this job's";
-    return *c->door->settings->token
+    return *c->listener->settings->token
                ? "the token is wrong or missing; give every member the same GW_TOKEN or token_file"
                : "the caller has a token and this job has none; give every member the same "
                  "GW_TOKEN, or none";
@@ -125,25 +126,27 @@ static const char *why_wrong(const caller *c)
 
 static void on_proof(caller *c, const uint8_t *proof)
 {
-    gw_door *door = c->door;
+    gw_listener *listener = c->listener;
     gw_site_id site = c->hello.site;
     gw_words sites_token;
-    const char *token = site.serial ? sites_token.text : door->settings->token;
+    const char *token = site.serial ? sites_token.text : listener->settings->token;
     const gw_tls_stream *tls = gw_tcp_tls(c->conn);
-    gw_guest guest = {.hello = c->hello, .exposed = !gw_endpoint_is_loopback(&door->at)};
+    gw_conn_request request = {.hello = c->hello,
+                               .exposed = !gw_endpoint_is_loopback(&listener->at)};
     uint8_t expected[GW_PROOF_BYTES];
     gw_error err;
-    if ((site.serial && gw_derive_site_token(door->settings->token, site, &sites_token, &err)) ||
+    if ((site.serial &&
+         gw_derive_site_token(listener->settings->token, site, &sites_token, &err)) ||
         gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, tls, expected, &err) ||
-        gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, tls, guest.proof, &err)) {
+        gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, tls, request.proof, &err)) {
         refuse(c, err.text);
     } else if (!gw_secrets_equal(proof, expected, sizeof expected)) {
         refuse(c, why_wrong(c));
     } else {
-        guest.fd = gw_tcp_unwrap(c->conn, &guest.tls);
+        request.fd = gw_tcp_unwrap(c->conn, &request.tls);
         c->conn = NULL;
         forget(c);
-        door->admit(door, &guest);
+        listener->admit(listener, &request);
     }
 }
 
@@ -164,7 +167,7 @@ static void on_closed(void *owner, const gw_error *why)
     if (why->status == GW_ERR_REFUSED)
         complain(c, why->text);
     else
-        gw_log(c->door->log, GW_LOG_DEBUG, "dropped a caller: %s", why->text);
+        gw_log(c->listener->log, GW_LOG_DEBUG, "dropped a caller: %s", why->text);
     c->conn = NULL;
     forget(c);
 }
@@ -176,18 +179,18 @@ static void on_first_bytes(gw_watch *watch, uint32_t events)
 {
     (void)events;
     caller *c = GW_OWNER(watch, caller, silent);
-    gw_door *door = c->door;
+    gw_listener *listener = c->listener;
     uint8_t first[2] = {0, 3}; /* one byte is judged by itself */
     int fd = watch->fd;
     if (recv(fd, first, sizeof first, MSG_PEEK) < 0 && errno == EAGAIN)
         return;
     bool speaks_tls = gw_looks_like_tls(first);
-    gw_loop_watch(door->loop, watch, 0);
+    gw_loop_watch(listener->loop, watch, 0);
     watch->fd = -1;
-    c->conn = gw_tcp_start(door->loop, fd, speaks_tls ? door->tls : NULL);
+    c->conn = gw_tcp_start(listener->loop, fd, speaks_tls ? listener->tls : NULL);
     if (!c->conn)
         forget(c);
-    else if (speaks_tls && !door->tls)
+    else if (speaks_tls && !listener->tls)
         refuse(
             c,
             "the caller uses TLS, and the job does not; give every member the same tls settings");
@@ -195,154 +198,156 @@ static void on_first_bytes(gw_watch *watch, uint32_t events)
         gw_conn_adopt(c->conn, &caller_events, c);
 }
 
-static void drop_oldest(gw_door *door)
+static void drop_oldest(gw_listener *listener)
 {
-    forget(GW_OWNER(gw_list_pop(&door->callers), caller, link));
+    forget(GW_OWNER(gw_list_pop(&listener->callers), caller, link));
 }
 
-static void greet(gw_door *door, int fd)
+static void greet(gw_listener *listener, int fd)
 {
     caller *c = malloc(sizeof *c);
     if (!c) {
         gw_fd_close(fd);
         return;
     }
-    if (door->caller_count == GW_MAX_HANDSHAKES)
-        drop_oldest(door);
-    *c = (caller){.door = door,
+    if (listener->caller_count == GW_MAX_HANDSHAKES)
+        drop_oldest(listener);
+    *c = (caller){.listener = listener,
                   .silent = {.fd = fd, .ready = on_first_bytes},
                   .from = gw_socket_peer(fd),
-                  .arrived = door->loop->now};
-    gw_list_add(&door->callers, &c->link);
-    door->caller_count++;
-    if (!gw_loop_watch(door->loop, &c->silent, EPOLLIN))
+                  .arrived = listener->loop->now};
+    gw_list_add(&listener->callers, &c->link);
+    listener->caller_count++;
+    if (!gw_loop_watch(listener->loop, &c->silent, EPOLLIN))
         forget(c);
 }
 
 static void on_knock(gw_watch *watch, uint32_t events)
 {
     (void)events;
-    gw_door *door = GW_OWNER(watch, gw_door, watch);
+    gw_listener *listener = GW_OWNER(watch, gw_listener, watch);
     int fd = gw_socket_accept(watch->fd);
     if (fd >= 0) {
-        greet(door, fd);
+        greet(listener, fd);
     } else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS) {
-        gw_log(door->log, complaint_level(door),
+        gw_log(listener->log, complaint_level(listener),
                "cannot accept a connection: %s; check 'ulimit -n'", gw_errno_text(errno));
-        if (door->caller_count)
-            drop_oldest(door);
+        if (listener->caller_count)
+            drop_oldest(listener);
         else
-            gw_loop_watch(door->loop, watch, 0); /* until the next tick */
+            gw_loop_watch(listener->loop, watch, 0); /* until the next tick */
     }
 }
 
 static void on_tick(gw_task *task)
 {
-    gw_door *door = GW_OWNER(task, gw_door, ticker);
-    gw_loop_watch(door->loop, &door->watch, EPOLLIN);
-    GW_LIST_EACH (c, &door->callers, caller, link)
-        if (door->loop->now - c->arrived > HANDSHAKE_TIMEOUT)
+    gw_listener *listener = GW_OWNER(task, gw_listener, ticker);
+    gw_loop_watch(listener->loop, &listener->watch, EPOLLIN);
+    GW_LIST_EACH (c, &listener->callers, caller, link)
+        if (listener->loop->now - c->arrived > HANDSHAKE_TIMEOUT)
             forget(c);
 }
 
 /* ---- Listening ---- */
 
-static gw_status open_tls(gw_door *door, gw_error *err)
+static gw_status open_tls(gw_listener *listener, gw_error *err)
 {
-    return door->settings->tls && !door->tls
-               ? gw_tls_open(door->settings, GW_TLS_LISTENER, &door->tls, err)
+    return listener->settings->tls && !listener->tls
+               ? gw_tls_open(listener->settings, GW_TLS_LISTENER, &listener->tls, err)
                : GW_OK;
 }
 
-gw_status gw_door_open(gw_door *door, uint16_t default_port, gw_error *err)
+gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_error *err)
 {
-    gw_site_id site = gw_site_of_token(door->settings->token);
+    gw_site_id site = gw_site_of_token(listener->settings->token);
     if (site.serial)
         return gw_fail(err, GW_ERR_INVALID,
                        "the token %s is good only for the trainer of rank %u; this needs the job's",
                        gw_site_name(site).text, site.rank);
-    if (gw_listen(door->settings, door->log, default_port, door->confined, &door->watch.fd, err))
+    if (gw_listen(listener->settings, listener->log, default_port, listener->confined,
+                  &listener->watch.fd, err))
         return err->status;
-    door->at = gw_socket_local(door->watch.fd);
-    if (!door->joins && gw_needs_default_tls(door->settings, &door->at))
-        door->settings->tls = true;
-    if (open_tls(door, err)) {
-        gw_fd_close(door->watch.fd);
+    listener->at = gw_socket_local(listener->watch.fd);
+    if (!listener->joins && gw_needs_default_tls(listener->settings, &listener->at))
+        listener->settings->tls = true;
+    if (open_tls(listener, err)) {
+        gw_fd_close(listener->watch.fd);
         return err->status;
     }
-    door->watch.ready = on_knock;
-    door->ticker.run = on_tick;
-    gw_list_init(&door->callers);
-    gw_loop_every_tick(door->loop, &door->ticker);
-    on_tick(&door->ticker);
+    listener->watch.ready = on_knock;
+    listener->ticker.run = on_tick;
+    gw_list_init(&listener->callers);
+    gw_loop_every_tick(listener->loop, &listener->ticker);
+    on_tick(&listener->ticker);
     return GW_OK;
 }
 
 /* Callers that are under way have not been held to the new terms, so they are dropped. */
-gw_status gw_door_follow(gw_door *door, bool confined, gw_error *err)
+gw_status gw_listener_follow(gw_listener *listener, bool confined, gw_error *err)
 {
     int fd;
-    GW_LIST_EACH (c, &door->callers, caller, link)
+    GW_LIST_EACH (c, &listener->callers, caller, link)
         forget(c);
-    if (confined != door->confined && !*door->settings->listen) {
-        if (gw_listen(door->settings, door->log, 0, confined, &fd, err))
+    if (confined != listener->confined && !*listener->settings->listen) {
+        if (gw_listen(listener->settings, listener->log, 0, confined, &fd, err))
             return err->status;
-        gw_loop_watch(door->loop, &door->watch, 0);
-        gw_fd_close(door->watch.fd);
-        door->watch.fd = fd;
-        door->at = gw_socket_local(fd);
-        door->confined = confined;
-        on_tick(&door->ticker);
+        gw_loop_watch(listener->loop, &listener->watch, 0);
+        gw_fd_close(listener->watch.fd);
+        listener->watch.fd = fd;
+        listener->at = gw_socket_local(fd);
+        listener->confined = confined;
+        on_tick(&listener->ticker);
     }
-    return open_tls(door, err);
+    return open_tls(listener, err);
 }
 
-void gw_door_close(gw_door *door)
+void gw_listener_close(gw_listener *listener)
 {
-    if (!gw_linked(&door->ticker.link))
+    if (!gw_linked(&listener->ticker.link))
         return;
-    gw_list_remove(&door->ticker.link);
-    GW_LIST_EACH (c, &door->callers, caller, link)
+    gw_list_remove(&listener->ticker.link);
+    GW_LIST_EACH (c, &listener->callers, caller, link)
         forget(c);
-    gw_loop_watch(door->loop, &door->watch, 0);
-    gw_fd_close(door->watch.fd);
-    gw_tls_close(door->tls);
+    gw_loop_watch(listener->loop, &listener->watch, 0);
+    gw_fd_close(listener->watch.fd);
+    gw_tls_close(listener->tls);
 }
 
-void gw_door_announce(const gw_door *door)
+void gw_listener_announce(const gw_listener *listener)
 {
-    gw_address address = gw_endpoint_address(&door->at);
+    gw_address address = gw_endpoint_address(&listener->at);
     char text[GW_ADDRESS_BYTES];
     gw_address_format(&address, text);
-    gw_log(door->log, GW_LOG_INFO, "listening on %s%s", text, door->tls ? " with TLS" : "");
+    gw_log(listener->log, GW_LOG_INFO, "listening on %s%s", text, listener->tls ? " with TLS" : "");
 }
 
-void gw_door_local_address(const gw_door *door, char out[GW_ADDRESS_BYTES])
+void gw_listener_local_address(const gw_listener *listener, char out[GW_ADDRESS_BYTES])
 {
-    gw_address address = gw_endpoint_address(&door->at);
-    if (gw_endpoint_is_any(&door->at))
+    gw_address address = gw_endpoint_address(&listener->at);
+    if (gw_endpoint_is_any(&listener->at))
         address = gw_loopback_address(address.port);
     gw_address_format(&address, out);
 }
 
-gw_conn *gw_guest_welcome(const gw_guest *guest, gw_loop *loop, gw_welcome welcome)
+gw_conn *gw_conn_request_welcome(const gw_conn_request *request, gw_loop *loop, gw_welcome welcome)
 {
-    gw_conn *conn = gw_tcp_wrap_stream(loop, guest->fd, guest->tls);
+    gw_conn *conn = gw_tcp_wrap_stream(loop, request->fd, request->tls);
     if (!conn)
         return NULL;
-    conn->site = guest->hello.site;
-    welcome.exposed = guest->exposed;
-    memcpy(welcome.proof, guest->proof, sizeof welcome.proof);
+    conn->site = request->hello.site;
+    welcome.exposed = request->exposed;
+    memcpy(welcome.proof, request->proof, sizeof welcome.proof);
     gw_tcp_learn_addresses(conn);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});
-    gw_conn_enter_stage(conn, gw_guest_is_for_engine(guest) ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    gw_conn_enter_stage(conn,
+                        gw_conn_request_is_for_engine(request) ? GW_STAGE_LANE : GW_STAGE_CONTROL);
     return conn;
 }
 
-void gw_guest_refuse(const gw_guest *guest, gw_loop *loop, const char *why)
+void gw_conn_request_refuse(const gw_conn_request *request, gw_loop *loop, const char *why)
 {
     gw_msg end = gw_outcome_msg(GW_MSG_END, GW_ERR_REFUSED, why);
-    gw_conn *conn = gw_tcp_wrap_stream(loop, guest->fd, guest->tls);
+    gw_conn *conn = gw_tcp_wrap_stream(loop, request->fd, request->tls);
     if (conn)
         gw_conn_send(conn, &end);
     gw_conn_close(&conn);

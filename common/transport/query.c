@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/base/random.h"
-#include "common/proto/endpoints.h"
+#include "common/proto/discovery.h"
 #include "common/transport/dial.h"
 
 #define PATIENCE (10 * GW_SECOND)
@@ -25,7 +25,7 @@ typedef struct inquiry {
 
     /* Once the job has said that its coordinator can move. */
     uint64_t job;
-    gw_trail trail;
+    gw_discovery discovery;
     gw_time wait, lost_since, next_dial;
 } inquiry;
 
@@ -37,8 +37,8 @@ static void on_lost(void *owner, const gw_error *why)
     q->lost_since = q->lost_since ? q->lost_since : q->loop.now;
     q->next_dial = q->loop.now + SEARCH_PAUSE;
     q->loop.stopping = q->loop.now - q->lost_since >= q->wait;
-    gw_error_set(q->err, GW_ERR_TRANSPORT, "cannot ask the coordinator at %s: %s", q->trail.tried,
-                 why->text);
+    gw_error_set(q->err, GW_ERR_TRANSPORT, "cannot ask the coordinator at %s: %s",
+                 q->discovery.tried, why->text);
 }
 
 /* A save is worth waiting for as members do, and so is a job that is being followed. */
@@ -54,7 +54,7 @@ static void on_directions(inquiry *q, const gw_msg *msg)
     }
     if (ours && msg->type == GW_MSG_STANDBYS) {
         q->lost_since = 0;
-        gw_trail_learn(&q->trail, said);
+        gw_discovery_update(&q->discovery, said);
         return;
     }
     gw_conn_close(&q->conn);
@@ -63,7 +63,7 @@ static void on_directions(inquiry *q, const gw_msg *msg)
                  : *said->host ? said->host
                                : "it is elsewhere, or the job has none at present");
     on_lost(q, &why);
-    if (ours && gw_trail_point(&q->trail, said->address))
+    if (ours && gw_discovery_hint(&q->discovery, said->address))
         q->next_dial = q->loop.now;
 }
 
@@ -102,7 +102,8 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 
 static void dial(inquiry *q)
 {
-    gw_dial_request request = {.address = gw_trail_next(&q->trail, q->settings->coordinator),
+    gw_dial_request request = {.address =
+                                   gw_discovery_next(&q->discovery, q->settings->coordinator),
                                .transport = GW_TRANSPORT_TCP,
                                .timeout = q->job ? SEARCH_PATIENCE : PATIENCE,
                                .done = on_dialled,

@@ -13,7 +13,7 @@
 static gw_status connect_as_set(const gw_settings *job, gw_client **client, gw_error *err)
 {
     char text[8 * GW_SETTING_TEXT];
-    gw_table_format(&gw_settings_table, job, job->given, text, sizeof text);
+    gw_schema_format(&gw_settings_table, job, job->given, text, sizeof text);
     return gw_perf_call(gw_connect(text, client), err);
 }
 

@@ -73,7 +73,7 @@ static gw_status offer_terms(const gw_fabric_options *o, const gw_server *server
 static void announce(const gw_fabric_options *o, const gw_server *server)
 {
     char address[GW_ADDRESS_BYTES];
-    gw_address at = gw_endpoint_address(&server->door.at);
+    gw_address at = gw_endpoint_address(&server->listener.at);
     gw_address_format(&at, address);
     fprintf(stderr, "Waiting for %" PRIu64 " client%s; listening on %s\n", o->clients,
             o->clients == 1 ? "" : "s", address);

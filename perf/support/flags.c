@@ -65,9 +65,9 @@ static gw_status read_foreign(reader *r, const gw_foreign_flag *flag, const char
 static gw_status read_long(reader *r)
 {
     const char *word = *r->words, *equals = strchr(word, '=');
-    if (gw_table_find_flag(&r->command->options, word))
-        return gw_table_read_flag(&r->command->options, r->values, &r->words, &r->given, &r->err);
-    if (r->job && gw_table_find_flag(&gw_settings_table, word))
+    if (gw_schema_find_flag(&r->command->options, word))
+        return gw_schema_read_flag(&r->command->options, r->values, &r->words, &r->given, &r->err);
+    if (r->job && gw_schema_find_flag(&gw_settings_table, word))
         return gw_settings_read_flag(r->job, &r->words, &r->err);
     r->words++;
     for (const gw_foreign_flag *flag = r->command->foreign; flag && flag->name; flag++)
@@ -78,13 +78,13 @@ static gw_status read_long(reader *r)
 
 static gw_status set(reader *r, const char *name, const char *value)
 {
-    return gw_table_set_typed(&r->command->options, r->values, name, value, &r->given, &r->err);
+    return gw_schema_set_typed(&r->command->options, r->values, name, value, &r->given, &r->err);
 }
 
 /* Reads the first letter of `*rest`, and the rest of the word too if that is its value. */
 static gw_status read_letter(reader *r, const char **rest)
 {
-    const gw_table *options = &r->command->options;
+    const gw_schema *options = &r->command->options;
     char letter = *(*rest)++;
     const char *joined = **rest ? *rest : NULL;
     for (const gw_setting *row = options->rows; row < options->rows + options->count; row++) {
@@ -121,7 +121,7 @@ static gw_status read_word(reader *r)
     }
     if (!command->operand ||
         r->given &
-            gw_table_bit(&command->options, gw_table_find(&command->options, command->operand)))
+            gw_schema_bit(&command->options, gw_schema_find(&command->options, command->operand)))
         return gw_fail(&r->err, GW_ERR_INVALID, "unexpected argument '%s'", word);
     return set(r, command->operand, word);
 }
@@ -130,7 +130,7 @@ bool gw_perf_read_flags(const gw_perf_command *command, int argc, char **argv, v
                         gw_settings *job, int *status)
 {
     reader r = {.command = command, .values = values, .job = job, .words = argv + 1};
-    gw_table_defaults(&command->options, values);
+    gw_schema_defaults(&command->options, values);
     while (r.words < argv + argc) {
         if (strcmp(*r.words, "--help") == 0 || strcmp(*r.words, "-h") == 0) {
             print_help(command);
@@ -152,7 +152,7 @@ gw_status gw_perf_set(gw_settings *job, const char *name, gw_error *err, const c
     va_start(args, format);
     vsnprintf(value, sizeof value, format, args);
     va_end(args);
-    return gw_table_set(&gw_settings_table, job, name, value, &job->given, err);
+    return gw_schema_set(&gw_settings_table, job, name, value, &job->given, err);
 }
 
 int gw_perf_failed(const gw_perf_command *command, const gw_error *err)

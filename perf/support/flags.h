@@ -23,7 +23,7 @@ typedef struct gw_foreign_flag {
 typedef struct gw_perf_command {
     const char *name;               /* "step" */
     const char *about;              /* what --help prints before the options */
-    gw_table options;               /* a row without help is for the benchmark's own processes */
+    gw_schema options;              /* a row without help is for the benchmark's own processes */
     const gw_foreign_flag *foreign; /* ends with a NULL name; may be NULL */
     const char *operand;            /* the row that takes a word without a flag; may be NULL */
 } gw_perf_command;

@@ -31,7 +31,7 @@ static void add_word(command_line *line, const char *word)
     line->words[line->count++] = word;
 }
 
-static void add_flags(command_line *line, const gw_table *table, const void *values,
+static void add_flags(command_line *line, const gw_schema *table, const void *values,
                       gw_row_set which)
 {
     for (size_t i = 0; i < table->count; i++) {

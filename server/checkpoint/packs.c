@@ -11,7 +11,7 @@
 #include "common/math/convert.h"
 #include "server/checkpoint/reader.h"
 
-#define CARRIER ".gradwire.pack."
+#define BASE_CONN ".gradwire.pack."
 #define SPILL ".gradwire.spill."
 
 /* Places in the header, which has one byte in each element. */
@@ -129,20 +129,21 @@ static bool place_all(gw_packs *packs, const array *pack)
     return sound;
 }
 
-/* The spill counts if the carrier has only a header, or if it has the carrier's stamp. */
-static gw_status open_model(gw_packs *packs, const gw_ckpt_tensor *carrier, gw_error *err)
+/* The spill counts if the base connection has only a header, or if it has the base connection's
+ * stamp. */
+static gw_status open_model(gw_packs *packs, const gw_ckpt_tensor *base, gw_error *err)
 {
     char name[GW_MAX_NAME + 2];
     array carried, spilled;
-    snprintf(name, sizeof name, SPILL "%s", carrier->spec.name + strlen(CARRIER));
-    if (load(packs, carrier, &carried, err) ||
+    snprintf(name, sizeof name, SPILL "%s", base->spec.name + strlen(BASE_CONN));
+    if (load(packs, base, &carried, err) ||
         load(packs, gw_ckpt_find(packs->ckpt, name), &spilled, err))
         return err->status;
     bool spill_counts =
         !header_field(&carried, LAYOUT_BYTES) ||
         (spilled.values && header_field(&spilled, STAMP) == header_field(&carried, STAMP));
     if (!place_all(packs, spill_counts ? &spilled : &carried))
-        return malformed(packs, spill_counts ? name : carrier->spec.name, err);
+        return malformed(packs, spill_counts ? name : base->spec.name, err);
     return GW_OK;
 }
 
@@ -155,7 +156,7 @@ gw_status gw_packs_open(const gw_ckpt *ckpt, gw_packs **packs, gw_error *err)
     (*packs)->ckpt = ckpt;
     for (size_t i = 0; i < manifest->tensor_count; i++) {
         const gw_ckpt_tensor *tensor = &manifest->tensors[i];
-        if (strncmp(tensor->spec.name, CARRIER, strlen(CARRIER)) == 0 &&
+        if (strncmp(tensor->spec.name, BASE_CONN, strlen(BASE_CONN)) == 0 &&
             open_model(*packs, tensor, err)) {
             gw_packs_close(*packs);
             *packs = NULL;

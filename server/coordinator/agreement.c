@@ -45,15 +45,16 @@ static bool any_has_quorum(const gw_coordinator *c)
 uint32_t gw_first_values_await(const gw_coordinator *c, const gw_entry *entry)
 {
     if (entry->supplying)
-        return entry->supplier;
+        return entry->root;
     const gw_options *options = &entry->spec.options;
     bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(c, entry, GW_FIRST_PUSH);
     bool awaits_replacements = !starts && !anyone_wants(c, entry, GW_FIRST_OFFER);
-    bool awaits_founders = !starts || (options->mode == GW_MODE_SYNC && !any_has_quorum(c));
+    bool awaits_initial_members = !starts || (options->mode == GW_MODE_SYNC && !any_has_quorum(c));
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         const gw_stake *stake = &entry->stakes[rank];
-        bool awaited = !entry->pending && (m->founder ? awaits_founders : awaits_replacements);
+        bool awaited =
+            !entry->pending && (m->initial ? awaits_initial_members : awaits_replacements);
         if (gw_active(m) && (stake->asked ? stake->want == GW_FIRST_OFFER : awaited))
             return rank;
     }
@@ -76,7 +77,7 @@ static void elect(gw_coordinator *c, gw_entry *entry)
     } else if (!entry->supplying && entry->stakes[rank].asked) {
         GW_ASSERT(gw_active(&c->trainers[rank]) && entry->stakes[rank].want == GW_FIRST_OFFER);
         entry->supplying = true;
-        entry->supplier = rank;
+        entry->root = rank;
         entry->attempt++;
         gw_entry_changed(c, entry);
         tell_verdict(&c->trainers[rank], entry, GW_FIRST_SUPPLY);
@@ -105,7 +106,7 @@ bool gw_on_ask_first(gw_member *trainer, const gw_first *ask)
 bool gw_on_supplied(gw_member *trainer, const gw_first *supplied)
 {
     gw_entry *entry = gw_entry_at(trainer->coordinator, supplied->tensor);
-    if (!entry || !entry->supplying || entry->supplier != trainer->index ||
+    if (!entry || !entry->supplying || entry->root != trainer->index ||
         entry->attempt != supplied->attempt)
         return false;
     const gw_entry *holder = gw_catalog_find(trainer->coordinator, entry->spec.name);

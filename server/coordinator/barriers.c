@@ -141,7 +141,7 @@ bool gw_barrier_awaits(const gw_member *trainer)
 void gw_barrier_note_close(gw_member *trainer, uint64_t steps)
 {
     gw_closed_rank *furthest = &trainer->coordinator->furthest_closed;
-    if (trainer->founder && steps > furthest->steps)
+    if (trainer->initial && steps > furthest->steps)
         *furthest = (gw_closed_rank){trainer->index, steps};
 }
 
@@ -149,7 +149,7 @@ void gw_barrier_note_close(gw_member *trainer, uint64_t steps)
 static uint32_t passed_by(const gw_coordinator *c)
 {
     for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (m->in_barrier && m->founder && m->steps >= c->furthest_closed.steps)
+        if (m->in_barrier && m->initial && m->steps >= c->furthest_closed.steps)
             return 0;
     return c->furthest_closed.rank + 1;
 }
@@ -198,7 +198,7 @@ static void release_all(gw_member *first)
         if (!takes_part(m))
             continue;
         m->in_barrier = false;
-        release.barrier.passed_by = m->founder ? passer : 0;
+        release.barrier.passed_by = m->initial ? passer : 0;
         gw_member_tell(m, &release);
     }
 }

@@ -607,7 +607,7 @@ void gw_catalog_forget_rank(gw_coordinator *c, uint32_t rank)
             continue;
         entry->stakes[rank] = (gw_stake){0};
         gw_entry_changed(c, entry);
-        entry->supplying &= entry->supplier != rank;
+        entry->supplying &= entry->root != rank;
         gw_catalog_review(c, entry);
     }
 }

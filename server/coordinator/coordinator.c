@@ -127,7 +127,7 @@ void gw_publish_view(gw_coordinator *c)
     for (uint32_t rank = 0; rank < c->trainer_count; rank++) {
         const gw_member *m = &c->trainers[rank];
         gw_view_trainer *seen = &c->view.trainers[rank];
-        *seen = (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->founder, m->listed};
+        *seen = (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->initial, m->listed};
         /* Engines take a survivor for a new process, which comes once the job has halted. */
         if (m->survivor && c->phase == GW_HALTED)
             seen->incarnation++;

@@ -79,8 +79,8 @@ bool gw_on_iteration(gw_member *trainer, const gw_iteration_end *end)
 static bool is_credible(const gw_member *trainer)
 {
     const gw_coordinator *c = trainer->coordinator;
-    for (const gw_member *m = c->trainers; !trainer->founder && m < c->servers; m++)
-        if (m != trainer && gw_active(m) && (m->founder || !trainer->iteration.in_step))
+    for (const gw_member *m = c->trainers; !trainer->initial && m < c->servers; m++)
+        if (m != trainer && gw_active(m) && (m->initial || !trainer->iteration.in_step))
             return false;
     return trainer->iteration.steps.size;
 }

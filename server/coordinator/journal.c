@@ -5,7 +5,7 @@
  */
 #include "server/coordinator/state.h"
 
-#include "common/proto/endpoints.h"
+#include "common/proto/discovery.h"
 
 enum {
     LEAST_COST = 4 << 10,    /* of a write to the store, in bytes */

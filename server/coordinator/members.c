@@ -384,8 +384,8 @@ void gw_member_welcome(gw_member *m, gw_conn *conn)
     char settings[4 * GW_SETTING_TEXT];
     m->heard = gw_now(c);
     gw_send_standbys(c, conn, m->index);
-    gw_table_format(&gw_settings_table, c->settings,
-                    gw_table_flagged(&gw_settings_table, GW_JOB_WIDE), settings, sizeof settings);
+    gw_schema_format(&gw_settings_table, c->settings,
+                     gw_schema_flagged(&gw_settings_table, GW_JOB_WIDE), settings, sizeof settings);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_ADMIT,
                                  .join = {.job = c->config.job,
                                           .received = m->channel.received,

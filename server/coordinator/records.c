@@ -126,7 +126,7 @@ static void code_view_trainer(gw_fields *outer, uint8_t number, gw_view_trainer 
     gw_fields f = gw_field_open(outer, number);
     GW_FIELD(&f, 1, trainer->incarnation);
     FIELD_ENUM(&f, 2, trainer->presence, PRESENCES);
-    GW_FIELD(&f, 3, trainer->founder);
+    GW_FIELD(&f, 3, trainer->initial);
     GW_FIELD(&f, 4, trainer->site);
     gw_field_close(outer, &f);
 }
@@ -262,7 +262,7 @@ static void code_member(gw_fields *outer, uint8_t number, gw_member *m)
     GW_FIELD(&f, 3, m->pid);
     GW_FIELD(&f, 4, m->process);
     GW_FIELD(&f, 5, m->channel.received);
-    GW_FIELD(&f, 6, m->founder);
+    GW_FIELD(&f, 6, m->initial);
     GW_FIELD(&f, 7, m->stopping);
     GW_FIELD(&f, 8, m->informed);
     FIELD_ARRAY(&f, 9, m->host);
@@ -425,12 +425,12 @@ static gw_row_set code_option(gw_fields *outer, uint8_t number, const gw_setting
     gw_fields f = gw_field_open(outer, number);
     const char *name = row ? row->name : NULL;
     gw_field_text(&f, 1, &name);
-    row = row ? row : gw_table_find(&gw_options_table, name);
+    row = row ? row : gw_schema_find(&gw_options_table, name);
     gw_fields_require(&f, row);
     if (row)
         code_option_value(&f, row, options);
     gw_field_close(outer, &f);
-    return row ? gw_table_bit(&gw_options_table, row) : 0;
+    return row ? gw_schema_bit(&gw_options_table, row) : 0;
 }
 
 /*
@@ -439,12 +439,12 @@ static gw_row_set code_option(gw_fields *outer, uint8_t number, const gw_setting
  */
 static void code_options(gw_fields *f, uint8_t number, gw_options *options, const gw_options *base)
 {
-    const gw_table *table = &gw_options_table;
+    const gw_schema *table = &gw_options_table;
     if (!gw_fields_reading(f)) {
         gw_row_set which = base ? gw_options_diff(options, base)
                                 : gw_options_of_rule(options->rule) | gw_options_chosen(options);
         for (const gw_setting *row = table->rows; row < table->rows + table->count; row++)
-            if (which & gw_table_bit(table, row))
+            if (which & gw_schema_bit(table, row))
                 code_option(f, number, row, options);
         return;
     }
@@ -516,7 +516,7 @@ static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
     code_options(f, 2, &entry->original, &entry->spec.options);
     FIELD_ENUM(f, 3, entry->state, GW_UNMADE, GW_MAKING, GW_MADE, GW_DROPPED);
     FIELD_UP_TO(f, 4, entry->declarer, c->trainer_count - 1);
-    FIELD_UP_TO(f, 5, entry->supplier, c->trainer_count - 1);
+    FIELD_UP_TO(f, 5, entry->root, c->trainer_count - 1);
     FIELD_STATUS(f, 6, entry->trouble);
     GW_FIELD(f, 7, entry->unanswered);
     GW_FIELD(f, 8, entry->attempt);

@@ -26,7 +26,7 @@ void gw_rounds_greet(gw_member *m)
     if (!gw_in_rounds(m->coordinator))
         return;
     m->standing.gone = false;
-    m->standing.late = !m->founder;
+    m->standing.late = !m->initial;
     m->standing.first_counted = m->standing.uploaded = m->standing.barriers = 0;
     tell_round(m, &(gw_error){m->coordinator->round.has_closed ? GW_OK : GW_ERR_NO_VALUES, ""});
 }

@@ -284,7 +284,7 @@ static bool others_have_finished(const gw_member *trainer)
 static bool asker_vouches(const gw_coordinator *c)
 {
     const gw_member *asker = blocked_asker(c);
-    return asker && ((asker->founder && !gw_contents_have_quorum(c)) ||
+    return asker && ((asker->initial && !gw_contents_have_quorum(c)) ||
                      others_have_finished(asker) || gw_iterations_predict(c));
 }
 
@@ -339,7 +339,7 @@ static void cut_or_seek(gw_coordinator *c)
     else if (!between && gw_save_current(c)->reason == GW_SAVE_PERIODIC)
         save_nothing(c);
     else
-        cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->founder));
+        cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->initial));
 }
 
 static void review_frozen(gw_coordinator *c)

@@ -36,7 +36,7 @@ typedef struct gw_member {
     uint64_t process;
     gw_site_id site; /* whose token it last joined with */
     uint32_t listed; /* the serial of the rank's token in site_list, or 0 */
-    bool founder;
+    bool initial;
     bool stopping; /* a server that was sent SIGTERM, or a trainer that ended as if it was */
     bool survivor; /* a trainer that may only read: it was interrupted, or the job halted */
     char host[68];
@@ -113,7 +113,7 @@ typedef struct gw_entry {
     char *trouble_text;
 
     bool committed, supplying;
-    uint32_t supplier, attempt;
+    uint32_t root, attempt;
 
     uint64_t step; /* as last reported */
     bool changed;  /* since it was last written */

@@ -17,13 +17,13 @@ enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, 
 /* Those that hold for the job wherever its coordinator is. The token is none of them. */
 static gw_row_set stored_settings(void)
 {
-    const gw_table *table = &gw_settings_table;
-    gw_row_set own = gw_table_flagged(table, GW_FOR_SERVER | GW_SECRET) |
-                     gw_table_bit(table, gw_table_find(table, "state_dir"));
-    return (gw_table_flagged(table, GW_FOR_COORDINATOR) & ~own) |
-           gw_table_flagged(table, GW_JOB_WIDE) |
-           gw_table_bit(table, gw_table_find(table, "run_id")) |
-           gw_table_bit(table, gw_table_find(table, "join_timeout"));
+    const gw_schema *table = &gw_settings_table;
+    gw_row_set own = gw_schema_flagged(table, GW_FOR_SERVER | GW_SECRET) |
+                     gw_schema_bit(table, gw_schema_find(table, "state_dir"));
+    return (gw_schema_flagged(table, GW_FOR_COORDINATOR) & ~own) |
+           gw_schema_flagged(table, GW_JOB_WIDE) |
+           gw_schema_bit(table, gw_schema_find(table, "run_id")) |
+           gw_schema_bit(table, gw_schema_find(table, "join_timeout"));
 }
 
 /* The start of the origin, which the job's settings follow. */
@@ -50,14 +50,14 @@ static void code_setting(gw_fields *outer, const char **name, const char **value
 
 static void write_origin(gw_fields *f, gw_coordinator *c, uint32_t index)
 {
-    const gw_table *table = &gw_settings_table;
+    const gw_schema *table = &gw_settings_table;
     gw_row_set stored = stored_settings();
     (void)index;
     code_origin(f, &(state_origin){c->config.job, GW_PROTOCOL});
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char value[GW_SETTING_TEXT];
         const char *name = row->name, *text = value;
-        if (!(stored & gw_table_bit(table, row)) ||
+        if (!(stored & gw_schema_bit(table, row)) ||
             !gw_setting_valid(row, (const char *)c->settings + row->offset))
             continue; /* it is unset */
         gw_setting_format(row, c->settings, value);
@@ -193,13 +193,13 @@ gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, 
         const char *name, *value;
         code_setting(&f, &name, &value);
         if (!f.codec.failed &&
-            gw_table_set(&gw_settings_table, &stored, name, value, &stored.given, err))
+            gw_schema_set(&gw_settings_table, &stored, name, value, &stored.given, err))
             return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
                            err->text);
     }
     if (!gw_fields_end(&f) || !origin.job || !stored.servers || !stored.trainers)
         return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
-    gw_table_copy(&gw_settings_table, settings, &stored, stored_settings());
+    gw_schema_copy(&gw_settings_table, settings, &stored, stored_settings());
     *job = origin.job;
     return GW_OK;
 }

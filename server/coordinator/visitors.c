@@ -88,7 +88,7 @@ static void admit(gw_visitor *visitor, gw_member *m)
     m->incarnation++;
     m->process = claim->process;
     m->pid = claim->pid;
-    m->founder = c->phase != GW_RUNNING;
+    m->initial = c->phase != GW_RUNNING;
     m->informed = m->stopping = false;
     m->heard = gw_now(c);
     memcpy(m->host, visitor->host, sizeof m->host);

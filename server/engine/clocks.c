@@ -15,7 +15,7 @@ static uint64_t reading(const gw_seat *seat, const gw_seat *asker)
     const gw_peer *peer = peer_of(seat);
     uint64_t barriers = peer_of(asker)->entered;
     if (seat == asker || peer->view.presence != GW_LIVE || peer->entered > barriers ||
-        !(peer->view.founder || seat->clock.started))
+        !(peer->view.initial || seat->clock.started))
         return NOT_ACTIVE;
     return seat->clock.barriers == barriers ? seat->clock.pushes : 0;
 }
@@ -102,7 +102,7 @@ void gw_clock_advance(gw_seat *seat, uint64_t pushes)
 
 uint64_t gw_clock_start(gw_seat *seat)
 {
-    bool newcomer = !seat->clock.started && !peer_of(seat)->view.founder;
+    bool newcomer = !seat->clock.started && !peer_of(seat)->view.initial;
     gw_clock_advance(seat, newcomer ? slowest_other(seat) : 0);
     return seat->clock.pushes;
 }
@@ -118,7 +118,7 @@ static void remind(const gw_seat *held, gw_time now)
     gw_seat *laggard = &shard->seats[held->clock.laggard];
     const gw_peer *peer = peer_of(laggard);
     gw_time pause = gw_heartbeat_interval(shard->engine->config.settings);
-    if (!peer->lane || (held->clock.joining && laggard < held && !peer->view.founder) ||
+    if (!peer->lane || (held->clock.joining && laggard < held && !peer->view.initial) ||
         (laggard->clock.reminded > held->clock.since && now - laggard->clock.reminded < pause))
         return;
     laggard->clock.reminded = now;

@@ -169,7 +169,7 @@ static void update_peer(gw_engine *engine, uint32_t rank)
 {
     gw_peer *peer = &engine->peers[rank];
     const gw_view_trainer *now = &engine->view.trainers[rank];
-    engine->has_replacements |= now->presence == GW_LIVE && !now->founder;
+    engine->has_replacements |= now->presence == GW_LIVE && !now->initial;
     if (peer->lane && !gw_lane_may_be(peer->lane, rank))
         gw_lane_close(peer->lane);
     if (now->incarnation == peer->view.incarnation && now->presence == peer->view.presence)

@@ -209,7 +209,7 @@ static bool send_piece(gw_feed *feed, reading *r)
     }
     feed->conn->ops->send(feed->conn,
                           &(gw_msg){.type = GW_MSG_PIECE, .payload = bytes, .piece = *next},
-                          &(gw_cargo){.span = span, .cookie = r});
+                          &(gw_payload){.span = span, .cookie = r});
     engine->report.bytes_copied += bytes;
     next->offset += bytes;
     if (next->offset == block->bytes) {

@@ -99,7 +99,7 @@ static void send_piece(gw_lane *lane, gw_seat *seat, uint32_t first, gw_block **
                                                  .op = seat->pull.op,
                                                  .step = shard->step,
                                                  .chunk = seat->pull.cursor++}},
-                          &(gw_cargo){.span = (*hold)->span, .cookie = hold});
+                          &(gw_payload){.span = (*hold)->span, .cookie = hold});
 }
 
 static uint64_t rows_sent(const gw_seat *seat)

@@ -77,17 +77,17 @@ static bool is_away(const gw_seat *seat)
 {
     const gw_shard *shard = seat->shard;
     const gw_peer *peers = shard->engine->peers;
-    return shard->phases.authority == GW_FOUNDER &&
+    return shard->phases.authority == GW_INITIAL_MEMBER &&
            peers[seat->rank].entered > peers[shard->first_rank].entered;
 }
 
 /*
  * A replacement may have staged different steps of different tensors, and cannot decide on this one
- * until the others have gone on. It is heard only if no founder has pushed.
+ * until the others have gone on. It is heard only if no initial member has pushed.
  */
 static gw_authority authority_of(const gw_seat *seat)
 {
-    return seat->shard->engine->peers[seat->rank].view.founder ? GW_FOUNDER : GW_REPLACEMENT;
+    return seat->shard->engine->peers[seat->rank].view.initial ? GW_INITIAL_MEMBER : GW_REPLACEMENT;
 }
 
 /*
@@ -127,7 +127,7 @@ void gw_phases_review(gw_shard *shard)
         return;
     for (gw_seat *seat = shard->seats; seat < shard->seats + shard->engine->trainers; seat++)
         if ((gw_seat_undecided(seat) || gw_marks_await(seat)) && !is_away(seat) &&
-            (authority_of(seat) == GW_FOUNDER || phases->authority == GW_NOBODY))
+            (authority_of(seat) == GW_INITIAL_MEMBER || phases->authority == GW_NOBODY))
             return;
     resolve(shard);
 }
@@ -148,8 +148,8 @@ bool gw_phases_at_rest(const gw_shard *shard)
 
 /*
  * Two replacements can each hold up, in one tensor, what the other needs in order to decide. So can
- * founders that another tensor's quorum has put out of step, and the decisions made so far then
- * stand.
+ * initial members that another tensor's quorum has put out of step, and the decisions made so far
+ * then stand.
  */
 void gw_phases_tick(gw_shard *shard)
 {
@@ -165,7 +165,7 @@ void gw_phases_tick(gw_shard *shard)
         return;
     }
     for (const gw_seat *seat = seats; seat < end; seat++) {
-        if (seat->push.state == GW_PUSH_ADMITTED && authority_of(seat) == GW_FOUNDER)
+        if (seat->push.state == GW_PUSH_ADMITTED && authority_of(seat) == GW_INITIAL_MEMBER)
             return;
         holds_up |= seat->push.state == GW_PUSH_PARKED;
     }
@@ -194,9 +194,9 @@ static void hear(gw_seat *seat, const gw_transfer *decide)
     gw_phases *phases = &shard->phases;
     gw_authority authority = authority_of(seat);
     bool applies = decide->decision != GW_DECISION_DISCARD;
-    gw_say say = authority != GW_FOUNDER ? GW_SAY_UNAWAITED
-                 : decide->out_of_step   ? GW_SAY_OUT_OF_STEP
-                                         : GW_SAY_IN_STEP;
+    gw_say say = authority != GW_INITIAL_MEMBER ? GW_SAY_UNAWAITED
+                 : decide->out_of_step          ? GW_SAY_OUT_OF_STEP
+                                                : GW_SAY_IN_STEP;
     if (authority > phases->authority) {
         phases->authority = authority;
         phases->applies = applies;
@@ -204,13 +204,13 @@ static void hear(gw_seat *seat, const gw_transfer *decide)
         phases->scale = decide->weight;
         shard->first_rank = seat->rank;
         gw_step_offer_hyper(shard, seat->rank, say, &decide->hyper);
-    } else if (authority == GW_FOUNDER &&
+    } else if (authority == GW_INITIAL_MEMBER &&
                (applies != phases->applies || (applies && decide->weight != phases->scale))) {
         char first[64], second[64];
         describe(first, sizeof first, phases->applies, phases->scale);
         describe(second, sizeof second, applies, decide->weight);
         gw_step_conflict(shard, shard->first_rank, first, seat->rank, second);
-    } else if (authority == GW_FOUNDER && applies) {
+    } else if (authority == GW_INITIAL_MEMBER && applies) {
         gw_step_offer_hyper(shard, seat->rank, say, &decide->hyper);
     }
 }

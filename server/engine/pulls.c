@@ -132,7 +132,7 @@ static void send_chunk(gw_lane *lane, gw_seat *seat, gw_block **hold)
                                       .chunk = chunk->index,
                                       .overflow = overflow}};
         lane->conn->ops->send(lane->conn, &values,
-                              &(gw_cargo){.span = (*hold)->span, .cookie = hold});
+                              &(gw_payload){.span = (*hold)->span, .cookie = hold});
         lane->engine->report.bytes_out += values.payload;
         if (chunk->async && !chunk->index && seat->pull.plane == GW_PLANE_VALUES)
             gw_clock_note_read(seat, chunk->updates);

@@ -12,8 +12,8 @@
 void gw_seat_reset(gw_seat *seat)
 {
     const gw_view_trainer *holder = &seat->shard->engine->peers[seat->rank].view;
-    bool founder = holder->founder;
-    if (founder && holder->presence == GW_LIVE)
+    bool initial = holder->initial;
+    if (initial && holder->presence == GW_LIVE)
         seat->shard->founding = seat->shard->applied;
     gw_clock_cancel(seat);
     gw_store_cancel(seat);
@@ -21,7 +21,7 @@ void gw_seat_reset(gw_seat *seat)
     gw_list_remove(&seat->pull.turn.link);
     gw_batch_free(seat->shard->engine, &seat->batch);
     free(seat->parked);
-    *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = founder ? 0 : GW_NO_STEP};
+    *seat = (gw_seat){.shard = seat->shard, .rank = seat->rank, .from = initial ? 0 : GW_NO_STEP};
 }
 
 /* Each chunk's counted ranks and marks. */

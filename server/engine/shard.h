@@ -139,7 +139,7 @@ typedef struct gw_seat {
     gw_seat_clock clock;
 } gw_seat;
 
-typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_FOUNDER } gw_authority;
+typedef enum { GW_NOBODY, GW_REPLACEMENT, GW_INITIAL_MEMBER } gw_authority;
 
 /* Whose hyperparameters a step takes. Each kind overrides those before it. */
 typedef enum {
@@ -197,7 +197,7 @@ struct gw_shard {
     gw_hyper applied; /* as of the last step */
 
     /* Under mode=async */
-    gw_hyper founding; /* what `applied` was when the founders came */
+    gw_hyper founding; /* what `applied` was when the initial members came */
     gw_link held_back; /* seats */
     uint32_t next_lender;
 

@@ -59,7 +59,7 @@ void gw_step_begin(gw_shard *shard, uint64_t barriers)
 
 static bool always_in_step(const gw_seat *seat)
 {
-    return seat->shard->engine->peers[seat->rank].view.founder && !seat->shard->engine->has_quorum;
+    return seat->shard->engine->peers[seat->rank].view.initial && !seat->shard->engine->has_quorum;
 }
 
 void gw_seat_remind(gw_seat *seat)
@@ -114,12 +114,13 @@ void gw_step_remind(gw_shard *shard)
             gw_seat_remind(first);
 }
 
-/* Under async, founders start from the same hyperparameters, however late their first push is. */
+/* Under async, initial members start from the same hyperparameters, however late their first push
+ * is. */
 const gw_hyper *gw_seat_first_hyper(const gw_seat *seat)
 {
     const gw_shard *shard = seat->shard;
-    bool founder = shard->engine->peers[seat->rank].view.founder;
-    return founder && gw_shard_async(shard) ? &shard->founding : &shard->applied;
+    bool initial = shard->engine->peers[seat->rank].view.initial;
+    return initial && gw_shard_async(shard) ? &shard->founding : &shard->applied;
 }
 
 bool gw_on_peek(gw_lane *lane, gw_seat *seat, const gw_transfer *peek)

@@ -106,7 +106,7 @@ static bool must_yield(const gw_seat *seat)
     return false;
 }
 
-/* A supplier of first values that has been replaced may still be writing; that is ignored. */
+/* A root of first values that has been replaced may still be writing; that is ignored. */
 static bool wanted(const gw_seat *seat, const gw_chunk *chunk)
 {
     const gw_seat_store *store = &seat->store;

@@ -17,15 +17,15 @@
 #define DRAFT PREFIX "draft"
 
 typedef struct folder {
-    gw_vault vault;
+    gw_state_backend backend;
     const char *path;
     int fd, lock;
     uint64_t term;
 } folder;
 
-static folder *folder_of(gw_vault *vault)
+static folder *folder_of(gw_state_backend *backend)
 {
-    return GW_OWNER(vault, folder, vault);
+    return GW_OWNER(backend, folder, backend);
 }
 
 static gw_status failed(const folder *f, const char *verb, const char *name, gw_error *err)
@@ -83,10 +83,10 @@ static gw_status read_piece(folder *f, const char *name, void *pieces, gw_error 
     return status;
 }
 
-static gw_status load(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_error *err)
+static gw_status load(gw_state_backend *backend, uint64_t term, gw_assembly *pieces, gw_error *err)
 {
     (void)term;
-    return each_piece(folder_of(vault), read_piece, pieces, err);
+    return each_piece(folder_of(backend), read_piece, pieces, err);
 }
 
 static gw_status remove_below(folder *f, const char *name, void *keep, gw_error *err)
@@ -110,10 +110,10 @@ static gw_status write_draft(folder *f, gw_bytes piece, gw_error *err)
     return status;
 }
 
-static gw_status put(gw_vault *vault, uint64_t term, uint64_t number, gw_bytes piece, uint64_t keep,
-                     gw_error *err)
+static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes piece,
+                     uint64_t keep, gw_error *err)
 {
-    folder *f = folder_of(vault);
+    folder *f = folder_of(backend);
     char name[32];
     (void)term;
     snprintf(name, sizeof name, PREFIX "%016" PRIx64, number);
@@ -133,35 +133,35 @@ static gw_status note_top(folder *f, const char *name, void *top, gw_error *err)
 }
 
 /* An empty state comes first, so that no crash can leave a part of the real one. */
-static gw_status erase(gw_vault *vault, uint64_t term, gw_error *err)
+static gw_status erase(gw_state_backend *backend, uint64_t term, gw_error *err)
 {
-    folder *f = folder_of(vault);
+    folder *f = folder_of(backend);
     uint64_t top = 0;
     gw_buf piece = {0};
     gw_status status = each_piece(f, note_top, &top, err);
     gw_piece_make((gw_bytes){0}, true, top + 1, &(size_t){0}, &piece);
-    status = status ? status : put(vault, term, top + 1, gw_buf_bytes(&piece), top + 2, err);
+    status = status ? status : put(backend, term, top + 1, gw_buf_bytes(&piece), top + 2, err);
     gw_buf_free(&piece);
     return status;
 }
 
-static gw_status nothing_to_do(gw_vault *vault, gw_error *err)
+static gw_status nothing_to_do(gw_state_backend *backend, gw_error *err)
 {
-    (void)vault;
+    (void)backend;
     (void)err;
     return GW_OK;
 }
 
-static gw_status claim(gw_vault *vault, bool take, gw_claim *out, gw_error *err)
+static gw_status claim(gw_state_backend *backend, bool take, gw_claim *out, gw_error *err)
 {
     (void)err;
-    *out = (gw_claim){.term = take ? ++folder_of(vault)->term : 0};
+    *out = (gw_claim){.term = take ? ++folder_of(backend)->term : 0};
     return GW_OK;
 }
 
-static void close_folder(gw_vault *vault)
+static void close_folder(gw_state_backend *backend)
 {
-    folder *f = folder_of(vault);
+    folder *f = folder_of(backend);
     if (f->lock >= 0) {
         unlinkat(f->fd, LOCK, 0);
         close(f->lock);
@@ -193,28 +193,29 @@ static gw_status take_lock(folder *f, gw_error *err)
     return err->status;
 }
 
-gw_status gw_vault_in_directory(const gw_settings *settings, gw_vault **out, gw_error *err)
+gw_status gw_directory_backend_open(const gw_settings *settings, gw_state_backend **out,
+                                    gw_error *err)
 {
     if (gw_directory_make(settings->state_dir, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot use state_dir: %s", err->text);
     folder *f = malloc(sizeof *f);
     if (!f)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *f = (folder){.vault = {.found = nothing_to_do,
-                            .claim = claim,
-                            .renew = nothing_to_do,
-                            .load = load,
-                            .put = put,
-                            .erase = erase,
-                            .close = close_folder},
+    *f = (folder){.backend = {.found = nothing_to_do,
+                              .claim = claim,
+                              .renew = nothing_to_do,
+                              .load = load,
+                              .put = put,
+                              .erase = erase,
+                              .close = close_folder},
                   .path = settings->state_dir,
                   .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
                   .lock = -1};
     if (f->fd < 0 ? failed(f, "open", "", err) : take_lock(f, err)) {
-        close_folder(&f->vault);
+        close_folder(&f->backend);
         return err->status;
     }
-    snprintf(f->vault.name, sizeof f->vault.name, "%s", f->path);
-    *out = &f->vault;
+    snprintf(f->backend.name, sizeof f->backend.name, "%s", f->path);
+    *out = &f->backend;
     return GW_OK;
 }

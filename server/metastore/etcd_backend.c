@@ -18,7 +18,7 @@ enum { JOB_LEASE_SECONDS = 7 * 86400, PAGE = 128 };
 #define JOB_RENEWAL (600 * GW_SECOND)
 
 typedef struct cellar {
-    gw_vault vault;
+    gw_state_backend backend;
     gw_etcd leases, pieces; /* one for each group of calls */
     atomic_size_t answered;
     char root[GW_SETTING_TEXT + 32], address[GW_ADDRESS_BYTES];
@@ -27,9 +27,9 @@ typedef struct cellar {
     gw_time next_job_renewal;
 } cellar;
 
-static cellar *cellar_of(gw_vault *vault)
+static cellar *cellar_of(gw_state_backend *backend)
 {
-    return GW_OWNER(vault, cellar, vault);
+    return GW_OWNER(backend, cellar, backend);
 }
 
 /* ---- Requests ---- */
@@ -129,9 +129,9 @@ static gw_status keep_alive(cellar *c, int64_t lease, gw_error *err)
     return alive ? GW_OK : gw_fail(err, GW_ERR_EVICTED, "its lease in etcd has run out");
 }
 
-static gw_status renew(gw_vault *vault, gw_error *err)
+static gw_status renew(gw_state_backend *backend, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     gw_error ignored;
     if (keep_alive(c, c->lease, err))
         return err->status;
@@ -142,9 +142,9 @@ static gw_status renew(gw_vault *vault, gw_error *err)
 
 /* ---- Being the coordinator ---- */
 
-static gw_status found(gw_vault *vault, gw_error *err)
+static gw_status found(gw_state_backend *backend, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     int64_t seconds = JOB_LEASE_SECONDS, lease = c->job_lease;
     if (grant(c, &seconds, &lease, err) && !strstr(err->text, "lease already exists"))
         return err->status;
@@ -180,9 +180,9 @@ static gw_status ask_who_leads(cellar *c, json_t *conditions, json_t *changes, g
                                 c->leases.settings->etcd);
 }
 
-static gw_status claim(gw_vault *vault, bool take, gw_claim *out, gw_error *err)
+static gw_status claim(gw_state_backend *backend, bool take, gw_claim *out, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     int64_t seconds = c->seconds;
     *out = (gw_claim){0};
     if (revoke_lease(&c->leases, c->lease, err))
@@ -242,9 +242,9 @@ static gw_status take_page(const cellar *c, const json_t *pairs, gw_assembly *pi
     return valid ? GW_OK : gw_fail(err, GW_ERR_STORAGE, "it has a key that is not gradwire's");
 }
 
-static gw_status load(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_error *err)
+static gw_status load(gw_state_backend *backend, uint64_t term, gw_assembly *pieces, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     gw_status status = GW_OK;
     for (bool more = true; more && !status;) {
         json_t *reply = NULL;
@@ -262,10 +262,10 @@ static gw_status load(gw_vault *vault, uint64_t term, gw_assembly *pieces, gw_er
     return status;
 }
 
-static gw_status put(gw_vault *vault, uint64_t term, uint64_t number, gw_bytes piece, uint64_t keep,
-                     gw_error *err)
+static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes piece,
+                     uint64_t keep, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     json_t *operations = json_pack("[o]", op_put(piece_key(c, number), piece, c->job_lease));
     if (keep)
         json_array_append_new(operations, op_delete(piece_key(c, 0), piece_key(c, keep)));
@@ -273,9 +273,9 @@ static gw_status put(gw_vault *vault, uint64_t term, uint64_t number, gw_bytes p
 }
 
 /* '0' is the character after '/'. */
-static gw_status erase(gw_vault *vault, uint64_t term, gw_error *err)
+static gw_status erase(gw_state_backend *backend, uint64_t term, gw_error *err)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     if (in_term(c, term, json_pack("[o]", op_delete(key(c, "/"), key(c, "0"))), NULL, err))
         return err->status;
     return revoke_lease(&c->pieces, c->job_lease, err);
@@ -283,9 +283,9 @@ static gw_status erase(gw_vault *vault, uint64_t term, gw_error *err)
 
 /* ---- Life ---- */
 
-static void close_cellar(gw_vault *vault)
+static void close_cellar(gw_state_backend *backend)
 {
-    cellar *c = cellar_of(vault);
+    cellar *c = cellar_of(backend);
     gw_error ignored; /* it runs out by itself */
     c->leases.slowness = 0;
     revoke_lease(&c->leases, c->lease, &ignored);
@@ -295,33 +295,33 @@ static void close_cellar(gw_vault *vault)
 }
 
 /* Half of dead_after leaves the other half for taking over. etcd may insist on more. */
-gw_status gw_vault_in_etcd(const gw_settings *settings, uint64_t job, const char *address,
-                           gw_vault **out, gw_error *err)
+gw_status gw_etcd_backend_open(const gw_settings *settings, uint64_t job, const char *address,
+                               gw_state_backend **out, gw_error *err)
 {
     cellar *c = malloc(sizeof *c);
     if (!c)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *c = (cellar){.vault = {.found = found,
-                            .claim = claim,
-                            .renew = renew,
-                            .load = load,
-                            .put = put,
-                            .erase = erase,
-                            .close = close_cellar},
+    *c = (cellar){.backend = {.found = found,
+                              .claim = claim,
+                              .renew = renew,
+                              .load = load,
+                              .put = put,
+                              .erase = erase,
+                              .close = close_cellar},
                   .job_lease = (int64_t)(job >> 1 | 1),
                   .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
     size_t length = strlen(settings->etcd_prefix);
     length -= length && settings->etcd_prefix[length - 1] == '/';
     snprintf(c->root, sizeof c->root, "%.*s/%016" PRIx64, (int)length, settings->etcd_prefix, job);
     snprintf(c->address, sizeof c->address, "%s", address);
-    snprintf(c->vault.name, sizeof c->vault.name, "etcd, under %s/", c->root);
+    snprintf(c->backend.name, sizeof c->backend.name, "etcd, under %s/", c->root);
     gw_time lease = (gw_time)c->seconds * GW_SECOND;
     gw_time timeout = GW_MIN(GW_MAX(lease / 3, GW_SECOND / 2), 3 * GW_SECOND);
-    if (gw_etcd_open(&c->leases, settings, timeout, &c->vault.hurry, &c->answered, err) ||
-        gw_etcd_open(&c->pieces, settings, 3 * timeout, &c->vault.hurry, &c->answered, err)) {
-        close_cellar(&c->vault);
+    if (gw_etcd_open(&c->leases, settings, timeout, &c->backend.hurry, &c->answered, err) ||
+        gw_etcd_open(&c->pieces, settings, 3 * timeout, &c->backend.hurry, &c->answered, err)) {
+        close_cellar(&c->backend);
         return err->status;
     }
-    *out = &c->vault;
+    *out = &c->backend;
     return GW_OK;
 }

@@ -100,7 +100,7 @@ static void convert_view(gw_codec *in, gw_fields *out)
     if (take_number(in, 1))
         put_bytes(out, 8, take_bytes(in, (size_t)8 * PARTITIONS)); /* followers */
     copy_list(in, out, 9, servers, "s418");   /* address, engines, state, host */
-    copy_list(in, out, 10, trainers, "4114"); /* incarnation, presence, founder, site */
+    copy_list(in, out, 10, trainers, "4114"); /* incarnation, presence, initial member, site */
 }
 
 static void convert_saver(gw_codec *in, gw_fields *out)
@@ -119,7 +119,7 @@ static uint64_t convert_member(gw_codec *in, gw_fields *outer)
 {
     gw_fields out = gw_field_open(outer, 1);
     uint64_t presence = put_number(&out, 1, take_number(in, 4));
-    /* incarnation, pid, process, received, founder, stopping, informed */
+    /* incarnation, pid, process, received, initial member, stopping, informed */
     copy(in, &out, 2, "4488111");
     copy(in, &out, 9, "sssss"); /* host, transport, devices, fate, refusal */
     gw_field_close(outer, &out);
@@ -272,7 +272,7 @@ static void convert_entry(gw_codec *in, gw_fields *out)
     convert_spec(in, out);
     convert_original(in, out);
     bool unmade = !put_number(out, 3, take_number(in, 4));
-    copy(in, out, 4, "444441"); /* declarer, supplier, trouble, unanswered, attempt, in_model */
+    copy(in, out, 4, "444441"); /* declarer, root, trouble, unanswered, attempt, in_model */
     bool inherited = put_number(out, 10, take_number(in, 1));
     copy(in, out, 11, "111s"); /* committed, supplying, waiting, trouble_text */
     if (inherited && unmade)

@@ -1,5 +1,5 @@
 /*
- * Safety rests on the vault, which refuses the writes of a term that is over. The clock here only
+ * Safety rests on the backend, which refuses the writes of a term that is over. The clock here only
  * makes a coordinator let go of its members by the time that another can have taken its place.
  */
 #include "server/metastore/metastore.h"
@@ -17,16 +17,16 @@
 
 enum { RENEWALS_PER_LEASE = 4, ERASE_ATTEMPTS = 3 };
 
-struct gw_keeper {
-    gw_keeper_config config;
+struct gw_metastore {
+    gw_metastore_config config;
     gw_settings settings;
-    gw_vault *vault;
+    gw_state_backend *backend;
     gw_task wake;
     pthread_t threads[2];
     size_t thread_count;
     uint64_t next_piece; /* the state's thread's */
 
-    pthread_mutex_t lock; /* guards the rest, and is released for each call to the vault */
+    pthread_mutex_t lock; /* guards the rest, and is released for each call to the backend */
     pthread_cond_t changed;
     bool closing, posted, wanted, looked, incumbent;
     gw_time polled, next_call, next_take, failed_at, valid_until;
@@ -38,7 +38,7 @@ struct gw_keeper {
 
 static void on_wake(gw_task *task)
 {
-    gw_keeper *k = GW_OWNER(task, gw_keeper, wake);
+    gw_metastore *k = GW_OWNER(task, gw_metastore, wake);
     pthread_mutex_lock(&k->lock);
     bool closing = k->closing;
     k->posted = false;
@@ -47,7 +47,7 @@ static void on_wake(gw_task *task)
         k->config.woken(k->config.owner);
 }
 
-static void announce(gw_keeper *k)
+static void announce(gw_metastore *k)
 {
     if (!k->posted && k->thread_count)
         gw_loop_post(k->config.loop, &k->wake);
@@ -55,7 +55,7 @@ static void announce(gw_keeper *k)
     pthread_cond_broadcast(&k->changed);
 }
 
-static void rest(gw_keeper *k, gw_time time)
+static void rest(gw_metastore *k, gw_time time)
 {
     gw_time until = gw_clock() + time;
     pthread_cond_timedwait(
@@ -63,7 +63,7 @@ static void rest(gw_keeper *k, gw_time time)
         &(struct timespec){(time_t)(until / GW_SECOND), (long)(until % GW_SECOND)});
 }
 
-static void end_term(gw_keeper *k, uint64_t term, const gw_error *why)
+static void end_term(gw_metastore *k, uint64_t term, const gw_error *why)
 {
     if (!term || k->claim.term != term)
         return;
@@ -76,7 +76,7 @@ static void end_term(gw_keeper *k, uint64_t term, const gw_error *why)
     announce(k);
 }
 
-static void check_lease(gw_keeper *k)
+static void check_lease(gw_metastore *k)
 {
     static const gw_error late = {GW_ERR_EVICTED, "its lease in etcd has run out"};
     gw_error why = k->trouble.status == GW_ERR_TRANSPORT ? k->trouble : late;
@@ -86,12 +86,12 @@ static void check_lease(gw_keeper *k)
 
 /* ---- The term's thread ---- */
 
-static gw_status look(gw_keeper *k, bool take)
+static gw_status look(gw_metastore *k, bool take)
 {
     gw_claim claim;
     gw_error err;
     pthread_mutex_unlock(&k->lock);
-    gw_status status = k->vault->claim(k->vault, take, &claim, &err);
+    gw_status status = k->backend->claim(k->backend, take, &claim, &err);
     pthread_mutex_lock(&k->lock);
     k->looked = !status;
     k->next_call = gw_clock() + (status && status != GW_ERR_TRANSPORT ? HEAD_START : LOOK_EVERY);
@@ -109,13 +109,13 @@ static gw_status look(gw_keeper *k, bool take)
     return status;
 }
 
-static void renew(gw_keeper *k)
+static void renew(gw_metastore *k)
 {
     uint64_t term = k->claim.term;
     gw_time start = gw_clock(), lease = k->claim.lease;
     gw_error err;
     pthread_mutex_unlock(&k->lock);
-    gw_status status = k->vault->renew(k->vault, &err);
+    gw_status status = k->backend->renew(k->backend, &err);
     pthread_mutex_lock(&k->lock);
     k->next_call = status ? gw_clock() + LOOK_EVERY : start + lease / RENEWALS_PER_LEASE;
     if (!status) {
@@ -131,7 +131,7 @@ static void renew(gw_keeper *k)
 
 static void *stand(void *argument)
 {
-    gw_keeper *k = argument;
+    gw_metastore *k = argument;
     pthread_mutex_lock(&k->lock);
     while (!k->closing) {
         check_lease(k);
@@ -150,7 +150,7 @@ static void *stand(void *argument)
 
 /* ---- The state's thread ---- */
 
-static bool worth_retrying(gw_keeper *k, uint64_t term, gw_status status, const gw_error *err)
+static bool worth_retrying(gw_metastore *k, uint64_t term, gw_status status, const gw_error *err)
 {
     if (status != GW_ERR_TRANSPORT || k->closing || k->claim.term != term)
         return false;
@@ -159,19 +159,20 @@ static bool worth_retrying(gw_keeper *k, uint64_t term, gw_status status, const 
     return true;
 }
 
-static gw_status load(gw_keeper *k)
+static gw_status load(gw_metastore *k)
 {
     uint64_t term = k->claim.term;
     gw_assembly pieces = {0};
     gw_error err, damage;
     pthread_mutex_unlock(&k->lock);
-    gw_status status = k->vault->load(k->vault, term, &pieces, &err);
+    gw_status status = k->backend->load(k->backend, term, &pieces, &err);
     if (gw_assembly_end(&pieces, &damage) && !status) {
         err = damage;
         status = err.status;
     }
     if (status == GW_ERR_STORAGE || status == GW_ERR_LIMIT)
-        gw_error_set(&err, status, "cannot recover the job from %s: %s", k->vault->name, err.text);
+        gw_error_set(&err, status, "cannot recover the job from %s: %s", k->backend->name,
+                     err.text);
     gw_release_freed(); /* etcd's answers take several times the state */
     pthread_mutex_lock(&k->lock);
     gw_buf_free(&k->state);
@@ -184,21 +185,22 @@ static gw_status load(gw_keeper *k)
     return status;
 }
 
-static gw_status put(gw_keeper *k, uint64_t term, const gw_buf *piece, uint64_t keep, gw_error *err)
+static gw_status put(gw_metastore *k, uint64_t term, const gw_buf *piece, uint64_t keep,
+                     gw_error *err)
 {
     gw_status status;
     if (piece->failed)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for the job's state");
     do {
         pthread_mutex_unlock(&k->lock);
-        status = k->vault->put(k->vault, term, k->next_piece, gw_buf_bytes(piece), keep, err);
+        status = k->backend->put(k->backend, term, k->next_piece, gw_buf_bytes(piece), keep, err);
         pthread_mutex_lock(&k->lock);
     } while (worth_retrying(k, term, status, err));
     k->next_piece++;
     return status;
 }
 
-static void write_records(gw_keeper *k)
+static void write_records(gw_metastore *k)
 {
     uint64_t term = k->claim.term, first = k->next_piece;
     gw_buf records = k->records, piece = {.failed = records.failed};
@@ -225,7 +227,7 @@ static void write_records(gw_keeper *k)
 
 static void *store(void *argument)
 {
-    gw_keeper *k = argument;
+    gw_metastore *k = argument;
     pthread_mutex_lock(&k->lock);
     while (!k->closing) {
         if (k->claim.term && !k->loaded)
@@ -241,31 +243,31 @@ static void *store(void *argument)
 
 /* ---- The loop's thread ---- */
 
-const char *gw_keeper_place(const gw_keeper *k)
+const char *gw_metastore_place(const gw_metastore *k)
 {
-    return k->vault->name;
+    return k->backend->name;
 }
 
-void gw_keeper_poll(gw_keeper *k, bool wanted, gw_keeper_news *news)
+void gw_metastore_poll(gw_metastore *k, bool wanted, gw_metastore_events *news)
 {
     pthread_mutex_lock(&k->lock);
     k->polled = gw_clock();
     k->wanted = wanted;
     check_lease(k);
-    *news = (gw_keeper_news){.term = k->loaded ? k->claim.term : 0,
-                             .lease = k->claim.lease,
-                             .state = k->state,
-                             .kept = k->kept,
-                             .gone = k->claim.gone,
-                             .reachable = k->polled - k->failed_at,
-                             .trouble = k->trouble};
+    *news = (gw_metastore_events){.term = k->loaded ? k->claim.term : 0,
+                                  .lease = k->claim.lease,
+                                  .state = k->state,
+                                  .kept = k->kept,
+                                  .gone = k->claim.gone,
+                                  .reachable = k->polled - k->failed_at,
+                                  .trouble = k->trouble};
     memcpy(news->holder, k->claim.holder, sizeof news->holder);
     k->state = (gw_buf){0};
     k->kept = false;
     pthread_mutex_unlock(&k->lock);
 }
 
-void gw_keeper_write(gw_keeper *k, uint64_t term, gw_bytes records, bool whole)
+void gw_metastore_write(gw_metastore *k, uint64_t term, gw_bytes records, bool whole)
 {
     pthread_mutex_lock(&k->lock);
     if (k->claim.term == term) {
@@ -278,7 +280,7 @@ void gw_keeper_write(gw_keeper *k, uint64_t term, gw_bytes records, bool whole)
     pthread_mutex_unlock(&k->lock);
 }
 
-void gw_keeper_resign(gw_keeper *k, uint64_t term, const gw_error *why)
+void gw_metastore_resign(gw_metastore *k, uint64_t term, const gw_error *why)
 {
     pthread_mutex_lock(&k->lock);
     end_term(k, term, why);
@@ -296,32 +298,32 @@ static bool try_again(gw_status status, const gw_settings *settings, gw_time sta
     return true;
 }
 
-gw_status gw_keeper_probe(const gw_settings *settings, gw_error *err)
+gw_status gw_metastore_probe(const gw_settings *settings, gw_error *err)
 {
-    gw_vault *vault;
+    gw_state_backend *backend;
     gw_claim claim;
     gw_status status;
     gw_time start = gw_clock();
-    if (gw_vault_in_etcd(settings, 0, "", &vault, err))
+    if (gw_etcd_backend_open(settings, 0, "", &backend, err))
         return err->status;
     do
-        status = vault->claim(vault, false, &claim, err);
+        status = backend->claim(backend, false, &claim, err);
     while (try_again(status, settings, start));
-    vault->close(vault);
+    backend->close(backend);
     /* Only the job knows the prefix that this user may read. */
     return status && strstr(err->text, "permission denied") ? GW_OK : status;
 }
 
-static gw_status found(gw_keeper *k, gw_error *err)
+static gw_status found(gw_metastore *k, gw_error *err)
 {
     gw_status status;
     gw_time start = gw_clock();
     pthread_mutex_lock(&k->lock);
     do {
-        status = k->vault->found(k->vault, &k->trouble);
+        status = k->backend->found(k->backend, &k->trouble);
         if (!status && !(status = look(k, true)) && !k->claim.term)
             status =
-                gw_fail(&k->trouble, GW_ERR_STORAGE, "the job is gone from %s", k->vault->name);
+                gw_fail(&k->trouble, GW_ERR_STORAGE, "the job is gone from %s", k->backend->name);
         status = status ? status : load(k);
     } while (try_again(status, &k->settings, start));
     *err = k->trouble;
@@ -330,7 +332,7 @@ static gw_status found(gw_keeper *k, gw_error *err)
     return status;
 }
 
-static gw_status start_threads(gw_keeper *k, gw_error *err)
+static gw_status start_threads(gw_metastore *k, gw_error *err)
 {
     pthread_mutex_lock(&k->lock);
     k->polled = gw_clock();
@@ -341,58 +343,58 @@ static gw_status start_threads(gw_keeper *k, gw_error *err)
     return k->thread_count == GW_LENGTH(k->threads) ? GW_OK : err->status;
 }
 
-gw_status gw_keeper_open(const gw_keeper_config *config, gw_keeper **out, gw_error *err)
+gw_status gw_metastore_open(const gw_metastore_config *config, gw_metastore **out, gw_error *err)
 {
     gw_error ignored;
     pthread_condattr_t monotonic;
-    gw_keeper *k = malloc(sizeof *k);
+    gw_metastore *k = malloc(sizeof *k);
     if (!k)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *k = (gw_keeper){.config = *config,
-                     .settings = *config->settings,
-                     .wake.run = on_wake,
-                     .lock = PTHREAD_MUTEX_INITIALIZER};
+    *k = (gw_metastore){.config = *config,
+                        .settings = *config->settings,
+                        .wake.run = on_wake,
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&k->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
     if ((*k->settings.etcd
-             ? gw_vault_in_etcd(&k->settings, config->job, config->address, &k->vault, err)
-             : gw_vault_in_directory(&k->settings, &k->vault, err)) ||
+             ? gw_etcd_backend_open(&k->settings, config->job, config->address, &k->backend, err)
+             : gw_directory_backend_open(&k->settings, &k->backend, err)) ||
         (config->founding && found(k, err)) || start_threads(k, err)) {
-        gw_keeper_close(k, false, &ignored);
+        gw_metastore_close(k, false, &ignored);
         return err->status;
     }
     *out = k;
     return GW_OK;
 }
 
-static gw_status erase_state(gw_keeper *k, gw_error *err)
+static gw_status erase_state(gw_metastore *k, gw_error *err)
 {
     gw_status status = gw_fail(err, GW_ERR_EVICTED, "this is no longer the coordinator");
     for (int attempt = 0; k->claim.term && attempt < ERASE_ATTEMPTS; attempt++)
-        if ((status = k->vault->erase(k->vault, k->claim.term, err)) != GW_ERR_TRANSPORT)
+        if ((status = k->backend->erase(k->backend, k->claim.term, err)) != GW_ERR_TRANSPORT)
             break;
     if (status)
-        gw_error_set(err, status, "cannot remove the job's state from %s: %s", k->vault->name,
+        gw_error_set(err, status, "cannot remove the job's state from %s: %s", k->backend->name,
                      err->text);
     return status;
 }
 
-gw_status gw_keeper_close(gw_keeper *k, bool erase, gw_error *err)
+gw_status gw_metastore_close(gw_metastore *k, bool erase, gw_error *err)
 {
     gw_status status = GW_OK;
     pthread_mutex_lock(&k->lock);
     k->closing = true;
     pthread_cond_broadcast(&k->changed);
     pthread_mutex_unlock(&k->lock);
-    if (k->vault) {
-        k->vault->hurry = !erase;
+    if (k->backend) {
+        k->backend->hurry = !erase;
         for (size_t i = 0; i < k->thread_count; i++)
             pthread_join(k->threads[i], NULL);
-        k->vault->hurry = false;
+        k->backend->hurry = false;
         status = erase ? erase_state(k, err) : GW_OK;
-        k->vault->close(k->vault);
+        k->backend->close(k->backend);
     }
     if (k->posted)
         gw_loop_drain(k->config.loop);

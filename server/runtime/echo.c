@@ -68,7 +68,7 @@ static void on_message(void *owner, const gw_msg *msg)
     for (size_t i = 0; i < GW_PROBE_BYTES / sizeof *in; i++)
         out[i] = ~in[i];
     e->conn->ops->send(e->conn, &(gw_msg){.type = GW_MSG_VALUES, .payload = GW_PROBE_BYTES},
-                       &(gw_cargo){.span = {out, &e->out}, .cookie = e});
+                       &(gw_payload){.span = {out, &e->out}, .cookie = e});
 }
 
 static void on_sent(void *owner, void *cookie)

@@ -1,6 +1,6 @@
 /*
- * A service whose coordinator can be replaced. It has one for each term that its keeper wins, made
- * from the stored state, and between terms it points callers to whoever holds the office.
+ * A service whose coordinator can be replaced. It has one for each term that its metastore wins,
+ * made from the stored state, and between terms it points callers to whoever holds the office.
  */
 #include "server/runtime/service.h"
 
@@ -14,7 +14,7 @@
 
 /* ---- Settings ---- */
 
-gw_status gw_office_settle(gw_settings *s, bool in_server, gw_error *err)
+gw_status gw_leadership_settle(gw_settings *s, bool in_server, gw_error *err)
 {
     const char *name = *s->etcd ? "etcd" : "state_dir";
     if (!*s->etcd && !*s->state_dir)
@@ -46,7 +46,8 @@ static bool leaves_host(const gw_address *to, gw_endpoint *source)
     return gw_route_source(to, source) && !gw_endpoint_is_loopback(source);
 }
 
-void gw_office_name_host(const gw_settings *settings, const gw_door *door, gw_address *address)
+void gw_leadership_name_host(const gw_settings *settings, const gw_listener *listener,
+                             gw_address *address)
 {
     gw_etcd_endpoint etcd[GW_MAX_ENDPOINTS];
     char local[GW_ADDRESS_BYTES];
@@ -63,7 +64,7 @@ void gw_office_name_host(const gw_settings *settings, const gw_door *door, gw_ad
         gw_interface_endpoints("", &source, 1)) {
         to = gw_endpoint_address(&source);
     } else {
-        gw_door_local_address(door, local);
+        gw_listener_local_address(listener, local);
         gw_address_parse(local, &to, &ignored);
     }
     memcpy(address->host, to.host, sizeof address->host);
@@ -73,8 +74,8 @@ void gw_office_name_host(const gw_settings *settings, const gw_door *door, gw_ad
 
 static void keep(gw_coordinator_host *host, gw_bytes records, bool whole)
 {
-    gw_office *office = &GW_OWNER(host, gw_service, host)->office;
-    gw_keeper_write(office->keeper, office->term, records, whole);
+    gw_leadership *leadership = &GW_OWNER(host, gw_service, host)->leadership;
+    gw_metastore_write(leadership->metastore, leadership->term, records, whole);
 }
 
 /* The storage thread may be reading its manifest. */
@@ -82,11 +83,11 @@ static void retire(gw_service *s)
 {
     gw_coordinator_hang_up(s->coordinator);
     if (s->pending)
-        s->office.retired = s->coordinator;
+        s->leadership.retired = s->coordinator;
     else
         gw_coordinator_free(s->coordinator);
     s->coordinator = NULL;
-    s->office.served = false;
+    s->leadership.served = false;
 }
 
 static bool session_is_sound(const gw_service *s)
@@ -95,134 +96,135 @@ static bool session_is_sound(const gw_service *s)
            s->loop->now - s->own->heard < 2 * gw_heartbeat_interval(s->settings) + GW_TICK;
 }
 
-static gw_status recover(gw_service *s, const gw_keeper_news *news, gw_error *err)
+static gw_status recover(gw_service *s, const gw_metastore_events *news, gw_error *err)
 {
     gw_bytes state = gw_buf_bytes(&news->state);
     uint64_t job;
-    if (!state.size && s->office.founder)
+    if (!state.size && s->leadership.initial)
         return gw_service_begin_job(s, err);
     if (gw_state_origin(state, s->settings, &job, err) ||
         (job != s->job && gw_fail(err, GW_ERR_STORAGE, "it is another job's")) ||
         gw_service_recover_job(s, state, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s",
-                       gw_keeper_place(s->office.keeper), err->text);
+                       gw_metastore_place(s->leadership.metastore), err->text);
     gw_log(&s->log, GW_LOG_WARNING, "%s has taken over as the coordinator, at %s", s->identity,
-           s->office.address);
+           s->leadership.address);
     /* While etcd was out of reach, the last coordinator could not have spoken even if it lived. */
     gw_coordinator_resume(
         s->coordinator, s->own ? GW_MIN(s->loop->now - s->own->heard, news->reachable) : 0, false);
     return GW_OK;
 }
 
-static void change_term(gw_service *s, const gw_keeper_news *news)
+static void change_term(gw_service *s, const gw_metastore_events *news)
 {
-    gw_office *office = &s->office;
+    gw_leadership *leadership = &s->leadership;
     gw_error err = {GW_ERR_BUSY, "its last checkpoint is still being written"};
     if (s->coordinator) {
         gw_log(&s->log, GW_LOG_WARNING, "this process is no longer the coordinator: %s",
                news->trouble.status ? news->trouble.text : "its lease in etcd has run out");
         retire(s);
     }
-    office->term = news->term;
-    if (news->term && (office->retired || recover(s, news, &err)))
-        gw_keeper_resign(office->keeper, news->term, &err);
+    leadership->term = news->term;
+    if (news->term && (leadership->retired || recover(s, news, &err)))
+        gw_metastore_resign(leadership->metastore, news->term, &err);
     else if (news->term && s->own)
-        gw_session_point(s->own, office->address);
+        gw_session_point(s->own, leadership->address);
 }
 
 static void start_anew(gw_service *s)
 {
-    gw_office *office = &s->office;
+    gw_leadership *leadership = &s->leadership;
     gw_log(&s->log, GW_LOG_WARNING,
            "no member of the job in %s has come back, so a new job takes its place",
-           gw_keeper_place(office->keeper));
+           gw_metastore_place(leadership->metastore));
     retire(s);
     s->job = s->process;
-    office->founder = true;
-    if (gw_service_begin_job(s, &office->end))
-        gw_log(&s->log, GW_LOG_ERROR, "%s", office->end.text);
+    leadership->initial = true;
+    if (gw_service_begin_job(s, &leadership->end))
+        gw_log(&s->log, GW_LOG_ERROR, "%s", leadership->end.text);
     else
-        office->end.status = GW_OK;
+        leadership->end.status = GW_OK;
 }
 
-static void note_news(gw_service *s, const gw_keeper_news *news)
+static void note_news(gw_service *s, const gw_metastore_events *news)
 {
-    gw_office *office = &s->office;
+    gw_leadership *leadership = &s->leadership;
     gw_error trouble = news->trouble;
     if (news->gone)
         gw_error_set(&trouble, GW_ERR_JOB,
                      "the job is no longer in %s: it has ended, or its keys were removed",
-                     gw_keeper_place(office->keeper));
+                     gw_metastore_place(leadership->metastore));
     if (trouble.status && trouble.status != GW_ERR_EVICTED &&
-        trouble.status != office->trouble.status)
+        trouble.status != leadership->trouble.status)
         gw_log(&s->log, GW_LOG_WARNING, "%s%s",
                s->coordinator ? "" : "cannot stand by as the coordinator: ", trouble.text);
-    office->trouble = trouble;
-    if (*news->holder && strcmp(news->holder, office->holder) != 0) {
+    leadership->trouble = trouble;
+    if (*news->holder && strcmp(news->holder, leadership->holder) != 0) {
         if (!s->own)
             gw_log(&s->log, GW_LOG_WARNING, "the coordinator is now at %s; standing by",
                    news->holder);
-        else if (!session_is_sound(s) && strcmp(news->holder, s->own->trail.coordinator) != 0)
+        else if (!session_is_sound(s) && strcmp(news->holder, s->own->discovery.coordinator) != 0)
             gw_session_point(s->own, news->holder);
     }
-    memcpy(office->holder, news->holder, sizeof office->holder);
+    memcpy(leadership->holder, news->holder, sizeof leadership->holder);
 }
 
 /* A server's session has a deadline of its own, but need not wait it out for a job that is gone. */
 static void review_end(gw_service *s, bool gone)
 {
-    gw_office *office = &s->office;
+    gw_leadership *leadership = &s->leadership;
     gw_time now = s->loop->now;
-    if (office->served || *office->holder ||
+    if (leadership->served || *leadership->holder ||
         (s->coordinator && gw_coordinator_outcome(s->coordinator)->on_trial))
-        office->last_filled = now;
+        leadership->last_filled = now;
     if (s->own && gone && now - s->own->heard > s->settings->dead_after) {
-        gw_session_end(s->own, &office->trouble);
-    } else if (!s->own && !office->end.status &&
-               (gone || now - office->last_filled > s->settings->coordinator_wait)) {
-        gw_error_set(&office->end, GW_ERR_JOB, "%s: %s",
+        gw_session_end(s->own, &leadership->trouble);
+    } else if (!s->own && !leadership->end.status &&
+               (gone || now - leadership->last_filled > s->settings->coordinator_wait)) {
+        gw_error_set(&leadership->end, GW_ERR_JOB, "%s: %s",
                      gone ? "this coordinator did not see the job through"
                           : "the job has had no coordinator for coordinator_wait",
-                     office->trouble.status ? office->trouble.text : "nothing could be stored");
-        gw_log(&s->log, GW_LOG_ERROR, "%s", office->end.text);
+                     leadership->trouble.status ? leadership->trouble.text
+                                                : "nothing could be stored");
+        gw_log(&s->log, GW_LOG_ERROR, "%s", leadership->end.text);
     }
 }
 
-void gw_office_review(gw_service *s)
+void gw_leadership_review(gw_service *s)
 {
     static const gw_error unfit = {GW_ERR_LIMIT, "it ran out of memory"};
-    gw_office *office = &s->office;
-    bool wanted = !office->retired && !session_is_sound(s) && !(s->own && s->own->ended);
-    gw_keeper_news news;
-    gw_keeper_poll(office->keeper, wanted, &news);
-    bool changed = news.term != office->term;
+    gw_leadership *leadership = &s->leadership;
+    bool wanted = !leadership->retired && !session_is_sound(s) && !(s->own && s->own->ended);
+    gw_metastore_events news;
+    gw_metastore_poll(leadership->metastore, wanted, &news);
+    bool changed = news.term != leadership->term;
     if (changed)
         change_term(s, &news);
     gw_buf_free(&news.state);
     if (changed)
         gw_release_freed();
     if (s->coordinator && news.kept) {
-        office->served = true;
+        leadership->served = true;
         gw_coordinator_kept(s->coordinator);
     }
     if (s->coordinator && gw_coordinator_outcome(s->coordinator)->abandoned)
         start_anew(s);
     if (s->coordinator && gw_coordinator_outcome(s->coordinator)->unfit)
-        gw_keeper_resign(office->keeper, office->term, &unfit);
+        gw_metastore_resign(leadership->metastore, leadership->term, &unfit);
     note_news(s, &news);
     review_end(s, news.gone);
 }
 
-void gw_office_redirect(const gw_service *s, gw_conn *conn)
+void gw_leadership_redirect(const gw_service *s, gw_conn *conn)
 {
-    const gw_office *office = &s->office;
-    bool sound = session_is_sound(s), troubled = office->trouble.status && !sound;
-    gw_conn_send(conn,
-                 &(gw_msg){.type = GW_MSG_ELSEWHERE,
-                           .join = {.job = s->job,
-                                    .patience = s->settings->coordinator_wait,
-                                    .address = sound ? s->own->trail.coordinator : office->holder,
-                                    .host = troubled ? office->trouble.text : ""}});
+    const gw_leadership *leadership = &s->leadership;
+    bool sound = session_is_sound(s), troubled = leadership->trouble.status && !sound;
+    gw_conn_send(conn, &(gw_msg){.type = GW_MSG_ELSEWHERE,
+                                 .join = {.job = s->job,
+                                          .patience = s->settings->coordinator_wait,
+                                          .address = sound ? s->own->discovery.coordinator
+                                                           : leadership->holder,
+                                          .host = troubled ? leadership->trouble.text : ""}});
     gw_conn_close(&conn);
 }
 
@@ -230,37 +232,37 @@ void gw_office_redirect(const gw_service *s, gw_conn *conn)
 
 static void on_woken(void *service)
 {
-    gw_office_review(service);
+    gw_leadership_review(service);
 }
 
-static gw_status open_keeper(gw_service *s, bool founding, gw_error *err)
+static gw_status open_metastore(gw_service *s, bool founding, gw_error *err)
 {
     s->host.keep = keep;
-    s->office.last_filled = s->loop->now;
-    gw_keeper_config config = {.settings = s->settings,
-                               .loop = s->loop,
-                               .job = s->job,
-                               .address = s->office.address,
-                               .founding = founding,
-                               .woken = on_woken,
-                               .owner = s};
-    return gw_keeper_open(&config, &s->office.keeper, err);
+    s->leadership.last_filled = s->loop->now;
+    gw_metastore_config config = {.settings = s->settings,
+                                  .loop = s->loop,
+                                  .job = s->job,
+                                  .address = s->leadership.address,
+                                  .founding = founding,
+                                  .woken = on_woken,
+                                  .owner = s};
+    return gw_metastore_open(&config, &s->leadership.metastore, err);
 }
 
 static gw_status check_same_job(const gw_service *s, const gw_settings *stored, gw_error *err)
 {
-    const gw_table *table = &gw_settings_table;
-    gw_row_set differing = gw_table_diff(table, s->settings, stored);
+    const gw_schema *table = &gw_settings_table;
+    gw_row_set differing = gw_schema_diff(table, s->settings, stored);
     char its[512], ours[512];
-    gw_table_format(table, stored, differing, its, sizeof its);
-    gw_table_format(table, s->settings, differing, ours, sizeof ours);
+    gw_schema_format(table, stored, differing, its, sizeof its);
+    gw_schema_format(table, s->settings, differing, ours, sizeof ours);
     return differing ? gw_fail(err, GW_ERR_MISMATCH, "it has %s, not %s", its, ours) : GW_OK;
 }
 
 /* Another run_id is another job for certain. Otherwise only its members can tell. */
 static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
 {
-    const char *place = gw_keeper_place(s->office.keeper);
+    const char *place = gw_metastore_place(s->leadership.metastore);
     gw_settings stored = *s->settings;
     uint64_t job;
     if (gw_state_origin(state, &stored, &job, err))
@@ -278,50 +280,50 @@ static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
     return GW_OK;
 }
 
-gw_status gw_office_found(gw_service *s, gw_error *err)
+gw_status gw_leadership_found(gw_service *s, gw_error *err)
 {
     static const char way_out[] = "to start a new job, empty that directory or name another";
-    gw_office *office = &s->office;
-    gw_keeper_news news;
-    if (open_keeper(s, true, err)) {
+    gw_leadership *leadership = &s->leadership;
+    gw_metastore_events news;
+    if (open_metastore(s, true, err)) {
         if (strstr(err->text, "cannot recover"))
             gw_append(err->text, sizeof err->text, "; %s", way_out);
         return err->status;
     }
-    gw_keeper_poll(office->keeper, true, &news);
-    office->term = news.term;
+    gw_metastore_poll(leadership->metastore, true, &news);
+    leadership->term = news.term;
     gw_status status = news.state.size ? try_recovery(s, gw_buf_bytes(&news.state), err) : GW_OK;
     gw_buf_free(&news.state);
     if (status)
         return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s; %s",
-                       gw_keeper_place(office->keeper), err->text, way_out);
+                       gw_metastore_place(leadership->metastore), err->text, way_out);
     if (*s->settings->etcd)
         gw_log(&s->log, GW_LOG_INFO, "keeping the job's state in %s, with a lease of %gs%s",
-               gw_keeper_place(office->keeper), gw_seconds(news.lease),
+               gw_metastore_place(leadership->metastore), gw_seconds(news.lease),
                news.lease > s->settings->dead_after
                    ? ": etcd grants none shorter, so a takeover takes longer than dead_after"
                    : "");
-    office->founder = !s->coordinator;
+    leadership->initial = !s->coordinator;
     return s->coordinator ? GW_OK : gw_service_begin_job(s, err);
 }
 
-gw_status gw_office_stand_by(gw_service *s, gw_error *err)
+gw_status gw_leadership_stand_by(gw_service *s, gw_error *err)
 {
-    return open_keeper(s, false, err);
+    return open_metastore(s, false, err);
 }
 
 /* A job that goes on is left to the next coordinator. */
-void gw_office_close(gw_service *s)
+void gw_leadership_close(gw_service *s)
 {
-    gw_office *office = &s->office;
+    gw_leadership *leadership = &s->leadership;
     gw_error err;
     s->ending = s->coordinator ? *gw_coordinator_outcome(s->coordinator) : (gw_job_outcome){0};
-    bool over = s->ending.everyone_knows || (office->founder && !office->visited);
+    bool over = s->ending.everyone_knows || (leadership->initial && !leadership->visited);
     if (!s->ending.everyone_knows)
         gw_error_set(&s->ending.failure, GW_ERR_JOB, "the coordinator left before the job's end");
     if (s->coordinator)
         retire(s);
-    if (gw_keeper_close(office->keeper, over, &err))
+    if (gw_metastore_close(leadership->metastore, over, &err))
         gw_log(&s->log, GW_LOG_WARNING, "%s", err.text);
-    office->keeper = NULL;
+    leadership->metastore = NULL;
 }

@@ -102,18 +102,18 @@ static gw_service_config service_config(gw_server *s, const char *role)
 
 static gw_status stand_by(gw_server *s, gw_error *err)
 {
-    if (!*s->settings.etcd || s->service.office.keeper)
+    if (!*s->settings.etcd || s->service.leadership.metastore)
         return GW_OK;
     gw_service_config config = service_config(s, s->log.who);
-    gw_office_name_host(&s->settings, &s->door, &config.address);
+    gw_leadership_name_host(&s->settings, &s->listener, &config.address);
     return gw_service_stand_by(&s->service, &config, err);
 }
 
 /* TLS is for a whole job, and a coordinator that stays on loopback has not turned it on. */
 static gw_status check_rounds_are_encrypted(const gw_server *s, gw_error *err)
 {
-    if (!s->door.joins || s->coordinator_exposed ||
-        !gw_needs_default_tls(&s->settings, &s->door.at))
+    if (!s->listener.joins || s->coordinator_exposed ||
+        !gw_needs_default_tls(&s->settings, &s->listener.at))
         return GW_OK;
     return gw_fail(
         err, GW_ERR_INVALID,
@@ -153,15 +153,15 @@ static void on_control(gw_session *session, const gw_msg *msg)
             give_up(s, &(gw_error){GW_ERR_LIMIT, "out of memory for a message to an engine"});
 }
 
-static void on_guest(gw_door *door, const gw_guest *guest)
+static void on_conn_request(gw_listener *listener, const gw_conn_request *request)
 {
-    gw_server *s = GW_OWNER(door, gw_server, door);
-    if (!gw_guest_is_for_engine(guest))
-        gw_service_admit(&s->service, guest);
-    else if (!s->serving || guest->hello.engine >= s->settings.engines ||
-             !gw_worker_admit(s->workers[guest->hello.engine], guest))
-        gw_guest_refuse(guest, s->loop,
-                        "this server has no such engine, or is not part of a running job");
+    gw_server *s = GW_OWNER(listener, gw_server, listener);
+    if (!gw_conn_request_is_for_engine(request))
+        gw_service_admit(&s->service, request);
+    else if (!s->serving || request->hello.engine >= s->settings.engines ||
+             !gw_worker_admit(s->workers[request->hello.engine], request))
+        gw_conn_request_refuse(request, s->loop,
+                               "this server has no such engine, or is not part of a running job");
 }
 
 /* ---- The end ---- */
@@ -170,7 +170,7 @@ static void on_guest(gw_door *door, const gw_guest *guest)
 static gw_coordinator *coordinator_to_see_out(const gw_server *s)
 {
     gw_coordinator *coordinator = s->service.coordinator;
-    bool replaceable = s->service.office.keeper && s->session.job;
+    bool replaceable = s->service.leadership.metastore && s->session.job;
     return coordinator && (!replaceable || gw_coordinator_outcome(coordinator)->ended) ? coordinator
                                                                                        : NULL;
 }
@@ -245,7 +245,7 @@ void gw_server_stop(gw_server *s, const char *signal_name)
 
 void gw_server_destroy(gw_server *s)
 {
-    gw_door_close(&s->door);
+    gw_listener_close(&s->listener);
     gw_list_remove(&s->ticker.link);
     if (s->session.events)
         gw_session_end(&s->session, &(gw_error){GW_ERR_JOB, "the server is ending"});
@@ -271,8 +271,8 @@ static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *
 {
     const char *interface = s->settings.interface;
     gw_endpoint at;
-    bool everywhere = gw_endpoint_is_any(&s->door.at);
-    *advertised = gw_endpoint_address(&s->door.at);
+    bool everywhere = gw_endpoint_is_any(&s->listener.at);
+    *advertised = gw_endpoint_address(&s->listener.at);
     if (*s->settings.advertise)
         return gw_address_parse_or(s->settings.advertise, advertised->port, advertised, err);
     if (!*interface) {
@@ -286,7 +286,7 @@ static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *
                        interface);
     if (everywhere)
         memcpy(advertised->host, gw_endpoint_address(&at).host, sizeof advertised->host);
-    else if (!s->door.confined && strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
+    else if (!s->listener.confined && strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
         return gw_fail(err, GW_ERR_INVALID,
                        "interface=%s has the address %s, but the server listens only on %s; listen "
                        "on every address, with a token",
@@ -296,7 +296,7 @@ static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *
 
 static gw_status open_rdma(gw_server *s, gw_error *err)
 {
-    gw_endpoint preferred = s->door.at;
+    gw_endpoint preferred = s->listener.at;
     gw_address coordinator;
     bool present = false;
     bool has_preference = !gw_endpoint_is_any(&preferred) ||
@@ -308,7 +308,7 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
         gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
     else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
              !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL,
-                             !gw_endpoint_is_any(&s->door.at), err))
+                             !gw_endpoint_is_any(&s->listener.at), err))
         return GW_OK;
     gw_rdma_close(s->rdma);
     s->rdma = NULL;
@@ -324,7 +324,7 @@ static gw_status open_rdma(gw_server *s, gw_error *err)
 
 static bool follows_coordinator(const gw_server *s)
 {
-    return s->door.joins && !*s->settings.listen;
+    return s->listener.joins && !*s->settings.listen;
 }
 
 /* A coordinator that is dialled on loopback may listen elsewhere too, and says so once reached. */
@@ -342,7 +342,8 @@ static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error 
     gw_server *s = GW_OWNER(session, gw_server, session);
     bool confined = follows_coordinator(s) && conn->loopback && !conn->exposed;
     s->coordinator_exposed = conn->exposed;
-    if (gw_door_follow(&s->door, confined, err) || choose_address(s, &session->advertised, err))
+    if (gw_listener_follow(&s->listener, confined, err) ||
+        choose_address(s, &session->advertised, err))
         return err->status;
     if (gw_tls_bars_rdma(&s->settings) && gw_may_use(&s->settings, GW_TRANSPORT_RDMA)) {
         gw_rdma_close(s->rdma);
@@ -350,16 +351,16 @@ static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error 
         gw_error_set(&s->no_rdma, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
     }
     if (follows_coordinator(s))
-        gw_door_announce(&s->door);
+        gw_listener_announce(&s->listener);
     return GW_OK;
 }
 
 static gw_status host_coordinator(gw_server *s, gw_error *err)
 {
     if (*s->settings.etcd)
-        gw_office_name_host(&s->settings, &s->door, &s->session.advertised);
+        gw_leadership_name_host(&s->settings, &s->listener, &s->session.advertised);
     gw_service_config config = service_config(s, "server 0");
-    gw_door_local_address(&s->door, s->settings.coordinator);
+    gw_listener_local_address(&s->listener, s->settings.coordinator);
     return gw_service_start(&s->service, &config, err);
 }
 
@@ -373,13 +374,13 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     s->settings = *settings;
     s->log = (gw_logger){settings->log_level, "server", settings->log_format};
     s->loop = s->service.loop = loop; /* a service that never starts still refuses callers */
-    s->door = (gw_door){.loop = loop,
-                        .settings = &s->settings,
-                        .log = &s->log,
-                        .admit = on_guest,
-                        .takes_sites = true,
-                        .joins = !hosting};
-    s->door.confined = follows_coordinator(s) && !coordinator_is_beyond_loopback(settings);
+    s->listener = (gw_listener){.loop = loop,
+                                .settings = &s->settings,
+                                .log = &s->log,
+                                .admit = on_conn_request,
+                                .takes_sites = true,
+                                .joins = !hosting};
+    s->listener.confined = follows_coordinator(s) && !coordinator_is_beyond_loopback(settings);
     s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,
@@ -389,13 +390,13 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
     session->context = (gw_context){
         .settings = &s->settings, .log = &s->log, .now = &loop->now, .dialer = &s->dialer.dialer};
     if (gw_identity_make(&session->context.identity, err) ||
-        gw_door_open(&s->door, hosting ? GW_DEFAULT_PORT : 0, err) ||
+        gw_listener_open(&s->listener, hosting ? GW_DEFAULT_PORT : 0, err) ||
         choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
-        (hosting ? host_coordinator(s, err) : *settings->etcd && gw_keeper_probe(settings, err)))
+        (hosting ? host_coordinator(s, err) : *settings->etcd && gw_metastore_probe(settings, err)))
         return err->status;
     s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
     if (!follows_coordinator(s))
-        gw_door_announce(&s->door);
+        gw_listener_announce(&s->listener);
     session->events = &events;
     session->before_join = hosting ? NULL : before_join;
     session->role = GW_ROLE_SERVER;

@@ -11,7 +11,7 @@ typedef struct gw_server {
     gw_settings settings;
     gw_logger log;
     gw_loop *loop;
-    gw_door door;
+    gw_listener listener;
     gw_net_dialer dialer;
     gw_session session;
     gw_task ticker;

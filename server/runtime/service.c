@@ -32,8 +32,8 @@ static void on_stored(gw_task *task)
     service->storing = service->pending = false;
     if (service->coordinator)
         gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
-    gw_coordinator_free(service->office.retired);
-    service->office.retired = NULL;
+    gw_coordinator_free(service->leadership.retired);
+    service->leadership.retired = NULL;
 }
 
 /* The commit checks again, since a link may have changed while the engines wrote. */
@@ -161,8 +161,8 @@ static gw_status check_sites(const gw_settings *settings, gw_error *err)
 static void on_tick(gw_task *task)
 {
     gw_service *s = GW_OWNER(task, gw_service, ticker);
-    if (s->office.keeper)
-        gw_office_review(s);
+    if (s->leadership.metastore)
+        gw_leadership_review(s);
     if (!s->coordinator && !s->pending)
         release_locks(s);
     if (!s->coordinator)
@@ -214,7 +214,7 @@ static gw_coordinator_config configure(gw_service *s)
                                    .identity = s->identity,
                                    .own_process = s->own ? s->own->context.identity.process : 0,
                                    .stop_wait = *s->settings->checkpoint_dir ? STOP_WAIT : 0,
-                                   .address = s->office.address};
+                                   .address = s->leadership.address};
 }
 
 gw_status gw_service_begin_job(gw_service *s, gw_error *err)
@@ -255,7 +255,7 @@ static gw_status prepare(gw_service *s, const gw_service_config *config, gw_erro
         .ticker.run = on_tick,
         .stored.run = on_stored};
     gw_ckpt_log_as(settings->log_format);
-    gw_address_format(&config->address, s->office.address);
+    gw_address_format(&config->address, s->leadership.address);
     if (gw_identity_make(&identity, err))
         return err->status;
     s->job = s->process = identity.process;
@@ -267,9 +267,9 @@ static gw_status prepare(gw_service *s, const gw_service_config *config, gw_erro
 gw_status gw_service_start(gw_service *s, const gw_service_config *config, gw_error *err)
 {
     gw_settings *settings = config->settings;
-    if (prepare(s, config, err) || gw_office_settle(settings, s->own, err) ||
+    if (prepare(s, config, err) || gw_leadership_settle(settings, s->own, err) ||
         check_sites(settings, err) || check_checkpoint_dir(settings, err) ||
-        (settings->coordinator_wait ? gw_office_found : gw_service_begin_job)(s, err)) {
+        (settings->coordinator_wait ? gw_leadership_found : gw_service_begin_job)(s, err)) {
         gw_service_stop(s);
         return err->status;
     }
@@ -282,7 +282,7 @@ gw_status gw_service_stand_by(gw_service *s, const gw_service_config *config, gw
     if (prepare(s, config, err))
         return err->status;
     s->job = s->own->job;
-    if (gw_office_stand_by(s, err))
+    if (gw_leadership_stand_by(s, err))
         return err->status;
     gw_loop_every_tick(s->loop, &s->ticker);
     return GW_OK;
@@ -290,12 +290,12 @@ gw_status gw_service_stand_by(gw_service *s, const gw_service_config *config, gw
 
 void gw_service_stop(gw_service *s)
 {
-    if (!s->coordinator && !s->office.keeper) {
+    if (!s->coordinator && !s->leadership.metastore) {
         release_locks(s); /* of a start that failed */
         return;
     }
-    if (s->office.keeper) {
-        gw_office_close(s);
+    if (s->leadership.metastore) {
+        gw_leadership_close(s);
     } else {
         gw_coordinator_fail(s->coordinator, GW_ERR_JOB, "the coordinator's process is ending");
         gw_coordinator_tick(s->coordinator);
@@ -314,23 +314,25 @@ void gw_service_stop(gw_service *s)
     s->coordinator = NULL;
 }
 
-void gw_service_admit(gw_service *s, const gw_guest *guest)
+void gw_service_admit(gw_service *s, const gw_conn_request *request)
 {
-    if (s->office.keeper) /* the process may have just woken from a stop */
-        gw_office_review(s);
-    if ((!s->coordinator && !s->office.keeper) || guest->hello.purpose != GW_PURPOSE_CONTROL) {
-        gw_guest_refuse(guest, s->loop,
-                        s->coordinator || s->office.keeper
-                            ? "this is a coordinator, not a server"
-                            : "this server does not host the coordinator; name the one that does");
+    if (s->leadership.metastore) /* the process may have just woken from a stop */
+        gw_leadership_review(s);
+    if ((!s->coordinator && !s->leadership.metastore) ||
+        request->hello.purpose != GW_PURPOSE_CONTROL) {
+        gw_conn_request_refuse(
+            request, s->loop,
+            s->coordinator || s->leadership.metastore
+                ? "this is a coordinator, not a server"
+                : "this server does not host the coordinator; name the one that does");
         return;
     }
-    s->office.visited = true;
-    if (guest->hello.site.serial && s->coordinator) /* its token may be only a moment old */
+    s->leadership.visited = true;
+    if (request->hello.site.serial && s->coordinator) /* its token may be only a moment old */
         follow_sites(s);
-    gw_conn *conn = gw_guest_welcome(guest, s->loop, (gw_welcome){0});
+    gw_conn *conn = gw_conn_request_welcome(request, s->loop, (gw_welcome){0});
     if (conn && s->coordinator)
         gw_coordinator_accept(s->coordinator, conn);
     else if (conn)
-        gw_office_redirect(s, conn);
+        gw_leadership_redirect(s, conn);
 }

@@ -10,17 +10,17 @@
 #include "server/runtime/site_list.h"
 
 /* For a coordinator that can be replaced. */
-typedef struct gw_office {
-    gw_keeper *keeper; /* NULL unless the job has etcd or state_dir */
+typedef struct gw_leadership {
+    gw_metastore *metastore; /* NULL unless the job has etcd or state_dir */
     uint64_t term;
     char address[GW_ADDRESS_BYTES], holder[GW_ADDRESS_BYTES];
     gw_coordinator *retired; /* until its storage operation has ended */
-    bool founder, visited;
+    bool initial, visited;
     bool served; /* something has been stored in this term */
     gw_time last_filled;
     gw_error trouble;
     gw_error end; /* why a process that is nothing but a coordinator should give up */
-} gw_office;
+} gw_leadership;
 
 typedef struct gw_service {
     gw_coordinator *coordinator; /* NULL while stopped, and while another process has the office */
@@ -29,7 +29,7 @@ typedef struct gw_service {
     gw_settings *settings;
     gw_session *own; /* of the server in this process, if there is one */
     uint64_t process, job;
-    gw_office office;
+    gw_leadership leadership;
     gw_loop *loop;
     gw_logger log;
     char identity[160];
@@ -56,7 +56,7 @@ typedef struct gw_service_config {
     gw_settings *settings; /* must outlive the service; its directories are made absolute */
     const char *role;      /* how members name the process */
     gw_session *own;
-    gw_address address; /* of its door, for other hosts */
+    gw_address address; /* of its listener, for other hosts */
 } gw_service_config;
 
 /* Starts a job, or recovers the one in state_dir. */
@@ -68,21 +68,22 @@ gw_status gw_service_stand_by(gw_service *service, const gw_service_config *conf
 /* Does nothing to a service that is stopped. */
 void gw_service_stop(gw_service *service);
 
-void gw_service_admit(gw_service *service, const gw_guest *guest);
+void gw_service_admit(gw_service *service, const gw_conn_request *request);
 
 /* With etcd every address must name its host, since the coordinator's is no fixed point. */
-void gw_office_name_host(const gw_settings *settings, const gw_door *door, gw_address *address);
+void gw_leadership_name_host(const gw_settings *settings, const gw_listener *listener,
+                             gw_address *address);
 
 /* ---- Between service.c and office.c ---- */
 
 gw_status gw_service_begin_job(gw_service *service, gw_error *err);
 gw_status gw_service_recover_job(gw_service *service, gw_bytes state, gw_error *err);
 
-gw_status gw_office_settle(gw_settings *settings, bool in_server, gw_error *err);
-gw_status gw_office_found(gw_service *service, gw_error *err);
-gw_status gw_office_stand_by(gw_service *service, gw_error *err);
-void gw_office_review(gw_service *service);
-void gw_office_redirect(const gw_service *service, gw_conn *conn);
-void gw_office_close(gw_service *service);
+gw_status gw_leadership_settle(gw_settings *settings, bool in_server, gw_error *err);
+gw_status gw_leadership_found(gw_service *service, gw_error *err);
+gw_status gw_leadership_stand_by(gw_service *service, gw_error *err);
+void gw_leadership_review(gw_service *service);
+void gw_leadership_redirect(const gw_service *service, gw_conn *conn);
+void gw_leadership_close(gw_service *service);
 
 #endif

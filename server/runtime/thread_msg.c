@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-struct gw_letter {
+struct gw_thread_msg {
     gw_task task;
     void (*deliver)(void *to, const gw_msg *msg);
     void *to;
@@ -10,50 +10,50 @@ struct gw_letter {
     _Atomic int holders; /* whoever made it, and the loop that has yet to deliver it */
 };
 
-static void on_letter(gw_task *task)
+static void on_thread_msg(gw_task *task)
 {
-    gw_letter *letter = GW_OWNER(task, gw_letter, task);
+    gw_thread_msg *message = GW_OWNER(task, gw_thread_msg, task);
     gw_msg msg;
     gw_error ignored; /* it was written in this process */
-    if (gw_frame_read(gw_buf_bytes(&letter->frame), &msg, &ignored))
-        letter->deliver(letter->to, &msg);
-    gw_letter_free(letter);
+    if (gw_frame_read(gw_buf_bytes(&message->frame), &msg, &ignored))
+        message->deliver(message->to, &msg);
+    gw_thread_msg_free(message);
 }
 
-gw_letter *gw_letter_new(void)
+gw_thread_msg *gw_thread_msg_new(void)
 {
-    gw_letter *letter = malloc(sizeof *letter);
-    if (letter) {
-        *letter = (gw_letter){.task.run = on_letter, .holders = 1};
-        gw_buf_reserve(&letter->frame, sizeof(gw_msg));
+    gw_thread_msg *message = malloc(sizeof *message);
+    if (message) {
+        *message = (gw_thread_msg){.task.run = on_thread_msg, .holders = 1};
+        gw_buf_reserve(&message->frame, sizeof(gw_msg));
     }
-    return letter;
+    return message;
 }
 
-void gw_letter_free(gw_letter *letter)
+void gw_thread_msg_free(gw_thread_msg *message)
 {
-    if (!letter || --letter->holders)
+    if (!message || --message->holders)
         return;
-    gw_buf_free(&letter->frame);
-    free(letter);
+    gw_buf_free(&message->frame);
+    free(message);
 }
 
-bool gw_letter_post(gw_letter *kept, gw_loop *loop, void (*deliver)(void *to, const gw_msg *msg),
-                    void *to, const gw_msg *msg)
+bool gw_thread_msg_post(gw_thread_msg *kept, gw_loop *loop,
+                        void (*deliver)(void *to, const gw_msg *msg), void *to, const gw_msg *msg)
 {
     bool reuse = kept && kept->holders == 1 && !kept->frame.failed;
-    gw_letter *letter = reuse ? kept : gw_letter_new();
-    if (!letter)
+    gw_thread_msg *message = reuse ? kept : gw_thread_msg_new();
+    if (!message)
         return false;
-    letter->holders += reuse;
-    letter->deliver = deliver;
-    letter->to = to;
-    letter->frame.size = 0;
-    gw_frame_write(&letter->frame, msg);
-    if (letter->frame.failed) {
-        gw_letter_free(letter);
+    message->holders += reuse;
+    message->deliver = deliver;
+    message->to = to;
+    message->frame.size = 0;
+    gw_frame_write(&message->frame, msg);
+    if (message->frame.failed) {
+        gw_thread_msg_free(message);
         return false;
     }
-    gw_loop_post(loop, &letter->task);
+    gw_loop_post(loop, &message->task);
     return true;
 }

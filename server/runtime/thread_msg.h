@@ -5,16 +5,16 @@
 #include "common/os/loop.h"
 #include "common/proto/wire.h"
 
-typedef struct gw_letter gw_letter;
+typedef struct gw_thread_msg gw_thread_msg;
 
 /* One for a thread to post again and again, so that its routine messages allocate nothing. */
-gw_letter *gw_letter_new(void);
+gw_thread_msg *gw_thread_msg_new(void);
 
 /* Takes NULL. A letter that is on its way is still delivered. */
-void gw_letter_free(gw_letter *letter);
+void gw_thread_msg_free(gw_thread_msg *message);
 
 /* Makes a letter if `kept` is NULL or still on its way. False if memory ran out. */
-bool gw_letter_post(gw_letter *kept, gw_loop *loop, void (*deliver)(void *to, const gw_msg *msg),
-                    void *to, const gw_msg *msg);
+bool gw_thread_msg_post(gw_thread_msg *kept, gw_loop *loop,
+                        void (*deliver)(void *to, const gw_msg *msg), void *to, const gw_msg *msg);
 
 #endif

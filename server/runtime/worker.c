@@ -21,14 +21,14 @@ struct gw_worker {
     gw_engine *engine;
     gw_heap *heap;
     gw_region inbox;
-    gw_rdma_hub *hub;
+    gw_rdma_iface *iface;
     gw_error no_rdma;
-    gw_link bundles;
+    gw_link multistreams;
     gw_echoes echoes;
     gw_shared *shared;
     gw_shm_listener shm;
     gw_net_dialer dialer;
-    gw_letter *letter; /* for reports */
+    gw_thread_msg *message; /* for reports */
 
     gw_loop loop;
     pthread_t thread;
@@ -50,65 +50,66 @@ static void to_engine(void *engine, const gw_msg *msg)
 
 bool gw_worker_control(gw_worker *w, const gw_msg *msg)
 {
-    return gw_letter_post(NULL, &w->loop, to_engine, w->engine, msg);
+    return gw_thread_msg_post(NULL, &w->loop, to_engine, w->engine, msg);
 }
 
 typedef struct arrival {
     gw_task task;
     gw_worker *worker;
-    gw_guest guest;
+    gw_conn_request request;
 } arrival;
 
 /* The socket is a lane unless the trainer takes up the offer, and then it just closes. */
-static void welcome_lane(gw_worker *w, const gw_guest *guest)
+static void welcome_lane(gw_worker *w, const gw_conn_request *request)
 {
     gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
-    bool site = guest->hello.site.serial; /* which must not reach other ranks' memory */
+    bool site = request->hello.site.serial; /* which must not reach other ranks' memory */
     /* An offer opens the rdma listeners, which a job on loopback should not do needlessly. */
-    bool shm_is_enough = !guest->exposed && guest->hello.shm && w->shm.offer.name;
-    if (w->hub && shm_is_enough)
+    bool shm_is_enough = !request->exposed && request->hello.shm && w->shm.offer.name;
+    if (w->iface && shm_is_enough)
         welcome.why_not = "the job is on loopback, where only transport=rdma or shm=false uses it";
-    else if (w->hub && guest->hello.rdma && !site)
-        gw_rdma_offer(w->hub, &welcome);
+    else if (w->iface && request->hello.rdma && !site)
+        gw_rdma_offer(w->iface, &welcome);
     welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
     welcome.shm_only = w->config.settings->transport == GW_TRANSPORT_SHM;
     if (!site)
         welcome.shm = w->shm.offer;
-    gw_conn *conn = gw_guest_welcome(guest, &w->loop, welcome);
-    if (conn && w->config.settings->streams > 1 && (conn = gw_bundle_new(conn)))
-        gw_bundle_enlist(conn, &w->bundles, guest->hello.nonce);
+    gw_conn *conn = gw_conn_request_welcome(request, &w->loop, welcome);
+    if (conn && w->config.settings->streams > 1 && (conn = gw_multistream_new(conn)))
+        gw_multistream_enlist(conn, &w->multistreams, request->hello.nonce);
     if (conn)
         gw_engine_accept(w->engine, conn);
 }
 
-/* A bundle that never fills is never opened, and the engine closes it as it does any such lane. */
-static void welcome_stream(gw_worker *w, const gw_guest *guest)
+/* A multi-stream connection that never fills is never opened, and the engine closes it as it does
+ * any such lane. */
+static void welcome_stream(gw_worker *w, const gw_conn_request *request)
 {
-    gw_conn *bundle =
-        gw_bundle_find(&w->bundles, guest->hello.lane, (uint32_t)w->config.settings->streams);
-    if (!bundle || !gw_site_equal(bundle->site, guest->hello.site)) {
-        gw_guest_refuse(guest, &w->loop, "no lane is waiting for this stream");
+    gw_conn *multistream = gw_multistream_find(&w->multistreams, request->hello.lane,
+                                               (uint32_t)w->config.settings->streams);
+    if (!multistream || !gw_site_equal(multistream->site, request->hello.site)) {
+        gw_conn_request_refuse(request, &w->loop, "no lane is waiting for this stream");
         return;
     }
-    gw_conn *stream = gw_guest_welcome(guest, &w->loop, (gw_welcome){.why_not = ""});
+    gw_conn *stream = gw_conn_request_welcome(request, &w->loop, (gw_welcome){.why_not = ""});
     if (stream)
-        gw_bundle_add(bundle, stream);
+        gw_multistream_add(multistream, stream);
 }
 
 static void on_arrival(gw_task *task)
 {
     arrival *a = GW_OWNER(task, arrival, task);
-    bool further = a->guest.hello.purpose == GW_PURPOSE_STREAM;
-    (further ? welcome_stream : welcome_lane)(a->worker, &a->guest);
+    bool further = a->request.hello.purpose == GW_PURPOSE_STREAM;
+    (further ? welcome_stream : welcome_lane)(a->worker, &a->request);
     free(a);
 }
 
-bool gw_worker_admit(gw_worker *w, const gw_guest *guest)
+bool gw_worker_admit(gw_worker *w, const gw_conn_request *request)
 {
     arrival *a = malloc(sizeof *a);
     if (!a)
         return false;
-    *a = (arrival){{.run = on_arrival}, w, *guest};
+    *a = (arrival){{.run = on_arrival}, w, *request};
     gw_loop_post(&w->loop, &a->task);
     return true;
 }
@@ -122,7 +123,7 @@ static void tell(gw_engine_host *host, const gw_msg *msg)
     gw_msg told = *msg;
     if (msg->type == GW_MSG_REPORT)
         told.report.time = gw_stopwatch_read(&w->loop);
-    if (!gw_letter_post(w->letter, config->home, config->tell, config->owner, &told))
+    if (!gw_thread_msg_post(w->message, config->home, config->tell, config->owner, &told))
         gw_log(config->log, GW_LOG_ERROR, "out of memory for a message to the coordinator");
 }
 
@@ -204,8 +205,8 @@ static bool fall_back(void *owner, const gw_error *why)
     if (w->config.settings->transport == GW_TRANSPORT_RDMA)
         return false;
     gw_error_set(&w->no_rdma, why->status, "%s", why->text);
-    if (w->hub)
-        gw_rdma_retire(w->hub, why->text);
+    if (w->iface)
+        gw_rdma_retire(w->iface, why->text);
     gw_append(text, sizeof text, "tcp: %s", why->text);
     gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, why->status, text);
     tell(&w->host, &msg);
@@ -223,16 +224,16 @@ static gw_status open_rdma(gw_worker *w, gw_error *err)
     if (!rdma)
         return GW_OK;
     if (!gw_rdma_register(rdma, &w->inbox, GW_ACCESS_INBOX, err) &&
-        !gw_rdma_hub_open(rdma, &w->loop, &w->hub, err) &&
-        !gw_rdma_listen(w->hub, &w->config.plan, gw_rank_count(w->config.settings), on_lane, w,
+        !gw_rdma_iface_open(rdma, &w->loop, &w->iface, err) &&
+        !gw_rdma_listen(w->iface, &w->config.plan, gw_rank_count(w->config.settings), on_lane, w,
                         err)) {
         gw_log(w->config.log, GW_LOG_DEBUG, "engine %u has %s", w->config.index,
-               gw_rdma_shares_receives(w->hub) ? "a shared receive queue"
-                                               : "a receive queue for each lane");
+               gw_rdma_shares_receives(w->iface) ? "a shared receive queue"
+                                                 : "a receive queue for each lane");
         return GW_OK;
     }
-    gw_rdma_hub_close(w->hub);
-    w->hub = NULL;
+    gw_rdma_iface_close(w->iface);
+    w->iface = NULL;
     gw_rdma_deregister(rdma, &w->inbox);
     return fall_back(w, err)
                ? GW_OK
@@ -312,14 +313,14 @@ static gw_status equip(gw_worker *w, gw_error *err)
                        gw_size_text(w->inbox.bytes).text);
     if (gw_timeline_open(settings->timeline, config->log, &w->timeline, err) || open_rdma(w, err) ||
         open_shm(w, err) ||
-        gw_arena_open(&(gw_arena_config){.rdma = w->hub ? config->rdma : NULL,
+        gw_arena_open(&(gw_arena_config){.rdma = w->iface ? config->rdma : NULL,
                                          .sharers = (uint32_t)settings->engines,
                                          .unregistered = fall_back,
                                          .owner = w,
                                          .shared = w->shared},
                       &w->heap, err))
         return err->status;
-    w->dialer.hub = w->hub;
+    w->dialer.iface = w->iface;
     w->dialer.shm = gw_may_use(settings, GW_TRANSPORT_SHM);
     w->engine = gw_engine_new(&(gw_engine_config){.host = &w->host,
                                                   .probed = on_probed,
@@ -361,11 +362,11 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
     w->loop.spin = config->settings->spin;
     w->resumer.run = on_resume;
     gw_net_dialer_init(&w->dialer, &w->loop, config->settings);
-    gw_list_init(&w->bundles);
+    gw_list_init(&w->multistreams);
     w->echoes = (gw_echoes){
         .now = &w->loop.now, .rdma = config->rdma, .engines = (uint32_t)config->settings->engines};
     gw_list_init(&w->echoes.open);
-    w->letter = gw_letter_new();
+    w->message = gw_thread_msg_new();
     w->ticker.run = on_tick;
     w->stopper.run = on_stop;
     gw_loop_every_tick(&w->loop, &w->ticker);
@@ -397,7 +398,7 @@ void gw_worker_stop(gw_worker *w)
     gw_engine_free(w->engine);
     w->engine = NULL;
     gw_loop_drain(&w->loop);
-    gw_rdma_hub_close(w->hub);
+    gw_rdma_iface_close(w->iface);
     gw_loop_destroy(&w->loop);
     gw_net_dialer_close(&w->dialer);
     gw_arena_close(w->heap);
@@ -408,6 +409,6 @@ void gw_worker_stop(gw_worker *w)
     if (w->source)
         gw_ckpt_close(w->source);
     gw_timeline_close(w->timeline);
-    gw_letter_free(w->letter);
+    gw_thread_msg_free(w->message);
     free(w);
 }

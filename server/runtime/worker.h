@@ -33,6 +33,6 @@ void gw_worker_stop(gw_worker *worker);
 
 /* These hand over to the worker's thread. False if memory ran out. */
 bool gw_worker_control(gw_worker *worker, const gw_msg *msg);
-bool gw_worker_admit(gw_worker *worker, const gw_guest *guest);
+bool gw_worker_admit(gw_worker *worker, const gw_conn_request *request);
 
 #endif

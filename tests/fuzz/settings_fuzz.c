@@ -49,10 +49,10 @@ static void as_job_settings(const char *text)
     gw_settings_init(&settings);
     if (gw_settings_parse(&settings, text, &err) != GW_OK)
         return;
-    gw_table_format(&gw_settings_table, &settings, settings.given, printed, sizeof printed);
+    gw_schema_format(&gw_settings_table, &settings, settings.given, printed, sizeof printed);
     gw_settings_init(&again);
     CHECK_THAT(gw_settings_parse(&again, printed, &err) == GW_OK, "%s: %s", printed, err.text);
-    CHECK_THAT(gw_table_diff(&gw_settings_table, &settings, &again) == 0, "%s", printed);
+    CHECK_THAT(gw_schema_diff(&gw_settings_table, &settings, &again) == 0, "%s", printed);
 }
 
 static void as_address(const char *text)

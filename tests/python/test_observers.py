@@ -94,8 +94,8 @@ def test_a_line_goes_to_the_library_s_log_in_its_format_and_at_its_level(job, sc
 def test_a_replacement_is_no_founder(job, script):
     trainer = script("""
         job = gradwire.connect()
-        say(str(job._founder))
-        if job._founder:
+        say(str(job._is_initial))
+        if job._is_initial:
             job.abort()
     """)
     cluster = job.start(trainer, 1, 1, embedded=True, rejoin_wait=job.timeout)

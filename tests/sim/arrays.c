@@ -35,7 +35,7 @@ typedef struct caller {
     sim_event next;
     uint32_t calls;
     gw_op op;
-    gw_handle carrier;
+    gw_handle base;
     history *history;
     write *write;
     uint64_t begun;
@@ -94,7 +94,7 @@ static uint32_t put_in(const uint32_t *data, uint64_t elements)
 static void check_call(caller *c)
 {
     const gw_op *op = &c->op;
-    uint64_t elements = c->carrier.spec.shape[0];
+    uint64_t elements = c->base.spec.shape[0];
     if (c->write && !op->status) {
         c->write->ended = ++arrays.clock;
         tally.array_writes++;
@@ -152,11 +152,10 @@ static void make_call(sim_event *event)
     c->write = NULL;
     c->begun = ++arrays.clock;
     uint64_t elements = draw_elements(c->history);
-    c->carrier.spec =
-        (gw_spec){.name = names[name], .dtype = GW_U32, .ndim = 1, .shape = {elements}};
-    gw_spec_set_stored(&c->carrier.spec);
+    c->base.spec = (gw_spec){.name = names[name], .dtype = GW_U32, .ndim = 1, .shape = {elements}};
+    gw_spec_set_stored(&c->base.spec);
     c->op = (gw_op){.kind = GW_OP_BY_NAME,
-                    .tensor = &c->carrier,
+                    .tensor = &c->base,
                     .plane = GW_ARRAY_GET,
                     .number = elements * sizeof(uint32_t),
                     .done = on_done};

@@ -256,7 +256,7 @@ static const struct {
     void (*strike)(sim_event *event);
     uint32_t odds, latencies; /* for each such message, and the longest delay */
 } moments[] = {
-    {supplies_first_values, crash_sender, 30, 2}, /* its values land after the next supplier's */
+    {supplies_first_values, crash_sender, 30, 2}, /* its values land after the next root's */
     {is_replacements_gradient, break_lane, 4, 0}, /* the step is decided before it has the norm */
     {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a sealed step */
     {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */

@@ -63,10 +63,10 @@ void sim_iterations_note_ambiguity(void)
     run.ambiguous = true;
 }
 
-void sim_iterations_note_call(const sim_call *call, bool founder)
+void sim_iterations_note_call(const sim_call *call, bool initial)
 {
     run.latest_epoch = GW_MAX(run.latest_epoch, call->epoch);
-    if (founder)
+    if (initial)
         run.begun[call->epoch] = GW_MAX(run.begun[call->epoch], call->iterations + 1);
     else
         run.newcomers_epoch = GW_MIN(run.newcomers_epoch, call->epoch);
@@ -79,10 +79,10 @@ void sim_iterations_note_step(uint32_t tensor, uint64_t step)
         run.trained[tensor] = GW_MAX(run.trained[tensor], step);
 }
 
-void sim_iterations_note_flush(const sim_call *call, bool founder)
+void sim_iterations_note_flush(const sim_call *call, bool initial)
 {
-    run.flushed[call->epoch] |= (uint64_t)founder << call->iterations;
-    run.newcomer_flushed |= !founder;
+    run.flushed[call->epoch] |= (uint64_t)initial << call->iterations;
+    run.newcomer_flushed |= !initial;
 }
 
 bool sim_iterations_may_lack_state(void)
@@ -144,16 +144,16 @@ static place find_place(const gw_manifest *manifest, bool overrun)
 static bool follows_the_sequence(const gw_manifest *manifest)
 {
     const gw_coordinator *c = sim_coordinator();
-    uint32_t dead = 0, newcomers = 0, founders = 0;
+    uint32_t dead = 0, newcomers = 0, initial_members = 0;
     for (const gw_member *m = c->trainers; m < c->servers; m++) {
         dead += m->presence == GW_DEAD;
-        newcomers += m->presence != GW_ABSENT && !m->founder;
-        founders += m->founder && m->presence != GW_DEAD;
+        newcomers += m->presence != GW_ABSENT && !m->initial;
+        initial_members += m->initial && m->presence != GW_DEAD;
     }
     if (sim_plan_has(SIM_QUORUM))
         return false;
     return (!newcomers && dead <= c->view.paused) ||
-           (!plan.uneven && founders && run.newcomers_epoch >= run.latest_epoch &&
+           (!plan.uneven && initial_members && run.newcomers_epoch >= run.latest_epoch &&
             each_step(manifest, (place){run.latest_epoch, run.begun[run.latest_epoch]},
                       no_further));
 }
@@ -189,7 +189,7 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
                     "rank %u is given its state after step %" PRIu64 ", which was not saved",
                     state.rank, state.step);
     const gw_member *holder = &sim_coordinator()->trainers[state.rank];
-    if (at.epoch == NO_EPOCH || plan.uneven || !holder->founder || holder->presence == GW_DEAD ||
+    if (at.epoch == NO_EPOCH || plan.uneven || !holder->initial || holder->presence == GW_DEAD ||
         !state.tensor)
         return;
     bool exact = each_step(manifest, (place){state.epoch, state.iterations}, equal);

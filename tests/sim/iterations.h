@@ -25,11 +25,11 @@ uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor);
 void sim_iterations_note_ambiguity(void);
 
 /* A trainer makes a call that ends a step, and later hears that the tensor has reached `step`. */
-void sim_iterations_note_call(const sim_call *call, bool founder);
+void sim_iterations_note_call(const sim_call *call, bool initial);
 void sim_iterations_note_step(uint32_t tensor, uint64_t step);
 
 /* A trainer says that the servers have all of its state. */
-void sim_iterations_note_flush(const sim_call *call, bool founder);
+void sim_iterations_note_flush(const sim_call *call, bool initial);
 
 /* Whether a death or a newcomer may have left steps for which no trainer has said so. */
 bool sim_iterations_may_lack_state(void);

@@ -675,20 +675,20 @@ void sim_note_unscanned(uint32_t tensor)
 }
 
 /* A replacement's staged step is discarded if it holds up others. */
-static bool may_be_late(uint32_t tensor, bool founder)
+static bool may_be_late(uint32_t tensor, bool initial)
 {
     return plan.tensors[tensor].spec.options.quorum ||
-           (!founder && (sim_two_phases(tensor) || unscanned[tensor]));
+           (!initial && (sim_two_phases(tensor) || unscanned[tensor]));
 }
 
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
-                    bool founder)
+                    bool initial)
 {
     record *r = &records[gradient];
     const sim_tensor *tensor = &plan.tensors[r->tensor];
     bool has_nan = r->nan_at != SIM_NO_NAN, late = missed;
     uint64_t counted = (uint64_t)__builtin_popcountll(r->counted);
-    SIM_REQUIRE(!late || may_be_late(r->tensor, founder),
+    SIM_REQUIRE(!late || may_be_late(r->tensor, initial),
                 "the push of rank %u missed step %" PRIu64 " of tensor %u, which has no quorum",
                 r->rank, step, r->tensor);
     SIM_REQUIRE(status == GW_ERR_NO_VALUES || status == (has_nan ? GW_ERR_NONFINITE

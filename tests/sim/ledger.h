@@ -81,7 +81,7 @@ void sim_expect_lr(sim_mark gradient, double lr);
  * any of those errors, it may have been late for `missed` chunks.
  */
 void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t missed,
-                    bool founder);
+                    bool initial);
 
 /* Some gradient of the tensor is on a device, so its steps may have two phases. */
 void sim_note_unscanned(uint32_t tensor);

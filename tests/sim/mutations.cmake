@@ -9,7 +9,7 @@ plant(evicted_lane_stays_open server/engine/engine.c
       "if (peer->lane)\n        gw_lane_close" "if (false)\n        gw_lane_close")
 plant(barrier_count_is_ignored server/engine/steps.c
       "peer->entered <= shard->barriers" "!peer->entered")
-plant(stale_supplier_writes server/engine/stores.c
+plant(stale_root_writes server/engine/stores.c
       "store->attempt == seat->shard->attempt" "store->attempt <= seat->shard->attempt")
 plant(pull_does_not_wait server/engine/pulls.c
       "chunk->step < seat->pull.step" "chunk->step + 1 < seat->pull.step")
@@ -28,7 +28,7 @@ plant(round_closes_below_its_quorum server/coordinator/rounds.c
 plant(round_does_not_wait_for_its_quorum server/coordinator/rounds.c
       "quorum && sites.whole >= quorum && time_is_up" "quorum && time_is_up")
 plant(late_site_meets_any_call server/coordinator/rounds.c
-      "m->standing.late = !m->founder" "m->standing.late = false")
+      "m->standing.late = !m->initial" "m->standing.late = false")
 plant(channel_does_not_resend common/proto/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
 plant(async_push_counts_twice server/engine/async.c

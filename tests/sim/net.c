@@ -18,14 +18,14 @@ enum { LARGEST_INLINE = 16 }; /* on rdma; stands for GW_INLINE_BYTES */
 
 typedef struct loan {
     gw_link link;
-    gw_cargo cargo;
+    gw_payload payload;
 } loan;
 
-typedef enum { FRAME, WRITE, OFFER, RECEIPT, HANG_UP } parcel_kind;
+typedef enum { FRAME, WRITE, OFFER, RECEIPT, HANG_UP } send_kind;
 
-typedef struct parcel {
+typedef struct pending {
     gw_link link;
-    parcel_kind kind;
+    send_kind kind;
     gw_time due;
     loan *loan; /* the sender's, and gone once that has closed */
     gw_remote target;
@@ -33,7 +33,7 @@ typedef struct parcel {
     bool half_landed;
     uint32_t frame_bytes, payload_bytes;
     uint8_t bytes[]; /* the frame, then the payload */
-} parcel;
+} pending;
 
 static size_t conns_open;
 
@@ -130,10 +130,10 @@ static void borrow(gw_span span, uint32_t bytes)
 
 static void *repay(loan *lent)
 {
-    void *cookie = lent->cargo.cookie;
-    if (lent->cargo.span.region)
-        if (lent->cargo.span.region)
-            memory_of(lent->cargo.span)->transfers--;
+    void *cookie = lent->payload.cookie;
+    if (lent->payload.span.region)
+        if (lent->payload.span.region)
+            memory_of(lent->payload.span)->transfers--;
     gw_list_remove(&lent->link);
     free(lent);
     return cookie;
@@ -145,36 +145,36 @@ static void copy_half(void *to, const void *from, uint32_t bytes, bool second)
     memcpy((char *)to + start, (const char *)from + start, end - start);
 }
 
-/* ---- Parcels ---- */
+/* ---- Pending sends ---- */
 
-static parcel *first_of(const gw_link *parcels)
+static pending *first_of(const gw_link *sends)
 {
-    return gw_list_empty(parcels) ? NULL : GW_OWNER(parcels->next, parcel, link);
+    return gw_list_empty(sends) ? NULL : GW_OWNER(sends->next, pending, link);
 }
 
-static void let_go_of_place(parcel *p)
+static void let_go_of_place(pending *p)
 {
     if (p->place.region)
         memory_of(p->place)->transfers--;
     p->place.region = NULL;
 }
 
-static void discard_all(gw_link *parcels)
+static void discard_all(gw_link *sends)
 {
-    for (gw_link *link; (link = gw_list_pop(parcels));) {
-        let_go_of_place(GW_OWNER(link, parcel, link));
-        free(GW_OWNER(link, parcel, link));
+    for (gw_link *link; (link = gw_list_pop(sends));) {
+        let_go_of_place(GW_OWNER(link, pending, link));
+        free(GW_OWNER(link, pending, link));
     }
 }
 
-static parcel *new_parcel(parcel_kind kind, size_t bytes)
+static pending *new_pending_send(send_kind kind, size_t bytes)
 {
-    parcel *p = sim_calloc(sizeof *p + bytes);
+    pending *p = sim_calloc(sizeof *p + bytes);
     p->kind = kind;
     return p;
 }
 
-static gw_msg message_in(const parcel *p)
+static gw_msg message_in(const pending *p)
 {
     gw_msg msg;
     gw_error err;
@@ -189,7 +189,7 @@ gw_time sim_latency(void)
     return sim_below(sim_one_in(plan.stall_odds) ? LONGEST_STALL : plan.latency);
 }
 
-static void transmit(sim_conn *from, parcel *p)
+static void transmit(sim_conn *from, pending *p)
 {
     sim_conn *to = from->peer;
     if (from->muted || to->closed) {
@@ -206,10 +206,11 @@ static void on_flush(sim_event *event)
 {
     sim_conn *c = GW_OWNER(event, sim_conn, flush);
     for (gw_link *link; (link = gw_list_pop(&c->outbox));) {
-        parcel *p = GW_OWNER(link, parcel, link);
+        pending *p = GW_OWNER(link, pending, link);
         loan *copied = p->kind == FRAME ? p->loan : NULL;
         if (p->loan && (p->kind == FRAME || p->kind == WRITE))
-            copy_half(p->bytes + p->frame_bytes, p->loan->cargo.span.data, p->payload_bytes, true);
+            copy_half(p->bytes + p->frame_bytes, p->loan->payload.span.data, p->payload_bytes,
+                      true);
         transmit(c, p);
         if (copied) {
             sim_after(event, sim_latency() / 4);
@@ -219,17 +220,17 @@ static void on_flush(sim_event *event)
     }
 }
 
-static void lend(sim_conn *c, parcel *p, const gw_cargo *cargo)
+static void lend(sim_conn *c, pending *p, const gw_payload *payload)
 {
     p->loan = sim_calloc(sizeof *p->loan);
-    p->loan->cargo = *cargo;
-    p->target = cargo->target;
+    p->loan->payload = *payload;
+    p->target = payload->target;
     gw_list_add(&c->loans, &p->loan->link);
-    borrow(cargo->span, p->payload_bytes);
-    copy_half(p->bytes + p->frame_bytes, cargo->span.data, p->payload_bytes, false);
+    borrow(payload->span, p->payload_bytes);
+    copy_half(p->bytes + p->frame_bytes, payload->span.data, p->payload_bytes, false);
 }
 
-static void send_message(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
+static void send_message(gw_conn *conn, const gw_msg *msg, const gw_payload *payload)
 {
     static gw_buf frame;
     sim_conn *c = GW_OWNER(conn, sim_conn, conn);
@@ -237,22 +238,22 @@ static void send_message(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo
     frame.size = 0;
     gw_frame_write(&frame, msg);
     bool one_sided = c->kind == SIM_RDMA_LANE && msg->payload > LARGEST_INLINE;
-    parcel_kind kind = !one_sided ? FRAME : msg->type == GW_MSG_DATA ? WRITE : OFFER;
-    parcel *p = new_parcel(kind, frame.size + msg->payload);
+    send_kind kind = !one_sided ? FRAME : msg->type == GW_MSG_DATA ? WRITE : OFFER;
+    pending *p = new_pending_send(kind, frame.size + msg->payload);
     p->frame_bytes = (uint32_t)frame.size;
     p->payload_bytes = msg->payload;
     memcpy(p->bytes, frame.data, frame.size);
-    if (cargo)
-        lend(c, p, cargo);
+    if (payload)
+        lend(c, p, payload);
     gw_list_add(&c->outbox, &p->link);
-    sim_after(&c->flush, cargo ? sim_latency() / 2 : 0);
+    sim_after(&c->flush, payload ? sim_latency() / 2 : 0);
 }
 
 static void send_receipt(sim_conn *c, loan *lent)
 {
     if (c->closed)
         return;
-    parcel *p = new_parcel(RECEIPT, 0);
+    pending *p = new_pending_send(RECEIPT, 0);
     p->loan = lent;
     gw_list_add(&c->outbox, &p->link);
     sim_after(&c->flush, 0);
@@ -269,9 +270,9 @@ static void close_conn(gw_conn *conn)
     c->closed = true;
     conns_open--;
     for (gw_link *link; says_last_words && (link = gw_list_pop(&c->outbox));)
-        transmit(c, GW_OWNER(link, parcel, link));
+        transmit(c, GW_OWNER(link, pending, link));
     if (!c->process->vanished)
-        transmit(c, new_parcel(HANG_UP, 0));
+        transmit(c, new_pending_send(HANG_UP, 0));
     discard_all(&c->outbox);
     discard_all(&c->inbox);
     discard_all(&c->fetches);
@@ -308,7 +309,7 @@ void sim_conn_reset(sim_conn *conn)
 
 /* ---- Receiving ---- */
 
-static void place(sim_conn *c, parcel *p)
+static void place(sim_conn *c, pending *p)
 {
     gw_msg msg = message_in(p);
     SIM_REQUIRE(c->conn.events->place(c->conn.owner, &msg, &p->place),
@@ -317,8 +318,8 @@ static void place(sim_conn *c, parcel *p)
     borrow(p->place, p->payload_bytes);
 }
 
-/* The parcel is in no list, and is freed. */
-static void deliver(sim_conn *c, parcel *p)
+/* The pending send is in no list, and is freed. */
+static void deliver(sim_conn *c, pending *p)
 {
     gw_msg msg = message_in(p);
     let_go_of_place(p);
@@ -335,7 +336,7 @@ static void deliver(sim_conn *c, parcel *p)
 }
 
 /* A write goes where its sender aimed it, whatever the receiver has done with that slot since. */
-static void land_half(sim_conn *c, parcel *p)
+static void land_half(sim_conn *c, pending *p)
 {
     if (p->kind == FRAME && !p->half_landed)
         place(c, p);
@@ -349,7 +350,7 @@ static void land_half(sim_conn *c, parcel *p)
 
 static void take_first(sim_conn *c)
 {
-    parcel *p = GW_OWNER(gw_list_pop(&c->inbox), parcel, link);
+    pending *p = GW_OWNER(gw_list_pop(&c->inbox), pending, link);
     c->conn.activity++;
     if (p->payload_bytes && p->kind != OFFER) {
         land_half(c, p);
@@ -392,14 +393,14 @@ static bool passable(sim_conn *c, sim_event *event, gw_time due)
 static void on_receive(sim_event *event)
 {
     sim_conn *c = GW_OWNER(event, sim_conn, receive);
-    for (parcel *p; (p = first_of(&c->inbox)) && passable(c, event, p->due);)
+    for (pending *p; (p = first_of(&c->inbox)) && passable(c, event, p->due);)
         take_first(c);
 }
 
 static void on_fetch(sim_event *event)
 {
     sim_conn *c = GW_OWNER(event, sim_conn, fetch);
-    parcel *p = first_of(&c->fetches);
+    pending *p = first_of(&c->fetches);
     if (!p || !passable(c, event, 0))
         return;
     if (c->peer->closed) {
@@ -407,10 +408,10 @@ static void on_fetch(sim_event *event)
         return;
     }
     c->conn.activity++;
-    copy_half(p->place.data, p->loan->cargo.span.data, p->payload_bytes, p->half_landed);
+    copy_half(p->place.data, p->loan->payload.span.data, p->payload_bytes, p->half_landed);
     sim_after(event, sim_latency() / 2);
     if (p->half_landed)
-        deliver(c, GW_OWNER(gw_list_pop(&c->fetches), parcel, link));
+        deliver(c, GW_OWNER(gw_list_pop(&c->fetches), pending, link));
     else
         p->half_landed = true;
 }

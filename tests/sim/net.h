@@ -40,7 +40,7 @@ typedef struct sim_conn {
     bool closed, muted;
     gw_time slowness;
     const gw_region *exposed;       /* to the peer's writes */
-    gw_link outbox, inbox, fetches; /* parcels */
+    gw_link outbox, inbox, fetches; /* pending sends */
     gw_link loans;
     sim_event flush, receive, fetch, reset;
 } sim_conn;

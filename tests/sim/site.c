@@ -74,7 +74,7 @@ static uint64_t bit_of(const sim_process *process)
 
 static bool is_initial(const site *s)
 {
-    return s->core.view.number && s->core.view.trainers[s->core.session.rank].founder;
+    return s->core.view.number && s->core.view.trainers[s->core.session.rank].initial;
 }
 
 /* Sites that began together, or have met once, meet in every call until one of them is gone. */

@@ -16,7 +16,7 @@ struct sim_progress {
     const sim_process *process;
     uint32_t rank;
     const gw_handle *handles;
-    bool first;         /* of its rank, and so a founder unless it is harmed */
+    bool first;         /* of its rank, and so an initial member unless it is harmed */
     place called, done; /* `called` counts a close as a barrier that never ends */
 };
 
@@ -51,7 +51,8 @@ sim_progress *sim_progress_new(const sim_process *process, uint32_t rank, const 
     return trainers = trainer;
 }
 
-/* A founder's clock is its count of pushes, unless a quorum on another tensor makes it skip. */
+/* An initial member's clock is its count of pushes, unless a quorum on another tensor makes it
+ * skip. */
 static bool counts_its_pushes(const sim_progress *trainer)
 {
     return trainer->first && !sim_plan_has(SIM_QUORUM);

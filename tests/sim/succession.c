@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "common/proto/endpoints.h"
+#include "common/proto/discovery.h"
 #include "server/coordinator/state.h"
 #include "tests/sim/cast.h"
 #include "tests/sim/plan.h"
@@ -243,9 +243,10 @@ bool sim_succession_ready(void)
     uint64_t informed = 0;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
         const gw_session *session = process->session;
-        if (session && !session->ended && plan.succession == SIM_ELECTION && !session->trail.count)
+        if (session && !session->ended && plan.succession == SIM_ELECTION &&
+            !session->discovery.count)
             return false;
-        if (session && session->job && session->trail.count == plan.settings.servers)
+        if (session && session->job && session->discovery.count == plan.settings.servers)
             informed++;
         else if (session && !session->ended && !session->job)
             return plan.succession == SIM_RESTART &&

@@ -56,7 +56,7 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
     tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;
     tally.rejoins += msg->type == GW_MSG_ADMIT && msg->join.incarnation > 1;
     tally.evictions += msg->type == GW_MSG_END && msg->outcome.status == GW_ERR_EVICTED;
-    tally.supplier_takeovers +=
+    tally.root_takeovers +=
         msg->type == GW_MSG_VERDICT && msg->first.kind == GW_FIRST_SUPPLY && msg->first.attempt > 1;
     if (world.verbose)
         trace(from, to, msg);

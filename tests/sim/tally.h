@@ -9,7 +9,7 @@
     X(finished_jobs) X(failed_jobs) X(messages) X(updates) X(partial_sums) X(copies_on_write) \
     X(pulls) X(barriers) X(late_pushes) X(nonfinite_pushes) X(device_pushes) X(null_pushes) X(one_sided_writes) \
     X(overtaken_reads) X(resets) X(black_holes) X(partitions) X(pauses) X(crashes) X(aborts) \
-    X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(supplier_takeovers) \
+    X(stops) X(redials) X(evictions) X(rejoins) X(skips) X(root_takeovers) \
     X(takeovers) X(coordinator_restarts) X(refused_writes) X(recalled_checkpoints) \
     X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
     X(rounds) X(late_sites) X(abandoned_rounds) X(late_meetings) \

@@ -102,9 +102,9 @@ static bool may_lack_values(const request *r)
                                    : sim_lacks_values(r->tensor, pushed);
 }
 
-static bool is_founder(const trainer *t)
+static bool is_initial_member(const trainer *t)
 {
-    return t->core.view.trainers[t->core.session.rank].founder;
+    return t->core.view.trainers[t->core.session.rank].initial;
 }
 
 /* The keys of several tensors add up to one for their group. */
@@ -117,13 +117,14 @@ static uint64_t step_key(uint32_t tensor, uint64_t step)
 static bool may_lack_norm(const request *r)
 {
     const trainer *t = r->trainer;
-    return r->pushed_in != t->core.view.epoch && (!is_founder(t) || sim_plan_has(SIM_QUORUM));
+    return r->pushed_in != t->core.view.epoch &&
+           (!is_initial_member(t) || sim_plan_has(SIM_QUORUM));
 }
 
 static void check_norm(const request *r, uint64_t steps)
 {
     bool compared = sim_check_norm(steps, r->trainer->norms[r->tensor]);
-    tally.replacement_norms += compared && !is_founder(r->trainer);
+    tally.replacement_norms += compared && !is_initial_member(r->trainer);
 }
 
 /* A replacement that is out of step has a group's tensors at other steps, and so another norm. */
@@ -140,7 +141,7 @@ static void check_group_norm(const request *r)
 static void check_gradient(const request *r)
 {
     const gw_op *op = &r->op;
-    bool founder = is_founder(r->trainer);
+    bool initial = is_initial_member(r->trainer);
     if (!gw_op_decides(op))
         r->trainer->norms[r->tensor] = op->tensor->norm;
     if (r->group_step)
@@ -156,7 +157,7 @@ static void check_gradient(const request *r)
         sim_check_push(r->gradient,
                        op->kind == GW_OP_APPLY && sim_staged_status(r->gradient) ? GW_ERR_NONFINITE
                                                                                  : op->status,
-                       op->tensor->pushed - 1, op->tensor->missed, founder);
+                       op->tensor->pushed - 1, op->tensor->missed, initial);
     tally.moved_norms += sim_two_phases(r->tensor) && may_lack_norm(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
@@ -188,7 +189,7 @@ static void check_while_staged(const request *r)
 {
     const gw_op *op = &r->op;
     const trainer *t = r->trainer;
-    bool dispensable = !is_founder(t) || sim_plan_has(SIM_QUORUM);
+    bool dispensable = !is_initial_member(t) || sim_plan_has(SIM_QUORUM);
     SIM_REQUIRE(op->status != GW_ERR_LATE || dispensable, "a step has closed under %s",
                 t->process.log.who);
     if (r->edit)
@@ -500,7 +501,7 @@ static void make_call(trainer *t, const sim_call *call)
         bool clears = call->marking == SIM_CLEAR || (call->marking != SIM_MARK && t->save_wanted);
         op->text = clears ? NULL : "its own state";
         if (clears)
-            sim_iterations_note_flush(call, is_founder(t));
+            sim_iterations_note_flush(call, is_initial_member(t));
     } else if (op->kind == GW_OP_BARRIER && plan.epoch[r->epoch].reduces) {
         sim_reduce_prepare(op, r->epoch, &t->process);
     } else if (!tensor->spec.sparse) {
@@ -509,7 +510,7 @@ static void make_call(trainer *t, const sim_call *call)
         r->rows = sim_rows_prepare(op, r->tensor, &t->process, &r->gradient);
     }
     if (gw_op_ends_step(op)) {
-        sim_iterations_note_call(call, is_founder(t));
+        sim_iterations_note_call(call, is_initial_member(t));
         t->last_stepped = sim_iterates(r->tensor) ? r->tensor + 1 : t->last_stepped;
     }
     sim_progress_call(t->progress, op->kind, r->tensor, r->gradient);

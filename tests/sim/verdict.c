@@ -76,10 +76,10 @@ static bool is_stranded(const sim_process *member)
     const gw_session *s = member->session;
     GW_LIST_EACH (server, &world.processes, const sim_process, link) {
         char address[GW_ADDRESS_BYTES];
-        if (s->job || s->trail.count || !server->harm || !server->session || is_trainer(server))
+        if (s->job || s->discovery.count || !server->harm || !server->session || is_trainer(server))
             continue;
         gw_address_format(&server->session->advertised, address);
-        if (strcmp(s->trail.tried, address) == 0)
+        if (strcmp(s->discovery.tried, address) == 0)
             return true;
     }
     return false;

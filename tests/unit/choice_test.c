@@ -102,12 +102,12 @@ static void test_a_host_with_no_devices_binds_nothing(void)
 
 static gw_rail_path paths[2 * NICS];
 
-static gw_path_choice expect_path(uint32_t turn, uint32_t address, uint32_t nic, bool detour)
+static gw_path_choice expect_path(uint32_t turn, uint32_t address, uint32_t nic, bool on_fallback)
 {
     gw_path_choice choice = gw_choose_path(paths, GW_LENGTH(paths), turn);
     CHECK(choice.path);
     CHECK_THAT(choice.path->address == address && choice.path->nic == nic &&
-                   choice.detour == detour,
+                   choice.on_fallback == on_fallback,
                "went from %u to %u, not from %u to %u", choice.path->nic, choice.path->address, nic,
                address);
     return choice;

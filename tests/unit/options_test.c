@@ -71,7 +71,7 @@ static void every_setting_of_every_rule_travels_and_is_compared(void)
             gw_buf bytes = encoded(sent);
             CHECK_THAT(decodes(&bytes, &received) && !gw_options_diff(&sent, &received), "%s",
                        row->name);
-            bool tunable = gw_options_tunable() & gw_table_bit(&gw_options_table, row);
+            bool tunable = gw_options_tunable() & gw_schema_bit(&gw_options_table, row);
             CHECK_THAT(gw_hyper_equal(&sent.hyper, &gw_options_defaults(rule)->hyper) != tunable,
                        "%s", row->name);
             gw_buf_free(&bytes);

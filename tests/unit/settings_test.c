@@ -10,7 +10,7 @@
 #include "common/os/identity.h"
 #include "tests/unit/check.h"
 
-static const gw_table *const table = &gw_settings_table;
+static const gw_schema *const table = &gw_settings_table;
 static gw_settings settings;
 static gw_error err;
 
@@ -62,7 +62,7 @@ static gw_status by_flag(const char *name, const char *value)
     char flag[64], *line[] = {flag, (char *)value, NULL}, **words = line;
     snprintf(flag, sizeof flag, "--%s", name);
     gw_settings_init(&settings);
-    gw_status status = gw_table_read_flag(table, &settings, &words, &settings.given, &err);
+    gw_status status = gw_schema_read_flag(table, &settings, &words, &settings.given, &err);
     CHECK_THAT(!*words, "--%s left '%s' as an operand", name, value);
     return status;
 }
@@ -70,7 +70,7 @@ static gw_status by_flag(const char *name, const char *value)
 static gw_status by_variable(const char *name, const char *value)
 {
     char variable[64];
-    gw_setting_variable(gw_table_find(table, name), variable);
+    gw_setting_variable(gw_schema_find(table, name), variable);
     setenv(variable, value, 1);
     gw_settings_init(&settings);
     gw_status status = gw_settings_finish(&settings, &(gw_logger){0}, &err);
@@ -95,7 +95,7 @@ static void check_means(spelling *give, const char *name, const char *typed, con
 {
     char value[GW_SETTING_TEXT];
     CHECK_THAT(!give(name, typed), "%s=%s: %s", name, typed, err.text);
-    gw_setting_format(gw_table_find(table, name), &settings, value);
+    gw_setting_format(gw_schema_find(table, name), &settings, value);
     CHECK_THAT(strcmp(value, meant) == 0, "%s=%s became '%s'", name, typed, value);
 }
 
@@ -167,10 +167,10 @@ static void formatted_text_comes_back_unchanged(void)
         gw_settings_init(&again);
         for (const gw_setting *row = table->rows; row < table->rows + table->count; row++)
             if (gw_type_is_text(row->type))
-                CHECK(!gw_table_set(table, &settings, row->name, texts[i], &settings.given, &err));
-        gw_table_format(table, &settings, settings.given, text, sizeof text);
-        CHECK_THAT(!gw_table_parse(table, &again, text, &again.given, &err), "%s", err.text);
-        CHECK(strcmp(again.restore, texts[i]) == 0 && !gw_table_diff(table, &settings, &again));
+                CHECK(!gw_schema_set(table, &settings, row->name, texts[i], &settings.given, &err));
+        gw_schema_format(table, &settings, settings.given, text, sizeof text);
+        CHECK_THAT(!gw_schema_parse(table, &again, text, &again.given, &err), "%s", err.text);
+        CHECK(strcmp(again.restore, texts[i]) == 0 && !gw_schema_diff(table, &settings, &again));
     }
 }
 

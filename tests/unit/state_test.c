@@ -18,10 +18,10 @@ typedef struct peer {
     gw_declaration created[4]; /* by tensor, without their texts */
 } peer;
 
-static void on_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
+static void on_send(gw_conn *conn, const gw_msg *msg, const gw_payload *payload)
 {
     peer *p = GW_OWNER(conn, peer, conn);
-    (void)cargo;
+    (void)payload;
     p->got[msg->type]++;
     if (msg->type == GW_MSG_CREATE && msg->declaration.tensor < GW_LENGTH(p->created))
         p->created[msg->declaration.tensor] = msg->declaration;
@@ -63,13 +63,13 @@ static void join(bench *b, peer *peers, uint32_t index, uint64_t job, uint64_t r
                                          .settings = ""}});
 }
 
-static void settle(bench *b, gw_vault *vault)
+static void settle(bench *b, gw_state_backend *backend)
 {
     gw_error err;
     while (b->writing) {
         gw_buf piece = {0};
         gw_piece_make(gw_buf_bytes(&b->records), b->whole, b->pieces, &(size_t){0}, &piece);
-        CHECK(!vault || !vault->put(vault, 1, b->pieces, gw_buf_bytes(&piece), 0, &err));
+        CHECK(!backend || !backend->put(backend, 1, b->pieces, gw_buf_bytes(&piece), 0, &err));
         b->pieces++;
         gw_buf_free(&piece);
         b->writing = false;
@@ -83,7 +83,7 @@ static gw_msg barrier_with(const double *number)
                     .barrier = {.count = 1, .numbers = {number, sizeof *number}}};
 }
 
-static void play(bench *b, peer *peers, gw_vault *vault)
+static void play(bench *b, peer *peers, gw_state_backend *backend)
 {
     gw_msg declare = {.type = GW_MSG_DECLARE,
                       .declaration = {.id = 2, .spec = {.name = "w", .ndim = 1, .shape = {13}}}};
@@ -96,7 +96,7 @@ static void play(bench *b, peer *peers, gw_vault *vault)
     CHECK(!bench_start(b, JOB, (gw_bytes){0}, &err));
     for (uint32_t i = 0; i < MEMBERS; i++)
         join(b, peers, i, 0, 0);
-    settle(b, vault);
+    settle(b, backend);
     say(&peers[0], declare);
     say(&peers[SERVER],
         (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->view.epoch << 32});
@@ -104,7 +104,7 @@ static void play(bench *b, peer *peers, gw_vault *vault)
     say(&peers[0], barrier_with(&(double){40}));
     say(&peers[0], (gw_msg){.type = GW_MSG_SAVE, .save = {.id = 4, .text = "/saved"}});
     gw_coordinator_stored(b->coordinator, "/saved/.staging", &(gw_error){GW_OK, ""});
-    settle(b, vault);
+    settle(b, backend);
 }
 
 /* ---- A job that restores, in which every setting of a tensor has another value somewhere ---- */
@@ -147,7 +147,7 @@ static gw_ckpt_tensor restored_tensor(size_t i)
 }
 
 /* Its first write is from before the second server has joined, and so has no view. */
-static void play_restore(bench *b, peer *peers, gw_vault *vault)
+static void play_restore(bench *b, peer *peers, gw_state_backend *backend)
 {
     gw_ckpt_tensor tensors[RESTORED];
     gw_error err;
@@ -165,11 +165,11 @@ static void play_restore(bench *b, peer *peers, gw_vault *vault)
                                                        .restore_path = "/saved/step-30"},
                               &b->coordinator, &err));
     join(b, peers, SERVER, 0, 0);
-    settle(b, vault);
+    settle(b, backend);
     for (uint32_t i = 0; i <= MEMBERS; i++)
         if (i != SERVER)
             join(b, peers, i, 0, 0);
-    settle(b, vault);
+    settle(b, backend);
 }
 
 /* ---- A job with stored arrays ---- */
@@ -191,7 +191,7 @@ static void confirm_creation(bench *b, peer *peers, uint32_t id)
 }
 
 /* Rank 0 has put "frozen", tied it and begun to put "buffer". Rank 1 is taking "frozen" over. */
-static void play_arrays(bench *b, peer *peers, gw_vault *vault)
+static void play_arrays(bench *b, peer *peers, gw_state_backend *backend)
 {
     gw_msg declare = {
         .type = GW_MSG_DECLARE,
@@ -203,7 +203,7 @@ static void play_arrays(bench *b, peer *peers, gw_vault *vault)
     CHECK(!bench_start(b, JOB, (gw_bytes){0}, &err));
     for (uint32_t i = 0; i < MEMBERS; i++)
         join(b, peers, i, 0, 0);
-    settle(b, vault);
+    settle(b, backend);
     call_by_name(b, &peers[0], GW_ARRAY_PUT, "frozen", 13);
     confirm_creation(b, peers, 0);
     call_by_name(b, &peers[0], GW_ARRAY_COMMIT, "frozen", 13);
@@ -211,21 +211,21 @@ static void play_arrays(bench *b, peer *peers, gw_vault *vault)
     say(&peers[1], declare);
     confirm_creation(b, peers, 2);
     call_by_name(b, &peers[0], GW_ARRAY_PUT, "buffer", 1 << 20);
-    settle(b, vault);
+    settle(b, backend);
 }
 
 static void write_fixture(const char *directory, const char *suffix,
-                          void (*scene)(bench *, peer *, gw_vault *))
+                          void (*scene)(bench *, peer *, gw_state_backend *))
 {
     static bench b;
     static gw_settings settings;
     peer peers[MEMBERS + 1];
-    gw_vault *vault;
+    gw_state_backend *backend;
     gw_error err;
     snprintf(settings.state_dir, sizeof settings.state_dir, "%s%s", directory, suffix);
-    CHECK_THAT(!gw_vault_in_directory(&settings, &vault, &err), "%s", err.text);
-    scene(&b, peers, vault);
-    vault->close(vault);
+    CHECK_THAT(!gw_directory_backend_open(&settings, &backend, &err), "%s", err.text);
+    scene(&b, peers, backend);
+    backend->close(backend);
     bench_free(&b);
 }
 
@@ -317,7 +317,7 @@ static void backups_and_tensors_that_are_being_made_are_kept(const char *fixture
     CHECK(c->phase == GW_RESTORING && c->restoring == RESTORED && view->followers[0][0].roles);
     CHECK(!memcmp(c->view.owners, view->owners, sizeof view->owners));
     CHECK(!memcmp(c->view.followers, view->followers, sizeof view->followers));
-    CHECK(c->view.trainers[1].presence == GW_LIVE && c->view.trainers[1].founder);
+    CHECK(c->view.trainers[1].presence == GW_LIVE && c->view.trainers[1].initial);
     for (size_t i = 0; i < RESTORED; i++) {
         const gw_entry *entry = gw_entry_at(c, i);
         check_restored(&entry->spec, i);

@@ -6,7 +6,7 @@
 
 #include "common/base/text.h"
 
-static const gw_table *const table = &gw_settings_table;
+static const gw_schema *const table = &gw_settings_table;
 
 void gw_setting_flag(const gw_setting *row, char out[64])
 {
@@ -126,13 +126,13 @@ bool gw_arguments_read(gw_arguments *arguments, const gw_usage *usage, int argc,
         return false;
     }
     gw_arguments_warn_unused(arguments, usage->roles);
-    arguments->flagged &= gw_table_flagged(table, usage->roles);
+    arguments->flagged &= gw_schema_flagged(table, usage->roles);
     return true;
 }
 
 bool gw_arguments_has_flag(const gw_arguments *arguments, const char *setting)
 {
-    return arguments->flagged & gw_table_bit(table, gw_table_find(table, setting));
+    return arguments->flagged & gw_schema_bit(table, gw_schema_find(table, setting));
 }
 
 void gw_arguments_warn_unused(const gw_arguments *arguments, uint32_t roles)
@@ -140,7 +140,7 @@ void gw_arguments_warn_unused(const gw_arguments *arguments, uint32_t roles)
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char flag[64];
         gw_setting_flag(row, flag);
-        if (arguments->flagged & gw_table_bit(table, row) && !(row->flags & roles))
+        if (arguments->flagged & gw_schema_bit(table, row) && !(row->flags & roles))
             gw_log(&arguments->log, GW_LOG_WARNING, "%s has no effect here: it is for %s", flag,
                    row->flags & GW_FOR_COORDINATOR ? "the process that hosts the coordinator"
                    : row->flags & GW_FOR_LAUNCHER  ? "`gradwire run`"

@@ -1,4 +1,5 @@
-/* A coordinator with a door of its own, as `gradwire coordinator` and `gradwire run` host it. */
+/* A coordinator with a listener of its own, as `gradwire coordinator` and `gradwire run` host it.
+ */
 #ifndef GW_TOOLS_COORDINATOR_H
 #define GW_TOOLS_COORDINATOR_H
 
@@ -6,7 +7,7 @@
 #include "tools/metrics/monitor.h"
 
 typedef struct gw_standalone {
-    gw_door door;
+    gw_listener listener;
     gw_service service;
     gw_monitor *monitor;
 } gw_standalone;

@@ -51,7 +51,7 @@ int gw_cmd_server(int argc, char **argv)
     if (!status)
         status =
             gw_monitor_start(&(gw_monitored){&p.process.loop, &p.server.settings, &p.server.log,
-                                             &p.server.door, &p.server.service, &p.server},
+                                             &p.server.listener, &p.server.service, &p.server},
                              &p.monitor, &err);
     if (!status)
         gw_loop_run(&p.process.loop);

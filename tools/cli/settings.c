@@ -54,13 +54,13 @@ static void job_scope(const gw_setting *row, char *out, size_t size)
 static void tensor_scope(const gw_setting *row, char *out, size_t size)
 {
     gw_option_scope(row, out, size);
-    if (!(gw_options_tunable() & gw_table_bit(&gw_options_table, row)))
+    if (!(gw_options_tunable() & gw_schema_bit(&gw_options_table, row)))
         gw_append(out, size, "; fixed");
 }
 
 typedef void describe(const gw_setting *row, char *out, size_t size);
 
-static void print_table(const char *title, const char *intro, const gw_table *table,
+static void print_table(const char *title, const char *intro, const gw_schema *table,
                         describe *scope_of, describe *remark_on, bool markdown)
 {
     printf("\n%s%s\n\n%s\n", markdown ? "## " : "", title, intro);

@@ -28,8 +28,8 @@ static gw_status read_rank(const gw_arguments *arguments, uint32_t *rank, gw_err
     gw_settings parsed = {0};
     if (!*arguments->settings.site_list || !*arguments->operands)
         return gw_fail(err, GW_ERR_INVALID, "name the list, with --site-list FILE, and a rank");
-    if (gw_table_set_typed(&gw_settings_table, &parsed, "rank", *arguments->operands, &parsed.given,
-                           err))
+    if (gw_schema_set_typed(&gw_settings_table, &parsed, "rank", *arguments->operands,
+                            &parsed.given, err))
         return err->status;
     *rank = (uint32_t)parsed.rank;
     return GW_OK;

@@ -20,7 +20,7 @@ static gw_status count_devices(const gw_driver *driver, bool *present, int *coun
                 : GW_OK;
 }
 
-static void check_driver(gw_exam *exam, const gw_driver *driver)
+static void check_driver(gw_check_context *context, const gw_driver *driver)
 {
     gw_words version;
     gw_error err;
@@ -28,34 +28,34 @@ static void check_driver(gw_exam *exam, const gw_driver *driver)
     int count;
     gw_status status = count_devices(driver, &present, &count, &version, &err);
     if (!present)
-        gw_find(exam, GW_GRADE_NOTE,
+        gw_find(context, GW_GRADE_NOTE,
                 "if there is a device, install its driver or add it to LD_LIBRARY_PATH",
                 "no driver (%s)", err.text);
     else if (status)
-        gw_find_error(exam, GW_GRADE_WARNING, "", err.text);
+        gw_find_error(context, GW_GRADE_WARNING, "", err.text);
     else if (!count)
-        gw_find(exam, GW_GRADE_NOTE,
+        gw_find(context, GW_GRADE_NOTE,
                 "if there is one, make it visible to this process or container",
                 "%s finds no device", version.text);
     else
-        gw_find(exam, GW_GRADE_OK, NULL, "%s, with %d device%s", version.text, count,
+        gw_find(context, GW_GRADE_OK, NULL, "%s, with %d device%s", version.text, count,
                 count == 1 ? "" : "s");
 }
 
-void gw_check_cuda(gw_exam *exam)
+void gw_check_cuda(gw_check_context *context)
 {
-    check_driver(exam, &gw_cuda);
+    check_driver(context, &gw_cuda);
 }
 
-void gw_check_ascend(gw_exam *exam)
+void gw_check_ascend(gw_check_context *context)
 {
-    check_driver(exam, &gw_ascend);
+    check_driver(context, &gw_ascend);
 }
 
 /* ---- Paths ---- */
 
 typedef struct trial {
-    gw_exam *exam;
+    gw_check_context *context;
     gw_rdma *rdma;
     gw_error no_rdma;
 } trial;
@@ -76,7 +76,7 @@ static gw_status echo(gw_unit *unit, void *memory, gw_error *err)
 
 static void report_path(const trial *t, gw_unit *unit, void *memory)
 {
-    const gw_settings *settings = t->exam->settings;
+    const gw_settings *settings = t->context->settings;
     const char *obstacle = gw_unit_obstacle(unit, settings);
     gw_region region = {.base = memory, .bytes = TRIAL_BYTES};
     bool tries = t->rdma && !obstacle;
@@ -92,7 +92,7 @@ static void report_path(const trial *t, gw_unit *unit, void *memory)
                      : settings->device_path == GW_DEVICE_DIRECT ? GW_GRADE_FAILED
                      : tries                                     ? GW_GRADE_WARNING
                                                                  : GW_GRADE_NOTE;
-    gw_find_error(t->exam, grade, prefix, why.text);
+    gw_find_error(t->context, grade, prefix, why.text);
 }
 
 static gw_status try_unit(const trial *t, gw_unit *unit, gw_error *err)
@@ -123,22 +123,22 @@ static void try_driver(const trial *t, const gw_driver *driver)
         return;
     for (int ordinal = 0; ordinal < count; ordinal++) {
         gw_unit *unit = NULL;
-        if (gw_unit_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->exam->settings,
+        if (gw_unit_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->context->settings,
                          t->rdma, &unit, &err) ||
             try_unit(t, unit, &err))
-            gw_find_error(t->exam, GW_GRADE_FAILED, "", err.text);
+            gw_find_error(t->context, GW_GRADE_FAILED, "", err.text);
         if (unit)
             gw_unit_close(unit, t->rdma);
     }
 }
 
-void gw_check_device_paths(gw_exam *exam)
+void gw_check_device_paths(gw_check_context *context)
 {
-    trial t = {exam, NULL, {GW_OK, "the transport that was named is not rdma"}};
-    uint32_t transport = exam->settings->transport;
+    trial t = {context, NULL, {GW_OK, "the transport that was named is not rdma"}};
+    uint32_t transport = context->settings->transport;
     bool present;
     if (transport == GW_TRANSPORT_AUTO || transport == GW_TRANSPORT_RDMA)
-        gw_exam_open_rdma(exam, &t.rdma, &present, &t.no_rdma);
+        gw_check_open_rdma(context, &t.rdma, &present, &t.no_rdma);
     try_driver(&t, &gw_cuda);
     try_driver(&t, &gw_ascend);
     gw_rdma_close(t.rdma);

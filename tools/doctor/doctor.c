@@ -12,7 +12,7 @@
 
 static const struct {
     const char *name;
-    void (*run)(gw_exam *exam);
+    void (*run)(gw_check_context *context);
 } checks[] = {
     {"settings", gw_check_settings},
     {"port", gw_check_ports},
@@ -49,7 +49,7 @@ static json_t *escaped(const char *text)
     return json_string(safe);
 }
 
-void gw_find(gw_exam *exam, gw_grade grade, const char *fix, const char *format, ...)
+void gw_find(gw_check_context *context, gw_grade grade, const char *fix, const char *format, ...)
 {
     static const char *const grades[] = {"ok", "note", "warning", "failed"};
     char text[GW_ERROR_BYTES];
@@ -57,16 +57,16 @@ void gw_find(gw_exam *exam, gw_grade grade, const char *fix, const char *format,
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    exam->failed |= grade == GW_GRADE_FAILED;
-    json_array_append_new(exam->findings,
-                          json_pack("{s:s, s:s, s:o, s:o}", "check", exam->check, "result",
+    context->failed |= grade == GW_GRADE_FAILED;
+    json_array_append_new(context->findings,
+                          json_pack("{s:s, s:s, s:o, s:o}", "check", context->check, "result",
                                     grades[grade], "finding", escaped(text), "fix", escaped(fix)));
 }
 
-void gw_find_error(gw_exam *exam, gw_grade grade, const char *prefix, const char *text)
+void gw_find_error(gw_check_context *context, gw_grade grade, const char *prefix, const char *text)
 {
     const char *fix = strstr(text, "; ");
-    gw_find(exam, grade, fix ? fix + 2 : NULL, "%s%.*s", prefix,
+    gw_find(context, grade, fix ? fix + 2 : NULL, "%s%.*s", prefix,
             (int)(fix ? (size_t)(fix - text) : strlen(text)), text);
 }
 
@@ -82,17 +82,17 @@ static void print_finding(const json_t *finding)
 
 static int examine(const gw_arguments *arguments)
 {
-    gw_exam exam = {
+    gw_check_context context = {
         .settings = &arguments->settings, .peer = *arguments->operands, .findings = json_array()};
     size_t printed = 0;
     for (size_t i = 0; i < GW_LENGTH(checks); i++) {
-        exam.check = checks[i].name;
-        checks[i].run(&exam);
-        while (!arguments->flag && printed < json_array_size(exam.findings))
-            print_finding(json_array_get(exam.findings, printed++));
+        context.check = checks[i].name;
+        checks[i].run(&context);
+        while (!arguments->flag && printed < json_array_size(context.findings))
+            print_finding(json_array_get(context.findings, printed++));
         fflush(stdout);
     }
-    json_t *report = json_pack("{s:b, s:o}", "ok", !exam.failed, "checks", exam.findings);
+    json_t *report = json_pack("{s:b, s:o}", "ok", !context.failed, "checks", context.findings);
     if (!report)
         return gw_failure(arguments, &(gw_error){GW_ERR_LIMIT, "out of memory"});
     if (arguments->flag) {
@@ -101,7 +101,7 @@ static int examine(const gw_arguments *arguments)
         fflush(stdout);
     }
     json_decref(report);
-    return exam.failed ? GW_EXIT_FAILED : GW_EXIT_OK;
+    return context.failed ? GW_EXIT_FAILED : GW_EXIT_OK;
 }
 
 int gw_cmd_doctor(int argc, char **argv)

@@ -14,7 +14,7 @@ static const char *text_of(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-static void check_trainer(gw_exam *exam, const json_t *trainer)
+static void check_trainer(gw_check_context *context, const json_t *trainer)
 {
     const json_t *devices = json_object_get(trainer, "devices"), *device;
     const char *transport = text_of(trainer, "transport"),
@@ -23,58 +23,59 @@ static void check_trainer(gw_exam *exam, const json_t *trainer)
     char prefix[512];
     size_t i;
     if (!*transport) {
-        gw_find(exam, GW_GRADE_NOTE, NULL, "rank %lld has no lanes yet", rank);
+        gw_find(context, GW_GRADE_NOTE, NULL, "rank %lld has no lanes yet", rank);
         return;
     }
     snprintf(prefix, sizeof prefix, "rank %lld on %s%s uses %s%s", rank, text_of(trainer, "host"),
              json_array_size(devices) ? "" : ", with host memory only,", transport,
              *why ? ": " : "");
-    gw_find_error(exam, *why ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, why);
+    gw_find_error(context, *why ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, why);
     json_array_foreach (devices, i, device) {
         const char *path = text_of(device, "path"), *reason = text_of(device, "reason");
         snprintf(prefix, sizeof prefix, "rank %lld has %s %s%s", rank, text_of(device, "device"),
                  path, *reason ? ": " : "");
-        gw_find_error(exam, strstr(path, "staged") ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, reason);
+        gw_find_error(context, strstr(path, "staged") ? GW_GRADE_NOTE : GW_GRADE_OK, prefix,
+                      reason);
     }
 }
 
 /* A server with no host of its own is wherever the coordinator is. */
-static void check_server(gw_exam *exam, const json_t *server)
+static void check_server(gw_check_context *context, const json_t *server)
 {
     gw_address address, coordinator;
     gw_error err;
     char who[32];
     if (!gw_is_in_state(server, "live") ||
         gw_address_parse(text_of(server, "address"), &address, &err) ||
-        gw_address_parse(exam->settings->coordinator, &coordinator, &err))
+        gw_address_parse(context->settings->coordinator, &coordinator, &err))
         return;
     if (!*address.host)
         memcpy(address.host, coordinator.host, sizeof address.host);
     snprintf(who, sizeof who, "server %lld", json_integer_value(json_object_get(server, "index")));
-    gw_exam_visit(exam, who, &address);
+    gw_check_connect(context, who, &address);
 }
 
-void gw_check_job(gw_exam *exam)
+void gw_check_job(gw_check_context *context)
 {
     const json_t *trainer, *server;
     char *answer = NULL;
     gw_error err = {GW_ERR_TRANSPORT, ""};
     size_t i;
-    if (!*exam->settings->coordinator)
+    if (!*context->settings->coordinator)
         return;
-    gw_inquire(exam->settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, &err);
+    gw_inquire(context->settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, &err);
     json_t *job = answer ? json_loads(answer, 0, NULL) : NULL;
     if (!job)
-        gw_find(exam, GW_GRADE_FAILED,
+        gw_find(context, GW_GRADE_FAILED,
                 "check the address and the token, and that the job is running", "%s",
                 answer ? "the coordinator's answer is not JSON" : err.text);
     bool elastic = json_integer_value(json_object_get(job, "max_trainers"));
     json_array_foreach (json_object_get(job, "trainers"), i, trainer)
         if (!elastic || !gw_is_in_state(trainer, "absent"))
-            check_trainer(exam, trainer);
-    exam->check = "server";
+            check_trainer(context, trainer);
+    context->check = "server";
     json_array_foreach (json_object_get(job, "servers"), i, server)
-        check_server(exam, server);
+        check_server(context, server);
     json_decref(job);
     free(answer);
 }

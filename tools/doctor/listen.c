@@ -31,13 +31,13 @@ static void on_signal(gw_process *process, int number)
 static void announce_when_serving(gw_task *task)
 {
     listener *l = GW_OWNER(task, listener, ticker);
-    gw_address at = gw_endpoint_address(&l->server.door.at);
+    gw_address at = gw_endpoint_address(&l->server.listener.at);
     char address[GW_ADDRESS_BYTES], for_peers[GW_ADDRESS_BYTES], word[GW_ERROR_BYTES] = "";
     if (!l->server.serving)
         return;
     gw_list_remove(&task->link);
     gw_address_format(&at, address);
-    if (gw_endpoint_is_any(&l->server.door.at))
+    if (gw_endpoint_is_any(&l->server.listener.at))
         snprintf(at.host, sizeof at.host, "%s", l->server.session.context.identity.host);
     gw_address_format(&at, for_peers);
     gw_append_shell_word(word, sizeof word, for_peers);

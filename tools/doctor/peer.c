@@ -6,7 +6,7 @@
 #include "tools/doctor/probe.h"
 
 typedef struct visit {
-    gw_exam *exam;
+    gw_check_context *context;
     gw_address address;
     char name[GW_ADDRESS_BYTES + 32];
     gw_rdma *rdma;
@@ -15,10 +15,10 @@ typedef struct visit {
 /* Engines can have NICs of their own, so each is tried. Gives the first failure, or the total. */
 static void probe_engines(const visit *v, gw_transport_choice transport, gw_probe_result *total)
 {
-    gw_probe(v->exam->settings, v->rdma, transport, &v->address, 0, total);
+    gw_probe(v->context->settings, v->rdma, transport, &v->address, 0, total);
     for (uint32_t engine = 1; engine < total->engines && !total->error.status; engine++) {
         gw_probe_result one;
-        gw_probe(v->exam->settings, v->rdma, transport, &v->address, engine, &one);
+        gw_probe(v->context->settings, v->rdma, transport, &v->address, engine, &one);
         total->time += one.time;
         if (one.error.status)
             gw_error_set(&total->error, one.error.status, "engine %u: %s", engine, one.error.text);
@@ -51,16 +51,17 @@ static void report_failure(const visit *v, gw_transport_choice transport, gw_gra
     snprintf(prefix, sizeof prefix, "%s to %s %s: ", gw_transport_names[transport], v->name,
              normal ? "is not available" : "does not work");
     if (normal || strstr(result->error.text, "; "))
-        gw_find_error(v->exam, grade, prefix, result->error.text);
+        gw_find_error(v->context, grade, prefix, result->error.text);
     else
-        gw_find(v->exam, grade, usual_fix(transport, result), "%s%s", prefix, result->error.text);
+        gw_find(v->context, grade, usual_fix(transport, result), "%s%s", prefix,
+                result->error.text);
 }
 
 static void report(const visit *v, gw_transport_choice transport, const gw_probe_result *result)
 {
-    bool needed = v->exam->settings->transport == transport;
+    bool needed = v->context->settings->transport == transport;
     if (!result->error.status)
-        gw_find(v->exam, GW_GRADE_OK, NULL,
+        gw_find(v->context, GW_GRADE_OK, NULL,
                 "%s to %s works%s%s: %s went to %u engine%s and came back intact, in %.1f ms",
                 gw_transport_names[transport], v->name, *result->device ? " through " : "",
                 result->device,
@@ -90,27 +91,28 @@ static void try_transports(const visit *v, const gw_error *no_rdma)
             return;
     }
     if (!any)
-        gw_find(v->exam, GW_GRADE_FAILED, "mend one of the above, or leave transport at auto there",
+        gw_find(v->context, GW_GRADE_FAILED,
+                "mend one of the above, or leave transport at auto there",
                 "no transport reaches %s", v->name);
 }
 
-void gw_exam_visit(gw_exam *exam, const char *who, const gw_address *address)
+void gw_check_connect(gw_check_context *context, const char *who, const gw_address *address)
 {
-    visit v = {.exam = exam, .address = *address};
+    visit v = {.context = context, .address = *address};
     char text[GW_ADDRESS_BYTES];
     gw_error no_rdma = {GW_OK, ""};
     bool present;
     gw_address_format(address, text);
     snprintf(v.name, sizeof v.name, "%s%s%s", who, *who ? " at " : "", text);
-    gw_rdma_open(exam->settings, &v.rdma, &present, &no_rdma);
+    gw_rdma_open(context->settings, &v.rdma, &present, &no_rdma);
     try_transports(&v, &no_rdma);
     gw_rdma_close(v.rdma);
 }
 
-void gw_check_peer(gw_exam *exam)
+void gw_check_peer(gw_check_context *context)
 {
     gw_address address;
     gw_error err;
-    if (exam->peer && !gw_address_parse(exam->peer, &address, &err))
-        gw_exam_visit(exam, "", &address);
+    if (context->peer && !gw_address_parse(context->peer, &address, &err))
+        gw_check_connect(context, "", &address);
 }

@@ -49,7 +49,7 @@ static void try_round(prober *p)
     p->granted = false;
     p->sending = p->receiving = true;
     p->conn->ops->send(p->conn, &(gw_msg){.type = GW_MSG_DATA, .payload = GW_PROBE_BYTES},
-                       &(gw_cargo){{p->out, NULL}, p->target, p});
+                       &(gw_payload){{p->out, NULL}, p->target, p});
 }
 
 static void on_values(prober *p)
@@ -156,11 +156,11 @@ static void run(prober *p, gw_rdma *rdma, const gw_address *server, uint32_t eng
     gw_net_dialer_init(&p->dialer, &p->loop, &p->settings);
     p->dialer.shm = p->transport == GW_TRANSPORT_SHM;
     gw_loop_every_tick(&p->loop, &p->ticker);
-    if ((!over_rdma || !gw_rdma_hub_open(rdma, &p->loop, &p->dialer.hub, &p->result->error)) &&
+    if ((!over_rdma || !gw_rdma_iface_open(rdma, &p->loop, &p->dialer.iface, &p->result->error)) &&
         p->dialer.dialer.dial(&p->dialer.dialer, &request))
         gw_loop_run(&p->loop);
     gw_loop_drain(&p->loop);
-    gw_rdma_hub_close(p->dialer.hub);
+    gw_rdma_iface_close(p->dialer.iface);
     gw_loop_destroy(&p->loop);
     gw_net_dialer_close(&p->dialer);
 }

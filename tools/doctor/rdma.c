@@ -7,10 +7,11 @@
 
 enum { SMALL_LIMIT = 1 << 30 };
 
-gw_status gw_exam_open_rdma(const gw_exam *exam, gw_rdma **rdma, bool *present, gw_error *err)
+gw_status gw_check_open_rdma(const gw_check_context *context, gw_rdma **rdma, bool *present,
+                             gw_error *err)
 {
     *rdma = NULL;
-    if (!gw_rdma_open(exam->settings, rdma, present, err) &&
+    if (!gw_rdma_open(context->settings, rdma, present, err) &&
         !gw_rdma_choose(*rdma, NULL, true, err))
         return GW_OK;
     gw_rdma_close(*rdma);
@@ -18,18 +19,18 @@ gw_status gw_exam_open_rdma(const gw_exam *exam, gw_rdma **rdma, bool *present, 
     return err->status;
 }
 
-void gw_check_rdma(gw_exam *exam)
+void gw_check_rdma(gw_check_context *context)
 {
-    bool named = exam->settings->transport == GW_TRANSPORT_RDMA, present;
+    bool named = context->settings->transport == GW_TRANSPORT_RDMA, present;
     gw_rdma *rdma;
     gw_error err;
-    if (!gw_exam_open_rdma(exam, &rdma, &present, &err))
-        gw_find(exam, GW_GRADE_OK, NULL, "rdma works through %s", gw_rdma_chosen(rdma));
+    if (!gw_check_open_rdma(context, &rdma, &present, &err))
+        gw_find(context, GW_GRADE_OK, NULL, "rdma works through %s", gw_rdma_chosen(rdma));
     else if (present)
-        gw_find_error(exam, named ? GW_GRADE_FAILED : GW_GRADE_WARNING,
+        gw_find_error(context, named ? GW_GRADE_FAILED : GW_GRADE_WARNING,
                       "rdma does not work: ", err.text);
     else
-        gw_find(exam, named ? GW_GRADE_FAILED : GW_GRADE_NOTE,
+        gw_find(context, named ? GW_GRADE_FAILED : GW_GRADE_NOTE,
                 named ? "use transport=auto"
                       : "if there is a NIC, load its driver; a container needs /dev/infiniband",
                 "%s", err.text);
@@ -47,7 +48,7 @@ static bool exceeds(gw_rdma *rdma, size_t limit)
     return works;
 }
 
-void gw_check_locked_memory(gw_exam *exam)
+void gw_check_locked_memory(gw_check_context *context)
 {
     static const char fix[] = "raise it with 'ulimit -l unlimited', memlock in limits.conf, or "
                               "Docker's --ulimit memlock=-1";
@@ -56,19 +57,21 @@ void gw_check_locked_memory(gw_exam *exam)
     gw_error err;
     bool present;
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    gw_exam_open_rdma(exam, &rdma, &present, &err);
+    gw_check_open_rdma(context, &rdma, &present, &err);
     gw_words size = gw_size_text(limit.rlim_cur);
     if (limit.rlim_cur == RLIM_INFINITY)
-        gw_find(exam, GW_GRADE_OK, NULL, "there is no limit");
+        gw_find(context, GW_GRADE_OK, NULL, "there is no limit");
     else if (!rdma)
-        gw_find(exam, GW_GRADE_OK, NULL, "the limit is %s, which only rdma would feel", size.text);
+        gw_find(context, GW_GRADE_OK, NULL, "the limit is %s, which only rdma would feel",
+                size.text);
     else if (limit.rlim_cur >= SMALL_LIMIT)
-        gw_find(exam, GW_GRADE_NOTE, fix,
+        gw_find(context, GW_GRADE_NOTE, fix,
                 "the limit is %s, which must hold a server's values and inbox", size.text);
     else if (exceeds(rdma, limit.rlim_cur))
-        gw_find(exam, GW_GRADE_OK, NULL, "the limit is %s, but this process is exempt", size.text);
+        gw_find(context, GW_GRADE_OK, NULL, "the limit is %s, but this process is exempt",
+                size.text);
     else
-        gw_find(exam, GW_GRADE_WARNING, fix, "the limit is %s, which is little for rdma",
+        gw_find(context, GW_GRADE_WARNING, fix, "the limit is %s, which is little for rdma",
                 size.text);
     gw_rdma_close(rdma);
 }

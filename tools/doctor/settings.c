@@ -12,14 +12,14 @@
 #include "tools/doctor/doctor.h"
 
 /* Towards a peer, this host may be a trainer's, and the handshake itself judges the certificate. */
-static void check_tls(gw_exam *exam)
+static void check_tls(gw_check_context *context)
 {
-    const gw_settings *settings = exam->settings;
-    bool calls = exam->peer || *settings->coordinator;
+    const gw_settings *settings = context->settings;
+    bool calls = context->peer || *settings->coordinator;
     gw_tls *tls;
     gw_error err;
     if (!*settings->tls_cert && !*settings->token) {
-        gw_find(exam, GW_GRADE_FAILED,
+        gw_find(context, GW_GRADE_FAILED,
                 "set GW_TOKEN or token_file, or tls_cert and tls_ca; only `gradwire run` makes a "
                 "token itself",
                 "tls=true has no key");
@@ -27,15 +27,16 @@ static void check_tls(gw_exam *exam)
     }
     if (gw_tls_open(settings, calls ? GW_TLS_CALLER : GW_TLS_LISTENER, &tls, &err) ||
         (!calls && gw_tls_check_own(tls, &err)))
-        gw_find_error(exam, GW_GRADE_FAILED, "", err.text);
+        gw_find_error(context, GW_GRADE_FAILED, "", err.text);
     else
-        gw_find(exam, GW_GRADE_OK, NULL, "TLS is keyed by %s",
+        gw_find(context, GW_GRADE_OK, NULL, "TLS is keyed by %s",
                 *settings->tls_cert ? settings->tls_cert : "the token");
     gw_tls_close(tls);
 }
 
 /* A job makes up to `levels` missing directories. */
-static void check_directory(gw_exam *exam, const char *name, const char *path, int levels)
+static void check_directory(gw_check_context *context, const char *name, const char *path,
+                            int levels)
 {
     char copy[GW_SETTING_TEXT], probe[GW_SETTING_TEXT + 32], *existing = copy;
     snprintf(copy, sizeof copy, "%s", path);
@@ -43,40 +44,41 @@ static void check_directory(gw_exam *exam, const char *name, const char *path, i
         existing = dirname(existing);
     snprintf(probe, sizeof probe, "%s/.gradwire-doctor-XXXXXX", existing);
     if (mkdtemp(probe) && rmdir(probe) == 0)
-        gw_find(exam, GW_GRADE_OK, NULL, "%s=%s can be written", name, path);
+        gw_find(context, GW_GRADE_OK, NULL, "%s=%s can be written", name, path);
     else
-        gw_find(exam, GW_GRADE_FAILED, "name a directory that this user may write to",
+        gw_find(context, GW_GRADE_FAILED, "name a directory that this user may write to",
                 "%s=%s cannot be written: %s", name, path, gw_errno_text(errno));
 }
 
-static void check_start(gw_exam *exam)
+static void check_start(gw_check_context *context)
 {
     const gw_logger quiet = {.level = GW_LOG_OFF};
     gw_ckpt *checkpoint;
     gw_error err;
-    if (gw_ckpt_open_start(exam->settings, &quiet, &checkpoint, &err))
-        gw_find(exam, GW_GRADE_FAILED, "correct restore, resume or checkpoint_dir", "%s", err.text);
+    if (gw_ckpt_open_start(context->settings, &quiet, &checkpoint, &err))
+        gw_find(context, GW_GRADE_FAILED, "correct restore, resume or checkpoint_dir", "%s",
+                err.text);
     if (!checkpoint)
         return;
-    gw_find(exam, GW_GRADE_OK, NULL, "the job would start from %s", gw_ckpt_path(checkpoint));
+    gw_find(context, GW_GRADE_OK, NULL, "the job would start from %s", gw_ckpt_path(checkpoint));
     gw_ckpt_close(checkpoint);
 }
 
-void gw_check_settings(gw_exam *exam)
+void gw_check_settings(gw_check_context *context)
 {
-    const gw_settings *settings = exam->settings;
+    const gw_settings *settings = context->settings;
     if (*settings->token && strlen(settings->token) < GW_MIN_TOKEN_BYTES)
-        gw_find(exam, GW_GRADE_WARNING, "make one with `openssl rand -hex 32`",
+        gw_find(context, GW_GRADE_WARNING, "make one with `openssl rand -hex 32`",
                 "the token has under %d bytes, so a job takes it only on loopback",
                 GW_MIN_TOKEN_BYTES);
     if (settings->tls)
-        check_tls(exam);
+        check_tls(context);
     if (*settings->timeline)
-        check_directory(exam, "timeline", settings->timeline, 1);
+        check_directory(context, "timeline", settings->timeline, 1);
     if (*settings->checkpoint_dir)
-        check_directory(exam, "checkpoint_dir", settings->checkpoint_dir, GW_SETTING_TEXT);
+        check_directory(context, "checkpoint_dir", settings->checkpoint_dir, GW_SETTING_TEXT);
     else if (settings->resume || settings->checkpoint_every)
-        gw_find(exam, GW_GRADE_FAILED, "set checkpoint_dir", "%s has no directory",
+        gw_find(context, GW_GRADE_FAILED, "set checkpoint_dir", "%s has no directory",
                 settings->resume ? "resume" : "checkpoint_every");
-    check_start(exam);
+    check_start(context);
 }

@@ -28,17 +28,17 @@ static bool has_successor(const gw_leader *l, uint32_t rank)
 static void start_child(gw_leader *l, uint32_t index)
 {
     gw_child *c = &l->children[index];
-    uint32_t task = l->roster.posts[index].task;
+    uint32_t task = l->assignment.posts[index].task;
     gw_order order = l->start;
     gw_error err;
     *c = (gw_child){.running = true};
-    if (index < l->roster.trainers) {
+    if (index < l->assignment.trainers) {
         gw_coordinator_trainer(gw_leader_coordinator(l), index, &c->predecessor);
         c->incarnation = gw_coordinator_incarnation(gw_leader_coordinator(l), index) + 1;
     }
-    gw_roster_describe(&l->roster, index, &order);
+    gw_assignment_describe(&l->assignment, index, &order);
     if (task) {
-        gw_crew_tell(&l->crew, task, &order);
+        gw_agent_links_tell(&l->links, task, &order);
     } else if (gw_spawn(&l->spawner, &order, &c->pid, &err)) {
         c->running = false;
         gw_coordinator_fail(gw_leader_coordinator(l), err.status, "%s", err.text);
@@ -50,8 +50,8 @@ void gw_children_start(gw_leader *l)
     l->child_failed = false;
     gw_coordinator_reserve_ranks(gw_leader_coordinator(l));
     gw_coordinator_watch_trainers(gw_leader_coordinator(l));
-    for (uint32_t i = 0; i < l->roster.count && !outcome_of(l)->ended; i++)
-        start_child(l, (l->roster.trainers + i) % l->roster.count);
+    for (uint32_t i = 0; i < l->assignment.count && !outcome_of(l)->ended; i++)
+        start_child(l, (l->assignment.trainers + i) % l->assignment.count);
 }
 
 /* ---- Ends ---- */
@@ -88,7 +88,7 @@ static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cle
 static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char *how, bool cleanly)
 {
     gw_coordinator *coordinator = gw_leader_coordinator(l);
-    const char *host = l->crew.hands[l->roster.posts[index].task].identity.host;
+    const char *host = l->links.hands[l->assignment.posts[index].task].identity.host;
     gw_coordinator_server_exited(coordinator, host, pid, how);
     gw_presence presence = gw_coordinator_server(coordinator, host, pid);
     if (presence == GW_DEAD && !outcome_of(l)->ending && gw_leader_may_restart(l)) {
@@ -105,8 +105,8 @@ static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char 
 
 static bool runs_under(const gw_leader *l, uint64_t index, uint32_t task)
 {
-    return index < l->roster.count && l->children[index].running &&
-           l->roster.posts[index].task == task;
+    return index < l->assignment.count && l->children[index].running &&
+           l->assignment.posts[index].task == task;
 }
 
 void gw_children_ended(gw_leader *l, uint32_t task, const gw_order *ended)
@@ -120,7 +120,7 @@ void gw_children_ended(gw_leader *l, uint32_t task, const gw_order *ended)
     else
         snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
     l->children[ended->child].running = false;
-    if (ended->child < l->roster.trainers)
+    if (ended->child < l->assignment.trainers)
         trainer_ended(l, (uint32_t)ended->child, how, !status);
     else
         server_ended(l, (uint32_t)ended->child, (uint32_t)ended->pid, how, !status);
@@ -131,9 +131,9 @@ void gw_children_reap(gw_leader *l)
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         uint32_t i = 0;
-        while (i < l->roster.count && !(runs_under(l, i, 0) && l->children[i].pid == pid))
+        while (i < l->assignment.count && !(runs_under(l, i, 0) && l->children[i].pid == pid))
             i++;
-        if (i == l->roster.count)
+        if (i == l->assignment.count)
             continue;
         gw_spawned_ended(pid, status, l->children[i].terminated);
         gw_children_ended(
@@ -146,12 +146,12 @@ void gw_children_lose_task(gw_leader *l, uint32_t task)
 {
     char how[160];
     snprintf(how, sizeof how, "was lost with task %u of gradwire run on host %s", task,
-             l->crew.hands[task].identity.host);
-    for (uint32_t i = 0; i < l->roster.count; i++) {
+             l->links.hands[task].identity.host);
+    for (uint32_t i = 0; i < l->assignment.count; i++) {
         if (!runs_under(l, i, task))
             continue;
         l->children[i].running = false;
-        if (i < l->roster.trainers)
+        if (i < l->assignment.trainers)
             trainer_ended(l, i, how, false);
         else if (l->arguments->settings.replicas == 1) /* or else its silence will tell */
             gw_coordinator_fail(gw_leader_coordinator(l), GW_ERR_JOB, "a server %s", how);
@@ -168,10 +168,10 @@ static void end_within(gw_leader *l, gw_child *c, gw_time grace)
 
 static void signal_child(gw_leader *l, uint32_t index, int number)
 {
-    uint32_t task = l->roster.posts[index].task;
+    uint32_t task = l->assignment.posts[index].task;
     if (task)
-        gw_crew_tell(
-            &l->crew, task,
+        gw_agent_links_tell(
+            &l->links, task,
             &(gw_order){.verb = GW_ORDER_SIGNAL, .child = index, .number = (uint64_t)number});
     else
         gw_spawned_signal(l->children[index].pid, number);
@@ -191,7 +191,7 @@ static void enforce_deadline(gw_leader *l, uint32_t index)
 {
     gw_child *c = &l->children[index];
     gw_time now = l->process.loop.now;
-    bool trainer = index < l->roster.trainers, may_save = trainer && l->signals && !l->hurried;
+    bool trainer = index < l->assignment.trainers, may_save = trainer && l->signals && !l->hurried;
     int request = trainer && l->ctrl_c ? SIGINT : SIGTERM;
     if (!c->deadline || now < c->deadline || c->killed)
         return;
@@ -240,7 +240,7 @@ static void review_trainer(gw_leader *l, uint32_t rank)
 static void review_server(gw_leader *l, gw_child *c)
 {
     const gw_job_outcome *outcome = outcome_of(l);
-    const char *host = l->crew.hands->identity.host;
+    const char *host = l->links.hands->identity.host;
     if (c->pid && !outcome->failure.status &&
         gw_coordinator_server(gw_leader_coordinator(l), host, (uint32_t)c->pid) == GW_DEAD)
         end_within(l, c, REPORT_GRACE);
@@ -253,12 +253,12 @@ static void review_server(gw_leader *l, gw_child *c)
 void gw_children_review(gw_leader *l)
 {
     bool any_left = false, any_trainer = false;
-    for (uint32_t i = 0; i < l->roster.count; i++) {
+    for (uint32_t i = 0; i < l->assignment.count; i++) {
         if (!l->children[i].running)
             continue;
         any_left = true;
-        any_trainer |= i < l->roster.trainers;
-        if (i < l->roster.trainers)
+        any_trainer |= i < l->assignment.trainers;
+        if (i < l->assignment.trainers)
             review_trainer(l, i);
         else
             review_server(l, &l->children[i]);

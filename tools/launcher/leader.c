@@ -24,7 +24,7 @@ static gw_status make_random(char out[GW_SETTING_TEXT], size_t bytes, gw_error *
 
 static bool launched(const gw_leader *l)
 {
-    return l->crew.seat->tasks != 0;
+    return l->links.seat->tasks != 0;
 }
 
 static void run_loop(gw_leader *l, void (*on_tick)(gw_task *))
@@ -37,13 +37,13 @@ static void run_loop(gw_leader *l, void (*on_tick)(gw_task *))
 /* ---- Events ---- */
 
 /* mpirun answers a task's death with a signal to the others, long before dead_after. */
-static gw_words describe_stop(const gw_crew *crew, int number)
+static gw_words describe_stop(const gw_agent_links *links, int number)
 {
     gw_words cause = {""};
     gw_append(cause.text, sizeof cause.text, "gradwire run was stopped by %s",
               gw_signal_name(number));
-    for (uint32_t task = 1; task < crew->count; task++) {
-        const gw_hand *hand = &crew->hands[task];
+    for (uint32_t task = 1; task < links->count; task++) {
+        const gw_hand *hand = &links->hands[task];
         if (hand->state != GW_HAND_PRESENT || hand->channel.conn)
             continue;
         gw_append(cause.text, sizeof cause.text,
@@ -58,7 +58,7 @@ static gw_words describe_stop(const gw_crew *crew, int number)
 static void stop(gw_leader *l, int number)
 {
     gw_coordinator *coordinator = gw_leader_coordinator(l);
-    gw_words cause = describe_stop(&l->crew, number);
+    gw_words cause = describe_stop(&l->links, number);
     if (!coordinator) {
         gw_error_set(&l->no_start, GW_ERR_JOB, "%s", cause.text);
         return;
@@ -86,27 +86,27 @@ static void on_signal(gw_process *process, int number)
     }
 }
 
-static void on_told(gw_crew *crew, uint32_t task, const gw_order *order)
+static void on_told(gw_agent_links *links, uint32_t task, const gw_order *order)
 {
-    gw_leader *l = GW_OWNER(crew, gw_leader, crew);
+    gw_leader *l = GW_OWNER(links, gw_leader, links);
     if (order->verb == GW_ORDER_STOP) {
-        gw_crew_tell(crew, task, &(gw_order){.verb = GW_ORDER_STOP});
+        gw_agent_links_tell(links, task, &(gw_order){.verb = GW_ORDER_STOP});
         stop(l, (int)order->number);
     } else if (order->verb == GW_ORDER_ENDED && gw_leader_coordinator(l)) {
         gw_children_ended(l, task, order);
     }
 }
 
-static void on_lost(gw_crew *crew, uint32_t task)
+static void on_lost(gw_agent_links *links, uint32_t task)
 {
-    gw_leader *l = GW_OWNER(crew, gw_leader, crew);
+    gw_leader *l = GW_OWNER(links, gw_leader, links);
     l->task_lost = true;
     if (gw_leader_coordinator(l))
         gw_children_lose_task(l, task);
     else if (!l->no_start.status)
         gw_error_set(&l->no_start, GW_ERR_JOB,
                      "task %u (host %s) ended or was cut off before the job had started", task,
-                     crew->hands[task].identity.host);
+                     links->hands[task].identity.host);
 }
 
 /* ---- Gathering ---- */
@@ -114,7 +114,7 @@ static void on_lost(gw_crew *crew, uint32_t task)
 static void while_gathering(gw_task *task)
 {
     gw_leader *l = GW_OWNER(task, gw_leader, ticker);
-    gw_ranks awaited = gw_crew_list(&l->crew, GW_HAND_AWAITED);
+    gw_ranks awaited = gw_agent_links_list(&l->links, GW_HAND_AWAITED);
     if (awaited.count && l->process.loop.now >= l->deadline)
         gw_error_set(&l->no_start, GW_ERR_TIMEOUT,
                      "the launcher's %s did not join within join_timeout=%gs; every task must run "
@@ -129,9 +129,9 @@ static gw_status gather(gw_leader *l, bool own_token, gw_error *err)
 {
     const gw_settings *settings = &l->arguments->settings;
     char addresses[GW_SETTING_TEXT] = "";
-    if (l->crew.count > 1)
-        gw_crew_addresses(&l->crew, addresses);
-    if (gw_rendezvous_init(&l->rendezvous, settings->rendezvous, l->crew.seat->run, err) ||
+    if (l->links.count > 1)
+        gw_agent_links_addresses(&l->links, addresses);
+    if (gw_rendezvous_init(&l->rendezvous, settings->rendezvous, l->links.seat->run, err) ||
         gw_rendezvous_publish(&l->rendezvous, addresses, own_token ? settings->token : NULL, err))
         return err->status;
     l->deadline = l->process.loop.now + settings->join_timeout;
@@ -159,11 +159,12 @@ static gw_status prepare(gw_leader *l, gw_error *err)
         return gw_fail(err, GW_ERR_INVALID,
                        "--site-list needs the job's token: set GW_TOKEN or --token-file");
     if ((own_token && make_random(settings->token, TOKEN_BYTES, err)) ||
-        gw_crew_open(&l->crew, settings, err) || (launched(l) && gather(l, own_token, err)) ||
+        gw_agent_links_open(&l->links, settings, err) ||
+        (launched(l) && gather(l, own_token, err)) ||
         (!launched(l) && own_token && settings->max_trainers && leave_token(l, err)) ||
-        gw_roster_make(&l->roster, &l->crew, settings, err))
+        gw_assignment_make(&l->assignment, &l->links, settings, err))
         return err->status;
-    l->children = calloc(l->roster.count, sizeof *l->children);
+    l->children = calloc(l->assignment.count, sizeof *l->children);
     return l->children ? GW_OK : gw_fail(err, GW_ERR_LIMIT, "out of memory");
 }
 
@@ -188,7 +189,7 @@ static gw_status start_coordinator(gw_leader *l, gw_error *err)
     if (!gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = gw_leader_may_restart(l) ? time_to_prepare : 0;
     if (!*settings->listen) {
-        gw_address address = l->crew.count > 1 ? (gw_address){"", 0} : gw_loopback_address(0);
+        gw_address address = l->links.count > 1 ? (gw_address){"", 0} : gw_loopback_address(0);
         gw_address_format(&address, settings->listen);
     }
     if (launched(l) && make_random(settings->run_id, RUN_ID_BYTES, err))
@@ -199,18 +200,18 @@ static gw_status start_coordinator(gw_leader *l, gw_error *err)
 static void aim_children(gw_leader *l)
 {
     const gw_settings *settings = &l->arguments->settings;
-    const gw_door *door = &l->standalone.door;
-    bool everywhere = gw_endpoint_is_any(&door->at) || *settings->interface;
+    const gw_listener *listener = &l->standalone.listener;
+    bool everywhere = gw_endpoint_is_any(&listener->at) || *settings->interface;
     char text[GW_ADDRESS_BYTES];
     gw_address local;
     gw_error ignored;
-    gw_door_local_address(door, text);
+    gw_listener_local_address(listener, text);
     gw_address_parse(text, &local, &ignored);
     gw_spawner_aim(&l->spawner, local.host, everywhere ? "" : local.host);
     l->start.port = local.port;
     l->start.master_port = free_port();
     snprintf(l->start.master, sizeof l->start.master, "%s",
-             *l->crew.reached_at ? l->crew.reached_at : "127.0.0.1");
+             *l->links.reached_at ? l->links.reached_at : "127.0.0.1");
     memcpy(l->start.run_id, settings->run_id, sizeof l->start.run_id);
 }
 
@@ -237,11 +238,11 @@ static const char *file_with_token(const gw_leader *l)
 static void format_own_address(const gw_leader *l, char text[GW_ADDRESS_BYTES])
 {
     gw_address address = {.port = (uint16_t)l->start.port};
-    bool one_address = !gw_endpoint_is_any(&l->standalone.door.at);
+    bool one_address = !gw_endpoint_is_any(&l->standalone.listener.at);
     snprintf(address.host, sizeof address.host, "%s",
-             one_address           ? l->spawner.coordinator.host
-             : *l->crew.reached_at ? l->crew.reached_at
-                                   : l->crew.seat->identity.host);
+             one_address            ? l->spawner.coordinator.host
+             : *l->links.reached_at ? l->links.reached_at
+                                    : l->links.seat->identity.host);
     gw_address_format(&address, text);
 }
 
@@ -344,22 +345,22 @@ static int run_job(gw_leader *l)
 static void while_dismissing(gw_task *task)
 {
     gw_leader *l = GW_OWNER(task, gw_leader, ticker);
-    l->process.loop.stopping =
-        !gw_crew_list(&l->crew, GW_HAND_PRESENT).count || l->process.loop.now >= l->deadline;
+    l->process.loop.stopping = !gw_agent_links_list(&l->links, GW_HAND_PRESENT).count ||
+                               l->process.loop.now >= l->deadline;
 }
 
 /* No task exits before this, or its launcher would kill the others before they had said why. */
 static void dismiss(gw_leader *l, int exit_status)
 {
-    for (uint32_t task = 1; task < l->crew.count; task++)
-        gw_crew_tell(&l->crew, task,
-                     &(gw_order){.verb = GW_ORDER_EXIT, .number = (uint64_t)exit_status});
+    for (uint32_t task = 1; task < l->links.count; task++)
+        gw_agent_links_tell(&l->links, task,
+                            &(gw_order){.verb = GW_ORDER_EXIT, .number = (uint64_t)exit_status});
     l->deadline =
         l->process.loop.now + (l->signals ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
-    if (l->crew.count > 1)
+    if (l->links.count > 1)
         run_loop(l, while_dismissing);
-    if (l->crew.count && !gw_crew_list(&l->crew, GW_HAND_AWAITED).count)
-        gw_seat_leave(l->crew.seat);
+    if (l->links.count && !gw_agent_links_list(&l->links, GW_HAND_AWAITED).count)
+        gw_seat_leave(l->links.seat);
 }
 
 int gw_run_as_leader(gw_arguments *arguments, const gw_seat *seat)
@@ -369,16 +370,17 @@ int gw_run_as_leader(gw_arguments *arguments, const gw_seat *seat)
     if (gw_process_init(&l.process, on_signal, &err))
         return gw_failure(arguments, &err);
     l.arguments = arguments;
-    l.crew = (gw_crew){.loop = &l.process.loop, .seat = seat, .told = on_told, .lost = on_lost};
+    l.links =
+        (gw_agent_links){.loop = &l.process.loop, .seat = seat, .told = on_told, .lost = on_lost};
     l.spawner = (gw_spawner){.process = &l.process, .arguments = arguments};
     l.start = (gw_order){.verb = GW_ORDER_START, .pid = seat->identity.pid};
     gw_loop_every_tick(&l.process.loop, &l.ticker);
     int exit_status = prepare(&l, &err) ? gw_failure(arguments, &err) : run_job(&l);
     gw_rendezvous_withdraw(&l.rendezvous);
     dismiss(&l, exit_status);
-    gw_crew_close(&l.crew);
+    gw_agent_links_close(&l.links);
     gw_process_destroy(&l.process);
-    gw_roster_free(&l.roster);
+    gw_assignment_free(&l.assignment);
     free(l.children);
     return exit_status;
 }

@@ -6,7 +6,7 @@
 #define GW_TOOLS_LAUNCHER_LEADER_H
 
 #include "tools/cli/coordinator.h"
-#include "tools/launcher/placement.h"
+#include "tools/launcher/assignment.h"
 #include "tools/launcher/rendezvous.h"
 #include "tools/launcher/spawn.h"
 
@@ -23,14 +23,14 @@ typedef struct gw_child {
 typedef struct gw_leader {
     gw_process process;
     gw_arguments *arguments;
-    gw_crew crew;
+    gw_agent_links links;
     gw_rendezvous rendezvous;
     gw_task ticker;
     gw_time deadline;  /* of the wait for the other tasks */
     gw_error no_start; /* why that wait was given up */
 
-    gw_roster roster;
-    gw_child *children; /* as in the roster */
+    gw_assignment assignment;
+    gw_child *children; /* as in the assignment */
     gw_standalone standalone;
     gw_spawner spawner;
     gw_order start;   /* what all children of this attempt are told; counts the restarts */

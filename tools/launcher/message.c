@@ -18,13 +18,13 @@ static const gw_setting rows[] = {
     ROW(master_port, COUNT), ROW(master, TEXT),     ROW(run_id, TEXT),    ROW(node, TEXT),
     ROW(cpus, TEXT)};
 
-static const gw_table table = {rows, GW_LENGTH(rows)};
+static const gw_schema table = {rows, GW_LENGTH(rows)};
 
 void gw_order_send(gw_channel *channel, const gw_order *order)
 {
     static const gw_order blank;
     char text[2 * sizeof *order];
-    gw_table_format(&table, order, gw_table_diff(&table, order, &blank), text, sizeof text);
+    gw_schema_format(&table, order, gw_schema_diff(&table, order, &blank), text, sizeof text);
     gw_channel_send(channel, &(gw_msg){.type = GW_MSG_ORDER, .outcome.text = text});
 }
 
@@ -34,7 +34,7 @@ bool gw_order_read(const gw_msg *msg, gw_order *order)
     gw_error ignored;
     *order = (gw_order){0};
     return msg->type == GW_MSG_ORDER &&
-           !gw_table_parse(&table, order, msg->outcome.text, &named, &ignored);
+           !gw_schema_parse(&table, order, msg->outcome.text, &named, &ignored);
 }
 
 /* One letter from a to p for every four CPUs. */

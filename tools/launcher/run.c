@@ -17,7 +17,7 @@ static const gw_usage usage = {
 /* A child may change its directory. A path that would grow too long stays as it is. */
 static void make_paths_absolute(gw_settings *settings)
 {
-    const gw_table *table = &gw_settings_table;
+    const gw_schema *table = &gw_settings_table;
     gw_error ignored;
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char *path = (char *)settings + row->offset;

@@ -25,12 +25,12 @@ static void export_number(const char *variable, uint64_t value)
 
 static void export_settings(const gw_settings *settings)
 {
-    const gw_table *table = &gw_settings_table;
+    const gw_schema *table = &gw_settings_table;
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
         char variable[64], value[GW_SETTING_TEXT];
         gw_setting_variable(row, variable);
         gw_setting_format(row, settings, value);
-        if (settings->given & gw_table_bit(table, row))
+        if (settings->given & gw_schema_bit(table, row))
             setenv(variable, value, 1);
     }
     setenv("GW_TOKEN", settings->token, 1);

@@ -180,7 +180,7 @@ static void announce(const gw_monitor *m)
 
 static gw_status start_serving(gw_monitor *m, gw_error *err)
 {
-    m->job_at = m->subject.door->at;
+    m->job_at = m->subject.listener->at;
     refresh(m);
     if (listen_at(m->subject.settings->metrics, &m->job_at, &m->listener, err) ||
         gw_http_start(&m->http, m->listener, err))
@@ -209,7 +209,7 @@ static void on_tick(gw_task *task)
     gw_error err;
     refresh(m);
     if (!is_port_alone(m->subject.settings->metrics) ||
-        gw_same_host(&m->job_at, &m->subject.door->at))
+        gw_same_host(&m->job_at, &m->subject.listener->at))
         return;
     stop_serving(m);
     if (start_serving(m, &err))

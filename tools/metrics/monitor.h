@@ -11,9 +11,9 @@ typedef struct gw_monitored {
     gw_loop *loop;
     const gw_settings *settings;
     const gw_logger *log;
-    const gw_door *door;       /* a port alone is served at its address */
-    const gw_service *service; /* may be stopped */
-    const gw_server *server;   /* may be NULL */
+    const gw_listener *listener; /* a port alone is served at its address */
+    const gw_service *service;   /* may be stopped */
+    const gw_server *server;     /* may be NULL */
 } gw_monitored;
 
 /* Gives NULL unless the settings ask for metrics. */

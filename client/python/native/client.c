@@ -103,9 +103,9 @@ static PyObject *client_place(py_client *self, PyObject *unused)
     if (!py_enter(self))
         return NULL;
     int rank = gw_rank(self->client), trainers = gw_trainers(self->client);
-    bool founder = self->client->trainer.founder;
+    bool initial = self->client->trainer.initial;
     py_leave(self);
-    return Py_BuildValue("iiO", rank, trainers, founder ? Py_True : Py_False);
+    return Py_BuildValue("iiO", rank, trainers, initial ? Py_True : Py_False);
 }
 
 /* A job that has been closed has no log, and says nothing. */

@@ -7,163 +7,163 @@
 
 enum { GUARDED_BODY = 1 << 20, GUARDED_BACKLOG = 16 << 20 };
 
-static const gw_carrier_ops *ops_of(const gw_carrier *carrier)
+static const gw_base_conn_ops *ops_of(const gw_base_conn *base)
 {
-    return GW_OWNER(carrier->conn.ops, const gw_carrier_ops, transport);
+    return GW_OWNER(base->conn.ops, const gw_base_conn_ops, transport);
 }
 
 static void work(gw_task *task)
 {
-    gw_carrier *carrier = GW_OWNER(task, gw_carrier, work);
-    if (carrier->closed) {
-        gw_fifo_free(&carrier->frames);
-        gw_fifo_free(&carrier->parcels);
-        ops_of(carrier)->destroy(carrier);
-    } else if (carrier->doomed) {
-        gw_carrier_fail(carrier, "an injected fault reset the connection");
-    } else if (carrier->clogged) {
-        gw_carrier_fail(carrier, "the peer left more than %s of answers unread",
-                        gw_size_text(GUARDED_BACKLOG).text);
-    } else if (carrier->frames.buf.failed || carrier->parcels.buf.failed) {
-        gw_carrier_fail(carrier, "out of memory for outgoing messages");
-    } else if (!carrier->paused) {
-        ops_of(carrier)->flush(carrier);
+    gw_base_conn *base = GW_OWNER(task, gw_base_conn, work);
+    if (base->closed) {
+        gw_fifo_free(&base->frames);
+        gw_fifo_free(&base->sends);
+        ops_of(base)->destroy(base);
+    } else if (base->doomed) {
+        gw_base_conn_fail(base, "an injected fault reset the connection");
+    } else if (base->clogged) {
+        gw_base_conn_fail(base, "the peer left more than %s of answers unread",
+                          gw_size_text(GUARDED_BACKLOG).text);
+    } else if (base->frames.buf.failed || base->sends.buf.failed) {
+        gw_base_conn_fail(base, "out of memory for outgoing messages");
+    } else if (!base->paused) {
+        ops_of(base)->flush(base);
     }
 }
 
-void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop,
-                     gw_conn_stage stage)
+void gw_base_conn_init(gw_base_conn *base, const gw_base_conn_ops *ops, gw_loop *loop,
+                       gw_conn_stage stage)
 {
-    *carrier =
-        (gw_carrier){.conn.ops = &ops->transport, .loop = loop, .stage = stage, .work.run = work};
+    *base =
+        (gw_base_conn){.conn.ops = &ops->transport, .loop = loop, .stage = stage, .work.run = work};
 }
 
-static bool swallowed_by_fault(gw_carrier *carrier)
+static bool swallowed_by_fault(gw_base_conn *base)
 {
-    if (carrier->muted || carrier->stage == GW_STAGE_HANDSHAKE)
-        return carrier->muted;
-    if (carrier->stage == GW_STAGE_LANE) {
-        carrier->doomed = GW_FAULT(lane_reset);
-        carrier->muted = carrier->doomed || GW_FAULT(lane_blackhole);
+    if (base->muted || base->stage == GW_STAGE_HANDSHAKE)
+        return base->muted;
+    if (base->stage == GW_STAGE_LANE) {
+        base->doomed = GW_FAULT(lane_reset);
+        base->muted = base->doomed || GW_FAULT(lane_blackhole);
     } else {
-        carrier->muted = carrier->doomed = GW_FAULT(control_reset);
+        base->muted = base->doomed = GW_FAULT(control_reset);
     }
-    if (carrier->doomed)
-        gw_carrier_wake(carrier);
-    return carrier->muted;
+    if (base->doomed)
+        gw_base_conn_wake(base);
+    return base->muted;
 }
 
-void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo)
+void gw_base_conn_send(gw_conn *conn, const gw_msg *msg, const gw_payload *payload)
 {
-    gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
-    if (swallowed_by_fault(carrier))
+    gw_base_conn *base = GW_OWNER(conn, gw_base_conn, conn);
+    if (swallowed_by_fault(base))
         return;
-    carrier->clogged |= conn->guarded && gw_fifo_size(&carrier->frames) > GUARDED_BACKLOG;
-    if (carrier->clogged) {
-        gw_carrier_wake(carrier);
+    base->clogged |= conn->guarded && gw_fifo_size(&base->frames) > GUARDED_BACKLOG;
+    if (base->clogged) {
+        gw_base_conn_wake(base);
         return;
     }
-    if (carrier->stage == GW_STAGE_LANE && !carrier->parcels.buf.capacity) {
-        gw_buf_reserve(&carrier->frames.buf, GW_USUAL_FRAME_BYTES);
-        gw_buf_reserve(&carrier->parcels.buf, GW_USUAL_PARCELS * sizeof(gw_parcel));
+    if (base->stage == GW_STAGE_LANE && !base->sends.buf.capacity) {
+        gw_buf_reserve(&base->frames.buf, GW_USUAL_FRAME_BYTES);
+        gw_buf_reserve(&base->sends.buf, GW_USUAL_SENDS * sizeof(gw_pending_send));
     }
-    gw_frame_write(&carrier->frames.buf, msg);
-    if (cargo) {
-        gw_parcel parcel = {carrier->frames_gone + gw_fifo_size(&carrier->frames), msg->payload,
-                            *cargo};
-        gw_buf_add(&carrier->parcels.buf, &parcel, sizeof parcel);
+    gw_frame_write(&base->frames.buf, msg);
+    if (payload) {
+        gw_pending_send pending = {base->frames_gone + gw_fifo_size(&base->frames), msg->payload,
+                                   *payload};
+        gw_buf_add(&base->sends.buf, &pending, sizeof pending);
     }
-    gw_carrier_wake(carrier);
+    gw_base_conn_wake(base);
 }
 
-gw_remote gw_carrier_expose_nothing(gw_conn *conn, gw_span span)
+gw_remote gw_base_conn_expose_nothing(gw_conn *conn, gw_span span)
 {
     (void)conn;
     (void)span;
     return (gw_remote){0};
 }
 
-void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes)
+void gw_base_conn_drop_frames(gw_base_conn *base, size_t bytes)
 {
-    gw_fifo_drop(&carrier->frames, bytes);
-    carrier->frames_gone += bytes;
+    gw_fifo_drop(&base->frames, bytes);
+    base->frames_gone += bytes;
 }
 
-size_t gw_carrier_backlog(const gw_carrier *carrier)
+size_t gw_base_conn_backlog(const gw_base_conn *base)
 {
     size_t bytes = 0;
-    const gw_parcel *parcel;
-    for (size_t at = 0; (parcel = gw_fifo_at(&carrier->parcels, at)); at += sizeof *parcel)
-        bytes += parcel->bytes;
+    const gw_pending_send *pending;
+    for (size_t at = 0; (pending = gw_fifo_at(&base->sends, at)); at += sizeof *pending)
+        bytes += pending->bytes;
     return bytes;
 }
 
-void gw_carrier_close(gw_conn *conn)
+void gw_base_conn_close(gw_conn *conn)
 {
-    gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
-    carrier->closed = true;
-    ops_of(carrier)->stop(carrier);
-    gw_carrier_wake(carrier);
+    gw_base_conn *base = GW_OWNER(conn, gw_base_conn, conn);
+    base->closed = true;
+    ops_of(base)->stop(base);
+    gw_base_conn_wake(base);
 }
 
 /* With no flush, the peer gets no credits and no releases. */
-void gw_carrier_pause(gw_conn *conn, bool paused)
+void gw_base_conn_pause(gw_conn *conn, bool paused)
 {
-    gw_carrier *carrier = GW_OWNER(conn, gw_carrier, conn);
-    carrier->paused = paused;
-    gw_carrier_wake(carrier);
+    gw_base_conn *base = GW_OWNER(conn, gw_base_conn, conn);
+    base->paused = paused;
+    gw_base_conn_wake(base);
 }
 
-void gw_carrier_end(gw_carrier *carrier, const gw_error *why)
+void gw_base_conn_end(gw_base_conn *base, const gw_error *why)
 {
-    if (carrier->closed)
+    if (base->closed)
         return;
-    gw_carrier_close(&carrier->conn);
-    carrier->conn.events->closed(carrier->conn.owner, why);
+    gw_base_conn_close(&base->conn);
+    base->conn.events->closed(base->conn.owner, why);
 }
 
-void gw_carrier_fail(gw_carrier *carrier, const char *format, ...)
+void gw_base_conn_fail(gw_base_conn *base, const char *format, ...)
 {
     gw_error why = {.status = GW_ERR_TRANSPORT};
     va_list args;
     va_start(args, format);
     vsnprintf(why.text, sizeof why.text, format, args);
     va_end(args);
-    gw_carrier_end(carrier, &why);
+    gw_base_conn_end(base, &why);
 }
 
-bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame)
+bool gw_base_conn_header(gw_base_conn *base, const void *data, gw_frame *frame)
 {
     static const uint32_t limits[] = {GW_MAX_HANDSHAKE_BODY, GW_MAX_CONTROL_BODY, GW_MAX_LANE_BODY};
-    uint32_t most = carrier->conn.guarded ? GUARDED_BODY : UINT32_MAX;
+    uint32_t most = base->conn.guarded ? GUARDED_BODY : UINT32_MAX;
     gw_error err;
-    if (gw_frame_header(data, GW_MIN(limits[carrier->stage], most), frame, &err))
-        gw_carrier_fail(carrier, "%s", err.text);
-    return !carrier->closed;
+    if (gw_frame_header(data, GW_MIN(limits[base->stage], most), frame, &err))
+        gw_base_conn_fail(base, "%s", err.text);
+    return !base->closed;
 }
 
-bool gw_carrier_body(gw_carrier *carrier, const gw_frame *frame, const void *data, gw_msg *msg,
-                     gw_span *place)
+bool gw_base_conn_body(gw_base_conn *base, const gw_frame *frame, const void *data, gw_msg *msg,
+                       gw_span *place)
 {
-    const gw_conn_events *events = carrier->conn.events;
+    const gw_conn_events *events = base->conn.events;
     gw_error err;
     if (gw_frame_body(frame, data, msg, &err))
-        gw_carrier_fail(carrier, "%s", err.text);
-    else if (msg->payload && !(events->place && events->place(carrier->conn.owner, msg, place)))
-        gw_carrier_fail(carrier, "malformed frame: a payload of %u bytes that nobody asked for",
-                        msg->payload);
-    return !carrier->closed;
+        gw_base_conn_fail(base, "%s", err.text);
+    else if (msg->payload && !(events->place && events->place(base->conn.owner, msg, place)))
+        gw_base_conn_fail(base, "malformed frame: a payload of %u bytes that nobody asked for",
+                          msg->payload);
+    return !base->closed;
 }
 
-bool gw_carrier_deliver(gw_carrier *carrier, const gw_msg *msg)
+bool gw_base_conn_deliver(gw_base_conn *base, const gw_msg *msg)
 {
-    if (!swallowed_by_fault(carrier))
-        carrier->conn.events->message(carrier->conn.owner, msg);
-    return !carrier->closed;
+    if (!swallowed_by_fault(base))
+        base->conn.events->message(base->conn.owner, msg);
+    return !base->closed;
 }
 
-bool gw_carrier_sent(gw_carrier *carrier, void *cookie)
+bool gw_base_conn_sent(gw_base_conn *base, void *cookie)
 {
-    carrier->conn.events->sent(carrier->conn.owner, cookie);
-    return !carrier->closed;
+    base->conn.events->sent(base->conn.owner, cookie);
+    return !base->closed;
 }

@@ -10,28 +10,28 @@
 typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_conn_stage;
 
 /* A lane's queues start with room for these, so that they seldom grow in the middle of a job. */
-enum { GW_USUAL_PARCELS = 32, GW_USUAL_FRAME_BYTES = 4096 };
+enum { GW_USUAL_SENDS = 32, GW_USUAL_FRAME_BYTES = 4096 };
 
-typedef struct gw_parcel {
+typedef struct gw_pending_send {
     uint64_t after; /* where its frame ends, counted in bytes of frames ever queued */
     uint32_t bytes;
-    gw_cargo cargo;
-} gw_parcel;
+    gw_payload payload;
+} gw_pending_send;
 
-typedef struct gw_carrier gw_carrier;
+typedef struct gw_base_conn gw_base_conn;
 
-typedef struct gw_carrier_ops {
+typedef struct gw_base_conn_ops {
     gw_transport_ops transport;
-    void (*flush)(gw_carrier *carrier);
-    void (*stop)(gw_carrier *carrier);    /* ends every transfer */
-    void (*destroy)(gw_carrier *carrier); /* later, once no handler is running */
-} gw_carrier_ops;
+    void (*flush)(gw_base_conn *base);
+    void (*stop)(gw_base_conn *base);    /* ends every transfer */
+    void (*destroy)(gw_base_conn *base); /* later, once no handler is running */
+} gw_base_conn_ops;
 
-struct gw_carrier {
+struct gw_base_conn {
     gw_conn conn;
     gw_loop *loop;
     gw_conn_stage stage;
-    gw_fifo frames, parcels;
+    gw_fifo frames, sends;
     uint64_t frames_gone;
     gw_task work;
     void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
@@ -40,46 +40,46 @@ struct gw_carrier {
     bool muted, doomed; /* injected faults */
 };
 
-void gw_carrier_init(gw_carrier *carrier, const gw_carrier_ops *ops, gw_loop *loop,
-                     gw_conn_stage stage);
+void gw_base_conn_init(gw_base_conn *base, const gw_base_conn_ops *ops, gw_loop *loop,
+                       gw_conn_stage stage);
 
 /* For gw_transport_ops. */
-void gw_carrier_send(gw_conn *conn, const gw_msg *msg, const gw_cargo *cargo);
-gw_remote gw_carrier_expose_nothing(gw_conn *conn, gw_span span);
-void gw_carrier_close(gw_conn *conn);
-void gw_carrier_pause(gw_conn *conn, bool paused);
+void gw_base_conn_send(gw_conn *conn, const gw_msg *msg, const gw_payload *payload);
+gw_remote gw_base_conn_expose_nothing(gw_conn *conn, gw_span span);
+void gw_base_conn_close(gw_conn *conn);
+void gw_base_conn_pause(gw_conn *conn, bool paused);
 
-static inline void gw_carrier_wake(gw_carrier *carrier)
+static inline void gw_base_conn_wake(gw_base_conn *base)
 {
-    gw_loop_defer(carrier->loop, &carrier->work);
+    gw_loop_defer(base->loop, &base->work);
 }
 
 /* Closes the connection and tells its owner. */
-void gw_carrier_fail(gw_carrier *carrier, const char *format, ...) GW_PRINTF(2, 3);
-void gw_carrier_end(gw_carrier *carrier, const gw_error *why);
+void gw_base_conn_fail(gw_base_conn *base, const char *format, ...) GW_PRINTF(2, 3);
+void gw_base_conn_end(gw_base_conn *base, const gw_error *why);
 
-void gw_carrier_drop_frames(gw_carrier *carrier, size_t bytes);
+void gw_base_conn_drop_frames(gw_base_conn *base, size_t bytes);
 
 /* The bytes of the payloads that are queued. */
-size_t gw_carrier_backlog(const gw_carrier *carrier);
+size_t gw_base_conn_backlog(const gw_base_conn *base);
 
 /* These return false if the connection closed, because of the input or in the owner's handler. */
-bool gw_carrier_header(gw_carrier *carrier, const void *data, gw_frame *frame);
-bool gw_carrier_body(gw_carrier *carrier, const gw_frame *frame, const void *data, gw_msg *msg,
-                     gw_span *place);
-bool gw_carrier_deliver(gw_carrier *carrier, const gw_msg *msg);
-bool gw_carrier_sent(gw_carrier *carrier, void *cookie);
+bool gw_base_conn_header(gw_base_conn *base, const void *data, gw_frame *frame);
+bool gw_base_conn_body(gw_base_conn *base, const gw_frame *frame, const void *data, gw_msg *msg,
+                       gw_span *place);
+bool gw_base_conn_deliver(gw_base_conn *base, const gw_msg *msg);
+bool gw_base_conn_sent(gw_base_conn *base, void *cookie);
 
-static inline void gw_carrier_heard(gw_carrier *carrier)
+static inline void gw_base_conn_heard(gw_base_conn *base)
 {
-    carrier->conn.activity += !carrier->muted;
-    if (carrier->heard && !carrier->muted)
-        carrier->heard(carrier->conn.owner);
+    base->conn.activity += !base->muted;
+    if (base->heard && !base->muted)
+        base->heard(base->conn.owner);
 }
 
 static inline void gw_conn_enter_stage(gw_conn *conn, gw_conn_stage stage)
 {
-    GW_OWNER(conn, gw_carrier, conn)->stage = stage;
+    GW_OWNER(conn, gw_base_conn, conn)->stage = stage;
 }
 
 #endif

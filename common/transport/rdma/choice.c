@@ -119,6 +119,6 @@ gw_path_choice gw_choose_path(const gw_rail_path *paths, size_t count, uint32_t 
         return choice;
     choice.path = among_equals(choice.path, end, turn);
     for (const gw_rail_path *path = paths; path < end; path++)
-        choice.detour |= path->routed && compare_merit(path, choice.path) < 0;
+        choice.on_fallback |= path->routed && compare_merit(path, choice.path) < 0;
     return choice;
 }

@@ -43,7 +43,7 @@ typedef struct gw_rail_path {
 
 typedef struct gw_path_choice {
     const gw_rail_path *path; /* NULL if none can be tried */
-    bool detour;              /* a better one is down or in doubt */
+    bool on_fallback;         /* a better one is down or in doubt */
     uint32_t fresh;           /* how many can be tried and have not failed lately */
 } gw_path_choice;
 

@@ -100,11 +100,11 @@ static bool post(chain *c)
                    ? ENOMEM
                    : ibv_post_send(lane->qp, c->requests, &bad);
     if (code)
-        gw_carrier_fail(&lane->carrier, "cannot post to the queue pair: %s", gw_errno_text(code));
-    for (size_t i = 0; i < c->copied_count && !lane->carrier.closed; i++)
-        gw_carrier_sent(&lane->carrier, c->copied[i]);
+        gw_base_conn_fail(&lane->base, "cannot post to the queue pair: %s", gw_errno_text(code));
+    for (size_t i = 0; i < c->copied_count && !lane->base.closed; i++)
+        gw_base_conn_sent(&lane->base, c->copied[i]);
     c->length = c->copied_count = 0;
-    return !lane->carrier.closed;
+    return !lane->base.closed;
 }
 
 /* ---- Messages ---- */
@@ -138,61 +138,61 @@ static bool stage(gw_rdma_lane *lane, gw_span span, uint32_t bytes, struct ibv_s
     return span.data;
 }
 
-static bool pack_write(gw_rdma_lane *lane, batch *b, const gw_parcel *parcel)
+static bool pack_write(gw_rdma_lane *lane, batch *b, const gw_pending_send *pending)
 {
-    gw_posted posted = {.opcode = IBV_WR_RDMA_WRITE, .cookie = parcel->cargo.cookie};
+    gw_posted posted = {.opcode = IBV_WR_RDMA_WRITE, .cookie = pending->payload.cookie};
     struct ibv_sge piece;
     if (is_full(b->written) || lane->queue_free < 2 ||
-        !stage(lane, parcel->cargo.span, parcel->bytes, &piece, &posted.bounce))
+        !stage(lane, pending->payload.span, pending->bytes, &piece, &posted.bounce))
         return false;
     if (posted.bounce)
-        memcpy(posted.bounce, parcel->cargo.span.data, parcel->bytes);
+        memcpy(posted.bounce, pending->payload.span.data, pending->bytes);
     b->bounced |= posted.bounce != NULL;
-    b->written = (group){b->written.count + 1, b->written.bytes + parcel->bytes};
-    append(b->chain, posted, piece, parcel->cargo.target);
+    b->written = (group){b->written.count + 1, b->written.bytes + pending->bytes};
+    append(b->chain, posted, piece, pending->payload.target);
     return true;
 }
 
-static void pack_offer(gw_rdma_lane *lane, batch *b, const gw_parcel *parcel)
+static void pack_offer(gw_rdma_lane *lane, batch *b, const gw_pending_send *pending)
 {
-    gw_conn *conn = &lane->carrier.conn;
-    gw_remote from = conn->ops->expose(conn, parcel->cargo.span);
+    gw_conn *conn = &lane->base.conn;
+    gw_remote from = conn->ops->expose(conn, pending->payload.span);
     put(b, &from.address, sizeof from.address);
     put(b, &from.key, sizeof from.key);
-    gw_buf_add(&lane->offers.buf, &parcel->cargo.cookie, sizeof(void *));
+    gw_buf_add(&lane->offers.buf, &pending->payload.cookie, sizeof(void *));
 }
 
 /* Moves the first queued frame into the batch. False if the batch should go as it is. */
 static bool pack_frame(gw_rdma_lane *lane, batch *b)
 {
-    gw_carrier *carrier = &lane->carrier;
-    const char *data = gw_fifo_at(&carrier->frames, 0);
+    gw_base_conn *base = &lane->base;
+    const char *data = gw_fifo_at(&base->frames, 0);
     gw_frame frame;
     if (!data || b->chain->copied_count == MAX_COPIED)
         return false;
     memcpy(&frame, data, sizeof frame);
     size_t size = GW_FRAME_BYTES + (size_t)frame.body;
-    const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, 0);
-    if (parcel && parcel->after != carrier->frames_gone + size)
-        parcel = NULL;
-    if (parcel && parcel->bytes > GW_INLINE_BYTES)
+    const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
+    if (pending && pending->after != base->frames_gone + size)
+        pending = NULL;
+    if (pending && pending->bytes > GW_INLINE_BYTES)
         frame.carriage = lane->serving ? GW_CARRIED_OFFERED : GW_CARRIED_WRITTEN;
     size_t extra = frame.carriage == GW_CARRIED_INLINE ? frame.payload : GW_REMOTE_BYTES;
     if (b->size + size + extra > GW_RDMA_MESSAGE ||
-        (parcel && frame.carriage == GW_CARRIED_WRITTEN && !pack_write(lane, b, parcel)))
+        (pending && frame.carriage == GW_CARRIED_WRITTEN && !pack_write(lane, b, pending)))
         return false;
 
     put(b, &frame, sizeof frame);
     put(b, data + GW_FRAME_BYTES, frame.body);
-    if (parcel && frame.carriage == GW_CARRIED_OFFERED)
-        pack_offer(lane, b, parcel);
-    if (parcel && frame.carriage == GW_CARRIED_INLINE) {
-        put(b, parcel->cargo.span.data, parcel->bytes);
-        b->chain->copied[b->chain->copied_count++] = parcel->cargo.cookie;
+    if (pending && frame.carriage == GW_CARRIED_OFFERED)
+        pack_offer(lane, b, pending);
+    if (pending && frame.carriage == GW_CARRIED_INLINE) {
+        put(b, pending->payload.span.data, pending->bytes);
+        b->chain->copied[b->chain->copied_count++] = pending->payload.cookie;
     }
-    gw_carrier_drop_frames(carrier, size);
-    if (parcel)
-        gw_fifo_drop(&carrier->parcels, sizeof *parcel);
+    gw_base_conn_drop_frames(base, size);
+    if (pending)
+        gw_fifo_drop(&base->sends, sizeof *pending);
     return true;
 }
 
@@ -236,7 +236,7 @@ static bool send_one(gw_rdma_lane *lane, chain *c)
 /* Two slots stay free for a WRITE and its SEND, so that reads cannot hold back a push. */
 static bool fetch_one(gw_rdma_lane *lane, chain *c)
 {
-    if (lane->carrier.closed || (c->length == CHAIN && !post(c)))
+    if (lane->base.closed || (c->length == CHAIN && !post(c)))
         return false;
     const gw_fetch *fetch = gw_fifo_at(&lane->fetches, lane->fetches_posted * sizeof *fetch);
     gw_posted posted = {.opcode = IBV_WR_RDMA_READ};
@@ -249,20 +249,20 @@ static bool fetch_one(gw_rdma_lane *lane, chain *c)
     return true;
 }
 
-void gw_rdma_flush(gw_carrier *carrier)
+void gw_rdma_flush(gw_base_conn *base)
 {
-    gw_rdma_lane *lane = GW_OWNER(carrier, gw_rdma_lane, carrier);
+    gw_rdma_lane *lane = GW_OWNER(base, gw_rdma_lane, base);
     chain c;
     c.lane = lane;
     c.length = c.copied_count = 0;
     c.unreported = (group){0};
     if (gw_rdma_lane_is_cut_off(lane))
         return;
-    for (bool sent = true; sent && !carrier->closed;) {
+    for (bool sent = true; sent && !base->closed;) {
         sent = send_one(lane, &c);
         while (fetch_one(lane, &c))
             continue;
     }
-    if (!carrier->closed)
+    if (!base->closed)
         post(&c);
 }

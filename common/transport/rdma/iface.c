@@ -28,7 +28,7 @@ bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id)
 
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane)
 {
-    uint8_t timeout = ack_exponent(lane->hub->rdma->settings->rdma_timeout);
+    uint8_t timeout = ack_exponent(lane->iface->rdma->settings->rdma_timeout);
     rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
     lane->greeting.depth = lane->depth;
     return (struct rdma_conn_param){.private_data = &lane->greeting,
@@ -45,22 +45,23 @@ bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
 
 /* ---- Calling ---- */
 
-gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t ticket[GW_NONCE_BYTES],
-                          void (*ready)(void *owner), gw_conn **conn, gw_error *err)
+gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_way *way,
+                          const uint8_t ticket[GW_NONCE_BYTES], void (*ready)(void *owner),
+                          gw_conn **conn, gw_error *err)
 {
     gw_endpoint from = way->nic->origin.at;
-    gw_rdma_lane *lane = gw_rdma_lane_new(hub);
+    gw_rdma_lane *lane = gw_rdma_lane_new(iface);
     if (!lane)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for a lane");
-    *conn = &lane->carrier.conn;
+    *conn = &lane->base.conn;
     (*conn)->peer = gw_endpoint_address(&way->to);
     (*conn)->device = way->nic->name;
-    (*conn)->detour = way->detour;
+    (*conn)->on_fallback = way->on_fallback;
     lane->way = *way;
     lane->ready = ready;
     memcpy(lane->greeting.ticket, ticket, sizeof lane->greeting.ticket);
-    if (rdma_create_id(hub->channel, &lane->id, lane, RDMA_PS_TCP) == 0 &&
-        gw_rdma_classify(hub->rdma, lane->id) &&
+    if (rdma_create_id(iface->channel, &lane->id, lane, RDMA_PS_TCP) == 0 &&
+        gw_rdma_classify(iface->rdma, lane->id) &&
         rdma_resolve_addr(lane->id, gw_sockaddr(&from), gw_sockaddr(&lane->way.to), RESOLVE_MS) ==
             0)
         return GW_OK;
@@ -74,7 +75,7 @@ static void on_route(gw_rdma_lane *lane)
 {
     gw_error err;
     if (gw_rdma_lane_build(lane, &err)) {
-        gw_carrier_fail(&lane->carrier, "%s", err.text);
+        gw_base_conn_fail(&lane->base, "%s", err.text);
         return;
     }
     /* Only the caller reads. The server lowers the depth to its own limit when it accepts. */
@@ -82,62 +83,62 @@ static void on_route(gw_rdma_lane *lane)
     wanted.initiator_depth =
         (uint8_t)GW_MIN(lane->rail->device->limits.max_qp_init_rd_atom, MAX_READS);
     if (rdma_connect(lane->id, &wanted))
-        gw_carrier_fail(&lane->carrier, "cannot connect over rdma: %s", gw_errno_text(errno));
+        gw_base_conn_fail(&lane->base, "cannot connect over rdma: %s", gw_errno_text(errno));
 }
 
 static void on_lane_event(gw_rdma_lane *lane, const struct rdma_cm_event *event,
                           const gw_greeting *greeting)
 {
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     switch (event->event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
         if (rdma_resolve_route(lane->id, RESOLVE_MS))
-            gw_carrier_fail(carrier, "no rdma route to %s: %s", carrier->conn.peer.host,
-                            gw_errno_text(errno));
+            gw_base_conn_fail(base, "no rdma route to %s: %s", base->conn.peer.host,
+                              gw_errno_text(errno));
         break;
     case RDMA_CM_EVENT_ROUTE_RESOLVED:
         on_route(lane);
         break;
     case RDMA_CM_EVENT_ESTABLISHED:
         if (!lane->serving && gw_rdma_take_credits(lane, greeting))
-            lane->ready(carrier->conn.owner);
+            lane->ready(base->conn.owner);
         else if (!lane->serving)
-            gw_carrier_fail(carrier, "the server accepted with a malformed greeting");
+            gw_base_conn_fail(base, "the server accepted with a malformed greeting");
         break;
     case RDMA_CM_EVENT_ADDR_ERROR:
     case RDMA_CM_EVENT_ROUTE_ERROR:
-        gw_carrier_fail(carrier, "%s has no route to %s: %s", carrier->conn.device,
-                        carrier->conn.peer.host, gw_errno_text(abs(event->status)));
+        gw_base_conn_fail(base, "%s has no route to %s: %s", base->conn.device,
+                          base->conn.peer.host, gw_errno_text(abs(event->status)));
         break;
     case RDMA_CM_EVENT_REJECTED:
-        gw_carrier_fail(carrier, "the server rejected the rdma connection (reason %d)",
-                        event->status);
+        gw_base_conn_fail(base, "the server rejected the rdma connection (reason %d)",
+                          event->status);
         break;
     case RDMA_CM_EVENT_DISCONNECTED:
-        gw_carrier_fail(carrier, "the peer closed the connection");
+        gw_base_conn_fail(base, "the peer closed the connection");
         break;
     case RDMA_CM_EVENT_TIMEWAIT_EXIT:
         break;
     default:
-        gw_carrier_fail(carrier, "the rdma connection ended with %s", rdma_event_str(event->event));
+        gw_base_conn_fail(base, "the rdma connection ended with %s", rdma_event_str(event->event));
     }
 }
 
-/* ---- The hub ---- */
+/* ---- The RDMA interface ---- */
 
-void gw_rdma_retire(gw_rdma_hub *hub, const char *why)
+void gw_rdma_retire(gw_rdma_iface *iface, const char *why)
 {
-    if (!*hub->retired)
-        snprintf(hub->retired, sizeof hub->retired, "%s", why);
+    if (!*iface->retired)
+        snprintf(iface->retired, sizeof iface->retired, "%s", why);
 }
 
 /* The event is acknowledged first, since destroying its id would otherwise wait for that. */
 static void on_event(gw_watch *watch, uint32_t events)
 {
     (void)events;
-    gw_rdma_hub *hub = GW_OWNER(watch, gw_rdma_hub, watch);
+    gw_rdma_iface *iface = GW_OWNER(watch, gw_rdma_iface, watch);
     struct rdma_cm_event *pending;
-    if (rdma_get_cm_event(hub->channel, &pending))
+    if (rdma_get_cm_event(iface->channel, &pending))
         return;
     struct rdma_cm_event event = *pending;
     gw_greeting greeting = {0};
@@ -146,59 +147,59 @@ static void on_event(gw_watch *watch, uint32_t events)
     rdma_ack_cm_event(pending);
 
     if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        gw_listener_on_request(hub, &event, &greeting);
+        gw_rdma_listener_on_request(iface, &event, &greeting);
     } else if (event.id->context) {
         on_lane_event(event.id->context, &event, &greeting);
     } else if (event.event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-        gw_listener_on_removal(hub, event.id);
+        gw_rdma_listener_on_removal(iface, event.id);
     }
 }
 
 static void on_tick(gw_task *task)
 {
-    gw_rdma_lanes_check(GW_OWNER(task, gw_rdma_hub, ticker));
+    gw_rdma_lanes_check(GW_OWNER(task, gw_rdma_iface, ticker));
 }
 
-gw_status gw_rdma_hub_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_hub **out, gw_error *err)
+gw_status gw_rdma_iface_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_iface **out, gw_error *err)
 {
     struct rdma_event_channel *channel;
     if (gw_rdma_channel_open(&channel, err))
         return err->status;
-    gw_rdma_hub *hub = malloc(sizeof *hub);
-    if (hub) {
-        *hub = (gw_rdma_hub){.rdma = rdma,
-                             .loop = loop,
-                             .channel = channel,
-                             .watch = {.fd = channel->fd, .ready = on_event},
-                             .ticker.run = on_tick,
-                             .depth = GW_RDMA_DEPTH};
-        gw_list_init(&hub->lanes);
+    gw_rdma_iface *iface = malloc(sizeof *iface);
+    if (iface) {
+        *iface = (gw_rdma_iface){.rdma = rdma,
+                                 .loop = loop,
+                                 .channel = channel,
+                                 .watch = {.fd = channel->fd, .ready = on_event},
+                                 .ticker.run = on_tick,
+                                 .depth = GW_RDMA_DEPTH};
+        gw_list_init(&iface->lanes);
     }
-    if (!hub || !gw_loop_watch(loop, &hub->watch, EPOLLIN)) {
+    if (!iface || !gw_loop_watch(loop, &iface->watch, EPOLLIN)) {
         gw_error_set(err, GW_ERR_SYSTEM, "cannot watch for rdma connections: %s",
                      gw_errno_text(errno));
         gw_rdma_channel_close(channel);
-        free(hub);
+        free(iface);
         return err->status;
     }
-    gw_loop_every_tick(loop, &hub->ticker);
-    *out = hub;
+    gw_loop_every_tick(loop, &iface->ticker);
+    *out = iface;
     return GW_OK;
 }
 
-void gw_rdma_hub_close(gw_rdma_hub *hub)
+void gw_rdma_iface_close(gw_rdma_iface *iface)
 {
-    if (!hub)
+    if (!iface)
         return;
-    gw_list_remove(&hub->ticker.link);
-    gw_loop_watch(hub->loop, &hub->watch, 0);
-    for (uint32_t i = 0; i < hub->listener_count; i++)
-        if (hub->listeners[i].id)
-            rdma_destroy_id(hub->listeners[i].id);
+    gw_list_remove(&iface->ticker.link);
+    gw_loop_watch(iface->loop, &iface->watch, 0);
+    for (uint32_t i = 0; i < iface->listener_count; i++)
+        if (iface->listeners[i].id)
+            rdma_destroy_id(iface->listeners[i].id);
     for (size_t i = 0; i < GW_MAX_DEVICES; i++)
-        gw_rail_close(&hub->rails[i]);
-    gw_rdma_channel_close(hub->channel);
-    gw_fifo_free(&hub->failures);
-    free(hub->tickets);
-    free(hub);
+        gw_rail_close(&iface->rails[i]);
+    gw_rdma_channel_close(iface->channel);
+    gw_fifo_free(&iface->failures);
+    free(iface->tickets);
+    free(iface);
 }

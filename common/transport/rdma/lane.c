@@ -30,20 +30,20 @@ static gw_status make_queue_pair(gw_rdma_lane *lane, uint32_t slots, gw_error *e
             return GW_OK;
         }
     }
-    return gw_rdma_refused(lane->hub->rdma, rail->device, "create a queue pair", 0, errno, err);
+    return gw_rdma_refused(lane->iface->rdma, rail->device, "create a queue pair", 0, errno, err);
 }
 
 gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
 {
-    gw_rdma *rdma = lane->hub->rdma;
+    gw_rdma *rdma = lane->iface->rdma;
     if (gw_rdma_check_port(rdma, lane->id, err) ||
-        gw_rail_get(lane->hub, lane->id->verbs, &lane->rail, err) ||
+        gw_rail_get(lane->iface, lane->id->verbs, &lane->rail, err) ||
         (!lane->serving && gw_rail_make_bounces(lane->rail, err)))
         return err->status;
     gw_rail *rail = lane->rail;
     const gw_device *device = rail->device;
-    lane->srq = lane->serving && lane->hub->shares ? rail->srq : NULL;
-    lane->hub->shares -= lane->srq != NULL;
+    lane->srq = lane->serving && lane->iface->shares ? rail->srq : NULL;
+    lane->iface->shares -= lane->srq != NULL;
     uint32_t own_receives = lane->srq ? 0 : lane->depth;
     if (gw_rdma_buffers_map(rdma, device, (size_t)(GW_RDMA_DEPTH + own_receives) * GW_RDMA_MESSAGE,
                             &lane->buffers, err))
@@ -53,7 +53,7 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
     int most = GW_MIN(device->limits.max_qp_wr, device->limits.max_cqe - GW_RDMA_DEPTH);
     uint32_t slots = (uint32_t)GW_MIN(rdma->settings->rdma_queue, (uint64_t)most);
     int vector =
-        (int)(lane->hub->lane_count % (uint32_t)GW_MAX(device->verbs->num_comp_vectors, 1));
+        (int)(lane->iface->lane_count % (uint32_t)GW_MAX(device->verbs->num_comp_vectors, 1));
     lane->cq =
         ibv_create_cq(device->verbs, (int)slots + GW_RDMA_DEPTH, lane, rail->channel, vector);
     if (!lane->cq)
@@ -64,8 +64,8 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
 
     /* A queue's storage can be twice what it holds. Failures show at the first addition. */
     gw_buf_reserve(&lane->posted.buf, sizeof(gw_posted) * 2 * slots);
-    gw_buf_reserve(&lane->offers.buf, lane->serving * sizeof(void *) * GW_USUAL_PARCELS);
-    gw_buf_reserve(&lane->fetches.buf, !lane->serving * sizeof(gw_fetch) * GW_USUAL_PARCELS);
+    gw_buf_reserve(&lane->offers.buf, lane->serving * sizeof(void *) * GW_USUAL_SENDS);
+    gw_buf_reserve(&lane->fetches.buf, !lane->serving * sizeof(gw_fetch) * GW_USUAL_SENDS);
 
     int code = ibv_req_notify_cq(lane->cq, 0);
     for (size_t i = 0; i < own_receives && !code; i++)
@@ -88,9 +88,9 @@ static void recover_shared_receives(gw_rdma_lane *lane)
 }
 
 /* Destroying the queue pair is the fence: after it the device touches no memory for this lane. */
-static void stop(gw_carrier *carrier)
+static void stop(gw_base_conn *base)
 {
-    gw_rdma_lane *lane = GW_OWNER(carrier, gw_rdma_lane, carrier);
+    gw_rdma_lane *lane = GW_OWNER(base, gw_rdma_lane, base);
     if (lane->qp) {
         rdma_disconnect(lane->id);
         ibv_modify_qp(lane->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
@@ -110,15 +110,15 @@ static void stop(gw_carrier *carrier)
         gw_rail_return_bounce(lane->rail, posted->bounce);
     if (lane->way.nic)
         gw_path_leave(lane);
-    gw_list_remove(&lane->in_hub);
-    lane->hub->lane_count--;
-    lane->hub->shares += lane->srq != NULL;
+    gw_list_remove(&lane->in_iface);
+    lane->iface->lane_count--;
+    lane->iface->shares += lane->srq != NULL;
 }
 
-static void destroy(gw_carrier *carrier)
+static void destroy(gw_base_conn *base)
 {
-    gw_rdma_lane *lane = GW_OWNER(carrier, gw_rdma_lane, carrier);
-    gw_rdma_buffers_unmap(lane->hub->rdma, &lane->buffers);
+    gw_rdma_lane *lane = GW_OWNER(base, gw_rdma_lane, base);
+    gw_rdma_buffers_unmap(lane->iface->rdma, &lane->buffers);
     gw_fifo_free(&lane->posted);
     gw_fifo_free(&lane->offers);
     gw_fifo_free(&lane->fetches);
@@ -127,53 +127,53 @@ static void destroy(gw_carrier *carrier)
 
 bool gw_rdma_reaches(gw_conn *conn, const gw_region *region)
 {
-    return gw_key_of(GW_OWNER(conn, gw_rdma_lane, carrier.conn)->rail, region);
+    return gw_key_of(GW_OWNER(conn, gw_rdma_lane, base.conn)->rail, region);
 }
 
 static gw_remote expose(gw_conn *conn, gw_span span)
 {
     const struct ibv_mr *key =
-        gw_key_of(GW_OWNER(conn, gw_rdma_lane, carrier.conn)->rail, span.region);
+        gw_key_of(GW_OWNER(conn, gw_rdma_lane, base.conn)->rail, span.region);
     return (gw_remote){(uintptr_t)span.data, key ? key->rkey : 0};
 }
 
-static const gw_carrier_ops ops = {.transport = {.name = "rdma",
-                                                 .send = gw_carrier_send,
-                                                 .expose = expose,
-                                                 .close = gw_carrier_close,
-                                                 .pause = gw_carrier_pause},
-                                   .flush = gw_rdma_flush,
-                                   .stop = stop,
-                                   .destroy = destroy};
+static const gw_base_conn_ops ops = {.transport = {.name = "rdma",
+                                                   .send = gw_base_conn_send,
+                                                   .expose = expose,
+                                                   .close = gw_base_conn_close,
+                                                   .pause = gw_base_conn_pause},
+                                     .flush = gw_rdma_flush,
+                                     .stop = stop,
+                                     .destroy = destroy};
 
-gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub)
+gw_rdma_lane *gw_rdma_lane_new(gw_rdma_iface *iface)
 {
     gw_rdma_lane *lane = calloc(1, sizeof *lane);
     if (!lane)
         return NULL;
-    gw_carrier_init(&lane->carrier, &ops, hub->loop, GW_STAGE_LANE);
+    gw_base_conn_init(&lane->base, &ops, iface->loop, GW_STAGE_LANE);
     lane->poller = (gw_poller){.poll = gw_rdma_poll, .arm = gw_rdma_arm};
-    lane->hub = hub;
-    lane->depth = hub->depth;
-    gw_list_add(&hub->lanes, &lane->in_hub);
-    hub->lane_count++;
+    lane->iface = iface;
+    lane->depth = iface->depth;
+    gw_list_add(&iface->lanes, &lane->in_iface);
+    iface->lane_count++;
     return lane;
 }
 
-static gw_rdma_lane *first_broken(gw_rdma_hub *hub)
+static gw_rdma_lane *first_broken(gw_rdma_iface *iface)
 {
-    GW_LIST_EACH (lane, &hub->lanes, gw_rdma_lane, in_hub)
+    GW_LIST_EACH (lane, &iface->lanes, gw_rdma_lane, in_iface)
         if (lane->alarm || gw_rdma_lane_is_cut_off(lane))
             return lane;
     return NULL;
 }
 
 /* An owner's handler may close other lanes too, so the search starts over each time. */
-void gw_rdma_lanes_check(gw_rdma_hub *hub)
+void gw_rdma_lanes_check(gw_rdma_iface *iface)
 {
-    for (gw_rdma_lane *lane; (lane = first_broken(hub));) {
-        if (*hub->retired) {
-            gw_carrier_fail(&lane->carrier, "%s", hub->retired);
+    for (gw_rdma_lane *lane; (lane = first_broken(iface));) {
+        if (*iface->retired) {
+            gw_base_conn_fail(&lane->base, "%s", iface->retired);
             continue;
         }
         gw_device *device = lane->rail->device;
@@ -181,6 +181,6 @@ void gw_rdma_lanes_check(gw_rdma_hub *hub)
         const char *why = lane->alarm ? ibv_event_type_str(event) : device->lost;
         if (event == IBV_EVENT_DEVICE_FATAL || event == IBV_EVENT_SRQ_ERR)
             device->lost = why;
-        gw_carrier_fail(&lane->carrier, "%s reports: %s", device->name, why);
+        gw_base_conn_fail(&lane->base, "%s reports: %s", device->name, why);
     }
 }

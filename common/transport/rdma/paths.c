@@ -17,26 +17,26 @@ typedef struct target {
     bool down;
 } target;
 
-static void forget_old_failures(gw_rdma_hub *hub)
+static void forget_old_failures(gw_rdma_iface *iface)
 {
     for (const failure *f;
-         (f = gw_fifo_at(&hub->failures, 0)) && hub->loop->now - f->at > FAILURE_MEMORY;)
-        gw_fifo_drop(&hub->failures, sizeof *f);
+         (f = gw_fifo_at(&iface->failures, 0)) && iface->loop->now - f->at > FAILURE_MEMORY;)
+        gw_fifo_drop(&iface->failures, sizeof *f);
 }
 
 void gw_path_leave(gw_rdma_lane *lane)
 {
-    gw_rdma_hub *hub = lane->hub;
-    failure f = {hub->loop->now, lane->way.nic, lane->way.to};
-    forget_old_failures(hub);
-    gw_buf_add(&hub->failures.buf, &f, sizeof f);
+    gw_rdma_iface *iface = lane->iface;
+    failure f = {iface->loop->now, lane->way.nic, lane->way.to};
+    forget_old_failures(iface);
+    gw_buf_add(&iface->failures.buf, &f, sizeof f);
 }
 
-static void recall_failures(const gw_rdma_hub *hub, const gw_endpoint *to, gw_rail_path *path)
+static void recall_failures(const gw_rdma_iface *iface, const gw_endpoint *to, gw_rail_path *path)
 {
     const failure *f;
-    for (size_t at = 0; (f = gw_fifo_at(&hub->failures, at)); at += sizeof *f) {
-        bool near_end = f->nic == &hub->rdma->nics[path->nic];
+    for (size_t at = 0; (f = gw_fifo_at(&iface->failures, at)); at += sizeof *f) {
+        bool near_end = f->nic == &iface->rdma->nics[path->nic];
         bool far_end =
             f->to.length == to->length && !memcmp(&f->to.storage, &to->storage, to->length);
         path->suspect |= near_end || far_end;
@@ -64,28 +64,29 @@ static gw_status read_offer(const char *text, target *targets, uint32_t *count, 
 }
 
 /* Sets `err` if the NIC cannot be used. */
-static gw_rail_path start_at(gw_rdma_hub *hub, uint32_t index, gw_error *err)
+static gw_rail_path start_at(gw_rdma_iface *iface, uint32_t index, gw_error *err)
 {
-    const gw_nic *nic = &hub->rdma->nics[index];
+    const gw_nic *nic = &iface->rdma->nics[index];
     gw_rail_path path = {.nic = index,
-                         .down = gw_nic_check(hub->rdma, nic, err) != GW_OK,
+                         .down = gw_nic_check(iface->rdma, nic, err) != GW_OK,
                          .gbps = nic->facts.gbps,
-                         .distance = gw_distance_between(&hub->rdma->anchor, &nic->facts.locality)};
-    GW_LIST_EACH (lane, &hub->lanes, gw_rdma_lane, in_hub)
+                         .distance =
+                             gw_distance_between(&iface->rdma->anchor, &nic->facts.locality)};
+    GW_LIST_EACH (lane, &iface->lanes, gw_rdma_lane, in_iface)
         path.lanes += lane->way.nic == nic;
     return path;
 }
 
 /* Leaves in `err` the reason that holds if no path is open. */
-static size_t list_paths(gw_rdma_hub *hub, const target *targets, uint32_t target_count,
+static size_t list_paths(gw_rdma_iface *iface, const target *targets, uint32_t target_count,
                          gw_rail_path *paths, gw_error *err)
 {
     size_t count = 0;
     uint32_t lost = 0;
-    for (uint32_t i = 0; i < hub->rdma->nic_count; i++) {
-        const gw_origin *origin = &hub->rdma->nics[i].origin;
+    for (uint32_t i = 0; i < iface->rdma->nic_count; i++) {
+        const gw_origin *origin = &iface->rdma->nics[i].origin;
         gw_error trouble = {0};
-        gw_rail_path start = start_at(hub, i, &trouble);
+        gw_rail_path start = start_at(iface, i, &trouble);
         lost += trouble.status == GW_ERR_LIMIT;
         for (uint32_t j = 0; j < target_count; j++) {
             const gw_endpoint *to = &targets[j].at;
@@ -96,7 +97,7 @@ static size_t list_paths(gw_rdma_hub *hub, const target *targets, uint32_t targe
             path->address = j;
             path->down |= targets[j].down;
             path->routed = gw_origin_reaches(origin, to);
-            recall_failures(hub, to, path);
+            recall_failures(iface, to, path);
             if (start.down)
                 gw_error_set(err, GW_ERR_TRANSPORT, "%s", trouble.text);
             else if (targets[j].down && path->routed)
@@ -104,31 +105,31 @@ static size_t list_paths(gw_rdma_hub *hub, const target *targets, uint32_t targe
                              gw_endpoint_address(to).host);
         }
     }
-    if (lost == hub->rdma->nic_count)
+    if (lost == iface->rdma->nic_count)
         err->status = GW_ERR_LIMIT;
     return count;
 }
 
-gw_status gw_rdma_find_way(gw_rdma_hub *hub, const char *addresses, gw_way *way, gw_error *err)
+gw_status gw_rdma_find_way(gw_rdma_iface *iface, const char *addresses, gw_way *way, gw_error *err)
 {
     target targets[GW_MAX_RAILS];
     gw_rail_path paths[GW_MAX_NICS * GW_MAX_RAILS];
     uint32_t target_count;
     *way = (gw_way){0};
-    if (*hub->retired)
-        return gw_fail(err, GW_ERR_LIMIT, "%s", hub->retired);
+    if (*iface->retired)
+        return gw_fail(err, GW_ERR_LIMIT, "%s", iface->retired);
     if (read_offer(addresses, targets, &target_count, err))
         return err->status;
-    if (hub->failures.buf.failed)
+    if (iface->failures.buf.failed)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for a lane");
-    forget_old_failures(hub);
+    forget_old_failures(iface);
     gw_error_set(err, GW_ERR_TRANSPORT, "no RDMA device has a route to %s", addresses);
     gw_path_choice choice =
-        gw_choose_path(paths, list_paths(hub, targets, target_count, paths, err),
-                       (uint32_t)hub->rdma->settings->rank);
+        gw_choose_path(paths, list_paths(iface, targets, target_count, paths, err),
+                       (uint32_t)iface->rdma->settings->rank);
     if (!choice.path)
         return err->status;
-    *way = (gw_way){&hub->rdma->nics[choice.path->nic], targets[choice.path->address].at,
-                    choice.detour, choice.fresh};
+    *way = (gw_way){&iface->rdma->nics[choice.path->nic], targets[choice.path->address].at,
+                    choice.on_fallback, choice.fresh};
     return GW_OK;
 }

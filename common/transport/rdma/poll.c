@@ -14,21 +14,21 @@ static void finish_fetch(gw_rdma_lane *lane, void *bounce)
     lane->owed.releases++;
     if (bounce)
         memcpy(fetch.place.data, bounce, fetch.msg.payload);
-    gw_carrier_heard(&lane->carrier);
-    gw_carrier_deliver(&lane->carrier, &fetch.msg);
+    gw_base_conn_heard(&lane->base);
+    gw_base_conn_deliver(&lane->base, &fetch.msg);
 }
 
 /* A completion also stands for the unsignalled requests before it. */
 static void on_posted_done(gw_rdma_lane *lane)
 {
-    for (gw_posted posted = {0}; !posted.signalled && !lane->carrier.closed;) {
+    for (gw_posted posted = {0}; !posted.signalled && !lane->base.closed;) {
         posted = *(const gw_posted *)gw_fifo_at(&lane->posted, 0);
         gw_fifo_drop(&lane->posted, sizeof posted);
         lane->queue_free++;
         if (posted.opcode == IBV_WR_RDMA_READ)
             finish_fetch(lane, posted.bounce);
         else if (posted.opcode == IBV_WR_RDMA_WRITE)
-            gw_carrier_sent(&lane->carrier, posted.cookie);
+            gw_base_conn_sent(&lane->base, posted.cookie);
         else
             lane->sends_done++;
         gw_rail_return_bounce(lane->rail, posted.bounce);
@@ -37,18 +37,18 @@ static void on_posted_done(gw_rdma_lane *lane)
 
 static bool malformed(gw_rdma_lane *lane, const char *what)
 {
-    gw_carrier_fail(&lane->carrier, "malformed frame: %s", what);
+    gw_base_conn_fail(&lane->base, "malformed frame: %s", what);
     return false;
 }
 
 static bool take_frame(gw_rdma_lane *lane, gw_codec *input)
 {
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     gw_frame frame;
     gw_fetch fetch;
     if (input->left < GW_FRAME_BYTES)
         return malformed(lane, "its header is cut short");
-    if (!gw_carrier_header(carrier, input->at, &frame))
+    if (!gw_base_conn_header(base, input->at, &frame))
         return false;
     if (frame.carriage == (lane->serving ? GW_CARRIED_OFFERED : GW_CARRIED_WRITTEN))
         return malformed(lane, "servers never touch a trainer's memory");
@@ -58,14 +58,14 @@ static bool take_frame(gw_rdma_lane *lane, gw_codec *input)
                                                           : 0;
     if (head + extra > input->left)
         return malformed(lane, "it is longer than its message");
-    if (!gw_carrier_body(carrier, &frame, input->at + GW_FRAME_BYTES, &fetch.msg, &fetch.place))
+    if (!gw_base_conn_body(base, &frame, input->at + GW_FRAME_BYTES, &fetch.msg, &fetch.place))
         return false;
     input->at += head;
     input->left -= head;
     if (frame.carriage != GW_CARRIED_OFFERED) {
         if (extra)
             gw_code_raw(input, fetch.place.data, extra);
-        return gw_carrier_deliver(carrier, &fetch.msg);
+        return gw_base_conn_deliver(base, &fetch.msg);
     }
     GW_CODE(input, fetch.from.address);
     GW_CODE(input, fetch.from.key);
@@ -85,13 +85,13 @@ static void on_received(gw_rdma_lane *lane, const void *buffer, uint32_t size)
         malformed(lane, "it returns what was never given");
         return;
     }
-    gw_carrier_heard(&lane->carrier);
+    gw_base_conn_heard(&lane->base);
     lane->credits += envelope.credits;
     bool open = true;
     for (uint32_t i = 0; i < envelope.releases && open; i++) {
         void *cookie = *(void **)gw_fifo_at(&lane->offers, 0);
         gw_fifo_drop(&lane->offers, sizeof cookie);
-        open = gw_carrier_sent(&lane->carrier, cookie);
+        open = gw_base_conn_sent(&lane->base, cookie);
     }
     while (open && input.left)
         open = take_frame(lane, &input);
@@ -100,22 +100,22 @@ static void on_received(gw_rdma_lane *lane, const void *buffer, uint32_t size)
 /* A failed completion has no valid opcode, so only its id says what it was. */
 static void complete(gw_rdma_lane *lane, const struct ibv_wc *completion)
 {
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     void *buffer = gw_receive_buffer(completion);
     if (GW_FAULT_NTH(device_fatal_after))
         lane->alarm = 1 + IBV_EVENT_DEVICE_FATAL;
     if (completion->status != IBV_WC_SUCCESS)
-        gw_carrier_fail(carrier, "the queue pair on %s failed: %s", lane->rail->device->name,
-                        ibv_wc_status_str(completion->status));
-    if (!carrier->closed && buffer)
+        gw_base_conn_fail(base, "the queue pair on %s failed: %s", lane->rail->device->name,
+                          ibv_wc_status_str(completion->status));
+    if (!base->closed && buffer)
         on_received(lane, buffer, completion->byte_len);
-    else if (!carrier->closed)
+    else if (!base->closed)
         on_posted_done(lane);
-    if (!buffer || (carrier->closed && !lane->srq))
+    if (!buffer || (base->closed && !lane->srq))
         return;
     int code = gw_rail_post_receive(lane->rail, lane, buffer);
     if (code)
-        gw_carrier_fail(carrier, "cannot post a receive: %s", gw_errno_text(code));
+        gw_base_conn_fail(base, "cannot post a receive: %s", gw_errno_text(code));
     lane->owed.credits++;
 }
 
@@ -133,20 +133,20 @@ int gw_rdma_take_completions(gw_rdma_lane *lane, int room, struct ibv_wc *comple
 bool gw_rdma_poll(gw_poller *poller)
 {
     gw_rdma_lane *lane = GW_OWNER(poller, gw_rdma_lane, poller);
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     struct ibv_wc completions[POLL_BATCH];
     bool any = false;
     int count = POLL_BATCH;
-    while (count == POLL_BATCH && !carrier->closed) {
+    while (count == POLL_BATCH && !base->closed) {
         count = gw_rdma_take_completions(lane, POLL_BATCH, completions);
         any |= count != 0;
         for (int i = 0; i < count; i++)
             complete(lane, &completions[i]);
     }
     if (count < 0)
-        gw_carrier_fail(carrier, "the completion queue on %s failed", lane->rail->device->name);
+        gw_base_conn_fail(base, "the completion queue on %s failed", lane->rail->device->name);
     if (any)
-        gw_carrier_wake(carrier);
+        gw_base_conn_wake(base);
     return any;
 }
 

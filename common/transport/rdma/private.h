@@ -70,9 +70,9 @@ struct gw_rdma {
 
 #define GW_DEVICE_GONE "it failed or was removed"
 
-/* A hub's use of one device. */
+/* An RDMA interface's use of one device. */
 typedef struct gw_rail {
-    gw_rdma_hub *hub;
+    gw_rdma_iface *iface;
     gw_device *device; /* NULL while unused */
     struct ibv_comp_channel *channel;
     gw_watch completions, alarms;
@@ -92,14 +92,14 @@ typedef struct gw_ticket {
     uint32_t used; /* a bit for each listener */
 } gw_ticket;
 
-typedef struct gw_listener {
+typedef struct gw_rdma_listener {
     const gw_nic *nic;
     struct rdma_cm_id *id;
     gw_device *device;
     char address[GW_ADDRESS_BYTES];
-} gw_listener;
+} gw_rdma_listener;
 
-struct gw_rdma_hub {
+struct gw_rdma_iface {
     gw_rdma *rdma;
     gw_loop *loop;
     struct rdma_event_channel *channel;
@@ -111,7 +111,7 @@ struct gw_rdma_hub {
     char retired[GW_ERROR_BYTES]; /* why, or empty */
     gw_fifo failures;             /* of paths, oldest first */
 
-    gw_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
+    gw_rdma_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
     uint32_t listener_count;
     bool listening; /* until then they are only bound */
     char offer[GW_ERROR_BYTES];
@@ -137,10 +137,10 @@ typedef struct gw_fetch {
 } gw_fetch;
 
 typedef struct gw_rdma_lane {
-    gw_carrier carrier;
-    gw_rdma_hub *hub;
+    gw_base_conn base;
+    gw_rdma_iface *iface;
     gw_rail *rail;
-    gw_link in_hub, in_process, starving;
+    gw_link in_iface, in_process, starving;
     struct rdma_cm_id *id;
     struct ibv_qp *qp;
     struct ibv_cq *cq;
@@ -187,11 +187,11 @@ gw_status gw_nic_check(gw_rdma *rdma, const gw_nic *nic, gw_error *err);
 void gw_path_leave(gw_rdma_lane *lane);
 
 /* rdma_listen.c */
-void gw_listener_on_request(gw_rdma_hub *hub, const struct rdma_cm_event *event,
-                            const gw_greeting *greeting);
-void gw_listener_on_removal(gw_rdma_hub *hub, struct rdma_cm_id *id);
+void gw_rdma_listener_on_request(gw_rdma_iface *iface, const struct rdma_cm_event *event,
+                                 const gw_greeting *greeting);
+void gw_rdma_listener_on_removal(gw_rdma_iface *iface, struct rdma_cm_id *id);
 
-/* rdma_hub.c */
+/* rdma_iface.c */
 /* Sets the traffic class, which must be done before the route is resolved. */
 bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id);
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane);
@@ -205,7 +205,8 @@ gw_status gw_rdma_refused(gw_rdma *rdma, const gw_device *device, const char *wh
                           int code, gw_error *err);
 
 /* rdma_rail.c */
-gw_status gw_rail_get(gw_rdma_hub *hub, struct ibv_context *verbs, gw_rail **found, gw_error *err);
+gw_status gw_rail_get(gw_rdma_iface *iface, struct ibv_context *verbs, gw_rail **found,
+                      gw_error *err);
 gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err);
 gw_status gw_rail_make_bounces(gw_rail *rail, gw_error *err);
 void *gw_rail_take_bounce(gw_rdma_lane *lane);
@@ -220,12 +221,12 @@ void gw_alarms_unwatch(gw_rdma_lane *lane);
 bool gw_alarms_read(const gw_rail *rail);
 
 /* rdma_lane.c */
-gw_rdma_lane *gw_rdma_lane_new(gw_rdma_hub *hub);
+gw_rdma_lane *gw_rdma_lane_new(gw_rdma_iface *iface);
 gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err);
-void gw_rdma_lanes_check(gw_rdma_hub *hub);
+void gw_rdma_lanes_check(gw_rdma_iface *iface);
 
 /* rdma_data.c */
-void gw_rdma_flush(gw_carrier *carrier);
+void gw_rdma_flush(gw_base_conn *base);
 
 /* rdma_poll.c */
 bool gw_rdma_poll(gw_poller *poller);
@@ -242,7 +243,7 @@ static inline void *gw_receive_buffer(const struct ibv_wc *completion)
 /* Memory may since have been made that has no key for this lane. */
 static inline bool gw_rdma_lane_is_cut_off(const gw_rdma_lane *lane)
 {
-    return *lane->hub->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);
+    return *lane->iface->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);
 }
 
 static inline const struct ibv_mr *gw_key_of(const gw_rail *rail, const gw_region *region)

@@ -14,12 +14,12 @@ static void on_completions(gw_watch *watch, uint32_t events)
     void *context;
     if (ibv_get_cq_event(rail->channel, &cq, &context)) {
         if (events & (EPOLLERR | EPOLLHUP))
-            gw_loop_watch(rail->hub->loop, watch, 0);
+            gw_loop_watch(rail->iface->loop, watch, 0);
         return;
     }
     ibv_ack_cq_events(cq, 1);
     gw_rdma_lane *lane = context;
-    gw_loop_poll(rail->hub->loop, &lane->poller);
+    gw_loop_poll(rail->iface->loop, &lane->poller);
     gw_rdma_poll(&lane->poller);
 }
 
@@ -28,32 +28,33 @@ static void on_alarms(gw_watch *watch, uint32_t events)
     (void)events;
     gw_rail *rail = GW_OWNER(watch, gw_rail, alarms);
     if (!gw_alarms_read(rail)) {
-        gw_loop_watch(rail->hub->loop, watch, 0);
+        gw_loop_watch(rail->iface->loop, watch, 0);
         rail->device->lost = GW_DEVICE_GONE;
     }
-    gw_rdma_lanes_check(rail->hub);
+    gw_rdma_lanes_check(rail->iface);
 }
 
-gw_status gw_rail_get(gw_rdma_hub *hub, struct ibv_context *verbs, gw_rail **found, gw_error *err)
+gw_status gw_rail_get(gw_rdma_iface *iface, struct ibv_context *verbs, gw_rail **found,
+                      gw_error *err)
 {
     gw_device *device;
-    if (gw_rdma_device(hub->rdma, verbs, &device, err))
+    if (gw_rdma_device(iface->rdma, verbs, &device, err))
         return err->status;
-    gw_rail *rail = *found = &hub->rails[device->index];
+    gw_rail *rail = *found = &iface->rails[device->index];
     if (rail->device)
         return GW_OK;
     struct ibv_comp_channel *channel = ibv_create_comp_channel(verbs);
     if (!channel)
-        return gw_rdma_refused(hub->rdma, device, "create a completion channel", 0, errno, err);
+        return gw_rdma_refused(iface->rdma, device, "create a completion channel", 0, errno, err);
     gw_rdma_adopt_fd(channel->fd);
-    *rail = (gw_rail){.hub = hub,
+    *rail = (gw_rail){.iface = iface,
                       .device = device,
                       .channel = channel,
                       .completions = {.fd = channel->fd, .ready = on_completions},
                       .alarms = {.fd = verbs->async_fd, .ready = on_alarms}};
     gw_list_init(&rail->starved);
-    if (gw_loop_watch(hub->loop, &rail->completions, EPOLLIN) &&
-        gw_loop_watch(hub->loop, &rail->alarms, EPOLLIN))
+    if (gw_loop_watch(iface->loop, &rail->completions, EPOLLIN) &&
+        gw_loop_watch(iface->loop, &rail->alarms, EPOLLIN))
         return GW_OK;
     gw_error_set(err, GW_ERR_SYSTEM, "cannot watch %s: %s", device->name, gw_errno_text(errno));
     gw_rail_close(rail);
@@ -64,12 +65,12 @@ void gw_rail_close(gw_rail *rail)
 {
     if (!rail->device)
         return;
-    gw_loop_watch(rail->hub->loop, &rail->completions, 0);
-    gw_loop_watch(rail->hub->loop, &rail->alarms, 0);
+    gw_loop_watch(rail->iface->loop, &rail->completions, 0);
+    gw_loop_watch(rail->iface->loop, &rail->alarms, 0);
     if (rail->srq)
         ibv_destroy_srq(rail->srq);
-    gw_rdma_buffers_unmap(rail->hub->rdma, &rail->srq_buffers);
-    gw_rdma_buffers_unmap(rail->hub->rdma, &rail->bounce_buffers);
+    gw_rdma_buffers_unmap(rail->iface->rdma, &rail->srq_buffers);
+    gw_rdma_buffers_unmap(rail->iface->rdma, &rail->bounce_buffers);
     gw_fd_forget(rail->channel->fd);
     ibv_destroy_comp_channel(rail->channel);
     *rail = (gw_rail){0};
@@ -96,14 +97,14 @@ gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err)
     rail->srq = ibv_create_srq(device->pd, &wanted);
     if (!rail->srq)
         return GW_OK;
-    if (gw_rdma_buffers_map(rail->hub->rdma, device, (size_t)count * GW_RDMA_MESSAGE,
+    if (gw_rdma_buffers_map(rail->iface->rdma, device, (size_t)count * GW_RDMA_MESSAGE,
                             &rail->srq_buffers, err))
         return err->status;
     for (size_t i = 0; i < count; i++) {
         int code =
             gw_rail_post_receive(rail, NULL, (char *)rail->srq_buffers.base + i * GW_RDMA_MESSAGE);
         if (code)
-            return gw_rdma_refused(rail->hub->rdma, device, "fill the shared receive queue", 0,
+            return gw_rdma_refused(rail->iface->rdma, device, "fill the shared receive queue", 0,
                                    code, err);
     }
     return GW_OK;
@@ -111,11 +112,11 @@ gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err)
 
 gw_status gw_rail_make_bounces(gw_rail *rail, gw_error *err)
 {
-    size_t bytes = rail->hub->rdma->settings->chunk_size;
+    size_t bytes = rail->iface->rdma->settings->chunk_size;
     size_t count = GW_MAX((size_t)2, GW_MIN(BOUNCE_BYTES / bytes, (size_t)GW_RDMA_BOUNCES));
     if (rail->bounce_buffers.base)
         return GW_OK;
-    if (gw_rdma_buffers_map(rail->hub->rdma, rail->device, count * bytes, &rail->bounce_buffers,
+    if (gw_rdma_buffers_map(rail->iface->rdma, rail->device, count * bytes, &rail->bounce_buffers,
                             err))
         return err->status;
     for (size_t i = 0; i < count; i++)
@@ -139,5 +140,5 @@ void gw_rail_return_bounce(gw_rail *rail, void *bounce)
         return;
     rail->bounces[rail->bounce_count++] = bounce;
     for (gw_link *link; (link = gw_list_pop(&rail->starved));)
-        gw_carrier_wake(&GW_OWNER(link, gw_rdma_lane, starving)->carrier);
+        gw_base_conn_wake(&GW_OWNER(link, gw_rdma_lane, starving)->base);
 }

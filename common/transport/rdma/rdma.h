@@ -55,40 +55,41 @@ gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf,
 
 /* ---- One loop's connections. ---- */
 
-typedef struct gw_rdma_hub gw_rdma_hub;
+typedef struct gw_rdma_iface gw_rdma_iface;
 
-gw_status gw_rdma_hub_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_hub **out, gw_error *err);
+gw_status gw_rdma_iface_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_iface **out, gw_error *err);
 
 /* Every connection must be closed, and the loop drained. */
-void gw_rdma_hub_close(gw_rdma_hub *hub);
+void gw_rdma_iface_close(gw_rdma_iface *iface);
 
 typedef struct gw_way {
     const struct gw_nic *nic;
     gw_endpoint to;
-    bool detour;    /* a better one is down or in doubt */
-    uint32_t fresh; /* how many have not failed lately, counting this one if any */
+    bool on_fallback; /* a better one is down or in doubt */
+    uint32_t fresh;   /* how many have not failed lately, counting this one if any */
 } gw_way;
 
 /* The best way to the addresses of an offer. */
-gw_status gw_rdma_find_way(gw_rdma_hub *hub, const char *addresses, gw_way *way, gw_error *err);
+gw_status gw_rdma_find_way(gw_rdma_iface *iface, const char *addresses, gw_way *way, gw_error *err);
 
 /* Takes up an offer. `ready` is called with the connection's owner once it may send. */
-gw_status gw_rdma_connect(gw_rdma_hub *hub, const gw_way *way, const uint8_t ticket[GW_NONCE_BYTES],
-                          void (*ready)(void *owner), gw_conn **conn, gw_error *err);
+gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_way *way,
+                          const uint8_t ticket[GW_NONCE_BYTES], void (*ready)(void *owner),
+                          gw_conn **conn, gw_error *err);
 
 /* Listens on every chosen port, with receive buffers for `lanes` trainers on the plan's first. */
-gw_status gw_rdma_listen(gw_rdma_hub *hub, const gw_engine_plan *plan, uint32_t lanes,
+gw_status gw_rdma_listen(gw_rdma_iface *iface, const gw_engine_plan *plan, uint32_t lanes,
                          void (*accepted)(void *owner, gw_conn *conn), void *owner, gw_error *err);
 
 /* Whether an rdma connection's device has a key to the region, and so would not bounce it. */
 bool gw_rdma_reaches(gw_conn *conn, const gw_region *region);
 
-bool gw_rdma_shares_receives(const gw_rdma_hub *hub);
+bool gw_rdma_shares_receives(const gw_rdma_iface *iface);
 
 /* Fills in addresses and a ticket for one lane, or why there is none. */
-void gw_rdma_offer(gw_rdma_hub *hub, gw_welcome *welcome);
+void gw_rdma_offer(gw_rdma_iface *iface, gw_welcome *welcome);
 
 /* Breaks every connection by the next tick, and makes no more offers. */
-void gw_rdma_retire(gw_rdma_hub *hub, const char *why);
+void gw_rdma_retire(gw_rdma_iface *iface, const char *why);
 
 #endif

@@ -44,8 +44,8 @@ static bool take_bells(gw_shm_lane *lane)
     if (got > 0 && bells[got - 1])
         gw_shm_peer_mapping_failed(lane, bells[got - 1]);
     else if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
-        gw_carrier_fail(&lane->carrier, "the peer closed the connection");
-    return !lane->carrier.closed;
+        gw_base_conn_fail(&lane->base, "the peer closed the connection");
+    return !lane->base.closed;
 }
 
 /* ---- Sending ---- */
@@ -68,8 +68,8 @@ static void put(gw_shm_lane *lane, const void *data, size_t bytes)
 /* These two are false if nothing more can be sent for now. */
 static bool put_frame(gw_shm_lane *lane)
 {
-    gw_carrier *carrier = &lane->carrier;
-    const char *data = gw_fifo_at(&carrier->frames, 0);
+    gw_base_conn *base = &lane->base;
+    const char *data = gw_fifo_at(&base->frames, 0);
     gw_frame frame;
     if (!data)
         return false;
@@ -78,57 +78,57 @@ static bool put_frame(gw_shm_lane *lane)
     lane->blocked = room(lane) < size + sizeof(uint64_t);
     if (lane->blocked)
         return false;
-    const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, 0);
-    if (parcel && parcel->after != carrier->frames_gone + size)
-        parcel = NULL;
-    bool offers = parcel && parcel->bytes > GW_INLINE_BYTES && lane->offering &&
-                  gw_span_shared(parcel->cargo.span);
+    const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
+    if (pending && pending->after != base->frames_gone + size)
+        pending = NULL;
+    bool offers = pending && pending->bytes > GW_INLINE_BYTES && lane->offering &&
+                  gw_span_shared(pending->payload.span);
     frame.carriage = offers ? GW_CARRIED_OFFERED : GW_CARRIED_INLINE;
     put(lane, &frame, sizeof frame);
     put(lane, data + sizeof frame, frame.body);
-    gw_carrier_drop_frames(carrier, size);
-    lane->streaming = parcel && !offers;
+    gw_base_conn_drop_frames(base, size);
+    lane->streaming = pending && !offers;
     if (offers) {
-        put(lane, &(uint64_t){gw_span_offset(parcel->cargo.span)}, sizeof(uint64_t));
-        gw_buf_add(&lane->offers.buf, &parcel->cargo.cookie, sizeof(void *));
-        gw_fifo_drop(&carrier->parcels, sizeof *parcel);
+        put(lane, &(uint64_t){gw_span_offset(pending->payload.span)}, sizeof(uint64_t));
+        gw_buf_add(&lane->offers.buf, &pending->payload.cookie, sizeof(void *));
+        gw_fifo_drop(&base->sends, sizeof *pending);
     }
     return true;
 }
 
 static bool put_payload(gw_shm_lane *lane)
 {
-    gw_carrier *carrier = &lane->carrier;
-    const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, 0);
-    void *cookie = parcel->cargo.cookie;
-    size_t space = room(lane), bytes = GW_MIN(space, (size_t)parcel->bytes - lane->parcel_sent);
+    gw_base_conn *base = &lane->base;
+    const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
+    void *cookie = pending->payload.cookie;
+    size_t space = room(lane), bytes = GW_MIN(space, (size_t)pending->bytes - lane->on_send_done);
     if (bytes)
-        put(lane, (const char *)parcel->cargo.span.data + lane->parcel_sent, bytes);
+        put(lane, (const char *)pending->payload.span.data + lane->on_send_done, bytes);
     if (bytes > GW_INLINE_BYTES) /* the peer can start on it */
         mine(lane)->written = lane->written;
-    lane->parcel_sent += (uint32_t)bytes;
-    lane->blocked = lane->parcel_sent < parcel->bytes;
+    lane->on_send_done += (uint32_t)bytes;
+    lane->blocked = lane->on_send_done < pending->bytes;
     if (lane->blocked)
         return false;
     lane->streaming = false;
-    lane->parcel_sent = 0;
-    gw_fifo_drop(&carrier->parcels, sizeof *parcel);
-    return gw_carrier_sent(carrier, cookie);
+    lane->on_send_done = 0;
+    gw_fifo_drop(&base->sends, sizeof *pending);
+    return gw_base_conn_sent(base, cookie);
 }
 
-static void flush(gw_carrier *carrier)
+static void flush(gw_base_conn *base)
 {
-    gw_shm_lane *lane = GW_OWNER(carrier, gw_shm_lane, carrier);
+    gw_shm_lane *lane = GW_OWNER(base, gw_shm_lane, base);
     uint64_t before = lane->written;
     if (!lane->poller.poll)
         return;
     while (lane->streaming ? put_payload(lane) : put_frame(lane))
         continue;
     if (lane->offers.buf.failed)
-        gw_carrier_fail(carrier, "out of memory for outgoing messages");
-    if (carrier->closed)
+        gw_base_conn_fail(base, "out of memory for outgoing messages");
+    if (base->closed)
         return;
-    gw_loop_poll(carrier->loop, &lane->poller);
+    gw_loop_poll(base->loop, &lane->poller);
     if (lane->written != before) {
         mine(lane)->written = lane->written;
         ring_if(lane, GW_SHM_WANTS_INPUT);
@@ -148,7 +148,7 @@ static void peek(const gw_shm_lane *lane, void *to, size_t bytes, gw_copy_fn *co
 /* An engine sums what has arrived at once, but a trainer uses its values much later. */
 static gw_copy_fn *copier(const gw_shm_lane *lane)
 {
-    return lane->serving || lane->carrier.conn.eager ? gw_copy_cached : gw_copy_around_cache;
+    return lane->serving || lane->base.conn.eager ? gw_copy_cached : gw_copy_around_cache;
 }
 
 /* A peer that has closed may have reused the memory during the copy; stop() is the partner. */
@@ -159,7 +159,7 @@ static bool take_offer(gw_shm_lane *lane, const char *body_end, gw_span place)
     const void *from = gw_window_at(&lane->window, offset, lane->arriving.payload);
     if (!from) {
         if (errno == ERANGE)
-            gw_carrier_fail(&lane->carrier, "an offered payload is outside the peer's memory");
+            gw_base_conn_fail(&lane->base, "an offered payload is outside the peer's memory");
         else
             gw_shm_mapping_failed(lane, errno);
         return false;
@@ -168,30 +168,30 @@ static bool take_offer(gw_shm_lane *lane, const char *body_end, gw_span place)
     atomic_fetch_add(&mine(lane)->released, 1);
     lane->released++;
     if (theirs(lane)->closed && take_bells(lane))
-        gw_carrier_fail(&lane->carrier, "the peer closed the connection");
-    return !lane->carrier.closed;
+        gw_base_conn_fail(&lane->base, "the peer closed the connection");
+    return !lane->base.closed;
 }
 
 /* The frame is copied out first, since the peer could change it. Returns the bytes moved. */
 static size_t take_frame(gw_shm_lane *lane, size_t available)
 {
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     gw_frame frame;
     gw_span place = {0};
     if (available < GW_FRAME_BYTES)
         return 0;
     peek(lane, lane->frame, GW_FRAME_BYTES, gw_copy_cached);
-    if (!gw_carrier_header(carrier, lane->frame, &frame))
+    if (!gw_base_conn_header(base, lane->frame, &frame))
         return 0;
     bool offered = frame.carriage == GW_CARRIED_OFFERED;
     size_t head = GW_FRAME_BYTES + (size_t)frame.body, size = head + offered * sizeof(uint64_t);
     if (frame.carriage == GW_CARRIED_WRITTEN || size > available) {
-        gw_carrier_fail(carrier, "malformed frame: it is cut short, or claims a one-sided write");
+        gw_base_conn_fail(base, "malformed frame: it is cut short, or claims a one-sided write");
         return 0;
     }
     peek(lane, lane->frame, size, gw_copy_cached);
     lane->consumed += size;
-    if (!gw_carrier_body(carrier, &frame, lane->frame + GW_FRAME_BYTES, &lane->arriving, &place) ||
+    if (!gw_base_conn_body(base, &frame, lane->frame + GW_FRAME_BYTES, &lane->arriving, &place) ||
         (offered && !take_offer(lane, lane->frame + head, place)))
         return 0;
     lane->payload_at = place.data;
@@ -211,20 +211,20 @@ static size_t take_payload(gw_shm_lane *lane, size_t available)
 
 static void take_input(gw_shm_lane *lane)
 {
-    gw_carrier *carrier = &lane->carrier;
+    gw_base_conn *base = &lane->base;
     uint64_t end = theirs(lane)->written, released = lane->released;
     if (end - lane->consumed > GW_SHM_RING)
-        gw_carrier_fail(carrier, "malformed frame: the ring holds more than it can");
-    for (size_t total = 0; !carrier->closed && !carrier->paused && total < BYTES_PER_TURN;) {
+        gw_base_conn_fail(base, "malformed frame: the ring holds more than it can");
+    for (size_t total = 0; !base->closed && !base->paused && total < BYTES_PER_TURN;) {
         size_t moved = (lane->payload_left ? take_payload : take_frame)(lane, end - lane->consumed);
         if (!moved)
             break;
         total += moved;
-        gw_carrier_heard(carrier);
+        gw_base_conn_heard(base);
         if (!lane->payload_left)
-            gw_carrier_deliver(carrier, &lane->arriving);
+            gw_base_conn_deliver(base, &lane->arriving);
     }
-    if (carrier->closed)
+    if (base->closed)
         return;
     mine(lane)->consumed = lane->consumed;
     ring_if(lane, lane->released != released ? GW_SHM_WANTS_INPUT : GW_SHM_WANTS_ROOM);
@@ -235,13 +235,13 @@ static void take_releases(gw_shm_lane *lane)
     for (uint64_t released = theirs(lane)->released; lane->repaid != released; lane->repaid++) {
         void *const *first = gw_fifo_at(&lane->offers, 0);
         if (!first) {
-            gw_carrier_fail(&lane->carrier, "malformed frame: it returns what was never given");
+            gw_base_conn_fail(&lane->base, "malformed frame: it returns what was never given");
             return;
         }
         void *cookie = *first;
         gw_fifo_drop(&lane->offers, sizeof cookie);
-        gw_carrier_heard(&lane->carrier);
-        if (!gw_carrier_sent(&lane->carrier, cookie))
+        gw_base_conn_heard(&lane->base);
+        if (!gw_base_conn_sent(&lane->base, cookie))
             return;
     }
 }
@@ -255,9 +255,8 @@ static bool may_send_again(const gw_shm_lane *lane)
 
 static bool has_news(const gw_shm_lane *lane)
 {
-    return !lane->carrier.paused &&
-           (theirs(lane)->written != lane->consumed || theirs(lane)->released != lane->repaid ||
-            may_send_again(lane));
+    return !lane->base.paused && (theirs(lane)->written != lane->consumed ||
+                                  theirs(lane)->released != lane->repaid || may_send_again(lane));
 }
 
 static bool on_poll(gw_poller *poller)
@@ -266,9 +265,9 @@ static bool on_poll(gw_poller *poller)
     if (!has_news(lane))
         return false;
     if (may_send_again(lane))
-        gw_carrier_wake(&lane->carrier);
+        gw_base_conn_wake(&lane->base);
     take_releases(lane);
-    if (!lane->carrier.closed)
+    if (!lane->base.closed)
         take_input(lane);
     return true;
 }
@@ -285,29 +284,29 @@ static void on_bell(gw_watch *watch, uint32_t events)
     (void)events;
     gw_shm_lane *lane = GW_OWNER(watch, gw_shm_lane, watch);
     if (take_bells(lane))
-        gw_loop_poll(lane->carrier.loop, &lane->poller);
+        gw_loop_poll(lane->base.loop, &lane->poller);
 }
 
 /* ---- Life ---- */
 
 static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
 {
-    return gw_window_at(&GW_OWNER(conn, gw_shm_lane, carrier.conn)->window, offset, bytes);
+    return gw_window_at(&GW_OWNER(conn, gw_shm_lane, base.conn)->window, offset, bytes);
 }
 
-static void stop(gw_carrier *carrier)
+static void stop(gw_base_conn *base)
 {
-    gw_shm_lane *lane = GW_OWNER(carrier, gw_shm_lane, carrier);
+    gw_shm_lane *lane = GW_OWNER(base, gw_shm_lane, base);
     if (lane->pages)
         mine(lane)->closed = true;
     gw_list_remove(&lane->poller.link);
-    gw_loop_watch(carrier->loop, &lane->watch, 0);
+    gw_loop_watch(base->loop, &lane->watch, 0);
     gw_fd_close(lane->watch.fd);
 }
 
-static void destroy(gw_carrier *carrier)
+static void destroy(gw_base_conn *base)
 {
-    gw_shm_lane *lane = GW_OWNER(carrier, gw_shm_lane, carrier);
+    gw_shm_lane *lane = GW_OWNER(base, gw_shm_lane, base);
     if (lane->pages)
         munmap(lane->pages, sizeof *lane->pages);
     gw_window_close(&lane->window);
@@ -317,28 +316,28 @@ static void destroy(gw_carrier *carrier)
 
 void gw_shm_lane_start(gw_shm_lane *lane)
 {
-    lane->carrier.conn.lends = lane->offering;
+    lane->base.conn.lends = lane->offering;
     lane->watch.ready = on_bell;
     lane->poller.poll = on_poll;
     lane->poller.arm = on_arm;
-    gw_carrier_wake(&lane->carrier);
+    gw_base_conn_wake(&lane->base);
 }
 
 gw_shm_lane *gw_shm_lane_new(gw_loop *loop, int fd, void (*greeted)(gw_watch *, uint32_t))
 {
-    static const gw_carrier_ops ops = {.transport = {.name = "shm",
-                                                     .send = gw_carrier_send,
-                                                     .expose = gw_carrier_expose_nothing,
-                                                     .close = gw_carrier_close,
-                                                     .pause = gw_carrier_pause,
-                                                     .reach = reach},
-                                       .flush = flush,
-                                       .stop = stop,
-                                       .destroy = destroy};
+    static const gw_base_conn_ops ops = {.transport = {.name = "shm",
+                                                       .send = gw_base_conn_send,
+                                                       .expose = gw_base_conn_expose_nothing,
+                                                       .close = gw_base_conn_close,
+                                                       .pause = gw_base_conn_pause,
+                                                       .reach = reach},
+                                         .flush = flush,
+                                         .stop = stop,
+                                         .destroy = destroy};
     gw_shm_lane *lane = calloc(1, sizeof *lane);
     if (lane) {
-        gw_carrier_init(&lane->carrier, &ops, loop, GW_STAGE_LANE);
-        lane->carrier.conn.local = lane->carrier.conn.peer = (gw_address){"this host", 0};
+        gw_base_conn_init(&lane->base, &ops, loop, GW_STAGE_LANE);
+        lane->base.conn.local = lane->base.conn.peer = (gw_address){"this host", 0};
         lane->watch = (gw_watch){.fd = fd, .ready = greeted};
         if (gw_loop_watch(loop, &lane->watch, EPOLLIN))
             return lane;

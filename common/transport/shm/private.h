@@ -27,7 +27,7 @@ typedef struct gw_shm_pages {
 } gw_shm_pages;
 
 typedef struct gw_shm_lane {
-    gw_carrier carrier;
+    gw_base_conn base;
     gw_watch watch;
     gw_poller poller;
     bool serving;
@@ -43,10 +43,10 @@ typedef struct gw_shm_lane {
     bool offering;    /* the peer has a window on ours */
 
     uint64_t written, consumed, released, repaid;
-    bool blocked;         /* for want of room in the ring */
-    bool streaming;       /* the first parcel's frame has gone, */
-    uint32_t parcel_sent; /* and this much of its payload */
-    gw_fifo offers;       /* of cookies */
+    bool blocked;          /* for want of room in the ring */
+    bool streaming;        /* the first pending send's frame has gone, */
+    uint32_t on_send_done; /* and this much of its payload */
+    gw_fifo offers;        /* of cookies */
 
     gw_msg arriving;
     char *payload_at;

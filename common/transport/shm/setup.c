@@ -49,7 +49,7 @@ static void end_unmapped(gw_shm_lane *lane, bool here, int code)
     explain(&why, here, code);
     if (lane->no_mapping)
         *lane->no_mapping = why;
-    gw_carrier_end(&lane->carrier, &why);
+    gw_base_conn_end(&lane->base, &why);
 }
 
 void gw_shm_mapping_failed(gw_shm_lane *lane, int code)
@@ -127,13 +127,13 @@ static bool receive_greeting(gw_shm_lane *lane, greeting *g)
     if (got == 1)
         gw_shm_peer_mapping_failed(lane, g->ticket[0]);
     else if (got != sizeof g->ticket)
-        gw_carrier_fail(&lane->carrier, "cannot share memory: %s",
-                        got < 0 ? gw_errno_text(errno) : "the peer closed the connection");
+        gw_base_conn_fail(&lane->base, "cannot share memory: %s",
+                          got < 0 ? gw_errno_text(errno) : "the peer closed the connection");
     else if (!gw_secrets_equal(g->ticket, lane->ticket, sizeof g->ticket))
-        gw_carrier_fail(&lane->carrier, "cannot share memory: a wrong ticket");
+        gw_base_conn_fail(&lane->base, "cannot share memory: a wrong ticket");
     else if (message.msg_flags & MSG_CTRUNC)
         gw_shm_mapping_failed(lane, EMFILE);
-    return !lane->carrier.closed;
+    return !lane->base.closed;
 }
 
 static bool map_pages(gw_shm_lane *lane, int fd)
@@ -172,13 +172,13 @@ static void on_greeted(gw_watch *watch, uint32_t events)
                     (lane->serving && !map_pages(lane, g.files[0]))))
         gw_shm_mapping_failed(lane, errno);
     else if (greeted && lane->serving && !greet(lane, -1))
-        gw_carrier_fail(&lane->carrier, "cannot share memory: %s", gw_errno_text(errno));
+        gw_base_conn_fail(&lane->base, "cannot share memory: %s", gw_errno_text(errno));
     close_files(&g);
-    if (lane->carrier.closed)
+    if (lane->base.closed)
         return;
     gw_shm_lane_start(lane);
     if (lane->ready)
-        lane->ready(lane->carrier.conn.owner);
+        lane->ready(lane->base.conn.owner);
 }
 
 /* ---- The trainer's side ---- */
@@ -212,14 +212,14 @@ gw_conn *gw_shm_connect(gw_loop *loop, const gw_shared *memory, const gw_shm_off
         lane->no_mapping = no_mapping;
         memcpy(lane->ticket, offer->ticket, sizeof lane->ticket);
         if (greet(lane, rings))
-            return &lane->carrier.conn;
+            return &lane->base.conn;
         gw_error_set(why, GW_ERR_TRANSPORT, "cannot share memory: %s", gw_errno_text(errno));
     } else {
         explain(why, true, errno);
         gw_fd_close(rings);
     }
     if (lane)
-        gw_carrier_close(&lane->carrier.conn);
+        gw_base_conn_close(&lane->base.conn);
     return NULL;
 }
 
@@ -244,7 +244,7 @@ static void on_knock(gw_watch *watch, uint32_t events)
     lane->serving = true;
     lane->memory = listener->memory;
     memcpy(lane->ticket, listener->offer.ticket, sizeof lane->ticket);
-    listener->accepted(listener->owner, &lane->carrier.conn);
+    listener->accepted(listener->owner, &lane->base.conn);
 }
 
 static void on_tick(gw_task *task)

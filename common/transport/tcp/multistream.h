@@ -1,6 +1,7 @@
 /*
  * Several tcp connections as one lane. Large payloads are spread over all of these streams, and
- * every other message keeps its order on the first. When one stream breaks, the bundle does.
+ * every other message keeps its order on the first. When one stream breaks, the multi-stream
+ * connection does.
  */
 #ifndef GW_COMMON_TRANSPORT_TCP_MULTISTREAM_H
 #define GW_COMMON_TRANSPORT_TCP_MULTISTREAM_H
@@ -8,15 +9,16 @@
 #include "common/transport/base/base_conn.h"
 
 /* Takes the first stream. On failure closes it and returns NULL. */
-gw_conn *gw_bundle_new(gw_conn *first);
+gw_conn *gw_multistream_new(gw_conn *first);
 
 /* Takes one more stream, and says how many there are now. At most GW_MAX_STREAMS. */
-uint32_t gw_bundle_add(gw_conn *conn, gw_conn *stream);
+uint32_t gw_multistream_add(gw_conn *conn, gw_conn *stream);
 
-/* For the listening side: keeps the bundle in `list`, under a name, until it closes. */
-void gw_bundle_enlist(gw_conn *conn, gw_link *list, const uint8_t name[GW_NONCE_BYTES]);
+/* For the listening side: keeps the multi-stream connection in `list`, under a name, until it
+ * closes. */
+void gw_multistream_enlist(gw_conn *conn, gw_link *list, const uint8_t name[GW_NONCE_BYTES]);
 
-/* The listed bundle of this name, if it has fewer than `most` streams. */
-gw_conn *gw_bundle_find(gw_link *list, const uint8_t name[GW_NONCE_BYTES], uint32_t most);
+/* The listed multi-stream connection of this name, if it has fewer than `most` streams. */
+gw_conn *gw_multistream_find(gw_link *list, const uint8_t name[GW_NONCE_BYTES], uint32_t most);
 
 #endif

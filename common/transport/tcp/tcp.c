@@ -16,12 +16,12 @@ enum {
 };
 
 typedef struct tcp_conn {
-    gw_carrier carrier;
+    gw_base_conn base;
     gw_watch watch;
     gw_tls_stream *tls; /* may be NULL */
     gw_task reader;     /* for input that TLS holds, of which the socket gives no sign */
     int write_error;
-    uint32_t parcel_sent; /* of the first parcel */
+    uint32_t on_send_done; /* of the first pending send */
 
     gw_fifo input;
     size_t wanted;  /* the size of the unfinished frame in `input` */
@@ -35,18 +35,18 @@ typedef struct tcp_conn {
 
 static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
 {
-    const gw_carrier *carrier = &tcp->carrier;
-    size_t count = 0, taken = 0, skip = tcp->parcel_sent;
-    for (size_t at = 0; count + 2 <= MAX_PIECES; at += sizeof(gw_parcel)) {
-        const gw_parcel *parcel = gw_fifo_at(&carrier->parcels, at);
-        size_t end = parcel ? parcel->after - carrier->frames_gone : gw_fifo_size(&carrier->frames);
+    const gw_base_conn *base = &tcp->base;
+    size_t count = 0, taken = 0, skip = tcp->on_send_done;
+    for (size_t at = 0; count + 2 <= MAX_PIECES; at += sizeof(gw_pending_send)) {
+        const gw_pending_send *pending = gw_fifo_at(&base->sends, at);
+        size_t end = pending ? pending->after - base->frames_gone : gw_fifo_size(&base->frames);
         if (end > taken)
-            pieces[count++] = (struct iovec){gw_fifo_at(&carrier->frames, taken), end - taken};
-        if (!parcel)
+            pieces[count++] = (struct iovec){gw_fifo_at(&base->frames, taken), end - taken};
+        if (!pending)
             break;
-        if (parcel->bytes)
+        if (pending->bytes)
             pieces[count++] =
-                (struct iovec){(char *)parcel->cargo.span.data + skip, parcel->bytes - skip};
+                (struct iovec){(char *)pending->payload.span.data + skip, pending->bytes - skip};
         taken = end;
         skip = 0;
     }
@@ -56,25 +56,25 @@ static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
 /* Accounts for bytes that the kernel took. */
 static bool advance(tcp_conn *tcp, size_t bytes)
 {
-    gw_carrier *carrier = &tcp->carrier;
-    for (const gw_parcel *parcel; (parcel = gw_fifo_at(&carrier->parcels, 0));) {
-        size_t frames = parcel->after - carrier->frames_gone;
+    gw_base_conn *base = &tcp->base;
+    for (const gw_pending_send *pending; (pending = gw_fifo_at(&base->sends, 0));) {
+        size_t frames = pending->after - base->frames_gone;
         if (bytes < frames)
             break;
-        gw_carrier_drop_frames(carrier, frames);
+        gw_base_conn_drop_frames(base, frames);
         bytes -= frames;
-        if (bytes < parcel->bytes - tcp->parcel_sent) {
-            tcp->parcel_sent += (uint32_t)bytes;
+        if (bytes < pending->bytes - tcp->on_send_done) {
+            tcp->on_send_done += (uint32_t)bytes;
             return true;
         }
-        void *cookie = parcel->cargo.cookie;
-        bytes -= parcel->bytes - tcp->parcel_sent;
-        tcp->parcel_sent = 0;
-        gw_fifo_drop(&carrier->parcels, sizeof *parcel);
-        if (!gw_carrier_sent(carrier, cookie))
+        void *cookie = pending->payload.cookie;
+        bytes -= pending->bytes - tcp->on_send_done;
+        tcp->on_send_done = 0;
+        gw_fifo_drop(&base->sends, sizeof *pending);
+        if (!gw_base_conn_sent(base, cookie))
             return false;
     }
-    gw_carrier_drop_frames(carrier, bytes);
+    gw_base_conn_drop_frames(base, bytes);
     return true;
 }
 
@@ -88,13 +88,13 @@ static ssize_t transmit(tcp_conn *tcp, struct iovec *pieces, size_t count)
 
 static bool has_more_to_send(const tcp_conn *tcp)
 {
-    return (gw_fifo_size(&tcp->carrier.frames) || gw_fifo_size(&tcp->carrier.parcels)) &&
+    return (gw_fifo_size(&tcp->base.frames) || gw_fifo_size(&tcp->base.sends)) &&
            (!tcp->tls || gw_tls_established(tcp->tls));
 }
 
-static void flush(gw_carrier *carrier)
+static void flush(gw_base_conn *base)
 {
-    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    tcp_conn *tcp = GW_OWNER(base, tcp_conn, base);
     struct iovec pieces[MAX_PIECES];
     size_t count = gather(tcp, pieces), offered = 0;
     for (size_t i = 0; i < count; i++)
@@ -110,11 +110,11 @@ static void flush(gw_carrier *carrier)
     bool full =
         !tcp->write_error && (tcp->tls ? gw_tls_has_output(tcp->tls) : taken < (ssize_t)offered);
     if (tcp->tls && gw_tls_has_input(tcp->tls)) /* left unread by a pause */
-        gw_loop_defer(carrier->loop, &tcp->reader);
-    if (!gw_loop_watch(carrier->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
-        gw_carrier_fail(carrier, "cannot watch a socket: %s", gw_errno_text(errno));
+        gw_loop_defer(base->loop, &tcp->reader);
+    if (!gw_loop_watch(base->loop, &tcp->watch, EPOLLIN | (full ? EPOLLOUT : 0)))
+        gw_base_conn_fail(base, "cannot watch a socket: %s", gw_errno_text(errno));
     else if (!full && !tcp->write_error && has_more_to_send(tcp))
-        gw_carrier_wake(carrier);
+        gw_base_conn_wake(base);
 }
 
 /* ---- Receiving ---- */
@@ -122,22 +122,22 @@ static void flush(gw_carrier *carrier)
 /* Handles the first frame in `input`. False if it is not all there, or the connection closed. */
 static bool take_frame(tcp_conn *tcp)
 {
-    gw_carrier *carrier = &tcp->carrier;
+    gw_base_conn *base = &tcp->base;
     const char *data = gw_fifo_at(&tcp->input, 0);
     size_t size = gw_fifo_size(&tcp->input);
     gw_frame frame;
     gw_span place = {0};
     tcp->wanted = 0;
-    if (size < GW_FRAME_BYTES || !gw_carrier_header(carrier, data, &frame))
+    if (size < GW_FRAME_BYTES || !gw_base_conn_header(base, data, &frame))
         return false;
     if (frame.carriage != GW_CARRIED_INLINE) {
-        gw_carrier_fail(carrier, "malformed frame: one-sided transfers do not exist on tcp");
+        gw_base_conn_fail(base, "malformed frame: one-sided transfers do not exist on tcp");
         return false;
     }
     size_t head = GW_FRAME_BYTES + (size_t)frame.body;
     tcp->wanted = head;
     if (size < head ||
-        !gw_carrier_body(carrier, &frame, data + GW_FRAME_BYTES, &tcp->arriving, &place))
+        !gw_base_conn_body(base, &frame, data + GW_FRAME_BYTES, &tcp->arriving, &place))
         return false;
 
     size_t here = GW_MIN(size - head, (size_t)frame.payload);
@@ -148,7 +148,7 @@ static bool take_frame(tcp_conn *tcp)
     tcp->payload_at = tcp->payload_left ? (char *)place.data + here : NULL;
     if (frame.payload || frame.body > LOOKAHEAD)
         tcp->streaming = frame.payload > GW_INLINE_BYTES;
-    bool more = !tcp->payload_left && gw_carrier_deliver(carrier, &tcp->arriving);
+    bool more = !tcp->payload_left && gw_base_conn_deliver(base, &tcp->arriving);
     gw_fifo_drop(&tcp->input, head + here);
     return more;
 }
@@ -164,21 +164,19 @@ static void lose(tcp_conn *tcp, int code)
         gw_error_set(&why, GW_ERR_TRANSPORT, "%s",
                      code ? gw_errno_text(code) : "the peer closed the connection");
     }
-    gw_carrier_end(&tcp->carrier, &why);
+    gw_base_conn_end(&tcp->base, &why);
 }
 
 /* Reads once. True if there may be more to read. */
 static bool receive(tcp_conn *tcp)
 {
-    gw_carrier *carrier = &tcp->carrier;
+    gw_base_conn *base = &tcp->base;
     gw_buf *buf = &tcp->input.buf;
     size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
-    size_t room =
-        missing + (tcp->streaming || carrier->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
-    size_t ample =
-        carrier->stage == GW_STAGE_LANE ? 2 * STAGING : 0; /* a lane's never needs more */
+    size_t room = missing + (tcp->streaming || base->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
+    size_t ample = base->stage == GW_STAGE_LANE ? 2 * STAGING : 0; /* a lane's never needs more */
     if (!gw_buf_reserve(buf, buf->capacity < ample ? ample : room)) {
-        gw_carrier_fail(carrier, "out of memory for an incoming message");
+        gw_base_conn_fail(base, "out of memory for an incoming message");
         return false;
     }
     struct iovec pieces[] = {{tcp->payload_at, tcp->payload_left}, {buf->data + buf->size, room}};
@@ -191,92 +189,92 @@ static bool receive(tcp_conn *tcp)
             lose(tcp, got ? errno : 0);
         return false;
     }
-    gw_carrier_heard(carrier);
+    gw_base_conn_heard(base);
     size_t placed = GW_MIN((size_t)got, tcp->payload_left);
     buf->size += (size_t)got - placed;
     if (placed) {
         tcp->payload_at += placed;
         tcp->payload_left -= placed;
-        if (tcp->payload_left || !gw_carrier_deliver(carrier, &tcp->arriving))
+        if (tcp->payload_left || !gw_base_conn_deliver(base, &tcp->arriving))
             return false;
     }
     while (take_frame(tcp))
         continue;
-    return !carrier->closed && (size_t)got - placed == room;
+    return !base->closed && (size_t)got - placed == room;
 }
 
 /* Reading may have moved the handshake on, or left records in OpenSSL's buffer. */
 static void follow_tls(tcp_conn *tcp)
 {
     if (gw_tls_has_input(tcp->tls))
-        gw_loop_defer(tcp->carrier.loop, &tcp->reader);
+        gw_loop_defer(tcp->base.loop, &tcp->reader);
     if (!(tcp->watch.events & EPOLLOUT) && (gw_tls_has_output(tcp->tls) || has_more_to_send(tcp)))
-        gw_carrier_wake(&tcp->carrier);
+        gw_base_conn_wake(&tcp->base);
 }
 
 static void take_turn(gw_task *reader)
 {
     tcp_conn *tcp = GW_OWNER(reader, tcp_conn, reader);
-    if (tcp->carrier.paused)
+    if (tcp->base.paused)
         return;
     for (int i = 0; i < READS_PER_TURN && receive(tcp); i++)
         continue;
-    if (tcp->tls && !tcp->carrier.closed)
+    if (tcp->tls && !tcp->base.closed)
         follow_tls(tcp);
 }
 
 static void on_ready(gw_watch *watch, uint32_t events)
 {
     tcp_conn *tcp = GW_OWNER(watch, tcp_conn, watch);
-    if (tcp->carrier.paused) { /* the flush that follows the pause watches again */
-        gw_loop_watch(tcp->carrier.loop, watch, 0);
+    if (tcp->base.paused) { /* the flush that follows the pause watches again */
+        gw_loop_watch(tcp->base.loop, watch, 0);
         return;
     }
     if (events & EPOLLOUT)
-        gw_carrier_wake(&tcp->carrier);
+        gw_base_conn_wake(&tcp->base);
     if (events & ~(uint32_t)EPOLLOUT)
         take_turn(&tcp->reader);
 }
 
 /* ---- Life ---- */
 
-static void stop(gw_carrier *carrier)
+static void stop(gw_base_conn *base)
 {
-    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
-    struct iovec last_words = {gw_fifo_at(&carrier->frames, 0), gw_fifo_size(&carrier->frames)};
+    tcp_conn *tcp = GW_OWNER(base, tcp_conn, base);
+    struct iovec last_words = {gw_fifo_at(&base->frames, 0), gw_fifo_size(&base->frames)};
     if (tcp->watch.fd >= 0)
-        transmit(tcp, &last_words, last_words.iov_len && !gw_fifo_size(&carrier->parcels));
+        transmit(tcp, &last_words, last_words.iov_len && !gw_fifo_size(&base->sends));
     gw_list_remove(&tcp->reader.link);
-    gw_loop_watch(carrier->loop, &tcp->watch, 0);
+    gw_loop_watch(base->loop, &tcp->watch, 0);
     gw_fd_close(tcp->watch.fd);
 }
 
-static void destroy(gw_carrier *carrier)
+static void destroy(gw_base_conn *base)
 {
-    tcp_conn *tcp = GW_OWNER(carrier, tcp_conn, carrier);
+    tcp_conn *tcp = GW_OWNER(base, tcp_conn, base);
     gw_tls_stream_free(tcp->tls);
     gw_fifo_free(&tcp->input);
     free(tcp);
 }
 
-static const gw_carrier_ops ops = {.transport = {.name = "tcp",
-                                                 .send = gw_carrier_send,
-                                                 .expose = gw_carrier_expose_nothing,
-                                                 .close = gw_carrier_close,
-                                                 .pause = gw_carrier_pause},
-                                   .flush = flush,
-                                   .stop = stop,
-                                   .destroy = destroy};
+static const gw_base_conn_ops ops = {.transport = {.name = "tcp",
+                                                   .send = gw_base_conn_send,
+                                                   .expose = gw_base_conn_expose_nothing,
+                                                   .close = gw_base_conn_close,
+                                                   .pause = gw_base_conn_pause},
+                                     .flush = flush,
+                                     .stop = stop,
+                                     .destroy = destroy};
 
 static gw_conn *wrap(gw_loop *loop, int fd)
 {
     tcp_conn *tcp = calloc(1, sizeof *tcp);
     if (tcp) {
-        gw_carrier_init(&tcp->carrier, &ops, loop, GW_STAGE_HANDSHAKE);
+        gw_base_conn_init(&tcp->base, &ops, loop, GW_STAGE_HANDSHAKE);
         tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
         tcp->reader.run = take_turn;
         if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
-            return &tcp->carrier.conn;
+            return &tcp->base.conn;
     }
     free(tcp);
     gw_fd_close(fd);
@@ -287,7 +285,7 @@ gw_conn *gw_tcp_wrap_stream(gw_loop *loop, int fd, gw_tls_stream *tls)
 {
     gw_conn *conn = wrap(loop, fd);
     if (conn && tls) {
-        tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+        tcp_conn *tcp = GW_OWNER(conn, tcp_conn, base.conn);
         tcp->tls = tls;
         follow_tls(tcp);
     } else {
@@ -308,12 +306,12 @@ gw_conn *gw_tcp_start(gw_loop *loop, int fd, const gw_tls *keys)
 
 const gw_tls_stream *gw_tcp_tls(const gw_conn *conn)
 {
-    return GW_OWNER(conn, const tcp_conn, carrier.conn)->tls;
+    return GW_OWNER(conn, const tcp_conn, base.conn)->tls;
 }
 
 int gw_tcp_socket(const gw_conn *conn)
 {
-    return GW_OWNER(conn, const tcp_conn, carrier.conn)->watch.fd;
+    return GW_OWNER(conn, const tcp_conn, base.conn)->watch.fd;
 }
 
 void gw_tcp_learn_addresses(gw_conn *conn)
@@ -330,12 +328,12 @@ void gw_tcp_learn_addresses(gw_conn *conn)
 
 int gw_tcp_unwrap(gw_conn *conn, gw_tls_stream **tls)
 {
-    tcp_conn *tcp = GW_OWNER(conn, tcp_conn, carrier.conn);
+    tcp_conn *tcp = GW_OWNER(conn, tcp_conn, base.conn);
     int fd = tcp->watch.fd;
-    gw_loop_watch(tcp->carrier.loop, &tcp->watch, 0);
+    gw_loop_watch(tcp->base.loop, &tcp->watch, 0);
     tcp->watch.fd = -1;
     *tls = tcp->tls;
     tcp->tls = NULL;
-    gw_carrier_close(conn);
+    gw_base_conn_close(conn);
     return fd;
 }

@@ -38,7 +38,7 @@ static const gw_conn_events events = {.message = on_message, .closed = on_closed
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
     CHECK_THAT(conn, "%s", why->text);
-    gw_rdma_lane *lane = GW_OWNER(conn, gw_rdma_lane, carrier.conn);
+    gw_rdma_lane *lane = GW_OWNER(conn, gw_rdma_lane, base.conn);
     uint8_t *bytes = lane->buffers.base;
     struct ibv_sge piece = {(uintptr_t)bytes, 0, gw_key_of(lane->rail, &lane->buffers)->lkey};
     struct ibv_send_wr *bad, send = {.sg_list = &piece, .num_sge = 1, .opcode = IBV_WR_SEND};
@@ -72,7 +72,7 @@ int main(int argc, char **argv)
     CHECK_THAT(!gw_settings_finish(&settings, &log, &err) && !gw_loop_init(&loop, &err) &&
                    !gw_address_parse(settings.coordinator, &request.address, &err) &&
                    !gw_rdma_open(&settings, &rdma, &present, &err) &&
-                   !gw_rdma_hub_open(rdma, &loop, &dialer.hub, &err),
+                   !gw_rdma_iface_open(rdma, &loop, &dialer.iface, &err),
                "%s", err.text);
     for (int i = 1; i < argc; i++) {
         request.owner = argv[i];
@@ -84,15 +84,15 @@ int main(int argc, char **argv)
     gw_conn *conn = NULL;
     gw_address_format(&rdma_address, address);
     gw_way way;
-    CHECK_THAT(
-        !gw_rdma_find_way(dialer.hub, address, &way, &err) &&
-            !gw_rdma_connect(dialer.hub, &way, (uint8_t[GW_NONCE_BYTES]){0}, on_ready, &conn, &err),
-        "%s", err.text);
+    CHECK_THAT(!gw_rdma_find_way(dialer.iface, address, &way, &err) &&
+                   !gw_rdma_connect(dialer.iface, &way, (uint8_t[GW_NONCE_BYTES]){0}, on_ready,
+                                    &conn, &err),
+               "%s", err.text);
     gw_conn_adopt(conn, &events, NULL);
     run_until_closed();
 
     gw_loop_drain(&loop);
-    gw_rdma_hub_close(dialer.hub);
+    gw_rdma_iface_close(dialer.iface);
     gw_loop_destroy(&loop);
     gw_rdma_close(rdma);
     return 0;

@@ -151,9 +151,9 @@ class Buffers:
         )
         # Otherwise the ranks may be at different steps, and so may their buffers' shapes.
         waits_for_all = self._carrier.get("mode") == "sync" and self._carrier.get("quorum") == "0"
-        self._in_step = waits_for_all and self._job._founder
+        self._in_step = waits_for_all and self._job._is_initial
         self._archive.read_index()
-        if self._broadcast or self._archive.restored or not self._job._founder:
+        if self._broadcast or self._archive.restored or not self._job._is_initial:
             self._take_latest()
 
     # ---- Steps ----

@@ -43,7 +43,7 @@ class ModelState:
         self._elections.on_lowest_rank(self._publish)
         self._buffers.open()
         self._archive.read_index()
-        takes_extras = self._archive.restored or not job._founder
+        takes_extras = self._archive.restored or not job._is_initial
         self._archive.fetch([e for e in self._entries() if takes_extras or e.kind != Kind.EXTRA])
 
     @property

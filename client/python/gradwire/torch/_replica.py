@@ -82,7 +82,7 @@ class Replica:
         self.scratch: list[Tensor] = []
         self.finishing: list[Request] = []  # which end once every rank has finished the last step
         self.retired = False
-        self.leads = job._founder and job.rank == 0
+        self.leads = job._is_initial and job.rank == 0
         self.unsaved = False  # whether a local optimizer has stepped since its last upload
         self.dropped_steps = 0
         self._writes = Writes()
@@ -140,7 +140,7 @@ class Replica:
             self.server.tune()
             if first:
                 self.server.start(supplies=self.leads)
-        if self.local and self.job._founder and self.steps == self._first_steps:
+        if self.local and self.job._is_initial and self.steps == self._first_steps:
             self._download_state(self.local)
         self._roll.resize(len(self.parameters))  # returns once the lowest rank has come this far
 

@@ -25,7 +25,7 @@ def digest(data: "bytes | array[float] | array[int]") -> int:
 class Flag:
     """Bits of an entry. They are plain integers, since an enum's are slow to combine."""
 
-    FOUNDER = 1  # it has been there from the start, and so is always in step
+    INITIAL = 1  # it has been there from the start, and so is always in step
     MEMBER = 2  # it was in step in its last one
     UPLOADED = 4  # it has just given the servers what they lacked
     FAILED = 8  # it cannot take this step

@@ -50,7 +50,7 @@ class SyncReplica(Replica):
 
     def start(self, first: bool) -> None:
         if first:
-            self._is_member = self.job._founder
+            self._is_member = self.job._is_initial
             self._state_step = self.steps if self._is_member else -1  # of a local optimizer
             self._was_alone = self._has_guests = self._called = False
             self._interrupted = False
@@ -62,7 +62,7 @@ class SyncReplica(Replica):
             self._weigh()
             self.unsaved = self.local is not None  # before its first step can be cut short
         super().start(first)
-        if first and self.job._founder:  # so that nothing is freed before every rank has it
+        if first and self.job._is_initial:  # so that nothing is freed before every rank has it
             self.finishing.append(self._done.push(None, weight=0, wait=False))
 
     def _weigh(self) -> None:
@@ -163,7 +163,7 @@ class SyncReplica(Replica):
         stamp = self._state_step if self.local else 0
         scale = self._loss_scale.read()
         place = array("Q", [self.steps, stamp + 1, lost, *scale, *self._writes.baseline])
-        flags = findings.flags | (Flag.FOUNDER if self.job._founder else 0)
+        flags = findings.flags | (Flag.INITIAL if self.job._is_initial else 0)
         flags |= Flag.MEMBER if self._is_member else 0
         flags |= Flag.UPLOADED if self._saving.uploaded else 0
         entry = Entry(

@@ -13,7 +13,7 @@ def _rate(entry: Entry) -> str:
 class Verdict:
     def __init__(self, entries: dict[int, Entry], on_servers: bool) -> None:
         """`on_servers` says that the optimizer runs there."""
-        standing = Flag.FOUNDER | Flag.MEMBER
+        standing = Flag.INITIAL | Flag.MEMBER
         self.leader = min(entries, key=lambda rank: (-(entries[rank].flags & standing), rank))
         self._first = first = entries[self.leader]
         self.has_members = bool(first.flags & standing)
@@ -21,14 +21,14 @@ class Verdict:
         self.peers = {
             rank: entry
             for rank, entry in entries.items()
-            if entry.flags & Flag.FOUNDER or entry.place == first.place
+            if entry.flags & Flag.INITIAL or entry.place == first.place
         }
         self.uploaded = any(entry.flags & Flag.UPLOADED for entry in self.peers.values())
         self.skips = bool(first.flags & Flag.SKIPS)
         self.position = max(entry.position for entry in self.peers.values())
         self.writes_differ = any(entry.writes != first.writes for entry in self.peers.values())
         # The servers go by the founders' hyperparameters for as long as there is one.
-        self._founders_decide = on_servers and bool(first.flags & Flag.FOUNDER)
+        self._initial_decide = on_servers and bool(first.flags & Flag.INITIAL)
 
     def _catches_up(self, entry: Entry) -> bool:
         return bool(entry.flags & Flag.MISSED) and entry.position < self.position
@@ -36,7 +36,7 @@ class Verdict:
     def is_overruled(self, rank: int) -> bool:
         entry = self.peers[rank]
         differs = entry.settings != self._first.settings and not self._catches_up(entry)
-        return differs and self._founders_decide and not entry.flags & Flag.FOUNDER
+        return differs and self._initial_decide and not entry.flags & Flag.INITIAL
 
     def failure(self, edited: str | None) -> Error | None:
         """`edited` names the gradients that this rank has changed other than by scaling."""
@@ -57,7 +57,7 @@ class Verdict:
             (rank, entry)
             for rank, entry in self.peers.items()
             if not self._catches_up(entry)
-            and (entry.flags & Flag.FOUNDER or not self._founders_decide)
+            and (entry.flags & Flag.INITIAL or not self._initial_decide)
         ]
         for rank, entry in tuned[1:]:
             if entry.settings != tuned[0][1].settings:

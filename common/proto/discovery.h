@@ -1,6 +1,6 @@
 /* Where to look for a coordinator that may move. It does no I/O. */
-#ifndef GW_COMMON_PROTO_ENDPOINTS_H
-#define GW_COMMON_PROTO_ENDPOINTS_H
+#ifndef GW_COMMON_PROTO_DISCOVERY_H
+#define GW_COMMON_PROTO_DISCOVERY_H
 
 #include "common/os/net.h"
 #include "common/proto/wire.h"
@@ -8,22 +8,22 @@
 enum { GW_MAX_STANDBYS = 8 };
 
 /* Starts from zero, and then leads only to the address that the caller was given. */
-typedef struct gw_trail {
+typedef struct gw_discovery {
     char coordinator[GW_ADDRESS_BYTES]; /* by its own account */
     char standbys[GW_MAX_STANDBYS][GW_ADDRESS_BYTES];
     uint32_t count, turn;
     char lead[GW_ADDRESS_BYTES]; /* to be tried next */
     char tried[GW_ADDRESS_BYTES];
     bool led; /* that was a lead */
-} gw_trail;
+} gw_discovery;
 
 /* Takes a STANDBYS message. It came from the address last tried, which is so the next lead. */
-void gw_trail_learn(gw_trail *trail, const gw_join *standbys);
+void gw_discovery_update(gw_discovery *discovery, const gw_join *standbys);
 
 /* Whether the address is worth trying at once. Two in a row are not, or they could form a loop. */
-bool gw_trail_point(gw_trail *trail, const char *address);
+bool gw_discovery_hint(gw_discovery *discovery, const char *address);
 
 /* The lead if there is one, or else the standbys, `given` and the last coordinator in turn. */
-gw_address gw_trail_next(gw_trail *trail, const char *given);
+gw_address gw_discovery_next(gw_discovery *discovery, const char *given);
 
 #endif

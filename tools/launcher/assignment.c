@@ -1,0 +1,117 @@
+#include "tools/launcher/assignment.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Neighbouring tasks are usually on one node, so the search starts with the last found. */
+static uint32_t find_node(const gw_assignment *assignment, uint32_t nodes,
+                          const gw_agent_links *links, uint32_t task)
+{
+    for (uint32_t n = nodes; n--;)
+        if (strcmp(links->hands[assignment->nodes[n].first_task].node, links->hands[task].node) ==
+            0)
+            return n;
+    return nodes;
+}
+
+static uint32_t list_nodes(gw_assignment *assignment, const gw_agent_links *links)
+{
+    uint32_t nodes = 0;
+    for (uint32_t task = 0; task < links->count; task++) {
+        uint32_t n = find_node(assignment, nodes, links, task);
+        gw_node *node = &assignment->nodes[n];
+        if (n == nodes)
+            assignment->nodes[nodes++].first_task = task;
+        CPU_OR(&node->cpus, &node->cpus, &links->hands[task].cpus);
+    }
+    return nodes;
+}
+
+static void place_trainers(gw_assignment *assignment, uint32_t nodes, const gw_agent_links *links,
+                           uint64_t each)
+{
+    for (uint32_t task = 0; task < links->count; task++) {
+        uint32_t n = find_node(assignment, nodes, links, task);
+        for (uint64_t i = 0; i < each && n < assignment->trainer_nodes; i++)
+            assignment->posts[assignment->count++] =
+                (gw_post){task, n, assignment->nodes[n].trainers++};
+    }
+    assignment->trainers = assignment->count;
+}
+
+static void place_servers(gw_assignment *assignment, uint32_t nodes, gw_settings *settings)
+{
+    uint32_t first = settings->server_nodes ? assignment->trainer_nodes : 0, hosts = nodes - first;
+    if (!settings->servers)
+        settings->servers = GW_MIN(hosts, (uint32_t)GW_MAX_SERVERS);
+    for (uint32_t i = 0; hosts && i < settings->servers; i++) {
+        uint32_t n = first + i % hosts;
+        gw_node *node = &assignment->nodes[n];
+        assignment->posts[assignment->count++] = (gw_post){node->first_task, n, node->servers++};
+    }
+}
+
+static gw_status check_trainers(uint32_t trainers, const gw_settings *s, gw_error *err)
+{
+    if (s->trainers && s->trainers != trainers)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "trainers=%" PRIu64 ", but the launcher started %u tasks that run one; "
+                       "leave out --trainers",
+                       s->trainers, trainers);
+    if (s->max_trainers && s->max_trainers < trainers)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "max_trainers cannot be less than the job's %u trainers", trainers);
+    if (GW_MAX(s->min_trainers, s->quorum) > trainers)
+        return gw_fail(err, GW_ERR_INVALID, "%s cannot be more than the job's %u trainers",
+                       s->quorum > trainers ? "quorum" : "min_trainers", trainers);
+    return GW_OK;
+}
+
+gw_status gw_assignment_make(gw_assignment *assignment, const gw_agent_links *links,
+                             gw_settings *settings, gw_error *err)
+{
+    uint64_t each = links->seat->tasks ? 1 : settings->trainers;
+    *assignment =
+        (gw_assignment){.posts = calloc(links->count * each + GW_MAX_SERVERS, sizeof(gw_post)),
+                        .nodes = calloc(links->count, sizeof(gw_node))};
+    if (!assignment->posts || !assignment->nodes)
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    uint32_t nodes = list_nodes(assignment, links);
+    if (settings->server_nodes >= nodes)
+        return gw_fail(err, GW_ERR_INVALID,
+                       "server_nodes=%" PRIu64 " leaves no node for trainers: the job is on %u. "
+                       "Start it on more, with srun or mpirun and without --trainers",
+                       settings->server_nodes, nodes);
+    assignment->trainer_nodes = nodes - (uint32_t)settings->server_nodes;
+    place_trainers(assignment, nodes, links, each);
+    place_servers(assignment, nodes, settings);
+    if (check_trainers(assignment->trainers, settings, err))
+        return err->status;
+    settings->trainers = assignment->trainers;
+    return GW_OK;
+}
+
+void gw_assignment_free(gw_assignment *assignment)
+{
+    free(assignment->posts);
+    free(assignment->nodes);
+}
+
+/*
+ * A server works for the whole node, so it is not held to the binding of the task that starts it.
+ */
+void gw_assignment_describe(const gw_assignment *assignment, uint32_t child, gw_order *order)
+{
+    const gw_post *post = &assignment->posts[child];
+    const gw_node *node = &assignment->nodes[post->node];
+    bool trainer = child < assignment->trainers;
+    order->child = child;
+    order->trainers = assignment->trainers;
+    order->servers = assignment->count - assignment->trainers;
+    order->local_rank = post->local_rank;
+    order->local_size = trainer ? node->trainers : node->servers;
+    order->node_rank = post->node;
+    order->nodes = assignment->trainer_nodes;
+    if (!trainer)
+        gw_order_put_cpus(order, &node->cpus);
+}
