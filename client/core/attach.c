@@ -21,9 +21,9 @@ static uint64_t position(const gw_trainer *t)
     return last_stepped(t) ? gw_handle_heading(last_stepped(t)) : 0;
 }
 
-static uint64_t position_of_cut(const gw_trainer *t)
+static uint64_t position_of_snapshot(const gw_trainer *t)
 {
-    return last_stepped(t) ? last_stepped(t)->iteration.cut_at : t->settle_step;
+    return last_stepped(t) ? last_stepped(t)->iteration.snapshot_at : t->settle_step;
 }
 
 void gw_attach_send(gw_trainer *t, const gw_op *op)
@@ -33,7 +33,7 @@ void gw_attach_send(gw_trainer *t, const gw_op *op)
                               .save = {.id = last_stepped(t) ? t->iterations.last_tensor : 0,
                                        .step = position(t),
                                        .list = {op->in.data, (uint32_t)op->number}}});
-    if (position(t) == position_of_cut(t))
+    if (position(t) == position_of_snapshot(t))
         t->settle_since = 0;
 }
 
@@ -46,7 +46,7 @@ void gw_attach_settle(gw_trainer *t, const gw_save *settle)
         gw_tensor_step cut;
         GW_CODE(&list, cut);
         if (gw_handle_at(t, cut.tensor))
-            gw_handle_at(t, cut.tensor)->iteration.cut_at = cut.step;
+            gw_handle_at(t, cut.tensor)->iteration.snapshot_at = cut.step;
     }
 }
 
@@ -54,12 +54,12 @@ void gw_attach_settle(gw_trainer *t, const gw_save *settle)
  * Whether it stages the next step, or is blocked on a scratch tensor. It may wait there for a rank
  * that has died or is itself waiting for this checkpoint, and attaches nothing more meanwhile.
  */
-static bool waits_beyond_cut(const gw_trainer *t)
+static bool waits_beyond_snapshot(const gw_trainer *t)
 {
     for (size_t id = 0; id < gw_handle_count(t); id++) {
         const gw_handle *tensor = gw_handle_at(t, id);
         if (tensor && gw_handle_iterates(tensor) && tensor->stage == GW_STAGING &&
-            tensor->next >= tensor->iteration.cut_at)
+            tensor->next >= tensor->iteration.snapshot_at)
             return true;
         if (tensor && gw_spec_is_scratch(&tensor->spec) && gw_handle_awaited(tensor))
             return true;
@@ -75,8 +75,8 @@ void gw_attach_review(gw_trainer *t)
         return;
     if (t->unfinished && t->settle_since)
         t->settle_since = now;
-    if (position(t) <= position_of_cut(t) && !t->fence && t->settle_since &&
-        now - t->settle_since < SETTLE_TIMEOUT && !waits_beyond_cut(t))
+    if (position(t) <= position_of_snapshot(t) && !t->fence && t->settle_since &&
+        now - t->settle_since < SETTLE_TIMEOUT && !waits_beyond_snapshot(t))
         return;
     gw_session_send(&t->session, &(gw_msg){.type = GW_MSG_SETTLED, .save.id = t->settle_id});
     t->settle_id = 0;

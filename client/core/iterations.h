@@ -14,7 +14,7 @@ typedef struct gw_tensor_iteration {
     bool ever_trained;
     uint64_t declared_at; /* its step as the coordinator knew it then */
     uint64_t ended_at;    /* its step when the latest iteration ended; 0 if it had taken none */
-    uint64_t cut_at;      /* its step in the checkpoint that waits for attached state */
+    uint64_t snapshot_at; /* its step in the checkpoint that waits for attached state */
 } gw_tensor_iteration;
 
 typedef enum {

@@ -240,7 +240,7 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
     gw_conn_adopt(conn, &events, lane);
     lane->conn = conn;
     lane->was_rdma = on_rdma(lane);
-    if (conn->lends)
+    if (conn->zero_copy)
         t->has_shm = true;
     lane->heard = gw_trainer_now(t);
     lane->activity = conn->activity;

@@ -84,8 +84,9 @@ static void send_push(gw_part *part, gw_msg *msg)
     } else if (!body->empty && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
                !gw_span_on_device(op->in)) {
         body->data = (gw_bytes){chunk_of(tensor, op->in, part->first_chunk).data, bytes};
-    } else if (!body->empty && part->lane->conn->lends && gw_span_shared(op->in) && !op->narrow) {
-        body->lent = true;
+    } else if (!body->empty && part->lane->conn->zero_copy && gw_span_shared(op->in) &&
+               !op->narrow) {
+        body->zero_copy = true;
         body->target.address = gw_span_offset(op->in);
     }
     if (body->data.size && op->narrow) {

@@ -91,7 +91,7 @@ struct gw_conn {
     bool loopback;
     bool encrypted;     /* by TLS */
     bool exposed;       /* of a dialled tcp connection: the peer listens beyond loopback */
-    bool lends;         /* the peer can reach this side's shared memory */
+    bool zero_copy;     /* the peer can reach this side's shared memory */
     bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
     bool guarded;       /* by its owner, against long bodies and answers that are left unread */
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */

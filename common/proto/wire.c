@@ -28,7 +28,7 @@ void gw_code_spec(gw_codec *c, gw_spec *spec)
     gw_code_options(c, &spec->options);
 }
 
-void gw_code_cut_entry(gw_codec *c, gw_cut_entry *entry)
+void gw_code_snapshot_entry(gw_codec *c, gw_snapshot_entry *entry)
 {
     GW_CODE(c, entry->tensor);
     gw_code_bool(c, &entry->whole);
@@ -318,7 +318,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.unscanned);
     gw_code_bool(c, &m->transfer.out_of_step);
     gw_code_bool(c, &m->transfer.by_hand);
-    gw_code_bool(c, &m->transfer.lent);
+    gw_code_bool(c, &m->transfer.zero_copy);
     GW_CODE(c, m->transfer.target.address);
     gw_code_bytes(c, &m->transfer.data);
     GW_CODE(c, m->transfer.rows);
@@ -456,7 +456,7 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_SAVED] = code_outcome,
     [GW_MSG_FREEZE] = code_save,
     [GW_MSG_FROZEN] = code_save,
-    [GW_MSG_CUT] = code_save,
+    [GW_MSG_SNAPSHOT] = code_save,
     [GW_MSG_HELD] = code_save,
     [GW_MSG_WRITE] = code_save,
     [GW_MSG_WRITTEN] = code_save,

@@ -77,7 +77,7 @@ typedef enum {
     GW_MSG_SAVED,
     GW_MSG_FREEZE,
     GW_MSG_FROZEN,
-    GW_MSG_CUT,
+    GW_MSG_SNAPSHOT,
     GW_MSG_HELD,
     GW_MSG_WRITE,
     GW_MSG_WRITTEN,
@@ -334,7 +334,8 @@ typedef struct gw_save {
     uint64_t id, step, bytes, checksum;
     uint32_t engine, reason, status;
     const char *text;
-    gw_bytes list; /* gw_cut_entry. SETTLE, FLUSHED: gw_tensor_step. ATTACH: a trainer's state. */
+    gw_bytes
+        list; /* gw_snapshot_entry. SETTLE, FLUSHED: gw_tensor_step. ATTACH: a trainer's state. */
 } gw_save;
 
 /* One tensor at the end of an iteration. */
@@ -357,14 +358,14 @@ typedef struct gw_iteration_end {
     gw_bytes steps;   /* gw_iteration_step, of each tensor that it has pushed */
 } gw_iteration_end;
 
-typedef struct gw_cut_entry {
+typedef struct gw_snapshot_entry {
     uint32_t tensor;
     bool whole; /* every chunk has values */
     uint64_t step;
     uint64_t closed;   /* steps that every chunk has closed, which may be fewer */
     uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */
     gw_hyper hyper;
-} gw_cut_entry;
+} gw_snapshot_entry;
 
 typedef struct gw_halt {
     uint64_t view;      /* in which the engines have forgotten the survivors' requests */
@@ -417,7 +418,7 @@ typedef struct gw_transfer {
     bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */
     bool joining;      /* PUSH, PULL: its sender may be out of step, and would soon skip */
     bool out_of_step;  /* PUSH, DECIDE: its hyperparameters may be meant for another step */
-    bool lent;         /* PUSH: the engine may read the whole gradient at the offset in `target` */
+    bool zero_copy;    /* PUSH: the engine may read the whole gradient at the offset in `target` */
     bool peek;         /* ENTER: it asks only for the hyperparameters, and joins no step */
     bool narrow;       /* PULL: in the tensor's wire type */
     bool whole_only;   /* PULL: it fails if a write to the tensor was cut off in this step */
@@ -482,7 +483,7 @@ gw_status gw_frame_body(const gw_frame *frame, const void *data, gw_msg *msg, gw
 size_t gw_frame_read(gw_bytes bytes, gw_msg *msg, gw_error *err);
 
 void gw_code_spec(gw_codec *codec, gw_spec *spec);
-void gw_code_cut_entry(gw_codec *codec, gw_cut_entry *entry);
+void gw_code_snapshot_entry(gw_codec *codec, gw_snapshot_entry *entry);
 
 static inline gw_msg gw_outcome_msg(gw_msg_type type, gw_status status, const char *text)
 {

@@ -13,12 +13,12 @@ static void fill(gw_attachment *attachment, uint32_t tensor, uint64_t step, gw_b
 }
 
 /* The cut lies between two iterations, so it has all of a trainer's steps if it has the last. */
-static bool in_cut(const gw_coordinator *c, const gw_attachment *attachment)
+static bool in_snapshot(const gw_coordinator *c, const gw_attachment *attachment)
 {
     if (!attachment->tensor)
         return attachment->step <= c->saver.step;
     const gw_entry *entry = gw_entry_at(c, attachment->tensor - 1);
-    return !entry || attachment->step <= entry->cut.step;
+    return !entry || attachment->step <= entry->snapshot.step;
 }
 
 static void choose(gw_member *trainer, const gw_attachment *attachment)
@@ -39,7 +39,7 @@ void gw_on_attach(gw_member *trainer, const gw_save *attach)
     }
     fill(&history[0], (uint32_t)attach->id, attach->step, attach->list);
     trainer->kept.attached = true;
-    if (trainer->unsettled && in_cut(trainer->coordinator, history))
+    if (trainer->unsettled && in_snapshot(trainer->coordinator, history))
         choose(trainer, history);
 }
 
@@ -62,11 +62,11 @@ void gw_attached_choose(gw_coordinator *c)
     gw_buf steps = {0};
     bool any_async = false;
     GW_EACH_ENTRY (entry, c) {
-        any_async |= entry->in_cut && gw_entry_is_async(entry);
+        any_async |= entry->in_snapshot && gw_entry_is_async(entry);
         /* A mean takes steps, and may be a trainer's last, before it has values to save. */
         bool iterates = !gw_entry_is_async(entry) && !gw_spec_is_scratch(&entry->spec);
-        if (iterates && (entry->in_cut || entry->cut.step))
-            gw_buf_add(&steps, &(gw_tensor_step){entry->id, entry->cut.step},
+        if (iterates && (entry->in_snapshot || entry->snapshot.step))
+            gw_buf_add(&steps, &(gw_tensor_step){entry->id, entry->snapshot.step},
                        sizeof(gw_tensor_step));
     }
     if (steps.failed)
@@ -78,7 +78,7 @@ void gw_attached_choose(gw_coordinator *c)
         m->to_save.present = false;
         for (const gw_attachment *a = m->attached;
              a < m->attached + GW_ATTACHED_HISTORY && !m->to_save.present; a++)
-            if (a->present && in_cut(c, a))
+            if (a->present && in_snapshot(c, a))
                 choose(m, a);
         m->unsettled = m->presence == GW_LIVE && (steps.size || !any_async);
         if (m->unsettled)
@@ -106,7 +106,7 @@ bool gw_attached_lost(const gw_coordinator *c)
         bool owes =
             m->presence == GW_DEAD ? c->view.paused : gw_active(m) && !gw_contents_have_quorum(c);
         if (owes && entry && before->present && before->tensor == last->tensor &&
-            before->step < last->step && entry->cut.step == 2 * last->step - before->step)
+            before->step < last->step && entry->snapshot.step == 2 * last->step - before->step)
             return true;
     }
     return false;

@@ -198,11 +198,11 @@ void gw_catalog_make(gw_coordinator *c, gw_entry *entry)
     if (!entry->inherited)
         entry->original = entry->spec.options;
     entry->committed = stored || entry->spec.sparse; /* a table needs no first values */
-    gw_msg create = {
-        .type = GW_MSG_CREATE,
-        .declaration = {.step = entry->inherited ? entry->cut.step : 0,
-                        .hyper = entry->inherited ? entry->cut.hyper : entry->spec.options.hyper,
-                        .text = stored ? c->restore_path : ""}};
+    gw_msg create = {.type = GW_MSG_CREATE,
+                     .declaration = {.step = entry->inherited ? entry->snapshot.step : 0,
+                                     .hyper = entry->inherited ? entry->snapshot.hyper
+                                                               : entry->spec.options.hyper,
+                                     .text = stored ? c->restore_path : ""}};
     ask_engines(c, entry, create);
 }
 
@@ -225,7 +225,7 @@ gw_status gw_catalog_inherit(gw_coordinator *c, const gw_manifest *manifest, gw_
         entry->inherited = !entry->in_model;
         entry->original = t->spec.options;
         entry->step = entry->first_step = entry->saved_step = t->step;
-        entry->cut = (gw_cut_entry){.step = t->step, .hyper = t->hyper};
+        entry->snapshot = (gw_snapshot_entry){.step = t->step, .hyper = t->hyper};
     }
     for (size_t i = 0; i < manifest->alias_count; i++)
         if (gw_catalog_add_alias(c, manifest->aliases[i].name, manifest->aliases[i].target, err))
@@ -276,7 +276,8 @@ gw_status gw_catalog_restore_as(gw_coordinator *c, gw_entry **entry, const char 
     (*entry)->in_model = saved.in_model;
     (*entry)->original = saved.original;
     (*entry)->step = (*entry)->first_step = (*entry)->saved_step = saved.first_step;
-    (*entry)->cut = (gw_cut_entry){.step = saved.first_step, .hyper = saved.cut.hyper};
+    (*entry)->snapshot =
+        (gw_snapshot_entry){.step = saved.first_step, .hyper = saved.snapshot.hyper};
     return GW_OK;
 }
 
@@ -463,7 +464,7 @@ static void made(gw_coordinator *c, gw_entry *entry)
     const char *text = entry->trouble_text ? entry->trouble_text : "a server ran out of memory";
     gw_list_remove(&entry->waiting);
     entry->state = entry->trouble ? GW_UNMADE : GW_MADE;
-    entry->in_cut &= !entry->trouble; /* a table is in a save from its declaration on */
+    entry->in_snapshot &= !entry->trouble; /* a table is in a save from its declaration on */
     c->restoring -= entry->inherited && c->restoring;
     if (entry->trouble && gw_entry_is_restored(entry) && !entry->in_model)
         gw_coordinator_fail(c, entry->trouble, "%s", text);
@@ -517,7 +518,7 @@ static bool is_in_use(const gw_coordinator *c, const gw_entry *entry)
 static bool engines_need(const gw_coordinator *c, const gw_entry *entry)
 {
     bool saving = c->saver.phase != GW_SAVE_IDLE;
-    return entry->spec.stored ? saving && entry->in_cut : saving || c->round.unapplied;
+    return entry->spec.stored ? saving && entry->in_snapshot : saving || c->round.unapplied;
 }
 
 /* A dropped tensor stays `committed` for as long as the job's last checkpoint may need it. */

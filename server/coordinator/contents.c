@@ -41,14 +41,15 @@ void gw_contents_reset(gw_coordinator *c)
     bool dropped_too = saves_dropped(c), obsolete_too = awaits_declarations(c);
     GW_EACH_ENTRY (entry, c) {
         bool wanted = !gw_spec_is_scratch(&entry->spec) && (obsolete_too || !is_obsolete(entry));
-        entry->in_cut = wanted && entry->committed && c->phase != GW_RESTORING &&
-                        (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
-                         (entry->state == GW_MAKING && !entry->in_model));
-        entry->cut = (gw_cut_entry){.tensor = entry->id,
-                                    .hyper = entry->cut.hyper,
-                                    .whole = true,
-                                    .closed = GW_NO_STEP,
-                                    .barriers = GW_NO_STEP};
+        entry->in_snapshot =
+            wanted && entry->committed && c->phase != GW_RESTORING &&
+            (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
+             (entry->state == GW_MAKING && !entry->in_model));
+        entry->snapshot = (gw_snapshot_entry){.tensor = entry->id,
+                                              .hyper = entry->snapshot.hyper,
+                                              .whole = true,
+                                              .closed = GW_NO_STEP,
+                                              .barriers = GW_NO_STEP};
     }
 }
 
@@ -57,20 +58,20 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
 {
     gw_codec codec = gw_reader(list);
     while (gw_codec_more(&codec)) {
-        gw_cut_entry shard;
-        gw_code_cut_entry(&codec, &shard);
+        gw_snapshot_entry shard;
+        gw_code_snapshot_entry(&codec, &shard);
         gw_entry *entry = codec.failed ? NULL : gw_entry_at(c, shard.tensor);
         if (!entry)
             continue;
-        entry->cut.hyper = shard.hyper;
-        entry->cut.whole &= shard.whole;
-        entry->cut.closed = GW_MIN(entry->cut.closed, shard.closed);
-        entry->in_cut &= held || shard.whole;
+        entry->snapshot.hyper = shard.hyper;
+        entry->snapshot.whole &= shard.whole;
+        entry->snapshot.closed = GW_MIN(entry->snapshot.closed, shard.closed);
+        entry->in_snapshot &= held || shard.whole;
         if (held && gw_entry_is_async(entry) && entry->training)
             c->saver.step = GW_MAX(c->saver.step, shard.step);
-        if ((!held || gw_entry_is_async(entry)) && shard.step > entry->cut.step) {
-            entry->cut.step = shard.step;
-            entry->cut.barriers = shard.barriers;
+        if ((!held || gw_entry_is_async(entry)) && shard.step > entry->snapshot.step) {
+            entry->snapshot.step = shard.step;
+            entry->snapshot.barriers = shard.barriers;
         }
     }
     return !codec.failed;
@@ -78,7 +79,7 @@ bool gw_contents_merge(gw_coordinator *c, gw_bytes list, bool held)
 
 static bool has_stepped(const gw_entry *entry)
 {
-    return entry->in_cut && entry->cut.step > entry->saved_step;
+    return entry->in_snapshot && entry->snapshot.step > entry->saved_step;
 }
 
 bool gw_contents_changed(const gw_coordinator *c)
@@ -105,9 +106,10 @@ static uint64_t furthest_in_training(gw_coordinator *c)
     GW_EACH_ENTRY (entry, c) {
         if (gw_entry_is_async(entry) && has_stepped(entry))
             gw_entry_set_training(c, entry, true);
-        reported |= entry->in_cut && entry->training && !gw_entry_is_async(entry);
-        training = GW_MAX(training, entry->in_cut && entry->training ? entry->cut.step : 0);
-        stepped = GW_MAX(stepped, has_stepped(entry) ? entry->cut.step : 0);
+        reported |= entry->in_snapshot && entry->training && !gw_entry_is_async(entry);
+        training =
+            GW_MAX(training, entry->in_snapshot && entry->training ? entry->snapshot.step : 0);
+        stepped = GW_MAX(stepped, has_stepped(entry) ? entry->snapshot.step : 0);
     }
     uint64_t step = reported ? training : GW_MAX(training, stepped);
     return step ? step : c->saver.step;
@@ -118,14 +120,15 @@ void gw_contents_choose(gw_coordinator *c, gw_buf *list)
     gw_codec codec = gw_writer(list);
     c->saver.step = furthest_in_training(c);
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut)
-            gw_code_cut_entry(&codec, &entry->cut);
+        if (entry->in_snapshot)
+            gw_code_snapshot_entry(&codec, &entry->snapshot);
 }
 
 bool gw_contents_torn(const gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut && !gw_entry_is_async(entry) && entry->cut.closed < entry->cut.step)
+        if (entry->in_snapshot && !gw_entry_is_async(entry) &&
+            entry->snapshot.closed < entry->snapshot.step)
             return true;
     return false;
 }
@@ -133,8 +136,9 @@ bool gw_contents_torn(const gw_coordinator *c)
 void gw_contents_saved(gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c) {
-        if ((entry->in_cut || gw_entry_places_cut(entry)) && entry->cut.step > entry->saved_step) {
-            entry->saved_step = entry->cut.step;
+        if ((entry->in_snapshot || gw_entry_places_snapshot(entry)) &&
+            entry->snapshot.step > entry->saved_step) {
+            entry->saved_step = entry->snapshot.step;
             gw_entry_changed(c, entry);
         }
     }
@@ -152,7 +156,7 @@ uint64_t gw_manifest_digest(const gw_manifest *manifest)
 static const gw_entry *saved_as(const gw_coordinator *c, const char *name)
 {
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut && strcmp(entry->spec.name, name) == 0)
+        if (entry->in_snapshot && strcmp(entry->spec.name, name) == 0)
             return entry;
     return NULL;
 }
@@ -185,11 +189,11 @@ gw_status gw_contents_describe(gw_coordinator *c, gw_error *err)
     if (!manifest->tensors || !manifest->attached || !manifest->aliases)
         return gw_fail(err, GW_ERR_LIMIT, "the coordinator ran out of memory");
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut && entry->target)
+        if (entry->in_snapshot && entry->target)
             describe_alias(c, entry);
-        else if (entry->in_cut)
+        else if (entry->in_snapshot)
             manifest->tensors[manifest->tensor_count++] =
-                (gw_ckpt_tensor){entry->spec, entry->cut.hyper, entry->cut.step};
+                (gw_ckpt_tensor){entry->spec, entry->snapshot.hyper, entry->snapshot.step};
     for (const gw_member *m = c->trainers; m < c->servers; m++) {
         const gw_buf *state = &m->to_save.bytes;
         if (state->failed)

@@ -94,7 +94,7 @@ void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
     saver->stop_status = status;
     c->outcome.ending = true;
     /* A cut may wait for a step that will never close now. */
-    if (saver->phase == GW_SAVE_CUTTING && gw_contents_torn(c))
+    if (saver->phase == GW_SAVE_SNAPSHOTTING && gw_contents_torn(c))
         gw_saver_restart(c);
     if (!*c->settings->checkpoint_dir) {
         gw_job_stopped(c, &(gw_error){GW_OK, ""});

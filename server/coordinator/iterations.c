@@ -22,12 +22,12 @@ static bool is_paused(const gw_member *trainer)
 }
 
 /* Whether the last cut has steps that this trainer had yet to reach. */
-static bool is_behind_cut(const gw_member *trainer)
+static bool is_behind_snapshot(const gw_member *trainer)
 {
     step_list list = steps_of(trainer);
     for (const gw_iteration_step *s = list.first; s != list.end; s++) {
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
-        if (entry && s->stride && s->step < entry->cut.step)
+        if (entry && s->stride && s->step < entry->snapshot.step)
             return true;
     }
     return false;
@@ -65,7 +65,7 @@ bool gw_on_iteration(gw_member *trainer, const gw_iteration_end *end)
         return true;
     last->repeats = end->repeats;
     last->in_step = end->in_step;
-    if (end->due && !is_behind_cut(trainer))
+    if (end->due && !is_behind_snapshot(trainer))
         gw_saver_due(c, end->due);
     return true;
 }
@@ -97,7 +97,7 @@ static bool has_paused_here(const gw_member *trainer)
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
         if (!entry || !s->stride)
             continue;
-        if (gw_entry_places_cut(entry) && entry->cut.step != s->step)
+        if (gw_entry_places_snapshot(entry) && entry->snapshot.step != s->step)
             return false;
         any = true;
     }
@@ -117,8 +117,9 @@ static bool repeats_lead_here(const gw_member *trainer, uint64_t repeats)
         bool listed = list.first != list.end && list.first->tensor == entry->id;
         uint64_t step =
             listed ? list.first->step + repeats * list.first->stride : entry->first_step;
-        if (gw_entry_places_cut(entry) &&
-            (entry->cut.step > step || step - entry->cut.step > (listed ? list.first->slack : 0)))
+        if (gw_entry_places_snapshot(entry) &&
+            (entry->snapshot.step > step ||
+             step - entry->snapshot.step > (listed ? list.first->slack : 0)))
             return false;
     }
     return true;
@@ -129,9 +130,9 @@ static uint64_t repeats_so_far(const gw_member *trainer)
     step_list list = steps_of(trainer);
     for (const gw_iteration_step *s = list.first; s != list.end; s++) {
         const gw_entry *entry = gw_entry_at(trainer->coordinator, s->tensor);
-        if (entry && gw_entry_places_cut(entry) && s->slack < s->stride &&
-            entry->cut.step + s->slack >= s->step)
-            return (entry->cut.step + s->slack - s->step) / s->stride;
+        if (entry && gw_entry_places_snapshot(entry) && s->slack < s->stride &&
+            entry->snapshot.step + s->slack >= s->step)
+            return (entry->snapshot.step + s->slack - s->step) / s->stride;
     }
     return 0;
 }
@@ -139,7 +140,7 @@ static uint64_t repeats_so_far(const gw_member *trainer)
 static bool any_step_since_save(const gw_coordinator *c)
 {
     GW_EACH_ENTRY (entry, c)
-        if (gw_entry_places_cut(entry) && entry->cut.step != entry->saved_step)
+        if (gw_entry_places_snapshot(entry) && entry->snapshot.step != entry->saved_step)
             return true;
     return false;
 }
@@ -162,8 +163,8 @@ static bool all_have_advanced_alike(const gw_coordinator *c)
 {
     uint64_t common = GW_NO_STEP;
     GW_EACH_ENTRY (entry, c) {
-        uint64_t advance = entry->cut.step - entry->first_step;
-        if (!gw_entry_places_cut(entry) || entry->inherited || entry->spec.stored ||
+        uint64_t advance = entry->snapshot.step - entry->first_step;
+        if (!gw_entry_places_snapshot(entry) || entry->inherited || entry->spec.stored ||
             (!advance && gw_spec_is_bookkeeping(&entry->spec)))
             continue;
         if (common != GW_NO_STEP && advance != common)
@@ -214,12 +215,13 @@ void gw_iterations_wish(gw_coordinator *c, gw_pause_wish wish, bool release)
 void gw_iterations_review(gw_coordinator *c)
 {
     const gw_saver *saver = &c->saver;
-    bool cutting = saver->phase == GW_SAVE_STAGING || saver->phase == GW_SAVE_FREEZING;
+    bool snapshotting = saver->phase == GW_SAVE_STAGING || saver->phase == GW_SAVE_FREEZING;
     for (gw_member *m = c->trainers; m < c->servers; m++) {
         if (!is_paused(m))
             continue;
-        bool needed = cutting || (saver->gate_reached && m->iteration.due && !is_behind_cut(m));
+        bool needed =
+            snapshotting || (saver->gate_reached && m->iteration.due && !is_behind_snapshot(m));
         if (!needed || !is_credible(m))
-            tell_to_proceed(m, cutting ? GW_PAUSE_AT_NEXT : GW_PAUSE_NOWHERE, true);
+            tell_to_proceed(m, snapshotting ? GW_PAUSE_AT_NEXT : GW_PAUSE_NOWHERE, true);
     }
 }

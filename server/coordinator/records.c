@@ -224,8 +224,8 @@ void gw_code_stored_saver(gw_fields *f, gw_coordinator *c, uint32_t index)
     (void)index;
     if (gw_fields_reading(f))
         gw_saver_free(c);
-    FIELD_ENUM(f, 1, saver->phase, GW_SAVE_IDLE, GW_SAVE_STAGING, GW_SAVE_FREEZING, GW_SAVE_CUTTING,
-               GW_SAVE_WRITING, GW_SAVE_COMMITTING, GW_SAVE_DISCARDING);
+    FIELD_ENUM(f, 1, saver->phase, GW_SAVE_IDLE, GW_SAVE_STAGING, GW_SAVE_FREEZING,
+               GW_SAVE_SNAPSHOTTING, GW_SAVE_WRITING, GW_SAVE_COMMITTING, GW_SAVE_DISCARDING);
     GW_FIELD(f, 2, saver->id);
     GW_FIELD(f, 3, saver->step);
     GW_FIELD(f, 4, saver->gate);
@@ -480,11 +480,11 @@ static void code_inheritance(gw_fields *outer, uint8_t number, gw_entry *entry)
 {
     gw_fields f = gw_field_open(outer, number);
     gw_options in_force = entry->spec.options;
-    in_force.hyper = entry->cut.hyper;
+    in_force.hyper = entry->snapshot.hyper;
     if (entry->state == GW_UNMADE) /* from then on, each save puts its own step there */
-        GW_FIELD(&f, 1, entry->cut.step);
+        GW_FIELD(&f, 1, entry->snapshot.step);
     code_options(&f, 2, &in_force, &entry->spec.options);
-    entry->cut.hyper = in_force.hyper;
+    entry->snapshot.hyper = in_force.hyper;
     gw_field_close(outer, &f);
 }
 

@@ -210,7 +210,7 @@ static bool yields_to_barrier(const gw_coordinator *c)
     return true;
 }
 
-static bool checkpoint_is_being_cut(const gw_saver *saver)
+static bool snapshot_is_being_taken(const gw_saver *saver)
 {
     return saver->request_count > (saver->phase >= GW_SAVE_WRITING);
 }
@@ -315,7 +315,7 @@ void gw_rounds_review(gw_coordinator *c)
     if (c->phase == GW_RUNNING && yields_to_barrier(c))
         gw_barrier_review(c);
     if (c->phase == GW_RUNNING && c->round.begun && !c->round.unapplied && !c->view.paused &&
-        !c->saver.stop_cause && !checkpoint_is_being_cut(&c->saver) && is_due(c))
+        !c->saver.stop_cause && !snapshot_is_being_taken(&c->saver) && is_due(c))
         close_round(c);
 }
 

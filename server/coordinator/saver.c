@@ -184,7 +184,7 @@ static void freeze(gw_coordinator *c)
     tell_engines(c, GW_MSG_FREEZE, "", (gw_bytes){0});
 }
 
-static void begin_cut(gw_coordinator *c)
+static void begin_snapshot(gw_coordinator *c)
 {
     c->saver.sought = gw_now(c);
     c->saver.next_look = 0;
@@ -199,7 +199,7 @@ static void save_nothing(gw_coordinator *c)
     discard(c);
 }
 
-static void cut(gw_coordinator *c, bool mid_iteration)
+static void take_snapshot(gw_coordinator *c, bool mid_iteration)
 {
     gw_buf list = {0};
     if (only_halts(c)) {
@@ -213,8 +213,8 @@ static void cut(gw_coordinator *c, bool mid_iteration)
     if (list.failed)
         gw_job_out_of_memory(c);
     gw_save_pass_gate(c);
-    enter(c, GW_SAVE_CUTTING);
-    tell_engines(c, GW_MSG_CUT, "", gw_buf_bytes(&list));
+    enter(c, GW_SAVE_SNAPSHOTTING);
+    tell_engines(c, GW_MSG_SNAPSHOT, "", gw_buf_bytes(&list));
     gw_buf_free(&list);
     if (gw_save_current(c)->reason != GW_SAVE_TRIAL)
         gw_attached_choose(c);
@@ -314,7 +314,7 @@ static void await_unsaved(gw_coordinator *c)
     if (trainers_may_go_on(c) && !asker_vouches(c) && (may_wait_long(c) || !is_overdue(c)))
         seek_iteration_end(c);
     else if (reason == GW_SAVE_FINAL)
-        cut(c, true);
+        take_snapshot(c, true);
     else if (reason == GW_SAVE_PERIODIC && gw_job_is_ending(c))
         save_nothing(c);
     else
@@ -322,7 +322,7 @@ static void await_unsaved(gw_coordinator *c)
 }
 
 /* When no trainer says in time where an iteration ends, their last reports have to do. */
-static void cut_or_seek(gw_coordinator *c)
+static void snapshot_or_seek(gw_coordinator *c)
 {
     c->saver.lacking = !only_halts(c) && gw_unsaved_lacking(c);
     if (c->saver.lacking) {
@@ -330,7 +330,7 @@ static void cut_or_seek(gw_coordinator *c)
         return;
     }
     if (asker_vouches(c) || gw_iterations_confirm(c)) {
-        cut(c, false);
+        take_snapshot(c, false);
         return;
     }
     bool between = gw_iterations_predict(c);
@@ -339,14 +339,14 @@ static void cut_or_seek(gw_coordinator *c)
     else if (!between && gw_save_current(c)->reason == GW_SAVE_PERIODIC)
         save_nothing(c);
     else
-        cut(c, !between && !(blocked_asker(c) && blocked_asker(c)->initial));
+        take_snapshot(c, !between && !(blocked_asker(c) && blocked_asker(c)->initial));
 }
 
 static void review_frozen(gw_coordinator *c)
 {
     gw_save_reason reason = gw_save_current(c)->reason;
     if (only_halts(c)) {
-        cut_or_seek(c);
+        snapshot_or_seek(c);
         return;
     }
     /* An operator may ask in the middle of the first iteration. */
@@ -354,7 +354,7 @@ static void review_frozen(gw_coordinator *c)
     if (c->phase == GW_ENDED)
         return;
     if (reason == GW_SAVE_ASKED || reason == GW_SAVE_TRIAL || gw_contents_changed(c))
-        cut_or_seek(c);
+        snapshot_or_seek(c);
     else
         save_nothing(c);
 }
@@ -429,7 +429,7 @@ static void commit_when_stored(gw_coordinator *c)
 }
 
 /* A step that has closed in some chunks closes in the rest, unless a lane is down. */
-static void review_cut(gw_coordinator *c)
+static void review_snapshot(gw_coordinator *c)
 {
     gw_saver *saver = &c->saver;
     if (!saver->unanswered) {
@@ -451,7 +451,7 @@ void gw_saver_review(gw_coordinator *c)
         if (c->phase == GW_ENDED) {
             gw_save_answer_current(c, GW_ERR_JOB, c->outcome.failure.text);
         } else if (only_halts(c)) {
-            begin_cut(c);
+            begin_snapshot(c);
         } else {
             enter(c, GW_SAVE_STAGING);
             c->config.host->begin(c->config.host, gw_save_current(c)->directory);
@@ -461,8 +461,8 @@ void gw_saver_review(gw_coordinator *c)
         give_up(c, GW_ERR_JOB, c->outcome.failure.text);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {
         (saver->seeking ? review_seeking : review_frozen)(c);
-    } else if (saver->phase == GW_SAVE_CUTTING) {
-        review_cut(c);
+    } else if (saver->phase == GW_SAVE_SNAPSHOTTING) {
+        review_snapshot(c);
     } else if (saver->phase == GW_SAVE_WRITING && !saver->unanswered) {
         try_commit(c);
     }
@@ -479,7 +479,7 @@ void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *
         note_trouble(c, outcome->status, outcome->text);
     if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
         snprintf(saver->staging, sizeof saver->staging, "%s", path);
-        begin_cut(c);
+        begin_snapshot(c);
     } else if (saver->again) {
         forget_attempt(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING && outcome->status) {
@@ -512,7 +512,7 @@ static bool on_engine_answer(gw_member *server, const gw_msg *msg, gw_save_phase
         return false;
     saver->unanswered--;
     if (phase != GW_SAVE_WRITING)
-        return gw_contents_merge(c, save->list, phase == GW_SAVE_CUTTING);
+        return gw_contents_merge(c, save->list, phase == GW_SAVE_SNAPSHOTTING);
     add_part(&saver->manifest, (gw_ckpt_part){save->engine, save->bytes, save->checksum});
     if (save->status) {
         gw_error err;
@@ -546,7 +546,7 @@ static bool from_server(gw_member *server, const gw_msg *msg)
     case GW_MSG_FROZEN:
         return on_engine_answer(server, msg, GW_SAVE_FREEZING);
     case GW_MSG_HELD:
-        return on_engine_answer(server, msg, GW_SAVE_CUTTING);
+        return on_engine_answer(server, msg, GW_SAVE_SNAPSHOTTING);
     case GW_MSG_WRITTEN:
         return on_engine_answer(server, msg, GW_SAVE_WRITING);
     default:

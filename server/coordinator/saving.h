@@ -25,10 +25,10 @@ static inline bool gw_entry_is_async(const gw_entry *entry)
  * Whether its step tells where in an iteration a cut lies. A mean takes steps before it has values
  * to save, and a trainer's attached state may name one of those.
  */
-static inline bool gw_entry_places_cut(const gw_entry *entry)
+static inline bool gw_entry_places_snapshot(const gw_entry *entry)
 {
     return !gw_entry_is_async(entry) && !gw_spec_is_scratch(&entry->spec) &&
-           (entry->in_cut || (entry->state == GW_MADE && entry->cut.step));
+           (entry->in_snapshot || (entry->state == GW_MADE && entry->snapshot.step));
 }
 
 static inline void gw_entry_set_training(gw_coordinator *c, gw_entry *entry, bool training)

@@ -121,8 +121,8 @@ typedef struct gw_entry {
     uint64_t first_step, saved_step; /* at the job's start, and in its last checkpoint_dir save */
     bool training;                   /* it took a step in the latest iteration to be reported */
     bool unrestored; /* declared before the restore was judged, and not among what was restored */
-    bool in_cut;
-    gw_cut_entry cut;
+    bool in_snapshot;
+    gw_snapshot_entry snapshot;
 } gw_entry;
 
 typedef struct gw_journal {

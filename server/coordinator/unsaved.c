@@ -46,7 +46,7 @@ bool gw_on_flushed(gw_member *trainer, gw_bytes steps)
 static bool is_flushed(const gw_coordinator *c, const gw_entry *entry)
 {
     for (const gw_member *m = c->trainers; m < c->servers; m++)
-        if (flushed_step(m, entry->id) && *flushed_step(m, entry->id) == entry->cut.step)
+        if (flushed_step(m, entry->id) && *flushed_step(m, entry->id) == entry->snapshot.step)
             return true;
     return false;
 }
@@ -56,8 +56,8 @@ bool gw_unsaved_lacking(const gw_coordinator *c)
     if (!*c->saver.unsaved || gw_in_rounds(c))
         return false;
     GW_EACH_ENTRY (entry, c)
-        if (entry->in_cut && !gw_entry_is_async(entry) && entry->cut.step != entry->saved_step &&
-            !is_flushed(c, entry))
+        if (entry->in_snapshot && !gw_entry_is_async(entry) &&
+            entry->snapshot.step != entry->saved_step && !is_flushed(c, entry))
             return true;
     return false;
 }

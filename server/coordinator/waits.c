@@ -124,7 +124,7 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
         SAY(note, "a checkpoint waits for the trainers' attached state");
     bool stalled = gw_now(c) - saver->progressed >= c->settings->step_timeout;
     note->timed = !gw_save_with_engines(saver) ||
-                  (saver->unanswered && saver->phase != GW_SAVE_CUTTING && stalled);
+                  (saver->unanswered && saver->phase != GW_SAVE_SNAPSHOTTING && stalled);
     return true;
 }
 

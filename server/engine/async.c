@@ -150,7 +150,7 @@ void gw_async_take(gw_seat *seat, gw_chunk *chunk, gw_slot *slot)
     async->since = *shard->engine->config.now;
     async->hyper = *seat->parked;
     gw_chunk_add(chunk, seat, slot);
-    if (!try_apply(chunk) && seat->push.lent && chunk->waiting_count)
+    if (!try_apply(chunk) && seat->push.zero_copy && chunk->waiting_count)
         gw_chunk_fold(chunk); /* a loan may end at any moment */
 }
 

@@ -47,7 +47,7 @@ void gw_async_take(struct gw_seat *seat, struct gw_chunk *chunk, struct gw_slot 
 /* Tries again to apply the push that waits in a stalled chunk. */
 void gw_async_retry(struct gw_chunk *chunk);
 
-/* For a dirty shard: reads lent gradients, and wakes pushes that met a busy chunk. */
+/* For a dirty shard: reads zero_copy gradients, and wakes pushes that met a busy chunk. */
 void gw_async_sweep(struct gw_shard *shard);
 
 /* Names the oldest stalled push, if it has waited longer than what the report names. */

@@ -27,7 +27,7 @@ static uint64_t piece_bytes(const gw_seat *seat)
 bool gw_batch_plausible(const gw_shard *shard, const gw_transfer *request, bool has_floats)
 {
     uint32_t width = gw_shard_width(shard);
-    return gw_batch_fits(request->rows, width) && !request->staged && !request->lent &&
+    return gw_batch_fits(request->rows, width) && !request->staged && !request->zero_copy &&
            !(request->empty && request->rows) &&
            (!request->data.size ||
             request->data.size == gw_batch_bytes(request->rows, has_floats ? width : 0));

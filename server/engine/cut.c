@@ -69,12 +69,13 @@ static void out_of_memory(gw_engine *engine)
 static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)
 {
     gw_codec codec = gw_writer(list);
-    gw_code_cut_entry(&codec, &(gw_cut_entry){.tensor = shard->tensor,
-                                              .whole = shard->valued_count == shard->chunk_count,
-                                              .step = step,
-                                              .closed = shard->step,
-                                              .barriers = shard->barriers,
-                                              .hyper = shard->applied});
+    gw_code_snapshot_entry(&codec,
+                           &(gw_snapshot_entry){.tensor = shard->tensor,
+                                                .whole = shard->valued_count == shard->chunk_count,
+                                                .step = step,
+                                                .closed = shard->step,
+                                                .barriers = shard->barriers,
+                                                .hyper = shard->applied});
 }
 
 static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf *list)
@@ -90,7 +91,7 @@ static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf
 
 static void run_on(gw_shard *shard)
 {
-    shard->in_cut = shard->in_last_cut = shard->overdue = false;
+    shard->in_snapshot = shard->in_last_snapshot = shard->overdue = false;
     shard->limit = GW_NO_STEP;
     gw_shard_touch(shard);
     if (shard->storing)
@@ -142,10 +143,10 @@ static void hold_if_due(gw_shard *shard)
 {
     if (shard->engine->holding)
         return;
-    if (shard->in_cut && shard->step >= shard->limit)
+    if (shard->in_snapshot && shard->step >= shard->limit)
         hold(shard);
     /* Another shard has closed the step. Its only pusher may have died before it got here. */
-    if (shard->in_cut && shard->cut_barriers != GW_NO_STEP) {
+    if (shard->in_snapshot && shard->cut_barriers != GW_NO_STEP) {
         gw_step_begin(shard, shard->cut_barriers);
         gw_shard_touch(shard);
     }
@@ -174,7 +175,7 @@ void gw_cut_tick(gw_engine *engine)
         *engine->config.now - engine->snapshot->since < 2 * engine->config.settings->dead_after)
         return;
     GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
-        shard->overdue = shard->in_cut && shard->cut_barriers != GW_NO_STEP;
+        shard->overdue = shard->in_snapshot && shard->cut_barriers != GW_NO_STEP;
         if (shard->overdue)
             gw_shard_touch(shard);
     }
@@ -218,12 +219,12 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
     size_t wanted = 0;
     thaw(engine, cut->step);
     for (gw_codec list = gw_reader(cut->list); gw_codec_more(&list);) {
-        gw_cut_entry entry;
-        gw_code_cut_entry(&list, &entry);
+        gw_snapshot_entry entry;
+        gw_code_snapshot_entry(&list, &entry);
         gw_shard *shard = list.failed ? NULL : gw_shard_find(engine, entry.tensor);
-        if (shard && !shard->in_cut) {
-            shard->in_cut = true;
-            shard->in_last_cut = cut->reason == GW_SAVE_FINAL;
+        if (shard && !shard->in_snapshot) {
+            shard->in_snapshot = true;
+            shard->in_last_snapshot = cut->reason == GW_SAVE_FINAL;
             shard->limit = gw_shard_async(shard) ? 0 : entry.step;
             shard->cut_barriers = entry.barriers;
             wanted++;
@@ -268,7 +269,7 @@ void gw_cut_control(gw_engine *engine, const gw_msg *msg)
     if (msg->type == GW_MSG_FREEZE) {
         engine->freeze_id = msg->save.id;
         engine->freeze_is_trial = msg->save.reason == GW_SAVE_TRIAL;
-    } else if (msg->type == GW_MSG_CUT && !snapshot) {
+    } else if (msg->type == GW_MSG_SNAPSHOT && !snapshot) {
         on_cut(engine, &msg->save);
     } else if (msg->type == GW_MSG_WRITE && snapshot && !snapshot->writing) {
         on_write(engine, &msg->save);

@@ -32,8 +32,8 @@ static void charge_the_missing(const gw_shard *shard)
 {
     for (uint32_t rank = 0; rank < shard->engine->trainers; rank++) {
         const gw_seat_push *push = &shard->seats[rank].push;
-        bool whole =
-            push->state == GW_PUSH_ADMITTED && (push->lent || push->counted == shard->chunk_count);
+        bool whole = push->state == GW_PUSH_ADMITTED &&
+                     (push->zero_copy || push->counted == shard->chunk_count);
         if (gw_bit(shard->awaited, rank) && !whole)
             charge(shard, rank);
     }

@@ -16,7 +16,7 @@ void gw_slot_free(gw_engine *engine, gw_slot *slot)
 {
     gw_list_remove(&slot->link);
     slot->lane = NULL;
-    if (!slot->lent)
+    if (!slot->zero_copy)
         gw_list_add(engine->free_slots.next, &slot->link);
 }
 
@@ -33,7 +33,7 @@ static gw_slot *take_slot(gw_engine *engine)
 void gw_push_wake(gw_seat *seat)
 {
     gw_lane *lane = gw_seat_lane(seat, seat->push.serial);
-    if (!lane || seat->push.lent ||
+    if (!lane || seat->push.zero_copy ||
         (seat->push.state != GW_PUSH_ADMITTED && seat->push.state != GW_PUSH_STORING))
         return;
     gw_queue_add(&lane->pushes, &seat->push.turn, seat->shard);
@@ -83,7 +83,7 @@ void gw_chunk_count(gw_chunk *chunk, gw_seat *seat, gw_slot *slot)
     gw_chunk_add(chunk, seat, slot);
     gw_bit_set(chunk->counted, seat->rank, true);
     chunk->counted_count++;
-    if (++seat->push.counted == shard->chunk_count && !seat->push.lent)
+    if (++seat->push.counted == shard->chunk_count && !seat->push.zero_copy)
         gw_delays_note_whole(seat);
     uint32_t next = shard->options.deterministic ? gw_chunk_first_missing(chunk) : UINT32_MAX;
     if (next != UINT32_MAX)
@@ -137,7 +137,7 @@ bool gw_pushes_resume(gw_engine *engine)
             continue;
         gw_list_remove(&seat->push.turn.link);
         gw_push_wake(seat);
-        if (seat->push.lent)
+        if (seat->push.zero_copy)
             gw_shard_touch(seat->shard);
         return true;
     }
@@ -167,7 +167,8 @@ void gw_push_take_inline(gw_seat *seat, gw_bytes data)
 
 void gw_slot_grant(gw_lane *lane, gw_slot *slot, uint32_t position, uint32_t bytes, gw_msg *grant)
 {
-    GW_ASSERT(!slot->lane && !slot->lent && bytes <= lane->engine->config.settings->chunk_size);
+    GW_ASSERT(!slot->lane && !slot->zero_copy &&
+              bytes <= lane->engine->config.settings->chunk_size);
     slot->lane = lane;
     slot->tensor = grant->transfer.tensor;
     slot->position = position;

@@ -1,7 +1,7 @@
 /*
- * Gradients that are lent: the engine reads them where they are, in a trainer's shared memory. A
- * chunk takes them only at the moment when it can be summed, so none is ever referred to after its
- * lane has closed, and a push that is cut off has simply not been counted yet.
+ * Gradients that are zero_copy: the engine reads them where they are, in a trainer's shared memory.
+ * A chunk takes them only at the moment when it can be summed, so none is ever referred to after
+ * its lane has closed, and a push that is cut off has simply not been counted yet.
  */
 #include "server/engine/state.h"
 
@@ -9,7 +9,7 @@
 
 bool gw_seat_lends(const gw_seat *seat)
 {
-    return seat->push.lent && seat->push.state == GW_PUSH_ADMITTED &&
+    return seat->push.zero_copy && seat->push.state == GW_PUSH_ADMITTED &&
            gw_seat_lane(seat, seat->push.serial);
 }
 
@@ -19,9 +19,10 @@ void gw_push_take_loan(gw_lane *lane, gw_seat *seat, const gw_transfer *push)
     const gw_shard *shard = seat->shard;
     const gw_transport_ops *ops = lane->conn->ops;
     size_t width = gw_dtype_size(shard->spec.dtype);
-    seat->push.lent = push->lent && !push->empty && !shard->options.wire && ops->reach &&
-                      push->target.address % width == 0 &&
-                      ops->reach(lane->conn, push->target.address, shard->layout.elements * width);
+    seat->push.zero_copy =
+        push->zero_copy && !push->empty && !shard->options.wire && ops->reach &&
+        push->target.address % width == 0 &&
+        ops->reach(lane->conn, push->target.address, shard->layout.elements * width);
     seat->push.lent_at = push->target.address;
 }
 
@@ -62,7 +63,7 @@ gw_slot *gw_loan_slot(const gw_chunk *chunk, const gw_seat *seat)
               !gw_linked(&engine->loans[chunk->waiting_count].link));
     gw_slot *slot = &engine->loans[chunk->waiting_count];
     *slot = (gw_slot){.span.data = (void *)conn->ops->reach(conn, at, chunk->elements * width),
-                      .lent = true};
+                      .zero_copy = true};
     engine->report.bytes_in += chunk->elements * width;
     engine->last_data = *engine->config.now;
     GW_FAULT_DELAY(engine_delay);

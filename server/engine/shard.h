@@ -84,7 +84,7 @@ typedef struct gw_seat_push {
     uint32_t cursor, counted, plane;
     uint32_t rows; /* in a table's batch */
     uint32_t safe; /* chunks whose followers have what was stored */
-    bool empty, has_rows, joining, lent, by_hand, unscanned, out_of_step;
+    bool empty, has_rows, joining, zero_copy, by_hand, unscanned, out_of_step;
     uint64_t lent_at;
     bool staged, told, decided; /* it has two phases; was sent STAGED; has answered */
 } gw_seat_push;
@@ -187,12 +187,13 @@ struct gw_shard {
     uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */
     uint32_t ahead_count;          /* chunks that had closed the open step */
 
-    uint64_t step;    /* closed in every chunk; the open step has this number */
-    uint64_t limit;   /* no chunk may close this step yet: a checkpoint is being cut */
-    bool in_cut;      /* is to be held when it reaches `limit` */
-    bool in_last_cut; /* of a job that is ending, so it gets to `limit` even while steps are paused
-                       */
-    bool overdue;     /* for the cut: its open step no longer waits for a quorum */
+    uint64_t step;         /* closed in every chunk; the open step has this number */
+    uint64_t limit;        /* no chunk may close this step yet: a checkpoint is being cut */
+    bool in_snapshot;      /* is to be held when it reaches `limit` */
+    bool in_last_snapshot; /* of a job that is ending, so it gets to `limit` even while steps are
+                            * paused
+                            */
+    bool overdue;          /* for the cut: its open step no longer waits for a quorum */
     uint64_t cut_barriers;
     gw_hyper applied; /* as of the last step */
 

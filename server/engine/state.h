@@ -25,7 +25,7 @@ typedef struct gw_slot {
     uint32_t tensor, position, bytes;
     uint64_t op;
     float weight;
-    bool lent; /* it stands for a trainer's own memory */
+    bool zero_copy; /* it stands for a trainer's own memory */
 } gw_slot;
 
 struct gw_lane {

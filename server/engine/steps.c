@@ -469,11 +469,11 @@ static void close_if_gathered(gw_chunk *chunk)
     if (shard->step >= shard->limit || (shard->phases.wanted && !shard->phases.resolved))
         return;
     shard->hyper_fixed = true;
-    bool is_void = shard->conflicted || (shard->phases.wanted && !shard->phases.applies);
-    if (is_void)
+    bool is_aborted = shard->conflicted || (shard->phases.wanted && !shard->phases.applies);
+    if (is_aborted)
         gw_marks_void(chunk);
     if ((shard->phases.wanted && !chunk->sealed) ||
-        !gw_chunk_may_change(chunk, is_void ? GW_CHANGE_VOID : GW_CHANGE_APPLY))
+        !gw_chunk_may_change(chunk, is_aborted ? GW_CHANGE_VOID : GW_CHANGE_APPLY))
         return;
     if (!gw_chunk_apply(chunk)) {
         gw_list_add(&engine->stalled, &chunk->stalled);
@@ -494,7 +494,7 @@ void gw_chunk_try_close(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     if (!gw_linked(&shard->begun) || chunk->step > shard->step ||
-        (shard->engine->view.paused && !shard->in_last_cut) || shard->engine->holding ||
+        (shard->engine->view.paused && !shard->in_last_snapshot) || shard->engine->holding ||
         (shard->step >= shard->limit && !shard->phases.wanted))
         return;
     if (shard->has_loans && !shard->phases.wanted && !gw_chunk_may_copy(chunk)) {

@@ -175,7 +175,7 @@ static uint64_t most_needed(const gw_shard *shard, size_t ids)
 /* New rows wait while a save's copies have the room, unless that save waits for this shard. */
 static bool may_grow(gw_shard *shard, uint64_t copied)
 {
-    return shard->in_cut || gw_engine_may_copy(shard->engine, copied);
+    return shard->in_snapshot || gw_engine_may_copy(shard->engine, copied);
 }
 
 bool gw_chunk_may_write_rows(gw_chunk *chunk)

@@ -31,11 +31,11 @@ static void read_view(gw_bytes bytes)
     gw_view_free(&view);
 }
 
-static void read_cut(gw_bytes list)
+static void read_snapshot(gw_bytes list)
 {
-    gw_cut_entry entry;
+    gw_snapshot_entry entry;
     for (gw_codec codec = gw_reader(list); gw_codec_more(&codec);)
-        gw_code_cut_entry(&codec, &entry);
+        gw_code_snapshot_entry(&codec, &entry);
 }
 
 /* A spec from the wire has not been through the settings parser. */
@@ -57,8 +57,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_same_bytes(&msg, data, used);
     if (msg.type == GW_MSG_VIEW)
         read_view(msg.view);
-    else if (msg.type == GW_MSG_CUT)
-        read_cut(msg.save.list);
+    else if (msg.type == GW_MSG_SNAPSHOT)
+        read_snapshot(msg.save.list);
     else if (msg.type == GW_MSG_DECLARE || msg.type == GW_MSG_BY_NAME)
         read_spec(&msg.declaration.spec);
     return 0;

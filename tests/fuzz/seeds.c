@@ -130,8 +130,8 @@ static void seed_full_frames(const gw_ckpt_tensor *tensor)
 
     gw_buf inner = {0};
     gw_codec codec = gw_writer(&inner);
-    gw_code_cut_entry(&codec, &(gw_cut_entry){.whole = true, .hyper = tensor->hyper});
-    seed_frame(&(gw_msg){.type = GW_MSG_CUT, .save = {.list = gw_buf_bytes(&inner)}});
+    gw_code_snapshot_entry(&codec, &(gw_snapshot_entry){.whole = true, .hyper = tensor->hyper});
+    seed_frame(&(gw_msg){.type = GW_MSG_SNAPSHOT, .save = {.list = gw_buf_bytes(&inner)}});
 
     gw_view view = {.server_count = 1,
                     .trainer_count = 1,

@@ -277,7 +277,8 @@ void sim_faults_consider(sim_conn *conn, const gw_msg *msg)
 {
     bool routine = msg->type == GW_MSG_HEARTBEAT || msg->type == GW_MSG_REPORT ||
                    msg->type == GW_MSG_PING || msg->type == GW_MSG_PONG;
-    bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_CUT || msg->type == GW_MSG_SKIP ||
+    bool rare = msg->type == GW_MSG_STORE || msg->type == GW_MSG_SNAPSHOT ||
+                msg->type == GW_MSG_SKIP ||
                 (plan.succession && (msg->type == GW_MSG_WRITTEN || msg->type == GW_MSG_LEAVE));
     sim_resizing_consider(msg);
     consider_moments(conn, msg);

@@ -699,7 +699,7 @@ void sim_check_push(sim_mark gradient, gw_status status, uint64_t step, uint64_t
     note_step(r, step);
     for (uint64_t chunk = 0; !sim_is_async(r->tensor) && chunk < tensor->layout.chunks; chunk++)
         histories[r->tensor][chunk].closed = GW_MAX(histories[r->tensor][chunk].closed, step + 1);
-    r->fate = !late ? SIM_COUNTED : missed == tensor->layout.chunks ? SIM_VOID : SIM_UNKNOWN;
+    r->fate = !late ? SIM_COUNTED : missed == tensor->layout.chunks ? SIM_ABORTED : SIM_UNKNOWN;
     if ((tensor->stepping == SIM_STAGED && check_replacement(r, step, late)) ||
         r->kind == NULL_GRADIENT || r->weight == 0 || !tensor->layout.elements)
         return;
@@ -732,7 +732,7 @@ void sim_check_discarded(sim_mark gradient)
 {
     SIM_REQUIRE(!records[gradient].counted, "a discarded gradient of rank %u counts",
                 records[gradient].rank);
-    records[gradient].fate = SIM_VOID;
+    records[gradient].fate = SIM_ABORTED;
     tally.discards++;
 }
 

@@ -98,7 +98,7 @@ bool sim_check_norm(uint64_t steps, double norm);
 
 /* Whether a push counts in a chunk is unknown if it never ended, or was late in some chunks only.
  */
-typedef enum { SIM_UNKNOWN, SIM_COUNTED, SIM_VOID } sim_fate;
+typedef enum { SIM_UNKNOWN, SIM_COUNTED, SIM_ABORTED } sim_fate;
 
 /* The totals that a step's weights, which are whole numbers, can come to. Starts zeroed. */
 typedef struct sim_weights {

@@ -14,7 +14,7 @@ plant(stale_root_writes server/engine/stores.c
 plant(pull_does_not_wait server/engine/pulls.c
       "chunk->step < seat->pull.step" "chunk->step + 1 < seat->pull.step")
 plant(checkpoint_does_not_wait server/engine/cut.c
-      "shard->in_cut && shard->step >= shard->limit" "shard->in_cut")
+      "shard->in_snapshot && shard->step >= shard->limit" "shard->in_snapshot")
 plant(replacement_never_skips client/core/align.c
       "bool blocked = must_skip(t)" "bool blocked = must_skip(t) && false")
 plant(request_ends_during_transfer client/core/parts.c
@@ -60,7 +60,7 @@ plant(write_skips_the_followers server/engine/staged.c
 plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
 plant(restore_forgets_the_step server/coordinator/catalog.c
-      "entry->inherited ? entry->cut.step : 0" "0")
+      "entry->inherited ? entry->snapshot.step : 0" "0")
 plant(restore_forgets_what_was_set client/core/tensor.c
       "tensor->base.hyper = entered->hyper;" "(void)entered;")
 plant(drop_ignores_other_holders server/coordinator/catalog.c
@@ -84,9 +84,9 @@ plant(any_step_ends_an_iteration client/core/iterations.c
 plant(finished_job_saves_nothing server/coordinator/ending.c
       "if (!*c->settings->checkpoint_dir) {" "if (!status || !*c->settings->checkpoint_dir) {")
 plant(last_save_repeats_the_one_before server/coordinator/contents.c
-      "entry->saved_step = entry->cut.step;" "")
+      "entry->saved_step = entry->snapshot.step;" "")
 plant(attached_state_runs_ahead server/coordinator/attached.c
-      "attachment->step <= entry->cut.step" "attachment->step <= entry->cut.step + 1")
+      "attachment->step <= entry->snapshot.step" "attachment->step <= entry->snapshot.step + 1")
 plant(mean_of_any_step_is_served server/engine/pulls.c
       "chunk->step != seat->pull.step || !chunk->sealed" "false")
 plant(replacement_skips_the_followers server/engine/staged.c

@@ -432,7 +432,7 @@ static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
     static const gw_transport_ops shm = {"shm", send_message, expose, close_conn, NULL, reach};
     sim_conn *c = SIM_NEW(sim_conn);
     c->conn.ops = kind == SIM_RDMA_LANE ? &rdma : kind == SIM_SHM_LANE ? &shm : &tcp;
-    c->conn.lends = kind == SIM_SHM_LANE;
+    c->conn.zero_copy = kind == SIM_SHM_LANE;
     c->kind = kind;
     c->process = process;
     c->slowness = sim_one_in(plan.stall_odds / 2) ? sim_below(LONGEST_STALL / 2) : 0;

@@ -41,7 +41,7 @@ struct sim_rows_request {
     /* Of a push. */
     float weight; /* 0 if it has a NaN */
     float lr;
-    bool has_nan, complete, is_void;
+    bool has_nan, complete, is_aborted;
     uint64_t step; /* GW_NO_STEP until it is known */
 };
 
@@ -193,7 +193,7 @@ static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
                     "an asynchronous step of table %u is more than one push", tensor);
         for (sim_mark term = v->mean; term; term = nodes[term].rest) {
             sim_rows_request *push = pushes[nodes[term].push];
-            SIM_REQUIRE(push->tensor == tensor && push->weight > 0 && !push->is_void,
+            SIM_REQUIRE(push->tensor == tensor && push->weight > 0 && !push->is_aborted,
                         "table %u has a push of %s that should not count", tensor,
                         push->trainer->log.who);
             SIM_REQUIRE(times_in(latest, nodes[term].push) == 1,
@@ -214,9 +214,9 @@ static sim_fate fate_in(const node *version, sim_mark push)
     for (sim_mark term = version->mean; term; term = nodes[term].rest)
         if (nodes[term].push == push)
             return SIM_COUNTED;
-    if (sim_is_async(pushes[push]->tensor) || pushes[push]->is_void ||
+    if (sim_is_async(pushes[push]->tensor) || pushes[push]->is_aborted ||
         (pushes[push]->step != version->step && pushes[push]->step != GW_NO_STEP))
-        return SIM_VOID;
+        return SIM_ABORTED;
     return pushes[push]->complete ? SIM_COUNTED : SIM_UNKNOWN;
 }
 
@@ -313,7 +313,7 @@ static void check_push(sim_rows_request *push, const gw_op *op)
                 "%s was told wrongly whether its rows had a NaN", push->trainer->log.who);
     note_step(push, op->tensor->pushed - 1);
     push->complete = !op->status;
-    push->is_void = op->tensor->missed == GW_BUCKETS;
+    push->is_aborted = op->tensor->missed == GW_BUCKETS;
     tally.late_row_pushes += late;
 }
 

@@ -17,7 +17,7 @@ static const char *type_name(uint32_t type)
         N(END),      N(JOIN),    N(ADMIT),   N(BYE),       N(VIEW),     N(LEAVE),    N(DECLARE),
         N(DECLARED), N(CREATE),  N(CREATED), N(ASK_FIRST), N(VERDICT),  N(SUPPLIED), N(BARRIER),
         N(RELEASE),  N(ATTACH),  N(SAVE),    N(SAVING),    N(SAVED),    N(FREEZE),   N(FROZEN),
-        N(CUT),      N(HELD),    N(WRITE),   N(WRITTEN),   N(THAW),     N(SETTLE),   N(SETTLED),
+        N(SNAPSHOT), N(HELD),    N(WRITE),   N(WRITTEN),   N(THAW),     N(SETTLE),   N(SETTLED),
         N(OPEN),     N(OPENED),  N(IDLE),    N(ENTER),     N(ENTERED),  N(PUSH),     N(STORE),
         N(GRANT),    N(DATA),    N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
         N(ROWS),     N(STAGED),  N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),

@@ -396,10 +396,10 @@ static void a_flush_is_kept_before_its_trainer_has_ended_an_iteration(void)
     bench_free(&b);
     recover(&b, state);
     gw_entry *entry = gw_entry_at(b.coordinator, 0);
-    entry->in_cut = true;
-    entry->cut.step = 1;
+    entry->in_snapshot = true;
+    entry->snapshot.step = 1;
     CHECK(!gw_unsaved_lacking(b.coordinator));
-    entry->cut.step = 2;
+    entry->snapshot.step = 2;
     CHECK(gw_unsaved_lacking(b.coordinator));
     bench_free(&b);
 }

@@ -316,7 +316,7 @@ static void destroy(gw_base_conn *base)
 
 void gw_shm_lane_start(gw_shm_lane *lane)
 {
-    lane->base.conn.lends = lane->offering;
+    lane->base.conn.zero_copy = lane->offering;
     lane->watch.ready = on_bell;
     lane->poller.poll = on_poll;
     lane->poller.arm = on_arm;
