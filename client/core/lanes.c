@@ -13,11 +13,6 @@ static gw_trainer_lane *lanes_end(const gw_trainer *t)
     return t->lanes ? t->lanes + t->view.engine_count : NULL;
 }
 
-static bool uses(const gw_trainer_lane *lane, const char *transport)
-{
-    return lane->conn && strcmp(lane->conn->ops->name, transport) == 0;
-}
-
 static bool is_answered(const gw_trainer_lane *lane)
 {
     return lane->open || lane->held;
@@ -25,15 +20,16 @@ static bool is_answered(const gw_trainer_lane *lane)
 
 static bool on_rdma(const gw_trainer_lane *lane)
 {
-    return uses(lane, "rdma");
+    return lane->conn && gw_conn_can(lane->conn, GW_CAP_REGISTRATION);
 }
 
-static bool any_uses(const gw_trainer *t, const char *transport)
+/* Some lane's connection whose capabilities, among those in `mask`, are `wanted`; or NULL. */
+static const gw_conn *find_conn(const gw_trainer *t, uint32_t mask, uint32_t wanted)
 {
     for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++)
-        if (uses(lane, transport))
-            return true;
-    return false;
+        if (lane->conn && (lane->conn->ops->capabilities & mask) == wanted)
+            return lane->conn;
+    return NULL;
 }
 
 static gw_address address_of(const gw_trainer_lane *lane)
@@ -81,17 +77,21 @@ static void note_path(gw_trainer_lane *lane)
 
 static void announce_transport(gw_trainer *t)
 {
-    static const char *const best_first[] = {"shm", "rdma", "tcp"};
+    const gw_conn *local = find_conn(t, GW_CAP_SAME_HOST, GW_CAP_SAME_HOST);
+    const gw_conn *fast =
+        find_conn(t, GW_CAP_SAME_HOST | GW_CAP_KERNEL_BYPASS, GW_CAP_KERNEL_BYPASS);
+    const gw_conn *slow = find_conn(t, GW_CAP_KERNEL_BYPASS, 0);
+    const gw_conn *const best_first[] = {local, fast, slow};
     char text[GW_ERROR_BYTES] = "";
     for (size_t i = 0; i < GW_LENGTH(best_first); i++)
-        if (any_uses(t, best_first[i]))
-            gw_append(text, sizeof text, "%s%s", *text ? " and " : "", best_first[i]);
+        if (best_first[i])
+            gw_append(text, sizeof text, "%s%s", *text ? " and " : "", best_first[i]->ops->name);
     if (t->no_shm.status)
         gw_log(t->session.context.log, GW_LOG_WARNING,
                "cannot use shm with a server on this host: %s", t->no_shm.text);
     t->no_shm.status = GW_OK;
-    const char *why = any_uses(t, "tcp") ? t->why_tcp.text : "";
-    if (!any_uses(t, "tcp") && any_uses(t, "rdma"))
+    const char *why = slow ? t->why_tcp.text : "";
+    if (!slow && fast)
         gw_error_set(&t->why_tcp, GW_OK, "%s", "");
     gw_append(text, sizeof text, "%s%s", *why ? ": " : "", why);
     if (!*why)

@@ -6,7 +6,7 @@
 
 #include "client/core/outcome.h"
 #include "client/core/scan.h"
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 #include "common/math/convert.h"
 
 static uint32_t element_bytes(const gw_handle *tensor)

@@ -10,7 +10,7 @@
 
 #include "client/core/outcome.h"
 #include "client/core/split.h"
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 enum { KEPT_BYTES = 64 << 20 }; /* between one request and the next */
 

@@ -100,7 +100,7 @@ static bool goes_direct(staging *s, gw_span span, uint32_t bytes)
     gw_error err;
     if (loan->path == GW_PATH_STAGED || bytes <= GW_INLINE_BYTES)
         return false;
-    if (s->rdma && gw_rdma_reaches(s->inner, span.region))
+    if (s->rdma && s->inner->ops->is_registered(s->inner, span.region))
         return true;
     const char *why = s->rdma ? "a lane has moved to another NIC" : "a lane is not on rdma";
     if (s->client->settings.device_path == GW_DEVICE_DIRECT) {
@@ -302,6 +302,12 @@ void gw_staging_tick(gw_client *client)
     }
 }
 
+static bool is_registered(gw_conn *conn, const gw_region *region)
+{
+    gw_conn *inner = GW_OWNER(conn, staging, conn)->inner;
+    return inner->ops->is_registered(inner, region);
+}
+
 gw_conn *gw_staging_wrap(gw_client *client, gw_conn *inner)
 {
     static const gw_conn_events events = {
@@ -316,11 +322,13 @@ gw_conn *gw_staging_wrap(gw_client *client, gw_conn *inner)
                    .ops = {.name = inner->ops->name,
                            .send = send_message,
                            .expose = expose,
-                           .close = close_lane},
+                           .close = close_lane,
+                           .is_registered = is_registered,
+                           .capabilities = inner->ops->capabilities},
                    .inner = inner,
                    .client = client,
                    .inner_activity = inner->activity,
-                   .rdma = strcmp(inner->ops->name, "rdma") == 0};
+                   .rdma = gw_conn_can(inner, GW_CAP_REGISTRATION)};
     s->conn.ops = &s->ops;
     gw_list_init(&s->leaving);
     gw_list_init(&s->arriving);

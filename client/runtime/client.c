@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/base/typed.h"
+#include "common/config/typed.h"
 #include "common/os/fds.h"
 #include "common/os/identity.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "common/os/regions.h"
+#include "common/os/region_set.h"
 
 /* The buffer that has the address, or else the next above it. */
 static gw_pinned *pinned_from(const gw_client *client, const void *address)

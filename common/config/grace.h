@@ -2,7 +2,7 @@
 #ifndef GW_COMMON_CONFIG_GRACE_H
 #define GW_COMMON_CONFIG_GRACE_H
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 static inline gw_time gw_grace_period(void)
 {

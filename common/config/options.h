@@ -3,7 +3,7 @@
 #define GW_COMMON_CONFIG_OPTIONS_H
 
 #include "common/base/codec.h"
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 #include "common/config/spec.h"
 
 enum { GW_MAX_OPTIONS = 64 }; /* rows; the wire has a bit for each */

@@ -6,9 +6,9 @@
  */
 #include <pthread.h>
 
-#include "common/base/schema_value.h"
 #include "common/config/options.h"
 #include "common/config/rules.h"
+#include "common/config/schema_value.h"
 
 #define UNSET (UINT64_C(1) << 63)
 

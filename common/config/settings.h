@@ -3,8 +3,8 @@
 #define GW_COMMON_CONFIG_SETTINGS_H
 
 #include "common/base/clock.h"
-#include "common/base/log.h"
-#include "common/base/schema.h"
+#include "common/config/schema.h"
+#include "common/os/log.h"
 
 enum { GW_MAX_TRAINERS = 65536, GW_MAX_SERVERS = 1024, GW_MAX_ENGINES = 256, GW_MAX_STREAMS = 16 };
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "common/base/numbers.h"
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 
 enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_ATTACHED = 65536 };
 #define GW_MAX_ELEMENTS (UINT64_C(1) << 40)

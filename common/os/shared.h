@@ -5,7 +5,7 @@
 #ifndef GW_COMMON_OS_SHARED_H
 #define GW_COMMON_OS_SHARED_H
 
-#include "common/proto/conn.h"
+#include "common/os/region.h"
 
 typedef struct gw_shared gw_shared;
 

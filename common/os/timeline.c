@@ -19,10 +19,10 @@
 #include <unistd.h>
 
 #include "common/base/list.h"
-#include "common/base/spool.h"
 #include "common/base/text.h"
 #include "common/os/fds.h"
 #include "common/os/identity.h"
+#include "common/os/spool.h"
 
 enum { PAGE = 4096, MAX_EVENT = 512, MAX_NAME = 256, MAX_FILE = 256 << 20, BACKLOG = 8 << 20 };
 #define PATIENCE (500 * GW_MS)

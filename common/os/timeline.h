@@ -6,7 +6,7 @@
 #define GW_COMMON_OS_TIMELINE_H
 
 #include "common/base/clock.h"
-#include "common/base/log.h"
+#include "common/os/log.h"
 
 typedef struct gw_timeline gw_timeline;
 

@@ -8,39 +8,8 @@
 
 #include "common/config/settings.h"
 #include "common/os/net.h"
+#include "common/os/region.h"
 #include "common/proto/wire.h"
-
-enum { GW_MAX_DEVICES = 16 };
-
-/* Memory that may be registered with RDMA devices. */
-typedef struct gw_region {
-    void *base;
-    size_t bytes;
-    struct ibv_mr *keys[GW_MAX_DEVICES]; /* NULL where it is not */
-    bool on_device;                      /* a GPU's or NPU's: the CPU must not touch it */
-    void *shared;    /* see shared.h; NULL unless peers on this host can read it, */
-    uint64_t offset; /* at this place in the file */
-} gw_region;
-
-typedef struct gw_span {
-    void *data;
-    const gw_region *region; /* may be NULL */
-} gw_span;
-
-static inline bool gw_span_on_device(gw_span span)
-{
-    return span.region && span.region->on_device;
-}
-
-static inline bool gw_span_shared(gw_span span)
-{
-    return span.region && span.region->shared;
-}
-
-static inline uint64_t gw_span_offset(gw_span span)
-{
-    return span.region->offset + (uint64_t)((char *)span.data - (char *)span.region->base);
-}
 
 /* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
 typedef struct gw_payload {
@@ -62,8 +31,18 @@ typedef struct gw_conn_events {
 
 typedef struct gw_conn gw_conn;
 
+/* What a transport can do. Code outside common/transport tests these, and never the name. */
+typedef enum {
+    /* Payloads do not pass through the kernel's network stack. */
+    GW_CAP_KERNEL_BYPASS = 1,
+    /* The peer is on this host, and reads payloads straight from this process's memory. */
+    GW_CAP_SAME_HOST = 2,
+    /* A NIC transfers payloads, without a copy if their region is registered with it. */
+    GW_CAP_REGISTRATION = 4
+} gw_capability;
+
 typedef struct gw_transport_ops {
-    const char *name;
+    const char *name; /* for logs and reports only */
     /*
      * Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
      */
@@ -79,6 +58,9 @@ typedef struct gw_transport_ops {
      * handler returns, unless a later call reaches further than any before it.
      */
     const void *(*reach)(gw_conn *conn, uint64_t offset, uint64_t bytes);
+    /* With GW_CAP_REGISTRATION: whether the region is registered with this connection's NIC. */
+    bool (*is_registered)(gw_conn *conn, const gw_region *region);
+    uint32_t capabilities; /* of gw_capability */
 } gw_transport_ops;
 
 struct gw_conn {
@@ -97,6 +79,11 @@ struct gw_conn {
     const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
     bool on_fallback;   /* a better rdma path is down or in doubt */
 };
+
+static inline bool gw_conn_can(const gw_conn *conn, gw_capability capability)
+{
+    return conn->ops->capabilities & capability;
+}
 
 static inline void gw_conn_adopt(gw_conn *conn, const gw_conn_events *events, void *owner)
 {

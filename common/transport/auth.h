@@ -2,7 +2,7 @@
 #ifndef GW_COMMON_TRANSPORT_AUTH_H
 #define GW_COMMON_TRANSPORT_AUTH_H
 
-#include "common/proto/wire.h"
+#include "common/transport/base/secret.h"
 #include "common/transport/tls/tls.h"
 
 /* With no token or certificate, the proofs prove nothing, and the peer's user is checked instead.
@@ -21,14 +21,5 @@ typedef enum { GW_PROOF_OF_CALLER = 1, GW_PROOF_OF_LISTENER = 2 } gw_prover;
 gw_status gw_prove(const char *token, gw_prover prover, const gw_hello *hello,
                    const uint8_t challenge[GW_PROOF_BYTES], const gw_tls_stream *tls,
                    uint8_t proof[GW_PROOF_BYTES], gw_error *err);
-
-/* The pre-shared key of TLS, which no proof reveals. */
-gw_status gw_derive_tls_key(const char *token, uint8_t key[GW_PROOF_BYTES], gw_error *err);
-
-/* A site's token, which does not reveal the job's or another site's. */
-gw_status gw_derive_site_token(const char *token, gw_site_id site, gw_words *out, gw_error *err);
-
-/* Compares in constant time. */
-bool gw_secrets_equal(const void *a, const void *b, size_t bytes);
 
 #endif

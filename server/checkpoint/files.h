@@ -11,7 +11,7 @@
 #include <limits.h>
 
 #include "common/base/codec.h"
-#include "common/base/log.h"
+#include "common/os/log.h"
 #include "common/proto/sparse.h"
 
 typedef struct gw_ckpt_tensor {

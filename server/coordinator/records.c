@@ -11,8 +11,8 @@
 #include <stdlib.h>
 
 #include "common/base/assert.h"
-#include "common/base/schema_value.h"
 #include "common/config/options.h"
+#include "common/config/schema_value.h"
 
 /* ---- Fields ---- */
 

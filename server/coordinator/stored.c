@@ -7,7 +7,7 @@
 
 #include <xxhash.h>
 
-#include "common/base/schema_value.h"
+#include "common/config/schema_value.h"
 
 /* These numbers are stored, so a new kind goes last. */
 enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 #include "server/engine/rounds.h"
 #include "server/engine/table.h"
 

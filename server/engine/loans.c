@@ -5,7 +5,7 @@
  */
 #include "server/engine/state.h"
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 bool gw_seat_lends(const gw_seat *seat)
 {

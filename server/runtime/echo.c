@@ -90,7 +90,7 @@ static gw_status equip(const echo *e, gw_region *region, gw_access access, gw_er
     *region = (gw_region){.base = gw_pages_map(GW_PROBE_BYTES), .bytes = GW_PROBE_BYTES};
     if (!region->base)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    return strcmp(e->conn->ops->name, "rdma") == 0
+    return gw_conn_can(e->conn, GW_CAP_REGISTRATION)
                ? gw_rdma_register(e->all->rdma, region, access, err)
                : GW_OK;
 }

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 /* Priorities do not reach across sessions or control groups, so the writer also rests. */
 enum { NICENESS = 10, REST_PER_WORK = 3 };

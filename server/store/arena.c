@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "common/os/pages.h"
-#include "common/os/regions.h"
+#include "common/os/region_set.h"
 #include "server/store/room.h"
 
 enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20, UNCHECKED_GROWTH = 4 << 20 };

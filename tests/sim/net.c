@@ -427,9 +427,12 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 
 static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
 {
-    static const gw_transport_ops tcp = {"tcp", send_message, expose, close_conn, NULL, NULL};
-    static const gw_transport_ops rdma = {"rdma", send_message, expose, close_conn, NULL, NULL};
-    static const gw_transport_ops shm = {"shm", send_message, expose, close_conn, NULL, reach};
+#define SHARED_OPS .send = send_message, .expose = expose, .close = close_conn
+    static const gw_transport_ops tcp = {"tcp", SHARED_OPS};
+    static const gw_transport_ops rdma = {
+        "rdma", SHARED_OPS, .capabilities = GW_CAP_KERNEL_BYPASS | GW_CAP_REGISTRATION};
+    static const gw_transport_ops shm = {"shm", SHARED_OPS, .reach = reach,
+                                         .capabilities = GW_CAP_KERNEL_BYPASS | GW_CAP_SAME_HOST};
     sim_conn *c = SIM_NEW(sim_conn);
     c->conn.ops = kind == SIM_RDMA_LANE ? &rdma : kind == SIM_SHM_LANE ? &shm : &tcp;
     c->conn.zero_copy = kind == SIM_SHM_LANE;

@@ -62,7 +62,7 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
         trace(from, to, msg);
 }
 
-/* Takes the place of common/base/log.c. Every peer here is honest, so none may be called a liar. */
+/* Takes the place of common/os/log.c. Every peer here is honest, so none may be called a liar. */
 void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
 {
     char text[GW_ERROR_BYTES];

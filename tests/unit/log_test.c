@@ -1,6 +1,6 @@
 /* The log and the timeline, while nothing takes what they write. A wait for that ends in SIGALRM.
  */
-#include "common/base/log.h"
+#include "common/os/log.h"
 
 #include <fcntl.h>
 #include <limits.h>

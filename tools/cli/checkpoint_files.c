@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/base/typed.h"
+#include "common/config/typed.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/manifest.h"
 #include "server/checkpoint/offline.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/text.h"
-#include "common/base/typed.h"
+#include "common/config/typed.h"
 #include "common/transport/query.h"
 #include "tools/cli/arguments.h"
 

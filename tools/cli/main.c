@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "common/base/list.h"
-#include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/os/log.h"
 #include "tools/cli/commands.h"
 
 static const struct command {

@@ -7,7 +7,7 @@
 
 #include "common/base/list.h"
 #include "common/base/text.h"
-#include "common/base/typed.h"
+#include "common/config/typed.h"
 #include "tools/cli/arguments.h"
 
 static const struct {

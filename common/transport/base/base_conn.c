@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 enum { GUARDED_BODY = 1 << 20, GUARDED_BACKLOG = 16 << 20 };
 

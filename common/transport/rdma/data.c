@@ -6,7 +6,7 @@
 
 #include <errno.h>
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 enum {
     CHAIN = 32,

@@ -125,7 +125,7 @@ static void destroy(gw_base_conn *base)
     free(lane);
 }
 
-bool gw_rdma_reaches(gw_conn *conn, const gw_region *region)
+static bool is_registered(gw_conn *conn, const gw_region *region)
 {
     return gw_key_of(GW_OWNER(conn, gw_rdma_lane, base.conn)->rail, region);
 }
@@ -137,14 +137,17 @@ static gw_remote expose(gw_conn *conn, gw_span span)
     return (gw_remote){(uintptr_t)span.data, key ? key->rkey : 0};
 }
 
-static const gw_base_conn_ops ops = {.transport = {.name = "rdma",
-                                                   .send = gw_base_conn_send,
-                                                   .expose = expose,
-                                                   .close = gw_base_conn_close,
-                                                   .pause = gw_base_conn_pause},
-                                     .flush = gw_rdma_flush,
-                                     .stop = stop,
-                                     .destroy = destroy};
+static const gw_base_conn_ops ops = {
+    .transport = {.name = "rdma",
+                  .send = gw_base_conn_send,
+                  .expose = expose,
+                  .close = gw_base_conn_close,
+                  .pause = gw_base_conn_pause,
+                  .is_registered = is_registered,
+                  .capabilities = GW_CAP_KERNEL_BYPASS | GW_CAP_REGISTRATION},
+    .flush = gw_rdma_flush,
+    .stop = stop,
+    .destroy = destroy};
 
 gw_rdma_lane *gw_rdma_lane_new(gw_rdma_iface *iface)
 {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/base/random.h"
-#include "common/transport/auth.h"
+#include "common/transport/base/secret.h"
 
 #define TICKET_LIFE (10 * GW_SECOND)
 

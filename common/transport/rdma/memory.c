@@ -54,8 +54,8 @@ static gw_status register_with(gw_rdma *rdma, const gw_device *device, gw_region
                        "%s registers at most %s at once; register smaller pieces", device->name,
                        gw_size_text(device->limits.max_mr_size).text);
     region->keys[device->index] =
-        ibv_reg_mr_iova2(device->pd, region->base, region->bytes, (uintptr_t)region->base,
-                         access_flags(device, access));
+        (gw_memory_key *)ibv_reg_mr_iova2(device->pd, region->base, region->bytes,
+                                          (uintptr_t)region->base, access_flags(device, access));
     if (!region->keys[device->index])
         return gw_rdma_refused(rdma, device, "register memory", region->bytes, errno, err);
     count_pinned(rdma, region->bytes, 0);
@@ -101,11 +101,12 @@ gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf,
         unsigned flags = access_flags(device, GW_ACCESS_USER);
         if (device->lost)
             continue;
-        region->keys[device->index] =
+        struct ibv_mr *key =
             dma_buf < 0 ? ibv_reg_mr_iova2(device->pd, region->base, region->bytes, address, flags)
                         : ibv_reg_dmabuf_mr(device->pd, offset, region->bytes, address, dma_buf,
                                             (int)flags);
-        if (!region->keys[device->index]) {
+        region->keys[device->index] = (gw_memory_key *)key;
+        if (!key) {
             gw_error_set(err, GW_ERR_TRANSPORT, "%s refused it: %s", device->name,
                          gw_errno_text(errno));
             gw_rdma_deregister(rdma, region);
@@ -128,7 +129,7 @@ void gw_rdma_deregister(gw_rdma *rdma, gw_region *region)
     for (size_t i = 0; i < GW_MAX_DEVICES; i++) {
         if (!region->keys[i])
             continue;
-        ibv_dereg_mr(region->keys[i]);
+        ibv_dereg_mr((struct ibv_mr *)region->keys[i]);
         region->keys[i] = NULL;
         count_pinned(rdma, 0, region->on_device ? 0 : region->bytes);
     }

@@ -1,7 +1,7 @@
 /* The data path's other half: completions, and the messages that have arrived. */
 #include "common/transport/rdma/private.h"
 
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 enum { MAX_FETCHES = 4096, POLL_BATCH = 16 };
 

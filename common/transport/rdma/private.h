@@ -248,7 +248,7 @@ static inline bool gw_rdma_lane_is_cut_off(const gw_rdma_lane *lane)
 
 static inline const struct ibv_mr *gw_key_of(const gw_rail *rail, const gw_region *region)
 {
-    return region ? region->keys[rail->device->index] : NULL;
+    return region ? (const struct ibv_mr *)region->keys[rail->device->index] : NULL;
 }
 
 #endif

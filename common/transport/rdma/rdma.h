@@ -81,9 +81,6 @@ gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_way *way,
 gw_status gw_rdma_listen(gw_rdma_iface *iface, const gw_engine_plan *plan, uint32_t lanes,
                          void (*accepted)(void *owner, gw_conn *conn), void *owner, gw_error *err);
 
-/* Whether an rdma connection's device has a key to the region, and so would not bounce it. */
-bool gw_rdma_reaches(gw_conn *conn, const gw_region *region);
-
 bool gw_rdma_shares_receives(const gw_rdma_iface *iface);
 
 /* Fills in addresses and a ticket for one lane, or why there is none. */

@@ -325,15 +325,17 @@ void gw_shm_lane_start(gw_shm_lane *lane)
 
 gw_shm_lane *gw_shm_lane_new(gw_loop *loop, int fd, void (*greeted)(gw_watch *, uint32_t))
 {
-    static const gw_base_conn_ops ops = {.transport = {.name = "shm",
-                                                       .send = gw_base_conn_send,
-                                                       .expose = gw_base_conn_expose_nothing,
-                                                       .close = gw_base_conn_close,
-                                                       .pause = gw_base_conn_pause,
-                                                       .reach = reach},
-                                         .flush = flush,
-                                         .stop = stop,
-                                         .destroy = destroy};
+    static const gw_base_conn_ops ops = {
+        .transport = {.name = "shm",
+                      .send = gw_base_conn_send,
+                      .expose = gw_base_conn_expose_nothing,
+                      .close = gw_base_conn_close,
+                      .pause = gw_base_conn_pause,
+                      .reach = reach,
+                      .capabilities = GW_CAP_KERNEL_BYPASS | GW_CAP_SAME_HOST},
+        .flush = flush,
+        .stop = stop,
+        .destroy = destroy};
     gw_shm_lane *lane = calloc(1, sizeof *lane);
     if (lane) {
         gw_base_conn_init(&lane->base, &ops, loop, GW_STAGE_LANE);

@@ -10,7 +10,7 @@
 
 #include "common/base/random.h"
 #include "common/os/fds.h"
-#include "common/transport/auth.h"
+#include "common/transport/base/secret.h"
 
 enum { MAX_FILES = 2 };
 

@@ -5,7 +5,7 @@
 #include <openssl/ssl.h>
 
 #include "common/base/fifo.h"
-#include "common/transport/auth.h"
+#include "common/transport/base/secret.h"
 #include "common/transport/tls/tls.h"
 
 struct gw_tls {

@@ -1,6 +1,6 @@
 /* One line for each event, on standard error. */
-#ifndef GW_COMMON_BASE_LOG_H
-#define GW_COMMON_BASE_LOG_H
+#ifndef GW_COMMON_OS_LOG_H
+#define GW_COMMON_OS_LOG_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -2,14 +2,14 @@
  * Fault injection, compiled in only with -DGW_FAULTS=ON. The variable GW_FAULTS holds settings
  * such as "lane_reset=0.01 seed=7"; faults.c lists them.
  */
-#ifndef GW_COMMON_BASE_FAULTS_H
-#define GW_COMMON_BASE_FAULTS_H
+#ifndef GW_COMMON_CONFIG_FAULTS_H
+#define GW_COMMON_CONFIG_FAULTS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "common/base/clock.h"
-#include "common/base/log.h"
+#include "common/os/log.h"
 
 typedef struct gw_faults {
     uint64_t seed;

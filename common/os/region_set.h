@@ -1,8 +1,9 @@
 /* Regions that do not overlap, in a gw_buf of pointers that is kept by address. */
-#ifndef GW_COMMON_OS_REGIONS_H
-#define GW_COMMON_OS_REGIONS_H
+#ifndef GW_COMMON_OS_REGION_SET_H
+#define GW_COMMON_OS_REGION_SET_H
 
-#include "common/proto/conn.h"
+#include "common/base/codec.h"
+#include "common/os/region.h"
 
 /* The region that has the address, or else the next above it, or NULL. */
 gw_region *gw_regions_from(const gw_buf *regions, const void *address);

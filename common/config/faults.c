@@ -1,4 +1,4 @@
-#include "common/base/faults.h"
+#include "common/config/faults.h"
 
 #if GW_FAULTS
 #include <pthread.h>
@@ -7,7 +7,7 @@
 
 #include "common/base/list.h"
 #include "common/base/random.h"
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 
 #define ROW(field, type, limit, text)                                                              \
     {                                                                                              \

@@ -1,8 +1,8 @@
 /* What table.c needs from setting.c. `field` points at the value itself. */
-#ifndef GW_COMMON_BASE_SCHEMA_VALUE_H
-#define GW_COMMON_BASE_SCHEMA_VALUE_H
+#ifndef GW_COMMON_CONFIG_SCHEMA_VALUE_H
+#define GW_COMMON_CONFIG_SCHEMA_VALUE_H
 
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 
 bool gw_setting_read(const gw_setting *row, const char *text, void *field);
 bool gw_setting_valid(const gw_setting *row, const void *field);

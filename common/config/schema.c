@@ -1,13 +1,13 @@
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "common/base/list.h"
-#include "common/base/schema_value.h"
 #include "common/base/text.h"
-#include "common/base/typed.h"
+#include "common/config/schema_value.h"
+#include "common/config/typed.h"
 
 static const char spaces[] = " \t\r\n";
 enum { MAX_NAME = 64, MAX_VALUE = 2 * GW_SETTING_TEXT /* with the white space around it */ };

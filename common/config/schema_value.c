@@ -1,5 +1,5 @@
 /* One setting's value, to and from text. */
-#include "common/base/schema_value.h"
+#include "common/config/schema_value.h"
 
 #include <ctype.h>
 #include <inttypes.h>

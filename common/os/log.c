@@ -1,4 +1,4 @@
-#include "common/base/log.h"
+#include "common/os/log.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "common/base/list.h"
-#include "common/base/spool.h"
 #include "common/base/text.h"
+#include "common/os/spool.h"
 
 enum {
     LINE_BYTES = 4096, /* at most PIPE_BUF, so that processes' lines do not interleave */

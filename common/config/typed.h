@@ -1,10 +1,10 @@
 /* Values as people type them: in a shell, a YAML file, an env file or a Python keyword. */
-#ifndef GW_COMMON_BASE_TYPED_H
-#define GW_COMMON_BASE_TYPED_H
+#ifndef GW_COMMON_CONFIG_TYPED_H
+#define GW_COMMON_CONFIG_TYPED_H
 
 #include <limits.h>
 
-#include "common/base/schema.h"
+#include "common/config/schema.h"
 
 /*
  * Writes to `out` what `text` means as a value of this type, or refuses it under `name`.

@@ -1,4 +1,4 @@
-#include "common/base/typed.h"
+#include "common/config/typed.h"
 
 #include <pwd.h>
 #include <stdio.h>

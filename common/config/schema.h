@@ -1,6 +1,6 @@
 /* Settings described by a table: parsing, printing and comparing any struct of them. */
-#ifndef GW_COMMON_BASE_SCHEMA_H
-#define GW_COMMON_BASE_SCHEMA_H
+#ifndef GW_COMMON_CONFIG_SCHEMA_H
+#define GW_COMMON_CONFIG_SCHEMA_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -3,8 +3,8 @@
  * thread that may block, and that exists only while there is something to write. A full ring drops
  * its oldest records, since the last ones say how things ended.
  */
-#ifndef GW_COMMON_BASE_SPOOL_H
-#define GW_COMMON_BASE_SPOOL_H
+#ifndef GW_COMMON_OS_SPOOL_H
+#define GW_COMMON_OS_SPOOL_H
 
 #include <pthread.h>
 #include <stdbool.h>

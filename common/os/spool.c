@@ -1,4 +1,4 @@
-#include "common/base/spool.h"
+#include "common/os/spool.h"
 
 #include <stdalign.h>
 #include <string.h>

@@ -1,4 +1,6 @@
-#include "common/os/regions.h"
+#include "common/os/region_set.h"
+
+#include <string.h>
 
 static gw_region **all_of(const gw_buf *regions)
 {
