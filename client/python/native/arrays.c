@@ -1,7 +1,9 @@
-/* The calls on stored arrays. */
-#include "client/python/native/native.h"
+#include "client/python/native/arrays.h"
 
 #include "client/api/arrays.h"
+#include "client/python/native/blocking.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/view.h"
 
 static bool borrow(const py_view *view, bool written, const char *name, gw_array_buffer *buffer)
 {

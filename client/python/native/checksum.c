@@ -4,6 +4,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "client/python/native/errors.h"
+
 /* The result is the same on every processor. */
 static uint64_t xxh3(const void *data, size_t bytes)
 {

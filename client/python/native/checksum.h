@@ -2,7 +2,7 @@
 #ifndef GW_PYTHON_CHECKSUM_H
 #define GW_PYTHON_CHECKSUM_H
 
-#include "client/python/native/native.h"
+#include "client/python/native/object.h"
 
 /*
  * checksum(words): `words` is a writable buffer of N addresses and then N sizes in bytes, all

@@ -1,13 +1,16 @@
-/* How a client starts and ends, by a call or with the process. */
-#include "client/python/native/native.h"
+#include "client/python/native/life.h"
 
-#include <stdatomic.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "client/core/trainer.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/request.h"
 #include "client/runtime/client.h"
 #include "common/os/fds.h"
 
 static gw_link open_clients = {&open_clients, &open_clients};
+
 static char exit_reason[1024];
 
 /* ---- With the process ---- */
@@ -15,8 +18,8 @@ static char exit_reason[1024];
 static void end_at_exit(py_client *client, int status)
 {
     char reason[64];
-    py_stage open = PY_OPEN;
-    if (py_forked(client) || !atomic_compare_exchange_strong(&client->stage, &open, PY_ENDING))
+    py_client_state open = PY_OPEN;
+    if (py_forked(client) || !atomic_compare_exchange_strong(&client->state, &open, PY_ENDING))
         return;
     client->aborting = true; /* for daemon threads */
     while (client->calls)
@@ -118,12 +121,12 @@ static void leave(py_client *client)
         py_outcome(status);
 }
 
-/* Any exception is left raised. */
+/* Ends the client on this thread. Any exception is left raised. */
 static void end_here(py_client *client)
 {
     PyObject *type, *value, *traceback;
     client->ender = PyThread_get_thread_ident();
-    client->stage = PY_ENDING;
+    client->state = PY_ENDING;
     await_other_threads(client);
     bool closes = !client->aborting;
     if (closes)
@@ -137,7 +140,7 @@ static void end_here(py_client *client)
     else
         gw_abort(client->client, client->reason);
     PyEval_RestoreThread(thread);
-    client->stage = PY_CLOSED;
+    client->state = PY_CLOSED;
     gw_list_remove(&client->link);
     py_requests_cancel(client);
     PyDict_Clear(client->registered);
@@ -147,19 +150,19 @@ static void end_here(py_client *client)
 
 PyObject *py_end(py_client *client, const char *reason)
 {
-    if (py_forked(client) || client->stage == PY_CLOSED)
+    if (py_forked(client) || client->state == PY_CLOSED)
         return py_outcome(GW_OK);
     if (reason)
         want_abort(client, reason);
-    /* In a signal handler, the call that it interrupted cannot be waited for. That one aborts. */
+    /* A signal handler cannot wait for the call that it interrupted, so py_unblock() aborts. */
     if (client->ender == PyThread_get_thread_ident() || (reason && py_in_call(client)))
         return py_outcome(GW_OK);
     if (py_in_call(client))
         return py_fail(GW_ERR_BUSY, "a signal handler cannot close the job while the call that it "
                                     "interrupted waits; set a flag, and close after that call");
-    if (client->stage == PY_OPEN)
+    if (client->state == PY_OPEN)
         end_here(client);
-    while (client->stage != PY_CLOSED && !PyErr_CheckSignals())
+    while (client->state != PY_CLOSED && !PyErr_CheckSignals())
         py_nap();
     return PyErr_Occurred() ? NULL : py_outcome(GW_OK);
 }

@@ -1,8 +1,12 @@
-/* Registered memory. */
-#include "client/python/native/native.h"
+#include "client/python/native/memory.h"
 
+#include "client/python/native/blocking.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/view.h"
 #include "client/runtime/client.h"
 #include "common/os/pages.h"
+
+PyTypeObject *py_pages_type;
 
 /* Memory from gw_alloc(). Arrays over it may outlive the client. */
 typedef struct py_pages {
@@ -47,14 +51,15 @@ PyObject *py_alloc(py_client *client, PyObject *args)
 }
 
 /*
- * Pages that the client still knows stay mapped: others at their address would be taken for them.
+ * While the client is closing, the pages stay mapped: it still has them registered, and would
+ * mistake a new mapping at their address for them.
  */
 static void pages_free(py_pages *self)
 {
     if (self->client && py_try_enter(self->client)) {
         gw_free(self->client->client, self->base);
         py_leave(self->client);
-    } else if (self->client && (self->client->stage == PY_CLOSED || py_forked(self->client))) {
+    } else if (self->client && (self->client->state == PY_CLOSED || py_forked(self->client))) {
         gw_pages_unmap(self->base, mapped_bytes(self));
     }
     Py_XDECREF((PyObject *)self->client);
@@ -68,7 +73,8 @@ static int pages_buffer(py_pages *self, Py_buffer *buffer, int flags)
 
 static PyType_Slot slots[] = {{Py_tp_dealloc, pages_free}, {Py_bf_getbuffer, pages_buffer}, {0}};
 
-PyType_Spec py_pages_spec = {"gradwire._native.Pages", sizeof(py_pages), 0, PY_SEALED, slots};
+PyType_Spec py_pages_spec = {"gradwire._native.Pages", sizeof(py_pages), 0, PY_NO_CONSTRUCTOR,
+                             slots};
 
 /* ---- The program's own arrays, which the client keeps alive while they are registered ---- */
 

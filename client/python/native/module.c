@@ -1,45 +1,25 @@
-/* The module, and its errors. */
-#include "client/python/native/native.h"
-
-#include "client/python/native/checksum.h"
+/*
+ * The functions and types of gradwire._native, which wraps the library's handles as Python objects.
+ *
+ * Whatever decides how long memory lives is in this extension and not in Python, where
+ * KeyboardInterrupt can strike between any two lines. The GIL guards every field that is not
+ * atomic.
+ */
+#include "client/python/native/object.h"
 
 #include <signal.h>
 
+#include "client/python/native/checksum.h"
+#include "client/python/native/client.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/handle.h"
+#include "client/python/native/job.h"
+#include "client/python/native/life.h"
+#include "client/python/native/memory.h"
+#include "client/python/native/request.h"
+#include "client/python/native/tensor.h"
+#include "client/python/native/view.h"
 #include "common/config/spec.h"
-
-PyTypeObject *py_client_type, *py_handle_type, *py_request_type, *py_view_type, *py_pages_type;
-static PyObject *error_type;
-
-PyObject *py_fail(gw_status status, const char *format, ...)
-{
-    va_list args;
-    va_start(args, format);
-    PyObject *text = PyUnicode_FromFormatV(format, args);
-    va_end(args);
-    PyObject *error =
-        text ? PyObject_CallFunction(error_type, "Ns", text, gw_status_name(status)) : NULL;
-    if (error)
-        PyErr_SetObject(error_type, error);
-    Py_XDECREF(error);
-    return NULL;
-}
-
-PyObject *py_outcome(gw_status status)
-{
-    return status ? py_fail(status, "%s", gw_last_error()) : Py_NewRef(Py_None);
-}
-
-void *py_new(PyTypeObject *type)
-{
-    return PyType_GenericAlloc(type, 0);
-}
-
-void py_delete(void *object)
-{
-    PyObject *type = (PyObject *)Py_TYPE((PyObject *)object);
-    PyObject_Free(object);
-    Py_DECREF(type);
-}
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 {
@@ -49,10 +29,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool fill(PyObject *module)
 {
-    PyObject *errors = PyImport_ImportModule("gradwire._error");
-    error_type = errors ? PyObject_GetAttrString(errors, "Error") : NULL;
-    Py_XDECREF(errors);
-    return error_type && add_type(module, &py_client_spec, &py_client_type) &&
+    return py_errors_init() && add_type(module, &py_client_spec, &py_client_type) &&
            add_type(module, &py_handle_spec, &py_handle_type) &&
            add_type(module, &py_request_spec, &py_request_type) &&
            add_type(module, &py_view_spec, &py_view_type) &&

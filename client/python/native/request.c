@@ -1,23 +1,31 @@
-/* gradwire.Request. The client owns a reference to each until it ends, so its arrays outlive it. */
-#include "client/python/native/native.h"
+#include "client/python/native/request.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
+#include "client/python/native/errors.h"
 #include "client/runtime/client.h"
 
-/* A signal may be taken by another thread, and then nothing wakes the one that must handle it. */
+PyTypeObject *py_request_type;
+
+/*
+ * The longest single wait, in seconds. A signal may be delivered to another thread, and then
+ * nothing wakes the main thread to handle it.
+ */
 static const double slice = 0.05;
 
 struct py_request {
     PyObject ob_base;
     py_client *client;
-    gw_request *request; /* until it ends */
+    gw_request *request; /* NULL once it has ended */
     gw_link link;
     PyObject *keep, *result;
     gw_status status;
     char *failure;
-    bool polled; /* by a thread, now */
+    bool polled; /* some thread is in poll_for() */
     bool reported;
 };
 
@@ -40,7 +48,7 @@ PyObject *py_request_started(py_request *self, gw_request *started)
     return Py_NewRef((PyObject *)self);
 }
 
-static void settle(py_request *self, gw_status status, const char *failure)
+static void record_end(py_request *self, gw_status status, const char *failure)
 {
     self->request = NULL;
     self->status = status;
@@ -55,10 +63,10 @@ static const char *failure_of(const py_request *self)
     return self->failure ? self->failure : gw_status_name(self->status);
 }
 
-static void note(py_request *self, gw_status status, bool done)
+static void record_if_done(py_request *self, gw_status status, bool done)
 {
     if (done)
-        settle(self, status, gw_last_error());
+        record_end(self, status, gw_last_error());
 }
 
 static void poll_now(py_request *self)
@@ -68,10 +76,13 @@ static void poll_now(py_request *self)
         return;
     gw_status status = gw_test(self->request, &done);
     py_leave(self->client);
-    note(self, status, done);
+    record_if_done(self, status, done);
 }
 
-/* One thread at a time may ask the library, since the answer frees the request. */
+/*
+ * Only one thread at a time may wait in the library, since the wait that succeeds frees the
+ * gw_request.
+ */
 static void poll_for(py_request *self, double seconds)
 {
     bool done;
@@ -89,7 +100,7 @@ static void poll_for(py_request *self, double seconds)
     PyEval_RestoreThread(thread);
     self->client->pollers--;
     self->polled = false;
-    note(self, status, done);
+    record_if_done(self, status, done);
 }
 
 static py_request *oldest(const py_client *client)
@@ -116,7 +127,7 @@ void py_requests_reap(py_client *client, size_t count)
 void py_requests_collect(py_client *client)
 {
     for (py_request *request; (request = oldest(client));)
-        note(request, gw_wait(request->request), true);
+        record_if_done(request, gw_wait(request->request), true);
 }
 
 void py_requests_cancel(py_client *client)
@@ -124,7 +135,7 @@ void py_requests_cancel(py_client *client)
     char text[sizeof client->reason + 64];
     snprintf(text, sizeof text, "this trainer aborted during the request: %s", client->reason);
     for (py_request *request; (request = oldest(client));)
-        settle(request, GW_ERR_INTERRUPTED, text);
+        record_end(request, GW_ERR_INTERRUPTED, text);
 }
 
 static double now(void)
@@ -185,7 +196,7 @@ static PyObject *request_done(py_request *self, PyObject *unused)
     return PyBool_FromLong(!self->request);
 }
 
-/* What wait() would raise, which has Python's names for the calls. */
+/* The exception that wait() would raise, whose text has Python's names for the calls. */
 static PyObject *error_of(const py_request *self)
 {
     PyObject *type, *value, *traceback;
@@ -238,4 +249,4 @@ static PyType_Slot slots[] = {
     {Py_tp_methods, methods},
     {0}};
 
-PyType_Spec py_request_spec = {"gradwire.Request", sizeof(py_request), 0, PY_SEALED, slots};
+PyType_Spec py_request_spec = {"gradwire.Request", sizeof(py_request), 0, PY_NO_CONSTRUCTOR, slots};

@@ -1,5 +1,8 @@
-/* What a site can ask about rounds. */
-#include "client/python/native/native.h"
+#include "client/python/native/rounds.h"
+
+#include <stdlib.h>
+
+#include "client/python/native/errors.h"
 
 PyObject *py_round(py_client *client, PyObject *unused)
 {

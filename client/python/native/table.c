@@ -1,7 +1,12 @@
-/* The calls on a sparse table. No address reaches the library before its array has been checked. */
-#include "client/python/native/native.h"
+#include "client/python/native/table.h"
 
-/* As in _table.py. */
+#include <string.h>
+
+#include "client/python/native/blocking.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/request.h"
+
+/* The first argument of Handle.start_rows(). _table.py has the same numbers. */
 typedef enum { PULL, PEEK, PUSH } rows_kind;
 
 PyObject *py_declare_table(py_client *client, PyObject *args)
@@ -72,7 +77,7 @@ static gw_status start(gw_tensor *table, rows_kind kind, const py_view *ids, con
                                                         address(rows), request);
 }
 
-/* The request keeps the tuple of arguments, and so the arrays. */
+/* The request keeps the tuple of arguments alive, and so the arrays. */
 PyObject *py_start_rows(py_handle *self, PyObject *args)
 {
     int kind;

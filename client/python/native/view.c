@@ -1,8 +1,13 @@
-/* Reading an array's description, from a DLPack capsule or by the buffer protocol. */
-#include "client/python/native/native.h"
+#include "client/python/native/view.h"
+
+#include <string.h>
 
 #include "client/device/driver.h"
 #include "client/python/native/dlpack.h"
+#include "client/python/native/errors.h"
+#include "common/base/list.h"
+
+PyTypeObject *py_view_type;
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "shapes are read in place");
 
@@ -40,7 +45,10 @@ static bool in_c_order(const dl_tensor *tensor)
     return true;
 }
 
-/* Any vendor may use DL_EXTENSION, and the library takes what no driver claims for host memory. */
+/*
+ * Whether a loaded driver knows the address. Any vendor may use DL_EXTENSION, and the library would
+ * take memory that no driver knows for host memory.
+ */
 static bool claimed(const void *address)
 {
     gw_place place;
@@ -143,6 +151,16 @@ bool py_view_check(const py_view *view, bool written, const char *role, const ch
         py_fail(GW_ERR_INVALID, "%s %s", role, fault);
     return !fault;
 }
+
+int py_view_or_none(PyObject *object, py_view **view)
+{
+    *view = Py_IS_TYPE(object, py_view_type) ? (py_view *)object : NULL;
+    if (!*view && object != Py_None)
+        PyErr_BadArgument();
+    return *view || object == Py_None;
+}
+
+/* ---- The object ---- */
 
 static PyObject *view_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
