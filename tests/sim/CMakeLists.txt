@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(sim_objects OBJECT ${sources})
 target_link_libraries(sim_objects PUBLIC gw_server gw_client)
 add_executable(sim)

@@ -5,6 +5,7 @@
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 enum { NAMES = 2, MOST_CHUNKS = 3, CALLS = 12, MAX_WRITES = 256 };
 

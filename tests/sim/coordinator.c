@@ -1,9 +1,12 @@
-/* The coordinator as a process of its own, and those that take its place. */
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
+
+#include "tests/sim/dial.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
+#include "tests/sim/storage.h"
 #include "tests/sim/succession.h"
 #include "tests/sim/verdict.h"
+#include "tests/sim/world.h"
 
 typedef struct life {
     sim_process process;

@@ -1,6 +1,8 @@
-/* Who can reach whom, and making connections. */
+#include "tests/sim/dial.h"
+
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/world.h"
 
 enum { MAX_PORTS = 128, MAX_PARTITIONS = 128 };
 

@@ -4,11 +4,16 @@
  */
 #include "tests/sim/faults.h"
 
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
+#include "tests/sim/dial.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
+#include "tests/sim/server.h"
 #include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/trainer/trainer.h"
+#include "tests/sim/world.h"
 
 #define MILD_OUTAGE (SIM_DEAD_AFTER * 2 / 5)
 

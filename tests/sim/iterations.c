@@ -8,11 +8,11 @@
 #include <inttypes.h>
 
 #include "server/coordinator/state.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
-#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 enum { NO_EPOCH = SIM_MAX_EPOCHS };
 

@@ -2,17 +2,27 @@
 #include "tests/sim/job.h"
 
 #include "tests/sim/arrays.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
+#include "tests/sim/dial.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/iterations.h"
-#include "tests/sim/ledger.h"
+#include "tests/sim/launcher.h"
+#include "tests/sim/ledger/pushes.h"
+#include "tests/sim/ledger/staged.h"
+#include "tests/sim/ledger/tags.h"
+#include "tests/sim/ledger/versions.h"
+#include "tests/sim/ledger/weights.h"
+#include "tests/sim/ledger/writes.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/reduce.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
+#include "tests/sim/server.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/verdict.h"
+#include "tests/sim/world.h"
 
 #define LONGEST_JOB (200 * SIM_DEAD_AFTER)
 
@@ -30,7 +40,10 @@ static void run(bool large, bool restores)
     sim_coordinator_reset();
     sim_memory_reset();
     sim_faults_reset();
-    sim_ledger_begin();
+    sim_tags_begin();
+    sim_versions_begin();
+    sim_writes_begin();
+    sim_pushes_begin();
     sim_rows_begin();
     sim_staleness_begin();
     sim_reduce_begin();
@@ -47,7 +60,8 @@ static void run(bool large, bool restores)
     sim_verdict_end();
     if (plan.rounds)
         sim_rounds_end();
-    sim_ledger_end();
+    sim_weights_end();
+    sim_staged_end();
     sim_rows_end();
     sim_world_end();
 }

@@ -1,8 +1,12 @@
-/* Starts the processes in any order. It may see them exit, and may restart trainers. */
-#include "tests/sim/cast.h"
+#include "tests/sim/launcher.h"
+
+#include "tests/sim/coordinator.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/server.h"
 #include "tests/sim/succession.h"
+#include "tests/sim/trainer/trainer.h"
+#include "tests/sim/world.h"
 
 typedef struct errand {
     sim_event event;
@@ -88,7 +92,7 @@ static void on_exit_seen(sim_event *event)
 
 void sim_launcher_note_exit(const sim_process *process)
 {
-    if (process->outcome.status && !process->by_hand)
+    if (process->outcome.status && !process->newcomer)
         plan_errand(on_exit_seen, process->session->rank, process, sim_below(2 * GW_MS));
 }
 

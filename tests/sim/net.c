@@ -6,11 +6,13 @@
 
 #include <stdlib.h>
 
-#include "tests/sim/cast.h"
+#include "tests/sim/dial.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/job.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/server.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 enum { LARGEST_INLINE = 16 }; /* on rdma; stands for GW_INLINE_BYTES */
 

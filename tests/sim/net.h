@@ -57,22 +57,4 @@ void sim_conn_reset(sim_conn *conn);
 gw_time sim_latency(void);
 size_t sim_conns_open(void);
 
-/* ---- dial.c ---- */
-
-typedef struct sim_listener {
-    sim_process *process;
-    bool open;
-    void (*accept)(struct sim_listener *listener, uint32_t engine, gw_conn *conn);
-} sim_listener;
-
-void sim_routes_reset(void);
-void sim_listen(uint16_t port, sim_listener *listener);
-gw_context sim_context(sim_process *process, gw_settings *settings);
-
-/* Holds back traffic between two processes until then. If `b` is NULL, all traffic of `a`. */
-void sim_partition(const sim_process *a, const sim_process *b, gw_time until);
-
-/* When traffic can next pass, which may be in the past. */
-gw_time sim_reachable_at(const sim_process *a, const sim_process *b);
-
 #endif

@@ -31,6 +31,13 @@ bool sim_plan_has(sim_stepping stepping)
     return false;
 }
 
+double sim_lr_of(const gw_op *op, uint32_t tensor)
+{
+    if (plan.tensors[tensor].spec.options.rule == GW_RULE_AVERAGE)
+        return 0;
+    return op->tuned ? op->hyper.lr : plan.tensors[tensor].first_lr;
+}
+
 /* One that takes the name of a dropped tensor has another length. */
 uint32_t sim_tensor_of(const gw_spec *spec)
 {

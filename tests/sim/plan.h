@@ -2,6 +2,7 @@
 #ifndef GW_SIM_PLAN_H
 #define GW_SIM_PLAN_H
 
+#include "client/core/trainer.h"
 #include "common/config/settings.h"
 #include "common/proto/placement.h"
 
@@ -90,6 +91,16 @@ static inline bool sim_two_phases(uint32_t tensor)
     return plan.tensors[tensor].stepping >= SIM_CLIPPED;
 }
 
+static inline bool sim_is_async(uint32_t tensor)
+{
+    return plan.tensors[tensor].spec.options.mode == GW_MODE_ASYNC;
+}
+
+static inline bool sim_is_table(uint32_t tensor)
+{
+    return plan.tensors[tensor].spec.sparse;
+}
+
 static inline bool sim_is_scratch(uint32_t tensor)
 {
     return gw_spec_is_scratch(&plan.tensors[tensor].spec);
@@ -104,6 +115,9 @@ static inline bool sim_is_declared_in(uint32_t epoch, uint32_t tensor)
 void sim_plan_draw(bool large, bool restores);
 
 bool sim_plan_has(sim_stepping stepping);
+
+/* The rate that a push asks for: what its trainer has set, or else what the job began with. */
+double sim_lr_of(const gw_op *op, uint32_t tensor);
 
 /* The index in plan.tensors. */
 uint32_t sim_tensor_of(const gw_spec *spec);

@@ -3,6 +3,7 @@
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 typedef struct reduction {
     const sim_process **callers; /* by rank, the latest */

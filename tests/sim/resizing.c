@@ -3,10 +3,13 @@
 
 #include <stdio.h>
 
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/server.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/verdict.h"
+#include "tests/sim/world.h"
 
 static struct {
     uint32_t left, started;

@@ -1,8 +1,8 @@
 #include "tests/sim/restore.h"
 
-#include "tests/sim/cast.h"
 #include "tests/sim/iterations.h"
-#include "tests/sim/ledger.h"
+#include "tests/sim/ledger/tags.h"
+#include "tests/sim/ledger/writes.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/tally.h"
@@ -91,7 +91,7 @@ static gw_status read_plane(gw_engine_host *host, const char *source, const gw_s
 {
     const sim_writes *stored = &contents[sim_tensor_of(spec)];
     (void)host, (void)source, (void)err;
-    sim_write_marks(out, stored->of[sim_part_of(plane)], first, count);
+    sim_write_tags(out, stored->of[sim_part_of(plane)], first, count);
     *updates = sim_count_for(stored->of[SIM_COUNT]);
     return GW_OK;
 }

@@ -7,9 +7,10 @@
 #include "common/base/random.h"
 #include "common/config/rounds.h"
 #include "server/coordinator/state.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 enum { MAX_ELEMENTS = 96 };
 

@@ -5,12 +5,9 @@
 #ifndef GW_SIM_ROUNDS_H
 #define GW_SIM_ROUNDS_H
 
-#include "server/engine/engine.h"
 #include "tests/sim/world.h"
 
 enum { SIM_MAX_SITES = 5, SIM_MAX_ROUNDS = 5 };
-
-/* ---- rounds.c: the plan and the ledger ---- */
 
 void sim_rounds_draw(void);
 
@@ -52,21 +49,5 @@ void sim_rounds_end(void);
 
 /* A bit for each number of closed rounds after which the chunk has these values. */
 uint32_t sim_rounds_of(uint32_t tensor, uint64_t chunk, const void *values);
-
-/* ---- site.c ---- */
-
-void sim_site_start(uint32_t rank);
-void sim_site_abort(sim_process *process);
-
-/* ---- spill.c ---- */
-
-typedef struct sim_spill {
-    gw_engine *engine;
-    gw_link jobs;
-    gw_buf file;
-    sim_event next;
-} sim_spill;
-
-void sim_spill_submit(sim_spill *spill, sim_process *server, gw_engine *engine, gw_spill_job *job);
 
 #endif

@@ -5,8 +5,12 @@
 
 #include "server/optim/rows.h"
 #include "server/store/bucket.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/ledger/weights.h"
+#include "tests/sim/net.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 /* Trainers share IDS ids. Each also writes one of its own, which is its pid above OWN_IDS. */
 enum {
@@ -22,10 +26,10 @@ typedef enum { SEEDED, WRITTEN, GRADIENT, SUM, VERSION } node_kind;
 typedef struct node {
     node_kind kind;
     uint64_t id;
-    sim_mark rest; /* of a sum, its earlier terms; of a version, the one before */
-    sim_mark push; /* of a gradient, or of a sum's last term */
-    sim_mark mean; /* of a version: a gradient or a sum */
-    float weight;  /* of a sum, what it was divided by */
+    sim_tag rest; /* of a sum, its earlier terms; of a version, the one before */
+    sim_tag push; /* of a gradient, or of a sum's last term */
+    sim_tag mean; /* of a version: a gradient or a sum */
+    float weight; /* of a sum, what it was divided by */
     uint64_t step;
     float lr;
     bool seen; /* a version that a trainer or a checkpoint has had */
@@ -47,15 +51,15 @@ struct sim_rows_request {
 
 static node nodes[MAX_NODES];
 static sim_rows_request *pushes[MAX_PUSHES];
-static sim_mark node_count, push_count;
+static sim_tag node_count, push_count;
 static uint64_t events, shared_ids[IDS];
 
 static struct {
-    sim_mark rows[IDS];
+    sim_tag rows[IDS];
     bool buckets[GW_BUCKETS];
 } saved[SIM_MAX_TENSORS];
 
-static sim_mark restored[SIM_MAX_TENSORS][IDS]; /* 0 for an id that had no row */
+static sim_tag restored[SIM_MAX_TENSORS][IDS]; /* 0 for an id that had no row */
 
 /* The ids fall into few buckets, so that some share one. */
 void sim_rows_begin(void)
@@ -81,12 +85,12 @@ static void write_row(float *row, uint32_t width, node added)
     node_count++;
 }
 
-static sim_mark read_row(const float *row, uint32_t width)
+static sim_tag read_row(const float *row, uint32_t width)
 {
     SIM_REQUIRE(row[0] >= 1 && row[0] < (float)node_count, "a row is invented");
     for (uint32_t i = 1; i < width; i++)
         SIM_REQUIRE(row[i] == row[0], "a row is torn");
-    return (sim_mark)row[0];
+    return (sim_tag)row[0];
 }
 
 static uint32_t width_of(uint32_t tensor)
@@ -105,7 +109,7 @@ void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, 
 void gw_row_accumulate(float *sum, const float *from, float weight, uint32_t width)
 {
     const node *term = &nodes[read_row(from, width)];
-    sim_mark rest = sum[0] == 0 ? 0 : read_row(sum, width);
+    sim_tag rest = sum[0] == 0 ? 0 : read_row(sum, width);
     SIM_REQUIRE(term->kind == GRADIENT && pushes[term->push]->weight == weight,
                 "a sum of rows has a term that is no gradient, or has another's weight");
     SIM_REQUIRE(
@@ -123,7 +127,7 @@ void gw_rows_divide(float *sums, float weight, size_t count)
 
 static bool update(const gw_row_rule *rule, const float *grad, float *row)
 {
-    sim_mark before = read_row(row, rule->width), mean = read_row(grad, rule->width);
+    sim_tag before = read_row(row, rule->width), mean = read_row(grad, rule->width);
     SIM_REQUIRE(nodes[before].id == nodes[mean].id, "a gradient went to the wrong row");
     write_row(row, rule->width,
               (node){.kind = VERSION,
@@ -146,11 +150,11 @@ gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t 
 
 /* ---- Versions ---- */
 
-static unsigned times_in(sim_mark version, sim_mark push)
+static unsigned times_in(sim_tag version, sim_tag push)
 {
     unsigned times = 0;
     for (; nodes[version].kind == VERSION; version = nodes[version].rest)
-        for (sim_mark term = nodes[version].mean; term; term = nodes[term].rest)
+        for (sim_tag term = nodes[version].mean; term; term = nodes[term].rest)
             times += nodes[term].push == push;
     return times;
 }
@@ -163,7 +167,7 @@ static bool names(const sim_rows_request *request, uint64_t id)
     return false;
 }
 
-bool sim_row_has(sim_mark version, sim_mark gradient)
+bool sim_row_has(sim_tag version, sim_tag gradient)
 {
     const sim_rows_request *push = pushes[gradient];
     return push->weight == 0 || !names(push, nodes[version].id) || times_in(version, gradient);
@@ -178,7 +182,7 @@ static void note_step(sim_rows_request *push, uint64_t step)
 }
 
 /* Whoever has been given a version, its history is fixed. */
-static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
+static void check_history(uint32_t tensor, uint64_t id, sim_tag latest)
 {
     SIM_REQUIRE(nodes[latest].id == id && nodes[latest].kind != GRADIENT &&
                     nodes[latest].kind != SUM,
@@ -191,7 +195,7 @@ static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
                     "a row of table %u changes twice in step %" PRIu64, tensor, v->step);
         SIM_REQUIRE(!sim_is_async(tensor) || !nodes[v->mean].rest,
                     "an asynchronous step of table %u is more than one push", tensor);
-        for (sim_mark term = v->mean; term; term = nodes[term].rest) {
+        for (sim_tag term = v->mean; term; term = nodes[term].rest) {
             sim_rows_request *push = pushes[nodes[term].push];
             SIM_REQUIRE(push->tensor == tensor && push->weight > 0 && !push->is_aborted,
                         "table %u has a push of %s that should not count", tensor,
@@ -209,9 +213,9 @@ static void check_history(uint32_t tensor, uint64_t id, sim_mark latest)
                     "table %u has lost a row that it was restored with", tensor);
 }
 
-static sim_fate fate_in(const node *version, sim_mark push)
+static sim_fate fate_in(const node *version, sim_tag push)
 {
-    for (sim_mark term = version->mean; term; term = nodes[term].rest)
+    for (sim_tag term = version->mean; term; term = nodes[term].rest)
         if (nodes[term].push == push)
             return SIM_COUNTED;
     if (sim_is_async(pushes[push]->tensor) || pushes[push]->is_aborted ||
@@ -226,7 +230,7 @@ static void check_weight(const node *version)
     const sim_rows_request *last = pushes[mean->push];
     float divisor = mean->kind == SUM ? mean->weight : last->weight;
     sim_weights weights = {0};
-    for (sim_mark i = 1; i < push_count; i++)
+    for (sim_tag i = 1; i < push_count; i++)
         if (pushes[i]->tensor == last->tensor)
             sim_weights_add(&weights, pushes[i]->weight, fate_in(version, i));
     SIM_REQUIRE(sim_weights_allow(&weights, divisor),
@@ -244,7 +248,7 @@ void sim_rows_end(void)
 /* ---- Requests ---- */
 
 /* A repeat of an id adds zeros. */
-static void give_gradient(sim_rows_request *push, gw_op *op, sim_mark mark)
+static void give_gradient(sim_rows_request *push, gw_op *op, sim_tag tag)
 {
     uint32_t width = width_of(push->tensor);
     op->weight = sim_one_in(plan.oddity_odds) ? 0 : (double)sim_between(1, 4);
@@ -257,7 +261,7 @@ static void give_gradient(sim_rows_request *push, gw_op *op, sim_mark mark)
             first++;
         if (first == i)
             write_row(rows + i * width, width,
-                      (node){.kind = GRADIENT, .id = push->ids[i], .push = mark});
+                      (node){.kind = GRADIENT, .id = push->ids[i], .push = tag});
     }
     push->has_nan = push->count && sim_one_in(plan.oddity_odds);
     if (push->has_nan)
@@ -281,7 +285,7 @@ static void draw_ids(sim_rows_request *request, gw_op_kind kind)
 }
 
 sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process *trainer,
-                                   sim_mark *gradient)
+                                   sim_tag *gradient)
 {
     sim_rows_request *request = SIM_NEW(sim_rows_request);
     uint32_t width = width_of(tensor);
@@ -317,12 +321,12 @@ static void check_push(sim_rows_request *push, const gw_op *op)
     tally.late_row_pushes += late;
 }
 
-static void check_row(const sim_rows_request *lookup, uint64_t id, sim_mark version, uint64_t step)
+static void check_row(const sim_rows_request *lookup, uint64_t id, sim_tag version, uint64_t step)
 {
     check_history(lookup->tensor, id, version);
     SIM_REQUIRE(id < OWN_IDS || id == UINT64_MAX || nodes[version].kind == WRITTEN,
                 "the row that %s wrote is gone", lookup->trainer->log.who);
-    for (sim_mark i = 1; i < push_count; i++) {
+    for (sim_tag i = 1; i < push_count; i++) {
         const sim_rows_request *push = pushes[i];
         bool own = push->trainer == lookup->trainer;
         bool due =
@@ -344,7 +348,7 @@ void sim_rows_check(sim_rows_request *request, const gw_op *op, const sim_progre
     if (op->kind == GW_OP_PUSH)
         check_push(request, op);
     for (size_t i = 0; op->kind == GW_OP_PULL && i < request->count; i++) {
-        sim_mark version = read_row((const float *)op->out.data + i * width, width);
+        sim_tag version = read_row((const float *)op->out.data + i * width, width);
         check_row(request, request->ids[i], version, op->tensor->step);
         if (sim_is_async(tensor))
             sim_check_staleness(progress, tensor, 0, version);
@@ -376,7 +380,7 @@ void sim_rows_note_bucket(uint32_t tensor, const gw_ckpt_chunk *chunk)
     }
 }
 
-static void check_saved_row(uint32_t tensor, uint64_t id, sim_mark version, uint64_t step)
+static void check_saved_row(uint32_t tensor, uint64_t id, sim_tag version, uint64_t step)
 {
     check_history(tensor, id, version);
     if (sim_is_async(tensor)) {
@@ -385,7 +389,7 @@ static void check_saved_row(uint32_t tensor, uint64_t id, sim_mark version, uint
     }
     SIM_REQUIRE(nodes[version].kind != VERSION || nodes[version].step < step,
                 "the checkpoint of step %" PRIu64 " has a later row of table %u", step, tensor);
-    for (sim_mark i = 1; i < push_count; i++)
+    for (sim_tag i = 1; i < push_count; i++)
         SIM_REQUIRE(pushes[i]->tensor != tensor || !pushes[i]->complete ||
                         pushes[i]->step >= step || sim_row_has(version, i),
                     "the checkpoint of step %" PRIu64 " lacks a push to table %u", step, tensor);
@@ -399,7 +403,7 @@ void sim_rows_check_saved(uint32_t tensor, uint64_t step)
     for (size_t i = 0; i < IDS; i++) {
         float seeded;
         gw_row_seed(NULL, shared_ids[i], 1, &seeded);
-        sim_mark version = saved[tensor].rows[i];
+        sim_tag version = saved[tensor].rows[i];
         check_saved_row(tensor, shared_ids[i], version ? version : read_row(&seeded, 1), step);
         tally.saved_rows += version != 0;
     }

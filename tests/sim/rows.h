@@ -12,11 +12,6 @@
 
 typedef struct sim_rows_request sim_rows_request;
 
-static inline bool sim_is_table(uint32_t tensor)
-{
-    return plan.tensors[tensor].spec.sparse;
-}
-
 void sim_rows_begin(void);
 
 /* Checks what can only be known at the end: the weight that each mean was divided by. */
@@ -24,11 +19,11 @@ void sim_rows_end(void);
 
 /* Gives a push, pull or store its ids and buffers. `*gradient` names a push, and is 0 otherwise. */
 sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process *trainer,
-                                   sim_mark *gradient);
+                                   sim_tag *gradient);
 void sim_rows_check(sim_rows_request *request, const gw_op *op, const sim_progress *progress);
 
 /* Whether the push is in the version, or changes nothing in that row. */
-bool sim_row_has(sim_mark version, sim_mark gradient);
+bool sim_row_has(sim_tag version, sim_tag gradient);
 
 /* One checkpoint: its start, each bucket, and its commit. */
 void sim_rows_note_save(void);

@@ -6,7 +6,6 @@
 
 #include "tests/sim/iterations.h"
 #include "tests/sim/plan.h"
-#include "tests/sim/staleness.h"
 #include "tests/sim/world.h"
 
 typedef struct author {

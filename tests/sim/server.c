@@ -1,16 +1,21 @@
-/* A server: a session, and engines that it reaches through mailboxes, as threads would. */
+#include "tests/sim/server.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "server/engine/rounds.h"
 #include "tests/sim/arrays.h"
-#include "tests/sim/cast.h"
-#include "tests/sim/ledger.h"
+#include "tests/sim/dial.h"
+#include "tests/sim/launcher.h"
+#include "tests/sim/ledger/kernels.h"
+#include "tests/sim/ledger/versions.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
-#include "tests/sim/rounds.h"
+#include "tests/sim/spill.h"
+#include "tests/sim/storage.h"
 #include "tests/sim/succession.h"
-#include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 typedef struct server server;
 

@@ -1,13 +1,17 @@
-/* A site: the real core, and a program that trains, uploads and pulls until its last round. */
+#include "tests/sim/site.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "client/core/trainer.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/dial.h"
+#include "tests/sim/launcher.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 typedef enum { CONNECTING, DECLARING, PULLING, PUSHING, SAVING, REDUCING, CLOSING } phase;
 

@@ -1,7 +1,8 @@
-/* An engine's staging file: slow, and sometimes full. A job touches its buffer only as it ends. */
+#include "tests/sim/spill.h"
+
 #include "tests/sim/plan.h"
-#include "tests/sim/rounds.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 static bool perform(gw_buf *file, const gw_spill_job *job)
 {

@@ -2,8 +2,11 @@
 
 #include <inttypes.h>
 
+#include "tests/sim/ledger/versions.h"
+#include "tests/sim/plan.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 /* A place in a program: after so many barriers, and so many pushes to a tensor since. */
 typedef struct place {
@@ -23,7 +26,7 @@ struct sim_progress {
 typedef struct push {
     struct push *next;
     const sim_progress *trainer;
-    sim_mark gradient;
+    sim_tag gradient;
     uint64_t barriers, number;
     bool bounded; /* its trainer was in step when it made it */
     bool done, to_save;
@@ -45,7 +48,7 @@ sim_progress *sim_progress_new(const sim_process *process, uint32_t rank, const 
                               .process = process,
                               .rank = rank,
                               .handles = handles,
-                              .first = !process->by_hand};
+                              .first = !process->newcomer};
     for (const sim_progress *other = trainers; !plan.large && other; other = other->next)
         trainer->first &= other->rank != rank;
     return trainers = trainer;
@@ -72,14 +75,14 @@ static bool in_step(const sim_progress *trainer, uint32_t tensor)
     return lives && (trainer->first || trainer->handles[tensor].pushed);
 }
 
-static void move_on(place *at, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+static void move_on(place *at, gw_op_kind kind, uint32_t tensor, sim_tag gradient)
 {
     if (kind == GW_OP_BARRIER || kind == GW_OP_CLOSE)
         *at = (place){.barriers = kind == GW_OP_CLOSE ? UINT64_MAX : at->barriers + 1};
     at->pushes[tensor] += gradient != 0;
 }
 
-void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_tag gradient)
 {
     move_on(&trainer->called, kind, tensor, gradient);
     if (!gradient || !sim_is_async(tensor))
@@ -95,7 +98,7 @@ void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
     tally.async_pushes++;
 }
 
-void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_mark gradient)
+void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_tag gradient)
 {
     if (kind == GW_OP_CONNECT)
         trainer->called.barriers = trainer->done.barriers =
@@ -107,14 +110,14 @@ void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
         p->done |= p->gradient == gradient;
 }
 
-static bool has(uint32_t tensor, sim_mark version, uint64_t chunk, sim_mark gradient)
+static bool has(uint32_t tensor, sim_tag version, uint64_t chunk, sim_tag gradient)
 {
     return sim_is_table(tensor) ? sim_row_has(version, gradient)
                                 : sim_version_has(version, chunk, gradient);
 }
 
 void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t chunk,
-                         sim_mark version)
+                         sim_tag version)
 {
     uint64_t bound = gw_bound_value(plan.tensors[tensor].spec.options.staleness);
     uint64_t barriers = reader->done.barriers,
@@ -148,7 +151,7 @@ void sim_staleness_note_save(void)
             p->to_save = p->done;
 }
 
-void sim_check_saved(uint32_t tensor, uint64_t chunk, sim_mark version)
+void sim_check_saved(uint32_t tensor, uint64_t chunk, sim_tag version)
 {
     for (const push *p = pushes[tensor]; p; p = p->next)
         SIM_REQUIRE(!p->to_save || has(tensor, version, chunk, p->gradient),

@@ -1,21 +1,25 @@
-/* A checkpoint store in memory that is slow, may fail, and checks what is committed to it. */
+#include "tests/sim/storage.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "server/coordinator/state.h"
 #include "tests/sim/arrays.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/iterations.h"
-#include "tests/sim/ledger.h"
+#include "tests/sim/ledger/saved.h"
+#include "tests/sim/ledger/versions.h"
+#include "tests/sim/ledger/writes.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
-enum { MAX_CHUNKS = 64, BUCKETS_AT_ONCE = 40 };
+enum { BUCKETS_AT_ONCE = 40 };
 
 static const gw_error succeeded = {GW_OK, ""}, disk_full = {GW_ERR_STORAGE, "the disk is full"};
 
@@ -35,9 +39,9 @@ static struct {
     char staging[16];
     struct {
         bool written;
-        sim_mark version;
-    } chunks[SIM_MAX_TENSORS][MAX_CHUNKS];
-    sim_writes writes[SIM_MAX_TENSORS][MAX_CHUNKS];
+        sim_tag version;
+    } chunks[SIM_MAX_TENSORS][SIM_MAX_CHUNKS];
+    sim_writes writes[SIM_MAX_TENSORS][SIM_MAX_CHUNKS];
 } store;
 
 static const gw_error *draw_outcome(void)
@@ -53,7 +57,7 @@ static void write_chunk(const char *staging, uint32_t tensor, const gw_ckpt_chun
 {
     bool current = strcmp(staging, store.staging) == 0;
     sim_writes found = {0};
-    sim_mark version =
+    sim_tag version =
         plan.rounds
             ? sim_rounds_of(tensor, chunk->index, chunk->planes[GW_PLANE_VALUES])
             : sim_read_saved(tensor, chunk, current ? store.due[tensor] : (sim_writes){0}, &found);
@@ -145,7 +149,7 @@ static void check_tensor(const gw_ckpt_tensor *saved)
     for (uint64_t chunk = 0; chunk < plan.tensors[tensor].layout.chunks; chunk++) {
         SIM_REQUIRE(store.chunks[tensor][chunk].written,
                     "a checkpoint lacks chunk %" PRIu64 " of tensor %u", chunk, tensor);
-        sim_mark version = store.chunks[tensor][chunk].version;
+        sim_tag version = store.chunks[tensor][chunk].version;
         if (plan.rounds) {
             SIM_REQUIRE(version >> saved->step & 1, "a checkpoint has a chunk of another round");
         } else if (version && sim_is_async(tensor)) {

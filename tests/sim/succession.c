@@ -4,10 +4,13 @@
 
 #include "common/proto/discovery.h"
 #include "server/coordinator/state.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
+#include "tests/sim/dial.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 #define LEASE (SIM_DEAD_AFTER / 2)
 

@@ -3,11 +3,13 @@
 #include <stdio.h>
 
 #include "server/coordinator/state.h"
-#include "tests/sim/cast.h"
+#include "tests/sim/coordinator.h"
 #include "tests/sim/iterations.h"
+#include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/world.h"
 
 static struct {
     gw_time ending;         /* when it first had an outcome, or SIM_NEVER */
@@ -90,7 +92,7 @@ static bool is_stranded(const sim_process *member)
 static bool someone_could_not_join(void)
 {
     GW_LIST_EACH (member, &world.processes, const sim_process, link)
-        if (member->session && !member->session->job && !member->by_hand &&
+        if (member->session && !member->session->job && !member->newcomer &&
             (sim_is_victim(member) || is_stranded(member)))
             return true;
     return false;
@@ -107,7 +109,7 @@ static bool too_many_trainers_lost(void)
         uint32_t rank = process->session->rank; /* it may not have heard which it was given */
         bool extra = rank >= s->trainers && rank != GW_ANY_RANK;
         lost += !extra;
-        restarted &= !process->by_hand || extra;
+        restarted &= !process->newcomer || extra;
     }
     return lost > spare && !restarted;
 }
@@ -193,7 +195,7 @@ static uint64_t *excuse_outsider(const sim_process *outsider)
         return &tally.latecomers;
     tally.full_jobs += refused && outsider->session->rank == GW_ANY_RANK;
     if (refused && is_trainer(outsider) &&
-        (outsider->by_hand || rank_has_closed(outsider->session->rank)))
+        (outsider->newcomer || rank_has_closed(outsider->session->rank)))
         return &tally.refused_ranks;
     return gave_up(outsider) && is_stranded(outsider) ? &tally.stranded_members : NULL;
 }

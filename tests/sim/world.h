@@ -28,7 +28,7 @@ struct sim_process {
     bool cut_off, stopped; /* which of the grave faults it has had */
     bool told;             /* some coordinator's END has reached it */
     bool closed;           /* a trainer whose close arrived before the job had ended */
-    bool by_hand;          /* a trainer that joins later, and that no launcher knows of */
+    bool newcomer;         /* a trainer that joins later, and that no launcher knows of */
     gw_error outcome;
     gw_logger log;
     gw_identity identity;

@@ -1,0 +1,39 @@
+#include "tests/sim/trainer/survivor.h"
+
+#include "client/core/state.h"
+#include "tests/sim/iterations.h"
+#include "tests/sim/ledger/versions.h"
+#include "tests/sim/plan.h"
+#include "tests/sim/tally.h"
+
+bool sim_survivor_reads(const sim_trainer *t, uint32_t tensor)
+{
+    const gw_handle *handle = &t->handles[tensor];
+    return gw_handle_at(&t->core, handle->id) == handle && handle->ready && !handle->spec.sparse &&
+           sim_iterates(tensor) && plan.tensors[tensor].initialized;
+}
+
+void sim_survivor_check_read(const sim_request *r)
+{
+    const gw_layout *layout = &plan.tensors[r->tensor].layout;
+    if (!r->trainer->surviving)
+        return;
+    for (uint64_t chunk = 0; layout->elements && chunk < layout->chunks; chunk++) {
+        const float *data = (const float *)r->op.out.data + gw_chunk_first(layout, chunk);
+        sim_check_version(r->tensor, chunk, sim_read_part(r->tensor, chunk, SIM_VALUES, data),
+                          r->op.tensor->step, true);
+    }
+    r->trainer->read |= 1U << r->tensor;
+    tally.survivors_reads++;
+}
+
+void sim_survivor_check_steps(const sim_trainer *t)
+{
+    gw_ckpt_tensor tensors[SIM_MAX_TENSORS];
+    gw_manifest read = {.tensors = tensors};
+    for (uint32_t i = 0; i < plan.tensor_count; i++)
+        if (t->read >> i & 1)
+            tensors[read.tensor_count++] =
+                (gw_ckpt_tensor){.spec = t->handles[i].spec, .step = t->handles[i].step};
+    sim_iterations_check_halt(&read);
+}
