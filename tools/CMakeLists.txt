@@ -1,11 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c launcher/*.c doctor/*.c metrics/*.c)
-list(FILTER sources EXCLUDE REGEX "/metrics/http[a-z_]*\\.c$")
-add_library(gw_command OBJECT ${sources})
-target_link_libraries(gw_command PUBLIC gw_perf gw_server gw_client)
+list(FILTER sources EXCLUDE REGEX "/(cli/main|metrics/http[a-z_]*)\\.c$")
+add_library(gw_commands OBJECT ${sources})
+target_link_libraries(gw_commands PUBLIC gw_perf gw_server gw_client)
 
-add_executable(gradwire_command)
+add_executable(gradwire_command cli/main.c)
 set_target_properties(gradwire_command PROPERTIES OUTPUT_NAME gradwire)
-target_link_libraries(gradwire_command PRIVATE gw_command)
+target_link_libraries(gradwire_command PRIVATE gw_commands)
 install(TARGETS gradwire_command)
 
 pkg_check_modules(HTTP libmicrohttpd>=0.9.71)
@@ -19,7 +19,7 @@ else()
   target_sources(gradwire_command PRIVATE metrics/http_absent.c)
 endif()
 if(GW_TESTS)
-  add_executable(gradwire_without_http metrics/http_absent.c
+  add_executable(gradwire_without_http cli/main.c metrics/http_absent.c
                                        ${PROJECT_SOURCE_DIR}/server/metastore/web_absent.c)
-  target_link_libraries(gradwire_without_http PRIVATE gw_command)
+  target_link_libraries(gradwire_without_http PRIVATE gw_commands)
 endif()

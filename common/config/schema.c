@@ -102,23 +102,16 @@ gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, 
     return GW_OK;
 }
 
-/* `label` is what messages call the setting. */
-static gw_status set_typed(const gw_schema *table, void *values, const char *name,
-                           const char *label, const char *value, gw_row_set *named, gw_error *err)
+gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
+                              const char *value, gw_row_set *named, gw_error *err)
 {
     const gw_setting *row = gw_schema_find(table, name);
     char meant[GW_SETTING_TEXT];
     if (!row)
         return unknown(table, name, err);
-    if (gw_typed_read(row->type, label, value, meant, sizeof meant, err))
+    if (gw_typed_read(row->type, name, value, meant, sizeof meant, err))
         return err->status;
     return gw_schema_set(table, values, name, meant, named, err);
-}
-
-gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
-                              const char *value, gw_row_set *named, gw_error *err)
-{
-    return set_typed(table, values, name, name, value, named, err);
 }
 
 /* These two copy out one value, cut to MAX_VALUE, and return what follows it. NULL: it stays open.
@@ -190,57 +183,6 @@ gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text
                           gw_error *err)
 {
     return parse(table, values, text, true, named, err);
-}
-
-static void flag_name(const char *word, char name[MAX_NAME + 1])
-{
-    snprintf(name, MAX_NAME + 1, "%.*s", (int)strcspn(word + 2, "="), word + 2);
-    while ((name = strchr(name, '-')))
-        *name = '_';
-}
-
-const gw_setting *gw_schema_find_flag(const gw_schema *table, const char *word)
-{
-    char name[MAX_NAME + 1];
-    flag_name(word, name);
-    return gw_schema_find(table, name);
-}
-
-/*
- * A switch may stand alone, so it takes the next word only if that is a truth value, or can only be
- * a mistaken one: it is empty or a letter such as y, or `--` comes right after it.
- */
-static bool is_for_switch(const gw_setting *row, char **words)
-{
-    const char *word = words[0];
-    if (*word != '-' && words[1] && strcmp(words[1], "--") == 0)
-        return true;
-    char trimmed[GW_SETTING_WORD];
-    int length = (int)gw_trim(&word);
-    snprintf(trimmed, sizeof trimmed, "%.*s", length, word);
-    bool abbreviated = length == 1 && strchr("yYnNtTfF", *trimmed);
-    return !length || abbreviated || gw_setting_read(row, trimmed, &(bool){false});
-}
-
-gw_status gw_schema_read_flag(const gw_schema *table, void *values, char ***words,
-                              gw_row_set *named, gw_error *err)
-{
-    const char *word = *(*words)++, *next = **words, *equals = strchr(word, '='), *value;
-    char name[MAX_NAME + 1], flag[MAX_NAME + 3];
-    flag_name(word, name);
-    snprintf(flag, sizeof flag, "%.*s", (int)strcspn(word, "="), word);
-    const gw_setting *row = gw_schema_find(table, name);
-    if (!row)
-        return unknown(table, name, err);
-    if (equals)
-        value = equals + 1;
-    else if (row->type == GW_TYPE_BOOL && !(next && is_for_switch(row, *words)))
-        value = "true";
-    else if (next && strncmp(next, "--", 2) != 0)
-        value = *(*words)++;
-    else
-        return gw_fail(err, GW_ERR_INVALID, "%s needs a value", word);
-    return set_typed(table, values, name, flag, value, named, err);
 }
 
 gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err)

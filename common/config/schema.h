@@ -83,13 +83,6 @@ gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, 
 gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,
                           gw_error *err);
 
-/* The row that "--dead-after" or "--dead-after=1s" names, or NULL. */
-const gw_setting *gw_schema_find_flag(const gw_schema *table, const char *word);
-
-/* Takes "--name value", "--name=value" or a bare switch, and moves `*words` past it. */
-gw_status gw_schema_read_flag(const gw_schema *table, void *values, char ***words,
-                              gw_row_set *named, gw_error *err);
-
 /* Checks values that did not come through the parser. */
 gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err);
 

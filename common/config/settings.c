@@ -303,17 +303,6 @@ gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *e
     return gw_schema_parse_typed(&gw_settings_table, settings, text, &settings->given, err);
 }
 
-gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err)
-{
-    const gw_setting *row = gw_schema_find_flag(&gw_settings_table, **words);
-    if (row && row->flags & GW_SECRET)
-        return gw_fail(err, GW_ERR_INVALID, "other users can read a command line: set %s",
-                       strcmp(row->name, "token") == 0
-                           ? "GW_TOKEN, or use --token-file"
-                           : "GW_ETCD_PASSWORD, or use --etcd-password-file");
-    return gw_schema_read_flag(&gw_settings_table, settings, words, &settings->given, err);
-}
-
 bool gw_settings_given(const gw_settings *settings, const char *name)
 {
     return settings->given &

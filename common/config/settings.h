@@ -99,9 +99,6 @@ void gw_settings_init(gw_settings *settings);
 /* Reads "name=value ...". */
 gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *err);
 
-/* As gw_schema_read_flag(), but refuses a secret. */
-gw_status gw_settings_read_flag(gw_settings *settings, char ***words, gw_error *err);
-
 /*
  * Fills in what was not given, from GW_ variables and then from a launcher's, reads the token
  * file and checks the whole. Sets the logger's level, and warns of unknown GW_ variables.

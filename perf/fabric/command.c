@@ -1,11 +1,12 @@
-/* The command line of the two-sided benchmarks. */
+#include "perf/fabric/command.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "common/base/list.h"
+#include "common/config/typed.h"
 #include "common/os/net.h"
 #include "perf/fabric/fabric.h"
-#include "tools/cli/commands.h"
 
 static const gw_fabric_test tests[] = {{"push_bw", "Push BW Test", true, false},
                                        {"pull_bw", "Pull BW Test", false, false},
@@ -13,11 +14,10 @@ static const gw_fabric_test tests[] = {{"push_bw", "Push BW Test", true, false},
                                        {"pull_lat", "Pull Latency Test", false, true}};
 static const char *const outputs[] = {"all", "bandwidth", "message_rate", "latency", NULL};
 
-#define ROW(...) GW_PERF_ROW(gw_fabric_options, __VA_ARGS__)
-#define FLAG(...) GW_PERF_FLAG(gw_fabric_options, __VA_ARGS__)
+#define ROW(...) GW_LONG_OPTION(gw_fabric_options, __VA_ARGS__)
+#define FLAG(...) GW_SHORT_OPTION(gw_fabric_options, __VA_ARGS__)
 
 static const gw_setting rows[] = {
-    ROW(host, ADDRESS, NULL, NULL, .min = 0),
     FLAG('p', port, COUNT, "18515", "The server's port.", .max = 65535),
     FLAG('d', ib_dev, TEXT, NULL, "The RDMA device. It implies --transport rdma.", .min = 0),
     FLAG('i', ib_port, COUNT, NULL, "That device's port.", .max = 255),
@@ -133,19 +133,41 @@ static gw_status run(gw_fabric_options *o, gw_settings *job, gw_error *err)
     return (*o->host ? gw_fabric_visit : gw_fabric_serve)(o, job, err);
 }
 
-int gw_cmd_perf_fabric(int argc, char **argv)
+static gw_status read_host(const char *operand, gw_fabric_options *o, gw_error *err)
+{
+    return operand ? gw_typed_read(GW_TYPE_ADDRESS, "host", operand, o->host, sizeof o->host, err)
+                   : GW_OK;
+}
+
+static int run_command(const gw_command *command, int argc, char **argv)
 {
     static gw_fabric_options options;
     static gw_settings job;
+    gw_command_line line = {.options = &options, .settings = &job};
     gw_error err;
     int status;
     for (options.test = tests; strcmp(options.test->name, argv[0]) != 0;)
         options.test++;
-    const gw_perf_command command = {
-        options.test->name, about, {rows, GW_LENGTH(rows)}, gw_perftest_flags, "host"};
     gw_settings_init(&job);
     gw_settings_parse(&job, "log_level=warning step_timeout=1min", &err);
-    if (!gw_perf_read_flags(&command, argc, argv, &options, &job, &status))
+    if (!gw_perf_read_flags(command, argc, argv, &line, &status))
         return status;
-    return run(&options, &job, &err) ? gw_perf_failed(&command, &err) : GW_EXIT_OK;
+    if (read_host(*line.operands, &options, &err) || run(&options, &job, &err))
+        return gw_perf_failed(command, &err);
+    return GW_EXIT_OK;
 }
+
+#define COMMAND(verb, what)                                                                        \
+    {                                                                                              \
+        .name = "perf " verb, .summary = (what),                                                   \
+        .synopses = {{"gradwire perf " verb " [OPTIONS] [HOST]", NULL}}, .about = about,           \
+        .options = {rows, GW_LENGTH(rows)}, .foreign = gw_perftest_flags, .runs_a_job = true,      \
+        .max_operands = 1, .run = run_command                                                      \
+    }
+
+const gw_command gw_cmd_perf_push_bw =
+    COMMAND("push_bw", "measure the rate from trainers to a server");
+const gw_command gw_cmd_perf_pull_bw =
+    COMMAND("pull_bw", "measure the rate from a server to trainers");
+const gw_command gw_cmd_perf_push_lat = COMMAND("push_lat", "measure how long a push takes");
+const gw_command gw_cmd_perf_pull_lat = COMMAND("pull_lat", "measure how long a pull takes");

@@ -8,7 +8,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/os/net.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 static gw_status connect_as_set(const gw_settings *job, gw_client **client, gw_error *err)
 {
@@ -22,14 +22,14 @@ static bool draw_free_rank(gw_settings *job)
 {
     json_t *status;
     gw_error ignored;
-    if (gw_perf_job_status(job, &status, &ignored))
+    if (gw_job_status_fetch(job, &status, &ignored))
         return false;
     const json_t *trainers = json_object_get(status, "trainers");
     size_t count = json_array_size(trainers), first = gw_mix(gw_clock() + (uint64_t)getpid()) >> 1;
     bool found = false;
     for (size_t i = 0; i < count && !found; i++) {
         job->rank = (first + i) % count;
-        found = strcmp(gw_text_at(json_array_get(trainers, job->rank), "state"), "absent") == 0;
+        found = gw_is_in_state(json_array_get(trainers, job->rank), "absent");
     }
     json_decref(status);
     return found;

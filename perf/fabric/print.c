@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "perf/fabric/fabric.h"
 #include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 #define RULE                                                                                       \
     "---------------------------------------------------------------------------------------"

@@ -6,7 +6,7 @@
 #include "common/base/list.h"
 #include "perf/fabric/join.h"
 #include "perf/fabric/measure.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 typedef struct visit {
     gw_fabric_options options;
@@ -100,7 +100,7 @@ static json_t *test_info(const visit *v, const json_t *status)
 static gw_status describe(visit *v)
 {
     json_t *status;
-    if (gw_perf_job_status(&v->job, &status, v->err))
+    if (gw_job_status_fetch(&v->job, &status, v->err))
         return v->err->status;
     json_t *info = test_info(v, status);
     json_decref(status);

@@ -1,9 +1,5 @@
-/*
- * `gradwire perf kernels`: the kernels' bytes per second beside a plain streaming loop's.
- *
- * The loop reads and writes the same arrays in the same chunks, with one addition per array. The
- * two take turns, so that a busy machine slows both alike.
- */
+#include "perf/kernels/kernels.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -12,10 +8,9 @@
 #include "common/base/list.h"
 #include "common/base/text.h"
 #include "common/config/rules.h"
-#include "perf/support/flags.h"
+#include "perf/support/benchmark.h"
 #include "perf/support/spread.h"
 #include "server/optim/rules.h"
-#include "tools/cli/commands.h"
 
 enum { CHUNK = 65536, TERMS = 2, MAX_PLANES = 1 + GW_STATE_PLANES, ROUNDS = 15 };
 
@@ -27,25 +22,16 @@ typedef struct request {
 } request;
 
 static const gw_setting rows[] = {
-    GW_PERF_ROW(request, size, SIZE, "64MiB",
-                "Bytes of fp32 parameters, in whole chunks of 256KiB.",
-                .min = CHUNK * sizeof(float), .max = 0x1p36),
-    GW_PERF_ROW(request, kernels, CHOICE, "auto", "auto, scalar, avx2, avx512 or neon.",
-                .choices = gw_kernel_names),
-    GW_PERF_ROW(request, tensor_settings, TEXT, "rule=adam",
-                "The optimizer to time in fp32 and bf16, such as 'rule=rmsprop centered=true'.",
-                .min = 0),
-    GW_PERF_ROW(request, json, BOOL, NULL, "Print JSON.", .min = 0),
+    GW_LONG_OPTION(request, size, SIZE, "64MiB",
+                   "Bytes of fp32 parameters, in whole chunks of 256KiB.",
+                   .min = CHUNK * sizeof(float), .max = 0x1p36),
+    GW_LONG_OPTION(request, kernels, CHOICE, "auto", "auto, scalar, avx2, avx512 or neon.",
+                   .choices = gw_kernel_names),
+    GW_LONG_OPTION(request, tensor_settings, TEXT, "rule=adam",
+                   "The optimizer to time in fp32 and bf16, such as 'rule=rmsprop centered=true'.",
+                   .min = 0),
+    GW_LONG_OPTION(request, json, BOOL, NULL, "Print JSON.", .min = 0),
 };
-
-static const gw_perf_command command = {
-    .name = "kernels",
-    .about =
-        "Times the server's kernels on one core, beside a plain loop that streams the same "
-        "arrays.\n"
-        "Each sums two gradients, which come from memory or, as in an engine, from the cache.\n"
-        "The run allocates 7.5 times --size.",
-    .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct workload {
     char name[GW_SETTING_WORD];
@@ -303,12 +289,25 @@ static gw_status run_request(const request *asked, gw_error *err)
     return GW_OK;
 }
 
-int gw_cmd_perf_kernels(int argc, char **argv)
+static int run_command(const gw_command *command, int argc, char **argv)
 {
     request asked;
+    gw_command_line line = {.options = &asked};
     int status;
-    if (!gw_perf_read_flags(&command, argc, argv, &asked, NULL, &status))
+    if (!gw_perf_read_flags(command, argc, argv, &line, &status))
         return status;
     gw_error err;
-    return run_request(&asked, &err) ? gw_perf_failed(&command, &err) : GW_EXIT_OK;
+    return run_request(&asked, &err) ? gw_perf_failed(command, &err) : GW_EXIT_OK;
 }
+
+const gw_command gw_cmd_perf_kernels = {
+    .name = "perf kernels",
+    .summary = "time the update kernels",
+    .synopses = {{"gradwire perf kernels [OPTIONS]", NULL}},
+    .about =
+        "Times the server's kernels on one core, beside a plain loop that streams the same\n"
+        "arrays. Each sums two gradients, which come from memory or, as in an engine, from the\n"
+        "cache. The run allocates 7.5 times --size.",
+    .options = {rows, GW_LENGTH(rows)},
+    .run = run_command,
+};

@@ -1,11 +1,11 @@
-/* `gradwire perf recovery`: how long a death holds up training. */
+#include "perf/recovery/recovery.h"
+
 #include <inttypes.h>
 #include <signal.h>
 
 #include "common/base/list.h"
 #include "perf/support/job.h"
 #include "perf/support/spread.h"
-#include "tools/cli/commands.h"
 
 enum { SILENT, EXIT, DEATHS };
 enum { TRAINER, SERVER };
@@ -20,7 +20,7 @@ typedef struct request {
     bool json, worker;
 } request;
 
-#define ROW(...) GW_PERF_ROW(request, __VA_ARGS__)
+#define ROW(...) GW_LONG_OPTION(request, __VA_ARGS__)
 
 static const gw_setting rows[] = {
     ROW(size, SIZE, "1MiB", "Bytes of fp32 gradient in a step.", .min = 4, .max = 0x1p40),
@@ -31,17 +31,6 @@ static const gw_setting rows[] = {
     ROW(death, CHOICE, NULL, NULL, .choices = death_names),
     ROW(worker, BOOL, NULL, NULL, .min = 0),
 };
-
-static const gw_perf_command command = {
-    .name = "recovery",
-    .about =
-        "Runs jobs on this machine in which the last trainer or server dies between two steps, "
-        "and\n"
-        "times the next step. A silent death is a SIGSTOP; an exit is seen by the launcher. Any\n"
-        "setting of `gradwire run` is an option too. The defaults are --servers 2 --trainers 3, "
-        "with\n"
-        "--min-trainers one less or --replicas 2.",
-    .options = {rows, GW_LENGTH(rows)}};
 
 typedef struct worker {
     gw_tensor *tensor;
@@ -81,7 +70,7 @@ static gw_status check_mean(const worker *w, int survivors, gw_error *err)
 static gw_status strike_server(int number, gw_error *err)
 {
     json_t *status;
-    if (gw_perf_job_status(NULL, &status, err))
+    if (gw_perf_job_status(&status, err))
         return err->status;
     const json_t *servers = json_object_get(status, "servers");
     const json_t *last = json_array_get(servers, json_array_size(servers) - 1);
@@ -122,7 +111,7 @@ static gw_status time_deaths(request asked, const gw_settings *job, gw_spread *s
     json_t *times = json_array(), *result;
     gw_status status = GW_OK;
     for (uint64_t i = 0; i < asked.rounds; i++) {
-        status = gw_perf_run_job(&command, &asked, job, &result, err);
+        status = gw_perf_run_job(&gw_cmd_perf_recovery, &asked, job, &result, err);
         if (status)
             break;
         json_array_append(times, json_object_get(result, "seconds"));
@@ -184,17 +173,32 @@ static gw_status measure(request asked, gw_settings *job, gw_error *err)
     return GW_OK;
 }
 
-int gw_cmd_perf_recovery(int argc, char **argv)
+static int run_command(const gw_command *command, int argc, char **argv)
 {
     request asked;
     gw_settings job;
     gw_error err;
+    gw_command_line line = {.options = &asked, .settings = &job};
     int status;
     gw_settings_init(&job);
     gw_settings_parse(&job, "servers=2 trainers=3 dead_after=5s log_level=error", &err);
-    if (!gw_perf_read_flags(&command, argc, argv, &asked, &job, &status))
+    if (!gw_perf_read_flags(command, argc, argv, &line, &status))
         return status;
     if (asked.worker ? gw_perf_be_worker(work, &asked, &err) : measure(asked, &job, &err))
-        return gw_perf_failed(&command, &err);
+        return gw_perf_failed(command, &err);
     return GW_EXIT_OK;
 }
+
+const gw_command gw_cmd_perf_recovery = {
+    .name = "perf recovery",
+    .summary = "time how soon survivors resume after a death",
+    .synopses = {{"gradwire perf recovery [OPTIONS]", NULL}},
+    .about =
+        "Runs jobs on this machine in which the last trainer or server dies between two steps,\n"
+        "and times the next step. A silent death is a SIGSTOP; an exit is seen by the\n"
+        "launcher. Any setting of `gradwire run` is an option too. The defaults are\n"
+        "--servers 2 --trainers 3, with --min-trainers one less or --replicas 2.",
+    .options = {rows, GW_LENGTH(rows)},
+    .runs_a_job = true,
+    .run = run_command,
+};

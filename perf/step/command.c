@@ -1,4 +1,5 @@
-/* `gradwire perf step`: times whole synchronous steps of a real job on this machine. */
+#include "perf/step/command.h"
+
 #include "perf/step/step.h"
 
 #include <inttypes.h>
@@ -7,7 +8,7 @@
 #include "common/base/list.h"
 #include "perf/step/models.h"
 #include "perf/support/spread.h"
-#include "tools/cli/commands.h"
+#include "server/runtime/job_status.h"
 
 const char *const gw_step_memories[] = {"gw_alloc", "ordinary", NULL};
 /* The second three are nccl-tests' names for the first three. */
@@ -15,8 +16,8 @@ static const char *const dtypes[] = {"fp32", "fp16", "bf16", "float", "half", "b
 
 enum { DEFAULT_SIZE = 64 << 20, DEFAULT_SWEEP_END = 32 << 20 };
 
-#define ROW(...) GW_PERF_ROW(gw_step_options, __VA_ARGS__)
-#define FLAG(...) GW_PERF_FLAG(gw_step_options, __VA_ARGS__)
+#define ROW(...) GW_LONG_OPTION(gw_step_options, __VA_ARGS__)
+#define FLAG(...) GW_SHORT_OPTION(gw_step_options, __VA_ARGS__)
 #define ALIAS(name, field, type, ...)                                                              \
     {                                                                                              \
         name, GW_TYPE_##type, 0, offsetof(gw_step_options, field), NULL, NULL, __VA_ARGS__         \
@@ -35,7 +36,7 @@ static const gw_setting rows[] = {
     ROW(rule, CHOICE, "adam", "One of the rules that `gradwire settings` lists.",
         .choices = gw_rule_names),
     FLAG('d', dtype, CHOICE, "fp32", "fp32, fp16 or bf16; or float, half or bfloat16.",
-         .choices = dtypes),
+         .choices = dtypes, .max = 3),
     ROW(tensor_settings, TEXT, NULL, "More settings for every tensor, such as 'wire=bf16'.",
         .min = 0),
     ROW(memory, CHOICE, "gw_alloc", "The trainers' buffers: gw_alloc or ordinary.",
@@ -71,16 +72,6 @@ static const gw_foreign_flag nccl_flags[] = {
     {'r', "root", GW_REFUSED, "a step has no root", "0"},
     {'G', "cudagraph", GW_REFUSED, "the buffers are host memory", "0"},
     {0}};
-
-static const gw_perf_command command = {
-    .name = "step",
-    .about =
-        "Runs a job on this machine, times its steps and checks the values that they give. The\n"
-        "payload is what all trainers push and pull. With -b or -e it sweeps sizes, as nccl-tests\n"
-        "does. Any setting of `gradwire run` is an option too; the defaults are --servers 1\n"
-        "--trainers 2.",
-    .options = {rows, GW_LENGTH(rows)},
-    .foreign = nccl_flags};
 
 static gw_status choose_sizes(gw_step_options *o, gw_error *err)
 {
@@ -160,22 +151,38 @@ static gw_status run(gw_step_options *options, gw_settings *job, gw_error *err)
     if (options->list)
         return list(options, err);
     json_t *result;
-    if (gw_step_measure(&command, options, job, &result, err))
+    if (gw_step_measure(&gw_cmd_perf_step, options, job, &result, err))
         return err->status;
     gw_status status = report(options, result, err);
     json_decref(result);
     return status;
 }
 
-int gw_cmd_perf_step(int argc, char **argv)
+static int run_command(const gw_command *command, int argc, char **argv)
 {
     gw_step_options options;
     gw_settings job;
     gw_error err;
+    gw_command_line line = {.options = &options, .settings = &job};
     int status;
     gw_settings_init(&job);
     gw_settings_parse(&job, "servers=1 trainers=2 log_level=warning", &err);
-    if (!gw_perf_read_flags(&command, argc, argv, &options, &job, &status))
+    if (!gw_perf_read_flags(command, argc, argv, &line, &status))
         return status;
-    return run(&options, &job, &err) ? gw_perf_failed(&command, &err) : GW_EXIT_OK;
+    return run(&options, &job, &err) ? gw_perf_failed(command, &err) : GW_EXIT_OK;
 }
+
+const gw_command gw_cmd_perf_step = {
+    .name = "perf step",
+    .summary = "time whole training steps",
+    .synopses = {{"gradwire perf step [OPTIONS]", NULL}},
+    .about =
+        "Runs a job on this machine, times its steps and checks the values that they give. The\n"
+        "payload is what all trainers push and pull. With -b or -e it sweeps sizes, as\n"
+        "nccl-tests does. Any setting of `gradwire run` is an option too; the defaults are\n"
+        "--servers 1 --trainers 2.",
+    .options = {rows, GW_LENGTH(rows)},
+    .foreign = nccl_flags,
+    .runs_a_job = true,
+    .run = run_command,
+};

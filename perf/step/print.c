@@ -1,7 +1,7 @@
 /* The result of `gradwire perf step` at one size, for people. */
 #include "common/base/text.h"
 #include "perf/step/step.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 static gw_words counted(const json_t *object, const char *key, const char *noun)
 {

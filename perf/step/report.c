@@ -4,6 +4,7 @@
 #include "perf/step/models.h"
 #include "perf/step/step.h"
 #include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 static const int stream_counts[] = {1, 2, 4};
 
@@ -15,7 +16,7 @@ typedef struct samples {
     double iperf[STREAM_COUNTS][ROUNDS]; /* bits per second */
 } samples;
 
-static gw_status run_round(const gw_perf_command *command, const gw_step_options *options,
+static gw_status run_round(const gw_command *command, const gw_step_options *options,
                            const gw_settings *job, int round, samples *taken, gw_error *err)
 {
     json_decref(taken->last);
@@ -90,7 +91,7 @@ static void summarize(const gw_step_options *options, const gw_settings *job, sa
         json_object_set_new(result, "checkpoint", describe_checkpoint(taken, step));
 }
 
-gw_status gw_step_measure(const gw_perf_command *command, const gw_step_options *options,
+gw_status gw_step_measure(const gw_command *command, const gw_step_options *options,
                           const gw_settings *job, json_t **result, gw_error *err)
 {
     samples taken = {.steps = json_array(), .saving = json_array(), .saves = json_array()};

@@ -43,7 +43,7 @@ gw_perf_work gw_sweep_work;
 void gw_sweep_summarize(const json_t *rows, json_t *result);
 
 /* Runs the jobs. `*result` is what --json prints. */
-gw_status gw_step_measure(const gw_perf_command *command, const gw_step_options *options,
+gw_status gw_step_measure(const gw_command *command, const gw_step_options *options,
                           const gw_settings *job, json_t **result, gw_error *err);
 
 /* These print a result, as --json has it, for people. */

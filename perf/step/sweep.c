@@ -1,6 +1,6 @@
 /* `gradwire perf step -b ... -e ...`: a sweep of sizes, measured and printed as nccl-tests does. */
 #include "perf/step/stepper.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 static const char *const placements[] = {"out_of_place", "in_place"};
 

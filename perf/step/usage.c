@@ -6,7 +6,7 @@
 
 #include "common/base/list.h"
 #include "perf/step/breakdown.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 static double processor_seconds(const json_t *servers)
 {
@@ -48,7 +48,7 @@ static double total(const json_t *servers, const char *key)
 static gw_status ask_servers(json_t **servers, gw_error *err)
 {
     json_t *status = NULL;
-    if (gw_perf_job_status(NULL, &status, err))
+    if (gw_perf_job_status(&status, err))
         return err->status;
     *servers = json_incref(json_object_get(status, "servers"));
     json_decref(status);

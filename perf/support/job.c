@@ -6,9 +6,8 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "common/transport/query.h"
 #include "perf/support/child.h"
-#include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 
 enum { MAX_FLAGS = 2 * 128, MAX_WORDS = MAX_FLAGS + 8 };
 
@@ -40,16 +39,14 @@ static void add_flags(command_line *line, const gw_schema *table, const void *va
         if (!(which >> i & 1) || !*value)
             continue;
         char *flag = line->flags[line->flag_count++];
-        snprintf(flag, sizeof *line->flags, "--%s=%s", table->rows[i].name, value);
-        for (char *letter = flag; *letter != '='; letter++)
-            if (*letter == '_')
-                *letter = '-';
+        gw_flag_spell(table->rows[i].name, flag);
+        gw_append(flag, sizeof *line->flags, "=%s", value);
         add_word(line, flag);
     }
 }
 
-gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
-                          const gw_settings *job, json_t **result, gw_error *err)
+gw_status gw_perf_run_job(const gw_command *command, const void *options, const gw_settings *job,
+                          json_t **result, gw_error *err)
 {
     char self[PATH_MAX];
     if (find_self(self, err))
@@ -63,7 +60,7 @@ gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
     add_word(line, "--");
     add_word(line, self);
     add_word(line, "perf");
-    add_word(line, command->name);
+    add_word(line, strchr(command->name, ' ') + 1);
     add_flags(line, &command->options, options, ~(gw_row_set)0);
     add_word(line, "--worker");
     gw_status status = gw_child_json("the job", line->words, result, err);
@@ -80,17 +77,11 @@ gw_status gw_perf_environment(gw_settings *settings, gw_error *err)
     return gw_settings_finish(settings, &quiet, err);
 }
 
-gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_error *err)
+gw_status gw_perf_job_status(json_t **status, gw_error *err)
 {
     gw_settings inherited;
-    char *answer;
-    if ((!settings && gw_perf_environment(&inherited, err)) ||
-        gw_inquire(settings ? settings : &inherited, &(gw_msg){.type = GW_MSG_STATUS}, &answer,
-                   err))
-        return err->status;
-    *status = json_loads(answer, 0, NULL);
-    free(answer);
-    return *status ? GW_OK : gw_fail(err, GW_ERR_TRANSPORT, "the job's status is not JSON");
+    return gw_perf_environment(&inherited, err) ? err->status
+                                                : gw_job_status_fetch(&inherited, status, err);
 }
 
 gw_words gw_perf_transport(const json_t *status)
@@ -108,7 +99,7 @@ gw_words gw_perf_transport(const json_t *status)
 static gw_status add_transport(json_t *result, gw_error *err)
 {
     json_t *status = NULL;
-    if (gw_perf_job_status(NULL, &status, err))
+    if (gw_perf_job_status(&status, err))
         return err->status;
     json_object_set_new(result, "transport", json_string(gw_perf_transport(status).text));
     json_decref(status);

@@ -6,11 +6,11 @@
 #include <jansson.h>
 
 #include "common/base/text.h"
-#include "perf/support/flags.h"
+#include "perf/support/benchmark.h"
 
 /* Runs the job to its end. Its workers get `options`, and `*result` is what rank 0 printed. */
-gw_status gw_perf_run_job(const gw_perf_command *command, const void *options,
-                          const gw_settings *job, json_t **result, gw_error *err);
+gw_status gw_perf_run_job(const gw_command *command, const void *options, const gw_settings *job,
+                          json_t **result, gw_error *err);
 
 /* A worker's part. It puts what it measured in `result`, an object. */
 typedef gw_status gw_perf_work(gw_client *client, const void *options, json_t *result,
@@ -22,8 +22,8 @@ gw_status gw_perf_be_worker(gw_perf_work *work, const void *options, gw_error *e
 /* The settings in this process's GW_ variables. */
 gw_status gw_perf_environment(gw_settings *settings, gw_error *err);
 
-/* What `gradwire status --json` prints. NULL settings mean the environment's. */
-gw_status gw_perf_job_status(const gw_settings *settings, json_t **status, gw_error *err);
+/* In a worker, fetches what `gradwire status --json` would print of its own job. */
+gw_status gw_perf_job_status(json_t **status, gw_error *err);
 
 /* From that status: "tcp", or "rdma, tcp" if the trainers differ. */
 gw_words gw_perf_transport(const json_t *status);

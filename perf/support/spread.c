@@ -52,14 +52,3 @@ gw_status gw_perf_save_json(const json_t *result, const char *path, gw_error *er
         return gw_fail(err, GW_ERR_STORAGE, "cannot write %s: %s", path, gw_errno_text(errno));
     return GW_OK;
 }
-
-double gw_number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
-const char *gw_text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}

@@ -22,8 +22,4 @@ void gw_perf_print_json(json_t *result);
 
 gw_status gw_perf_save_json(const json_t *result, const char *path, gw_error *err);
 
-/* An object's member; 0 or "" if it has none. */
-double gw_number_at(const json_t *object, const char *key);
-const char *gw_text_at(const json_t *object, const char *key);
-
 #endif

@@ -6,6 +6,7 @@
 #include "perf/fabric/statistics.h"
 #include "perf/step/breakdown.h"
 #include "perf/support/spread.h"
+#include "server/runtime/job_status.h"
 #include "tests/unit/check.h"
 
 #define CHECK_NEAR(got, due)                                                                       \

@@ -6,6 +6,7 @@
 
 #include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/config/options.h"
 #include "common/os/identity.h"
 #include "tests/unit/check.h"
@@ -57,13 +58,16 @@ static const struct {
 
 /* ---- The three spellings ---- */
 
+static const gw_command takes_settings = {.roles = GW_FOR_SERVER, .max_operands = 1};
+
 static gw_status by_flag(const char *name, const char *value)
 {
-    char flag[64], *line[] = {flag, (char *)value, NULL}, **words = line;
+    char flag[64], *argv[] = {"server", flag, (char *)value, NULL};
+    gw_command_line line = {.settings = &settings};
     snprintf(flag, sizeof flag, "--%s", name);
     gw_settings_init(&settings);
-    gw_status status = gw_schema_read_flag(table, &settings, &words, &settings.given, &err);
-    CHECK_THAT(!*words, "--%s left '%s' as an operand", name, value);
+    gw_status status = gw_flags_parse(&takes_settings, 3, argv, &line, &err);
+    CHECK_THAT(status || !*line.operands, "--%s left '%s' as an operand", name, value);
     return status;
 }
 
@@ -110,6 +114,8 @@ static void every_spelling_reads_values_alike(spelling *give)
 {
     char long_path[GW_SETTING_TEXT] = "~/";
     for (size_t i = 0; i < GW_LENGTH(accepted); i++) {
+        if (give == by_flag && gw_schema_find(table, accepted[i].name)->flags & GW_SECRET)
+            continue;
         check_means(give, accepted[i].name, accepted[i].typed, accepted[i].meant);
         check_means(give, accepted[i].name, accepted[i].meant, accepted[i].meant);
     }
@@ -122,17 +128,13 @@ static void every_spelling_reads_values_alike(spelling *give)
 static void only_a_variable_may_be_empty(void)
 {
     for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
-        check_refused(by_flag, row->name, "", "empty");
+        if (row->flags & GW_SECRET)
+            CHECK(by_flag(row->name, "") == GW_ERR_INVALID && strstr(err.text, "other users"));
+        else
+            check_refused(by_flag, row->name, "", "empty");
         check_refused(by_text, row->name, " \r", "empty");
         CHECK(!by_variable(row->name, "\r") && !gw_settings_given(&settings, row->name));
     }
-}
-
-static void a_switch_leaves_a_command_alone(void)
-{
-    char *line[] = {"--tls", "python", NULL}, **words = line;
-    gw_settings_init(&settings);
-    CHECK(!gw_settings_read_flag(&settings, &words, &err) && settings.tls && words == line + 1);
 }
 
 static void home_is_also_found_by_the_users_name(void)
@@ -192,7 +194,6 @@ int main(void)
     every_spelling_reads_values_alike(by_variable);
     every_spelling_reads_values_alike(by_text);
     only_a_variable_may_be_empty();
-    a_switch_leaves_a_command_alone();
     home_is_also_found_by_the_users_name();
     tensor_settings_follow_the_same_rules();
     formatted_text_comes_back_unchanged();

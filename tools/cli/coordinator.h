@@ -1,19 +1,9 @@
-/* A coordinator with a listener of its own, as `gradwire coordinator` and `gradwire run` host it.
- */
-#ifndef GW_TOOLS_COORDINATOR_H
-#define GW_TOOLS_COORDINATOR_H
+/* `gradwire coordinator`, which runs a coordinator until its job ends. */
+#ifndef GW_TOOLS_CLI_COORDINATOR_H
+#define GW_TOOLS_CLI_COORDINATOR_H
 
-#include "server/runtime/service.h"
-#include "tools/metrics/monitor.h"
+#include "common/config/command.h"
 
-typedef struct gw_standalone {
-    gw_listener listener;
-    gw_service service;
-    gw_monitor *monitor;
-} gw_standalone;
-
-gw_status gw_standalone_start(gw_standalone *standalone, gw_loop *loop, gw_settings *settings,
-                              const char *role, gw_error *err);
-void gw_standalone_stop(gw_standalone *standalone, gw_job_outcome *outcome);
+extern const gw_command gw_cmd_coordinator;
 
 #endif

@@ -1,35 +1,47 @@
-/* `gradwire scale` */
+#include "tools/cli/scale.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base/list.h"
 #include "common/base/text.h"
-#include "common/config/typed.h"
+#include "common/config/arguments.h"
 #include "common/transport/query.h"
-#include "tools/cli/arguments.h"
 
-static const gw_usage usage = {
-    "scale",
-    "usage: gradwire scale --coordinator ADDRESS --drain SERVER\n\n"
-    "Moves a server's partitions to the others while the job trains, and returns once that server\n"
-    "has left. SERVER is its index or address, as `gradwire status` shows them. To add a server,\n"
-    "start `gradwire server --coordinator ADDRESS`.\n",
-    GW_FOR_OPERATOR, "--drain", GW_OPTIONAL_OPERAND};
+typedef struct scale_options {
+    char drain[GW_SETTING_TEXT];
+} scale_options;
 
-int gw_cmd_scale(int argc, char **argv)
+static const gw_setting option_rows[] = {
+    GW_LONG_OPTION(scale_options, drain, ADDRESS, NULL, "The server to empty.", .min = 0)};
+
+static int scale(const gw_command *command, int argc, char **argv)
 {
     gw_arguments arguments;
-    char server[GW_SETTING_TEXT], *answer = NULL;
+    scale_options options = {""};
+    char *answer = NULL;
     gw_error err;
-    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+    if (!gw_arguments_read(&arguments, command, argc, argv, &options))
         return arguments.exit_status;
-    if (!arguments.flag || !*arguments.operands)
+    if (!*options.drain)
         return gw_usage_error(&arguments, "name the server to empty, with --drain SERVER");
-    if (gw_typed_read(GW_TYPE_ADDRESS, usage.flag, *arguments.operands, server, sizeof server,
-                      &err) ||
-        gw_inquire(&arguments.settings, &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = server},
-                   &answer, &err))
+    if (gw_inquire(&arguments.settings,
+                   &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = options.drain}, &answer, &err))
         return gw_failure(&arguments, &err);
     gw_print_line(stdout, "%s", answer);
     free(answer);
     return GW_EXIT_OK;
 }
+
+const gw_command gw_cmd_scale = {
+    .name = "scale",
+    .summary = "drain a server of a running job",
+    .synopses = {{"gradwire scale --coordinator ADDRESS --drain SERVER", NULL}},
+    .about =
+        "Moves a server's partitions to the others while the job trains, and returns once that\n"
+        "server has left. SERVER is its index or address, as `gradwire status` shows them. To\n"
+        "add a server, start `gradwire server --coordinator ADDRESS`.",
+    .options = {option_rows, GW_LENGTH(option_rows)},
+    .roles = GW_FOR_OPERATOR,
+    .run = scale,
+};

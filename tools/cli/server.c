@@ -1,17 +1,9 @@
-/* `gradwire server` */
-#include "server/runtime/server.h"
-#include "common/os/process.h"
-#include "tools/cli/arguments.h"
-#include "tools/metrics/monitor.h"
+#include "tools/cli/server.h"
 
-static const gw_usage usage = {
-    "server",
-    "usage: gradwire server --servers N --trainers M [SETTINGS]   host the job's coordinator too\n"
-    "       gradwire server --coordinator ADDRESS [SETTINGS]      join a job\n\n"
-    "Holds a share of the parameters until the last trainer has closed. SIGTERM ends the job, "
-    "after\n"
-    "a checkpoint if it has a checkpoint_dir.\n",
-    GW_FOR_SERVER | GW_FOR_COORDINATOR, NULL, GW_NO_OPERANDS};
+#include "common/config/arguments.h"
+#include "common/os/process.h"
+#include "server/runtime/server.h"
+#include "tools/metrics/monitor.h"
 
 typedef struct program {
     gw_process process;
@@ -25,13 +17,13 @@ static void on_signal(gw_process *process, int number)
         gw_server_stop(&GW_OWNER(process, program, process)->server, gw_signal_name(number));
 }
 
-int gw_cmd_server(int argc, char **argv)
+static int serve(const gw_command *command, int argc, char **argv)
 {
     static program p;
     gw_arguments arguments;
     gw_settings *settings = &arguments.settings;
     gw_error err;
-    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+    if (!gw_arguments_read(&arguments, command, argc, argv, NULL))
         return arguments.exit_status;
     /* A job described on the command line beats a GW_COORDINATOR that is meant for its trainers. */
     if (gw_arguments_has_flag(&arguments, "servers") &&
@@ -63,3 +55,15 @@ int gw_cmd_server(int argc, char **argv)
     gw_process_destroy(&p.process);
     return exit_status;
 }
+
+const gw_command gw_cmd_server = {
+    .name = "server",
+    .summary = "hold a share of the parameters",
+    .synopses = {{"gradwire server --servers N --trainers M [SETTINGS]",
+                  "host the job's coordinator too"},
+                 {"gradwire server --coordinator ADDRESS [SETTINGS]", "join a job"}},
+    .about = "Holds a share of the parameters until the last trainer has closed. SIGTERM ends the\n"
+             "job, after a checkpoint if it has a checkpoint_dir.",
+    .roles = GW_FOR_SERVER | GW_FOR_COORDINATOR,
+    .run = serve,
+};

@@ -1,23 +1,24 @@
-/* `gradwire status` */
+#include "tools/cli/status.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "common/base/list.h"
+#include "common/config/arguments.h"
 #include "common/transport/query.h"
-#include "tools/cli/arguments.h"
+#include "server/runtime/job_status.h"
 #include "tools/cli/status_text.h"
 
-static const gw_usage usage = {
-    "status",
-    "usage: gradwire status [--json] [--watch] --coordinator ADDRESS\n\n"
-    "Shows a running job's pace, what holds it back, its members and its tensors. With --watch it\n"
-    "does so every second until the job ends, and fails if the job does.\n",
-    GW_FOR_OPERATOR, "--json", GW_NO_OPERANDS};
+typedef struct status_options {
+    bool json, watch;
+} status_options;
 
-static const gw_msg request = {.type = GW_MSG_STATUS};
-static const gw_error garbled = {GW_ERR_TRANSPORT, "the coordinator's answer is not JSON"};
+static const gw_setting option_rows[] = {
+    GW_BARE_OPTION(status_options, json, "Print JSON."),
+    GW_BARE_OPTION(status_options, watch, "Show the job every second, until it ends."),
+};
 
 /* In ASCII, since JSON lets through control characters beyond it, which a terminal would obey. */
 static void print_json(const json_t *job, size_t layout)
@@ -26,21 +27,18 @@ static void print_json(const json_t *job, size_t layout)
     putchar('\n');
 }
 
-static int show_once(const gw_arguments *arguments)
+static int show_once(const gw_arguments *arguments, bool json)
 {
-    char *answer = NULL;
+    json_t *job;
     gw_error err;
-    if (gw_inquire(&arguments->settings, &request, &answer, &err))
+    if (gw_job_status_fetch(&arguments->settings, &job, &err))
         return gw_failure(arguments, &err);
-    json_t *job = json_loads(answer, 0, NULL);
-    if (job && arguments->flag)
+    if (json)
         print_json(job, JSON_INDENT(2));
-    else if (job)
+    else
         gw_status_print(stdout, job, false);
-    int status = job ? GW_EXIT_OK : gw_failure(arguments, &garbled);
     json_decref(job);
-    free(answer);
-    return status;
+    return GW_EXIT_OK;
 }
 
 /* ---- --watch ---- */
@@ -48,6 +46,7 @@ static int show_once(const gw_arguments *arguments)
 typedef struct watcher {
     gw_follower follower;
     const gw_arguments *arguments;
+    bool json;
     uint64_t frames;
     int exit_status;
 } watcher;
@@ -97,12 +96,13 @@ static void show_frame(const watcher *w, const json_t *job)
 static bool on_answer(gw_follower *follower, const char *answer)
 {
     watcher *w = GW_OWNER(follower, watcher, follower);
-    json_t *job = json_loads(answer, 0, NULL);
-    if (!job) {
-        w->exit_status = gw_failure(w->arguments, &garbled);
+    json_t *job;
+    gw_error err;
+    if (gw_job_status_parse(answer, &job, &err)) {
+        w->exit_status = gw_failure(w->arguments, &err);
         return false;
     }
-    if (w->arguments->flag)
+    if (w->json)
         print_json(job, JSON_COMPACT);
     else
         show_frame(w, job);
@@ -115,9 +115,10 @@ static bool on_answer(gw_follower *follower, const char *answer)
 }
 
 /* A connection that has served is dialled again: it is also lost while the output is blocked. */
-static int watch(const gw_arguments *arguments)
+static int watch(const gw_arguments *arguments, bool json)
 {
-    watcher w = {.follower = {GW_SECOND, on_answer}, .arguments = arguments};
+    static const gw_msg request = {.type = GW_MSG_STATUS};
+    watcher w = {.follower = {GW_SECOND, on_answer}, .arguments = arguments, .json = json};
     gw_error err;
     for (uint64_t before = 0; gw_follow(&arguments->settings, &request, &w.follower, &err);
          before = w.frames)
@@ -126,21 +127,22 @@ static int watch(const gw_arguments *arguments)
     return w.exit_status;
 }
 
-static bool take_flag(char **words, const char *flag)
-{
-    char **kept = words;
-    for (; *words; words++)
-        if (strcmp(*words, flag) != 0)
-            *kept++ = *words;
-    *kept = NULL;
-    return kept != words;
-}
-
-int gw_cmd_status(int argc, char **argv)
+static int show(const gw_command *command, int argc, char **argv)
 {
     gw_arguments arguments;
-    bool watching = take_flag(argv + 1, "--watch");
-    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+    status_options options = {0};
+    if (!gw_arguments_read(&arguments, command, argc, argv, &options))
         return arguments.exit_status;
-    return watching ? watch(&arguments) : show_once(&arguments);
+    return options.watch ? watch(&arguments, options.json) : show_once(&arguments, options.json);
 }
+
+const gw_command gw_cmd_status = {
+    .name = "status",
+    .summary = "show a running job, and what it waits for",
+    .synopses = {{"gradwire status [--json] [--watch] --coordinator ADDRESS", NULL}},
+    .about = "Shows a running job's pace, what holds it back, its members and its tensors. With\n"
+             "--watch it does so every second until the job ends, and fails if the job does.",
+    .options = {option_rows, GW_LENGTH(option_rows)},
+    .roles = GW_FOR_OPERATOR,
+    .run = show,
+};

@@ -5,6 +5,7 @@
 
 #include "common/base/list.h"
 #include "common/base/text.h"
+#include "server/runtime/job_status.h"
 
 enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, SITES_SHOWN = 12, STRAGGLERS_SHOWN = 3 };
 /* In percent of the time: from these on a rank is a straggler, and an engine the limit. */
@@ -16,9 +17,8 @@ typedef struct shown {
 
 static shown text_of(const json_t *object, const char *key)
 {
-    const char *text = json_string_value(json_object_get(object, key));
     shown safe;
-    gw_escape(safe.text, sizeof safe.text, text ? text : "");
+    gw_escape(safe.text, sizeof safe.text, gw_text_at(object, key));
     return safe;
 }
 
@@ -27,31 +27,20 @@ static unsigned long long count_of(const json_t *object, const char *key)
     return (unsigned long long)json_integer_value(json_object_get(object, key));
 }
 
-static double real_of(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
 static gw_words size_of(const json_t *object, const char *key)
 {
-    return gw_size_text((uint64_t)real_of(object, key));
-}
-
-bool gw_is_in_state(const json_t *object, const char *wanted)
-{
-    const char *state = json_string_value(json_object_get(object, "state"));
-    return state && strcmp(state, wanted) == 0;
+    return gw_size_text((uint64_t)gw_number_at(object, key));
 }
 
 static double awaited_percent(const json_t *trainer)
 {
-    return 100 * real_of(trainer, "awaited_share");
+    return 100 * gw_number_at(trainer, "awaited_share");
 }
 
 static double busy_percent(const json_t *server)
 {
-    return 100 * (real_of(server, "accumulate_share") + real_of(server, "update_share") +
-                  real_of(server, "wire_share"));
+    return 100 * (gw_number_at(server, "accumulate_share") + gw_number_at(server, "update_share") +
+                  gw_number_at(server, "wire_share"));
 }
 
 /* ---- Members ---- */
@@ -62,9 +51,9 @@ static void print_member(FILE *out, const json_t *member, const char *role, cons
     fprintf(out, "%-6s %-4llu %-7s", role, count_of(member, number), text_of(member, "state").text);
     if (count_of(member, "pid"))
         fprintf(out, " host %s, pid %llu", text_of(member, "host").text, count_of(member, "pid"));
-    if (real_of(member, "awaited_seconds") >= 0.05)
+    if (gw_number_at(member, "awaited_seconds") >= 0.05)
         fprintf(out, ", awaited %.0f%% (%.1fs in all)", awaited_percent(member),
-                real_of(member, "awaited_seconds"));
+                gw_number_at(member, "awaited_seconds"));
     if (*text_of(member, "transport").text)
         fprintf(out, ", %s", text_of(member, "transport").text);
     if (*reason.text)
@@ -188,8 +177,8 @@ static bool print_saturation(FILE *out, const json_t *servers)
     fprintf(out,
             "saturated: an engine of server %llu is busy %.0f%% of the time (wire %.0f%%, sums "
             "%.0f%%, update %.0f%%); add engines or servers\n",
-            count_of(top, "index"), busy_percent(top), 100 * real_of(top, "wire_share"),
-            100 * real_of(top, "accumulate_share"), 100 * real_of(top, "update_share"));
+            count_of(top, "index"), busy_percent(top), 100 * gw_number_at(top, "wire_share"),
+            100 * gw_number_at(top, "accumulate_share"), 100 * gw_number_at(top, "update_share"));
     return true;
 }
 
@@ -197,14 +186,14 @@ static gw_words sum_of(const json_t *array, const char *key)
 {
     double sum = 0;
     for (size_t i = 0; i < json_array_size(array); i++)
-        sum += real_of(json_array_get(array, i), key);
+        sum += gw_number_at(json_array_get(array, i), key);
     return gw_size_text((uint64_t)sum);
 }
 
 static void print_pace(FILE *out, const json_t *job)
 {
     const json_t *servers = json_object_get(job, "servers");
-    double rate = real_of(job, "steps_per_second");
+    double rate = gw_number_at(job, "steps_per_second");
     fprintf(out, "%.*f steps/s, in %s/s, out %s/s, server memory %s\n", rate < 100 ? 2 : 0, rate,
             sum_of(servers, "bytes_in_per_second").text,
             sum_of(servers, "bytes_out_per_second").text, sum_of(servers, "resident_bytes").text);
@@ -230,7 +219,7 @@ static void print_round(FILE *out, const json_t *job)
     json_array_foreach (json_object_get(job, "trainers"), i, site)
         if (json_is_true(json_object_get(site, "counted")) && counted++ < SITES_SHOWN)
             fprintf(out, "%s rank %llu (weight %.15g)", counted > 1 ? "," : "; the last counted",
-                    count_of(site, "rank"), real_of(site, "counted_weight"));
+                    count_of(site, "rank"), gw_number_at(site, "counted_weight"));
     if (counted > SITES_SHOWN)
         fprintf(out, " and %zu more", counted - SITES_SHOWN);
     fputc('\n', out);
@@ -241,15 +230,15 @@ static void print_staleness(FILE *out, const json_t *staleness)
     const json_t *bucket;
     size_t i;
     unsigned long long from = 0;
-    double pushes = real_of(staleness, "count");
+    double pushes = gw_number_at(staleness, "count");
     if (pushes == 0)
         return;
     fprintf(out, "staleness of %.0f pushes: mean %.1f, at most %llu\n", pushes,
-            real_of(staleness, "sum") / pushes, count_of(staleness, "max"));
+            gw_number_at(staleness, "sum") / pushes, count_of(staleness, "max"));
     json_array_foreach (json_object_get(staleness, "buckets"), i, bucket) {
         bool last = json_is_null(json_object_get(bucket, "up_to"));
         unsigned long long to = last ? count_of(staleness, "max") : count_of(bucket, "up_to");
-        double share = real_of(bucket, "count") / pushes;
+        double share = gw_number_at(bucket, "count") / pushes;
         char range[48] = "";
         gw_append(range, sizeof range, from < to ? "%llu-%llu" : "%llu", from, to);
         if (share > 0)
@@ -292,7 +281,7 @@ void gw_status_print(FILE *out, const json_t *job, bool brief)
     else if (gw_is_in_state(job, "running"))
         print_pace(out, job);
     json_array_foreach (json_object_get(job, "waiting"), i, item)
-        fprintf(out, "for %.1fs: %s\n", real_of(item, "seconds"), text_of(item, "text").text);
+        fprintf(out, "for %.1fs: %s\n", gw_number_at(item, "seconds"), text_of(item, "text").text);
     print_staleness(out, json_object_get(job, "staleness"));
     if (count_of(job, "partitions_copying"))
         fprintf(out, "copying %llu partitions\n", count_of(job, "partitions_copying"));

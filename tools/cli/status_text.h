@@ -6,9 +6,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Of a job or a member. */
-bool gw_is_in_state(const json_t *object, const char *wanted);
-
 /* What matters most comes first. `brief` leaves out the tensors and most ranks of a large job. */
 void gw_status_print(FILE *out, const json_t *job, bool brief);
 

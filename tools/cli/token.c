@@ -1,27 +1,14 @@
-/* `gradwire token issue` and `gradwire token withdraw` */
+#include "tools/cli/token.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/base/random.h"
+#include "common/config/arguments.h"
 #include "common/transport/auth.h"
 #include "server/runtime/site_list.h"
-#include "tools/cli/arguments.h"
-
-static const gw_usage issue_usage = {
-    "token issue",
-    "usage: gradwire token issue --site-list FILE RANK\n\n"
-    "Prints a token that lets one site be the trainer of RANK and nothing else, and adds its name\n"
-    "to the list. It replaces the rank's earlier one. The job's token must be in GW_TOKEN or a "
-    "file.\n",
-    GW_FOR_ISSUER, NULL, GW_OPTIONAL_OPERAND};
-
-static const gw_usage withdraw_usage = {
-    "token withdraw",
-    "usage: gradwire token withdraw --site-list FILE RANK\n\n"
-    "Withdraws the token of RANK. A running job evicts the site that joined with it.\n",
-    GW_FOR_ISSUER, NULL, GW_OPTIONAL_OPERAND};
 
 static gw_status read_rank(const gw_arguments *arguments, uint32_t *rank, gw_error *err)
 {
@@ -83,26 +70,49 @@ static gw_status withdraw(const gw_arguments *arguments, gw_site_id site, gw_err
     return GW_OK;
 }
 
-static int run(const gw_usage *usage,
+static int run(const gw_command *command,
                gw_status (*act)(const gw_arguments *, gw_site_id, gw_error *), int argc,
                char **argv)
 {
     gw_arguments arguments;
     gw_site_id site = {0};
     gw_error err;
-    if (!gw_arguments_read(&arguments, usage, argc, argv))
+    if (!gw_arguments_read(&arguments, command, argc, argv, NULL))
         return arguments.exit_status;
     if (read_rank(&arguments, &site.rank, &err) || act(&arguments, site, &err))
         return gw_failure(&arguments, &err);
     return GW_EXIT_OK;
 }
 
-int gw_cmd_token_issue(int argc, char **argv)
+static int run_issue(const gw_command *command, int argc, char **argv)
 {
-    return run(&issue_usage, issue, argc, argv);
+    return run(command, issue, argc, argv);
 }
 
-int gw_cmd_token_withdraw(int argc, char **argv)
+static int run_withdraw(const gw_command *command, int argc, char **argv)
 {
-    return run(&withdraw_usage, withdraw, argc, argv);
+    return run(command, withdraw, argc, argv);
 }
+
+const gw_command gw_cmd_token_issue = {
+    .name = "token issue",
+    .summary = "make a token for one site of a federated job",
+    .synopses = {{"gradwire token issue --site-list FILE RANK", NULL}},
+    .about =
+        "Prints a token that lets one site be the trainer of RANK and nothing else, and adds\n"
+        "its name to the list. It replaces the rank's earlier one. The job's token must be in\n"
+        "GW_TOKEN or a file.",
+    .roles = GW_FOR_ISSUER,
+    .max_operands = 1,
+    .run = run_issue,
+};
+
+const gw_command gw_cmd_token_withdraw = {
+    .name = "token withdraw",
+    .summary = "shut that site out",
+    .synopses = {{"gradwire token withdraw --site-list FILE RANK", NULL}},
+    .about = "Withdraws the token of RANK. A running job evicts the site that joined with it.",
+    .roles = GW_FOR_ISSUER,
+    .max_operands = 1,
+    .run = run_withdraw,
+};

@@ -44,6 +44,7 @@ LAYERS = [
     "tools/doctor",
     "tools/launcher",
     "tools/cli",
+    "tools/manual",
 ]
 
 # Uses that the order of LAYERS would allow. Protocol logic is handed its connections, so that the

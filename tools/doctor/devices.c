@@ -1,9 +1,9 @@
-/* `gradwire doctor`: GPUs and NPUs, tried with the code that a trainer runs. */
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/devices.h"
 
 #include <stdio.h>
 
 #include "client/device/unit.h"
+#include "tools/doctor/rdma.h"
 
 enum { TRIAL_BYTES = 2 << 20, ECHO_BYTES = 64 };
 

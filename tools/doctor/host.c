@@ -1,11 +1,13 @@
-/* `gradwire doctor`: open files and huge pages. */
+#include "tools/doctor/host.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "tools/doctor/doctor.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
 
 enum { SPARE_FILES = 32, USUAL_ENGINES = 8, FEW_FILES = 1024 };
 

@@ -1,24 +1,16 @@
-/* `gradwire doctor`: what the trainers of a running job got, and what this host would get. */
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/job.h"
+
+#include "server/runtime/job_status.h"
+#include "tools/doctor/peer.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-#include "common/transport/query.h"
-#include "tools/cli/status_text.h"
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 static void check_trainer(gw_check_context *context, const json_t *trainer)
 {
     const json_t *devices = json_object_get(trainer, "devices"), *device;
-    const char *transport = text_of(trainer, "transport"),
-               *why = text_of(trainer, "transport_reason");
+    const char *transport = gw_text_at(trainer, "transport"),
+               *why = gw_text_at(trainer, "transport_reason");
     long long rank = json_integer_value(json_object_get(trainer, "rank"));
     char prefix[512];
     size_t i;
@@ -26,13 +18,13 @@ static void check_trainer(gw_check_context *context, const json_t *trainer)
         gw_find(context, GW_GRADE_NOTE, NULL, "rank %lld has no lanes yet", rank);
         return;
     }
-    snprintf(prefix, sizeof prefix, "rank %lld on %s%s uses %s%s", rank, text_of(trainer, "host"),
-             json_array_size(devices) ? "" : ", with host memory only,", transport,
-             *why ? ": " : "");
+    snprintf(
+        prefix, sizeof prefix, "rank %lld on %s%s uses %s%s", rank, gw_text_at(trainer, "host"),
+        json_array_size(devices) ? "" : ", with host memory only,", transport, *why ? ": " : "");
     gw_find_error(context, *why ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, why);
     json_array_foreach (devices, i, device) {
-        const char *path = text_of(device, "path"), *reason = text_of(device, "reason");
-        snprintf(prefix, sizeof prefix, "rank %lld has %s %s%s", rank, text_of(device, "device"),
+        const char *path = gw_text_at(device, "path"), *reason = gw_text_at(device, "reason");
+        snprintf(prefix, sizeof prefix, "rank %lld has %s %s%s", rank, gw_text_at(device, "device"),
                  path, *reason ? ": " : "");
         gw_find_error(context, strstr(path, "staged") ? GW_GRADE_NOTE : GW_GRADE_OK, prefix,
                       reason);
@@ -46,7 +38,7 @@ static void check_server(gw_check_context *context, const json_t *server)
     gw_error err;
     char who[32];
     if (!gw_is_in_state(server, "live") ||
-        gw_address_parse(text_of(server, "address"), &address, &err) ||
+        gw_address_parse(gw_text_at(server, "address"), &address, &err) ||
         gw_address_parse(context->settings->coordinator, &coordinator, &err))
         return;
     if (!*address.host)
@@ -58,17 +50,14 @@ static void check_server(gw_check_context *context, const json_t *server)
 void gw_check_job(gw_check_context *context)
 {
     const json_t *trainer, *server;
-    char *answer = NULL;
-    gw_error err = {GW_ERR_TRANSPORT, ""};
+    json_t *job;
+    gw_error err;
     size_t i;
     if (!*context->settings->coordinator)
         return;
-    gw_inquire(context->settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, &err);
-    json_t *job = answer ? json_loads(answer, 0, NULL) : NULL;
-    if (!job)
+    if (gw_job_status_fetch(context->settings, &job, &err))
         gw_find(context, GW_GRADE_FAILED,
-                "check the address and the token, and that the job is running", "%s",
-                answer ? "the coordinator's answer is not JSON" : err.text);
+                "check the address and the token, and that the job is running", "%s", err.text);
     bool elastic = json_integer_value(json_object_get(job, "max_trainers"));
     json_array_foreach (json_object_get(job, "trainers"), i, trainer)
         if (!elastic || !gw_is_in_state(trainer, "absent"))
@@ -77,5 +66,4 @@ void gw_check_job(gw_check_context *context)
     json_array_foreach (json_object_get(job, "servers"), i, server)
         check_server(context, server);
     json_decref(job);
-    free(answer);
 }

@@ -1,9 +1,9 @@
-/* `gradwire doctor --listen`: a real server, in a job that never starts, for peers to probe. */
+#include "tools/doctor/listen.h"
+
 #include <stdio.h>
 
 #include "common/os/process.h"
 #include "server/runtime/server.h"
-#include "tools/doctor/doctor.h"
 
 enum { ROOM_FOR_PEERS = 2 };
 

@@ -1,8 +1,11 @@
-/* `gradwire doctor`: names and addresses. */
+#include "tools/doctor/names.h"
+
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/doctor/doctor.h"
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "common/os/net.h"
 
 #define SLOW GW_SECOND
 

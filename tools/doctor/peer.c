@@ -1,8 +1,8 @@
-/* `gradwire doctor`: every transport to a server, tried for real. */
+#include "tools/doctor/peer.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/doctor/doctor.h"
 #include "tools/doctor/probe.h"
 
 typedef struct visit {

@@ -1,11 +1,12 @@
-/* `gradwire doctor`: each RDMA port's state, GIDs and MTU. */
+#include "tools/doctor/ports.h"
+
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
 #include <net/if.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "common/config/device_names.h"
-#include "tools/doctor/doctor.h"
 
 enum { ROCE_HEADERS = 104 }; /* what an Ethernet MTU must hold beyond the port's, rounded up */
 

@@ -1,5 +1,4 @@
-/* `gradwire doctor`: NICs, and the memory that they may lock. */
-#include "tools/doctor/doctor.h"
+#include "tools/doctor/rdma.h"
 
 #include <sys/resource.h>
 

@@ -1,4 +1,5 @@
-/* `gradwire doctor`: the keys and directories that the settings name. It leaves nothing behind. */
+#include "tools/doctor/settings.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
@@ -9,7 +10,6 @@
 #include "common/transport/bind.h"
 #include "common/transport/tls/tls.h"
 #include "server/checkpoint/start.h"
-#include "tools/doctor/doctor.h"
 
 /* Towards a peer, this host may be a trainer's, and the handshake itself judges the certificate. */
 static void check_tls(gw_check_context *context)

@@ -2,7 +2,7 @@
 #ifndef GW_TOOLS_LAUNCHER_AGENT_H
 #define GW_TOOLS_LAUNCHER_AGENT_H
 
-#include "tools/cli/arguments.h"
+#include "common/config/arguments.h"
 #include "tools/launcher/task.h"
 
 /* Returns the exit status, which is the whole job's. */

@@ -5,10 +5,10 @@
 #ifndef GW_TOOLS_LAUNCHER_LEADER_H
 #define GW_TOOLS_LAUNCHER_LEADER_H
 
-#include "tools/cli/coordinator.h"
 #include "tools/launcher/assignment.h"
 #include "tools/launcher/rendezvous.h"
 #include "tools/launcher/spawn.h"
+#include "tools/launcher/standalone.h"
 
 typedef struct gw_child {
     bool running, terminated, killed;

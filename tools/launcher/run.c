@@ -1,18 +1,8 @@
-/* `gradwire run` */
+#include "tools/launcher/run.h"
+
 #include "common/os/identity.h"
 #include "tools/launcher/agent.h"
 #include "tools/launcher/leader.h"
-
-static const gw_usage usage = {
-    "run",
-    "usage: gradwire run --servers N --trainers M [SETTINGS] -- COMMAND...\n"
-    "       srun|mpirun gradwire run [SETTINGS] -- COMMAND...\n\n"
-    "Starts a whole job on this host: a coordinator, N servers and M copies of COMMAND. Under "
-    "srun\n"
-    "or mpirun, and without --trainers, each task runs one copy and each node one server. Each "
-    "copy\n"
-    "gets GW_COORDINATOR, GW_RANK, GW_TRAINERS and GW_TOKEN, and torchrun's variables.\n",
-    GW_FOR_LAUNCHER | GW_FOR_COORDINATOR | GW_FOR_SERVER, NULL, GW_COMMAND_OPERANDS};
 
 /* A child may change its directory. A path that would grow too long stays as it is. */
 static void make_paths_absolute(gw_settings *settings)
@@ -26,12 +16,12 @@ static void make_paths_absolute(gw_settings *settings)
     }
 }
 
-int gw_cmd_run(int argc, char **argv)
+static int run(const gw_command *command, int argc, char **argv)
 {
     static gw_arguments arguments;
     static gw_seat seat;
     gw_error err;
-    if (!gw_arguments_read(&arguments, &usage, argc, argv))
+    if (!gw_arguments_read(&arguments, command, argc, argv, NULL))
         return arguments.exit_status;
     if (gw_seat_find(&arguments.settings, &seat, &err))
         return gw_failure(&arguments, &err);
@@ -57,3 +47,17 @@ int gw_cmd_run(int argc, char **argv)
                "leave out --trainers");
     return seat.task ? gw_run_as_follower(&arguments, &seat) : gw_run_as_leader(&arguments, &seat);
 }
+
+const gw_command gw_cmd_run = {
+    .name = "run",
+    .summary = "start a whole job, on this host or under srun or mpirun",
+    .synopses = {{"gradwire run --servers N --trainers M [SETTINGS] -- COMMAND...", NULL},
+                 {"srun|mpirun gradwire run [SETTINGS] -- COMMAND...", NULL}},
+    .about = "Starts a whole job on this host: a coordinator, N servers and M copies of COMMAND.\n"
+             "Under srun or mpirun, and without --trainers, each task runs one copy and each node\n"
+             "one server. Each copy gets GW_COORDINATOR, GW_RANK, GW_TRAINERS and GW_TOKEN, and\n"
+             "torchrun's variables.",
+    .roles = GW_FOR_LAUNCHER | GW_FOR_COORDINATOR | GW_FOR_SERVER,
+    .max_operands = GW_COMMAND_OPERANDS,
+    .run = run,
+};

@@ -3,8 +3,8 @@
 #ifndef GW_TOOLS_LAUNCHER_SPAWN_H
 #define GW_TOOLS_LAUNCHER_SPAWN_H
 
+#include "common/config/arguments.h"
 #include "common/os/process.h"
-#include "tools/cli/arguments.h"
 #include "tools/launcher/message.h"
 
 #define GW_KILL_GRACE GW_SECOND /* between SIGTERM or SIGINT and SIGKILL */

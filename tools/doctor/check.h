@@ -1,0 +1,34 @@
+/*
+ * What a check of `gradwire doctor` is given, and how it records its findings. Each check is one
+ * function, listed in doctor.c.
+ */
+#ifndef GW_TOOLS_DOCTOR_CHECK_H
+#define GW_TOOLS_DOCTOR_CHECK_H
+
+#include <jansson.h>
+
+#include "common/config/settings.h"
+
+typedef enum {
+    GW_GRADE_OK,
+    GW_GRADE_NOTE,    /* something is absent, which is normal */
+    GW_GRADE_WARNING, /* a job would run, but more slowly than it could */
+    GW_GRADE_FAILED   /* a job with these settings would not run */
+} gw_grade;
+
+typedef struct gw_check_context {
+    const gw_settings *settings;
+    const char *peer;  /* an address, or NULL */
+    const char *check; /* the running one */
+    json_t *findings;
+    bool failed;
+} gw_check_context;
+
+/* A check makes any number of findings. `fix` may be NULL. */
+void gw_find(gw_check_context *context, gw_grade grade, const char *fix, const char *format, ...)
+    GW_PRINTF(4, 5);
+
+/* The same from an error, whose text reads "the cause; the fix". */
+void gw_find_error(gw_check_context *context, gw_grade grade, const char *prefix, const char *text);
+
+#endif
