@@ -48,6 +48,7 @@ static void go_on(gw_coordinator *c)
     c->outcome.on_trial = false;
     if (c->outcome.failure.status)
         gw_log(c->config.log, GW_LOG_ERROR, "%s", c->outcome.failure.text);
+    c->move_postponed = gw_saver_pins_layout(c);
     gw_saver_recover(c);
 }
 

@@ -102,6 +102,11 @@ void gw_save_release_asker(gw_coordinator *c)
     request->released = true;
 }
 
+bool gw_saver_pins_layout(const gw_coordinator *c)
+{
+    return c->saver.request_count && gw_save_current(c)->member && gw_save_current(c)->released;
+}
+
 static void forget_current(gw_saver *saver)
 {
     gw_save_request *request = GW_OWNER(gw_list_pop(&saver->requests), gw_save_request, link);

@@ -318,7 +318,10 @@ static void await_unsaved(gw_coordinator *c)
     else if (reason == GW_SAVE_PERIODIC && gw_job_is_ending(c))
         save_nothing(c);
     else
-        give_up_for_unsaved(c, GW_ERR_BUSY, "for this step");
+        give_up_for_unsaved(c, GW_ERR_BUSY,
+                            gw_save_current(c)->released
+                                ? "again after a failure made the save start over"
+                                : "for this step");
 }
 
 /* When no trainer says in time where an iteration ends, their last reports have to do. */

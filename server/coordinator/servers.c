@@ -80,9 +80,15 @@ static bool release_if_empty(gw_member *m)
     return true;
 }
 
-/* Takes the next step towards the layout that the servers now call for. */
+/*
+ * Takes the next step towards the layout that the servers now call for. Unless the view has
+ * `changed` already, that can wait for a checkpoint.
+ */
 static void rearrange(gw_coordinator *c, bool changed)
 {
+    c->move_postponed = !changed && gw_saver_pins_layout(c);
+    if (c->move_postponed)
+        return;
     changed |= gw_layout_advance(&c->view, replicas(c));
     for (gw_member *m = c->servers; m < gw_members_end(c); m++)
         changed |= release_if_empty(m);
@@ -300,7 +306,9 @@ static void on_synced(gw_coordinator *c, const gw_move *synced)
 
 void gw_servers_review(gw_coordinator *c)
 {
-    if (!c->fresh.mark || !gw_journal_passed(c, c->fresh.mark))
+    if (c->move_postponed && !gw_job_is_over(c))
+        rearrange(c, false);
+    if (c->move_postponed || !c->fresh.mark || !gw_journal_passed(c, c->fresh.mark))
         return;
     c->fresh.mark = 0;
     gw_layout_counts counts = gw_layout_count(&c->view, ALL);

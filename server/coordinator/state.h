@@ -169,6 +169,7 @@ struct gw_coordinator {
     bool ranks_race, ranks_reserved, launched;
     gw_view view;
     gw_fresh_backups fresh;
+    bool move_postponed; /* until gw_saver_pins_layout() is false */
     gw_time paused_since, stop_wait;
     char *pause_cause;
 
@@ -344,6 +345,11 @@ void gw_saver_reached(gw_coordinator *c, uint64_t step);
 void gw_saver_review(gw_coordinator *c);
 /* Starts over, with whatever engines there are by then, if the engines have a save in hand. */
 void gw_saver_restart(gw_coordinator *c);
+/*
+ * Whether a trainer has asked for the current checkpoint and has trained on since its snapshot. A
+ * new epoch would discard that snapshot, and the trainer may be unable to reach another.
+ */
+bool gw_saver_pins_layout(const gw_coordinator *c);
 void gw_saver_recover(gw_coordinator *c);
 void gw_saver_forget_visitor(gw_coordinator *c, const gw_visitor *visitor);
 void gw_saver_free(gw_coordinator *c);

@@ -267,6 +267,10 @@ static void on_join(gw_visitor *visitor, const gw_join *join)
         visitor->claiming = true;
     } else if (c->outcome.failure.status) {
         turn_away(visitor, c->outcome.failure.status, c->outcome.failure.text);
+    } else if (gw_saver_pins_layout(c)) { /* the server dials again */
+        gw_visitor_end(visitor, &(gw_msg){.type = GW_MSG_ELSEWHERE,
+                                          .join.host = "it is writing a checkpoint, and takes "
+                                                       "another server after that"});
     } else {
         join_server(visitor, join->address);
     }

@@ -12,6 +12,7 @@
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/verdict.h"
 #include "tests/sim/world.h"
 
 enum { NO_EPOCH = SIM_MAX_EPOCHS };
@@ -199,9 +200,27 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
     ++*(exact ? &tally.exact_states : &tally.overdue_states);
 }
 
+/* Either of these loses a snapshot that was being written. A join or a drain must wait for it. */
+static bool lost_a_server_or_coordinator(void)
+{
+    GW_LIST_EACH (process, &world.processes, const sim_process, link) {
+        bool lost = process->session
+                        ? process->session->role == GW_ROLE_SERVER && sim_is_victim(process)
+                        : process != sim_coordinator_process();
+        if (lost)
+            return true;
+    }
+    return false;
+}
+
 void sim_iterations_note_attempt(void)
 {
     run.restarted = request()->released;
+    if (run.restarted && request()->member) {
+        SIM_REQUIRE(lost_a_server_or_coordinator(),
+                    "a trainer's checkpoint starts over for no fault");
+        tally.restarted_saves++;
+    }
     run.attempted = world.now;
 }
 

@@ -21,6 +21,7 @@
 #include "tests/sim/rows.h"
 #include "tests/sim/server.h"
 #include "tests/sim/staleness.h"
+#include "tests/sim/trainer/survivor.h"
 #include "tests/sim/verdict.h"
 #include "tests/sim/world.h"
 
@@ -29,6 +30,7 @@
 void sim_job_observe(const sim_conn *conn, const gw_msg *msg)
 {
     sim_verdict_observe(conn, msg);
+    sim_survivor_observe(conn->process, msg);
     if (msg->type == GW_MSG_STORE) /* which may overwrite a version that nobody has seen */
         sim_servers_publish();
 }

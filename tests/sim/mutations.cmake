@@ -109,3 +109,7 @@ plant(any_array_is_overwritten_in_place server/coordinator/arrays.c
       ".chunks > 1)" ".chunks > 100)")
 plant(array_is_dropped_under_its_reader server/coordinator/catalog.c
       "engines_need(c, entry) ||\n        is_in_use(c, entry)" "engines_need(c, entry)")
+plant(move_restarts_an_asked_save server/coordinator/servers.c
+      "!changed && gw_saver_pins_layout(c)" "false")
+plant(join_restarts_an_asked_save server/coordinator/visitors.c
+      "else if (gw_saver_pins_layout(c))" "else if (false)")

@@ -36,6 +36,8 @@ typedef struct sim_trainer {
     bool save_wanted; /* the last answer to GW_OP_SAVE_WANTED */
     bool surviving;   /* the job has halted, and it is reading every tensor */
     uint32_t read;    /* a bit for each tensor that it has read since the halt */
+    uint32_t torn;    /* the same for those that the servers sent at more than one step */
+    uint64_t sent_at[SIM_MAX_TENSORS]; /* 1 + the step of the last chunk that they sent */
     sim_event resume, thought;
 } sim_trainer;
 
@@ -52,11 +54,11 @@ typedef struct sim_request {
     sim_rows_request *rows; /* of a request on a table */
 
     /* How things stood when the request was made. */
-    sim_writes due;         /* the writes that had ended */
-    uint64_t pushed_in;     /* the view's epoch; for a decision, that of its gw_stage() */
-    bool lacked_values;     /* some chunk had no values yet */
-    bool marked;            /* the program had state that the servers lacked */
-    uint64_t failed_writes; /* tally.failed_writes */
+    sim_writes due;     /* the writes that had ended */
+    uint64_t pushed_in; /* the view's epoch; for a decision, that of its gw_stage() */
+    bool lacked_values; /* some chunk had no values yet */
+    bool marked;        /* the program had state that the servers lacked */
+    uint64_t failed_writes, restarted_saves; /* as in the tally */
 } sim_request;
 
 static inline bool sim_is_initial_member(const sim_trainer *t)

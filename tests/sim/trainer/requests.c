@@ -180,6 +180,7 @@ void sim_request_prepare(sim_request *r, const sim_call *call)
     r->tensor = call->tensor;
     r->epoch = call->epoch;
     r->failed_writes = tally.failed_writes;
+    r->restarted_saves = tally.restarted_saves;
     r->marked = t->core.unsaved.marked;
     op->tensor = &t->handles[call->tensor];
     op->plane = call->plane;

@@ -118,7 +118,9 @@ static bool is_excused(const sim_request *r)
         return r->op.kind == GW_OP_SAVE && tally.failed_writes > r->failed_writes;
     case GW_ERR_BUSY:
         tally.refused_saves++;
-        return r->op.kind == GW_OP_SAVE && (r->marked || sim_iterations_may_lack_state());
+        return r->op.kind == GW_OP_SAVE &&
+               (r->marked || tally.restarted_saves > r->restarted_saves ||
+                sim_iterations_may_lack_state());
     case GW_ERR_LATE:
     case GW_ERR_NONFINITE:
         return r->gradient || r->staged; /* and the ledger judges */

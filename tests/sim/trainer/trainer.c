@@ -8,7 +8,6 @@
 #include "tests/sim/dial.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/launcher.h"
-#include "tests/sim/ledger/writes.h"
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/script.h"
@@ -46,9 +45,8 @@ static void on_done(gw_op *op)
         t->finished = true;
         gw_error_set(&t->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
-    SIM_REQUIRE(!t->surviving || !op->status || t->core.session.ended ||
-                    sim_write_was_cut_off(r->tensor),
-                "a survivor cannot read: %s", op->failure);
+    if (op->status)
+        sim_survivor_check_failure(r);
     if (t->core.failure.status)
         sim_memory_abandon(op->in);
     if (op->in.region != op->out.region)
