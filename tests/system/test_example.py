@@ -32,7 +32,10 @@ def test_four_trainers_match_one_on_the_same_batches(job):
 def test_the_benchmark_with_a_straggler_trains_in_every_mode(job):
     command = [sys.executable, Path(__file__).parents[2] / "perf" / "stragglers"]
     command += [f"--build={job.setup.build}", "--accuracy=55", "--pace=1"]
-    log = job.spawn("benchmark", [*command, "--", "--steps=60", "--hidden=32"]).wait(None).log
+    benchmark = job.spawn("benchmark", [*command, "--", "--steps=60", "--hidden=32"]).wait(None)
+    log = benchmark.log
+    # Sixty steps are too few to time, so either verdict may come, as the last word.
+    benchmark.wait({"met": 0, "MISSED": 1}[log.split()[-1]])
     assert re.findall(r"^(\w+) +ends at .* there in epoch 1,", log, re.M) == [
         "sync",
         "quorum",
