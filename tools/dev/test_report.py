@@ -1,4 +1,4 @@
-"""Sums up a run of tools/test: every skip and failure, then the totals.
+"""Sums up a run of tools/test: the slowest tests, every skip and failure, then the totals.
 
 The results directory holds a file `steps`, with lines of "passed NAME" or "failed NAME", and a
 directory for each run of ctest, with its exit `status`, its `ctest.xml` and, for each entry that
@@ -14,6 +14,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from xml.etree import ElementTree
 
+SLOWEST_SHOWN = 20
+
 
 @dataclass(frozen=True)
 class Result:
@@ -21,6 +23,7 @@ class Result:
     name: str
     reason: str = ""
     run: str = ""
+    seconds: float = 0
 
 
 def read_cases(path: Path) -> list[ElementTree.Element]:
@@ -29,6 +32,10 @@ def read_cases(path: Path) -> list[ElementTree.Element]:
         return list(ElementTree.parse(path).iter("testcase"))
     except (OSError, ElementTree.ParseError):
         return []
+
+
+def timed(result: Result, case: ElementTree.Element) -> Result:
+    return replace(result, seconds=float(case.get("time", 0)))
 
 
 def pytest_result(entry: str, case: ElementTree.Element) -> Result:
@@ -58,7 +65,7 @@ def entry_results(entry: Result, junit: Path) -> list[Result]:
     """An entry counts as its pytest cases, and also as itself if they leave something untold."""
     if not junit.exists():
         return [entry]
-    cases = [pytest_result(entry.name, case) for case in read_cases(junit)]
+    cases = [timed(pytest_result(entry.name, case), case) for case in read_cases(junit)]
     if not cases and entry.outcome == "passed":
         return [Result("failed", entry.name, f"{junit.name} holds no test")]
     if entry.outcome != "passed" and all(case.outcome != entry.outcome for case in cases):
@@ -67,14 +74,14 @@ def entry_results(entry: Result, junit: Path) -> list[Result]:
 
 
 def run_results(directory: Path) -> list[Result]:
-    entries = [ctest_result(case) for case in read_cases(directory / "ctest.xml")]
+    entries = [timed(ctest_result(case), case) for case in read_cases(directory / "ctest.xml")]
     files = {path.stem: path for path in (directory / "junit").glob("*.xml")}
     results = []
     for entry in entries:
         files.pop(entry.name, None)
         results += entry_results(entry, directory / "junit" / f"{entry.name}.xml")
     for name, path in sorted(files.items()):
-        results += [pytest_result(name, case) for case in read_cases(path)]
+        results += [timed(pytest_result(name, case), case) for case in read_cases(path)]
 
     status = (directory / "status").read_text().strip()
     if not entries:
@@ -102,15 +109,26 @@ def fail_unexpected_skips(results: list[Result], listing: Path) -> Iterator[Resu
             yield result
 
 
+def report_times(results: list[Result], table: Path | None) -> None:
+    ordered = sorted(results, key=lambda result: -result.seconds)
+    for result in ordered[:SLOWEST_SHOWN]:
+        if result.seconds:
+            print(f"SLOW {result.seconds:6.1f} s  {result.run}: {result.name}")
+    if table:
+        table.write_text("".join(f"{r.seconds:.2f}\t{r.run}\t{r.name}\n" for r in ordered))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--only-skips", type=Path, metavar="FILE", help="fail skips not in FILE")
+    parser.add_argument("--times", type=Path, metavar="FILE", help="write every test's seconds")
     arguments = parser.parse_args()
 
     results = list(all_results(arguments.results))
     if arguments.only_skips:
         results = list(fail_unexpected_skips(results, arguments.only_skips))
+    report_times(results, arguments.times)
     for outcome in ("skipped", "failed"):
         for result in results:
             if result.outcome == outcome:
