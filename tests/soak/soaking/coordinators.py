@@ -74,9 +74,9 @@ class RestartingJob(Job):
             self.note(f"soak: {kind}")
             self.ledger.faults[kind] += 1
 
-    def endure(self, until: float) -> None:
+    def endure(self, until: float, samples: int) -> None:
         self.later(0, 1, self.harass)
-        super().endure(until)
+        super().endure(until, samples)
 
 
 class ElectingJob(RestartingJob):

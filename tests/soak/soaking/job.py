@@ -286,10 +286,11 @@ class Job:
 
     # The course of a job
 
-    def endure(self, until: float) -> None:
+    def endure(self, until: float, samples: int) -> None:
+        """Injects faults until that time, and until every daemon has so many samples."""
         self.sample()
         self.inject()
-        while time.monotonic() < until:
+        while time.monotonic() < until or any(len(d.samples) < samples for d in self.daemons):
             self.pump()
         self.calming = True
         self.wait("all trainers to step again", self.calm)

@@ -130,11 +130,11 @@ class ReplicatedJob(Job):
     def churn_when_settled(self) -> None:
         self.when("the partitions to settle", self.settled, self.churn)
 
-    def endure(self, until: float) -> None:
+    def endure(self, until: float, samples: int) -> None:
         for daemon in self.daemons:
             daemon.spare_files += MOST_SERVERS * FILES_OF_A_PEER
         self.churn_when_settled()
-        super().endure(until)
+        super().endure(until, samples)
 
     def break_off(self) -> None:
         self.wait("a checkpoint", lambda: self.calm() and self.newest_checkpoint() > self.restored)
