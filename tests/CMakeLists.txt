@@ -1,5 +1,10 @@
+include(pytest.cmake)
+
 add_subdirectory(unit)
-add_subdirectory(sim)
+# The simulator has one thread, so ThreadSanitizer has nothing to find in it.
+if(NOT GW_SANITIZE MATCHES thread)
+  add_subdirectory(sim)
+endif()
 add_subdirectory(fuzz)
 add_subdirectory(system)
 add_subdirectory(cluster)

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.unsanitized
+
 
 @pytest.mark.time_limit(200)
 def test_a_newcomer_gets_the_model_and_shares_its_steps(job, script):

@@ -3,6 +3,8 @@
 import pytest
 import safetensors.numpy
 
+pytestmark = pytest.mark.unsanitized
+
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 # Each step takes the mean of what the ranks push from row 0, and rank r's own from row 1 + r.

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from harness import assert_mentions
 
+pytestmark = pytest.mark.unsanitized
+
 ROOT = Path(__file__).parents[2]
 # The package needs no NumPy until it has to make an array.
 TRAINER = """
@@ -119,6 +121,7 @@ def test_the_wheel_is_typed_and_needs_few_libraries(wheel, tmp_path):
     assert exported.split()[2:] == ["PyInit__native"]
 
 
+@pytest.mark.long  # for a git URL too, pip builds in a directory and then removes it
 @pytest.mark.time_limit(400)
 def test_installing_from_a_directory(job, checkout):
     venv = install_source(job, ".", cwd=checkout)

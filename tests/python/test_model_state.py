@@ -17,6 +17,8 @@ import gradwire.torch
 from gradwire.torch import _stored
 from gradwire.torch._model_state import ModelState
 
+pytestmark = pytest.mark.unsanitized
+
 RELEASED = Path(__file__).parents[1] / "fixtures" / "release-0.3.0"
 LARGE = 70_000  # elements of a buffer that is too large for a pack
 

@@ -7,6 +7,8 @@ import pytest
 from harness import assert_mentions
 from prelude import fails, full
 
+pytestmark = pytest.mark.unsanitized
+
 
 class Recorder(list):
     def __getattr__(self, event):

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from random_scripts import ranks_of
 
+pytestmark = pytest.mark.unsanitized
+
 CHOSEN = os.environ.get("SCRIPTS", "0-79")
 SUBJECT = ["--ddp"] if os.environ.get("SCRIPTS_ON_DDP") else []
 MOST_FAILURES = int(os.environ.get("SCRIPTS_FAILURES", "5"))

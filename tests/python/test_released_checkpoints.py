@@ -139,6 +139,7 @@ def test_a_released_checkpoint_goes_on_with_the_same_bits(job, script, name, pro
     assert later == expected
 
 
+@pytest.mark.unsanitized
 def test_a_released_pytorch_checkpoint_goes_on_with_its_buffers_and_frozen_weights(job, script):
     later, expected = go_on(job, script, "pytorch", PYTORCH, deterministic=True)
     assert later.keys() == expected.keys()

@@ -8,6 +8,8 @@ import time
 import pytest
 from aftermath import committed, manifest_of
 
+pytestmark = pytest.mark.unsanitized
+
 torch = pytest.importorskip("torch")
 
 # Far longer than any test waits, so that what ends has not merely run out of time.

@@ -9,6 +9,8 @@ import pytest
 import torch
 from harness import free_port
 
+pytestmark = pytest.mark.unsanitized
+
 ROOT = Path(__file__).parents[2]
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+pytestmark = pytest.mark.unsanitized
+
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 # The generator's backward pass reaches the critic, whose next zero_grad() drops that gradient.

@@ -13,6 +13,8 @@ from prelude import fails
 
 import gradwire
 
+pytestmark = pytest.mark.unsanitized
+
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 # Both the trainers and the test run this.

@@ -5,6 +5,8 @@ import torch
 import transformers
 from harness import assert_mentions
 
+pytestmark = pytest.mark.unsanitized
+
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
 FINE_TUNES = """

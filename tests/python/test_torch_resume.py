@@ -7,7 +7,7 @@ from harness import assert_mentions
 
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
-pytestmark = pytest.mark.time_limit(300)
+pytestmark = [pytest.mark.time_limit(300), pytest.mark.unsanitized]
 
 # Every rank has the same batch, so a step is the same whichever ranks take part in it.
 RECIPE = """

@@ -12,6 +12,8 @@ from torch import optim
 from gradwire.torch import Lion
 from gradwire.torch._rules import _RULES, rule_of
 
+pytestmark = pytest.mark.unsanitized
+
 CASES = [
     (optim.SGD, {"lr": 0.1}),
     (optim.SGD, {"lr": 0.1, "momentum": 0.9, "dampening": 0.2, "maximize": 1}),

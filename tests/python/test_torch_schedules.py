@@ -5,7 +5,7 @@ from harness import assert_mentions
 
 ONE_THREAD = {"OMP_NUM_THREADS": 1}
 
-pytestmark = pytest.mark.time_limit(200)
+pytestmark = [pytest.mark.time_limit(200), pytest.mark.unsanitized]
 
 # Every gradient is 1, so the values are minus the sum of the rates, whichever ranks took part.
 RECIPE = """

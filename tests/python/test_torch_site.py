@@ -16,6 +16,8 @@ from torch import nn
 import gradwire.torch
 from gradwire.torch import Site
 
+pytestmark = pytest.mark.unsanitized
+
 WEIGHTS = (30, 10)
 OUTER = {
     "fedavg": ({}, lambda values: torch.optim.SGD(values, lr=1)),

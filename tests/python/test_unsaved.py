@@ -10,6 +10,8 @@ from harness import assert_mentions, relay
 from harness.job import free_port
 from prelude import full
 
+pytestmark = pytest.mark.unsanitized
+
 # It steps as gradwire.torch does. The state is the sum of the mean gradients so far, 3 a step, and
 # the servers have it only as it was last written.
 LOCAL = """

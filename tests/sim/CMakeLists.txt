@@ -9,14 +9,12 @@ function(add_sim_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS sim)
 endfunction()
 
-# The simulator has one thread, so ThreadSanitizer has nothing to find in it.
-if(GW_SANITIZE MATCHES "thread")
-  add_sim_test(sim_runs sim --runs 50)
-elseif(GW_SANITIZE)
+if(GW_SANITIZE)
   add_sim_test(sim_runs sim --runs 1000)
 else()
   add_sim_test(sim_runs sim --runs 2000)
 endif()
+set_tests_properties(sim_runs PROPERTIES COST 200)
 add_sim_test(sim_replay ${CMAKE_COMMAND} -DSIM=$<TARGET_FILE:sim>
              -P ${CMAKE_CURRENT_SOURCE_DIR}/replay.cmake)
 if(GW_SANITIZE)
@@ -24,6 +22,7 @@ if(GW_SANITIZE)
 endif()
 
 add_sim_test(sim_large sim --large --seed 1)
+set_tests_properties(sim_large PROPERTIES COST 200)
 
 # A mutated copy is linked ahead of the libraries, and so takes the place of their own object.
 set(mutants ${CMAKE_CURRENT_BINARY_DIR}/mutants)
@@ -36,6 +35,7 @@ function(plant name source correct wrong)
     DEPENDS ${PROJECT_SOURCE_DIR}/${source} mutate.cmake mutations.cmake)
   add_executable(${name} ${mutants}/${name}.c)
   target_link_libraries(${name} PRIVATE sim_objects)
+  target_compile_options(${name} PRIVATE -O1 -g0)
   target_link_options(${name} PRIVATE LINKER:--strip-debug)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mutants}
                                            EXPORT_COMPILE_COMMANDS OFF)

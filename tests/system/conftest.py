@@ -13,13 +13,19 @@ from harness import Job, Setup  # noqa: E402
 from harness.etcd import Etcd  # noqa: E402
 from harness.hosts import SPARE_ADDRESS  # noqa: E402
 
+# A test runs over tcp, in the test and asan builds. The first markers say where else it can run,
+# which `tools/test long` obeys, and the others where `tools/test` runs it.
 MARKERS = {
-    "tcp_only": "left out of the run on Soft-RoCE",
-    "no_shm": "left out of the run over shm, since it is about networks or needs no lane",
-    "rdma_only": "needs Soft-RoCE; a file of nothing else has _rdma in its name",
+    "tcp_only": "never runs on Soft-RoCE",
+    "no_shm": "never runs over shm, since it is about networks or needs no lane",
+    "rdma_only": "runs on Soft-RoCE, and nowhere else",
+    "unsanitized": "never runs under a sanitizer",
+    "also_shm": "also runs over shm, whose code it reaches in a way of its own",
+    "also_rdma": "also runs on Soft-RoCE, for the same reason",
     "every_queue": "on Soft-RoCE, also runs with no shared receive queue and with tiny queues",
-    "smoke": "among the few that run on Soft-RoCE under a sanitizer",
-    "unsanitized": "left out under the sanitizers",
+    "smoke": "runs on Soft-RoCE in the asan build, and not in the test build",
+    "also_tsan": "also runs under ThreadSanitizer, since threads meet in it",
+    "long": "repeats what other tests check, so only `tools/test long` runs it",
     "time_limit(seconds)": "replaces the limit of 120 s, before scaling",
 }
 QUEUES = {"srq": {}, "no_srq": {"rdma_srq": False}, "tiny_queue": {"rdma_queue": 4}}

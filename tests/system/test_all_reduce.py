@@ -9,6 +9,7 @@ from harness.reference import assert_same
 pytestmark = pytest.mark.tcp_only
 
 
+@pytest.mark.also_shm
 def test_every_rank_gets_the_reduction(job):
     run = job.train("""
         connect; all_reduce 1,2,6; all_reduce 1,2,6 how=mean count=4096

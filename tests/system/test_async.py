@@ -40,6 +40,8 @@ def await_held_pull(job, cluster, bound, behind):
     job.status_when(cluster.address, named, "a pull that is held back")
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_each_push_counts_once_through_broken_lanes(job):
     steps = job.size(tcp=90, rdma=20)
@@ -124,6 +126,7 @@ def test_closed_and_waiting_trainers_hold_nobody_and_a_barrier_levels_the_clocks
     assert pushes_in(run.values("a")).tolist() == [[9, 12, 8]]
 
 
+@pytest.mark.also_shm
 def test_the_dead_hold_nobody_and_a_replacement_starts_level(job):
     opening = f"connect; declare a shape={COUNT}; declare b; init a; init b"
     both = f"exchange a {DIGITS}; exchange b {DIGITS}"
@@ -177,6 +180,7 @@ def test_a_push_is_a_step_with_its_own_hyperparameters(job):
     assert run.step("w") == 6
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_one_trainer_gets_the_bits_of_sync(job):
     adam = "rule=adam lr=0.1 schedule=cosine steps=8"
@@ -222,6 +226,7 @@ def test_status_and_metrics_have_a_histogram_of_staleness(job):
     cluster.wait()
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_checkpoints_are_taken_as_things_stand_and_restore_in_either_mode(job):
     declare = f"connect; declare w shape={COUNT} settings='lr=1 momentum=0.5'; init w"

@@ -15,6 +15,7 @@ COUNT = 7 * CHUNK + 3
 ADAM = "rule=adam lr=0.1 amsgrad=true schedule=cosine warmup=2 steps=12"
 
 
+@pytest.mark.also_shm
 def test_adam_resumed_on_fewer_servers_gives_the_bits_of_a_run_that_never_stopped(job):
     script = f"""
         connect

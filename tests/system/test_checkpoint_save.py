@@ -27,6 +27,8 @@ def restore(job, path):
     return step
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_one_trainer_saves_its_step_while_the_others_run_ahead(job, saves):
     run = job.train(
         f"""
@@ -41,6 +43,9 @@ def test_one_trainer_saves_its_step_while_the_others_run_ahead(job, saves):
     assert restore(job, saves) == 5
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_background_save_holds_the_step_at_which_it_began(job, saves):
     run = job.train(
         f"""
@@ -92,6 +97,7 @@ def test_a_save_with_nowhere_to_go_fails_and_the_job_goes_on(job):
     assert_same(run.values("w"), -6)
 
 
+@pytest.mark.also_tsan
 def test_periodic_saves_keep_only_the_newest(job, saves):
     cluster = job.start(
         f"""
@@ -114,6 +120,7 @@ def test_periodic_saves_keep_only_the_newest(job, saves):
     assert restore(job, saves / named(12)[0]) == 12
 
 
+@pytest.mark.also_tsan
 @pytest.mark.parametrize("embedded", [False, True], ids=["server", "server_with_coordinator"])
 def test_sigterm_to_a_server_saves_before_the_job_ends(job, saves, embedded):
     cluster = start_endless(job, checkpoint_dir=saves, embedded=embedded)
@@ -217,6 +224,7 @@ def test_steps_wait_beyond_step_timeout_for_a_save_that_makes_progress(
     assert "error" not in run.log
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 def test_a_save_that_writes_nothing_for_step_timeout_fails_the_job(job, saves):
     script = f"{START}; exchange w; checkpoint {saves} rank=0; exchange w"

@@ -50,6 +50,7 @@ def assert_undisturbed(job, cluster):
     assert [path.name for path in (job.directory / "saved").iterdir()] == ["step-0000000006"]
 
 
+@pytest.mark.also_tsan
 def test_a_run_keeps_its_bits_when_the_coordinator_is_killed(job, etcd):
     cluster = start(job, etcd=f"http://127.0.0.1:{free_port()},{etcd.url}/")
     assert etcd.coordinator() == cluster.address
@@ -72,6 +73,7 @@ def test_tls_to_an_etcd_that_has_none_gets_advice(job, etcd):
     assert_mentions(refused.wait(1).log, "if it has no TLS, use http://")
 
 
+@pytest.mark.also_tsan
 def test_a_paused_coordinator_that_wakes_changes_nothing(job, etcd):
     cluster = start(job, etcd=etcd.url)
     cluster.coordinator.signal(signal.SIGSTOP)

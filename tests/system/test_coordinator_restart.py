@@ -28,6 +28,8 @@ def kill(*processes):
         process.wait(-signal.SIGKILL)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_a_restarted_coordinator_recovers_and_the_run_keeps_its_bits(job):
     settings = settings_of(job, deterministic=True, min_trainers=2, rejoin_wait="1min")
     settings |= {"dead_after": job.timeout}

@@ -29,6 +29,8 @@ def assert_all_report(cause, trainers):
         assert_mentions(text, cause)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_one_crash_among_many_trainers_is_what_everyone_names(job):
     trainers = job.size(30 if job.setup.sanitize else 100, rdma=6)
     script = f"""
@@ -63,6 +65,7 @@ def test_leaving_without_closing_is_a_failure_and_not_uneven_data(job, ending, r
     assert not run.reports("unexpected")
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("ending", ["abort 'the data ran dry'", "exit 0"], ids=["abort", "exit"])
 def test_leaving_without_closing_is_noticed_with_no_launcher(job, ending):
@@ -98,6 +101,9 @@ def stalled_cluster(job, **options):
     return cluster
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_everyone_names_a_dead_server(job, number):
     cluster = stalled_cluster(job, embedded=True)
@@ -145,6 +151,7 @@ def test_an_empty_replacement_for_a_server_never_serves_values(job):
     replacement.wait(1)
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("embedded", [False, True], ids=["alone", "in_a_server"])
 def test_everyone_says_that_the_coordinator_died(job, embedded):

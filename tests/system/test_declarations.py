@@ -92,6 +92,8 @@ def test_a_wrong_tensor_setting_is_named_with_the_choices(job, settings, words):
     assert_same(run.values("w"), -1)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_everyone_gets_the_first_values_of_the_lowest_rank_even_if_it_is_last(job):
     size = 2 * CHUNK + 9
@@ -124,6 +126,8 @@ def test_a_tensor_without_first_values_is_never_served_as_zeros(job):
     assert_same(run.values("orphan"), 5)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_dropped_name_can_be_declared_anew(job):
     run = job.train(f"""
         connect; declare kept; init kept
@@ -142,6 +146,7 @@ def test_a_dropped_name_can_be_declared_anew(job):
     assert_same(run.values("kept"), -9)
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_a_tensor_is_freed_when_the_last_trainer_drops_it(job):
     size = 4 * CHUNK

@@ -13,6 +13,7 @@ either_driver = pytest.mark.parametrize("fake", ["cuda", "ascend"])
 TEST_GPU = Path(__file__).parents[2] / "tools" / "test-gpu"
 
 
+@pytest.mark.also_tsan
 @pytest.mark.parametrize("fake", ["cuda", "ascend", "old_ascend"])
 def test_any_buffer_may_be_device_memory(job, fake):
     run = passes(job, fake, "buffers state two_phases reallocated")
@@ -20,16 +21,19 @@ def test_any_buffer_may_be_device_memory(job, fake):
     assert_mentions(path, f"{fake.removeprefix('old_')}:0 staged: ")
 
 
+@pytest.mark.also_tsan
 @either_driver
 def test_requests_wait_for_the_work_on_their_stream(job, fake):
     passes(job, fake, "producer consumer order")
 
 
+@pytest.mark.also_shm
 @either_driver
 def test_a_nan_on_a_device_changes_nothing_whatever_memory_the_other_ranks_use(job, fake):
     passes(job, fake, "nonfinite mixed_memory")
 
 
+@pytest.mark.also_tsan
 @either_driver
 def test_one_process_uses_two_devices(job, fake):
     run = passes(job, fake, "two_devices")
@@ -45,6 +49,7 @@ def test_a_short_buffer_or_a_wrong_stream_is_refused(job, fake):
     passes(job, fake, "misuse")
 
 
+@pytest.mark.also_tsan
 @either_driver
 def test_closing_gives_the_driver_everything_back(job, fake):
     passes(job, fake, "tidy")
@@ -59,6 +64,8 @@ def test_two_chunks_of_staging_are_enough(job):
     passes(job, "cuda", "steps buffers", device_staging=128, engines=2)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.parametrize("streams", [1, 3])
 def test_staged_steps_survive_broken_lanes(job, streams):
     options = {"device_staging": "128KiB", "streams": streams, "faults": "lane_reset=0.01 seed=3"}
@@ -88,6 +95,7 @@ def fail_in_a_job(job, fake, case, trainers=2, **settings):
     return [rank.wait_for("was told: (.*)")[1] for rank in ranks]
 
 
+@pytest.mark.also_tsan
 @pytest.mark.parametrize(
     ("fake", "case", "parts"),
     [
@@ -102,6 +110,8 @@ def test_a_failed_device_is_everyones_first_cause(job, fake, case, parts):
     assert_mentions(other, "rank 0", victim)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_a_failed_request_keeps_its_buffer_until_the_copies_have_ended(job):
     assert_mentions(fail_in_a_job(job, "cuda", "failed_job")[0], "rank 1")
 

@@ -171,6 +171,7 @@ def test_free_ranks_of_a_running_job_are_no_findings(job):
     assert [row["finding"].split()[:2] for row in findings] == [["rank", "0"]]
 
 
+@pytest.mark.also_rdma
 def test_a_running_jobs_servers_are_tried_and_the_job_does_not_notice(job):
     steps, size = job.size(40, 3), 3 * CHUNK
     job.settings["transport"] = "auto"

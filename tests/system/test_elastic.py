@@ -17,6 +17,7 @@ def states(status):
     return [trainer["state"] for trainer in status["trainers"]]
 
 
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_steps_count_exactly_the_trainers_that_are_there(job):
     """Rank 2 is there for steps 2 to 4, and then, as another process, for 7 and 8."""

@@ -50,6 +50,7 @@ PENDING = {
 }
 
 
+@pytest.mark.also_shm
 @pytest.mark.parametrize("saving", [False, True], ids=["unsaved", "saved"])
 @pytest.mark.parametrize("pending", PENDING.values(), ids=list(PENDING))
 def test_survivors_read_the_state_of_the_last_iteration(job, pending, saving):
@@ -94,6 +95,8 @@ def test_servers_without_a_launcher_stay_just_until_the_survivors_have_gone(job,
         assert only_cause(*survivors) in process.wait(1, timeout=job.timeout / 3).log
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_read_that_is_under_way_outlasts_the_failure(job):
     script = f"""
         connect; declare w shape={24 * CHUNK}; init w; exchange w; barrier
@@ -105,6 +108,7 @@ def test_a_read_that_is_under_way_outlasts_the_failure(job):
     assert_same(reader.values("w"), -1.5)
 
 
+@pytest.mark.also_shm
 def test_survivors_read_tables_and_asynchronous_tensors(job):
     Workload(job)
     script = """

@@ -7,6 +7,8 @@ from harness.reference import CHUNK, assert_same, descend, pattern, rounded
 KINDS = ["plain", "odd", "alloc", "register"]
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.smoke
 @pytest.mark.every_queue
 def test_every_kind_of_buffer_works(job):
@@ -23,6 +25,9 @@ def test_every_kind_of_buffer_works(job):
         )
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_new_pages_at_an_old_address_are_what_is_sent_and_filled(job):
     size = 2 * CHUNK
     run = job.train(f"""
@@ -33,6 +38,7 @@ def test_new_pages_at_an_old_address_are_what_is_sent_and_filled(job):
     assert_same(run.values("w"), descend(size, 4))
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_a_small_dev_shm_and_little_locked_memory_do_not_stop_auto(job):
     host = Host(job, "container")

@@ -107,6 +107,7 @@ def test_prometheus_scrapes_a_job_with_awkward_tensor_names(job):
     assert run.wait().log.count("metrics are at") == 1
 
 
+@pytest.mark.also_tsan
 def test_only_the_first_tensors_have_series(job):
     declarations = ";".join(f"declare t name=t{number}" for number in range(300))
     script = f"connect; {declarations}; await seen; close"
@@ -142,6 +143,7 @@ def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
     eventually(lambda: get(routes_of(first), "/readyz")[0] == 503, "the end", job.timeout)
 
 
+@pytest.mark.also_tsan
 def test_a_process_whose_main_thread_is_stuck_is_not_healthy(job):
     address = f"127.0.0.1:{free_port()}"
     coordinator = job.coordinator(metrics=address, dead_after=0.5)
@@ -157,6 +159,7 @@ def test_a_process_whose_main_thread_is_stuck_is_not_healthy(job):
     eventually(lambda: get(address, "/healthz")[0] == 200, "health again", job.timeout)
 
 
+@pytest.mark.also_tsan
 def test_stuck_scrapers_hold_up_neither_the_job_nor_its_end(job):
     names = ";".join(f"declare t name={number}{'n' * 1000}" for number in range(40))
     script = f"connect; {names}; declare w; init w; await stuck; repeat 50; exchange w; end; close"

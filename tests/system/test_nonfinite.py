@@ -14,6 +14,7 @@ def train(job, script, **settings):
     return job.train(f"connect; {script}; close", chunk_size=CHUNK_SIZE, **settings)
 
 
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_a_refused_push_counts_in_no_chunk(job):
     cases = {
@@ -42,6 +43,7 @@ def test_a_refused_push_counts_in_no_chunk(job):
         assert_same(run.values(f"{name}.next"), -4.5)
 
 
+@pytest.mark.also_shm
 @pytest.mark.parametrize("way", ["mode=sync", "mode=async", "quorum=1"])
 def test_a_lone_refused_push_moves_neither_values_nor_state(job, way):
     """The second push waits its turn behind the first, and is scanned then."""
@@ -59,6 +61,7 @@ def test_a_lone_refused_push_moves_neither_values_nor_state(job, way):
     assert run.step("w") == 2
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_a_push_that_is_late_and_refused_says_both(job):
     write_batch(job, "good", [7], [[1]])

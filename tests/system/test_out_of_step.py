@@ -27,6 +27,7 @@ def overtaken(job, body, trainers=3):
     return job.train(script, trainers=trainers, chunk_size=CHUNK_SIZE)
 
 
+@pytest.mark.also_shm
 @pytest.mark.parametrize("slower", [0, 1])
 def test_a_trainer_that_finds_a_quorum_ahead_is_overruled_for_two_more_pushes(job, slower):
     body = f"""
@@ -59,6 +60,8 @@ def wait_until_open(job, cluster, step):
     job.status_when(cluster.address, lambda status: step in str(status["waiting"]), step)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_pushes_that_were_queued_before_the_jump_are_overruled(job):
     """Rank 0 is stopped with six pushes queued. Its first counts, and its second is late."""
     script = """

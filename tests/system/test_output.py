@@ -38,6 +38,7 @@ def full_pipe(job):
 TO_THE_PIPE = ["sh", "-c", 'exec "$@" 2>log', "sh"]
 
 
+@pytest.mark.also_tsan
 def test_a_job_trains_and_saves_while_its_log_is_not_read(job, full_pipe):
     script = "connect; declare w; init w; repeat 20; exchange w; end; release trained; close"
     run = job.run(

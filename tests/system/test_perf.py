@@ -11,6 +11,8 @@ def perf(job, *words, **settings):
     return json.loads(job.gradwire("perf", *words, "--json", **settings).wait().stdout)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize(
     ("rule", "dtype"), [("adam", "fp32"), pytest.param("sgd", "bf16", marks=pytest.mark.tcp_only)]
 )

@@ -42,6 +42,8 @@ def saved(job, name="perftest_out.json"):
     return json.loads((job.directory / name).read_text())
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("test", ["push_bw", "pull_bw"])
 def test_both_sides_print_the_rate_and_the_transport(job, test):
     server = serve(job, f"{test} -s 128K --report_gbits --verify")

@@ -20,6 +20,8 @@ def grouped(settings, body):
     return f"connect\n{declarations}\n{body}\ndump a; dump b; close"
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_a_group_is_clipped_by_the_norm_of_the_whole_mean(job):
     script = grouped(
         "group=all clip_norm=2",
@@ -61,6 +63,7 @@ def test_a_small_norm_is_not_clipped(job):
     np.testing.assert_allclose(run.values("w"), -4.5, rtol=1e-6)
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_one_infinity_skips_the_whole_group(job):
     run = job.train(
@@ -90,6 +93,8 @@ def test_a_group_that_is_pushed_in_part_says_what_is_missing(job):
     assert "group 'all' waits for this trainer to push 'b'" in stuck.log
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 def test_the_program_decides_between_the_phases(job):
     run = job.train(f"""
         connect; declare w shape={CHUNK + 1}; init w
@@ -169,6 +174,8 @@ def test_a_trainer_that_never_decides_is_named(job):
     assert "step 0 of 'w' waits for rank 1" in run.log
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_phases_survive_broken_lanes_and_uneven_data(job):
     run = job.train(

@@ -22,6 +22,7 @@ def entries(process):
     return [json.loads(line) for line in log.decode().splitlines()]
 
 
+@pytest.mark.also_tsan
 @pytest.mark.parametrize(
     ("reason", "logged"),
     [
@@ -86,6 +87,7 @@ def requests_of(events):
     return ended + [(*key[:2], start, None) for key, start in running.items()]
 
 
+@pytest.mark.also_tsan
 def test_a_timeline_has_requests_and_engines_work_on_one_clock(job):
     run = job.train(
         f"""
@@ -129,6 +131,7 @@ def test_a_timeline_shows_where_a_killed_job_was_stuck(job):
     assert unfinished.count("push w") == 2
 
 
+@pytest.mark.also_tsan
 def test_a_timeline_stops_at_its_bound_and_the_job_goes_on(job):
     bound = 256 << 20
     timeline_path(job).parent.mkdir()

@@ -44,6 +44,9 @@ def exact_steps(job, steps, faults, **settings):
     return trainers
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_every_push_counts_once_when_lanes_are_reset(job):
     trainers = exact_steps(job, job.size(1000, 40), f"lane_reset={job.size(0.002, 0.01)}")
@@ -51,6 +54,8 @@ def test_every_push_counts_once_when_lanes_are_reset(job):
     assert injected("lane_reset", *job.processes[1:3]) >= job.size(20, 2)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_every_push_counts_once_when_lanes_fall_silent(job):
     chance = job.size(0.00018, 0.002)
     faults = f"lane_blackhole={chance} lane_reset={chance}"

@@ -27,6 +27,8 @@ def assert_untouched(job, trainer):
     assert_same(trainer.values("w"), CANARY)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.smoke
 @pytest.mark.parametrize("memory", ["plain", "register"])
 def test_a_buffer_is_left_alone_once_a_failed_job_has_ended_its_pull(job, memory):
@@ -41,6 +43,8 @@ def test_a_buffer_is_left_alone_once_a_failed_job_has_ended_its_pull(job, memory
     assert_untouched(job, reader)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("memory", ["plain", "register"])
 def test_a_server_that_wakes_after_the_failure_cannot_reach_the_buffer(job, memory):
     coordinator = job.coordinator(1, 1, chunk_size=CHUNK_SIZE, dead_after=job.dead_after)
@@ -55,6 +59,9 @@ def test_a_server_that_wakes_after_the_failure_cannot_reach_the_buffer(job, memo
     assert_untouched(job, trainer)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_forks_and_system_calls_between_and_during_steps_disturb_nothing(job):
     count, rounds = 3 * CHUNK + 7, job.size(20, 6)
     run = job.train(
@@ -73,6 +80,8 @@ def test_forks_and_system_calls_between_and_during_steps_disturb_nothing(job):
     assert_same(run.values("w"), descend(count, rounds))
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_forked_child_does_not_hide_its_parents_death(job):
     cluster = job.start(
         """

@@ -40,6 +40,7 @@ def test_a_barrier_that_a_trainer_never_reaches_ends_the_job(job):
     assert_mentions(cluster.trainers[0].wait().error().text, "rank 2", "barrier", "step_timeout")
 
 
+@pytest.mark.also_tsan
 def test_status_says_whom_a_stuck_step_waits_for(job):
     cluster = job.start(
         """
@@ -67,6 +68,8 @@ def test_status_says_whom_a_stuck_step_waits_for(job):
     cluster.wait()
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_push_that_misses_its_quorum_is_dropped_counted_and_reported(job):
     cluster = job.start(
         f"""
@@ -110,6 +113,8 @@ def memory_growth(job, cluster):
     return growth
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.unsanitized
 def test_fast_trainers_wait_for_a_slow_server_instead_of_filling_its_memory(job):
     trainers, size, budget = job.size(64, 8), job.size(4, 2) * MIB, 2 * MIB
@@ -130,6 +135,8 @@ def test_fast_trainers_wait_for_a_slow_server_instead_of_filling_its_memory(job)
         assert float(dump.min) == float(dump.max) == -6
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.unsanitized
 def test_slow_readers_get_whole_chunks_and_hold_no_more_than_the_budget(job):
     """Under quorum=1 rank 0 steps alone, and outdates each version that the others are reading."""

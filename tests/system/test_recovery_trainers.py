@@ -34,6 +34,9 @@ def start_without(job, script, rank, **settings):
     )
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_training_goes_on_after_a_trainer_is_killed_in_a_push(job):
     script = f"""
         connect; declare w shape={COUNT}; init w; dump w
@@ -48,6 +51,8 @@ def test_training_goes_on_after_a_trainer_is_killed_in_a_push(job):
     assert f"pid {victim.pid}" in cluster.coordinator.log
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("memory", ["plain", pytest.param("alloc", marks=pytest.mark.no_shm)])
 def test_a_stopped_trainer_is_evicted_and_its_late_writes_change_nothing(job, memory):
     script = f"""
@@ -219,6 +224,8 @@ def test_a_second_claim_on_a_live_rank_is_refused_and_harms_nothing(job):
         assert_same(trainer.values("w"), descend(COUNT, 6))
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("fault", ["die_after_chunks", "stop_after_chunks"])
 def test_the_next_rank_starts_over_when_the_supplier_of_first_values_is_lost(job, fault):
     script = f"""
@@ -251,6 +258,7 @@ def test_the_launcher_reports_an_exit_without_waiting_for_dead_after(job):
     assert_same(run.values("w"), -(2 * 3 + 4 * 1.5))
 
 
+@pytest.mark.also_tsan
 def test_the_launcher_restarts_a_trainer_with_its_attached_state(job):
     """The answer to a declaration shows that the coordinator has the state sent before it."""
     run = job.run(

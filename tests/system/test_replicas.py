@@ -16,6 +16,8 @@ def start(job, servers=3, **settings):
     return job.start(mixed.script(job), servers=servers, **settings)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_a_killed_server_and_then_another_leave_the_bits_as_they_were(job):
     cluster = start(job)
@@ -34,6 +36,7 @@ def test_a_killed_server_and_then_another_leave_the_bits_as_they_were(job):
     cluster.coordinator.wait()
 
 
+@pytest.mark.also_rdma
 def test_a_paused_primary_that_wakes_after_the_failover_changes_nothing(job):
     cluster = start(job, servers=2)
     mixed.in_phase(cluster, 0)
@@ -73,6 +76,8 @@ def test_a_server_may_die_while_the_job_waits_for_its_trainers(job, replaced):
     cluster.coordinator.wait()
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_links_to_backups_can_break_at_any_moment(job):
     coordinator = job.coordinator(replicas=2, **mixed.SETTINGS)
@@ -86,6 +91,7 @@ def test_links_to_backups_can_break_at_any_moment(job):
         assert_mentions(server.log, f"over {job.transport}")
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_asynchronous_pushes_count_once_across_a_failover(job):
     steps, size = 40, 7 * CHUNK

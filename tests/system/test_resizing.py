@@ -11,6 +11,8 @@ def drain(job, address, server):
     return job.gradwire("scale", "--drain", server, coordinator=address)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("replicas", [pytest.param(1, marks=pytest.mark.tcp_only), 2])
 def test_growing_to_four_servers_and_shrinking_to_one_leaves_the_bits(job, replicas):
     cluster = job.start(mixed.script(job), replicas=replicas, **mixed.SETTINGS)

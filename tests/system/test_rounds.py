@@ -33,6 +33,9 @@ def counted(process, **fields):
     return [report.text for report in process.reports("sites", **fields)]
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("budget", ["1GiB", "1MiB"], ids=["in_memory", "on_disk"])
 def test_each_round_is_the_weighted_mean_in_rank_order(job, budget):
     (staging := job.directory / "staging").mkdir()
@@ -125,6 +128,7 @@ def test_a_stored_checkpoint_of_integers_restores(job):
     assert list(values) == [round(2**62 + Fraction(3 * index, 4)) for index in range(37)]
 
 
+@pytest.mark.also_shm
 @tcp_only
 def test_error_feedback_recovers_what_8_bits_leave_out(job):
     """One large change hides the small ones beside it, until their residual is sent."""

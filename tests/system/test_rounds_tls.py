@@ -28,6 +28,7 @@ def hosts(job):
     return near.wrap, far.wrap
 
 
+@pytest.mark.also_tsan
 def test_servers_sites_and_operators_that_set_nothing_follow_the_hub(job, hosts):
     near, far = hosts
     own = job.gradwire("token", "issue", "1", site_list="sites").wait().stdout.strip()

@@ -192,6 +192,8 @@ def test_a_refused_change_of_settings_changes_nothing(job):
     assert_same(run.values("w"), -3)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_written_state_is_read_back_and_drives_the_next_step(job):
     size = CHUNK + 100
     model = Optimizer(pattern("noise", size), rule="adam", lr=0.5)

@@ -6,6 +6,7 @@ from harness import assert_mentions
 from harness.reference import CHUNK, assert_same, pattern, rounded
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 @pytest.mark.parametrize(
     ("declarations", "outcome"),
@@ -28,6 +29,9 @@ def test_the_more_urgent_tensor_overtakes(job, declarations, outcome):
     assert run.report("tested").text == outcome
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize(("wire", "size"), [("bf16", 2 * CHUNK + 4099), ("fp16", 77)])
 def test_a_narrow_wire_rounds_what_travels_and_not_what_is_kept(job, wire, size):
     run = job.train(f"""
@@ -45,6 +49,7 @@ def test_a_narrow_wire_rounds_what_travels_and_not_what_is_kept(job, wire, size)
     assert_same(run.values("w"), rounded(values, wire))
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_a_narrow_wire_halves_the_bytes_and_survives_broken_lanes(job):
     script = f"""

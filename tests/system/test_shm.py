@@ -156,12 +156,14 @@ def test_lent_gradients_are_summed_in_rank_order(job, memory):
     assert_same(run.values("w"), descend(SIZE, 4, name="noise"))
 
 
+@pytest.mark.also_tsan
 def test_more_lenders_than_one_sum_takes_count_once_on_lanes_that_break(job):
     run = job.train(steps(8), trainers=20, faults="lane_reset=0.01", log_level="debug")
     assert "redialling" in run.log
     assert_same(run.values("w"), descend(SIZE, 8, range(20)))
 
 
+@pytest.mark.also_tsan
 @pytest.mark.parametrize("ending", ["raise KILL", "abort failed"])
 def test_a_lender_that_dies_before_the_step_closes_is_left_out(job, ending):
     run = job.train(

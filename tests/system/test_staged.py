@@ -37,6 +37,8 @@ def in_turn(ranks, statement, name="turn"):
 # ---- Reading the mean ----
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @every_type
 @pytest.mark.smoke
 def test_every_rank_reads_the_same_mean(job, dtype, wire):
@@ -85,6 +87,7 @@ def test_the_rule_runs_on_the_replacement(job, dtype, wire, staged):
     assert_same(train(job, body, f"nonfinite=skip {wire}", dtype).values("w"), -2.5)
 
 
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_one_rank_mends_the_mean_after_the_others_have_decided(job):
     body = """
@@ -139,6 +142,7 @@ def test_a_replacement_travels_once(job):
 # ---- Writing ----
 
 
+@pytest.mark.also_shm
 @pytest.mark.smoke
 def test_a_step_starts_from_what_was_written_and_a_discard_keeps_it(job):
     body = """
@@ -252,6 +256,7 @@ def test_a_replacement_that_the_step_has_passed_reads_and_changes_nothing(job, s
     assert_same(replacement.values("step"), 1)
 
 
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_edits_count_once_when_lanes_are_reset(job):
     steps = job.size(40, 6)

@@ -18,6 +18,8 @@ def costs(job, process):
     return {"registrations": registrations, "allocations": in_engines if is_server else everywhere}
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_steady_steps_neither_allocate_nor_register(job):
     steps = job.size(200, 8)
     loop = f"repeat {steps}; exchange small; exchange large grad=vary; end"

@@ -9,6 +9,8 @@ from harness.reference import CHUNK, assert_same, descend, digest, mean, pattern
 SIZE = CHUNK + 3000  # a whole chunk, and one that is just too large to travel inside a message
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_tensors_of_awkward_sizes_are_exact(job):
     inline = 8192 // 4
@@ -50,6 +52,8 @@ def test_a_tensor_over_4_gib_is_exact(job):
     assert run.wait(timeout=600).report("dump").digest == expected % 2**64
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_many_chunks_cross_several_engines_on_a_small_budget(job):
     size = job.size(150, rdma=20) * CHUNK + 17
@@ -61,6 +65,9 @@ def test_many_chunks_cross_several_engines_on_a_small_budget(job):
     assert_same(job.train(script, engines=3, budget="4MiB").values("w"), descend(size, 3))
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_many_small_tensors_overlap(job):
     sizes = [1 + 97 * i % 2500 for i in range(job.size(200, rdma=40))]
@@ -77,6 +84,8 @@ def test_many_small_tensors_overlap(job):
     assert {(dump.rank, dump.text, dump.digest) for dump in run.reports("dump")} == expected
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_requests_on_one_tensor_run_in_order(job):
     run = job.train(f"""
@@ -90,6 +99,7 @@ def test_requests_on_one_tensor_run_in_order(job):
     assert_same(run.values("in_place"), descend(SIZE, 7))
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 def test_polling_does_not_block_and_sees_the_end(job):
     run = job.train("""
@@ -102,10 +112,14 @@ def test_polling_does_not_block_and_sees_the_end(job):
     assert_same(run.values("w"), -3)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_threads_share_one_client(job):
     assert job.train([job.program("threaded_trainer")]).log.count("every value was right") == 3
 
 
+@pytest.mark.also_rdma
 def test_wrong_arguments_are_errors_that_harm_nothing(job):
     run = job.train([job.program("careless_trainer")], servers=1, trainers=1)
     assert "every call was answered as documented" in run.log
@@ -129,6 +143,7 @@ def test_an_average_can_let_a_nan_through(job):
     assert_same(np.delete(run.values("w"), 42), 3)
 
 
+@pytest.mark.also_shm
 def test_gradients_count_by_their_weights(job):
     run = job.train(f"""
         connect; declare w shape={SIZE}; init w
@@ -139,6 +154,7 @@ def test_gradients_count_by_their_weights(job):
     assert_same(run.values("w"), expected)
 
 
+@pytest.mark.also_shm
 def test_a_step_with_no_weight_closes_and_changes_nothing(job):
     run = job.train(f"""
         connect; declare w shape={SIZE} settings='lr=1 momentum=0.5'; init w
@@ -152,6 +168,8 @@ def test_a_step_with_no_weight_closes_and_changes_nothing(job):
     assert_same(run.values("mean"), 3)
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 def test_a_null_gradient_counts_as_zeros_unless_all_are_null(job):
     run = job.train(f"""
         connect; declare w shape={SIZE} settings='lr=1 momentum=0.5'; init w
@@ -165,6 +183,8 @@ def test_a_null_gradient_counts_as_zeros_unless_all_are_null(job):
     assert_same(run.values("zeros"), -4.5)
 
 
+@pytest.mark.also_tsan
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 def test_deterministic_sums_go_in_rank_order_whatever_the_arrival(job):
     """The expected bits do not depend on the transport, so rdma and tcp agree."""
@@ -185,6 +205,7 @@ def test_deterministic_sums_go_in_rank_order_whatever_the_arrival(job):
         assert_same(run.values(name), expected)
 
 
+@pytest.mark.also_shm
 @pytest.mark.parametrize("ending", ["", "barrier; pull w; dump w"], ids=["close", "barrier"])
 def test_the_others_go_on_when_a_trainer_runs_out_of_data(job, ending):
     run = job.train(f"""

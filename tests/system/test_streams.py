@@ -47,6 +47,7 @@ def test_every_stream_carries_a_share_in_both_directions(job):
     cluster.wait()
 
 
+@pytest.mark.also_tsan
 def test_every_push_counts_once_when_streams_are_reset(job):
     job.release("start")
     job.release("seen")

@@ -36,6 +36,7 @@ def test_a_table_resumed_on_other_servers_gives_the_bits_of_a_run_that_never_sto
     assert 100 < counts(whole)[0] < 1000
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_steps_during_the_write_do_not_change_what_is_saved(job, mode):

@@ -10,6 +10,7 @@ from harness.tables import LARGEST, Workload, counts, spread_ids, write_batch
 ZEROS = "declare t table=1 shape=5 settings='lr=1 init=zeros'"
 
 
+@pytest.mark.also_shm
 @pytest.mark.every_queue
 @pytest.mark.smoke
 @pytest.mark.parametrize("size", [20, 30_000])
@@ -32,6 +33,8 @@ def test_each_step_subtracts_the_weighted_mean_from_the_rows_that_were_pushed(jo
     assert_same(run.history("seen", rank=1)[2], after_two[rows].ravel())
 
 
+@pytest.mark.also_rdma
+@pytest.mark.also_shm
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_every_push_counts_once_when_lanes_are_reset(job, mode):
     steps = job.size(60, 10)
@@ -245,6 +248,7 @@ def test_the_bound_on_staleness_holds_back_a_pull(job):
     cluster.wait()
 
 
+@pytest.mark.also_shm
 @pytest.mark.tcp_only
 def test_nothing_counts_of_a_batch_whose_trainer_died_while_sending_it(job):
     write_batch(job, "batch", spread_ids(5000), np.full((5000, 5), 6))

@@ -65,6 +65,7 @@ def certificates(tmp_path_factory):
     return made | {"wrong token": BY_TOKEN | {"token": "guess"}, "a guess": {"token": "guess"}}
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 @pytest.mark.parametrize("kind", ["token", "good"])
 def test_the_launcher_passes_tls_on_to_every_stream(job, certificates, kind):
@@ -87,6 +88,7 @@ def test_doctor_fails_keys_that_a_job_could_not_use(job, certificates):
         assert_mentions(only(examine(job, status=1, **settings)["settings"], "failed"), cause)
 
 
+@pytest.mark.also_tsan
 @pytest.mark.tcp_only
 def test_broken_connections_are_redialled_and_count_once(job):
     script = f"connect; declare w shape={SIZE}; init w; repeat 20; exchange w grad=vary; end"

@@ -24,6 +24,7 @@ def frames(watch):
     return [json.loads(line) for line in watch.stdout.split("\n")[:-1]]
 
 
+@pytest.mark.also_shm
 def test_a_straggler_is_measured_once_however_many_tensors_wait(job):
     pause = job.size(0.1, 0.5)
     run = job.run(

@@ -12,6 +12,11 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   return()
 endif()
 
+# The cross-compiled program has no sanitizer, so it would only repeat the test build's run.
+if(GW_SANITIZE)
+  return()
+endif()
+
 find_program(GW_AARCH64_CC aarch64-linux-gnu-gcc)
 find_program(GW_AARCH64_QEMU NAMES qemu-aarch64 qemu-aarch64-static)
 if(GW_AARCH64_CC)
