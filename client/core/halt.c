@@ -1,6 +1,6 @@
 /*
  * After a failure, a trainer can still read values and optimizer state, if the job has halted
- * between two iterations. server/coordinator/grace.c is the other side.
+ * between two iterations. server/coordinator/snapshot/halt.c is the other side.
  *
  * Closing the lanes frees the buffers of the requests that fail. The engines have forgotten this
  * trainer's pushes by the time that it dials them again, which it does at its first read.

@@ -5,7 +5,7 @@
  * The coordinator hears once that such state exists (UNSAVED), and from then on takes the servers
  * to lack it, except at the steps that a trainer lists when its mark is clear (FLUSHED). So setting
  * the mark again needs no message, and a trainer that dies before it can do so misleads nobody.
- * server/coordinator/unsaved.c is the other side.
+ * server/coordinator/snapshot/unsaved.c is the other side.
  */
 #include "client/core/state.h"
 

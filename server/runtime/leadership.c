@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/coordinator/log/stored.h"
 #include "server/metastore/etcd.h"
 #include "server/store/arena.h"
 

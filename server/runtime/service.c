@@ -7,6 +7,7 @@
 #include "common/os/identity.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/start.h"
+#include "server/coordinator/snapshot/commit.h"
 
 #define STOP_WAIT GW_SECOND
 #define SITE_LOOK_EVERY (GW_SECOND / 2)

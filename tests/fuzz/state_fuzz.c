@@ -1,5 +1,6 @@
 /* The coordinator's stored state: as one piece, and as the records of each format. */
-#include "server/coordinator/report.h"
+#include "server/coordinator/log/stored.h"
+#include "server/coordinator/status/report.h"
 #include "server/metastore/format1.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/state_support.h"

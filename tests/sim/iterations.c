@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
@@ -146,14 +146,14 @@ static bool follows_the_sequence(const gw_manifest *manifest)
 {
     const gw_coordinator *c = sim_coordinator();
     uint32_t dead = 0, newcomers = 0, initial_members = 0;
-    for (const gw_member *m = c->trainers; m < c->servers; m++) {
+    for (const gw_member *m = c->members.trainers; m < c->members.servers; m++) {
         dead += m->presence == GW_DEAD;
         newcomers += m->presence != GW_ABSENT && !m->initial;
         initial_members += m->initial && m->presence != GW_DEAD;
     }
     if (sim_plan_has(SIM_QUORUM))
         return false;
-    return (!newcomers && dead <= c->view.paused) ||
+    return (!newcomers && dead <= c->job.view.paused) ||
            (!plan.uneven && initial_members && run.newcomers_epoch >= run.latest_epoch &&
             each_step(manifest, (place){run.latest_epoch, run.begun[run.latest_epoch]},
                       no_further));
@@ -163,13 +163,13 @@ static bool follows_the_sequence(const gw_manifest *manifest)
 
 static const gw_save_request *request(void)
 {
-    return GW_OWNER(sim_coordinator()->saver.requests.next, gw_save_request, link);
+    return GW_OWNER(sim_coordinator()->queue.requests.next, gw_save_request, link);
 }
 
 static bool may_be_cut_short(void)
 {
     const gw_coordinator *c = sim_coordinator();
-    return gw_count_trainers(c, GW_DEAD) || c->saver.signalled || run.restarted ||
+    return gw_count_trainers(&c->members, GW_DEAD) || c->job.stop.signalled || run.restarted ||
            run.newcomers_epoch != NO_EPOCH || sim_plan_has(SIM_QUORUM);
 }
 
@@ -189,7 +189,7 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
                         state.step <= manifest->tensors[i].step,
                     "rank %u is given its state after step %" PRIu64 ", which was not saved",
                     state.rank, state.step);
-    const gw_member *holder = &sim_coordinator()->trainers[state.rank];
+    const gw_member *holder = &sim_coordinator()->members.trainers[state.rank];
     if (at.epoch == NO_EPOCH || plan.uneven || !holder->initial || holder->presence == GW_DEAD ||
         !state.tensor)
         return;

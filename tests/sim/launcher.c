@@ -1,5 +1,7 @@
 #include "tests/sim/launcher.h"
 
+#include <signal.h>
+
 #include "tests/sim/coordinator.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/plan.h"
@@ -81,10 +83,11 @@ static void on_exit_seen(sim_event *event)
     bool tells = plan.launcher_watches && sim_coordinator_process()->paused_until <= world.now &&
                  (!trainer || holds_rank(coordinator, e->exited));
     if (tells && trainer)
-        gw_coordinator_trainer_exited(coordinator, e->index, "was killed");
+        gw_coordinator_trainer_exited(coordinator, e->index,
+                                      (gw_process_end){SIGKILL, "was killed"});
     else if (tells)
         gw_coordinator_server_exited(coordinator, e->exited->identity.host, e->exited->identity.pid,
-                                     "was killed");
+                                     (gw_process_end){SIGKILL, "was killed"});
     if (trainer && plan.launcher_restarts && !gw_coordinator_outcome(coordinator)->ended)
         plan_errand(start_trainer, e->index, NULL,
                     sim_below(sim_one_in(4) ? 1500 * GW_MS : plan.think));

@@ -21,26 +21,26 @@ plant(request_ends_during_transfer client/core/parts.c
       "part->sending || part->arriving)" "part->arriving)")
 plant(restarted_site_keeps_any_chunk client/core/upload.c
       "== grant->transfer.detail" "!= ~grant->transfer.detail")
-plant(round_closes_during_a_cut server/coordinator/rounds.c
-      "saver->request_count > (saver->phase >= GW_SAVE_WRITING)" "!saver")
-plant(round_closes_below_its_quorum server/coordinator/rounds.c
-      "check_quorum(c, &outcome) != GW_OK" "check_quorum(c, &outcome) == GW_ERR_LATE")
-plant(round_does_not_wait_for_its_quorum server/coordinator/rounds.c
+plant(round_closes_during_a_cut server/coordinator/sync/rounds.c
+      "!snapshot_pending" "(snapshot_pending || true)")
+plant(round_closes_below_its_quorum server/coordinator/sync/rounds.c
+      "check_quorum(rounds, &outcome) != GW_OK" "check_quorum(rounds, &outcome) == GW_ERR_LATE")
+plant(round_does_not_wait_for_its_quorum server/coordinator/sync/rounds.c
       "quorum && sites.whole >= quorum && time_is_up" "quorum && time_is_up")
-plant(late_site_meets_any_call server/coordinator/rounds.c
-      "m->standing.late = !m->initial" "m->standing.late = false")
+plant(late_site_meets_any_call server/coordinator/sync/barriers.c
+      "position->late = !site->initial" "position->late = false")
 plant(channel_does_not_resend common/proto/channel.c
       "gw_conn_send(conn, &msg)" "(void)msg")
 plant(async_push_counts_twice server/engine/async.c
       "last_taken(chunk, seat->rank) <= seat->push.step" "last_taken(chunk, seat->rank) <= seat->push.step + 1")
 plant(staleness_is_one_too_many server/engine/clocks.c
       "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
-plant(unstored_message_is_acknowledged server/coordinator/members.c
-      "gw_journalled(c) ? m->kept.received" "false ? m->kept.received")
-plant(change_is_not_stored server/coordinator/agreement.c
-      "waiting);\n    gw_entry_changed(c, entry)" "waiting)")
-plant(commit_is_not_stored_first server/coordinator/saver.c
-      " || !gw_journal_passed(c, saver->commit_mark)" "")
+plant(unstored_message_is_acknowledged server/coordinator/control/heartbeats.c
+      "gw_job_is_logged(&c->job) ? m->logged.received" "false ? m->logged.received")
+plant(change_is_not_stored server/coordinator/tensors/initial_values.c
+      "waiting);\n    gw_entry_changed(catalog, entry)" "waiting)")
+plant(commit_is_not_stored_first server/coordinator/snapshot/commit.c
+      " || !gw_job_has_stored(saver->job, saver->commit_write)" "")
 plant(decision_is_not_awaited server/engine/steps.c
       "(shard->phases.wanted && !shard->phases.resolved)" "false")
 plant(batches_are_summed_out_of_order server/engine/batches.c
@@ -59,14 +59,14 @@ plant(write_skips_the_followers server/engine/staged.c
       "gw_chunk_written(chunk, NULL);" "")
 plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
-plant(restore_forgets_the_step server/coordinator/catalog.c
-      "entry->inherited ? entry->snapshot.step : 0" "0")
+plant(restore_forgets_the_step server/coordinator/tensors/creation.c
+      "entry->from_checkpoint ? entry->snapshot.step : 0" "0")
 plant(restore_forgets_what_was_set client/core/tensor.c
       "tensor->base.hyper = entered->hyper;" "(void)entered;")
-plant(drop_ignores_other_holders server/coordinator/catalog.c
-      "!gw_entry_is_held(c, entry) && !c->round.model_fixed" "!c->round.model_fixed")
-plant(all_reduce_counts_the_absent server/coordinator/barriers.c
-      "result[i] /= ranks" "result[i] /= c->trainer_count + 0 * ranks")
+plant(drop_ignores_other_holders server/coordinator/tensors/declarations.c
+      "!gw_entry_is_held(catalog, entry) && !catalog->model_fixed" "!catalog->model_fixed")
+plant(all_reduce_counts_the_absent server/coordinator/sync/barriers.c
+      "result[i] /= ranks" "result[i] /= barriers->members->trainer_count + 0 * ranks")
 plant(count_write_is_granted_slots server/engine/stores.c
       " && plane != GW_PLANE_UPDATES" "")
 plant(write_ignores_quota server/engine/stores.c
@@ -75,17 +75,19 @@ plant(decision_awaits_the_overtaken server/engine/phases.c
       "shard->engine->has_quorum && " "false && ")
 plant(replacement_gets_no_norm server/engine/phases.c
       "? &shard->last_squares : &nothing" "? &nothing : &nothing")
-plant(every_cut_is_an_end server/coordinator/saver.c
-      "if (asker_vouches(c) || gw_iterations_confirm(c))" "if (asker_vouches(c) || c->saver.id)")
-plant(half_iteration_is_not_marked server/coordinator/saver.c
-      "c->saver.mid_iteration = mid_iteration;" "c->saver.mid_iteration = false && mid_iteration;")
+plant(every_cut_is_an_end server/coordinator/snapshot/timing.c
+      "if (asker_vouches(saver) || gw_iterations_confirm(saver->ends))"
+      "if (asker_vouches(saver) || saver->id)")
+plant(half_iteration_is_not_marked server/coordinator/snapshot/timing.c
+      "saver->mid_iteration = mid_iteration;" "saver->mid_iteration = false && mid_iteration;")
 plant(any_step_ends_an_iteration client/core/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
-plant(finished_job_saves_nothing server/coordinator/ending.c
-      "if (!*c->settings->checkpoint_dir) {" "if (!status || !*c->settings->checkpoint_dir) {")
-plant(last_save_repeats_the_one_before server/coordinator/contents.c
+plant(finished_job_saves_nothing server/coordinator/control/stop.c
+      "if (!*c->job.settings->checkpoint_dir) {"
+      "if (!status || !*c->job.settings->checkpoint_dir) {")
+plant(last_save_repeats_the_one_before server/coordinator/snapshot/contents.c
       "entry->saved_step = entry->snapshot.step;" "")
-plant(attached_state_runs_ahead server/coordinator/attached.c
+plant(attached_state_runs_ahead server/coordinator/snapshot/attachments.c
       "attachment->step <= entry->snapshot.step" "attachment->step <= entry->snapshot.step + 1")
 plant(mean_of_any_step_is_served server/engine/pulls.c
       "chunk->step != seat->pull.step || !chunk->sealed" "false")
@@ -99,17 +101,18 @@ plant(checkpoint_has_staged_writes server/engine/cut.c
       "gw_chunk_former(chunk, plane)" "chunk->planes[plane]")
 plant(cut_does_not_wait_for_writes server/engine/cut.c
       " || engine->cut_locks" "")
-plant(unsaved_state_passes_for_saved server/coordinator/unsaved.c
-      "!is_flushed(c, entry)" "!is_flushed(c, entry) && false")
-plant(scratch_is_saved server/coordinator/contents.c
+plant(unsaved_state_passes_for_saved server/coordinator/snapshot/unsaved.c
+      "!is_flushed(unsaved, entry)" "!is_flushed(unsaved, entry) && false")
+plant(scratch_is_saved server/coordinator/snapshot/contents.c
       "wanted = !gw_spec_is_scratch(&entry->spec) && " "wanted = ")
 plant(lease_outlasts_its_array server/engine/leases.c
       "shard && shard->lease == put->lease" "shard")
-plant(any_array_is_overwritten_in_place server/coordinator/arrays.c
+plant(any_array_is_overwritten_in_place server/coordinator/tensors/arrays.c
       ".chunks > 1)" ".chunks > 100)")
-plant(array_is_dropped_under_its_reader server/coordinator/catalog.c
-      "engines_need(c, entry) ||\n        is_in_use(c, entry)" "engines_need(c, entry)")
-plant(move_restarts_an_asked_save server/coordinator/servers.c
-      "!changed && gw_saver_pins_layout(c)" "false")
-plant(join_restarts_an_asked_save server/coordinator/visitors.c
-      "else if (gw_saver_pins_layout(c))" "else if (false)")
+plant(array_is_dropped_under_its_reader server/coordinator/tensors/catalog.c
+      "engines_need(catalog, entry) ||\n        is_in_use(catalog, entry)"
+      "engines_need(catalog, entry)")
+plant(move_restarts_an_asked_save server/coordinator/control/servers.c
+      "!changed && gw_save_pins_layout(&c->queue)" "false")
+plant(join_restarts_an_asked_save server/coordinator/control/admission.c
+      "else if (gw_save_pins_layout(&c->queue))" "else if (false)")

@@ -6,7 +6,7 @@
 
 #include "common/base/random.h"
 #include "common/config/rounds.h"
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
@@ -254,12 +254,12 @@ static void close_round(gw_bytes list)
 static const sim_process *heard_in(const char *name, uint64_t round)
 {
     const gw_coordinator *c = sim_coordinator();
-    if (!c || c->phase != GW_RUNNING || c->round.open != round)
+    if (!c || c->job.phase != GW_RUNNING || c->rounds.open != round)
         return NULL;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
         if (!process->session || strcmp(process->log.who, name) != 0)
             continue;
-        const gw_member *m = &c->trainers[process->session->rank];
+        const gw_member *m = &c->members.trainers[process->session->rank];
         return m->presence == GW_LIVE && m->pid == process->identity.pid ? process : NULL;
     }
     return NULL;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
 #include "tests/sim/arrays.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/faults.h"
@@ -166,7 +166,7 @@ static void check_tensor(const gw_ckpt_tensor *saved)
 static void note_commit(void)
 {
     const gw_save_request *last = &store.committed_for;
-    gw_save_request now = *GW_OWNER(sim_coordinator()->saver.requests.next, gw_save_request, link);
+    gw_save_request now = *GW_OWNER(sim_coordinator()->queue.requests.next, gw_save_request, link);
     now.id = now.member ? now.id << 16 | now.member->index : 0;
     SIM_REQUIRE(!now.id || now.id != last->id || now.incarnation != last->incarnation,
                 "one request has made two checkpoints");

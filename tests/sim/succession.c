@@ -3,7 +3,8 @@
 #include <stdio.h>
 
 #include "common/proto/discovery.h"
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
+#include "server/coordinator/log/stored.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/dial.h"
 #include "tests/sim/net.h"

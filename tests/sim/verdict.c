@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/net.h"
@@ -50,11 +50,12 @@ void sim_verdict_observe(const sim_conn *conn, const gw_msg *msg)
 void sim_verdict_note_outcome(const gw_coordinator *c)
 {
     note_ending(c);
-    job.placed = c->reports;
-    job.only_lacked_state = c->saver.finished && c->saver.lacking;
-    job.server_lost = c->outcome.server_lost;
+    job.placed = c->job.placed;
+    job.only_lacked_state = c->job.stop.finished && c->saver.lacking;
+    job.server_lost = c->job.outcome.server_lost;
     job.signalled = false;
-    for (const gw_member *server = c->servers; server < gw_members_end(c); server++)
+    for (const gw_member *server = c->members.servers; server < gw_members_end(&c->members);
+         server++)
         job.signalled |= server->stopping;
 }
 

@@ -1,5 +1,5 @@
 /* Where partitions go as servers come and go. */
-#include "server/coordinator/layout.h"
+#include "server/coordinator/members/layout.h"
 
 #include "common/base/list.h"
 #include "common/base/random.h"

@@ -2,7 +2,8 @@
 #ifndef GW_TESTS_STATE_SUPPORT_H
 #define GW_TESTS_STATE_SUPPORT_H
 
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
+#include "server/coordinator/coordinator.h"
 #include "server/metastore/segments.h"
 #include "tests/unit/check.h"
 

@@ -2,8 +2,7 @@
  * The coordinator's stored state. `state_test --write tests/fixtures/state-vN` makes the fixtures
  * of the present format, in that directory and beside it. Those of a release must never change.
  */
-#include "server/coordinator/catalog.h"
-#include "server/coordinator/saving.h"
+#include "server/coordinator/log/stored.h"
 #include "server/metastore/backend.h"
 #include "tests/unit/state_support.h"
 
@@ -99,7 +98,7 @@ static void play(bench *b, peer *peers, gw_state_backend *backend)
     settle(b, backend);
     say(&peers[0], declare);
     say(&peers[SERVER],
-        (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->view.epoch << 32});
+        (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->job.view.epoch << 32});
     say(&peers[1], (gw_msg){.type = GW_MSG_ATTACH, .save.list = {"mine", 4}});
     say(&peers[0], barrier_with(&(double){40}));
     say(&peers[0], (gw_msg){.type = GW_MSG_SAVE, .save = {.id = 4, .text = "/saved"}});
@@ -181,13 +180,13 @@ static void call_by_name(bench *b, peer *trainer, gw_array_verb verb, const char
                           .declaration = {.kind = verb,
                                           .spec = {.name = name, .ndim = 1, .shape = {elements}},
                                           .text = "frozen"}});
-    CHECK(b->coordinator->phase == GW_RUNNING);
+    CHECK(b->coordinator->job.phase == GW_RUNNING);
 }
 
 static void confirm_creation(bench *b, peer *peers, uint32_t id)
 {
     say(&peers[SERVER],
-        (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->view.epoch << 32 | id});
+        (gw_msg){.type = GW_MSG_CREATED, .outcome.id = b->coordinator->job.view.epoch << 32 | id});
 }
 
 /* Rank 0 has put "frozen", tied it and begun to put "buffer". Rank 1 is taking "frozen" over. */
@@ -252,15 +251,16 @@ static void it_goes_on_where_it_stopped(gw_buf state, uint32_t protocol)
     recover(&b, state);
     CHECK(b.settings.dead_after == 7 * GW_SECOND && b.settings.trainers == 2);
     gw_coordinator *c = b.coordinator;
-    const gw_entry *entry = gw_entry_at(c, 0);
+    const gw_entry *entry = gw_entry_at(&c->catalog, 0);
     gw_options declared;
     gw_error err;
     CHECK(!gw_options_parse("rule=adam lr=0.25", &declared, &err));
     CHECK(entry && !strcmp(entry->spec.name, "w") && entry->spec.shape[0] == 13);
     CHECK(!gw_options_diff(&entry->spec.options, &declared));
     CHECK(!gw_options_diff(&entry->original, &declared));
-    CHECK(entry->stakes[0].holds && !entry->stakes[1].holds);
-    CHECK(!strcmp(c->view.servers[0].address, "node:18601") && c->servers[0].pid == 7002);
+    CHECK(entry->uses[0].holds && !entry->uses[1].holds);
+    CHECK(!strcmp(c->job.view.servers[0].address, "node:18601") &&
+          c->members.servers[0].pid == 7002);
     CHECK(!memcmp(gw_coordinator_attached(c, 1).data, "mine", 4));
 
     gw_coordinator_resume(c, 0, false);
@@ -290,13 +290,14 @@ static void a_restore_begins_from_a_state_with_no_view(const char *fixture)
     peer peers[MEMBERS + 1];
     recover(&b, fixture_pieces(fixture, 1));
     gw_coordinator *c = b.coordinator;
-    CHECK(!c->reports && !strcmp(c->restore_path, "/saved/step-30"));
-    CHECK(c->saver.step == RESTORED_STEP && c->view.servers[0].host == gw_host_number("node"));
+    CHECK(!c->job.placed && !strcmp(c->catalog.restore.path, "/saved/step-30"));
+    CHECK(c->contents.step == RESTORED_STEP &&
+          c->job.view.servers[0].host == gw_host_number("node"));
     gw_coordinator_resume(c, 0, false);
     for (uint32_t i = 0; i <= MEMBERS; i++)
         join(&b, peers, i, i == SERVER ? JOB : 0, 0);
     settle(&b, NULL);
-    CHECK(c->view.engine_count == 2 && peers[SERVER].got[GW_MSG_CREATE] == RESTORED);
+    CHECK(c->job.view.engine_count == 2 && peers[SERVER].got[GW_MSG_CREATE] == RESTORED);
     for (size_t i = 0; i < RESTORED; i++) {
         const gw_declaration *created = &peers[SERVER].created[i];
         gw_ckpt_tensor saved = restored_tensor(i);
@@ -313,13 +314,14 @@ static void backups_and_tensors_that_are_being_made_are_kept(const char *fixture
     recover(&b, fixture_state(fixture));
     play_restore(&live, peers, NULL);
     const gw_coordinator *c = b.coordinator;
-    const gw_view *view = &live.coordinator->view;
-    CHECK(c->phase == GW_RESTORING && c->restoring == RESTORED && view->followers[0][0].roles);
-    CHECK(!memcmp(c->view.owners, view->owners, sizeof view->owners));
-    CHECK(!memcmp(c->view.followers, view->followers, sizeof view->followers));
-    CHECK(c->view.trainers[1].presence == GW_LIVE && c->view.trainers[1].initial);
+    const gw_view *view = &live.coordinator->job.view;
+    CHECK(c->job.phase == GW_RESTORING && c->catalog.restore.loading == RESTORED &&
+          view->followers[0][0].roles);
+    CHECK(!memcmp(c->job.view.owners, view->owners, sizeof view->owners));
+    CHECK(!memcmp(c->job.view.followers, view->followers, sizeof view->followers));
+    CHECK(c->job.view.trainers[1].presence == GW_LIVE && c->job.view.trainers[1].initial);
     for (size_t i = 0; i < RESTORED; i++) {
-        const gw_entry *entry = gw_entry_at(c, i);
+        const gw_entry *entry = gw_entry_at(&c->catalog, i);
         check_restored(&entry->spec, i);
         CHECK(!strcmp(entry->spec.name, restored[i].name));
         CHECK(!gw_options_diff(&entry->original, &entry->spec.options));
@@ -344,7 +346,7 @@ static gw_buf played_state(void)
     peer peers[MEMBERS];
     gw_buf state = {0};
     play(&b, peers, NULL);
-    b.coordinator->saver.parent = 77;
+    b.coordinator->job.last_checkpoint_id = 77;
     gw_state_write(b.coordinator, &state);
     bench_free(&b);
     return state;
@@ -370,7 +372,7 @@ static void a_setting_that_a_state_lacks_has_its_default(void)
     static bench b;
     /* The list then gives gamma's value to power, and does not name gamma. */
     recover(&b, altered(played_state(), "gamma", "power", sizeof "gamma"));
-    const gw_hyper *hyper = &gw_entry_at(b.coordinator, 0)->spec.options.hyper;
+    const gw_hyper *hyper = &gw_entry_at(&b.coordinator->catalog, 0)->spec.options.hyper;
     CHECK(hyper->gamma == 0.1 && hyper->power == 0.1);
     bench_free(&b);
 }
@@ -379,7 +381,7 @@ static void the_parent_of_the_next_checkpoint_is_kept(void)
 {
     static bench b;
     recover(&b, played_state());
-    CHECK(b.coordinator->saver.parent == 77);
+    CHECK(b.coordinator->job.last_checkpoint_id == 77);
     bench_free(&b);
 }
 
@@ -395,12 +397,12 @@ static void a_flush_is_kept_before_its_trainer_has_ended_an_iteration(void)
     gw_state_write(b.coordinator, &state);
     bench_free(&b);
     recover(&b, state);
-    gw_entry *entry = gw_entry_at(b.coordinator, 0);
+    gw_entry *entry = gw_entry_at(&b.coordinator->catalog, 0);
     entry->in_snapshot = true;
     entry->snapshot.step = 1;
-    CHECK(!gw_unsaved_lacking(b.coordinator));
+    CHECK(!gw_unsaved_lacking(&b.coordinator->unsaved));
     entry->snapshot.step = 2;
-    CHECK(gw_unsaved_lacking(b.coordinator));
+    CHECK(gw_unsaved_lacking(&b.coordinator->unsaved));
     bench_free(&b);
 }
 
@@ -438,8 +440,9 @@ static void a_long_drain_is_answered_once_that_is_stored(void)
     say(&asker, gw_outcome_msg(GW_MSG_DRAIN, GW_OK, "0"));
     settle(&b, NULL);
     b.now += 600 * GW_SECOND;
-    say(&peers[MEMBERS], (gw_msg){.type = GW_MSG_NO_ROOM,
-                                  .move = {.epoch = b.coordinator->view.epoch, .text = "full"}});
+    say(&peers[MEMBERS],
+        (gw_msg){.type = GW_MSG_NO_ROOM,
+                 .move = {.epoch = b.coordinator->job.view.epoch, .text = "full"}});
     CHECK(!asker.got[GW_MSG_END]);
     settle(&b, NULL);
     CHECK(asker.got[GW_MSG_END] == 1);
@@ -458,12 +461,12 @@ static void a_table_that_is_refused_during_a_save_is_left_out(void)
     play(&b, peers, NULL);
     CHECK(!gw_options_parse("", &declare.declaration.spec.options, &err));
     say(&peers[1], declare);
-    gw_contents_reset(b.coordinator);
+    gw_contents_reset(&b.coordinator->contents);
     say(&peers[SERVER],
         (gw_msg){.type = GW_MSG_CREATED,
-                 .outcome = {b.coordinator->view.epoch << 32 | 1, GW_ERR_LIMIT, "full"}});
-    gw_contents_choose(b.coordinator, &cut);
-    CHECK(gw_entry_at(b.coordinator, 1)->state == GW_UNMADE && !cut.size);
+                 .outcome = {b.coordinator->job.view.epoch << 32 | 1, GW_ERR_LIMIT, "full"}});
+    gw_contents_choose(&b.coordinator->contents, &cut);
+    CHECK(gw_entry_at(&b.coordinator->catalog, 1)->state == GW_UNMADE && !cut.size);
     bench_free(&b);
 }
 
@@ -473,22 +476,23 @@ static void puts_go_on_after_a_takeover_and_use_no_more_ids(void)
     peer peers[MEMBERS];
     recover(&b, fixture_state("state-v2-arrays"));
     gw_coordinator *c = b.coordinator;
-    const gw_entry *frozen = gw_catalog_follow(c, gw_catalog_find(c, "tied"));
-    CHECK(frozen->spec.stored && frozen->leased && frozen->heir == gw_entry_at(c, 2));
-    CHECK(!gw_catalog_find(c, "buffer"));
+    const gw_entry *frozen = gw_catalog_follow(&c->catalog, gw_catalog_find(&c->catalog, "tied"));
+    CHECK(frozen->spec.stored && frozen->leased &&
+          frozen->successor == gw_entry_at(&c->catalog, 2));
+    CHECK(!gw_catalog_find(&c->catalog, "buffer"));
     gw_coordinator_resume(c, 0, false);
     for (uint32_t i = 0; i < MEMBERS; i++)
-        join(&b, peers, i, JOB, c->trainers[i].channel.acked);
+        join(&b, peers, i, JOB, c->members.trainers[i].channel.acked);
     settle(&b, NULL);
     for (int turn = 0; turn < 20; turn++) {
-        uint32_t id = c->trainers[0].entry_in_use - 1;
-        CHECK(gw_entry_at(c, id)->serial > frozen->serial);
+        uint32_t id = c->catalog.calls[0].in_use - 1;
+        CHECK(gw_entry_at(&c->catalog, id)->serial > frozen->serial);
         confirm_creation(&b, peers, id);
         call_by_name(&b, &peers[0], GW_ARRAY_COMMIT, "buffer", 1 << 20);
-        CHECK(gw_catalog_find(c, "buffer") == gw_entry_at(c, id));
+        CHECK(gw_catalog_find(&c->catalog, "buffer") == gw_entry_at(&c->catalog, id));
         call_by_name(&b, &peers[0], GW_ARRAY_PUT, "buffer", 1 << 20);
     }
-    CHECK(gw_entry_count(c) == 5);
+    CHECK(gw_entry_count(&c->catalog) == 5);
     bench_free(&b);
 }
 

@@ -56,7 +56,7 @@ void gw_children_start(gw_leader *l)
 
 /* ---- Ends ---- */
 
-static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cleanly)
+static void trainer_ended(gw_leader *l, uint32_t rank, gw_process_end end, bool cleanly)
 {
     gw_settings *settings = &l->arguments->settings;
     gw_coordinator *coordinator = gw_leader_coordinator(l);
@@ -66,30 +66,31 @@ static void trainer_ended(gw_leader *l, uint32_t rank, const char *how, bool cle
     bool closed = presence == GW_CLOSED;
     if (has_successor(l, rank)) {
         gw_log(&l->arguments->log, cleanly ? GW_LOG_DEBUG : GW_LOG_WARNING,
-               "an earlier holder of rank %u %s", rank, how);
+               "an earlier holder of rank %u %s", rank, end.text);
         return;
     }
     if (!closed && !gw_leader_may_restart(l) && !gw_settings_given(settings, "rejoin_wait"))
         settings->rejoin_wait = 0; /* no replacement is coming */
-    gw_coordinator_trainer_exited(coordinator, rank, how);
+    gw_coordinator_trainer_exited(coordinator, rank, end);
     if (closed && !cleanly && !outcome->failure.status) {
-        gw_log(&l->arguments->log, GW_LOG_ERROR, "rank %u %s after it had closed", rank, how);
+        gw_log(&l->arguments->log, GW_LOG_ERROR, "rank %u %s after it had closed", rank, end.text);
         l->child_failed = true;
     } else if (!closed && !outcome->ending && gw_leader_may_restart(l)) {
         gw_log(&l->arguments->log, GW_LOG_WARNING,
                "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank,
-               presence == GW_DEAD && l->children[rank].terminated ? "was evicted" : how,
+               presence == GW_DEAD && l->children[rank].terminated ? "was evicted" : end.text,
                ++l->start.restarts, settings->restarts);
         start_child(l, rank);
     }
 }
 
 /* A job that outlives a server is none the worse, and a new one joins it as any other would. */
-static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char *how, bool cleanly)
+static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, gw_process_end end,
+                         bool cleanly)
 {
     gw_coordinator *coordinator = gw_leader_coordinator(l);
     const char *host = l->links.hands[l->assignment.posts[index].task].identity.host;
-    gw_coordinator_server_exited(coordinator, host, pid, how);
+    gw_coordinator_server_exited(coordinator, host, pid, end);
     gw_presence presence = gw_coordinator_server(coordinator, host, pid);
     if (presence == GW_DEAD && !outcome_of(l)->ending && gw_leader_may_restart(l)) {
         gw_log(&l->arguments->log, GW_LOG_WARNING,
@@ -98,7 +99,7 @@ static void server_ended(gw_leader *l, uint32_t index, uint32_t pid, const char 
         start_child(l, index);
     } else if (presence == GW_LIVE && !cleanly && !outcome_of(l)->failure.status) {
         gw_log(&l->arguments->log, GW_LOG_ERROR, "a server (pid %u) %s after the job had finished",
-               pid, how);
+               pid, end.text);
         l->child_failed = true;
     }
 }
@@ -119,11 +120,12 @@ void gw_children_ended(gw_leader *l, uint32_t task, const gw_order *ended)
         snprintf(how, sizeof how, "was killed by %s", gw_signal_name(WTERMSIG(status)));
     else
         snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(status));
+    gw_process_end end = {WIFSIGNALED(status) ? WTERMSIG(status) : 0, how};
     l->children[ended->child].running = false;
     if (ended->child < l->assignment.trainers)
-        trainer_ended(l, (uint32_t)ended->child, how, !status);
+        trainer_ended(l, (uint32_t)ended->child, end, !status);
     else
-        server_ended(l, (uint32_t)ended->child, (uint32_t)ended->pid, how, !status);
+        server_ended(l, (uint32_t)ended->child, (uint32_t)ended->pid, end, !status);
 }
 
 void gw_children_reap(gw_leader *l)
@@ -152,7 +154,7 @@ void gw_children_lose_task(gw_leader *l, uint32_t task)
             continue;
         l->children[i].running = false;
         if (i < l->assignment.trainers)
-            trainer_ended(l, i, how, false);
+            trainer_ended(l, i, (gw_process_end){SIGKILL, how}, false);
         else if (l->arguments->settings.replicas == 1) /* or else its silence will tell */
             gw_coordinator_fail(gw_leader_coordinator(l), GW_ERR_JOB, "a server %s", how);
     }

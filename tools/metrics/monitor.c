@@ -10,7 +10,8 @@
 
 #include "common/os/fds.h"
 #include "common/os/route.h"
-#include "server/coordinator/report.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/status/report.h"
 #include "tools/metrics/exposition.h"
 #include "tools/metrics/http.h"
 

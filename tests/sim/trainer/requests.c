@@ -2,7 +2,7 @@
 
 #include "client/core/state.h"
 #include "common/config/options.h"
-#include "server/coordinator/state.h"
+#include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/ledger/pushes.h"
@@ -142,8 +142,8 @@ static void prepare_dense(sim_request *r)
 static bool name_is_free(const char *name)
 {
     const gw_coordinator *c = sim_coordinator();
-    for (size_t id = 0; c && id < gw_entry_count(c); id++) {
-        const gw_entry *entry = gw_entry_at(c, id);
+    for (size_t id = 0; c && id < gw_entry_count(&c->catalog); id++) {
+        const gw_entry *entry = gw_entry_at(&c->catalog, id);
         if (entry && entry->state != GW_DROPPED && strcmp(entry->spec.name, name) == 0)
             return false;
     }
