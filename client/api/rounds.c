@@ -1,7 +1,7 @@
 /* The calls under mode=rounds: what they refuse, and what a site can ask. */
 #include "client/runtime/client.h"
 
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 
 gw_status gw_check_round_move(const gw_tensor *tensor, const char *call, gw_op_kind kind,
                               bool has_values)

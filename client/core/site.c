@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 
 static void tell(gw_trainer *t, gw_msg_type type, const gw_error *failure)
 {

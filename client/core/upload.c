@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 
 gw_status gw_feedback_check(const gw_handle *tensor, uint64_t round, gw_error *err)
 {

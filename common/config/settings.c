@@ -11,10 +11,10 @@
 #include "common/base/text.h"
 #include "common/config/device_names.h"
 #include "common/config/options.h"
-#include "common/config/rounds.h"
 #include "common/config/site.h"
 #include "common/os/net.h"
 #include "common/os/subnet.h"
+#include "common/proto/rounds.h"
 
 const char *const gw_transport_names[] = {"auto", "rdma", "tcp", "shm", NULL};
 static const char *const device_path_names[] = {"auto", "direct", "staged", NULL};

@@ -1,7 +1,7 @@
 /*
  * 8-bit deltas. Loops run over whole blocks, padded with zeros, so that compilers vectorize them.
  */
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 
 #include <float.h>
 

@@ -2,7 +2,7 @@
 #ifndef GW_SERVER_ENGINE_ROUNDS_H
 #define GW_SERVER_ENGINE_ROUNDS_H
 
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 #include "server/engine/state.h"
 
 enum { GW_READ_AHEAD = 16 };

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "common/base/random.h"
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 #include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
 #include "tests/sim/plan.h"

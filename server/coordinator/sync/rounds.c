@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 #include "server/coordinator/members/outcome.h"
 
 bool gw_round_state_init(gw_round_state *rounds)

@@ -4,8 +4,8 @@
 
 #include "common/base/assert.h"
 #include "common/config/options.h"
-#include "common/config/rounds.h"
 #include "common/config/rules.h"
+#include "common/proto/rounds.h"
 #include "server/coordinator/job/job.h"
 #include "server/coordinator/members/outcome.h"
 #include "server/coordinator/tensors/arrays.h"

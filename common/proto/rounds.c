@@ -1,4 +1,4 @@
-#include "common/config/rounds.h"
+#include "common/proto/rounds.h"
 
 #include <inttypes.h>
 

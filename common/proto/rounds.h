@@ -1,6 +1,6 @@
 /* What both ends of mode=rounds share: its limits, and the form of a chunk on its way up. */
-#ifndef GW_COMMON_CONFIG_ROUNDS_H
-#define GW_COMMON_CONFIG_ROUNDS_H
+#ifndef GW_COMMON_PROTO_ROUNDS_H
+#define GW_COMMON_PROTO_ROUNDS_H
 
 #include "common/base/codec.h"
 #include "common/config/settings.h"
