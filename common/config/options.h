@@ -1,8 +1,9 @@
-/* The table behind gw_options; common/config/spec.h has the functions that most code needs. */
+/* A tensor's settings (gw_options, in spec.h): reading, checking, comparing and writing them. */
 #ifndef GW_COMMON_CONFIG_OPTIONS_H
 #define GW_COMMON_CONFIG_OPTIONS_H
 
 #include "common/base/codec.h"
+#include "common/config/options_scope.h"
 #include "common/config/schema.h"
 #include "common/config/spec.h"
 
@@ -17,14 +18,6 @@ gw_row_set gw_options_tunable(void);
 /* The fixed settings that say how a step is gathered, and not what is stored. */
 gw_row_set gw_options_procedural(void);
 
-/* The settings of rules.def, which not every rule takes. */
-gw_row_set gw_options_of_some_rules(void);
-
-/* The settings that a rule takes, under one schedule or another. */
-gw_row_set gw_options_of_rule(uint32_t rule);
-
-const gw_options *gw_options_defaults(uint32_t rule);
-
 /* The settings that differ from the defaults of the rule, and the rule itself. */
 gw_row_set gw_options_chosen(const gw_options *options);
 
@@ -35,11 +28,34 @@ gw_status gw_options_read(const char *text, gw_rule rule, gw_options *options, g
 /* The seed of a new table that is declared with none: the CRC-32 of its name. */
 uint64_t gw_default_seed(const char *name);
 
-/* For the reference: "adam, adamw", "schedule=step" or "every rule". */
-void gw_option_scope(const gw_setting *row, char *out, size_t size);
+/* Reads a declaration's settings. What the text leaves out takes the rule's default. */
+gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err);
 
-/* For the reference: " The default is 0.01 for adagrad.", or nothing if no rule has its own. */
-void gw_option_defaults(const gw_setting *row, char *out, size_t size);
+/* Writes every setting that applies, so that gw_options_parse() gives the same bits back. */
+enum { GW_OPTIONS_TEXT = 768 };
+void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT]);
+
+/* Applies gw_set() text, or nothing on failure. Adds a bit to `*named` for each setting in it. */
+gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named,
+                            gw_error *err);
+
+gw_status gw_options_check(const gw_options *options, gw_error *err);
+
+/* Refuses changed settings that need an array of state which the declaration did not make. */
+gw_status gw_options_check_state(const gw_options *declared, const gw_options *changed,
+                                 gw_error *err);
+
+/* Refuses a table's settings on a dense tensor, and the reverse. */
+gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err);
+
+/* One bit for each setting in which the two differ. */
+gw_row_set gw_options_diff(const gw_options *a, const gw_options *b);
+
+/* Copies the settings that have a bit in `which`. */
+void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which);
+
+/* Writes the settings that have a bit in `which` as "name=value ...". */
+void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size);
 
 /* options_codec.c. What is read has valid bools and a known rule, and is otherwise unchecked. */
 void gw_code_hyper(gw_codec *codec, gw_hyper *hyper);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/base/text.h"
+#include "common/config/conflicts.h"
 #include "common/config/options.h"
 #include "common/config/rules.h"
 
@@ -64,12 +65,6 @@ static gw_status check_type(const gw_spec *spec, gw_error *err)
         return gw_fail(err, GW_ERR_INVALID,
                        "type %" PRIu32 " is not GW_F32, GW_F16 or GW_BF16, nor GW_I64",
                        spec->dtype);
-    if (spec->dtype == GW_I64 && (spec->options.rule != GW_RULE_AVERAGE || spec->options.wire))
-        return gw_fail(err, GW_ERR_INVALID,
-                       "the type GW_I64 needs rule=average, and takes no wire");
-    if (spec->options.wire && spec->dtype != GW_F32)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "wire is for fp32 tensors; this one already has 16 bits");
     return GW_OK;
 }
 
@@ -91,9 +86,8 @@ gw_status gw_spec_check(const gw_spec *spec, gw_error *err)
     if (spec->sparse && (spec->dtype != GW_F32 || spec->ndim != 1 || !spec->shape[0] ||
                          spec->shape[0] > GW_MAX_WIDTH))
         return gw_fail(err, GW_ERR_INVALID, "a table's rows have 1 to %d floats", GW_MAX_WIDTH);
-    if (spec->options.staleness && spec->options.mode != GW_MODE_ASYNC)
-        return gw_fail(err, GW_ERR_INVALID, "staleness is for mode=async; set that too");
-    if (gw_options_check(&spec->options, err))
+    if (gw_options_check(&spec->options, err) ||
+        gw_conflicts_check(gw_features_of_spec(spec), GW_CHECK_SPEC, err))
         return err->status;
     return gw_options_check_kind(&spec->options, spec->sparse, err);
 }

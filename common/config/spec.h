@@ -180,33 +180,4 @@ void gw_spec_describe_layout(const gw_spec *spec, char *out, size_t size);
 /* Writes "fp32 [13, 1] rule=sgd lr=0.1", with only the settings that are not defaults. */
 void gw_spec_describe(const gw_spec *spec, char *out, size_t size);
 
-/* Reads a declaration's settings. What the text leaves out takes the rule's default. */
-gw_status gw_options_parse(const char *text, gw_options *options, gw_error *err);
-
-/* Writes every setting that applies, so that gw_options_parse() gives the same bits back. */
-enum { GW_OPTIONS_TEXT = 768 };
-void gw_options_format(const gw_options *options, char out[GW_OPTIONS_TEXT]);
-
-/* Applies gw_set() text, or nothing on failure. Adds a bit to `*named` for each setting in it. */
-gw_status gw_options_change(const char *text, gw_options *options, gw_row_set *named,
-                            gw_error *err);
-
-gw_status gw_options_check(const gw_options *options, gw_error *err);
-
-/* Refuses changed settings that need an array of state which the declaration did not make. */
-gw_status gw_options_check_state(const gw_options *declared, const gw_options *changed,
-                                 gw_error *err);
-
-/* Refuses a table's settings on a dense tensor, and the reverse. */
-gw_status gw_options_check_kind(const gw_options *options, bool sparse, gw_error *err);
-
-/* One bit for each setting in which the two differ. */
-gw_row_set gw_options_diff(const gw_options *a, const gw_options *b);
-
-/* Copies the settings that have a bit in `which`. */
-void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which);
-
-/* Writes the settings that have a bit in `which` as "name=value ...". */
-void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size);
-
 #endif

@@ -1,7 +1,7 @@
 /*
  * 8-bit deltas. Loops run over whole blocks, padded with zeros, so that compilers vectorize them.
  */
-#include "common/proto/rounds.h"
+#include "common/math/deltas.h"
 
 #include <float.h>
 

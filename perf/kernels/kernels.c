@@ -7,6 +7,7 @@
 
 #include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/config/options.h"
 #include "common/config/rules.h"
 #include "perf/support/benchmark.h"
 #include "perf/support/spread.h"

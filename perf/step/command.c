@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/base/list.h"
+#include "common/config/options.h"
 #include "perf/step/models.h"
 #include "perf/support/spread.h"
 #include "server/runtime/job_status.h"

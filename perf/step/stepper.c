@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/config/options.h"
 #include "perf/step/models.h"
 
 typedef struct gw_stepper_part {

@@ -1,5 +1,6 @@
 #include "perf/support/pattern.h"
 
+#include "common/config/options.h"
 #include "server/optim/rules.h"
 
 enum { PERIOD = GW_PATTERN_PERIOD };

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "common/config/options.h"
 #include "server/checkpoint/json.h"
 #include "server/checkpoint/safetensors.h"
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/config/options.h"
 #include "common/math/recast.h"
 #include "server/checkpoint/buckets.h"
 #include "server/checkpoint/part.h"

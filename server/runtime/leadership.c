@@ -11,37 +11,6 @@
 #include "server/metastore/etcd.h"
 #include "server/store/arena.h"
 
-#define DEFAULT_WAIT (60 * GW_SECOND)
-
-/* ---- Settings ---- */
-
-gw_status gw_leadership_settle(gw_settings *s, bool in_server, gw_error *err)
-{
-    const char *name = *s->etcd ? "etcd" : "state_dir";
-    if (!*s->etcd && !*s->state_dir)
-        return s->coordinator_wait
-                   ? gw_fail(err, GW_ERR_INVALID,
-                             "coordinator_wait needs etcd or state_dir, or no coordinator can come")
-                   : GW_OK;
-    if (*s->etcd && *s->state_dir)
-        return gw_fail(err, GW_ERR_INVALID, "etcd cannot go with state_dir; choose one of them");
-    if (*s->state_dir && in_server)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "state_dir is for `gradwire coordinator`, since a server that is restarted "
-                       "has lost its values; use that, or etcd");
-    if (s->mode == GW_MODE_ROUNDS || *s->site_list)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "%s cannot go with %s; resume from a checkpoint instead",
-                       *s->site_list ? "site_list" : "mode=rounds", name);
-    if (gw_settings_given(s, "coordinator_wait") && s->coordinator_wait < 2 * s->dead_after)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "coordinator_wait must be at least twice dead_after=%gs",
-                       gw_seconds(s->dead_after));
-    if (!s->coordinator_wait)
-        s->coordinator_wait = GW_MAX(DEFAULT_WAIT, 2 * s->dead_after);
-    return GW_OK;
-}
-
 static bool leaves_host(const gw_address *to, gw_endpoint *source)
 {
     return gw_route_source(to, source) && !gw_endpoint_is_loopback(source);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/config/settings_check.h"
 #include "common/os/identity.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/start.h"
@@ -268,7 +269,7 @@ static gw_status prepare(gw_service *s, const gw_service_config *config, gw_erro
 gw_status gw_service_start(gw_service *s, const gw_service_config *config, gw_error *err)
 {
     gw_settings *settings = config->settings;
-    if (prepare(s, config, err) || gw_leadership_settle(settings, s->own, err) ||
+    if (prepare(s, config, err) || gw_settings_finish_coordinator(settings, s->own, err) ||
         check_sites(settings, err) || check_checkpoint_dir(settings, err) ||
         (settings->coordinator_wait ? gw_leadership_found : gw_service_begin_job)(s, err)) {
         gw_service_stop(s);

@@ -79,7 +79,6 @@ void gw_leadership_name_host(const gw_settings *settings, const gw_listener *lis
 gw_status gw_service_begin_job(gw_service *service, gw_error *err);
 gw_status gw_service_recover_job(gw_service *service, gw_bytes state, gw_error *err);
 
-gw_status gw_leadership_settle(gw_settings *settings, bool in_server, gw_error *err);
 gw_status gw_leadership_found(gw_service *service, gw_error *err);
 gw_status gw_leadership_stand_by(gw_service *service, gw_error *err);
 void gw_leadership_review(gw_service *service);

@@ -2,6 +2,7 @@
  * Text as a tensor's settings, as a job's and as an address: what parses must print and parse back
  * the same. Text after a NUL is a gw_set() on the tensor.
  */
+#include "common/config/options.h"
 #include "common/config/settings.h"
 #include "common/config/spec.h"
 #include "common/os/net.h"

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/config/conflicts.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/succession.h"
@@ -298,6 +299,19 @@ static void enlarge(void)
     plan.anyone_dies = false;
 }
 
+/* The simulator fills in settings directly, so it could draw a mix that no user can start. */
+static void check_conflicts(void)
+{
+    gw_error err;
+    SIM_REQUIRE(!gw_conflicts_check(gw_features_of_job(&plan.settings), GW_CHECK_ALL_OF_JOB, &err),
+                "the plan is refused: %s", err.text);
+    for (uint32_t i = 0; i < plan.tensor_count; i++) {
+        gw_features features = gw_features_of_spec(&plan.tensors[i].spec);
+        SIM_REQUIRE(!gw_conflicts_check(features, GW_CHECK_ALL_OF_TENSOR, &err),
+                    "tensor %u is refused: %s", i, err.text);
+    }
+}
+
 void sim_plan_draw(bool large, bool restores)
 {
     plan = (sim_plan){
@@ -319,6 +333,7 @@ void sim_plan_draw(bool large, bool restores)
         tighten_memory();
     sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.replicas, plan.resizes);
     sim_succession_draw();
+    check_conflicts();
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",
               (unsigned)plan.settings.trainers, (unsigned)plan.settings.min_trainers,
               (unsigned)plan.settings.servers, (unsigned)plan.settings.engines, plan.slots,

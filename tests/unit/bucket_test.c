@@ -1,6 +1,7 @@
 /* A bucket against a plain model of it, while copies of it are held; and rows' first values. */
 #include <math.h>
 
+#include "common/config/options.h"
 #include "server/optim/rows.h"
 #include "server/store/bucket.h"
 #include "tests/unit/check.h"

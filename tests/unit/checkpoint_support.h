@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "common/config/options.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/offline.h"
 #include "server/checkpoint/part.h"

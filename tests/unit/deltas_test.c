@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "common/base/random.h"
-#include "common/proto/rounds.h"
+#include "common/math/deltas.h"
 #include "tests/unit/check.h"
 
 enum { COUNT = 3 * GW_DELTA_BLOCK + 5, ROUNDS = 50 };

@@ -2,6 +2,7 @@
  * The coordinator's stored state. `state_test --write tests/fixtures/state-vN` makes the fixtures
  * of the present format, in that directory and beside it. Those of a release must never change.
  */
+#include "common/config/options.h"
 #include "server/coordinator/log/stored.h"
 #include "server/metastore/backend.h"
 #include "tests/unit/state_support.h"

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/base/text.h"
+#include "common/config/options.h"
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/manifest.h"
 

@@ -4,6 +4,7 @@
 
 #include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/config/conflicts.h"
 #include "common/config/flags.h"
 #include "tools/cli/reference.h"
 
@@ -32,6 +33,17 @@ static void print_section(const gw_reference_section *section, bool markdown)
     }
 }
 
+static void print_conflicts(const gw_reference_section *section, bool markdown)
+{
+    bool of_job = section->schema == &gw_settings_table;
+    uint32_t times = of_job ? GW_CHECK_ALL_OF_JOB : GW_CHECK_ALL_OF_TENSOR;
+    char text[GW_ERROR_BYTES];
+    printf("\n%s%s settings that refuse each other\n\n", markdown ? "### " : "",
+           of_job ? "Job" : "Tensor");
+    for (size_t i = 0; gw_conflict_describe(times, i, text, sizeof text); i++)
+        printf("- %s.\n", text);
+}
+
 static int list(const gw_command *command, int argc, char **argv)
 {
     settings_options options = {0};
@@ -49,8 +61,10 @@ static int list(const gw_command *command, int argc, char **argv)
     if (options.markdown)
         puts("# Settings\n\n`gradwire settings --markdown` writes this page from the tables in the "
              "code.");
-    for (const gw_reference_section *section = gw_reference; section->title; section++)
+    for (const gw_reference_section *section = gw_reference; section->title; section++) {
         print_section(section, options.markdown);
+        print_conflicts(section, options.markdown);
+    }
     return GW_EXIT_OK;
 }
 

@@ -19,6 +19,7 @@
 #include "client/python/native/request.h"
 #include "client/python/native/tensor.h"
 #include "client/python/native/view.h"
+#include "common/config/options.h"
 #include "common/config/spec.h"
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
