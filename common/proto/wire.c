@@ -32,6 +32,7 @@ void gw_code_snapshot_entry(gw_codec *c, gw_snapshot_entry *entry)
 {
     GW_CODE(c, entry->tensor);
     gw_code_bool(c, &entry->whole);
+    gw_code_bool(c, &entry->half_written);
     GW_CODE(c, entry->step);
     GW_CODE(c, entry->closed);
     GW_CODE(c, entry->barriers);

@@ -360,7 +360,8 @@ typedef struct gw_iteration_end {
 
 typedef struct gw_snapshot_entry {
     uint32_t tensor;
-    bool whole; /* every chunk has values */
+    bool whole;        /* every chunk has values */
+    bool half_written; /* a trainer died while it wrote the values or the state of this step */
     uint64_t step;
     uint64_t closed;   /* steps that every chunk has closed, which may be fewer */
     uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */

@@ -177,6 +177,8 @@ static gw_status rebuild(gw_engine *engine, holding *h, gw_error *err)
     for (size_t i = 0; i < GW_LENGTH(h->shards) && !status; i++)
         if (!(status = gw_shard_create(engine, h->declared, i, &h->shards[i], err)))
             status = fill(h->shards[i], &old, err);
+    if (h->shards[0] && old.shards[0])
+        h->shards[0]->open_writes = old.shards[0]->open_writes;
     gw_shard_free(old.shards[0]);
     gw_shard_free(old.shards[1]);
     if (status || !h->shards[0])

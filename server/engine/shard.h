@@ -121,6 +121,16 @@ typedef struct gw_seat_store {
     uint32_t attempt, cursor, counted, safe;
 } gw_seat_store;
 
+/*
+ * Writes that a checkpoint would contain, and that have begun but were never unlocked. No
+ * checkpoint is cut while a writer holds its lock, so any that a cut finds were left by a trainer
+ * that died.
+ */
+typedef struct gw_open_writes {
+    uint64_t step;   /* they are forgotten once training has gone on from this step */
+    uint32_t planes; /* a bit for each */
+} gw_open_writes;
+
 /* What a rank that is writing holds back: see stores.c. */
 typedef enum { GW_UNLOCKED, GW_LOCKS_STEP, GW_LOCKS_CUTS } gw_lock;
 
@@ -182,6 +192,7 @@ struct gw_shard {
     uint64_t half_written; /* 1 + the last step in which a writer was lost before it unlocked */
     bool storing;          /* some write may be waiting, as for followers */
     uint32_t step_locks;   /* seats with GW_LOCKS_STEP */
+    gw_open_writes open_writes;
 
     /* Chunks that came from several engines can be at any steps. As this epoch began: */
     uint64_t furthest, first_free; /* the highest step, and the first that none had sealed */

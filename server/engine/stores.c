@@ -46,11 +46,24 @@ static void set_lock(gw_seat *seat, gw_lock lock)
     seat->lock = lock;
 }
 
+static void note_open_write(const gw_seat *seat)
+{
+    gw_shard *shard = seat->shard;
+    uint32_t plane = seat->store.write.plane;
+    if (!locks_cuts(shard, seat->lock) || plane == GW_PLANE_MEAN)
+        return;
+    if (shard->open_writes.step != shard->step)
+        shard->open_writes = (gw_open_writes){.step = shard->step};
+    shard->open_writes.planes |= 1U << plane;
+}
+
 void gw_store_cancel(gw_seat *seat)
 {
     const gw_seat_store *store = &seat->store;
-    if (seat->lock && store->phase == GW_STORE_WRITE && store->write.plane != GW_PLANE_MEAN)
+    if (seat->lock && store->phase == GW_STORE_WRITE && store->write.plane != GW_PLANE_MEAN) {
         seat->shard->half_written = seat->shard->step + 1;
+        note_open_write(seat); /* again, since another rank's unlock may have cleared it */
+    }
     gw_list_remove(&seat->store.turn.link);
     set_lock(seat, GW_UNLOCKED);
 }
@@ -222,6 +235,8 @@ static void unlock(gw_seat *seat, const gw_transfer *request)
         gw_staged_spoil(seat->shard, store->write.number);
     if (seat->lock == GW_LOCKS_STEP)
         gw_shard_touch(seat->shard);
+    if (seat->lock && !request->status)
+        seat->shard->open_writes.planes &= ~(1U << store->write.plane);
     set_lock(seat, GW_UNLOCKED);
     store->state = request->status == GW_ERR_NONFINITE ? GW_STORE_COPYING
                    : request->status == GW_ERR_BUSY    ? GW_STORE_BACKING_OFF
@@ -270,6 +285,7 @@ bool gw_on_store(gw_lane *lane, gw_seat *seat, const gw_transfer *request)
         status = GW_ERR_LATE;
     } else if (!written) {
         store->state = GW_STORE_YIELDING;
+        note_open_write(seat);
     }
     if (status)
         answer(seat, status);

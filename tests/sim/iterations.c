@@ -9,6 +9,7 @@
 
 #include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
+#include "tests/sim/ledger/writes.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
 #include "tests/sim/tally.h"
@@ -173,6 +174,14 @@ static bool may_be_cut_short(void)
            run.newcomers_epoch != NO_EPOCH || sim_plan_has(SIM_QUORUM);
 }
 
+static bool any_write_was_cut_off(void)
+{
+    for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
+        if (sim_write_was_cut_off(tensor))
+            return true;
+    return false;
+}
+
 /* `at` is the checkpoint's place, if that is known. */
 static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *saved, place at)
 {
@@ -274,7 +283,7 @@ void sim_iterations_check(const gw_manifest *manifest)
     place at = {NO_EPOCH, 0};
     check_needed(manifest);
     if (manifest->mid_iteration) {
-        SIM_REQUIRE(may_be_cut_short(),
+        SIM_REQUIRE(may_be_cut_short() || any_write_was_cut_off(),
                     "a checkpoint is marked as half an iteration, though nothing cut one short");
         tally.half_iterations++;
     } else if (!plan.rounds && follows_the_sequence(manifest)) {

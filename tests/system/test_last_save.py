@@ -179,3 +179,23 @@ def test_a_job_with_a_table_and_no_directory_says_that_its_rows_will_be_lost(job
     script = "connect; declare t table=1 shape=2; declare u table=1 shape=2; close"
     assert job.train(script).log.count("nothing will keep the rows") == 1
     assert "nothing will keep" not in job.train(script, checkpoint_dir=saves).log
+
+
+HALF_WRITTEN = f"""
+    connect; declare w shape={20 * CHUNK} settings='rule=adagrad lr=1'; init w
+    repeat 3; exchange w; end; barrier
+"""
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+@pytest.mark.parametrize("state", ["master", "sum"])
+def test_a_tensor_that_a_dead_trainer_had_half_written_is_not_resumed(job, saves, state):
+    script = f"{HALF_WRITTEN}; write_state w state={state} values=1 rank=1; exchange w expect=JOB"
+    settings = {"checkpoint_dir": saves, "checkpoint_every": 2, "chunk_size": CHUNK_SIZE}
+    cluster = job.start(script, trainers=2, ranks=[0], dead_after=job.dead_after, **settings)
+    job.trainer(cluster.address, 1, script, faults="die_after_chunks=75")
+    log = cluster.coordinator.wait(1).log
+    marks = {name: manifest_of(saves / name)["mid_iteration"] for name in committed(saves)}
+    assert marks == dict(zip(named(2, 3), [False, True], strict=True))
+    assert_mentions(log, "'w' half written")

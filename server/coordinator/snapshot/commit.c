@@ -97,6 +97,7 @@ static void start_writing(gw_saver *saver)
      */
     if (gw_job_is_ending(saver->job) && saver->job->view.paused && !gw_in_rounds(saver->job))
         saver->mid_iteration |= saver->step_was_torn || gw_contents_torn(saver->contents);
+    saver->mid_iteration |= gw_contents_half_written(saver->contents) != NULL;
     gw_saver_enter(saver, GW_SAVE_WRITING);
     gw_saver_tell_engines(saver, GW_MSG_WRITE, saver->staging, (gw_bytes){0});
     gw_save_release_asker(saver->queue);
@@ -128,7 +129,7 @@ void gw_commit_review_written(gw_saver *saver)
     gw_attachments_settle_all(saver->attachments);
     gw_save_reason reason = gw_save_current(saver->queue)->reason;
     saver->mid_iteration |= gw_job_is_ending(saver->job) && gw_attachments_lost(saver->attachments);
-    /* Only the job's end leaves a periodic checkpoint half applied, and the last one follows it. */
+    /* A periodic checkpoint that would be marked is dropped. The next, or the last, follows it. */
     saver->needless =
         reason == GW_SAVE_TRIAL || (reason == GW_SAVE_PERIODIC && saver->mid_iteration);
     if (saver->needless || saver->error.status || complete_manifest(saver, &saver->error)) {

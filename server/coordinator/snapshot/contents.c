@@ -72,6 +72,7 @@ bool gw_contents_merge(gw_contents *contents, gw_bytes list, bool held)
             continue;
         entry->snapshot.hyper = shard.hyper;
         entry->snapshot.whole &= shard.whole;
+        entry->snapshot.half_written |= held && shard.half_written;
         entry->snapshot.closed = GW_MIN(entry->snapshot.closed, shard.closed);
         entry->in_snapshot &= held || shard.whole;
         if (held && gw_entry_is_async(entry) && entry->training)
@@ -138,6 +139,14 @@ bool gw_contents_torn(const gw_contents *contents)
             entry->snapshot.closed < entry->snapshot.step)
             return true;
     return false;
+}
+
+const char *gw_contents_half_written(const gw_contents *contents)
+{
+    GW_EACH_ENTRY (entry, contents->catalog)
+        if (entry->in_snapshot && entry->snapshot.half_written)
+            return entry->spec.name;
+    return NULL;
 }
 
 void gw_contents_saved(gw_contents *contents)

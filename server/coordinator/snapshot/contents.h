@@ -49,6 +49,9 @@ void gw_contents_choose(gw_contents *contents, gw_buf *list);
 /* Whether some step has closed in only part of a tensor. */
 bool gw_contents_torn(const gw_contents *contents);
 
+/* The name of a tensor in the snapshot whose writer died in the middle of a write, or NULL. */
+const char *gw_contents_half_written(const gw_contents *contents);
+
 /* The snapshot has been committed in checkpoint_dir. */
 void gw_contents_saved(gw_contents *contents);
 

@@ -77,6 +77,10 @@ static void note_checkpoint(gw_saver *saver, const char *path, gw_error *outcome
         gw_append(outcome->text, sizeof outcome->text,
                   ", without %s, which only the trainers had, so --resume passes over it",
                   saver->unsaved->names);
+    else if (gw_contents_half_written(saver->contents))
+        gw_append(outcome->text, sizeof outcome->text,
+                  ", with '%s' half written by a trainer that died, so --resume passes over it",
+                  gw_contents_half_written(saver->contents));
     else if (saver->mid_iteration)
         gw_append(outcome->text, sizeof outcome->text,
                   ", with an iteration half applied, so --resume passes over it");
