@@ -92,7 +92,7 @@ typedef enum {
     GW_MSG_SYNCED,
     GW_MSG_NO_ROOM,
     GW_MSG_DEVICES,
-    GW_MSG_ORDER, /* between the tasks of one `gradwire run` */
+    GW_MSG_LAUNCHER, /* between the tasks of one `gradwire run` */
     GW_MSG_ITERATION,
     GW_MSG_PROCEED,
     GW_MSG_HALT,

@@ -19,7 +19,7 @@ typedef struct inquiry {
     gw_net_dialer dialer;
     gw_conn *conn;
     gw_time heard, next_request; /* 0 while an answer is due */
-    gw_follower *follower;
+    gw_watcher *watcher;
     char *answer;
     gw_error *err;
 
@@ -41,13 +41,13 @@ static void on_lost(void *owner, const gw_error *why)
                  q->discovery.tried, why->text);
 }
 
-/* A save is worth waiting for as members do, and so is a job that is being followed. */
+/* A save is worth waiting for as members do, and so is a job that is being watched. */
 static void on_directions(inquiry *q, const gw_msg *msg)
 {
     const gw_join *said = &msg->join;
     gw_error why;
     bool ours = !q->job || q->job == said->job;
-    bool brief = q->request.type == GW_MSG_STATUS && !q->follower;
+    bool brief = q->request.type == GW_MSG_STATUS && !q->watcher;
     if (ours) {
         q->job = said->job;
         q->wait = brief ? GW_MIN(said->patience, PATIENCE) : said->patience;
@@ -75,8 +75,8 @@ static void on_message(void *owner, const gw_msg *msg)
         on_directions(q, msg);
     if (msg->type != GW_MSG_STATUS && msg->type != GW_MSG_SAVED && msg->type != GW_MSG_END)
         return;
-    if (q->follower && !msg->outcome.status && q->follower->more(q->follower, msg->outcome.text)) {
-        q->next_request = q->loop.now + q->follower->interval;
+    if (q->watcher && !msg->outcome.status && q->watcher->more(q->watcher, msg->outcome.text)) {
+        q->next_request = q->loop.now + q->watcher->interval;
         return;
     }
     q->answer = msg->outcome.status ? NULL : strdup(msg->outcome.text);
@@ -128,11 +128,11 @@ static void on_tick(gw_task *task)
     }
 }
 
-static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
+static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_watcher *watcher,
                          char **answer, gw_error *err)
 {
     inquiry q = {.ticker.run = on_tick,
-                 .follower = follower,
+                 .watcher = watcher,
                  .settings = settings,
                  .request = *request,
                  .err = err};
@@ -160,11 +160,11 @@ gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **
     return inquire(settings, request, NULL, answer, err);
 }
 
-gw_status gw_follow(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
-                    gw_error *err)
+gw_status gw_inquire_repeatedly(const gw_settings *settings, const gw_msg *request,
+                                gw_watcher *watcher, gw_error *err)
 {
     char *last = NULL;
-    gw_status status = inquire(settings, request, follower, &last, err);
+    gw_status status = inquire(settings, request, watcher, &last, err);
     free(last);
     return status;
 }

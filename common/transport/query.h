@@ -9,13 +9,13 @@
 gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
                      gw_error *err);
 
-typedef struct gw_follower {
+typedef struct gw_watcher {
     gw_time interval; /* a few seconds at most */
-    bool (*more)(struct gw_follower *follower, const char *answer);
-} gw_follower;
+    bool (*more)(struct gw_watcher *watcher, const char *answer);
+} gw_watcher;
 
 /* Puts the request again and again on one connection, until `more` has had enough. */
-gw_status gw_follow(const gw_settings *settings, const gw_msg *request, gw_follower *follower,
-                    gw_error *err);
+gw_status gw_inquire_repeatedly(const gw_settings *settings, const gw_msg *request,
+                                gw_watcher *watcher, gw_error *err);
 
 #endif

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "perf/support/child.h"
+#include "perf/support/benchmark.h"
 
 #define LOOPBACK "127.0.0.1"
 
@@ -26,10 +26,10 @@ static gw_status find_port(char port[8], gw_error *err)
     return failed ? GW_ERR_SYSTEM : GW_OK;
 }
 
-static bool starts_listening(const gw_child *server)
+static bool starts_listening(FILE *output)
 {
     char line[256];
-    while (fgets(line, sizeof line, server->output))
+    while (fgets(line, sizeof line, output))
         if (strstr(line, "listening"))
             return true;
     return false;
@@ -42,7 +42,7 @@ static gw_status run_client(const char *port, int streams, double *bits_per_seco
     const char *const argv[] = {"iperf3", "-c", LOOPBACK, "-p", port, "-P",
                                 count,    "-t", "1",      "-J", NULL};
     json_t *report;
-    if (gw_child_json("iperf3", argv, &report, err))
+    if (gw_perf_run_for_json("iperf3", argv, &report, err))
         return err->status;
     int missing = json_unpack(report, "{s{s{sF}}}", "end", "sum_received", "bits_per_second",
                               bits_per_second);
@@ -55,13 +55,14 @@ gw_status gw_iperf_measure(int streams, double *bits_per_second, gw_error *err)
     char port[8];
     const char *const argv[] = {"iperf3", "-s", "-1",           "-B", LOOPBACK,
                                 "-p",     port, "--forceflush", NULL};
-    gw_child server;
-    if (find_port(port, err) || gw_child_start(&server, argv, err))
+    pid_t server;
+    FILE *output;
+    if (find_port(port, err) || gw_perf_start(argv, &server, &output, err))
         return err->status;
-    gw_status status = starts_listening(&server)
+    gw_status status = starts_listening(output)
                            ? run_client(port, streams, bits_per_second, err)
                            : gw_fail(err, GW_ERR_SYSTEM, "iperf3's server did not start");
-    kill(server.pid, SIGKILL);
-    gw_child_wait(&server);
+    kill(server, SIGKILL);
+    gw_child_wait(server, output);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "perf/support/benchmark.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -32,4 +33,30 @@ int gw_perf_failed(const gw_command *command, const gw_error *err)
     gw_print_line(stderr, "gradwire %s: %s%s", command->name, err->text,
                   usage ? "; see --help" : "");
     return usage ? GW_EXIT_USAGE : GW_EXIT_FAILED;
+}
+
+gw_status gw_perf_start(const char *const *argv, pid_t *pid, FILE **output, gw_error *err)
+{
+    static const gw_logger log = {.level = GW_LOG_ERROR, .who = "perf"};
+    const gw_child_spec spec = {.argv = argv, .log = &log, .death_signal = SIGTERM};
+    return gw_child_start(&spec, pid, output, err);
+}
+
+gw_status gw_perf_run_for_json(const char *what, const char *const *argv, json_t **value,
+                               gw_error *err)
+{
+    pid_t pid;
+    FILE *output;
+    if (gw_perf_start(argv, &pid, &output, err))
+        return err->status;
+    json_error_t problem;
+    *value = json_loadf(output, 0, &problem);
+    if (!gw_child_wait(pid, output)) {
+        json_decref(*value);
+        *value = NULL;
+        return gw_fail(err, GW_ERR_JOB, "%s failed", what);
+    }
+    if (!*value)
+        return gw_fail(err, GW_ERR_JOB, "%s printed no result: %s", what, problem.text);
+    return GW_OK;
 }

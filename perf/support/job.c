@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "common/base/text.h"
-#include "perf/support/child.h"
 #include "server/runtime/job_status.h"
 
 enum { MAX_FLAGS = 2 * 128, MAX_WORDS = MAX_FLAGS + 8 };
@@ -63,7 +62,7 @@ gw_status gw_perf_run_job(const gw_command *command, const void *options, const 
     add_word(line, strchr(command->name, ' ') + 1);
     add_flags(line, &command->options, options, ~(gw_row_set)0);
     add_word(line, "--worker");
-    gw_status status = gw_child_json("the job", line->words, result, err);
+    gw_status status = gw_perf_run_for_json("the job", line->words, result, err);
     free(line);
     return status;
 }

@@ -44,7 +44,7 @@ static int show_once(const gw_arguments *arguments, bool json)
 /* ---- --watch ---- */
 
 typedef struct watcher {
-    gw_follower follower;
+    gw_watcher hook;
     const gw_arguments *arguments;
     bool json;
     uint64_t frames;
@@ -93,9 +93,9 @@ static void show_frame(const watcher *w, const json_t *job)
     free(frame);
 }
 
-static bool on_answer(gw_follower *follower, const char *answer)
+static bool on_answer(gw_watcher *hook, const char *answer)
 {
-    watcher *w = GW_OWNER(follower, watcher, follower);
+    watcher *w = GW_OWNER(hook, watcher, hook);
     json_t *job;
     gw_error err;
     if (gw_job_status_parse(answer, &job, &err)) {
@@ -118,9 +118,9 @@ static bool on_answer(gw_follower *follower, const char *answer)
 static int watch(const gw_arguments *arguments, bool json)
 {
     static const gw_msg request = {.type = GW_MSG_STATUS};
-    watcher w = {.follower = {GW_SECOND, on_answer}, .arguments = arguments, .json = json};
+    watcher w = {.hook = {GW_SECOND, on_answer}, .arguments = arguments, .json = json};
     gw_error err;
-    for (uint64_t before = 0; gw_follow(&arguments->settings, &request, &w.follower, &err);
+    for (uint64_t before = 0; gw_inquire_repeatedly(&arguments->settings, &request, &w.hook, &err);
          before = w.frames)
         if (w.frames == before)
             return gw_failure(arguments, &err);

@@ -1,4 +1,4 @@
-/* The leading task's side of its links to the others. follower.c is the other side. */
+/* The leader's side of its links to the agents. agent.h is the other side. */
 #ifndef GW_TOOLS_LAUNCHER_AGENT_LINKS_H
 #define GW_TOOLS_LAUNCHER_AGENT_LINKS_H
 
@@ -6,48 +6,50 @@
 #include "tools/launcher/message.h"
 #include "tools/launcher/task.h"
 
-typedef enum { GW_HAND_AWAITED, GW_HAND_PRESENT, GW_HAND_GONE } gw_hand_state;
+typedef enum { GW_AGENT_AWAITED, GW_AGENT_PRESENT, GW_AGENT_GONE } gw_agent_state;
 
-/* One task. The first is the leader itself, and has no link. */
-typedef struct gw_hand {
+/* The leader's record of one task. Task 0 is the leader itself, so its channel is unused. */
+typedef struct gw_agent_link {
     struct gw_agent_links *links;
-    gw_hand_state state;
+    gw_agent_state state;
     gw_identity identity;
     char node[GW_HOST_BYTES];
     cpu_set_t cpus;
     gw_channel channel;
     gw_time heard;
-} gw_hand;
+} gw_agent_link;
 
 typedef struct gw_agent_links {
     /* Set by the owner. */
     gw_loop *loop;
-    const gw_seat *seat;
-    void (*told)(struct gw_agent_links *links, uint32_t task, const gw_order *order);
+    const gw_task_identity *self;
+    void (*received)(struct gw_agent_links *links, uint32_t task, const gw_launch_msg *message);
     void (*lost)(struct gw_agent_links *links, uint32_t task);
 
-    gw_hand *hands;
+    gw_agent_link *agents; /* by task */
     uint32_t count;
-    char reached_at[GW_HOST_BYTES]; /* this host, as another knows it; empty if there is none */
+    char reached_at[GW_HOST_BYTES]; /* this host's address as an agent dialled it, or empty */
     gw_settings settings;
     gw_logger log;
     gw_listener listener;
-    gw_link callers;
+    gw_link unjoined; /* connections that have yet to say which task they are */
     gw_task ticker;
     gw_time next_beat;
 } gw_agent_links;
 
-/* Listens only if there are other tasks. gw_agent_links_close() must follow, after a failure too.
- */
+/* Listens if the job has other tasks. gw_agent_links_close() must follow, even after a failure. */
 gw_status gw_agent_links_open(gw_agent_links *links, const gw_settings *settings, gw_error *err);
 void gw_agent_links_close(gw_agent_links *links);
 
-/* Where the others might reach this task, the likeliest first, with spaces between. */
+/* Lists the addresses at which agents might reach the leader: likeliest first, with spaces. */
 void gw_agent_links_addresses(const gw_agent_links *links, char out[GW_SETTING_TEXT]);
 
-/* The tasks other than the leader that are in this state. */
-gw_ranks gw_agent_links_list(const gw_agent_links *links, gw_hand_state state);
+/* The agents that are in this state, by task. */
+gw_ranks gw_agent_links_list(const gw_agent_links *links, gw_agent_state state);
 
-void gw_agent_links_tell(gw_agent_links *links, uint32_t task, const gw_order *order);
+/*
+ * Sends a message, or keeps it until the agent has reconnected. Does nothing if the agent is gone.
+ */
+void gw_agent_links_send(gw_agent_links *links, uint32_t task, const gw_launch_msg *message);
 
 #endif

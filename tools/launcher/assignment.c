@@ -3,12 +3,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Neighbouring tasks are usually on one node, so the search starts with the last found. */
+/*
+ * Returns the index of the task's node, or `nodes` if it is a new one. Neighbouring tasks are
+ * usually on one node, so the search starts with the last.
+ */
 static uint32_t find_node(const gw_assignment *assignment, uint32_t nodes,
                           const gw_agent_links *links, uint32_t task)
 {
     for (uint32_t n = nodes; n--;)
-        if (strcmp(links->hands[assignment->nodes[n].first_task].node, links->hands[task].node) ==
+        if (strcmp(links->agents[assignment->nodes[n].first_task].node, links->agents[task].node) ==
             0)
             return n;
     return nodes;
@@ -22,7 +25,7 @@ static uint32_t list_nodes(gw_assignment *assignment, const gw_agent_links *link
         gw_node *node = &assignment->nodes[n];
         if (n == nodes)
             assignment->nodes[nodes++].first_task = task;
-        CPU_OR(&node->cpus, &node->cpus, &links->hands[task].cpus);
+        CPU_OR(&node->cpus, &node->cpus, &links->agents[task].cpus);
     }
     return nodes;
 }
@@ -33,8 +36,8 @@ static void place_trainers(gw_assignment *assignment, uint32_t nodes, const gw_a
     for (uint32_t task = 0; task < links->count; task++) {
         uint32_t n = find_node(assignment, nodes, links, task);
         for (uint64_t i = 0; i < each && n < assignment->trainer_nodes; i++)
-            assignment->posts[assignment->count++] =
-                (gw_post){task, n, assignment->nodes[n].trainers++};
+            assignment->places[assignment->count++] =
+                (gw_child_place){task, n, assignment->nodes[n].trainers++};
     }
     assignment->trainers = assignment->count;
 }
@@ -47,7 +50,8 @@ static void place_servers(gw_assignment *assignment, uint32_t nodes, gw_settings
     for (uint32_t i = 0; hosts && i < settings->servers; i++) {
         uint32_t n = first + i % hosts;
         gw_node *node = &assignment->nodes[n];
-        assignment->posts[assignment->count++] = (gw_post){node->first_task, n, node->servers++};
+        assignment->places[assignment->count++] =
+            (gw_child_place){node->first_task, n, node->servers++};
     }
 }
 
@@ -70,11 +74,11 @@ static gw_status check_trainers(uint32_t trainers, const gw_settings *s, gw_erro
 gw_status gw_assignment_make(gw_assignment *assignment, const gw_agent_links *links,
                              gw_settings *settings, gw_error *err)
 {
-    uint64_t each = links->seat->tasks ? 1 : settings->trainers;
-    *assignment =
-        (gw_assignment){.posts = calloc(links->count * each + GW_MAX_SERVERS, sizeof(gw_post)),
-                        .nodes = calloc(links->count, sizeof(gw_node))};
-    if (!assignment->posts || !assignment->nodes)
+    uint64_t each = links->self->tasks ? 1 : settings->trainers;
+    *assignment = (gw_assignment){
+        .places = calloc(links->count * each + GW_MAX_SERVERS, sizeof(gw_child_place)),
+        .nodes = calloc(links->count, sizeof(gw_node))};
+    if (!assignment->places || !assignment->nodes)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     uint32_t nodes = list_nodes(assignment, links);
     if (settings->server_nodes >= nodes)
@@ -93,25 +97,25 @@ gw_status gw_assignment_make(gw_assignment *assignment, const gw_agent_links *li
 
 void gw_assignment_free(gw_assignment *assignment)
 {
-    free(assignment->posts);
+    free(assignment->places);
     free(assignment->nodes);
 }
 
 /*
  * A server works for the whole node, so it is not held to the binding of the task that starts it.
  */
-void gw_assignment_describe(const gw_assignment *assignment, uint32_t child, gw_order *order)
+void gw_assignment_describe(const gw_assignment *assignment, uint32_t child, gw_launch_msg *message)
 {
-    const gw_post *post = &assignment->posts[child];
-    const gw_node *node = &assignment->nodes[post->node];
+    const gw_child_place *place = &assignment->places[child];
+    const gw_node *node = &assignment->nodes[place->node];
     bool trainer = child < assignment->trainers;
-    order->child = child;
-    order->trainers = assignment->trainers;
-    order->servers = assignment->count - assignment->trainers;
-    order->local_rank = post->local_rank;
-    order->local_size = trainer ? node->trainers : node->servers;
-    order->node_rank = post->node;
-    order->nodes = assignment->trainer_nodes;
+    message->child = child;
+    message->trainers = assignment->trainers;
+    message->servers = assignment->count - assignment->trainers;
+    message->local_rank = place->local_rank;
+    message->local_size = trainer ? node->trainers : node->servers;
+    message->node_rank = place->node;
+    message->nodes = assignment->trainer_nodes;
     if (!trainer)
-        gw_order_put_cpus(order, &node->cpus);
+        gw_launch_msg_put_cpus(message, &node->cpus);
 }

@@ -7,7 +7,7 @@
 
 #define ROW(field, kind)                                                                           \
     {                                                                                              \
-        .name = #field, .type = GW_TYPE_##kind, .offset = offsetof(gw_order, field),               \
+        .name = #field, .type = GW_TYPE_##kind, .offset = offsetof(gw_launch_msg, field),          \
         .max = UINT32_MAX                                                                          \
     }
 
@@ -20,42 +20,42 @@ static const gw_setting rows[] = {
 
 static const gw_schema table = {rows, GW_LENGTH(rows)};
 
-void gw_order_send(gw_channel *channel, const gw_order *order)
+void gw_launch_msg_send(gw_channel *channel, const gw_launch_msg *message)
 {
-    static const gw_order blank;
-    char text[2 * sizeof *order];
-    gw_schema_format(&table, order, gw_schema_diff(&table, order, &blank), text, sizeof text);
-    gw_channel_send(channel, &(gw_msg){.type = GW_MSG_ORDER, .outcome.text = text});
+    static const gw_launch_msg blank;
+    char text[2 * sizeof *message];
+    gw_schema_format(&table, message, gw_schema_diff(&table, message, &blank), text, sizeof text);
+    gw_channel_send(channel, &(gw_msg){.type = GW_MSG_LAUNCHER, .outcome.text = text});
 }
 
-bool gw_order_read(const gw_msg *msg, gw_order *order)
+bool gw_launch_msg_read(const gw_msg *msg, gw_launch_msg *message)
 {
     gw_row_set named = 0;
     gw_error ignored;
-    *order = (gw_order){0};
-    return msg->type == GW_MSG_ORDER &&
-           !gw_schema_parse(&table, order, msg->outcome.text, &named, &ignored);
+    *message = (gw_launch_msg){0};
+    return msg->type == GW_MSG_LAUNCHER &&
+           !gw_schema_parse(&table, message, msg->outcome.text, &named, &ignored);
 }
 
-/* One letter from a to p for every four CPUs. */
-void gw_order_put_cpus(gw_order *order, const cpu_set_t *cpus)
+/* Each letter, from a to p, holds the bits of four CPUs. */
+void gw_launch_msg_put_cpus(gw_launch_msg *message, const cpu_set_t *cpus)
 {
-    memset(order->cpus, 'a', CPU_SETSIZE / 4);
+    memset(message->cpus, 'a', CPU_SETSIZE / 4);
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, cpus))
-            order->cpus[cpu / 4] = (char)(order->cpus[cpu / 4] + (1 << cpu % 4));
+            message->cpus[cpu / 4] = (char)(message->cpus[cpu / 4] + (1 << cpu % 4));
 }
 
-void gw_order_get_cpus(const gw_order *order, cpu_set_t *cpus)
+void gw_launch_msg_get_cpus(const gw_launch_msg *message, cpu_set_t *cpus)
 {
     CPU_ZERO(cpus);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE && order->cpus[cpu / 4]; cpu++)
-        if ((unsigned)(order->cpus[cpu / 4] - 'a') >> cpu % 4 & 1)
+    for (size_t cpu = 0; cpu < CPU_SETSIZE && message->cpus[cpu / 4]; cpu++)
+        if ((unsigned)(message->cpus[cpu / 4] - 'a') >> cpu % 4 & 1)
             CPU_SET(cpu, cpus);
 }
 
-/* Twice as patient as the job, so that the coordinator is the first to name a silent host. */
-void gw_order_link_settings(const gw_settings *job, const char *run, gw_settings *link)
+/* The link has twice the job's dead_after, so that the coordinator names a silent host first. */
+void gw_launch_link_settings(const gw_settings *job, const char *run, gw_settings *link)
 {
     *link = *job;
     link->dead_after = 2 * job->dead_after;

@@ -9,8 +9,8 @@
 
 enum { PATIENCE_MS = 30000, LINE_BYTES = 512 };
 
-/* Returns the socket, or -1. */
-static int say(const char *line)
+/* Sends one line to mpirun. Returns the socket, or -1. */
+static int send_line(const char *line)
 {
     const char *text = getenv("PMI_FD");
     char *end = NULL;
@@ -34,12 +34,12 @@ static bool read_line(int fd, char line[LINE_BYTES])
     return true;
 }
 
-/* Leaves PMI's opening to a trainer that calls MPI_Init. */
+/* Does not send PMI's cmd=init, which a trainer that calls MPI_Init must be the first to send. */
 bool gw_pmi_ask_name(char *name, size_t size)
 {
     static const char key[] = " kvsname=";
     char line[LINE_BYTES];
-    int fd = say("cmd=get_my_kvsname\n");
+    int fd = send_line("cmd=get_my_kvsname\n");
     const char *found = fd >= 0 && read_line(fd, line) ? strstr(line, key) : NULL;
     if (found) {
         found += strlen(key);
@@ -55,7 +55,7 @@ bool gw_pmi_ask_name(char *name, size_t size)
 void gw_pmi_finalize(void)
 {
     char line[LINE_BYTES];
-    int fd = say("cmd=finalize\n");
+    int fd = send_line("cmd=finalize\n");
     while (fd >= 0 && read_line(fd, line) && !strstr(line, "cmd=finalize_ack"))
         continue;
 }

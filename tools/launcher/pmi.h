@@ -1,4 +1,7 @@
-/* The socket on which MPICH's launcher answers a task. */
+/*
+ * The little that `gradwire run` needs of PMI, the protocol in which a task talks to MPICH's mpirun
+ * over the socket in PMI_FD.
+ */
 #ifndef GW_TOOLS_LAUNCHER_PMI_H
 #define GW_TOOLS_LAUNCHER_PMI_H
 
@@ -9,8 +12,8 @@
 bool gw_pmi_ask_name(char *name, size_t size);
 
 /*
- * For after a question, once the trainer has ended. MPICH kills the other tasks when one that has
- * used the socket exits without this.
+ * Call this after gw_pmi_ask_name(), once the trainer has ended. MPICH kills the other tasks when
+ * one that has used the socket exits without it.
  */
 void gw_pmi_finalize(void);
 

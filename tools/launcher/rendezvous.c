@@ -74,7 +74,9 @@ static gw_status write_private(gw_private_file *file, const char *line, gw_error
     return GW_ERR_STORAGE;
 }
 
-/* A lock may not reach other nodes, so a file is also left for as long as tasks might want it. */
+/*
+ * Removes a file that is unlocked and old. Age counts too, since locks may not reach other nodes.
+ */
 static void remove_if_stale(int directory, const char *name, time_t now)
 {
     struct stat about;

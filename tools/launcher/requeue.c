@@ -9,7 +9,7 @@
 
 #define NONE "none"
 
-/* The job's id, or NULL if there is nothing to decide. */
+/* Gives the path of the note, and returns Slurm's id of the job, or NULL if no note is needed. */
 static const char *slurm_job(const gw_settings *settings, char path[PATH_MAX])
 {
     snprintf(path, PATH_MAX, "%s/.gradwire-slurm-job", settings->checkpoint_dir);
@@ -18,9 +18,9 @@ static const char *slurm_job(const gw_settings *settings, char path[PATH_MAX])
                : NULL;
 }
 
-gw_newest gw_requeue_newest(const gw_settings *settings)
+gw_newest_checkpoint gw_requeue_newest(const gw_settings *settings)
 {
-    gw_newest newest = {NONE};
+    gw_newest_checkpoint newest = {NONE};
     gw_ckpt_latest latest;
     gw_error ignored;
     if (!gw_ckpt_find_latest(settings->checkpoint_dir, &latest, &ignored) && *latest.resumable)
@@ -28,17 +28,20 @@ gw_newest gw_requeue_newest(const gw_settings *settings)
     return newest;
 }
 
-/* With nothing to resume, `resume` lets the job start although it has saved mid-iteration. */
-bool gw_requeue_follow(gw_settings *settings, const gw_newest *at_first)
+/*
+ * With no checkpoint to resume, `resume` is set too: without it the job would refuse a directory
+ * that has only checkpoints marked mid_iteration.
+ */
+bool gw_requeue_follow(gw_settings *settings, const gw_newest_checkpoint *at_first)
 {
-    gw_newest now = gw_requeue_newest(settings);
+    gw_newest_checkpoint now = gw_requeue_newest(settings);
     bool none = strcmp(now.name, NONE) == 0, saved = !none && strcmp(now.name, at_first->name) != 0;
     settings->resume |= none || saved;
     return saved;
 }
 
 /* The note is a line whose first word is the job's id, and whose last is the checkpoint's name. */
-bool gw_requeue_recall(const gw_settings *settings, gw_newest *at_first)
+bool gw_requeue_recall(const gw_settings *settings, gw_newest_checkpoint *at_first)
 {
     char path[PATH_MAX], noted_job[64], rest[NAME_MAX + 1];
     const char *job = slurm_job(settings, path), *restarts = getenv("SLURM_RESTART_COUNT");
@@ -54,7 +57,8 @@ bool gw_requeue_recall(const gw_settings *settings, gw_newest *at_first)
     return true;
 }
 
-void gw_requeue_note(const gw_settings *settings, const gw_logger *log, const gw_newest *at_first)
+void gw_requeue_note(const gw_settings *settings, const gw_logger *log,
+                     const gw_newest_checkpoint *at_first)
 {
     char path[PATH_MAX];
     const char *job = slurm_job(settings, path);

@@ -11,18 +11,22 @@
 #include "common/config/settings.h"
 
 /* The name of the checkpoint that `resume` would take, or "none". */
-typedef struct gw_newest {
+typedef struct gw_newest_checkpoint {
     char name[NAME_MAX + 1];
-} gw_newest;
+} gw_newest_checkpoint;
 
-gw_newest gw_requeue_newest(const gw_settings *settings);
+gw_newest_checkpoint gw_requeue_newest(const gw_settings *settings);
 
-/* Sets `resume` if a later start needs it. Returns whether the job has a checkpoint of its own. */
-bool gw_requeue_follow(gw_settings *settings, const gw_newest *at_first);
+/*
+ * Sets `resume` for a later start if the job has saved since its first, and returns whether it has.
+ */
+bool gw_requeue_follow(gw_settings *settings, const gw_newest_checkpoint *at_first);
 
 /* Whether Slurm has requeued this job, and if so, what its first start noted. */
-bool gw_requeue_recall(const gw_settings *settings, gw_newest *at_first);
+bool gw_requeue_recall(const gw_settings *settings, gw_newest_checkpoint *at_first);
 
-void gw_requeue_note(const gw_settings *settings, const gw_logger *log, const gw_newest *at_first);
+/* Under Slurm, writes `at_first` to a file in checkpoint_dir for gw_requeue_recall(). */
+void gw_requeue_note(const gw_settings *settings, const gw_logger *log,
+                     const gw_newest_checkpoint *at_first);
 
 #endif

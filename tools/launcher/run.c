@@ -4,7 +4,7 @@
 #include "tools/launcher/agent.h"
 #include "tools/launcher/leader.h"
 
-/* A child may change its directory. A path that would grow too long stays as it is. */
+/* Children may change their directory, so they get absolute paths, unless those would not fit. */
 static void make_paths_absolute(gw_settings *settings)
 {
     const gw_schema *table = &gw_settings_table;
@@ -19,13 +19,13 @@ static void make_paths_absolute(gw_settings *settings)
 static int run(const gw_command *command, int argc, char **argv)
 {
     static gw_arguments arguments;
-    static gw_seat seat;
+    static gw_task_identity self;
     gw_error err;
     if (!gw_arguments_read(&arguments, command, argc, argv, NULL))
         return arguments.exit_status;
-    if (gw_seat_find(&arguments.settings, &seat, &err))
+    if (gw_task_identify(&arguments.settings, &self, &err))
         return gw_failure(&arguments, &err);
-    if (!seat.tasks && !(arguments.settings.servers && arguments.settings.trainers))
+    if (!self.tasks && !(arguments.settings.servers && arguments.settings.trainers))
         return gw_usage_error(&arguments, "a job needs --servers N and --trainers M, unless srun "
                                           "or mpirun starts this command");
     if (gw_arguments_check_job(&arguments))
@@ -41,11 +41,11 @@ static int run(const gw_command *command, int argc, char **argv)
                               "with `gradwire server` and `gradwire coordinator`",
                               *arguments.settings.etcd ? "etcd" : "state_dir");
     make_paths_absolute(&arguments.settings);
-    if (seat.repeated)
+    if (self.repeated)
         gw_log(&arguments.log, GW_LOG_INFO,
                "each of the launcher's tasks runs a whole job of its own; for one job across them, "
                "leave out --trainers");
-    return seat.task ? gw_run_as_follower(&arguments, &seat) : gw_run_as_leader(&arguments, &seat);
+    return self.task ? gw_run_as_agent(&arguments, &self) : gw_run_as_leader(&arguments, &self);
 }
 
 const gw_command gw_cmd_run = {

@@ -1,14 +1,13 @@
 #include "tools/launcher/spawn.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-void gw_spawner_aim(gw_spawner *spawner, const char *coordinator_host, const char *server_host)
+void gw_spawner_set_hosts(gw_spawner *spawner, const char *coordinator_host,
+                          const char *server_host)
 {
     snprintf(spawner->coordinator.host, GW_HOST_BYTES, "%s", coordinator_host);
     snprintf(spawner->server_listen.host, GW_HOST_BYTES, "%s", server_host);
@@ -40,117 +39,117 @@ static void export_settings(const gw_settings *settings)
     unsetenv("GW_RESUME");
 }
 
-static void export_job(const gw_order *order, const char *coordinator)
+static void export_job(const gw_launch_msg *message, const char *coordinator)
 {
-    bool opens_its_node = order->child >= order->trainers && !order->local_rank;
+    bool first_server_on_node = message->child >= message->trainers && !message->local_rank;
     setenv("GW_COORDINATOR", coordinator, 1);
-    export_number("GW_TRAINERS", order->trainers);
-    export_number("GW_SERVERS", order->servers);
-    if (*order->run_id)
-        setenv("GW_RUN_ID", order->run_id, 1);
-    if (!order->node_rank || !opens_its_node) /* on the first node, the coordinator has the port */
+    export_number("GW_TRAINERS", message->trainers);
+    export_number("GW_SERVERS", message->servers);
+    if (*message->run_id)
+        setenv("GW_RUN_ID", message->run_id, 1);
+    /* one process on a node has the port; on node 0, the coordinator */
+    if (!message->node_rank || !first_server_on_node)
         unsetenv("GW_METRICS");
 }
 
-static void export_torchruns(const gw_settings *settings, const gw_order *order)
+static void export_torchrun_variables(const gw_settings *settings, const gw_launch_msg *message)
 {
-    export_number("RANK", order->child);
-    export_number("ROLE_RANK", order->child);
-    export_number("WORLD_SIZE", order->trainers);
-    export_number("ROLE_WORLD_SIZE", order->trainers);
-    export_number("LOCAL_RANK", order->local_rank);
-    export_number("LOCAL_WORLD_SIZE", order->local_size);
-    export_number("GROUP_RANK", order->node_rank);
-    export_number("GROUP_WORLD_SIZE", order->nodes);
-    setenv("MASTER_ADDR", order->master, 1);
-    export_number("MASTER_PORT", order->master_port);
-    export_number("TORCHELASTIC_RUN_ID", order->pid);
-    export_number("TORCHELASTIC_RESTART_COUNT", order->restarts);
+    export_number("RANK", message->child);
+    export_number("ROLE_RANK", message->child);
+    export_number("WORLD_SIZE", message->trainers);
+    export_number("ROLE_WORLD_SIZE", message->trainers);
+    export_number("LOCAL_RANK", message->local_rank);
+    export_number("LOCAL_WORLD_SIZE", message->local_size);
+    export_number("GROUP_RANK", message->node_rank);
+    export_number("GROUP_WORLD_SIZE", message->nodes);
+    setenv("MASTER_ADDR", message->master, 1);
+    export_number("MASTER_PORT", message->master_port);
+    export_number("TORCHELASTIC_RUN_ID", message->pid);
+    export_number("TORCHELASTIC_RESTART_COUNT", message->restarts);
     export_number("TORCHELASTIC_MAX_RESTARTS", settings->restarts);
 }
 
-static _Noreturn void execute(const gw_spawner *spawner, char **command)
-{
-    execvp(command[0], command);
-    gw_log(&spawner->arguments->log, GW_LOG_ERROR, "cannot run '%s': %s", command[0],
-           gw_errno_text(errno));
-    gw_log_flush(GW_KILL_GRACE);
-    _exit(GW_CANNOT_RUN);
-}
-
-static _Noreturn void become_server(const gw_spawner *spawner, const gw_order *order,
-                                    char *coordinator)
-{
-    char self[PATH_MAX] = "", listen[GW_ADDRESS_BYTES];
-    cpu_set_t cpus;
-    gw_order_get_cpus(order, &cpus);
-    sched_setaffinity(0, sizeof cpus, &cpus); /* the kernel keeps it within the cpuset */
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || access(self, X_OK))
-        snprintf(self, sizeof self, "/proc/self/exe"); /* the file has been replaced since */
-    gw_address_format(&spawner->server_listen, listen);
-    execute(spawner, (char *[]){self, "server", "--coordinator", coordinator,
-                                *spawner->server_listen.host ? "--listen" : NULL, listen, NULL});
-}
+/* What prepare_child() is given. */
+typedef struct launch {
+    const gw_spawner *spawner;
+    const gw_launch_msg *message;
+    char coordinator[GW_ADDRESS_BYTES];
+} launch;
 
 /*
- * Slurm's warning goes to every process. A trainer that lives on lets the save fall between steps.
+ * Slurm sends its warning, SIGUSR1, to every process. A trainer that ignores it trains on, so that
+ * the last checkpoint can fall between two steps.
  */
-static _Noreturn void become_trainer(const gw_spawner *spawner, const gw_order *order)
+static void prepare_trainer(const gw_settings *settings, const gw_launch_msg *message)
 {
-    const gw_settings *settings = &spawner->arguments->settings;
     if (*settings->checkpoint_dir)
         signal(SIGUSR1, SIG_IGN);
-    export_number("GW_RANK", order->child);
-    export_torchruns(settings, order);
-    execute(spawner, spawner->arguments->operands);
+    export_number("GW_RANK", message->child);
+    export_torchrun_variables(settings, message);
 }
 
-/* A session keeps Ctrl-C for the launcher, and lets it signal a child's descendants too. */
-static _Noreturn void become_child(const gw_spawner *spawner, const gw_order *order, pid_t parent)
+static void prepare_server(const gw_launch_msg *message)
 {
-    gw_address address = spawner->coordinator;
-    char coordinator[GW_ADDRESS_BYTES];
-    setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(1);
-    gw_process_restore(spawner->process);
-    address.port = (uint16_t)order->port;
-    gw_address_format(&address, coordinator);
-    export_settings(&spawner->arguments->settings);
-    export_job(order, coordinator);
-    if (order->child < order->trainers)
-        become_trainer(spawner, order);
-    become_server(spawner, order, coordinator);
+    cpu_set_t cpus;
+    gw_launch_msg_get_cpus(message, &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus); /* the kernel keeps it within the cpuset */
+}
+
+static void prepare_child(const void *context)
+{
+    const launch *l = context;
+    const gw_settings *settings = &l->spawner->arguments->settings;
+    gw_process_restore(l->spawner->process);
+    export_settings(settings);
+    export_job(l->message, l->coordinator);
+    if (l->message->child < l->message->trainers)
+        prepare_trainer(settings, l->message);
+    else
+        prepare_server(l->message);
 }
 
 /* ---- In the parent ---- */
 
-gw_status gw_spawn(const gw_spawner *spawner, const gw_order *order, pid_t *pid, gw_error *err)
+static gw_status start(const launch *l, const char *const *argv, pid_t *pid, gw_error *err)
 {
-    const gw_logger *log = &spawner->arguments->log;
-    pid_t parent = getpid();
-    if ((*pid = fork()) < 0)
-        return gw_fail(err, GW_ERR_SYSTEM, "cannot start a process: %s", gw_errno_text(errno));
-    if (!*pid)
-        become_child(spawner, order, parent);
-    if (order->child < order->trainers)
-        gw_log(log, GW_LOG_INFO, "started rank %" PRIu64 ", pid %d", order->child, *pid);
+    const gw_child_spec spec = {.argv = argv,
+                                .log = &l->spawner->arguments->log,
+                                .death_signal = SIGKILL,
+                                .own_session = true,
+                                .prepare = prepare_child,
+                                .context = l};
+    return gw_child_start(&spec, pid, NULL, err);
+}
+
+static gw_status start_server(const launch *l, pid_t *pid, gw_error *err)
+{
+    const gw_address *at = &l->spawner->server_listen;
+    char self[PATH_MAX] = "", listen[GW_ADDRESS_BYTES];
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || access(self, X_OK))
+        snprintf(self, sizeof self, "/proc/self/exe"); /* this program's file has been replaced */
+    gw_address_format(at, listen);
+    const char *argv[] = {
+        self,   "server", "--coordinator", l->coordinator, *at->host ? "--listen" : NULL,
+        listen, NULL};
+    return start(l, argv, pid, err);
+}
+
+gw_status gw_spawn(const gw_spawner *spawner, const gw_launch_msg *message, pid_t *pid,
+                   gw_error *err)
+{
+    const gw_arguments *arguments = spawner->arguments;
+    bool trainer = message->child < message->trainers;
+    launch l = {.spawner = spawner, .message = message};
+    gw_address coordinator = spawner->coordinator;
+    coordinator.port = (uint16_t)message->port;
+    gw_address_format(&coordinator, l.coordinator);
+    if (trainer ? start(&l, (const char *const *)arguments->operands, pid, err)
+                : start_server(&l, pid, err))
+        return err->status;
+    if (trainer)
+        gw_log(&arguments->log, GW_LOG_INFO, "started rank %" PRIu64 ", pid %d", message->child,
+               *pid);
     else
-        gw_log(log, GW_LOG_INFO, "started a server, pid %d", *pid);
+        gw_log(&arguments->log, GW_LOG_INFO, "started a server, pid %d", *pid);
     return GW_OK;
-}
-
-/* The group does not exist until the child has made it. */
-void gw_spawned_signal(pid_t pid, int number)
-{
-    pid_t target = kill(-pid, 0) ? pid : -pid;
-    kill(target, number);
-    kill(target, SIGCONT);
-}
-
-void gw_spawned_ended(pid_t pid, int status, bool signalled)
-{
-    if (status || signalled)
-        kill(-pid, SIGKILL);
 }

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "tools/launcher/pmi.h"
 
+/* The names of the environment variables in which one kind of launcher describes a task. */
 typedef struct convention {
     const char *sign; /* a variable that only this launcher's tasks have */
     const char *task, *tasks, *node;
@@ -49,59 +50,59 @@ static gw_status read_number(const char *name, uint32_t least, uint32_t most, ui
     return GW_OK;
 }
 
-static gw_status count_tasks(const convention *c, const gw_settings *settings, gw_seat *seat,
-                             gw_error *err)
+static gw_status count_tasks(const convention *c, const gw_settings *settings,
+                             gw_task_identity *self, gw_error *err)
 {
     if (c->tasks)
-        return read_number(c->tasks, 1, GW_MAX_TRAINERS, &seat->tasks, err);
+        return read_number(c->tasks, 1, GW_MAX_TRAINERS, &self->tasks, err);
     if (!settings->trainers)
         return gw_fail(err, GW_ERR_INVALID,
                        "Kubernetes does not say how many pods a Job has; give --trainers M");
-    seat->tasks = (uint32_t)(settings->trainers + settings->server_nodes);
+    self->tasks = (uint32_t)(settings->trainers + settings->server_nodes);
     return GW_OK;
 }
 
-static gw_status name_run(const convention *c, const gw_settings *settings, gw_seat *seat,
+static gw_status name_run(const convention *c, const gw_settings *settings, gw_task_identity *self,
                           gw_error *err)
 {
     for (size_t i = 0; i < GW_LENGTH(c->run); i++)
         if (*variable(c->run[i]))
-            gw_append(seat->run, sizeof seat->run, "%s%s", *seat->run ? "/" : "",
+            gw_append(self->run, sizeof self->run, "%s%s", *self->run ? "/" : "",
                       variable(c->run[i]));
-    if (!*seat->run) /* MPICH names a launch in no variable */
-        seat->used_pmi = gw_pmi_ask_name(seat->run, sizeof seat->run);
-    gw_append(seat->run, sizeof seat->run, "%s", settings->run_id);
-    if (!*seat->run)
+    if (!*self->run) /* MPICH names a launch in no variable */
+        self->used_pmi = gw_pmi_ask_name(self->run, sizeof self->run);
+    gw_append(self->run, sizeof self->run, "%s", settings->run_id);
+    if (!*self->run)
         return gw_fail(err, GW_ERR_INVALID,
                        "the launcher does not say which job this task belongs to; give every task "
                        "the same --run-id, one that no other job has");
     return GW_OK;
 }
 
-gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err)
+gw_status gw_task_identify(const gw_settings *settings, gw_task_identity *self, gw_error *err)
 {
     const convention *c = conventions, *end = conventions + GW_LENGTH(conventions);
-    *seat = (gw_seat){0};
-    if (gw_identity_make(&seat->identity, err))
+    *self = (gw_task_identity){0};
+    if (gw_identity_make(&self->identity, err))
         return err->status;
     while (c < end && !*variable(c->sign))
         c++;
     if (c == end)
         return GW_OK;
     if (settings->servers && settings->trainers) {
-        seat->repeated = strtol(variable(c->tasks), NULL, 10) > 1;
+        self->repeated = strtol(variable(c->tasks), NULL, 10) > 1;
         return GW_OK;
     }
-    snprintf(seat->node, sizeof seat->node, "%s",
-             *variable(c->node) ? variable(c->node) : seat->identity.host);
-    if (count_tasks(c, settings, seat, err) ||
-        read_number(c->task, 0, seat->tasks - 1, &seat->task, err))
+    snprintf(self->node, sizeof self->node, "%s",
+             *variable(c->node) ? variable(c->node) : self->identity.host);
+    if (count_tasks(c, settings, self, err) ||
+        read_number(c->task, 0, self->tasks - 1, &self->task, err))
         return err->status;
-    return name_run(c, settings, seat, err);
+    return name_run(c, settings, self, err);
 }
 
-void gw_seat_leave(const gw_seat *seat)
+void gw_task_leave(const gw_task_identity *self)
 {
-    if (seat->used_pmi)
+    if (self->used_pmi)
         gw_pmi_finalize();
 }

@@ -5,22 +5,25 @@
 #include "common/config/settings.h"
 #include "common/os/identity.h"
 
-typedef struct gw_seat {
+typedef struct gw_task_identity {
     uint32_t task, tasks;
-    bool repeated; /* a job on this host, of which a launcher starts several */
+    bool repeated; /* the launcher started several tasks, each with a whole job */
     bool used_pmi;
     gw_identity identity;
     char node[GW_SETTING_TEXT];
-    char run[GW_SETTING_TEXT]; /* the same in all these tasks, and in no others */
-} gw_seat;
+    char run[GW_SETTING_TEXT]; /* names the launch: the same in all its tasks, and in no others */
+} gw_task_identity;
 
-/* With --servers and --trainers, or with no launcher, `tasks` is 0: the job is on this host. */
-gw_status gw_seat_find(const gw_settings *settings, gw_seat *seat, gw_error *err);
+/*
+ * Reads the variables of srun, mpirun or Kubernetes. Without those, or with both --servers and
+ * --trainers, `tasks` is 0: the whole job is on this host.
+ */
+gw_status gw_task_identify(const gw_settings *settings, gw_task_identity *self, gw_error *err);
 
 /*
  * Tells the launcher that this task's exit is no reason to kill the others. That holds once every
  * task has been told to exit; before, those that wait for this one are better killed.
  */
-void gw_seat_leave(const gw_seat *seat);
+void gw_task_leave(const gw_task_identity *self);
 
 #endif
