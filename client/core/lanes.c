@@ -50,7 +50,7 @@ static void note_why_tcp(gw_trainer_lane *lane, gw_status status, const char *wh
 
 static void name_devices(const gw_trainer *t, char *text, size_t room)
 {
-    const char *separator = ": ";
+    const char *separator = "";
     for (const gw_trainer_lane *lane = t->lanes; lane < lanes_end(t); lane++) {
         const char *device = lane->conn ? lane->conn->device : NULL;
         const gw_trainer_lane *first = t->lanes;
@@ -81,11 +81,9 @@ static void announce_transport(gw_trainer *t)
     const gw_conn *fast =
         find_conn(t, GW_CAP_SAME_HOST | GW_CAP_KERNEL_BYPASS, GW_CAP_KERNEL_BYPASS);
     const gw_conn *slow = find_conn(t, GW_CAP_KERNEL_BYPASS, 0);
-    const gw_conn *const best_first[] = {local, fast, slow};
-    char text[GW_ERROR_BYTES] = "";
-    for (size_t i = 0; i < GW_LENGTH(best_first); i++)
-        if (best_first[i])
-            gw_append(text, sizeof text, "%s%s", *text ? " and " : "", best_first[i]->ops->name);
+    char text[GW_ERROR_BYTES] = "", devices[GW_ERROR_BYTES] = "";
+    gw_data_path path = {.names = {local ? local->ops->name : NULL, fast ? fast->ops->name : NULL,
+                                   slow ? slow->ops->name : NULL}};
     if (t->no_shm.status)
         gw_log(t->session.context.log, GW_LOG_WARNING,
                "cannot use shm with a server on this host: %s", t->no_shm.text);
@@ -93,9 +91,10 @@ static void announce_transport(gw_trainer *t)
     const char *why = slow ? t->why_tcp.text : "";
     if (!slow && fast)
         gw_error_set(&t->why_tcp, GW_OK, "%s", "");
-    gw_append(text, sizeof text, "%s%s", *why ? ": " : "", why);
-    if (!*why)
-        name_devices(t, text, sizeof text);
+    name_devices(t, devices, sizeof devices);
+    path.reason = *why ? why : devices;
+    gw_append(text, sizeof text, "%s%s%s", gw_data_path_text(&path).text, *path.reason ? ": " : "",
+              path.reason);
     if (strcmp(text, t->transport) == 0)
         return;
     /* Further lanes that fall back for the same reason are no news. */
@@ -105,7 +104,7 @@ static void announce_transport(gw_trainer *t)
                                                             : GW_LOG_INFO;
     gw_log(t->session.context.log, level, "using %s", text);
     memcpy(t->transport, text, sizeof text);
-    gw_session_send(&t->session, &(gw_msg){.type = GW_MSG_TRANSPORT, .outcome.text = text});
+    gw_session_send(&t->session, &(gw_msg){.type = GW_MSG_TRANSPORT, .transport.path = path});
 }
 
 /* ---- Losing a connection ---- */

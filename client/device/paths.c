@@ -24,30 +24,29 @@ static usage *usage_of(gw_buf *usages, const gw_unit *unit)
     return usages->failed ? NULL : usages_end(usages) - 1;
 }
 
-/* "cuda:0 peer-memory and staged: the reason" */
-static void describe(const usage *u, char *out, size_t size)
+static gw_data_path describe(const usage *u)
 {
-    const char *joint = " ";
-    gw_append(out, size, "%s", u->device);
-    for (gw_path path = 0; path < GW_PATH_COUNT; path++) {
-        if (u->paths >> path & 1) {
-            gw_append(out, size, "%s%s", joint, gw_path_names[path]);
-            joint = " and ";
-        }
-    }
-    gw_append(out, size, "%s%s", *u->reason ? ": " : "", u->reason);
+    _Static_assert((int)GW_PATH_COUNT <= GW_MAX_PATH_NAMES, "each path needs a place for its name");
+    gw_data_path described = {.device = u->device, .reason = u->reason};
+    for (gw_path path = 0; path < GW_PATH_COUNT; path++)
+        if (u->paths >> path & 1)
+            described.names[path] = gw_path_names[path];
+    return described;
 }
 
 static void tell_coordinator(gw_client *client)
 {
     const gw_buf *usages = &client->devices.usages;
-    char text[16 * (GW_REASON_BYTES + 64)] = "";
+    gw_buf list = {0};
+    gw_codec codec = gw_writer(&list);
     for (const usage *u = (usage *)(void *)usages->data; u < usages_end(usages); u++) {
-        describe(u, text, sizeof text);
-        gw_append(text, sizeof text, "\n");
+        gw_data_path described = describe(u);
+        gw_code_data_path(&codec, &described);
     }
-    gw_session_send(&client->trainer.session,
-                    &(gw_msg){.type = GW_MSG_DEVICES, .outcome.text = text});
+    if (!list.failed)
+        gw_session_send(&client->trainer.session,
+                        &(gw_msg){.type = GW_MSG_DEVICES, .devices = gw_buf_bytes(&list)});
+    gw_buf_free(&list);
 }
 
 /* The reason that is kept is that of the slowest path. */
@@ -59,9 +58,9 @@ void gw_paths_note(gw_client *client, const gw_unit *unit, gw_path path, const c
     if (!(u->paths >> path))
         gw_escape(u->reason, sizeof u->reason, reason);
     u->paths |= 1U << path;
-    char text[GW_ERROR_BYTES] = "";
-    describe(u, text, sizeof text);
-    gw_log(&client->log, GW_LOG_INFO, "device path for %s", text);
+    gw_data_path described = describe(u);
+    gw_log(&client->log, GW_LOG_INFO, "device path for %s %s%s%s", u->device,
+           gw_data_path_text(&described).text, *u->reason ? ": " : "", u->reason);
     tell_coordinator(client);
 }
 

@@ -92,6 +92,17 @@ static void code_outcome(gw_codec *c, gw_msg *m)
     gw_code_text(c, &m->outcome.text);
 }
 
+static void code_transport(gw_codec *c, gw_msg *m)
+{
+    code_status(c, &m->transport.status);
+    gw_code_data_path(c, &m->transport.path);
+}
+
+static void code_devices(gw_codec *c, gw_msg *m)
+{
+    gw_code_bytes(c, &m->devices);
+}
+
 static void code_halt(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->halt.view);
@@ -433,8 +444,8 @@ static void (*const coders[GW_MSG_LIMIT])(gw_codec *, gw_msg *) = {
     [GW_MSG_VIEW] = code_view,
     [GW_MSG_LEAVE] = code_outcome,
     [GW_MSG_HALT] = code_halt,
-    [GW_MSG_TRANSPORT] = code_outcome,
-    [GW_MSG_DEVICES] = code_outcome,
+    [GW_MSG_TRANSPORT] = code_transport,
+    [GW_MSG_DEVICES] = code_devices,
     [GW_MSG_DECLARE] = code_declaration,
     [GW_MSG_DECLARED] = code_declaration,
     [GW_MSG_BY_NAME] = code_declaration,

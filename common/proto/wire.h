@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/config/options.h"
 #include "common/config/site.h"
+#include "common/proto/data_path.h"
 #include "common/proto/staleness.h"
 
 #define GW_MAGIC UINT32_C(0x57445247) /* "GRDW" */
@@ -225,7 +226,7 @@ typedef struct gw_welcome {
     bool unusable;            /* there is a device, but it does not work */
 } gw_welcome;
 
-/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, DRAIN, PROBE, TRANSPORT, DEVICES, ORDER */
+/* END, LEAVE, CREATED, SAVED, STATUS, NOTICE, DRAIN, PROBE, ORDER */
 typedef struct gw_outcome {
     uint64_t id;
     uint32_t status;
@@ -244,6 +245,12 @@ typedef struct gw_join {
     uint32_t role, rank, incarnation, pid, engines;
     const char *host, *address, *settings;
 } gw_join;
+
+/* TRANSPORT */
+typedef struct gw_transport_news {
+    uint32_t status; /* not GW_OK if a better transport should have worked */
+    gw_data_path path;
+} gw_transport_news;
 
 typedef struct gw_heartbeat {
     uint64_t received;
@@ -439,6 +446,8 @@ typedef struct gw_msg {
         gw_welcome welcome;
         gw_outcome outcome;
         gw_join join;
+        gw_transport_news transport;
+        gw_bytes devices; /* a list of gw_data_path */
         gw_heartbeat heartbeat;
         gw_report report;
         gw_bytes view; /* view.h; in HAVE, a list of gw_version_head */

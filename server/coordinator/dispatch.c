@@ -135,10 +135,8 @@ static bool handle(gw_coordinator *c, gw_member *m, const gw_msg *msg)
         gw_on_leave(c, m, &msg->outcome);
         return true;
     case GW_MSG_TRANSPORT:
-        gw_replace_text(&m->transport, msg->outcome.text);
-        return true;
     case GW_MSG_DEVICES:
-        gw_replace_text(&m->devices, msg->outcome.text);
+        gw_member_note_paths(m, msg);
         return true;
     case GW_MSG_UPLOAD:
     case GW_MSG_UPLOADED:

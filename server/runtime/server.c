@@ -20,11 +20,26 @@ static void give_up(gw_server *s, const gw_error *why)
 
 /* ---- Engines ---- */
 
-static void announce_transport(gw_server *s, gw_status status, const char *text)
+static void announce_transport(gw_server *s, gw_transport_news news)
 {
-    gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, status, text);
-    gw_log(&s->log, status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s", text);
-    gw_session_send(&s->session, &msg);
+    gw_log(&s->log, news.status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s: %s",
+           gw_data_path_text(&news.path).text, news.path.reason);
+    gw_session_send(&s->session, &(gw_msg){.type = GW_MSG_TRANSPORT, .transport = news});
+}
+
+static void announce_first_transport(gw_server *s)
+{
+    gw_transport_choice choice = GW_TRANSPORT_TCP;
+    char reason[GW_ERROR_BYTES] = "";
+    if (s->rdma)
+        choice = GW_TRANSPORT_RDMA;
+    else if (s->settings.transport == GW_TRANSPORT_SHM)
+        choice = GW_TRANSPORT_SHM;
+    gw_append(reason, sizeof reason, "%s", s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
+    if (s->settings.transport == GW_TRANSPORT_AUTO && s->settings.shm)
+        gw_append(reason, sizeof reason, "; trainers on this host are offered shm");
+    gw_data_path path = {.names = {gw_transport_names[choice]}, .reason = reason};
+    announce_transport(s, (gw_transport_news){s->no_rdma.status, path});
 }
 
 static void pass_report(gw_server *s, gw_msg msg)
@@ -43,8 +58,8 @@ static void from_engine(void *owner, const gw_msg *msg)
     } else if (msg->type != GW_MSG_TRANSPORT) {
         gw_session_send(&s->session, msg);
     } else if (!s->no_rdma.status) { /* its other engines are likely to say the same */
-        s->no_rdma.status = (gw_status)msg->outcome.status;
-        announce_transport(s, s->no_rdma.status, msg->outcome.text);
+        s->no_rdma.status = (gw_status)msg->transport.status;
+        announce_transport(s, msg->transport);
     }
 }
 
@@ -124,17 +139,9 @@ static gw_status check_rounds_are_encrypted(const gw_server *s, gw_error *err)
 static void on_admitted(gw_session *session)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
-    char transport[GW_ERROR_BYTES] = "";
     gw_error err;
     snprintf(s->log.who, sizeof s->log.who, "server %u", session->rank);
-    gw_append(transport, sizeof transport, "%s: %s",
-              s->rdma                                     ? "rdma"
-              : s->settings.transport == GW_TRANSPORT_SHM ? "shm"
-                                                          : "tcp",
-              s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
-    if (s->settings.transport == GW_TRANSPORT_AUTO && s->settings.shm)
-        gw_append(transport, sizeof transport, "; trainers on this host are offered shm");
-    announce_transport(s, s->no_rdma.status, transport);
+    announce_first_transport(s);
     if (s->rdma && gw_rdma_caveat(s->rdma))
         gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
     s->serving =

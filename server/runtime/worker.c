@@ -201,15 +201,13 @@ static void resume_soon(gw_engine_host *host)
 static bool fall_back(void *owner, const gw_error *why)
 {
     gw_worker *w = owner;
-    char text[GW_ERROR_BYTES] = "";
     if (w->config.settings->transport == GW_TRANSPORT_RDMA)
         return false;
     gw_error_set(&w->no_rdma, why->status, "%s", why->text);
     if (w->iface)
         gw_rdma_retire(w->iface, why->text);
-    gw_append(text, sizeof text, "tcp: %s", why->text);
-    gw_msg msg = gw_outcome_msg(GW_MSG_TRANSPORT, why->status, text);
-    tell(&w->host, &msg);
+    gw_data_path path = {.names = {gw_transport_names[GW_TRANSPORT_TCP]}, .reason = why->text};
+    tell(&w->host, &(gw_msg){.type = GW_MSG_TRANSPORT, .transport = {why->status, path}});
     return true;
 }
 

@@ -136,9 +136,10 @@ def test_status_and_doctor_show_each_trainers_path(job):
     status = job.status_when(
         cluster.address, lambda s: all(len(t["devices"]) == 2 for t in s["trainers"]), "the paths"
     )
+    staged = {"path": "staged", "paths": ["staged"]}
     assert [trainer["devices"][1] for trainer in status["trainers"]] == [
-        {"device": "cuda:1", "path": "staged", "reason": f"the transport is {job.transport}"},
-        {"device": "cuda:1", "path": "staged", "reason": "device_path=staged"},
+        {"device": "cuda:1", **staged, "reason": f"the transport is {job.transport}"},
+        {"device": "cuda:1", **staged, "reason": "device_path=staged"},
     ]
     text = job.gradwire("status", coordinator=cluster.address).wait().stdout
     assert_mentions(text, f"cuda:0, staged (the transport is {job.transport})")

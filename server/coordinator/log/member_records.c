@@ -20,11 +20,12 @@ static void code_member(gw_fields *outer, uint8_t number, gw_member *m)
     GW_FIELD(&f, 7, m->stopping);
     GW_FIELD(&f, 8, m->end_acked);
     GW_FIELD_ARRAY(&f, 9, m->host);
-    gw_field_owned(&f, 10, &m->transport);
-    gw_field_owned(&f, 11, &m->devices);
+    /* 10 and 11 are taken: format 1 has the transport and the devices there, as text. */
     gw_field_owned(&f, 12, &m->eviction);
     gw_field_owned(&f, 13, &m->declare_error);
     GW_FIELD(&f, 14, m->survivor);
+    gw_field_buf(&f, 15, &m->transport, GW_MAX_CONTROL_BODY);
+    gw_field_buf(&f, 16, &m->devices, GW_MAX_CONTROL_BODY);
     gw_field_close(outer, &f);
 }
 

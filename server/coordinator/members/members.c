@@ -44,8 +44,23 @@ void gw_member_reset(gw_member *m)
     gw_conn_close(&m->logged.joining);
     m->logged = (gw_member_logged){0};
     gw_replace_text(&m->declare_error, NULL);
-    gw_replace_text(&m->transport, NULL);
-    gw_replace_text(&m->devices, NULL);
+    gw_buf_free(&m->transport);
+    gw_buf_free(&m->devices);
+}
+
+void gw_member_note_paths(gw_member *m, const gw_msg *msg)
+{
+    gw_buf *paths = msg->type == GW_MSG_TRANSPORT ? &m->transport : &m->devices;
+    gw_buf_free(paths);
+    if (msg->type == GW_MSG_TRANSPORT) {
+        gw_codec codec = gw_writer(paths);
+        gw_data_path path = msg->transport.path;
+        gw_code_data_path(&codec, &path);
+    } else {
+        gw_buf_add(paths, msg->devices.data, msg->devices.size);
+    }
+    if (paths->failed)
+        gw_buf_free(paths);
 }
 
 void gw_members_free(gw_members *members)

@@ -41,7 +41,7 @@ typedef struct gw_member {
     bool survivor;   /* a trainer that may only read: it was interrupted, or the job halted */
     bool in_barrier;
     char host[68];
-    char *transport, *devices; /* in words */
+    gw_buf transport, devices; /* encoded gw_data_paths: at most one, and one for each device */
 
     gw_channel channel;
     gw_member_logged logged;
@@ -99,6 +99,9 @@ void gw_members_hang_up(gw_members *members);
 
 /* Drops what belonged to the last process in this place, before a new one takes it. */
 void gw_member_reset(gw_member *m);
+
+/* Takes TRANSPORT or DEVICES. These are only for the status, so a lack of memory is ignored. */
+void gw_member_note_paths(gw_member *m, const gw_msg *msg);
 
 void gw_members_free(gw_members *members);
 

@@ -46,33 +46,54 @@ static void set_seconds(json_t *object, const char *key, gw_time value)
 
 /* ---- Members ---- */
 
-/* Members give their transport as "tcp" or "tcp: the reason". */
-static json_t *describe_member(const gw_member *m)
+/* False at the end of the list, or at an item that is malformed. */
+static bool next_path(gw_codec *list, gw_data_path *path)
 {
-    char transport[32] = "";
-    const char *said = m->transport ? m->transport : "", *reason = strstr(said, ": ");
-    gw_append(transport, sizeof transport, "%.*s", (int)strcspn(said, ":"), said);
-    return json_pack(
-        "{s:i, s:s, s:o, s:o, s:o, s:o}", m->role == GW_ROLE_TRAINER ? "rank" : "index",
-        (int)m->index, "state", presences[m->presence], "host", text_or_null(m->host), "pid",
-        m->process ? json_integer(m->pid) : json_null(), "transport", text_or_null(transport),
-        "transport_reason", text_or_null(reason ? reason + 2 : NULL));
+    if (gw_codec_more(list))
+        gw_code_data_path(list, path);
+    else
+        gw_code_require(list, false);
+    if (list->failed)
+        *path = (gw_data_path){0};
+    return !list->failed;
 }
 
-/* Trainers give a line for each: "cuda:0 staged: the reason". */
-static json_t *describe_devices(const char *said)
+static json_t *describe_names(const gw_data_path *path)
 {
     json_t *array = json_array();
-    for (const char *end; said && (end = strchr(said, '\n')); said = end + 1) {
-        char line[GW_ERROR_BYTES] = "", *path = line;
-        gw_append(line, sizeof line, "%.*s", (int)(end - said), said);
-        strsep(&path, " ");
-        char *reason = path;
-        strsep(&reason, ":");
-        json_array_append_new(
-            array,
-            json_pack("{s:o, s:o, s:o}", "device", text_or_null(line), "path", text_or_null(path),
-                      "reason", text_or_null(reason ? reason + strspn(reason, " ") : NULL)));
+    for (size_t i = 0; i < GW_MAX_PATH_NAMES; i++)
+        if (path->names[i] && *path->names[i])
+            json_array_append_new(array, text_or_null(path->names[i]));
+    return array;
+}
+
+static json_t *describe_member(const gw_member *m)
+{
+    gw_codec list = gw_reader(gw_buf_bytes(&m->transport));
+    gw_data_path path;
+    next_path(&list, &path);
+    json_t *object = json_object();
+    set_count(object, m->role == GW_ROLE_TRAINER ? "rank" : "index", m->index);
+    json_object_set_new(object, "state", json_string(presences[m->presence]));
+    json_object_set_new(object, "host", text_or_null(m->host));
+    json_object_set_new(object, "pid", m->process ? json_integer(m->pid) : json_null());
+    json_object_set_new(object, "transport", text_or_null(gw_data_path_text(&path).text));
+    json_object_set_new(object, "transports", describe_names(&path));
+    json_object_set_new(object, "transport_reason", text_or_null(path.reason));
+    return object;
+}
+
+static json_t *describe_devices(const gw_buf *devices)
+{
+    json_t *array = json_array();
+    gw_data_path path;
+    for (gw_codec list = gw_reader(gw_buf_bytes(devices)); next_path(&list, &path);) {
+        json_t *object = json_object();
+        json_object_set_new(object, "device", text_or_null(path.device));
+        json_object_set_new(object, "path", text_or_null(gw_data_path_text(&path).text));
+        json_object_set_new(object, "paths", describe_names(&path));
+        json_object_set_new(object, "reason", text_or_null(path.reason));
+        json_array_append_new(array, object);
     }
     return array;
 }
@@ -93,7 +114,7 @@ static json_t *describe_trainer(const gw_coordinator *c, const gw_member *m)
     json_object_set_new(object, "in_barrier", json_boolean(m->in_barrier));
     set_seconds(object, "awaited_seconds", gw_rank_delay(&c->gauges, m->index));
     set_real(object, "awaited_share", gw_rank_delay_share(&c->gauges, m->index));
-    json_object_set_new(object, "devices", describe_devices(m->devices));
+    json_object_set_new(object, "devices", describe_devices(&m->devices));
     if (gw_in_rounds(&c->job))
         add_round_site(object, &c->rounds.sites[m->index]);
     return object;
