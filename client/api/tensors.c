@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 #include "client/api/arrays.h"
-#include "client/core/scan.h"
+#include "client/core/base/hyper.h"
+#include "client/core/base/scan.h"
 #include "common/config/options.h"
 
 static gw_status check_tensor(const gw_tensor *tensor, const char *call)

@@ -1,30 +1,60 @@
-/*
- * After a failure, a trainer can still read values and optimizer state, if the job has halted
- * between two iterations. server/coordinator/snapshot/halt.c is the other side.
- *
- * Closing the lanes frees the buffers of the requests that fail. The engines have forgotten this
- * trainer's pushes by the time that it dials them again, which it does at its first read.
- */
 #include "client/core/halt.h"
 
-#include "client/core/state.h"
+#include <stdlib.h>
+
+#include "client/core/connections/dial.h"
+#include "client/core/connections/lane.h"
+#include "client/core/connections/parts.h"
+#include "client/core/requests/arrays.h"
+#include "client/core/requests/declare.h"
+#include "client/core/requests/tensor.h"
+#include "client/core/steps/iterations.h"
+#include "client/core/steps/unsaved.h"
+
+struct gw_halt_state {
+    bool by_signal, mid_iteration; /* as HALT says */
+    bool
+        step_failed; /* a step's request failed, so the program cannot tell which tensors took it */
+    bool reading;
+};
+
+gw_halt_state *gw_halt_new(void)
+{
+    return calloc(1, sizeof(gw_halt_state));
+}
+
+bool gw_halt_mid_iteration(const gw_trainer *t)
+{
+    return t->halt->mid_iteration;
+}
+
+bool gw_halt_is_reading(const gw_trainer *t)
+{
+    return t->halt->reading;
+}
 
 static bool reads(const gw_op *op)
 {
     if (op->kind == GW_OP_BY_NAME)
-        return op->plane == GW_ARRAY_DESCRIBE || op->plane == GW_ARRAY_GET;
+        return gw_array_call_reads(op);
     return op->kind == GW_OP_PULL && op->tensor->ready && op->plane <= GW_PLANE_UPDATES &&
-           op != &op->tensor->trainer->arrays.transfer;
+           !gw_arrays_own_op(op->tensor->trainer, op);
 }
 
-/* What only the trainers have goes to the servers before a checkpoint. */
+/*
+ * Whether the request writes state that only the trainers have, as a program does before a
+ * checkpoint.
+ */
 static bool prepares_save(const gw_op *op)
 {
     return op->kind == GW_OP_BY_NAME || op->kind == GW_OP_SET_UNSAVED ||
            (op->kind == GW_OP_STORE && op->tensor->ready && op->plane <= GW_PLANE_UPDATES);
 }
 
-/* Its reads go to `spared`, if there is one, to start over. */
+/*
+ * Fails the tensor's requests. If `spared` is not NULL, its reads go onto that list instead, to
+ * start over.
+ */
 static void stop_tensor(gw_handle *tensor, const gw_error *why, gw_link *spared)
 {
     if (!gw_list_empty(&tensor->ops) && gw_running(tensor)->kind == GW_OP_DECLARE) {
@@ -35,15 +65,15 @@ static void stop_tensor(gw_handle *tensor, const gw_error *why, gw_link *spared)
         gw_list_remove(&tensor->parts[i].link);
     gw_list_remove(&tensor->joining);
     tensor->pushed = tensor->clock = 0; /* so that no read waits for a step */
-    tensor->stage = GW_IDLE;
+    tensor->state = GW_IDLE;
     tensor->staged = false;
-    tensor->verdict = GW_OK;
+    tensor->result.status = GW_OK;
     gw_link ops;
     gw_list_take(&ops, &tensor->ops);
     for (gw_link *link; (link = gw_list_pop(&ops));) {
         const gw_op *op = GW_OWNER(link, gw_op, link);
         bool goes_on = spared && reads(op);
-        tensor->trainer->step_failed |= gw_op_ends_step(op);
+        tensor->trainer->halt->step_failed |= gw_op_ends_step(op);
         gw_list_add(goes_on ? spared : &tensor->ops, link);
         if (goes_on)
             tensor->trainer->unfinished--;
@@ -52,35 +82,21 @@ static void stop_tensor(gw_handle *tensor, const gw_error *why, gw_link *spared)
     }
 }
 
-/* The coordinator forgets a call by name that is under way when the job halts. */
-static void stop_calls_by_name(gw_trainer *t, const gw_error *why, gw_link *spared)
-{
-    if (t->arrays.handle.trainer)
-        stop_tensor(&t->arrays.handle, why, NULL);
-    GW_LIST_EACH (op, &t->arrays.queue, gw_op, link) {
-        if (!spared || !reads(op))
-            continue;
-        gw_list_remove(&op->link);
-        gw_list_add(spared, &op->link);
-        t->unfinished--;
-    }
-    gw_arrays_close(t, why);
-    t->arrays.stage = GW_CALL_IDLE;
-    t->arrays.overwriting = false;
-}
-
 static void stop_requests(gw_trainer *t, const gw_error *why, bool spare_reads)
 {
     gw_link later;
-    gw_list_take(&later, &t->held);
+    gw_list_take(&later, &t->queued);
     gw_lanes_close(t);
-    t->reading = false;
+    t->halt->reading = false;
     t->fence = NULL;
     for (size_t id = 0; id < gw_handle_count(t); id++)
         if (gw_handle_at(t, id))
-            stop_tensor(gw_handle_at(t, id), why, spare_reads ? &t->held : NULL);
-    stop_calls_by_name(t, why, spare_reads ? &t->held : NULL);
-    GW_LIST_EACH (op, &t->asked, gw_op, link) {
+            stop_tensor(gw_handle_at(t, id), why, spare_reads ? &t->queued : NULL);
+    if (t->by_name)
+        stop_tensor(t->by_name, why, NULL);
+    /* The coordinator has forgotten the call by name that was under way. */
+    gw_arrays_close(t, why, spare_reads ? &t->queued : NULL);
+    GW_LIST_EACH (op, &t->awaiting_reply, gw_op, link) {
         if (op->kind == GW_OP_SAVE && spare_reads)
             continue;
         t->saves -= op->kind == GW_OP_SAVE;
@@ -89,7 +105,7 @@ static void stop_requests(gw_trainer *t, const gw_error *why, bool spare_reads)
     }
     for (gw_link *link; (link = gw_list_pop(&later));) {
         if (spare_reads)
-            gw_list_add(&t->held, link);
+            gw_list_add(&t->queued, link);
         else
             gw_op_finish(GW_OWNER(link, gw_op, link), why->status, why->text);
     }
@@ -100,12 +116,15 @@ void gw_halt_interrupt(gw_trainer *t, const gw_error *why)
     if (!t->failure.status) {
         t->failure = *why;
         gw_msg leave = gw_outcome_msg(GW_MSG_LEAVE, GW_ERR_INTERRUPTED, "");
-        gw_session_send(&t->session, &leave);
+        gw_trainer_tell(t, &leave);
     }
     stop_requests(t, why, false);
 }
 
-/* The acknowledgement goes first, since the program may exit as soon as a request has failed. */
+/*
+ * The heartbeat acknowledges HALT. It goes first, since the program may exit as soon as a request
+ * has failed.
+ */
 void gw_on_halt(gw_trainer *t, const gw_halt *halt)
 {
     gw_session *s = &t->session;
@@ -116,32 +135,32 @@ void gw_on_halt(gw_trainer *t, const gw_halt *halt)
     gw_log(s->context.log, GW_LOG_ERROR, "%s", t->failure.text);
     t->halted = true;
     t->view.number = halt->view;
-    t->halted_by_signal = halt->signalled;
-    t->halted_mid_iteration = halt->mid_iteration;
+    t->halt->by_signal = halt->signalled;
+    t->halt->mid_iteration = halt->mid_iteration;
     stop_requests(t, &t->failure, true);
 }
 
 bool gw_halt_may_read(const gw_trainer *t)
 {
-    return t->halted && !(t->halted_mid_iteration && t->step_failed);
+    return t->halted && !(t->halt->mid_iteration && t->halt->step_failed);
 }
 
 void gw_halt_admit(gw_trainer *t, gw_op *op)
 {
-    t->step_failed |= gw_op_ends_step(op);
-    bool allowed = reads(op) || (prepares_save(op) && (t->halted_by_signal || !t->halted));
+    t->halt->step_failed |= gw_op_ends_step(op);
+    bool allowed = reads(op) || (prepares_save(op) && (t->halt->by_signal || !t->halted));
     if (!allowed || (t->halted && !gw_halt_may_read(t))) {
         gw_op_finish(op, t->failure.status, t->failure.text);
     } else if (t->halted) {
-        if (!t->reading)
+        if (!t->halt->reading)
             gw_lanes_reopen(t);
-        t->reading = true;
+        t->halt->reading = true;
         gw_list_remove(&op->link);
-        if (op->kind == GW_OP_SET_UNSAVED)
-            gw_unsaved_set(t, op);
-        else if (op->kind == GW_OP_BY_NAME)
+        if (op->kind == GW_OP_BY_NAME)
             gw_arrays_submit(t, op);
-        else
+        else if (op->kind != GW_OP_SET_UNSAVED)
             gw_handle_submit(op);
+        else if (gw_unsaved_set(t, op))
+            gw_iteration_tick(t);
     }
 }

@@ -1,33 +1,31 @@
-/*
- * A new epoch: partitions have moved, and every engine has forgotten its open steps. The trainer
- * dials the new owners, tells them where it stands in each tensor, and starts every running request
- * over. Chunks know which pushes they have, so none counts twice.
- */
-#include "client/core/state.h"
+#include "client/core/reroute.h"
 
 #include <stdlib.h>
 
-#include "client/core/scan.h"
+#include "client/core/base/scan.h"
+#include "client/core/connections/dial.h"
+#include "client/core/connections/parts.h"
+#include "client/core/requests/store.h"
+#include "client/core/transfer/send.h"
 
-/* Only what the engines will say again is forgotten. */
+/* Forgets only those results that the engines will report again. */
 static void start_over(gw_handle *tensor)
 {
-    if (tensor->stage == GW_IDLE || tensor->stage == GW_ASKING || tensor->stage == GW_WAITING)
+    if (tensor->state == GW_IDLE || tensor->state == GW_ASKING ||
+        tensor->state == GW_AWAITING_GROUP)
         return;
-    if (tensor->verdict == GW_ERR_LATE)
-        tensor->verdict = GW_OK;
-    tensor->missed = 0;
-    if (tensor->stage == GW_STAGING || tensor->stage == GW_STORING)
+    if (tensor->result.status == GW_ERR_LATE)
+        tensor->result.status = GW_OK;
+    tensor->result.missed = 0;
+    if (tensor->state == GW_STAGING || tensor->state == GW_STORING)
         tensor->squares = (gw_squares){0};
-    gw_parts_start(tensor);
+    gw_transfer_start(tensor, tensor->state);
 }
 
-/* Counting to gw_handle_count(), and including it, gives the one of a call by name last. */
+/* As gw_handle_at(), but the id gw_handle_count() gives the handle of a call by name. */
 static gw_handle *any_handle(gw_trainer *t, size_t id)
 {
-    if (id < gw_handle_count(t))
-        return gw_handle_at(t, id);
-    return t->arrays.handle.trainer ? &t->arrays.handle : NULL;
+    return id < gw_handle_count(t) ? gw_handle_at(t, id) : t->by_name;
 }
 
 gw_status gw_trainer_reroute(gw_trainer *t, gw_bytes view, gw_error *err)
@@ -54,7 +52,7 @@ gw_status gw_trainer_reroute(gw_trainer *t, gw_bytes view, gw_error *err)
     return GW_OK;
 }
 
-/* A staged gradient is with the engines, which only need to hear that its decision is due. */
+/* The engines already have a staged gradient, and only need to hear that its decision is due. */
 void gw_lane_resume(gw_trainer_lane *lane)
 {
     const gw_trainer *t = lane->trainer;
@@ -65,17 +63,18 @@ void gw_lane_resume(gw_trainer_lane *lane)
         gw_store_relock(tensor, lane);
         if (!tensor->has_entered)
             continue;
-        gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUME,
-                                           .transfer = {.tensor = tensor->id,
-                                                        .step = tensor->next,
-                                                        .clock = tensor->clock,
-                                                        .barriers = tensor->barriers,
-                                                        .hyper = tensor->hyper,
-                                                        .out_of_step = tensor->out_of_step,
-                                                        .staged = tensor->staged,
-                                                        .unscanned = gw_scan_stages(tensor),
-                                                        .by_hand = tensor->stage != GW_WAITING,
-                                                        .empty = true}});
+        gw_conn_send(lane->conn,
+                     &(gw_msg){.type = GW_MSG_RESUME,
+                               .transfer = {.tensor = tensor->id,
+                                            .step = tensor->next,
+                                            .clock = tensor->clock,
+                                            .barriers = tensor->barriers,
+                                            .hyper = tensor->hyper,
+                                            .out_of_step = tensor->out_of_step,
+                                            .staged = tensor->staged,
+                                            .unscanned = gw_scan_stages(tensor),
+                                            .by_hand = tensor->state != GW_AWAITING_GROUP,
+                                            .empty = true}});
     }
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUMED});
 }

@@ -1,61 +1,60 @@
-/* Requests that concern the whole job, and what the coordinator says. */
-#include "client/core/state.h"
+#include "client/core/trainer.h"
 
 #include <stdlib.h>
 
+#include "client/core/connections/dial.h"
+#include "client/core/connections/lane.h"
+#include "client/core/connections/leave.h"
+#include "client/core/connections/transports.h"
 #include "client/core/halt.h"
+#include "client/core/lane_events.h"
+#include "client/core/queue.h"
+#include "client/core/requests/arrays.h"
+#include "client/core/requests/attach.h"
+#include "client/core/requests/barrier.h"
+#include "client/core/requests/declare.h"
+#include "client/core/requests/group.h"
+#include "client/core/requests/rounds.h"
+#include "client/core/requests/site.h"
+#include "client/core/requests/tensor.h"
+#include "client/core/reroute.h"
+#include "client/core/steps/align.h"
+#include "client/core/steps/iterations.h"
+#include "client/core/steps/jumps.h"
+#include "client/core/steps/unsaved.h"
 
 #define RANKLESS_TIMEOUT (500 * GW_MS)
+
 #define INTERRUPT_TIMEOUT (250 * GW_MS)
 
-void gw_op_finish(gw_op *op, gw_status status, const char *text)
+void gw_trainer_submit(gw_trainer *t, gw_op *op)
 {
-    gw_list_remove(&op->link);
-    op->status = status;
-    op->failure = status ? strdup(text) : NULL;
-    op->done(op);
+    op->link = (gw_link){0};
+    op->id = t->last_id += 2; /* its pull has the odd number above */
+    if (t->session.ended) {
+        gw_op_finish(op, t->failure.status, t->failure.text);
+    } else if (op->kind == GW_OP_ABORT) {
+        gw_error why;
+        gw_error_set(&why, GW_ERR_JOB, "%s", op->text);
+        gw_list_add(&t->awaiting_reply, &op->link);
+        gw_trainer_give_up(t, &why);
+    } else if (op->kind == GW_OP_BY_NAME && !t->failure.status) {
+        gw_arrays_submit(t, op);
+        gw_queue_progress(t);
+    } else {
+        gw_list_add(&t->queued, &op->link);
+        gw_queue_progress(t);
+    }
 }
 
-static void tell(gw_trainer *t, const gw_msg *msg)
-{
-    gw_session_send(&t->session, msg);
-}
-
-gw_op *gw_trainer_asked(gw_trainer *t, gw_op_kind kind, uint64_t id)
-{
-    GW_LIST_EACH (op, &t->asked, gw_op, link)
-        if (op->kind == kind && op->id == id)
-            return op;
-    return NULL;
-}
-
-/* ---- Leaving ---- */
-
-/* With the lanes closed, no transfer touches any buffer. */
-static void leave(gw_trainer *t, gw_status status, const char *text)
-{
-    if (t->leaving)
-        return;
-    t->leaving = true;
-    t->interrupted = t->interrupted ? gw_trainer_now(t) : 0;
-    gw_lanes_close(t);
-    tell(t, &(gw_msg){.type = GW_MSG_LEAVE, .outcome = {t->steps, status, text}});
-}
-
-/* Requests fail only at the coordinator's answer, since the job may already have a first cause. */
-void gw_trainer_give_up(gw_trainer *t, const gw_error *why)
-{
-    if (!t->leaving)
-        t->own_failure = *why;
-    leave(t, why->status, why->text);
-}
+/* ---- Ending ---- */
 
 static const gw_error interruption = {
     GW_ERR_INTERRUPTED, "this trainer was interrupted while it waited, and trains no more"};
 
 static bool is_closing(const gw_trainer *t)
 {
-    GW_LIST_EACH (op, &t->held, const gw_op, link)
+    GW_LIST_EACH (op, &t->queued, const gw_op, link)
         if (op->kind == GW_OP_CLOSE)
             return true;
     return t->leaving;
@@ -68,11 +67,15 @@ void gw_trainer_interrupt(gw_trainer *t)
         gw_halt_interrupt(t, &interruption);
         return;
     }
-    leave(t, GW_ERR_JOB, "it was interrupted");
+    gw_trainer_leave(t, GW_ERR_JOB, "it was interrupted");
     if (!t->session.job)
         gw_session_end(&t->session, &interruption);
 }
 
+/*
+ * Chooses the failure that requests get. A trainer that has given up is evicted, and reports its
+ * own cause instead of that.
+ */
 static void note_end(gw_trainer *t, const gw_error *why)
 {
     const gw_session *session = &t->session;
@@ -97,170 +100,18 @@ static void on_ended(gw_session *session, const gw_error *why)
     for (size_t id = 0; id < gw_handle_count(t); id++)
         if (gw_handle_at(t, id))
             gw_handle_close(gw_handle_at(t, id), &t->failure);
-    gw_arrays_close(t, &t->failure);
-    GW_LIST_EACH (op, &t->held, gw_op, link)
+    gw_arrays_close(t, &t->failure, NULL);
+    GW_LIST_EACH (op, &t->queued, gw_op, link)
         gw_op_finish(op, t->failure.status, t->failure.text);
-    GW_LIST_EACH (op, &t->asked, gw_op, link)
+    GW_LIST_EACH (op, &t->awaiting_reply, gw_op, link)
         gw_op_finish(
             op, op->kind == GW_OP_CLOSE && !why->status && !t->halted ? GW_OK : t->failure.status,
             t->failure.text);
 }
 
-/* ---- Requests ---- */
-
-static void begin_fence(gw_trainer *t, gw_op *op)
-{
-    t->fence = op;
-    gw_unsaved_report(t);
-    gw_list_add(&t->asked, &op->link);
-    if (op->kind == GW_OP_BARRIER) {
-        gw_barrier_enter(t, op);
-    } else if (op->kind == GW_OP_SAVE) {
-        t->saves++;
-        tell(t, &(gw_msg){.type = GW_MSG_SAVE, .save = {.id = op->id, .text = op->text}});
-    } else {
-        leave(t, GW_OK, "");
-    }
-}
-
-static void drop(gw_trainer *t, gw_op *op)
-{
-    if (gw_site_uploading(t)) {
-        gw_op_finish(op, GW_ERR_BUSY, "the model is pushed only in part; push the rest first");
-        return;
-    }
-    if (!gw_list_empty(&op->tensor->ops)) {
-        gw_op_finish(op, GW_ERR_BUSY, "another thread is reading the tensor; drop it afterwards");
-        return;
-    }
-    if (op->tensor->staged) {
-        gw_op_finish(op, GW_ERR_BUSY,
-                     "the tensor has a staged step; call gw_apply() or gw_discard() first");
-        return;
-    }
-    tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
-    gw_handle_close(op->tensor, &(gw_error){GW_ERR_INVALID, "the tensor was dropped"});
-    gw_op_finish(op, GW_OK, "");
-}
-
-static void begin(gw_trainer *t, gw_op *op)
-{
-    switch (op->kind) {
-    case GW_OP_DECLARE:
-        t->unfinished++;
-        t->has_model |= !gw_spec_is_scratch(&op->tensor->spec);
-        gw_list_add(&t->asked, &op->link);
-        tell(t, &(gw_msg){.type = GW_MSG_DECLARE,
-                          .declaration = {.id = op->id, .spec = op->tensor->spec}});
-        break;
-    case GW_OP_DROP:
-        drop(t, op);
-        break;
-    case GW_OP_ATTACH:
-        gw_attach_send(t, op);
-        gw_op_finish(op, GW_OK, "");
-        break;
-    case GW_OP_END_ITERATION:
-        gw_op_finish(op, GW_OK, "");
-        break;
-    case GW_OP_SET_UNSAVED:
-        gw_unsaved_set(t, op);
-        break;
-    case GW_OP_SAVE_WANTED:
-        op->number = gw_iteration_wants_save(t);
-        gw_op_finish(op, GW_OK, "");
-        break;
-    default:
-        gw_handle_submit(op);
-    }
-}
-
-static bool is_fence(const gw_op *op)
-{
-    return op->kind == GW_OP_BARRIER || op->kind == GW_OP_SAVE || op->kind == GW_OP_CLOSE;
-}
-
-/* A checkpoint is the coordinator's to refuse, since it knows whether a signal stopped the job. */
-static void advance_after_failure(gw_trainer *t)
-{
-    gw_arrays_review(t); /* which may end what a close waits for */
-    GW_LIST_EACH (op, &t->held, gw_op, link) {
-        bool follows_the_rest =
-            op->kind == GW_OP_CLOSE || op->kind == GW_OP_SAVE || op->kind == GW_OP_SET_UNSAVED;
-        if (t->fence || (follows_the_rest && t->unfinished) ||
-            (op->kind == GW_OP_CLOSE && t->saves))
-            break;
-        if (op->kind == GW_OP_CLOSE) {
-            gw_list_remove(&op->link);
-            gw_list_add(&t->asked, &op->link);
-            leave(t, GW_ERR_JOB, "it was interrupted");
-            return;
-        }
-        bool saves = op->kind == GW_OP_SAVE || op->kind == GW_OP_ATTACH;
-        if (saves && gw_halt_may_read(t)) {
-            gw_list_remove(&op->link);
-            (op->kind == GW_OP_SAVE ? begin_fence : begin)(t, op);
-        } else if (!saves || t->halted) {
-            gw_halt_admit(t, op);
-        }
-    }
-    gw_arrays_review(t);
-    gw_attach_review(t);
-}
-
-/* A fence starts when everything before it has finished, and holds back everything after it. */
-void gw_trainer_advance(gw_trainer *t)
-{
-    if (t->failure.status) {
-        if (!t->leaving)
-            advance_after_failure(t);
-        return;
-    }
-    gw_arrays_review(t);
-    gw_site_review(t); /* which may end what a fence waits for */
-    while (!t->leaving && !t->fence && !gw_list_empty(&t->held)) {
-        gw_op *op = GW_OWNER(t->held.next, gw_op, link);
-        if (is_fence(op) && (t->unfinished || (op->kind == GW_OP_CLOSE && t->saves)))
-            break;
-        if (op->kind == GW_OP_DECLARE && gw_arrays_may_read_any(t))
-            break;
-        if (gw_unsaved_waits(t, op) || !gw_iteration_admit(t, op) || t->leaving)
-            break;
-        gw_list_pop(&t->held);
-        (is_fence(op) ? begin_fence : begin)(t, op);
-    }
-    if (t->leaving)
-        return;
-    gw_site_review(t);
-    gw_groups_review(t);
-    gw_align_review(t);
-    gw_iteration_review(t);
-    gw_attach_review(t);
-}
-
-void gw_trainer_submit(gw_trainer *t, gw_op *op)
-{
-    op->link = (gw_link){0};
-    op->id = t->last_id += 2; /* its pull has the odd number above */
-    if (t->session.ended) {
-        gw_op_finish(op, t->failure.status, t->failure.text);
-    } else if (op->kind == GW_OP_ABORT) {
-        gw_error why;
-        gw_error_set(&why, GW_ERR_JOB, "%s", op->text);
-        gw_list_add(&t->asked, &op->link);
-        gw_trainer_give_up(t, &why);
-    } else if (op->kind == GW_OP_BY_NAME && !t->failure.status) {
-        gw_arrays_submit(t, op);
-        gw_trainer_advance(t);
-    } else {
-        gw_list_add(&t->held, &op->link);
-        gw_trainer_advance(t);
-    }
-}
-
 /* ---- The coordinator's messages ---- */
 
-/* Servers get every view, and a trainer only those that begin an epoch. */
+/* A trainer is sent only the views that begin an epoch. */
 static void on_view(gw_trainer *t, gw_bytes bytes)
 {
     bool first = !t->view.number;
@@ -272,55 +123,6 @@ static void on_view(gw_trainer *t, gw_bytes bytes)
     t->barriers = t->view.barriers;
     t->initial =
         t->session.rank < t->view.trainer_count && t->view.trainers[t->session.rank].initial;
-}
-
-void gw_trainer_connected(gw_trainer *t)
-{
-    gw_op *op = gw_trainer_asked(t, GW_OP_CONNECT, 0);
-    if (op)
-        gw_op_finish(op, GW_OK, "");
-}
-
-/* Whether gw_set() may have changed the tensor before this trainer's time. */
-static bool has_history(const gw_trainer *t, const gw_declaration *declared)
-{
-    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !t->initial);
-}
-
-/* For a tensor with a history, the request goes on to ask the engines for its hyperparameters. */
-static void on_declared(gw_trainer *t, const gw_declaration *declared)
-{
-    gw_op *op = gw_trainer_asked(t, GW_OP_DECLARE, declared->id);
-    gw_error err;
-    if (!op)
-        return;
-    t->unfinished--;
-    op->tensor->iteration.declared_at = declared->step;
-    if (declared->status) {
-        gw_op_finish(op, (gw_status)declared->status, declared->text);
-    } else if (gw_handle_open(t, op->tensor, declared, &err)) {
-        gw_op_finish(op, err.status, err.text);
-    } else if (has_history(t, declared)) {
-        gw_list_remove(&op->link);
-        gw_handle_submit(op);
-    } else {
-        gw_op_finish(op, GW_OK, "");
-    }
-}
-
-static void on_save_news(gw_trainer *t, uint64_t id, const gw_outcome *saved)
-{
-    gw_op *op = gw_trainer_asked(t, GW_OP_SAVE, id);
-    if (!op)
-        return;
-    if (t->fence == op)
-        t->fence = NULL;
-    if (saved) {
-        t->saves--;
-        gw_op_finish(op, (gw_status)saved->status, saved->text);
-    } else if (op->held) {
-        op->held(op);
-    }
 }
 
 static void on_message(gw_session *session, const gw_msg *msg)
@@ -340,14 +142,14 @@ static void on_message(gw_session *session, const gw_msg *msg)
             gw_buf_add(&t->inherited, msg->save.list.data, msg->save.list.size);
         break;
     case GW_MSG_DECLARED:
-        on_declared(t, &msg->declaration);
+        gw_declare_answered(t, &msg->declaration);
         break;
     case GW_MSG_FOUND:
         gw_arrays_found(t, &msg->declaration);
         break;
     case GW_MSG_VERDICT:
         if (gw_handle_at(t, msg->first.tensor))
-            gw_handle_verdict(gw_handle_at(t, msg->first.tensor), &msg->first);
+            gw_handle_on_verdict(gw_handle_at(t, msg->first.tensor), &msg->first);
         break;
     case GW_MSG_UPLOAD:
     case GW_MSG_UPLOADED:
@@ -358,10 +160,10 @@ static void on_message(gw_session *session, const gw_msg *msg)
         gw_barrier_release(t, &msg->barrier);
         break;
     case GW_MSG_SAVING:
-        on_save_news(t, msg->save.id, NULL);
+        gw_queue_on_save(t, msg->save.id, NULL);
         break;
     case GW_MSG_SAVED:
-        on_save_news(t, msg->outcome.id, &msg->outcome);
+        gw_queue_on_save(t, msg->outcome.id, &msg->outcome);
         break;
     case GW_MSG_SETTLE:
         gw_attach_settle(t, &msg->save);
@@ -376,7 +178,7 @@ static void on_message(gw_session *session, const gw_msg *msg)
     default:
         break;
     }
-    gw_trainer_advance(t);
+    gw_queue_progress(t);
 }
 
 static void on_admitted(gw_session *session)
@@ -389,33 +191,61 @@ static void on_admitted(gw_session *session)
 
 /* ---- Life ---- */
 
-void gw_trainer_init(gw_trainer *t, const gw_context *context)
+static void free_modules(gw_trainer *t)
+{
+    free(t->transports);
+    free(t->align);
+    free(t->jumps);
+    free(t->unsaved);
+    free(t->iterations);
+    free(t->groups);
+    free(t->site);
+    free(t->arrays);
+    free(t->attach);
+    free(t->halt);
+}
+
+bool gw_trainer_init(gw_trainer *t, const gw_context *context)
 {
     static const gw_session_events events = {on_admitted, on_message, on_ended};
-    memset(t, 0, sizeof *t);
-    t->session.context = *context;
-    t->session.events = &events;
-    t->session.role = GW_ROLE_TRAINER;
-    t->session.rank = (uint32_t)context->settings->rank;
-    gw_list_init(&t->groups);
-    gw_list_init(&t->arrays.queue);
-    gw_list_init(&t->site.waiting);
-    gw_list_init(&t->asked);
-    gw_list_init(&t->held);
+    *t = (gw_trainer){.session = {.context = *context,
+                                  .events = &events,
+                                  .role = GW_ROLE_TRAINER,
+                                  .rank = (uint32_t)context->settings->rank},
+                      .lane_events = &gw_lane_events,
+                      .transports = gw_transports_new(),
+                      .align = gw_align_new(),
+                      .jumps = gw_jumps_new(),
+                      .unsaved = gw_unsaved_new(),
+                      .iterations = gw_iterations_new(),
+                      .groups = gw_groups_new(),
+                      .site = gw_site_new(),
+                      .arrays = gw_arrays_new(),
+                      .attach = gw_attach_new(),
+                      .halt = gw_halt_new()};
+    gw_list_init(&t->awaiting_reply);
+    gw_list_init(&t->queued);
     gw_list_init(&t->joining);
-    gw_list_init(&t->wanted);
+    bool made = t->transports && t->align && t->jumps && t->unsaved && t->iterations && t->groups &&
+                t->site && t->arrays && t->attach && t->halt;
+    if (!made)
+        free_modules(t);
+    return made;
 }
 
 void gw_trainer_start(gw_trainer *t, gw_op *connect)
 {
     connect->id = 0;
     connect->link = (gw_link){0};
-    gw_list_add(&t->asked, &connect->link);
+    gw_list_add(&t->awaiting_reply, &connect->link);
     gw_session_start(&t->session);
 }
 
-/* With no rank, no job and no max_trainers, it is likelier that the rank was forgotten. */
-static void review_rank(gw_trainer *t)
+/*
+ * Fails early if the trainer has no rank, finds no job and has no max_trainers: GW_RANK was most
+ * likely forgotten.
+ */
+static void check_rank(gw_trainer *t)
 {
     gw_session *s = &t->session;
     gw_error why;
@@ -432,22 +262,23 @@ static void review_rank(gw_trainer *t)
 void gw_trainer_tick(gw_trainer *t)
 {
     gw_session_tick(&t->session);
-    review_rank(t);
+    check_rank(t);
     if (t->interrupted && t->leaving && gw_trainer_now(t) - t->interrupted > INTERRUPT_TIMEOUT)
         gw_session_end(&t->session, &interruption);
     if (t->leaving)
         return;
-    if (!t->failure.status || t->reading)
+    if (!t->failure.status || gw_halt_is_reading(t))
         gw_lanes_tick(t);
     if (!t->failure.status)
         gw_iteration_tick(t);
-    t->site.changed = true; /* the program may have begun to wait */
-    gw_trainer_advance(t);
+    gw_site_tick(t);
+    gw_queue_progress(t);
 }
 
 void gw_trainer_destroy(gw_trainer *t)
 {
     gw_session_end(&t->session, &(gw_error){GW_OK, ""});
+    free_modules(t);
     free(t->lanes);
     gw_view_free(&t->view);
     gw_buf_free(&t->handles);

@@ -7,8 +7,8 @@
 
 #include <stdlib.h>
 
-#include "client/core/scan.h"
-#include "client/core/state.h"
+#include "client/core/base/scan.h"
+#include "client/core/connections/leave.h"
 
 static gw_request *first_gated(const gw_devices *devices)
 {

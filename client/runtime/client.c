@@ -137,6 +137,11 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
         free(client);
         return err->status;
     }
+    if (!gw_trainer_init(&client->trainer, &context)) {
+        gw_loop_destroy(&client->loop);
+        free(client);
+        return gw_fail(err, GW_ERR_LIMIT, "out of memory");
+    }
     client->fork_depth = gw_fork_depth();
     client->ticker.run = on_tick;
     client->loop.spin = client->settings.spin;
@@ -150,7 +155,6 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
                          (client->settings.transport == GW_TRANSPORT_SHM ||
                           client->settings.device_path != GW_DEVICE_DIRECT);
     client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
-    gw_trainer_init(&client->trainer, &context);
     client->trainer.reserve_lanes = reserve_lanes;
     client->trainer.ranked = on_ranked;
     client->trainer.round_closed = gw_note_round;

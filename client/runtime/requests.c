@@ -37,7 +37,7 @@ static void on_done(gw_op *op)
     client->progress.unfinished -= op->kind != GW_OP_CONNECT;
     pthread_mutex_lock(&client->lock);
     if (request->tensor) {
-        request->tensor->handle.site.pushes_made -= is_push(op->kind);
+        request->tensor->handle.pushes_made -= is_push(op->kind);
         request->tensor->base = request->tensor->handle.base.hyper;
         request->tensor->users--;
     }
@@ -77,7 +77,7 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     }
     if (request && tensor) {
         tensor->users++;
-        tensor->handle.site.pushes_made += is_push(kind);
+        tensor->handle.pushes_made += is_push(kind);
         request->op.tensor = &tensor->handle;
         request->op.hyper = tensor->options.hyper;
         request->op.tuned = tensor->tuned;

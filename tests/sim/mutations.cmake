@@ -15,11 +15,11 @@ plant(pull_does_not_wait server/engine/pulls.c
       "chunk->step < seat->pull.step" "chunk->step + 1 < seat->pull.step")
 plant(checkpoint_does_not_wait server/engine/cut.c
       "shard->in_snapshot && shard->step >= shard->limit" "shard->in_snapshot")
-plant(replacement_never_skips client/core/align.c
+plant(replacement_never_skips client/core/steps/align.c
       "bool blocked = must_skip(t)" "bool blocked = must_skip(t) && false")
-plant(request_ends_during_transfer client/core/parts.c
+plant(request_ends_during_transfer client/core/connections/parts.c
       "part->sending || part->arriving)" "part->arriving)")
-plant(restarted_site_keeps_any_chunk client/core/upload.c
+plant(restarted_site_keeps_any_chunk client/core/transfer/receive.c
       "== grant->transfer.detail" "!= ~grant->transfer.detail")
 plant(round_closes_during_a_cut server/coordinator/sync/rounds.c
       "!snapshot_pending" "(snapshot_pending || true)")
@@ -61,7 +61,7 @@ plant(set_is_ignored server/engine/steps.c
       "shard->options.hyper = *hyper;" "")
 plant(restore_forgets_the_step server/coordinator/tensors/creation.c
       "entry->from_checkpoint ? entry->snapshot.step : 0" "0")
-plant(restore_forgets_what_was_set client/core/tensor.c
+plant(restore_forgets_what_was_set client/core/base/hyper.c
       "tensor->base.hyper = entered->hyper;" "(void)entered;")
 plant(drop_ignores_other_holders server/coordinator/tensors/declarations.c
       "!gw_entry_is_held(catalog, entry) && !catalog->model_fixed" "!catalog->model_fixed")
@@ -80,7 +80,7 @@ plant(every_cut_is_an_end server/coordinator/snapshot/timing.c
       "if (asker_vouches(saver) || saver->id)")
 plant(half_iteration_is_not_marked server/coordinator/snapshot/timing.c
       "saver->mid_iteration = mid_iteration;" "saver->mid_iteration = false && mid_iteration;")
-plant(any_step_ends_an_iteration client/core/iterations.c
+plant(any_step_ends_an_iteration client/core/steps/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
 plant(finished_job_saves_nothing server/coordinator/control/stop.c
       "if (!*c->job.settings->checkpoint_dir) {"

@@ -310,14 +310,14 @@ sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process
 
 static void check_push(sim_rows_request *push, const gw_op *op)
 {
-    bool late = op->tensor->missed, quorum = op->tensor->spec.options.quorum;
+    bool late = op->tensor->result.missed, quorum = op->tensor->spec.options.quorum;
     SIM_REQUIRE(!late || quorum, "a push of %s missed a step of a table that has no quorum",
                 push->trainer->log.who);
     SIM_REQUIRE(push->has_nan == (op->status == GW_ERR_NONFINITE),
                 "%s was told wrongly whether its rows had a NaN", push->trainer->log.who);
     note_step(push, op->tensor->pushed - 1);
     push->complete = !op->status;
-    push->is_aborted = op->tensor->missed == GW_BUCKETS;
+    push->is_aborted = op->tensor->result.missed == GW_BUCKETS;
     tally.late_row_pushes += late;
 }
 

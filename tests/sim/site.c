@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/core/requests/site.h"
 #include "client/core/trainer.h"
 #include "tests/sim/dial.h"
 #include "tests/sim/launcher.h"
@@ -259,7 +260,7 @@ static bool begin_reducing(site *s)
 
 static uint64_t round_to_push(const site *s)
 {
-    uint64_t round = s->has_pulled ? UINT64_MAX : s->core.site.earliest;
+    uint64_t round = s->has_pulled ? UINT64_MAX : s->core.site->earliest;
     for (uint32_t i = 0; s->has_pulled && i < plan.tensor_count; i++)
         round = GW_MIN(round, s->handles[i].step);
     return round;
@@ -291,9 +292,9 @@ static void end_download(const site *s)
 
 static void end_upload(site *s)
 {
-    SIM_REQUIRE(s->core.site.round == s->upload.round,
+    SIM_REQUIRE(s->core.site->round == s->upload.round,
                 "%s trained from round %" PRIu64 ", and pushed for round %" PRIu64,
-                s->process.log.who, s->upload.round, s->core.site.round);
+                s->process.log.who, s->upload.round, s->core.site->round);
     SIM_REQUIRE(!s->poisoned || s->outcome, "%s was not told of its NaN", s->process.log.who);
     sim_upload_ended(&s->process, s->upload, s->outcome,
                      s->closed_in_barrier >> s->upload.round & 1);
@@ -385,7 +386,7 @@ void sim_site_start(uint32_t rank)
     sim_member_settings(&s->settings);
     s->settings.rank = rank;
     gw_context context = sim_context(&s->process, &s->settings);
-    gw_trainer_init(&s->core, &context);
+    SIM_REQUIRE(gw_trainer_init(&s->core, &context), "out of memory");
     gw_trainer_start(&s->core, &new_request(s, GW_OP_CONNECT)->op);
 }
 

@@ -1,5 +1,9 @@
 /* When a replacement that is blocked on one tensor skips steps of the others. */
-#include "client/core/state.h"
+#include <stdlib.h>
+
+#include "client/core/connections/parts.h"
+#include "client/core/steps/align.h"
+#include "client/core/steps/jumps.h"
 #include "tests/unit/check.h"
 
 enum { BLOCKED, FIRST, SECOND, TENSORS };
@@ -18,17 +22,31 @@ static void block_on_a_new_push(void)
     gw_align_push(&tensors[BLOCKED]);
 }
 
+static void stop(void)
+{
+    for (uint32_t id = 0; id < TENSORS; id++) {
+        gw_tensor_align_free(tensors[id].align);
+        free(tensors[id].jumps);
+    }
+    free(trainer.align);
+    free(trainer.jumps);
+}
+
 static void start(void)
 {
+    stop();
     gw_settings_init(&settings);
     trainer = (gw_trainer){.session.context = {.settings = &settings, .now = &now},
-                           .handles = {.data = (void *)handles, .size = sizeof handles}};
+                           .handles = {.data = (void *)handles, .size = sizeof handles},
+                           .align = gw_align_new(),
+                           .jumps = gw_jumps_new()};
     gw_list_init(&trainer.joining);
-    gw_list_init(&trainer.wanted);
-    gw_list_init(&trainer.held);
+    gw_list_init(&trainer.queued);
     for (uint32_t id = 0; id < TENSORS; id++) {
         handles[id] = &tensors[id];
         tensors[id] = (gw_handle){.trainer = &trainer, .id = id, .next = 10, .pushed = 10};
+        tensors[id].align = gw_tensor_align_new(&tensors[id]);
+        tensors[id].jumps = gw_tensor_jumps_new();
         gw_list_init(&tensors[id].ops);
     }
     tensors[BLOCKED].parts = &part;
@@ -44,7 +62,7 @@ static gw_time wait_for_skip(uint32_t id)
     uint64_t step = tensors[id].next;
     gw_time since = now;
     gw_align_note(&trainer, &(gw_transfer){.tensor = id, .step = step});
-    for (gw_align_review(&trainer); tensors[id].next == step; gw_align_review(&trainer)) {
+    for (gw_align_progress(&trainer); tensors[id].next == step; gw_align_progress(&trainer)) {
         now += GW_MS;
         CHECK(now - since < GW_SECOND);
     }
@@ -112,5 +130,6 @@ int main(void)
     test_a_first_push_skips_at_once_but_only_once();
     test_patience_grows_with_skips_and_shrinks_without();
     test_two_ranks_do_not_keep_skipping_at_the_same_moments();
+    stop();
     return 0;
 }

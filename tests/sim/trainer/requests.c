@@ -1,6 +1,6 @@
 #include "tests/sim/trainer/requests.h"
 
-#include "client/core/state.h"
+#include "client/core/steps/unsaved.h"
 #include "common/config/options.h"
 #include "server/coordinator/control/modules.h"
 #include "tests/sim/coordinator.h"
@@ -168,7 +168,7 @@ static sim_attached state_of(const sim_trainer *t, const sim_call *call)
 {
     sim_attached state = {t->core.session.rank, call->epoch, call->iterations, t->last_stepped, 0};
     if (t->last_stepped && sim_is_declared_in(call->epoch, t->last_stepped - 1))
-        state.step = gw_handle_heading(&t->handles[t->last_stepped - 1]);
+        state.step = gw_handle_projected_step(&t->handles[t->last_stepped - 1]);
     return state;
 }
 
@@ -181,7 +181,7 @@ void sim_request_prepare(sim_request *r, const sim_call *call)
     r->epoch = call->epoch;
     r->failed_writes = tally.failed_writes;
     r->restarted_saves = tally.restarted_saves;
-    r->marked = t->core.unsaved.marked;
+    r->marked = gw_unsaved_is_marked(&t->core);
     op->tensor = &t->handles[call->tensor];
     op->plane = call->plane;
     set_lr(r);

@@ -1,6 +1,5 @@
 #include "tests/sim/trainer/results.h"
 
-#include "client/core/state.h"
 #include "common/base/random.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/ledger/pushes.h"
@@ -75,7 +74,7 @@ static void check_group_norm(const sim_request *r)
 {
     sim_group_step *g = r->group_step;
     g->steps += step_key(r->tensor, r->op.tensor->pushed - 1);
-    g->late |= r->op.tensor->missed > 0 || may_lack_norm(r);
+    g->late |= r->op.tensor->result.missed > 0 || may_lack_norm(r);
     g->unfinished &= ~(1U << r->tensor);
     if (!g->unfinished && !g->late)
         check_norm(r, g->steps);
@@ -89,7 +88,7 @@ static void check_gradient(const sim_request *r)
         r->trainer->norms[r->tensor] = op->tensor->norm;
     if (r->group_step)
         check_group_norm(r);
-    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->missed &&
+    else if (sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && !op->tensor->result.missed &&
              !may_lack_norm(r))
         check_norm(r, step_key(r->tensor, op->tensor->pushed - 1));
     if (op->kind == GW_OP_STAGE)
@@ -100,7 +99,7 @@ static void check_gradient(const sim_request *r)
         sim_check_push(r->gradient,
                        op->kind == GW_OP_APPLY && sim_staged_status(r->gradient) ? GW_ERR_NONFINITE
                                                                                  : op->status,
-                       op->tensor->pushed - 1, op->tensor->missed, initial);
+                       op->tensor->pushed - 1, op->tensor->result.missed, initial);
     tally.moved_norms += sim_two_phases(r->tensor) && may_lack_norm(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;

@@ -1,6 +1,5 @@
 #include "tests/sim/trainer/survivor.h"
 
-#include "client/core/state.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/ledger/versions.h"
 #include "tests/sim/ledger/writes.h"

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "client/core/halt.h"
-#include "client/core/state.h"
 #include "tests/sim/arrays.h"
 #include "tests/sim/dial.h"
 #include "tests/sim/iterations.h"
@@ -119,7 +118,7 @@ static void finish(sim_trainer *t)
         read_everything(t);
         return;
     }
-    if (may_read && t->surviving && !t->core.halted_mid_iteration)
+    if (may_read && t->surviving && !gw_halt_mid_iteration(&t->core))
         sim_survivor_check_steps(t);
     sim_process_end(&t->process);
 }
@@ -181,7 +180,7 @@ static void start(uint32_t rank, bool newcomer)
     t->settings.rank = rank;
     t->settings.max_trainers = plan.settings.max_trainers;
     gw_context context = sim_context(&t->process, &t->settings);
-    gw_trainer_init(&t->core, &context);
+    SIM_REQUIRE(gw_trainer_init(&t->core, &context), "out of memory");
     gw_trainer_start(&t->core, &new_request(t, GW_OP_CONNECT)->op);
 }
 
