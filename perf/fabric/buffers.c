@@ -6,9 +6,9 @@
 #include "perf/fabric/traffic.h"
 
 struct gw_buffers {
-    char *memory, *view; /* the same, on the host */
+    char *memory, *view; /* `view` is a host copy of `memory`, or the same if that is on the host */
     int ordinal;
-    void *context, *before, *stream;
+    void *context, *before, *stream; /* `before` is the context that was current */
     bool entered;
 };
 

@@ -6,7 +6,9 @@
 #include "common/base/list.h"
 #include "common/config/typed.h"
 #include "common/os/net.h"
-#include "perf/fabric/fabric.h"
+#include "perf/fabric/client.h"
+#include "perf/fabric/foreign.h"
+#include "perf/fabric/serve.h"
 
 static const gw_fabric_test tests[] = {{"push_bw", "Push BW Test", true, false},
                                        {"pull_bw", "Pull BW Test", false, false},
@@ -130,7 +132,7 @@ static gw_status run(gw_fabric_options *o, gw_settings *job, gw_error *err)
         set_lanes(o, job, err))
         return err->status;
     fill_defaults(o);
-    return (*o->host ? gw_fabric_visit : gw_fabric_serve)(o, job, err);
+    return (*o->host ? gw_fabric_run_client : gw_fabric_serve)(o, job, err);
 }
 
 static gw_status read_host(const char *operand, gw_fabric_options *o, gw_error *err)

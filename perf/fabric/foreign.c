@@ -1,5 +1,4 @@
-/* perftest's flags that have no counterpart here. */
-#include "perf/fabric/fabric.h"
+#include "perf/fabric/foreign.h"
 
 #define BY_ROUTE "rdma_cm takes it from the route to the server; choose that with -d or --interface"
 #define BY_ADDRESS "the address selects the GID; choose it with --rdma-subnets, such as 10.1.0.0/16"

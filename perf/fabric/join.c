@@ -35,8 +35,10 @@ static bool draw_free_rank(gw_settings *job)
     return found;
 }
 
-/* A client whose own transport is broken still tells the server why it is not coming. */
-static void send_regrets(gw_settings job, const gw_error *why)
+/*
+ * A client whose chosen transport is broken joins over any other, to tell the server why it failed.
+ */
+static void abort_job(gw_settings job, const gw_error *why)
 {
     gw_client *client;
     gw_error ignored;
@@ -49,7 +51,7 @@ static void send_regrets(gw_settings job, const gw_error *why)
 static void explain(const gw_fabric_options *options, const gw_settings *job, gw_error *err)
 {
     if (err->status == GW_ERR_TRANSPORT)
-        send_regrets(*job, err);
+        abort_job(*job, err);
     else if (err->status == GW_ERR_TIMEOUT)
         gw_append(err->text, sizeof err->text,
                   "; run 'gradwire perf %s' there first. It listens beyond loopback only with "
@@ -57,7 +59,8 @@ static void explain(const gw_fabric_options *options, const gw_settings *job, gw
                   options->test->name);
 }
 
-static gw_status aim(const gw_fabric_options *options, gw_settings *job, gw_error *err)
+static gw_status complete_settings(const gw_fabric_options *options, gw_settings *job,
+                                   gw_error *err)
 {
     gw_logger log = {.level = GW_LOG_WARNING, .who = "perf"};
     gw_address server;
@@ -76,7 +79,7 @@ gw_status gw_fabric_join(const gw_fabric_options *options, gw_settings *job, gw_
                          gw_error *err)
 {
     bool any_rank = !gw_settings_given(job, "rank");
-    if (aim(options, job, err))
+    if (complete_settings(options, job, err))
         return err->status;
     fprintf(stderr, "Waiting up to %gs for 'gradwire perf %s' at %s, and any other clients\n",
             gw_seconds(job->join_timeout), options->test->name, job->coordinator);

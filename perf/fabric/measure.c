@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/base/list.h"
-#include "perf/fabric/statistics.h"
 
 enum { WARM_ROUNDS = 2 };
 
@@ -33,7 +32,10 @@ static gw_status add_batch(gw_traffic *t, uint64_t count, run *r)
     return GW_OK;
 }
 
-/* Every client must push equally often, so they agree on batches: few, as each ends in a pause. */
+/*
+ * Measures for -D. Every client must push equally often, so they agree on the size of each batch.
+ * Batches are few, because each ends in a pause for that agreement.
+ */
 static gw_status fill_duration(gw_traffic *t, const run *warm_up, run *r)
 {
     double duration = gw_seconds(t->options->duration);

@@ -1,8 +1,8 @@
-/* perftest's table and JSON file. */
+#include "perf/fabric/print.h"
+
 #include <string.h>
 
 #include "common/base/text.h"
-#include "perf/fabric/fabric.h"
 #include "perf/support/spread.h"
 #include "server/runtime/job_status.h"
 
@@ -14,7 +14,7 @@ static double unit(const gw_fabric_options *options)
     return options->report_gbits ? 1 : GW_MIB_PER_GB;
 }
 
-/* The server prints what a client sent. */
+/* Escapes the text, because the server prints what a client sent. */
 static gw_words text_at(const json_t *info, const char *key)
 {
     gw_words words;

@@ -1,13 +1,11 @@
-/*
- * The side with no host. Its terms reach each client as that rank's attached state, and rank 0's
- * report comes back the same way, so both travel over the job's own authenticated links.
- */
+#include "perf/fabric/serve.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/os/process.h"
-#include "perf/fabric/fabric.h"
+#include "perf/fabric/print.h"
 #include "server/runtime/server.h"
 
 enum { CHUNK_UNIT = 64, LARGEST_CHUNK = 4 << 20 };
@@ -29,7 +27,10 @@ static uint64_t chunk_for(uint64_t size)
     return GW_MIN((as_fp32 + CHUNK_UNIT - 1) / CHUNK_UNIT * CHUNK_UNIT, (uint64_t)LARGEST_CHUNK);
 }
 
-/* A small message fits the usual chunk, and a client may well ask for larger ones. */
+/*
+ * Makes `job` that of one server and --clients trainers. chunk_size follows -s only if that is
+ * large: a small message fits the usual chunk, and a client may well ask for larger ones.
+ */
 static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_error *err)
 {
     gw_logger log = {.level = GW_LOG_WARNING, .who = "perf"};
@@ -50,17 +51,17 @@ static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_e
     return GW_OK;
 }
 
-static gw_status offer_terms(const gw_fabric_options *o, const gw_server *server, gw_error *err)
+static gw_status attach_offer(const gw_fabric_options *o, const gw_server *server, gw_error *err)
 {
-    json_t *terms = json_pack(
+    json_t *offer = json_pack(
         "{ss sb sf sf sI sI sI sb s{sf sf sf sf}}", "test", o->test->name, "verify", o->verify,
         "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
         (json_int_t)server->settings.chunk_size, "streams", (json_int_t)server->settings.streams,
         "engines", (json_int_t)server->settings.engines, "bidirectional", o->bidirectional,
         "for_clients", "-a", (double)o->all, "-n", (double)o->iters, "-D", gw_seconds(o->duration),
         "-t", (double)o->tx_depth);
-    char *text = json_dumps(terms, JSON_COMPACT);
-    json_decref(terms);
+    char *text = json_dumps(offer, JSON_COMPACT);
+    json_decref(offer);
     if (!text)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     for (uint32_t rank = 0; rank < o->clients; rank++)
@@ -104,7 +105,7 @@ static gw_status print_report(const gw_fabric_options *o, const gw_server *serve
 
 static gw_status serve(const gw_fabric_options *o, program *p, gw_error *err)
 {
-    if (offer_terms(o, &p->server, err))
+    if (attach_offer(o, &p->server, err))
         return err->status;
     gw_coordinator_let_ranks_race(p->server.service.coordinator);
     announce(o, &p->server);
@@ -118,7 +119,7 @@ gw_status gw_fabric_serve(const gw_fabric_options *options, const gw_settings *j
 {
     static program p;
     gw_settings settings = *job;
-    *settings.etcd = *settings.state_dir = '\0'; /* the benchmark lives in its coordinator */
+    *settings.etcd = *settings.state_dir = '\0'; /* no standby could take the benchmark over */
     settings.coordinator_wait = 0;
     if (describe_job(options, &settings, err) || gw_process_init(&p.process, on_signal, err))
         return err->status;

@@ -10,8 +10,11 @@ static double pace_of(const gw_flight *flights, size_t first, size_t last)
     return (double)(flights[last].completed - flights[first].posted) / (double)(last - first + 1);
 }
 
-/* The pace of the run that gains the most time on one message every `pace` nanoseconds. */
-static double challenge(const gw_flight *flights, size_t count, double pace)
+/*
+ * One pass of Dinkelbach's method. A pace is nanoseconds per message. Returns the pace of the run
+ * of consecutive messages that is furthest ahead of `pace`.
+ */
+static double improve_pace(const gw_flight *flights, size_t count, double pace)
 {
     double latest = -INFINITY, most = -INFINITY, best = pace;
     for (size_t last = 0, first = 0; last < count; last++) {
@@ -34,7 +37,7 @@ static double challenge(const gw_flight *flights, size_t count, double pace)
 double gw_peak_rate(const gw_flight *flights, size_t count)
 {
     double pace = pace_of(flights, 0, count - 1);
-    for (double better; (better = challenge(flights, count, pace)) < pace;)
+    for (double better; (better = improve_pace(flights, count, pace)) < pace;)
         pace = better;
     return GW_SECOND / pace;
 }

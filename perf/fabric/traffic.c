@@ -13,7 +13,7 @@
 typedef struct gw_traffic_slot {
     gw_tensor *tensor;
     gw_request *request;
-    size_t landing; /* where its pulls go; the gradient is at 0 */
+    size_t landing; /* the offset in the buffers for its pulls; the gradient is at 0 */
     uint64_t messages;
 } slot;
 

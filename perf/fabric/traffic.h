@@ -1,4 +1,7 @@
-/* Messages of one size. A tensor's requests run one at a time, so each in flight has its own. */
+/*
+ * Sends a client's messages of one size. A tensor runs one request at a time, so each message in
+ * flight has a tensor of its own.
+ */
 #ifndef GW_PERF_FABRIC_TRAFFIC_H
 #define GW_PERF_FABRIC_TRAFFIC_H
 
@@ -15,13 +18,13 @@ typedef struct gw_traffic {
     struct gw_traffic_slot *slots;
 } gw_traffic;
 
-/* -t, or less where that many messages would take too much of the server's memory. */
+/* The messages in flight: -t, or fewer if they would take too much of the server's memory. */
 uint64_t gw_traffic_depth(const gw_fabric_options *options, uint64_t size);
 
 /* The room that a client's buffers need for this size and every smaller one. */
 uint64_t gw_traffic_bytes(const gw_fabric_options *options, uint64_t size);
 
-/* Needs the first five fields set. gw_traffic_free() must follow, after a failure too. */
+/* Declares the tensors. Needs the fields up to `err` set. gw_traffic_free() must always follow. */
 gw_status gw_traffic_open(gw_traffic *traffic);
 
 /* Sends `count` messages and waits for them. `flights` may be NULL. */

@@ -64,7 +64,10 @@ typedef struct result {
     double kernel, stream; /* bytes per second */
 } result;
 
-/* Huge pages, like an engine's store. Positive gradients keep Adam's squares valid for the loop. */
+/*
+ * Maps and fills the arrays, in huge pages like an engine's store. The gradients are positive
+ * because the streaming loop adds them to Adam's squares, which must not go negative.
+ */
 static bool arrays_create(arrays *data, size_t count)
 {
     data->count = count;

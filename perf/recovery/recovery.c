@@ -56,7 +56,7 @@ static gw_status step(const worker *w, float gradient, gw_error *err)
     return gw_perf_call(gw_exchange(w->tensor, w->gradient, 1, w->values, NULL), err);
 }
 
-/* Ranks 0 to n - 1 push their rank, so the mean shows that all of them counted and no other. */
+/* Each rank pushes its own number, so the mean shows whether exactly the survivors counted. */
 static gw_status check_mean(const worker *w, int survivors, gw_error *err)
 {
     float mean = (float)(survivors - 1) / 2;

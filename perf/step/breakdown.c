@@ -34,7 +34,7 @@ static resource busiest(const gw_costs *c, double running)
 
 json_t *gw_breakdown(const gw_costs *c)
 {
-    /* An engine's clock goes on while another process has its core. */
+    /* An engine counts itself busy while it is preempted, so its times are scaled to CPU time. */
     double busy = c->wire + c->accumulate + c->update;
     double running = busy > c->servers ? c->servers / busy : 1;
     resource r = busiest(c, running);

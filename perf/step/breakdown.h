@@ -1,6 +1,6 @@
 /* Where a step's time goes, and what limits it. */
-#ifndef GW_PERF_BREAKDOWN_H
-#define GW_PERF_BREAKDOWN_H
+#ifndef GW_PERF_STEP_BREAKDOWN_H
+#define GW_PERF_STEP_BREAKDOWN_H
 
 #include <jansson.h>
 

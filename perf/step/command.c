@@ -1,17 +1,18 @@
 #include "perf/step/command.h"
 
-#include "perf/step/step.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/base/list.h"
 #include "common/config/options.h"
 #include "perf/step/models.h"
+#include "perf/step/print.h"
+#include "perf/step/report.h"
+#include "perf/step/sweep.h"
+#include "perf/step/worker.h"
 #include "perf/support/spread.h"
 #include "server/runtime/job_status.h"
 
-const char *const gw_step_memories[] = {"gw_alloc", "ordinary", NULL};
 /* The second three are nccl-tests' names for the first three. */
 static const char *const dtypes[] = {"fp32", "fp16", "bf16", "float", "half", "bfloat16", NULL};
 

@@ -10,7 +10,7 @@
 
 #define LOOPBACK "127.0.0.1"
 
-/* iperf3 cannot choose a port itself. */
+/* Finds a free port, since iperf3 cannot choose one itself. */
 static gw_status find_port(char port[8], gw_error *err)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};

@@ -1,6 +1,6 @@
 /* iperf3, as a yardstick for this machine's loopback interface. */
-#ifndef GW_PERF_IPERF_H
-#define GW_PERF_IPERF_H
+#ifndef GW_PERF_STEP_IPERF_H
+#define GW_PERF_STEP_IPERF_H
 
 #include "common/base/status.h"
 

@@ -1,4 +1,4 @@
-/* These give what parameters() does for transformers' default configurations. */
+/* The sizes are those of PyTorch's parameters() for transformers' default configurations. */
 #include "perf/step/models.h"
 
 const char *const gw_model_names[] = {"none", "resnet50", "bert-base", "gpt2", NULL};

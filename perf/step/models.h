@@ -1,6 +1,6 @@
 /* The sizes of well-known models' tensors, in the order of the forward pass. */
-#ifndef GW_PERF_MODELS_H
-#define GW_PERF_MODELS_H
+#ifndef GW_PERF_STEP_MODELS_H
+#define GW_PERF_STEP_MODELS_H
 
 #include <stddef.h>
 #include <stdint.h>

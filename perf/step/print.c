@@ -1,6 +1,6 @@
-/* The result of `gradwire perf step` at one size, for people. */
+#include "perf/step/print.h"
+
 #include "common/base/text.h"
-#include "perf/step/step.h"
 #include "server/runtime/job_status.h"
 
 static gw_words counted(const json_t *object, const char *key, const char *noun)

@@ -1,8 +1,9 @@
-/* Runs the jobs of `gradwire perf step`, and turns what they measured into its result. */
+#include "perf/step/report.h"
+
 #include "common/base/list.h"
 #include "perf/step/iperf.h"
 #include "perf/step/models.h"
-#include "perf/step/step.h"
+#include "perf/step/sweep.h"
 #include "perf/support/spread.h"
 #include "server/runtime/job_status.h"
 

@@ -1,8 +1,8 @@
 /* One trainer's tensors and buffers in `gradwire perf step`, and a step on them. */
-#ifndef GW_PERF_STEPPER_H
-#define GW_PERF_STEPPER_H
+#ifndef GW_PERF_STEP_STEPPER_H
+#define GW_PERF_STEP_STEPPER_H
 
-#include "perf/step/step.h"
+#include "perf/step/options.h"
 #include "perf/support/pattern.h"
 
 typedef struct gw_stepper {
@@ -16,7 +16,10 @@ typedef struct gw_stepper {
     struct gw_stepper_part *parts;
 } gw_stepper;
 
-/* Needs the first three fields set. gw_stepper_close() must follow, after a failure too. */
+/*
+ * Allocates the buffers and declares the tensors. Needs `client`, `options` and `err` set. With
+ * `in_place` one buffer serves for gradients and values. gw_stepper_close() must always follow.
+ */
 gw_status gw_stepper_open(gw_stepper *stepper, uint64_t size, bool in_place);
 
 gw_status gw_stepper_run(gw_stepper *stepper, uint64_t steps);

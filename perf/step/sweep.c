@@ -1,4 +1,5 @@
-/* `gradwire perf step -b ... -e ...`: a sweep of sizes, measured and printed as nccl-tests does. */
+#include "perf/step/sweep.h"
+
 #include "perf/step/stepper.h"
 #include "server/runtime/job_status.h"
 

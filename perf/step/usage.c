@@ -61,7 +61,7 @@ static gw_server_times times_of(const json_t *servers)
                              total(servers, "update_seconds"), processor_seconds(servers)};
 }
 
-/* `gradwire run` gives its settings to every trainer. */
+/* Sleeps until every server has sent a heartbeat. The environment has the job's dead_after. */
 static gw_status await_reports(gw_time at_least, gw_error *err)
 {
     gw_settings settings;

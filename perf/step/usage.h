@@ -1,6 +1,6 @@
 /* What the processes of a job on this machine spend on a run of steps. */
-#ifndef GW_PERF_USAGE_H
-#define GW_PERF_USAGE_H
+#ifndef GW_PERF_STEP_USAGE_H
+#define GW_PERF_STEP_USAGE_H
 
 #include "perf/support/job.h"
 
@@ -17,7 +17,8 @@ typedef struct gw_meter {
 } gw_meter;
 
 /*
- * Every trainer calls both. Each pauses the job for a heartbeat, until the servers have reported.
+ * Starts measuring. Every trainer must call this and gw_meter_stop(). Each of them pauses the job
+ * for a heartbeat, until the servers have reported their counters.
  */
 gw_status gw_meter_start(gw_meter *meter, gw_error *err);
 

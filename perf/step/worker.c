@@ -1,4 +1,5 @@
-/* One trainer of `gradwire perf step`, at a single size. */
+#include "perf/step/worker.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -12,7 +13,9 @@ static json_t *add_array(json_t *result, const char *name)
     return json_object_get(result, name);
 }
 
-/* Nothing but one reading of the clock comes between two steps. */
+/*
+ * Times each step. The JSON is built afterwards, so that only a clock reading lies between steps.
+ */
 static gw_status time_steps(gw_stepper *s, json_t *result)
 {
     uint64_t iters = s->options->iters;

@@ -12,7 +12,9 @@
 gw_status gw_perf_run_job(const gw_command *command, const void *options, const gw_settings *job,
                           json_t **result, gw_error *err);
 
-/* A worker's part. It puts what it measured in `result`, an object. */
+/*
+ * What a worker, that is a trainer of the benchmark's job, does. It adds its figures to `result`.
+ */
 typedef gw_status gw_perf_work(gw_client *client, const void *options, json_t *result,
                                gw_error *err);
 
@@ -25,7 +27,7 @@ gw_status gw_perf_environment(gw_settings *settings, gw_error *err);
 /* In a worker, fetches what `gradwire status --json` would print of its own job. */
 gw_status gw_perf_job_status(json_t **status, gw_error *err);
 
-/* From that status: "tcp", or "rdma, tcp" if the trainers differ. */
+/* Lists the trainers' transports in a job's status: "tcp", or "rdma, tcp" if they differ. */
 gw_words gw_perf_transport(const json_t *status);
 
 /* Passes on the outcome of a library call, with its explanation in `err`. */

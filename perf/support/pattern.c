@@ -5,7 +5,9 @@
 
 enum { PERIOD = GW_PATTERN_PERIOD };
 
-/* Exact in every type, and so is any sum of them in fp32: the order of arrival does not matter. */
+/*
+ * The gradients are exact in every type, and so is any sum in fp32: arrival order does not matter.
+ */
 static float gradient_at(int rank, size_t index)
 {
     return (float)((index % PERIOD + 37 * (size_t)rank) % PERIOD + 1) / 256;

@@ -1,16 +1,16 @@
-/* A table in an export: the ids of its rows that have not expired, and their values. */
-#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/buckets_export.h"
 
 #include <errno.h>
 #include <stdio.h>
 
+#include "server/checkpoint/buckets_read.h"
 #include "server/checkpoint/part.h"
 
 typedef struct exporter {
     gw_bucket_reader reader;
     gw_record_format format;
     uint64_t count;
-    gw_file *file; /* NULL: it only counts */
+    gw_file *file; /* NULL while the rows are only being counted */
     uint64_t ids_at, rows_at;
     gw_buf ids, rows;
 } exporter;

@@ -1,13 +1,10 @@
-/* Writes a table's buckets, straight from their pages. */
-#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/buckets_write.h"
 
 #include <errno.h>
 #include <xxhash.h>
 
 #include "server/checkpoint/part.h"
 #include "server/store/bucket.h"
-
-const char *const gw_set_names[GW_SET_COUNT] = {"rows", "candidates"};
 
 void gw_buckets_place(const gw_ckpt_slice *slice, gw_st_builder *builder,
                       uint64_t offsets[GW_SET_COUNT])

@@ -1,10 +1,10 @@
-/* Keeping a save that a member or an operator asks for inside checkpoint_root. */
+#include "server/checkpoint/confine.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/checkpoint/files.h"
 #include "server/checkpoint/io.h"
 
 /* Adds one component to a path that has no links. Returns an errno value. */
@@ -41,7 +41,7 @@ static bool lies_in(const char *path, const char *root)
     return strncmp(path, root, length) == 0 && (!path[length] || path[length] == '/');
 }
 
-/* One answer for every failure, so that it tells nothing of what lies outside. */
+/* Every failure has the same message, so that none tells what lies outside the root. */
 gw_status gw_ckpt_confine(const char *root, const char *directory, char out[PATH_MAX],
                           gw_error *err)
 {

@@ -9,7 +9,7 @@
 
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/json.h"
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_read.h"
 
 #define PREFIX "step-"
 
@@ -105,7 +105,7 @@ bool gw_ckpt_peek(const char *path, gw_manifest *head)
            gw_manifest_peek(manifest, head);
 }
 
-/* One whose manifest cannot be read counts as resumable, so that opening it reports the damage. */
+/* A checkpoint with an unreadable manifest counts as resumable, so that opening it reports that. */
 gw_status gw_ckpt_find_latest(const char *directory, gw_ckpt_latest *latest, gw_error *err)
 {
     gw_ckpt_list list;

@@ -5,9 +5,12 @@
 #ifndef GW_SERVER_CHECKPOINT_DIRECTORY_H
 #define GW_SERVER_CHECKPOINT_DIRECTORY_H
 
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/manifest.h"
 
-#define GW_STAGING_PREFIX ".gradwire-staging-"
+#include <limits.h>
+
+/* The name of a draft, which is a save that has not been committed, starts like this. */
+#define GW_DRAFT_PREFIX ".gradwire-staging-"
 
 /* "step-STEP", or "step-STEP.RUN". The run rises whenever a save's step does not. */
 typedef struct gw_ckpt_id {
@@ -28,22 +31,19 @@ bool gw_ckpt_peek(const char *path, gw_manifest *head);
 /* Paths, each of which is empty if there is no such checkpoint. */
 typedef struct gw_ckpt_latest {
     char committed[PATH_MAX]; /* the one committed last */
-    char resumable[PATH_MAX]; /* the last that was not saved in the middle of an iteration */
+    char resumable[PATH_MAX]; /* the last that is not marked mid_iteration */
 } gw_ckpt_latest;
 
 /* A directory that does not exist has none. One that is itself a checkpoint is both. */
 gw_status gw_ckpt_find_latest(const char *directory, gw_ckpt_latest *latest, gw_error *err);
 
-/* The checkpoint that `directory` is, or else its last resumable. `*found` is false if it has none.
+/*
+ * Gives `directory` if that is a checkpoint, or else the last resumable checkpoint in it. `*found`
+ * is false if it has none.
  */
 gw_status gw_ckpt_locate(const char *directory, char out[PATH_MAX], bool *found, gw_error *err);
 
-/* Whether `directory` ends with a checkpoint that is not resumable. If so, `note` tells the user.
- */
+/* Whether the last checkpoint in `directory` is not resumable. If so, `note` explains that. */
 bool gw_ckpt_passes_over(const char *directory, gw_error *note);
-
-/* Removes all staging directories, and the newest checkpoint's ancestors beyond `keep`, if not 0.
- */
-void gw_ckpt_prune(const char *directory, uint64_t keep);
 
 #endif

@@ -21,7 +21,7 @@
 /* Another process keeps the exclusive lock only while it writes or removes the file. */
 enum { TRIES = 200, PAUSE_MICROSECONDS = 5000, ID_BYTES = 17, TEXT_BYTES = 1024 };
 
-/* False once the file has been removed or replaced. */
+/* Whether `path` still names the open file, which may have been removed or replaced. */
 static bool is_at(int fd, const char *path)
 {
     struct stat opened, named;
@@ -29,7 +29,7 @@ static bool is_at(int fd, const char *path)
            opened.st_ino == named.st_ino;
 }
 
-/* For writing, as NFS needs for an exclusive lock. A forked child closes it. */
+/* Opens for writing, as NFS needs for an exclusive lock, and so that a forked child closes it. */
 static int open_file(const char *path)
 {
     gw_fds_lock();
@@ -52,7 +52,7 @@ static int share(const gw_ckpt_lock *lock, const char *directory, const char *id
     int code = flock(lock->fd, LOCK_EX | LOCK_NB) == 0 ? write_id(lock->fd, directory, id) : errno;
     if (code != 0 && code != EWOULDBLOCK)
         return code;
-    /* The change of kind is not atomic, so only the text says whose the lock then is. */
+    /* Changing to a shared lock is not atomic, so only the file's text says which job has it. */
     if (flock(lock->fd, LOCK_SH | LOCK_NB) != 0)
         return errno;
     if (!is_at(lock->fd, lock->path))
@@ -72,7 +72,7 @@ static void add_holder(int fd, const char *text, const char *holder)
         fdatasync(fd); /* for readers on other hosts */
 }
 
-/* As from Lustre without the flock option, or NFS without its lock service. */
+/* Whether the file system has no flock(), like Lustre without that option or NFS without lockd. */
 static bool lacks_locks(int code)
 {
     return code == ENOSYS || code == ENOLCK || code == EOPNOTSUPP;

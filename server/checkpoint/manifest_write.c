@@ -1,4 +1,4 @@
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_write.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -7,8 +7,8 @@
 #include <xxhash.h>
 
 #include "common/config/options.h"
+#include "server/checkpoint/io.h"
 #include "server/checkpoint/json.h"
-#include "server/checkpoint/safetensors.h"
 
 static json_t *encode_tensor(const gw_manifest *manifest, size_t i)
 {
@@ -110,7 +110,7 @@ void gw_manifest_seal(char *text, size_t bytes, int version)
     memcpy(text, start, GW_MANIFEST_SEALED_FROM);
 }
 
-/* The whole file, or NULL. */
+/* Returns the file's whole text, which the caller frees, or NULL. */
 static char *encode(const gw_manifest *manifest)
 {
     json_t *root = gw_manifest_json(manifest);

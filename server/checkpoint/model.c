@@ -1,4 +1,3 @@
-/* Makes a manifest of the entries in a model's files, and reads their values. */
 #include "server/checkpoint/model.h"
 
 #include <errno.h>
@@ -8,8 +7,10 @@
 
 #include "common/config/options.h"
 #include "common/math/recast.h"
-#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/model_files.h"
+#include "server/checkpoint/model_tables.h"
 #include "server/checkpoint/part.h"
+#include "server/checkpoint/safetensors_read.h"
 
 /* A model has no chunks; this is only the size of the pieces in which tools read it. */
 enum { MODEL_CHUNK_ELEMENTS = 1 << 16 };

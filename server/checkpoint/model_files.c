@@ -1,5 +1,4 @@
-/* Finds a model's files, in a folder or through an index of shards, and reads their headers. */
-#include "server/checkpoint/model.h"
+#include "server/checkpoint/model_files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -8,6 +7,7 @@
 #include <string.h>
 
 #include "server/checkpoint/json.h"
+#include "server/checkpoint/safetensors_read.h"
 
 /* ---- Folders ---- */
 

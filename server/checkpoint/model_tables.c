@@ -1,13 +1,9 @@
-/*
- * A model's tables, read bucket by bucket. An export has each bucket's rows together, so they are
- * read in one run. Rows in any other order are picked out of the range in which they lie.
- */
+#include "server/checkpoint/model_tables.h"
+
 #include "server/checkpoint/model.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-#include "server/checkpoint/buckets.h"
 
 enum { WINDOW_IDS = 4096, WINDOW_FLOATS = 1 << 16 };
 

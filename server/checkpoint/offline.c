@@ -7,11 +7,12 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
-#include "server/checkpoint/buckets.h"
-#include "server/checkpoint/manifest.h"
-#include "server/checkpoint/model.h"
+#include "server/checkpoint/buckets_export.h"
+#include "server/checkpoint/buckets_read.h"
 #include "server/checkpoint/packs.h"
-#include "server/checkpoint/part.h"
+#include "server/checkpoint/read.h"
+#include "server/checkpoint/reader.h"
+#include "server/checkpoint/safetensors_read.h"
 
 enum { USUAL_WINDOW = 1 << 16, LARGEST_WINDOW = 1 << 24 }; /* elements */
 
@@ -27,7 +28,7 @@ typedef struct stream {
     gw_packs *packs;         /* in an export */
 } stream;
 
-/* A window of whole chunks has each of them read once. */
+/* The window is a number of whole chunks, so that no chunk is read twice. */
 static gw_status stream_begin(stream *s, const gw_ckpt *ckpt, gw_error *err)
 {
     uint64_t chunk = ckpt->manifest.chunk_elements;
@@ -42,7 +43,8 @@ static gw_status stream_plane(stream *s, const gw_ckpt_tensor *tensor, gw_plane 
 {
     uint64_t elements = gw_spec_elements(&tensor->spec);
     size_t size = gw_dtype_size(gw_plane_dtype(&tensor->spec, plane));
-    uint64_t window = size == 1 ? s->window * sizeof(float) : s->window; /* as their chunks are */
+    /* bytes have longer chunks */
+    uint64_t window = size == 1 ? s->window * sizeof(float) : s->window;
     gw_status status = GW_OK;
     for (uint64_t first = 0; first < elements && status == GW_OK; first += window) {
         uint64_t count = elements - first < window ? elements - first : window;
@@ -69,11 +71,6 @@ gw_status gw_ckpt_verify(const gw_ckpt *ckpt, gw_error *err)
     }
     free(s.buffer);
     return status;
-}
-
-size_t gw_ckpt_left_out(const gw_ckpt *ckpt)
-{
-    return ckpt->left_out;
 }
 
 static bool has_name(const gw_ckpt *ckpt, const char *name)
@@ -152,11 +149,15 @@ static gw_status stream_values(stream *s, const gw_ckpt_tensor *tensor, gw_error
 
 enum { WIDTHS = 4 }; /* of elements: 8, 4, 2 and 1 bytes */
 
-/* Counting `turn` to WIDTHS times the names gives the widest types first. NULL: skip it. */
-static const gw_ckpt_tensor *in_export_order(const gw_ckpt *ckpt, size_t turn, const char **name)
+/*
+ * Returns the tensor at `position` of an export, or NULL to skip that position. Positions run to
+ * WIDTHS times the number of names, so that the widest types come first and all are aligned.
+ */
+static const gw_ckpt_tensor *in_export_order(const gw_ckpt *ckpt, size_t position,
+                                             const char **name)
 {
-    size_t width = sizeof(int64_t) >> turn / name_count(ckpt);
-    const gw_ckpt_tensor *tensor = exported(ckpt, turn % name_count(ckpt), name);
+    size_t width = sizeof(int64_t) >> position / name_count(ckpt);
+    const gw_ckpt_tensor *tensor = exported(ckpt, position % name_count(ckpt), name);
     return tensor && gw_dtype_size(tensor->spec.dtype) == width ? tensor : NULL;
 }
 
@@ -169,9 +170,9 @@ static gw_status create_export(stream *s, const char *path, gw_error *err)
         if (is_exported_table(&manifest->tensors[i]))
             gw_table_export_place(&manifest->tensors[i], true, &builder, &s->tables[i]);
     uint64_t id_bytes = builder.data_bytes;
-    for (size_t turn = 0; turn < WIDTHS * name_count(s->ckpt); turn++) {
+    for (size_t position = 0; position < WIDTHS * name_count(s->ckpt); position++) {
         const char *name;
-        const gw_ckpt_tensor *tensor = in_export_order(s->ckpt, turn, &name);
+        const gw_ckpt_tensor *tensor = in_export_order(s->ckpt, position, &name);
         char buffer[GW_MAX_NAME + 2];
         if (tensor && tensor->spec.sparse)
             gw_table_export_place(tensor, false, &builder, &s->tables[tensor - manifest->tensors]);
@@ -200,9 +201,10 @@ static gw_status write_export(const gw_ckpt *ckpt, const char *path, gw_error *e
     if (status == GW_OK)
         status = create_export(&s, path, err);
     if (status == GW_OK) {
-        for (size_t turn = 0; turn < WIDTHS * name_count(ckpt) && status == GW_OK; turn++) {
+        for (size_t position = 0; position < WIDTHS * name_count(ckpt) && status == GW_OK;
+             position++) {
             const char *name;
-            const gw_ckpt_tensor *tensor = in_export_order(ckpt, turn, &name);
+            const gw_ckpt_tensor *tensor = in_export_order(ckpt, position, &name);
             if (tensor)
                 status = stream_values(&s, tensor, err);
         }

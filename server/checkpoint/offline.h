@@ -1,8 +1,8 @@
-/* Work on a whole open checkpoint, one piece in memory at a time. */
+/* Verifies and exports an open checkpoint, with only a window of it in memory at a time. */
 #ifndef GW_SERVER_CHECKPOINT_OFFLINE_H
 #define GW_SERVER_CHECKPOINT_OFFLINE_H
 
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/ckpt.h"
 
 /* Reads every plane of every tensor, and so checks what gw_ckpt_open() has not. */
 gw_status gw_ckpt_verify(const gw_ckpt *ckpt, gw_error *err);
@@ -16,8 +16,5 @@ size_t gw_ckpt_export_count(const gw_ckpt *ckpt);
 /* A tensor's own name, unless safetensors reserves it: that one gets underscores in `buffer`. */
 const char *gw_ckpt_export_name(const gw_ckpt *ckpt, const char *name,
                                 char buffer[GW_MAX_NAME + 2]);
-
-/* How many of a plain model's entries are not in its manifest. */
-size_t gw_ckpt_left_out(const gw_ckpt *ckpt);
 
 #endif

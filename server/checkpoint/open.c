@@ -1,3 +1,5 @@
+#include "server/checkpoint/open.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -5,52 +7,11 @@
 #include <string.h>
 
 #include "server/checkpoint/directory.h"
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_read.h"
 #include "server/checkpoint/model.h"
+#include "server/checkpoint/model_files.h"
 #include "server/checkpoint/part.h"
-
-static int compare_names(const void *left, const void *right)
-{
-    const gw_ckpt_tensor *const *a = left, *const *b = right;
-    return strcmp((*a)->spec.name, (*b)->spec.name);
-}
-
-static gw_status check_aliases(const gw_ckpt *ckpt, const char *source, gw_error *err)
-{
-    const gw_manifest *manifest = &ckpt->manifest;
-    json_t *names = json_object();
-    gw_status status = GW_OK;
-    for (size_t i = 0; i < manifest->alias_count && !status; i++) {
-        const gw_ckpt_alias *alias = &manifest->aliases[i];
-        const gw_ckpt_tensor *target = gw_ckpt_find(ckpt, alias->target);
-        if (!target || target->spec.sparse || gw_ckpt_find(ckpt, alias->name) ||
-            json_object_get(names, alias->name))
-            status = gw_io_damaged(err, source, "its alias '%s' is repeated, or has no target",
-                                   gw_shown(alias->name).text);
-        else if (json_object_set_new(names, alias->name, json_null()))
-            status = gw_io_failed(err, "read", source, ENOMEM);
-    }
-    json_decref(names);
-    return status;
-}
-
-gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err)
-{
-    size_t count = ckpt->manifest.tensor_count;
-    ckpt->by_name = calloc(count + 1, sizeof *ckpt->by_name);
-    ckpt->stored = calloc(count + 1, sizeof *ckpt->stored);
-    ckpt->checked = calloc(ckpt->manifest.part_count + 1, sizeof *ckpt->checked);
-    if (!ckpt->by_name || !ckpt->stored || !ckpt->checked)
-        return gw_io_failed(err, "read", source, ENOMEM);
-    for (size_t i = 0; i < count; i++)
-        ckpt->by_name[i] = &ckpt->manifest.tensors[i];
-    qsort(ckpt->by_name, count, sizeof *ckpt->by_name, compare_names);
-    for (size_t i = 1; i < count; i++)
-        if (compare_names(&ckpt->by_name[i - 1], &ckpt->by_name[i]) == 0)
-            return gw_io_damaged(err, source, "it lists tensor '%s' twice",
-                                 gw_shown(ckpt->by_name[i]->spec.name).text);
-    return check_aliases(ckpt, source, err);
-}
+#include "server/checkpoint/part_index.h"
 
 static gw_status check_part(gw_ckpt *ckpt, size_t part, const gw_file *file, gw_error *err)
 {
@@ -159,27 +120,4 @@ void gw_ckpt_close(gw_ckpt *ckpt)
     free(ckpt->checked);
     gw_manifest_free(&ckpt->manifest);
     free(ckpt);
-}
-
-const char *gw_ckpt_path(const gw_ckpt *ckpt)
-{
-    return ckpt->path;
-}
-
-bool gw_ckpt_is_model(const gw_ckpt *ckpt)
-{
-    return ckpt->files;
-}
-
-const gw_manifest *gw_ckpt_manifest(const gw_ckpt *ckpt)
-{
-    return &ckpt->manifest;
-}
-
-const gw_ckpt_tensor *gw_ckpt_find(const gw_ckpt *ckpt, const char *name)
-{
-    const gw_ckpt_tensor wanted = {.spec.name = name}, *key = &wanted;
-    const gw_ckpt_tensor **found = bsearch(&key, ckpt->by_name, ckpt->manifest.tensor_count,
-                                           sizeof *ckpt->by_name, compare_names);
-    return found ? *found : NULL;
 }

@@ -9,12 +9,13 @@
 
 #include "common/base/dtypes.h"
 #include "common/math/convert.h"
+#include "server/checkpoint/read.h"
 #include "server/checkpoint/reader.h"
 
-#define BASE_CONN ".gradwire.pack."
+#define PACK ".gradwire.pack."
 #define SPILL ".gradwire.spill."
 
-/* Places in the header, which has one byte in each element. */
+/* Offsets in a pack's header, which keeps one byte in each float. */
 enum { STAMP = 0, LAYOUT_BYTES = 16, HEADER = 24 };
 
 typedef struct array {
@@ -90,7 +91,10 @@ static bool has_shape(const gw_spec *spec, const json_t *shape)
     return true;
 }
 
-/* An array of another type or shape was put after the pack, and stands. False: it is malformed. */
+/*
+ * Points one buffer of the layout at its values in the pack, unless its stored array has another
+ * type or shape, which means it was put later. Returns false if `slot` is malformed.
+ */
 static bool place(gw_packs *packs, json_t *slot, const array *data)
 {
     const char *name;
@@ -129,21 +133,23 @@ static bool place_all(gw_packs *packs, const array *pack)
     return sound;
 }
 
-/* The spill counts if the base connection has only a header, or if it has the base connection's
- * stamp. */
-static gw_status open_model(gw_packs *packs, const gw_ckpt_tensor *base, gw_error *err)
+/*
+ * Uses one model's pack, or its spill: the array that holds a pack which outgrew its tensor or was
+ * saved between steps. The spill counts if the pack has no layout, or if both have one stamp.
+ */
+static gw_status open_model(gw_packs *packs, const gw_ckpt_tensor *pack, gw_error *err)
 {
     char name[GW_MAX_NAME + 2];
     array carried, spilled;
-    snprintf(name, sizeof name, SPILL "%s", base->spec.name + strlen(BASE_CONN));
-    if (load(packs, base, &carried, err) ||
+    snprintf(name, sizeof name, SPILL "%s", pack->spec.name + strlen(PACK));
+    if (load(packs, pack, &carried, err) ||
         load(packs, gw_ckpt_find(packs->ckpt, name), &spilled, err))
         return err->status;
     bool spill_counts =
         !header_field(&carried, LAYOUT_BYTES) ||
         (spilled.values && header_field(&spilled, STAMP) == header_field(&carried, STAMP));
     if (!place_all(packs, spill_counts ? &spilled : &carried))
-        return malformed(packs, spill_counts ? name : base->spec.name, err);
+        return malformed(packs, spill_counts ? name : pack->spec.name, err);
     return GW_OK;
 }
 
@@ -156,7 +162,7 @@ gw_status gw_packs_open(const gw_ckpt *ckpt, gw_packs **packs, gw_error *err)
     (*packs)->ckpt = ckpt;
     for (size_t i = 0; i < manifest->tensor_count; i++) {
         const gw_ckpt_tensor *tensor = &manifest->tensors[i];
-        if (strncmp(tensor->spec.name, BASE_CONN, strlen(BASE_CONN)) == 0 &&
+        if (strncmp(tensor->spec.name, PACK, strlen(PACK)) == 0 &&
             open_model(*packs, tensor, err)) {
             gw_packs_close(*packs);
             *packs = NULL;

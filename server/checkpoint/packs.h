@@ -5,7 +5,7 @@
 #ifndef GW_SERVER_CHECKPOINT_PACKS_H
 #define GW_SERVER_CHECKPOINT_PACKS_H
 
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/ckpt.h"
 
 typedef struct gw_packs gw_packs;
 

@@ -11,6 +11,8 @@
 
 enum { NAME_BYTES = 32 };
 
+const char *const gw_set_names[GW_SET_COUNT] = {"rows", "candidates"};
+
 static void format_name(uint32_t engine, char out[NAME_BYTES])
 {
     snprintf(out, NAME_BYTES, PREFIX "%05" PRIu32 ".safetensors", engine);

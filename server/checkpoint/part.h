@@ -5,7 +5,10 @@
 #ifndef GW_SERVER_CHECKPOINT_PART_H
 #define GW_SERVER_CHECKPOINT_PART_H
 
-#include "server/checkpoint/files.h"
+#include "common/proto/sparse.h"
+#include "server/checkpoint/manifest.h"
+
+#include <limits.h>
 
 #define GW_PART_FORMAT "gradwire-part"
 #define GW_PART_INDEX "index"
@@ -15,6 +18,9 @@ enum { GW_ROW_CHUNK, GW_ROW_UPDATES, GW_ROW_CHECKSUMS };
 enum { GW_ROW_MAX = GW_ROW_CHECKSUMS + GW_PLANE_COUNT };
 
 enum { GW_PART_KEY_BYTES = GW_MAX_NAME + 32 };
+
+/* What a table's entries are called, in place of a plane's name. */
+extern const char *const gw_set_names[GW_SET_COUNT];
 
 gw_status gw_part_path(const char *directory, uint32_t engine, char out[PATH_MAX], gw_error *err);
 bool gw_part_is_name(const char *name);

@@ -1,16 +1,15 @@
-/* Checks the parts' indexes against the manifest, and learns from them where each chunk lies. */
+#include "server/checkpoint/part_index.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/buckets_index.h"
 #include "server/checkpoint/json.h"
-#include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/reader.h"
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/safetensors_read.h"
 
 enum { BATCH_ROWS = 256 };
 
@@ -30,7 +29,7 @@ static void rows_begin(row_reader *rows, const gw_file *file, const gw_spec *spe
     rows->columns = gw_part_column(spec, GW_PLANE_COUNT);
 }
 
-/* `at` counts up from 0. NULL on failure. */
+/* Returns row `at`, or NULL on failure. Rows must be asked for in order, from 0. */
 static const uint64_t *rows_get(row_reader *rows, uint64_t at, gw_error *err)
 {
     size_t row_bytes = rows->columns * sizeof(uint64_t);

@@ -1,13 +1,14 @@
-/* Writes one engine's file, straight from the chunks' own memory. */
+#include "server/checkpoint/part_write.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/buckets_write.h"
 #include "server/checkpoint/part.h"
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/safetensors_read.h"
 
 /* Where one slice goes, counted from the end of the header. */
 typedef struct placement {
@@ -37,13 +38,13 @@ static gw_status measure(const gw_ckpt_job *job, const gw_ckpt_slice *slice, uin
         if ((size == 0 && chunk > 0) || (i > 0 && chunk <= slice->chunks[i - 1].index))
             return gw_fail(err, GW_ERR_INVALID,
                            "cannot save in %s: chunk %" PRIu64 " of '%s' is out of order or range",
-                           job->staging, chunk, gw_shown(slice->spec->name).text);
+                           job->draft, chunk, gw_shown(slice->spec->name).text);
         *elements += size;
     }
     return GW_OK;
 }
 
-/* A checkpoint of such a state would take the place of a good one. */
+/* Refuses to save a NaN or an infinity, since that checkpoint would displace a good one. */
 static gw_status check_sound(const gw_ckpt_slice *slice, gw_error *err)
 {
     for (size_t i = 0; i < slice->chunk_count; i++)
@@ -186,23 +187,23 @@ static gw_status write_file(part_writer *writer, const char *path, gw_ckpt_part 
     return status;
 }
 
-static gw_status check_staging(const char *staging, gw_error *err)
+static gw_status check_draft(const char *draft, gw_error *err)
 {
     struct stat info;
-    if (stat(staging, &info) != 0 && errno == ENOENT)
+    if (stat(draft, &info) != 0 && errno == ENOENT)
         return gw_fail(err, GW_ERR_STORAGE,
                        "this server cannot find %s; all servers must share the checkpoint "
                        "directory, and no other job may save in it",
-                       staging);
+                       draft);
     return GW_OK;
 }
 
 gw_status gw_ckpt_write_part(const gw_ckpt_job *job, gw_ckpt_part *part, gw_error *err)
 {
     char path[PATH_MAX];
-    gw_status status = gw_part_path(job->staging, job->engine, path, err);
+    gw_status status = gw_part_path(job->draft, job->engine, path, err);
     if (status == GW_OK)
-        status = check_staging(job->staging, err);
+        status = check_draft(job->draft, err);
     for (size_t i = 0; i < job->slice_count && status == GW_OK; i++)
         status = check_sound(&job->slices[i], err);
     if (status != GW_OK)

@@ -1,15 +1,15 @@
-/* Removes a checkpoint's ancestors, and unfinished saves. Files that gradwire did not write stay.
- */
+#include "server/checkpoint/prune.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/io.h"
-#include "server/checkpoint/manifest.h"
 #include "server/checkpoint/part.h"
 
 /* The save has succeeded or failed by now, so a failure to tidy up is only a warning. */
@@ -51,34 +51,34 @@ static bool is_real_directory(const char *path)
     return lstat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-static bool is_staging_name(const char *name)
+static bool is_draft_name(const char *name)
 {
-    return strncmp(name, GW_STAGING_PREFIX, strlen(GW_STAGING_PREFIX)) == 0;
+    return strncmp(name, GW_DRAFT_PREFIX, strlen(GW_DRAFT_PREFIX)) == 0;
 }
 
 /* The rename stops a save that is still running from adding files or committing half of them. */
-void gw_ckpt_discard(const char *staging)
+void gw_ckpt_discard(const char *draft)
 {
     char directory[PATH_MAX], doomed[PATH_MAX];
     gw_error ignored;
-    if (!is_staging_name(basename(staging)) || !is_real_directory(staging))
+    if (!is_draft_name(basename(draft)) || !is_real_directory(draft))
         return;
-    gw_path_parent(staging, directory);
-    bool renamed = gw_path_fresh(directory, GW_STAGING_PREFIX, doomed, &ignored) == GW_OK &&
-                   rename(staging, doomed) == 0;
+    gw_path_parent(draft, directory);
+    bool renamed = gw_path_fresh(directory, GW_DRAFT_PREFIX, doomed, &ignored) == GW_OK &&
+                   rename(draft, doomed) == 0;
     /* A full disk can refuse the rename, and that is when the space matters most. */
-    remove_checkpoint(renamed ? doomed : staging);
+    remove_checkpoint(renamed ? doomed : draft);
 }
 
-static int select_staging(const struct dirent *entry)
+static int select_draft(const struct dirent *entry)
 {
-    return is_staging_name(entry->d_name);
+    return is_draft_name(entry->d_name);
 }
 
-static void remove_unfinished(const char *directory)
+static void remove_drafts(const char *directory)
 {
     struct dirent **entries;
-    int count = scandir(directory, &entries, select_staging, NULL);
+    int count = scandir(directory, &entries, select_draft, NULL);
     if (count < 0) {
         gw_log(&logger, GW_LOG_WARNING, "cannot list %s: %s", directory, gw_errno_text(errno));
         return;
@@ -94,8 +94,9 @@ static void remove_unfinished(const char *directory)
 }
 
 /*
- * A job never goes back, so its earlier saves are ancestors too. That bridges the gap where a user
- * has renamed or removed a checkpoint. One of unknown descent has no id.
+ * Whether `earlier` is an ancestor of `later`. A job's steps only rise, so all its earlier saves
+ * count, which bridges the gap where a user has renamed or removed one. Checkpoints of versions 1
+ * and 2 have no id, and are never ancestors.
  */
 static bool descends_from(const gw_manifest *later, const gw_manifest *earlier)
 {
@@ -130,7 +131,7 @@ void gw_ckpt_prune(const char *directory, uint64_t keep)
     char path[PATH_MAX];
     gw_ckpt_list list;
     gw_error err;
-    remove_unfinished(directory);
+    remove_drafts(directory);
     if (keep == 0)
         return;
     if (gw_ckpt_list_read(directory, &list, &err) != GW_OK) {

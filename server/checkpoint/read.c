@@ -1,4 +1,5 @@
-/* Reads ranges of planes, checking every stored chunk that a range touches. */
+#include "server/checkpoint/read.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -21,31 +22,6 @@ typedef struct piece {
     uint64_t skip, wanted;
     void *out;
 } piece;
-
-/* Device and inode numbers are left out: some network file systems do not keep them. */
-static bool same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_size == b->st_size && a->st_mtim.tv_sec == b->st_mtim.tv_sec &&
-           a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
-}
-
-gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], gw_file *file,
-                         gw_error *err)
-{
-    gw_status status = GW_OK;
-    const struct stat *checked = ckpt->files ? &ckpt->files[part].checked : &ckpt->checked[part];
-    if (ckpt->files)
-        snprintf(path, PATH_MAX, "%s", ckpt->files[part].path);
-    else
-        status = gw_part_path(ckpt->path, ckpt->manifest.parts[part].engine, path, err);
-    if (status == GW_OK)
-        status = gw_file_open(file, path, err);
-    if (status != GW_OK || same_file(&file->stat, checked))
-        return status;
-    gw_file_close(file);
-    return gw_fail(err, GW_ERR_STORAGE,
-                   "%s changed while it was in use; try again once nothing writes to it", path);
-}
 
 static gw_status hash_unwanted(const gw_file *file, uint64_t offset, uint64_t bytes,
                                XXH3_state_t *hash, gw_error *err)

@@ -1,12 +1,14 @@
 /*
- * An open checkpoint. It holds no descriptors, so any number of parts fits any open-file limit,
- * and of the indexes it keeps only where each chunk's row is.
+ * The inside of an open checkpoint, for the files of this folder only. It holds no descriptors, so
+ * any number of parts fits any open-file limit, and of the indexes it keeps only where each chunk's
+ * row is.
  */
 #ifndef GW_SERVER_CHECKPOINT_READER_H
 #define GW_SERVER_CHECKPOINT_READER_H
 
-#include "server/checkpoint/files.h"
-#include "server/checkpoint/io.h"
+#include "server/checkpoint/buckets.h"
+#include "server/checkpoint/ckpt.h"
+#include "server/checkpoint/safetensors.h"
 
 /* Where one file keeps its chunks of one tensor. A model has no index, and values only. */
 typedef struct gw_stored_slice {
@@ -25,16 +27,29 @@ typedef struct gw_stored_chunk {
     uint32_t row;
 } gw_stored_chunk;
 
+typedef struct gw_stored_bucket {
+    gw_bucket_row row;
+    size_t part; /* counted from 1 */
+    uint64_t offsets[GW_SET_COUNT];
+    uint64_t first, end; /* in a model, a range of the table's rows that includes the bucket's */
+} gw_stored_bucket;
+
+typedef struct gw_model_file {
+    char *path;
+    struct stat checked;
+    gw_st_header header; /* empty once the model is open */
+} gw_model_file;
+
 typedef struct gw_stored_tensor {
     size_t slice_count;
     gw_stored_slice *slices;
     gw_stored_chunk *chunks;
-    struct gw_stored_bucket *buckets; /* of a table */
+    gw_stored_bucket *buckets; /* of a table */
 } gw_stored_tensor;
 
 struct gw_ckpt {
     char path[PATH_MAX];
-    struct gw_model_file *files; /* NULL unless it is a model */
+    gw_model_file *files; /* NULL unless it is a model */
     size_t file_count;
     size_t left_out; /* a model's entries that cannot be tensors */
     gw_manifest manifest;
@@ -50,13 +65,6 @@ static inline gw_stored_tensor *gw_ckpt_stored(const gw_ckpt *ckpt, const gw_ckp
 
 /* Sets up `by_name` and `stored` from the manifest, which came from the file `source`. */
 gw_status gw_ckpt_index_names(gw_ckpt *ckpt, const char *source, gw_error *err);
-
-/* Checks a part's header and indexes, and records its slices. The caller judges `*checksum`. */
-gw_status gw_ckpt_load_part(gw_ckpt *ckpt, size_t part, const gw_file *file, uint64_t *checksum,
-                            gw_error *err);
-
-/* Once all parts are loaded, finds each chunk in exactly one of them. */
-gw_status gw_ckpt_map_chunks(gw_ckpt *ckpt, gw_error *err);
 
 /* Opens a part or a model's file, unless it has changed since it was checked. `path` is filled. */
 gw_status gw_ckpt_reopen(const gw_ckpt *ckpt, size_t part, char path[PATH_MAX], gw_file *file,

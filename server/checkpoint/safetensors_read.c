@@ -1,4 +1,4 @@
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/safetensors_read.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "server/checkpoint/safetensors.h"
+#include "server/checkpoint/safetensors_write.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "server/checkpoint/json.h"
+#include "server/checkpoint/safetensors_read.h"
 
 gw_st_builder gw_st_begin(const char *format, const char *key, uint64_t number)
 {

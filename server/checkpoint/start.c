@@ -4,6 +4,7 @@
 
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/io.h"
+#include "server/checkpoint/open.h"
 
 static bool same_file(const char *left, const char *right)
 {
@@ -12,7 +13,7 @@ static bool same_file(const char *left, const char *right)
            a.st_ino == b.st_ino;
 }
 
-/* By its name or, if that is a link, by where it leads. */
+/* Whether `path` is `directory` or lies directly in it, by its name or by where a link leads. */
 static bool lies_in(const char *directory, const char *path)
 {
     char parent[PATH_MAX];
@@ -37,7 +38,7 @@ static bool has_job(const char *directory, uint64_t job)
     return found;
 }
 
-/* One of the directory's checkpoints, a copy of one, or one that their job saved elsewhere. */
+/* Whether `start` is one of the directory's checkpoints, or was saved by the job of one of them. */
 static bool belongs_to(const char *directory, const gw_ckpt *start)
 {
     uint64_t job = gw_ckpt_manifest(start)->job;

@@ -3,7 +3,7 @@
 #define GW_SERVER_CHECKPOINT_START_H
 
 #include "common/config/settings.h"
-#include "server/checkpoint/files.h"
+#include "server/checkpoint/ckpt.h"
 
 /*
  * Opens the checkpoint or model to restore; `*start` is NULL if there is none. Refuses a start

@@ -53,7 +53,7 @@ void gw_cut_discard(gw_engine *engine)
         free(snapshot->shards[i].chunks);
         free(snapshot->shards[i].holds);
     }
-    free((char *)snapshot->job.staging);
+    free((char *)snapshot->job.draft);
     free(snapshot->shards);
     free(snapshot->slices);
     gw_buf_free(&snapshot->entries);
@@ -252,13 +252,13 @@ static void on_cut(gw_engine *engine, const gw_save *cut)
 static void on_write(gw_engine *engine, const gw_save *write)
 {
     gw_snapshot *snapshot = engine->snapshot;
-    snapshot->job = (gw_ckpt_job){.staging = strdup(write->text),
+    snapshot->job = (gw_ckpt_job){.draft = strdup(write->text),
                                   .engine = engine->number,
                                   .chunk_elements = gw_chunk_elements(engine->config.settings),
                                   .slice_count = snapshot->count,
                                   .slices = snapshot->slices};
     snapshot->urgent = write->reason == GW_SAVE_FINAL;
-    snapshot->writing = snapshot->job.staging;
+    snapshot->writing = snapshot->job.draft;
     if (snapshot->writing)
         engine->config.host->save(engine->config.host, &snapshot->job);
     else

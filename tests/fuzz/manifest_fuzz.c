@@ -1,5 +1,6 @@
 /* A manifest, both as it is and with its checksum put right. */
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_read.h"
+#include "server/checkpoint/manifest_write.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_contents(const gw_manifest *manifest)

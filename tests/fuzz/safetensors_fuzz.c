@@ -1,5 +1,9 @@
 /* A safetensors file, both as a plain model and as one part of an otherwise good checkpoint. */
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/buckets_read.h"
+#include "server/checkpoint/manifest_read.h"
+#include "server/checkpoint/open.h"
+#include "server/checkpoint/part_index.h"
+#include "server/checkpoint/read.h"
 #include "server/checkpoint/reader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/checkpoint_support.h"

@@ -89,9 +89,9 @@ static void write_next(sim_event *event)
     }
     sim_after(event, sim_below(plan.disk_delay));
     for (; chunk < end; chunk++) {
-        bool current = strcmp(job->staging, store.staging) == 0;
+        bool current = strcmp(job->draft, store.staging) == 0;
         if (!slice->spec->sparse && !slice->spec->stored)
-            write_chunk(job->staging, sim_tensor_of(slice->spec), chunk);
+            write_chunk(job->draft, sim_tensor_of(slice->spec), chunk);
         else if (current && slice->spec->stored)
             sim_arrays_note_chunk(slice->spec, chunk);
         else if (current)

@@ -1,7 +1,10 @@
 /* Whatever happens to a checkpoint's files, it is refused and the file is named. */
 #include <fcntl.h>
 
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/commit.h"
+#include "server/checkpoint/manifest_write.h"
+#include "server/checkpoint/open.h"
+#include "server/checkpoint/read.h"
 #include "tests/unit/checkpoint_support.h"
 
 static const char *const files[] = {"manifest.json", "engine-00000.safetensors",

@@ -2,7 +2,9 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_read.h"
+#include "server/checkpoint/open.h"
+#include "server/checkpoint/read.h"
 #include "tests/unit/checkpoint_support.h"
 
 static void version_1_stays_readable(void)

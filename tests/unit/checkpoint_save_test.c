@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/base/text.h"
+#include "server/checkpoint/prune.h"
 #include "tests/unit/checkpoint_support.h"
 
 static void the_newest_is_the_last_committed(void)

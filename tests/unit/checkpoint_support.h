@@ -8,9 +8,13 @@
 #include <unistd.h>
 
 #include "common/config/options.h"
+#include "server/checkpoint/commit.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/offline.h"
+#include "server/checkpoint/open.h"
 #include "server/checkpoint/part.h"
+#include "server/checkpoint/part_write.h"
+#include "server/checkpoint/read.h"
 #include "tests/unit/check.h"
 
 static gw_error err;

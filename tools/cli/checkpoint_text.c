@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "common/config/options.h"
 #include "server/checkpoint/io.h"
-#include "server/checkpoint/manifest.h"
+#include "server/checkpoint/manifest_write.h"
 
 /* gw_escape() turns a byte into at most four. */
 enum { ESCAPED = 4 };
@@ -74,6 +74,7 @@ static void print_tensor(const gw_ckpt *ckpt, const gw_ckpt_tensor *tensor)
     gw_print_line(stdout, "  %s: %s", current.name, text);
 }
 
+/* Removes from a manifest's JSON the members that mean nothing for a plain model. */
 static void forget_training(json_t *root)
 {
     static const char *const of_job[] = {"id",      "parent",         "job",      "mid_iteration",

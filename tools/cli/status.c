@@ -20,7 +20,7 @@ static const gw_setting option_rows[] = {
     GW_BARE_OPTION(status_options, watch, "Show the job every second, until it ends."),
 };
 
-/* In ASCII, since JSON lets through control characters beyond it, which a terminal would obey. */
+/* Prints in ASCII, since JSON allows control characters beyond it, which a terminal would obey. */
 static void print_json(const json_t *job, size_t layout)
 {
     json_dumpf(job, stdout, layout | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
@@ -114,7 +114,9 @@ static bool on_answer(gw_watcher *hook, const char *answer)
     return more;
 }
 
-/* A connection that has served is dialled again: it is also lost while the output is blocked. */
+/*
+ * Redials whenever a connection that gave a frame is lost, as happens while the output is blocked.
+ */
 static int watch(const gw_arguments *arguments, bool json)
 {
     static const gw_msg request = {.type = GW_MSG_STATUS};

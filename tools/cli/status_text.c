@@ -8,7 +8,9 @@
 #include "server/runtime/job_status.h"
 
 enum { TENSORS_SHOWN = 20, RANKS_IN_BRIEF = 16, SITES_SHOWN = 12, STRAGGLERS_SHOWN = 3 };
-/* In percent of the time: from these on a rank is a straggler, and an engine the limit. */
+/*
+ * Percentages of the time, from which a rank counts as a straggler and an engine as the bottleneck.
+ */
 enum { STRAGGLING = 20, SATURATED = 80 };
 
 typedef struct shown {
@@ -80,7 +82,7 @@ static void print_server(FILE *out, const json_t *server)
             size_of(server, "resident_bytes").text, size_of(server, "held_bytes").text);
 }
 
-/* The dead come before the most awaited, and those before the rest. */
+/* Scores a trainer for the brief list: the dead come first, and then the most awaited. */
 static double concern(const json_t *trainer)
 {
     return gw_is_in_state(trainer, "dead") ? 200 : awaited_percent(trainer);
@@ -146,9 +148,9 @@ static void print_ranks(FILE *out, const json_t *job, bool brief)
     json_decref(held);
 }
 
-/* ---- Why it goes at this pace ---- */
+/* ---- What limits the rate of steps ---- */
 
-/* When ranks take turns at being last, all are awaited and none is to blame. */
+/* The baseline for stragglers: if a different rank is last in each step, all are awaited alike. */
 static double least_awaited(const json_t *trainers)
 {
     double least = 100;
@@ -248,7 +250,7 @@ static void print_staleness(FILE *out, const json_t *staleness)
     }
 }
 
-/* ---- The whole ---- */
+/* ---- The whole job ---- */
 
 static void print_tensors(FILE *out, const json_t *tensors)
 {

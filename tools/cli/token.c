@@ -22,7 +22,7 @@ static gw_status read_rank(const gw_arguments *arguments, uint32_t *rank, gw_err
     return GW_OK;
 }
 
-/* Sets the serial of the rank's present token, or 0. */
+/* Sets `site->serial` to that of the rank's current token, or to 0 if it has none. */
 static gw_status look_up(const char *list, gw_site_id *site, gw_error *err)
 {
     static uint32_t serials[GW_MAX_TRAINERS];

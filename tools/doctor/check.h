@@ -18,8 +18,8 @@ typedef enum {
 
 typedef struct gw_check_context {
     const gw_settings *settings;
-    const char *peer;  /* an address, or NULL */
-    const char *check; /* the running one */
+    const char *peer;  /* the address on the command line, or NULL */
+    const char *check; /* the name under which findings are filed */
     json_t *findings;
     bool failed;
 } gw_check_context;

@@ -17,7 +17,7 @@ static uint64_t files_needed(const gw_settings *settings, uint64_t peers, uint64
     return lanes + lanes / 8 + peers + SPARE_FILES;
 }
 
-/* The commands raise their own soft limit. The library leaves a trainer's alone. */
+/* Compares a limit on open files with what a `role` needs for lanes to its `peers`. */
 static void check_files(gw_check_context *context, const char *role, uint64_t limit, uint64_t peers,
                         const char *peer_role, const char *fix)
 {
@@ -41,6 +41,7 @@ static void check_files(gw_check_context *context, const char *role, uint64_t li
                 peer_role, engines);
 }
 
+/* A server raises its soft limit to the hard one. The library leaves a trainer's alone. */
 void gw_check_open_files(gw_check_context *context)
 {
     static const char raise_hard[] = "raise the hard limit: nofile in limits.conf, LimitNOFILE in "

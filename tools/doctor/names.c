@@ -11,7 +11,9 @@
 
 enum { MAX_ENDPOINTS = 8 };
 
-/* `whose` reads "the coordinator's". */
+/*
+ * Resolves a name. `whose` is a phrase such as "the coordinator's"; `own` says it is this host's.
+ */
 static void check_name(gw_check_context *context, const char *whose, const gw_address *address,
                        bool own)
 {

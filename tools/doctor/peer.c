@@ -5,20 +5,20 @@
 
 #include "tools/doctor/probe.h"
 
-typedef struct visit {
+typedef struct target {
     gw_check_context *context;
     gw_address address;
     char name[GW_ADDRESS_BYTES + 32];
     gw_rdma *rdma;
-} visit;
+} target;
 
-/* Engines can have NICs of their own, so each is tried. Gives the first failure, or the total. */
-static void probe_engines(const visit *v, gw_transport_choice transport, gw_probe_result *total)
+/* Probes each engine, since they may use different NICs. Gives the first failure, or the total. */
+static void probe_engines(const target *t, gw_transport_choice transport, gw_probe_result *total)
 {
-    gw_probe(v->context->settings, v->rdma, transport, &v->address, 0, total);
+    gw_probe(t->context->settings, t->rdma, transport, &t->address, 0, total);
     for (uint32_t engine = 1; engine < total->engines && !total->error.status; engine++) {
         gw_probe_result one;
-        gw_probe(v->context->settings, v->rdma, transport, &v->address, engine, &one);
+        gw_probe(t->context->settings, t->rdma, transport, &t->address, engine, &one);
         total->time += one.time;
         if (one.error.status)
             gw_error_set(&total->error, one.error.status, "engine %u: %s", engine, one.error.text);
@@ -43,70 +43,70 @@ static const char *usual_fix(gw_transport_choice transport, const gw_probe_resul
                  "firewall";
 }
 
-static void report_failure(const visit *v, gw_transport_choice transport, gw_grade grade,
+static void report_failure(const target *t, gw_transport_choice transport, gw_grade grade,
                            const gw_probe_result *result)
 {
-    char prefix[sizeof v->name + 32];
+    char prefix[sizeof t->name + 32];
     bool normal = grade == GW_GRADE_NOTE;
-    snprintf(prefix, sizeof prefix, "%s to %s %s: ", gw_transport_names[transport], v->name,
+    snprintf(prefix, sizeof prefix, "%s to %s %s: ", gw_transport_names[transport], t->name,
              normal ? "is not available" : "does not work");
     if (normal || strstr(result->error.text, "; "))
-        gw_find_error(v->context, grade, prefix, result->error.text);
+        gw_find_error(t->context, grade, prefix, result->error.text);
     else
-        gw_find(v->context, grade, usual_fix(transport, result), "%s%s", prefix,
+        gw_find(t->context, grade, usual_fix(transport, result), "%s%s", prefix,
                 result->error.text);
 }
 
-static void report(const visit *v, gw_transport_choice transport, const gw_probe_result *result)
+static void report(const target *t, gw_transport_choice transport, const gw_probe_result *result)
 {
-    bool needed = v->context->settings->transport == transport;
+    bool needed = t->context->settings->transport == transport;
     if (!result->error.status)
-        gw_find(v->context, GW_GRADE_OK, NULL,
+        gw_find(t->context, GW_GRADE_OK, NULL,
                 "%s to %s works%s%s: %s went to %u engine%s and came back intact, in %.1f ms",
-                gw_transport_names[transport], v->name, *result->device ? " through " : "",
+                gw_transport_names[transport], t->name, *result->device ? " through " : "",
                 result->device,
                 gw_size_text((uint64_t)result->engines * GW_PROBE_ROUNDS * GW_PROBE_BYTES).text,
                 result->engines, result->engines == 1 ? "" : "s", 1000 * gw_seconds(result->time));
     else if (result->declined)
-        report_failure(v, transport, needed ? GW_GRADE_FAILED : GW_GRADE_NOTE, result);
+        report_failure(t, transport, needed ? GW_GRADE_FAILED : GW_GRADE_NOTE, result);
     else
-        report_failure(v, transport,
+        report_failure(t, transport,
                        needed || transport == GW_TRANSPORT_TCP ? GW_GRADE_FAILED : GW_GRADE_WARNING,
                        result);
 }
 
-/* Every lane starts as a tcp connection, so nothing works where that cannot be made. */
-static void try_transports(const visit *v, const gw_error *no_rdma)
+/* Every lane starts as a TCP connection, so if that cannot be made the others are not tried. */
+static void try_transports(const target *t, const gw_error *no_rdma)
 {
     static const gw_transport_choice transports[] = {GW_TRANSPORT_TCP, GW_TRANSPORT_SHM,
                                                      GW_TRANSPORT_RDMA};
     bool any = false;
     for (size_t i = 0; i < GW_LENGTH(transports); i++) {
         gw_probe_result result = {.error = *no_rdma, .declined = true};
-        if (transports[i] != GW_TRANSPORT_RDMA || v->rdma)
-            probe_engines(v, transports[i], &result);
-        report(v, transports[i], &result);
+        if (transports[i] != GW_TRANSPORT_RDMA || t->rdma)
+            probe_engines(t, transports[i], &result);
+        report(t, transports[i], &result);
         any |= !result.error.status;
         if (transports[i] == GW_TRANSPORT_TCP && !result.declined && !result.engines)
             return;
     }
     if (!any)
-        gw_find(v->context, GW_GRADE_FAILED,
+        gw_find(t->context, GW_GRADE_FAILED,
                 "mend one of the above, or leave transport at auto there",
-                "no transport reaches %s", v->name);
+                "no transport reaches %s", t->name);
 }
 
 void gw_check_connect(gw_check_context *context, const char *who, const gw_address *address)
 {
-    visit v = {.context = context, .address = *address};
+    target t = {.context = context, .address = *address};
     char text[GW_ADDRESS_BYTES];
     gw_error no_rdma = {GW_OK, ""};
     bool present;
     gw_address_format(address, text);
-    snprintf(v.name, sizeof v.name, "%s%s%s", who, *who ? " at " : "", text);
-    gw_rdma_open(context->settings, &v.rdma, &present, &no_rdma);
-    try_transports(&v, &no_rdma);
-    gw_rdma_close(v.rdma);
+    snprintf(t.name, sizeof t.name, "%s%s%s", who, *who ? " at " : "", text);
+    gw_rdma_open(context->settings, &t.rdma, &present, &no_rdma);
+    try_transports(&t, &no_rdma);
+    gw_rdma_close(t.rdma);
 }
 
 void gw_check_peer(gw_check_context *context)

@@ -33,13 +33,17 @@ static void finish(prober *p, const gw_error *why)
     gw_conn_close(&p->conn);
 }
 
-/* No two words are alike, in one round or across them, so a misplaced or stale one shows. */
+/*
+ * The test pattern. No two words are alike, even across rounds, so a misplaced or stale one shows.
+ */
 static uint64_t word_at(const prober *p, size_t index)
 {
     return (p->started + (uint64_t)p->rounds * WORDS + index) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-/* The next grant may overtake the end of either transfer. */
+/*
+ * Starts a round once it is granted and the last is over; a grant may overtake the last transfers.
+ */
 static void try_round(prober *p)
 {
     if (!p->granted || p->sending || p->receiving)
@@ -142,7 +146,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_PROBE});
 }
 
-/* rdma is dialled as under auto, which tells a server that has none from one where it is broken. */
+/* RDMA is dialled as transport=auto, whose fallback tells a server without it from a broken one. */
 static void run(prober *p, gw_rdma *rdma, const gw_address *server, uint32_t engine)
 {
     bool over_rdma = p->transport == GW_TRANSPORT_RDMA;

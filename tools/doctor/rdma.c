@@ -36,7 +36,9 @@ void gw_check_rdma(gw_check_context *context)
     gw_rdma_close(rdma);
 }
 
-/* CAP_IPC_LOCK lifts the limit, so only going past it tells whether it holds. */
+/*
+ * Whether more than `limit` can be registered. CAP_IPC_LOCK lifts the limit, so only trying tells.
+ */
 static bool exceeds(gw_rdma *rdma, size_t limit)
 {
     gw_region region = {.base = gw_pages_map(limit + 1), .bytes = limit + 1};

@@ -9,9 +9,13 @@
 
 #include "common/transport/bind.h"
 #include "common/transport/tls/tls.h"
+#include "server/checkpoint/open.h"
 #include "server/checkpoint/start.h"
 
-/* Towards a peer, this host may be a trainer's, and the handshake itself judges the certificate. */
+/*
+ * With a peer or a coordinator named, this host may be a trainer's. Its certificate is then not
+ * checked as a server's would be, and is left for the handshake to judge.
+ */
 static void check_tls(gw_check_context *context)
 {
     const gw_settings *settings = context->settings;
@@ -34,7 +38,10 @@ static void check_tls(gw_check_context *context)
     gw_tls_close(tls);
 }
 
-/* A job makes up to `levels` missing directories. */
+/*
+ * Tries to write in `path`, or in its nearest existing parent: a job makes up to `levels` missing
+ * ones.
+ */
 static void check_directory(gw_check_context *context, const char *name, const char *path,
                             int levels)
 {

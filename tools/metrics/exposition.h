@@ -6,7 +6,7 @@
 
 #include "common/base/codec.h"
 
-/* Appends the metrics whose keys `status` has. */
+/* Appends a sample for each known key that the job's status has. */
 void gw_expose(const json_t *status, gw_buf *out);
 
 #endif

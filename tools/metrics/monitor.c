@@ -23,13 +23,13 @@ struct gw_monitor {
     gw_task ticker;
     gw_http http;
     int listener;
-    gw_endpoint job_at; /* where the job listened when that was opened */
+    gw_endpoint job_at; /* the job's own address when `listener` was opened */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t ticked;
     gw_time healthy_until, fresh_until;
-    const char *unready; /* why, or NULL */
-    bool wanted;
+    const char *unready; /* why /readyz fails, or NULL */
+    bool wanted;         /* an HTTP thread waits for a new page */
     gw_buf page;
 };
 
@@ -140,7 +140,7 @@ static unsigned on_get(gw_http *http, const char *path, gw_buf *text)
     return code;
 }
 
-/* ---- Life ---- */
+/* ---- Starting and stopping ---- */
 
 static bool is_port_alone(const char *text)
 {
@@ -203,7 +203,10 @@ static void stop_serving(gw_monitor *m)
     m->listener = -1;
 }
 
-/* A server that joins learns only from the coordinator whether the job is on loopback. */
+/*
+ * Also moves the port if the job's listener has moved: a server that joins learns only from the
+ * coordinator whether the job is on loopback.
+ */
 static void on_tick(gw_task *task)
 {
     gw_monitor *m = GW_OWNER(task, gw_monitor, ticker);

@@ -1,6 +1,9 @@
-/* What the parts of `gradwire perf step` share. */
-#ifndef GW_PERF_STEP_H
-#define GW_PERF_STEP_H
+/*
+ * The options of `gradwire perf step`, and the tensors that follow from them. A field has the name
+ * of its flag, which is nccl-tests' where that has one.
+ */
+#ifndef GW_PERF_STEP_OPTIONS_H
+#define GW_PERF_STEP_OPTIONS_H
 
 #include "common/config/rules.h"
 #include "perf/support/job.h"
@@ -23,31 +26,11 @@ typedef struct gw_step_options {
 
 extern const char *const gw_step_memories[];
 
-/* The declaration of every tensor. */
+/* Writes the settings with which every tensor is declared. */
 enum { GW_STEP_SETTINGS = GW_SETTING_TEXT + 32 };
 void gw_step_settings(const gw_step_options *options, char out[GW_STEP_SETTINGS]);
 
 /* Writes the number of elements in each of `options->tensors` tensors that share `size` bytes. */
 void gw_step_lengths(const gw_step_options *options, uint64_t size, uint64_t *lengths);
-
-/*
- * Reports the seconds of each timed step as "steps", and what gw_meter_stop() gives as "usage".
- * With a checkpoint, "saving" has those of the steps during the save, and "save" the save's own.
- */
-gw_perf_work gw_step_work;
-
-/* Reports a row for each size as "sweep". */
-gw_perf_work gw_sweep_work;
-
-/* Adds the rows and their totals to `result`. */
-void gw_sweep_summarize(const json_t *rows, json_t *result);
-
-/* Runs the jobs. `*result` is what --json prints. */
-gw_status gw_step_measure(const gw_command *command, const gw_step_options *options,
-                          const gw_settings *job, json_t **result, gw_error *err);
-
-/* These print a result, as --json has it, for people. */
-void gw_step_print(const json_t *result);
-void gw_sweep_print(const json_t *result);
 
 #endif

@@ -1,9 +1,9 @@
 /*
- * What the parts of `gradwire perf push_bw`, `pull_bw`, `push_lat` and `pull_lat` share. The side
- * with no host is a real server with the job's coordinator, and each client is a trainer.
+ * The options of `gradwire perf push_bw`, `pull_bw`, `push_lat` and `pull_lat`. A field has the
+ * name of its flag, which is perftest's where perftest has one.
  */
-#ifndef GW_PERF_FABRIC_H
-#define GW_PERF_FABRIC_H
+#ifndef GW_PERF_FABRIC_OPTIONS_H
+#define GW_PERF_FABRIC_OPTIONS_H
 
 #include "perf/support/job.h"
 
@@ -36,25 +36,13 @@ typedef struct gw_fabric_options {
     uint32_t output;
 } gw_fabric_options;
 
-extern const gw_foreign_flag gw_perftest_flags[];
-
-gw_status gw_fabric_serve(const gw_fabric_options *options, const gw_settings *job, gw_error *err);
-gw_status gw_fabric_visit(const gw_fabric_options *options, const gw_settings *job, gw_error *err);
-
 /* Messages are fp32 where their size allows it. */
 static inline gw_dtype gw_fabric_dtype(uint64_t size)
 {
     return size % sizeof(float) ? GW_BF16 : GW_F32;
 }
 
-/* ---- Reports: {"test_info": {...}, "all_results": [row, ...]}, with rates in Gb/s ---- */
-
-void gw_fabric_print_heading(const gw_fabric_options *options, const json_t *info);
-void gw_fabric_print_row(const gw_fabric_options *options, const json_t *row);
-
-/* Ends the table, and writes the JSON file if one was asked for. */
-gw_status gw_fabric_finish(const gw_fabric_options *options, const json_t *report, gw_error *err);
-
+/* MiB/s in one Gb/s. */
 #define GW_MIB_PER_GB (1e9 / 8 / 0x1p20)
 
 #endif
