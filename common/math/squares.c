@@ -4,11 +4,11 @@
 
 enum { DIGIT_BITS = 32, LOWEST_BIT = -320 };
 
-void gw_squares_add(gw_squares *sum, double term)
+void gw_squares_add(gw_squares *sum, double summand)
 {
-    double rest = ldexp(term, -LOWEST_BIT - DIGIT_BITS * GW_SQUARES_DIGITS);
+    double rest = ldexp(summand, -LOWEST_BIT - DIGIT_BITS * GW_SQUARES_DIGITS);
     if (!(rest < 1)) {
-        sum->nonfinite += isnan(term) ? UINT64_C(1) << DIGIT_BITS : 1;
+        sum->nonfinite += isnan(summand) ? UINT64_C(1) << DIGIT_BITS : 1;
         return;
     }
     for (int i = GW_SQUARES_DIGITS; i-- && rest > 0;) {

@@ -88,7 +88,7 @@ static bool ask_route(const gw_endpoint *from, const gw_endpoint *to, route_mess
     return answered;
 }
 
-static unsigned way_out(route_message *m)
+static unsigned outgoing_interface(route_message *m)
 {
     unsigned interface = 0;
     int left = (int)RTM_PAYLOAD(&m->header);
@@ -107,5 +107,5 @@ bool gw_origin_reaches(const gw_origin *origin, const gw_endpoint *to)
         return on_subnet(origin, to);
     if (answer.route.rtm_type == RTN_LOCAL)
         return gw_same_host(&origin->at, to);
-    return way_out(&answer) == origin->interface || on_subnet(origin, to);
+    return outgoing_interface(&answer) == origin->interface || on_subnet(origin, to);
 }

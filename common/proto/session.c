@@ -65,7 +65,7 @@ static void coordinator_died(gw_session *s, const char *how)
 }
 
 /* Whatever has that address now, this job's coordinator may yet turn up. */
-static void meet_stranger(gw_session *s, const char *how)
+static void on_wrong_job(gw_session *s, const char *how)
 {
     if (s->context.settings->coordinator_wait)
         hang_up(s, how);
@@ -78,14 +78,14 @@ static void on_elsewhere(gw_session *s, const gw_join *elsewhere)
     bool ours = !s->job || s->job == elsewhere->job;
     unsigned failures = s->failures;
     if (ours && *elsewhere->host)
-        snprintf(s->excuse, sizeof s->excuse, "%s", elsewhere->host);
+        snprintf(s->standby_reason, sizeof s->standby_reason, "%s", elsewhere->host);
     if (ours && gw_discovery_hint(&s->discovery, elsewhere->address))
         s->failures = 0;
     hang_up(s, ours && *elsewhere->host ? elsewhere->host : "the coordinator is not there");
     s->failures = failures + 1;
 }
 
-void gw_session_point(gw_session *s, const char *address)
+void gw_session_redirect(gw_session *s, const char *address)
 {
     if (s->ended || ((s->joining || s->channel.conn) && !strcmp(address, s->discovery.tried)))
         return;
@@ -136,7 +136,7 @@ static void on_admit(gw_session *s, const gw_join *admit)
     s->heard = now(s);
     s->failures = 0;
     s->stamp = 0; /* another coordinator has another clock */
-    *s->trouble = *s->excuse = '\0';
+    *s->trouble = *s->standby_reason = '\0';
     snprintf(s->coordinator_is, sizeof s->coordinator_is, "%s", admit->host);
     gw_channel_resume(&s->channel, s->joining);
     s->joining = NULL;
@@ -149,7 +149,7 @@ static void on_end(gw_session *s, const gw_outcome *end)
     gw_error why;
     gw_conn_send(s->joining ? s->joining : s->channel.conn, &(gw_msg){.type = GW_MSG_BYE});
     if (s->job && end->status == GW_ERR_REFUSED) {
-        meet_stranger(s, end->text);
+        on_wrong_job(s, end->text);
         return;
     }
     gw_error_set(&why, (gw_status)end->status, "%s", end->text);
@@ -219,11 +219,12 @@ static void send_join(gw_session *s)
 /* One that has only just joined may not know yet that it is a standby, and then refuses. */
 static bool tried_a_standby(const gw_session *s)
 {
-    return !s->discovery.led && strcmp(s->discovery.tried, s->context.settings->coordinator) != 0;
+    return !s->discovery.followed_hint &&
+           strcmp(s->discovery.tried, s->context.settings->coordinator) != 0;
 }
 
 /* A member that has found TLS at the coordinator never again offers to do without, on any lane. */
-static void follow_job(gw_session *s)
+static void match_job(gw_session *s)
 {
     gw_error err;
     if (s->joining->encrypted && !s->context.settings->tls)
@@ -242,7 +243,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         s->conn_heard = now(s);
         s->coordinator_at = conn->peer;
         if (!s->job)
-            follow_job(s);
+            match_job(s);
         if (!s->ended)
             send_join(s);
     } else if (why->status != GW_ERR_REFUSED || (!s->job && tried_a_standby(s))) {
@@ -252,7 +253,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
         gw_error_set(&how, GW_ERR_JOB, "another job now listens there%s%s",
                      s->context.settings->tls ? ", or TLS no longer works: " : "",
                      s->context.settings->tls ? why->text : "");
-        meet_stranger(s, how.text);
+        on_wrong_job(s, how.text);
     } else {
         gw_error refusal;
         gw_error_set(&refusal, GW_ERR_REFUSED, "cannot join the coordinator at %s: %s",
@@ -268,7 +269,7 @@ static void dial(gw_session *s)
      * One that knows standbys may be a member already, with only its ADMIT lost. One that was
      * redirected may have been sent to a coordinator that has just died.
      */
-    bool awaited = s->job || s->discovery.count || *s->discovery.lead;
+    bool awaited = s->job || s->discovery.count || *s->discovery.hint;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
                                .transport = GW_TRANSPORT_TCP,
                                .timeout =
@@ -317,9 +318,9 @@ static void tick_admitted(gw_session *s)
                  settings->coordinator_wait ? "none took its place within coordinator_wait"
                                             : "silent for dead_after",
                  gw_seconds(gw_coordinator_patience(settings)),
-                 *s->excuse    ? s->excuse
-                 : *s->trouble ? s->trouble
-                               : "no answer");
+                 *s->standby_reason ? s->standby_reason
+                 : *s->trouble      ? s->trouble
+                                    : "no answer");
         coordinator_died(s, how);
     } else if (now(s) >= s->next_beat && s->channel.conn) {
         s->next_beat = now(s) + gw_heartbeat_interval(settings);

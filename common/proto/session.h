@@ -49,7 +49,7 @@ struct gw_session {
     gw_time started, dialled, heard, conn_heard, next_beat, next_dial, next_notice, stamp;
     unsigned failures;
     char coordinator_is[384], trouble[512];
-    char excuse[512]; /* why a standby last said that there is no coordinator */
+    char standby_reason[512]; /* why a standby last said that there is no coordinator */
 };
 
 void gw_session_start(gw_session *session);
@@ -57,7 +57,7 @@ void gw_session_tick(gw_session *session);
 void gw_session_send(gw_session *session, const gw_msg *msg);
 
 /* The coordinator has moved to this address. */
-void gw_session_point(gw_session *session, const char *address);
+void gw_session_redirect(gw_session *session, const char *address);
 
 /* Ends the session from this side, without a word to the coordinator. */
 void gw_session_end(gw_session *session, const gw_error *why);

@@ -98,7 +98,7 @@ static void stay_on_tcp(gw_dial *dial, const gw_error *why)
                                           .closed = on_multistream_closed};
     bool lane = dial->request.purpose == GW_PURPOSE_LANE;
     gw_conn_close(&dial->upgrade);
-    gw_conn_enter_stage(dial->socket, lane ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    gw_conn_set_kind(dial->socket, lane ? GW_CONN_LANE : GW_CONN_CONTROL);
     if (!lane || dial->dialer->settings->streams == 1) {
         finish(dial, &dial->socket, why);
         return;
@@ -157,18 +157,18 @@ static void try_path(gw_dial *dial, const gw_error *last)
     gw_rdma_iface *iface = dial->dialer->iface;
     gw_time now = dial->dialer->loop->now;
     gw_error why, refusal;
-    gw_way way;
+    gw_rdma_path path;
     gw_conn_close(&dial->upgrade);
-    while (!gw_rdma_find_way(iface, dial->offer, &way, &why)) {
+    while (!gw_rdma_find_path(iface, dial->offer, &path, &why)) {
         gw_error_set(&why, GW_ERR_TRANSPORT, "no better path is open");
-        if ((last && !way.fresh) || now >= dial->offer_ends ||
-            (way.on_fallback && dial->request.no_fallback))
+        if ((last && !path.fresh) || now >= dial->offer_ends ||
+            (path.on_fallback && dial->request.no_fallback))
             break;
-        if (!gw_rdma_connect(iface, &way, dial->ticket, on_upgrade_ready, &dial->upgrade,
+        if (!gw_rdma_connect(iface, &path, dial->ticket, on_upgrade_ready, &dial->upgrade,
                              &refusal)) {
             gw_conn_adopt(dial->upgrade, &events, dial);
             dial->deadline =
-                GW_MIN(dial->offer_ends, now + UPGRADE_TIMEOUT / (way.fresh > 1 ? 2 : 1));
+                GW_MIN(dial->offer_ends, now + UPGRADE_TIMEOUT / (path.fresh > 1 ? 2 : 1));
             return;
         }
         last = &refusal;

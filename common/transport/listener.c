@@ -222,7 +222,7 @@ static void greet(gw_listener *listener, int fd)
         forget(c);
 }
 
-static void on_knock(gw_watch *watch, uint32_t events)
+static void on_acceptable(gw_watch *watch, uint32_t events)
 {
     (void)events;
     gw_listener *listener = GW_OWNER(watch, gw_listener, watch);
@@ -274,7 +274,7 @@ gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_erro
         gw_fd_close(listener->watch.fd);
         return err->status;
     }
-    listener->watch.ready = on_knock;
+    listener->watch.ready = on_acceptable;
     listener->ticker.run = on_tick;
     gw_list_init(&listener->callers);
     gw_loop_every_tick(listener->loop, &listener->ticker);
@@ -283,7 +283,7 @@ gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_erro
 }
 
 /* Callers that are under way have not been held to the new terms, so they are dropped. */
-gw_status gw_listener_follow(gw_listener *listener, bool confined, gw_error *err)
+gw_status gw_listener_match_job(gw_listener *listener, bool confined, gw_error *err)
 {
     int fd;
     GW_LIST_EACH (c, &listener->callers, caller, link)
@@ -339,8 +339,7 @@ gw_conn *gw_conn_request_welcome(const gw_conn_request *request, gw_loop *loop, 
     memcpy(welcome.proof, request->proof, sizeof welcome.proof);
     gw_tcp_learn_addresses(conn);
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_WELCOME, .welcome = welcome});
-    gw_conn_enter_stage(conn,
-                        gw_conn_request_is_for_engine(request) ? GW_STAGE_LANE : GW_STAGE_CONTROL);
+    gw_conn_set_kind(conn, gw_conn_request_is_for_engine(request) ? GW_CONN_LANE : GW_CONN_CONTROL);
     return conn;
 }
 

@@ -50,7 +50,7 @@ gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_erro
  * For a server that joins, once it has reached the coordinator. Takes up TLS if the settings now
  * have it, and with no `listen` setting moves onto loopback or off it, to another port.
  */
-gw_status gw_listener_follow(gw_listener *listener, bool confined, gw_error *err);
+gw_status gw_listener_match_job(gw_listener *listener, bool confined, gw_error *err);
 
 /* Does nothing to a listener that is not open. */
 void gw_listener_close(gw_listener *listener);

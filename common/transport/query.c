@@ -11,7 +11,7 @@
 #define SEARCH_PATIENCE (2 * GW_SECOND) /* for each address, while there are others */
 #define SEARCH_PAUSE (2 * GW_TICK)
 
-typedef struct inquiry {
+typedef struct query {
     gw_loop loop;
     gw_task ticker;
     const gw_settings *settings;
@@ -27,11 +27,11 @@ typedef struct inquiry {
     uint64_t job;
     gw_discovery discovery;
     gw_time wait, lost_since, next_dial;
-} inquiry;
+} query;
 
 static void on_lost(void *owner, const gw_error *why)
 {
-    inquiry *q = owner;
+    query *q = owner;
     q->conn = NULL;
     q->next_request = 0;
     q->lost_since = q->lost_since ? q->lost_since : q->loop.now;
@@ -42,7 +42,7 @@ static void on_lost(void *owner, const gw_error *why)
 }
 
 /* A save is worth waiting for as members do, and so is a job that is being watched. */
-static void on_directions(inquiry *q, const gw_msg *msg)
+static void on_directions(query *q, const gw_msg *msg)
 {
     const gw_join *said = &msg->join;
     gw_error why;
@@ -69,7 +69,7 @@ static void on_directions(inquiry *q, const gw_msg *msg)
 
 static void on_message(void *owner, const gw_msg *msg)
 {
-    inquiry *q = owner;
+    query *q = owner;
     q->heard = q->loop.now;
     if (msg->type == GW_MSG_STANDBYS || msg->type == GW_MSG_ELSEWHERE)
         on_directions(q, msg);
@@ -89,7 +89,7 @@ static void on_message(void *owner, const gw_msg *msg)
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_lost};
-    inquiry *q = owner;
+    query *q = owner;
     if (!conn) {
         on_lost(q, why);
         return;
@@ -100,7 +100,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     gw_conn_send(conn, &q->request);
 }
 
-static void dial(inquiry *q)
+static void dial(query *q)
 {
     gw_dial_request request = {.address =
                                    gw_discovery_next(&q->discovery, q->settings->coordinator),
@@ -115,7 +115,7 @@ static void dial(inquiry *q)
 
 static void on_tick(gw_task *task)
 {
-    inquiry *q = GW_OWNER(task, inquiry, ticker);
+    query *q = GW_OWNER(task, query, ticker);
     if (q->conn && q->next_request && q->loop.now >= q->next_request) {
         q->next_request = 0;
         gw_conn_send(q->conn, &q->request);
@@ -128,14 +128,14 @@ static void on_tick(gw_task *task)
     }
 }
 
-static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_watcher *watcher,
-                         char **answer, gw_error *err)
+static gw_status run_query(const gw_settings *settings, const gw_msg *request, gw_watcher *watcher,
+                           char **answer, gw_error *err)
 {
-    inquiry q = {.ticker.run = on_tick,
-                 .watcher = watcher,
-                 .settings = settings,
-                 .request = *request,
-                 .err = err};
+    query q = {.ticker.run = on_tick,
+               .watcher = watcher,
+               .settings = settings,
+               .request = *request,
+               .err = err};
     gw_address address;
     if (!*settings->coordinator)
         return gw_fail(err, GW_ERR_INVALID, "name the job with --coordinator ADDRESS");
@@ -154,17 +154,16 @@ static gw_status inquire(const gw_settings *settings, const gw_msg *request, gw_
     return q.answer ? GW_OK : err->status;
 }
 
-gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
-                     gw_error *err)
+gw_status gw_query(const gw_settings *settings, const gw_msg *request, char **answer, gw_error *err)
 {
-    return inquire(settings, request, NULL, answer, err);
+    return run_query(settings, request, NULL, answer, err);
 }
 
-gw_status gw_inquire_repeatedly(const gw_settings *settings, const gw_msg *request,
-                                gw_watcher *watcher, gw_error *err)
+gw_status gw_query_repeatedly(const gw_settings *settings, const gw_msg *request,
+                              gw_watcher *watcher, gw_error *err)
 {
     char *last = NULL;
-    gw_status status = inquire(settings, request, watcher, &last, err);
+    gw_status status = run_query(settings, request, watcher, &last, err);
     free(last);
     return status;
 }

@@ -6,8 +6,8 @@
 #include "common/proto/wire.h"
 
 /* Waits for as long as the coordinator shows signs of life. The caller frees `*answer`. */
-gw_status gw_inquire(const gw_settings *settings, const gw_msg *request, char **answer,
-                     gw_error *err);
+gw_status gw_query(const gw_settings *settings, const gw_msg *request, char **answer,
+                   gw_error *err);
 
 typedef struct gw_watcher {
     gw_time interval; /* a few seconds at most */
@@ -15,7 +15,7 @@ typedef struct gw_watcher {
 } gw_watcher;
 
 /* Puts the request again and again on one connection, until `more` has had enough. */
-gw_status gw_inquire_repeatedly(const gw_settings *settings, const gw_msg *request,
-                                gw_watcher *watcher, gw_error *err);
+gw_status gw_query_repeatedly(const gw_settings *settings, const gw_msg *request,
+                              gw_watcher *watcher, gw_error *err);
 
 #endif

@@ -11,9 +11,9 @@
 #include "common/config/rules.h"
 #include "perf/support/benchmark.h"
 #include "perf/support/spread.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
-enum { CHUNK = 65536, TERMS = 2, MAX_PLANES = 1 + GW_STATE_PLANES, ROUNDS = 15 };
+enum { CHUNK = 65536, SUMMANDS = 2, MAX_PLANES = 1 + GW_STATE_PLANES, ROUNDS = 15 };
 
 typedef struct request {
     uint64_t size;
@@ -48,8 +48,8 @@ typedef struct arrays {
     size_t count;
     size_t mapped;
     float *planes[MAX_PLANES];
-    float *gradients[TERMS];
-    uint16_t *halves[TERMS];
+    float *gradients[SUMMANDS];
+    uint16_t *halves[SUMMANDS];
     uint16_t *published;
 } arrays;
 
@@ -71,19 +71,20 @@ typedef struct result {
 static bool arrays_create(arrays *data, size_t count)
 {
     data->count = count;
-    data->mapped = count * ((MAX_PLANES + TERMS) * sizeof(float) + (TERMS + 1) * sizeof(uint16_t));
+    data->mapped =
+        count * ((MAX_PLANES + SUMMANDS) * sizeof(float) + (SUMMANDS + 1) * sizeof(uint16_t));
     float *base =
         mmap(NULL, data->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return false;
     madvise(base, data->mapped, MADV_HUGEPAGE);
 
-    for (size_t i = 0; i < (MAX_PLANES + TERMS) * count; i++)
+    for (size_t i = 0; i < (MAX_PLANES + SUMMANDS) * count; i++)
         base[i] = (float)(i % 251 + 1) / 256;
     for (int i = 0; i < MAX_PLANES; i++)
         data->planes[i] = base + i * count;
-    data->published = (uint16_t *)(base + (MAX_PLANES + TERMS) * count);
-    for (int i = 0; i < TERMS; i++) {
+    data->published = (uint16_t *)(base + (MAX_PLANES + SUMMANDS) * count);
+    for (int i = 0; i < SUMMANDS; i++) {
         data->gradients[i] = base + (MAX_PLANES + i) * count;
         data->halves[i] = data->published + (1 + i) * count;
         gw_kernels_find("auto")->narrow(GW_BF16, data->gradients[i], data->halves[i], count);
@@ -168,12 +169,15 @@ static void run_kernel(const trial *test, size_t at)
 {
     const arrays *data = test->data;
     size_t from = test->cached ? 0 : at;
-    gw_term terms[TERMS];
-    gw_sum sum = {.count = CHUNK, .dtype = test->work->dtype, .terms = terms, .term_count = TERMS};
-    for (int i = 0; i < TERMS; i++) {
-        terms[i] = (gw_term){data->gradients[i] + from, (float)i + 1};
+    gw_summand summands[SUMMANDS];
+    gw_sum sum = {.count = CHUNK,
+                  .dtype = test->work->dtype,
+                  .summands = summands,
+                  .summand_count = SUMMANDS};
+    for (int i = 0; i < SUMMANDS; i++) {
+        summands[i] = (gw_summand){data->gradients[i] + from, (float)i + 1};
         if (sum.dtype != GW_F32)
-            terms[i].data = data->halves[i] + from;
+            summands[i].data = data->halves[i] + from;
     }
     if (test->work->accumulates) {
         sum.partial = data->planes[0] + at;
@@ -188,7 +192,7 @@ static double bytes_moved(const trial *test, gw_dtype dtype)
 {
     size_t each = 2 * (size_t)test->work->planes * sizeof(float);
     if (!test->cached)
-        each += TERMS * gw_dtype_size(dtype);
+        each += SUMMANDS * gw_dtype_size(dtype);
     if (dtype != GW_F32)
         each += gw_dtype_size(dtype);
     return (double)(each * test->data->count);

@@ -1,7 +1,7 @@
 #include "perf/support/pattern.h"
 
 #include "common/config/options.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 enum { PERIOD = GW_PATTERN_PERIOD };
 

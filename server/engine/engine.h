@@ -7,7 +7,7 @@
 
 #include "common/base/list.h"
 #include "server/checkpoint/files.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 #include "server/store/blocks.h"
 
 typedef struct gw_engine gw_engine;

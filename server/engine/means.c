@@ -46,8 +46,8 @@ static void accumulate(const gw_chunk *chunk, bool first, gw_dtype dtype, const 
     gw_sum sum = {.count = chunk->elements,
                   .dtype = dtype,
                   .partial = first ? NULL : partial,
-                  .terms = &(gw_term){data, (float)weight},
-                  .term_count = 1};
+                  .summands = &(gw_summand){data, (float)weight},
+                  .summand_count = 1};
     chunk->shard->engine->config.kernels->accumulate(&sum, partial);
 }
 
@@ -55,11 +55,11 @@ static void accumulate(const gw_chunk *chunk, bool first, gw_dtype dtype, const 
 static void add_gradient(const gw_chunk *chunk, bool first, const void *values, double weight)
 {
     const gw_engine *engine = chunk->shard->engine;
-    gw_term terms[] = {{chunk->planes[GW_PLANE_VALUES]->span.data, 1}, {values, -1}};
+    gw_summand summands[] = {{chunk->planes[GW_PLANE_VALUES]->span.data, 1}, {values, -1}};
     gw_sum difference = {.count = chunk->elements,
                          .dtype = chunk->shard->spec.dtype,
-                         .terms = terms,
-                         .term_count = GW_LENGTH(terms)};
+                         .summands = summands,
+                         .summand_count = GW_LENGTH(summands)};
     engine->config.kernels->accumulate(&difference, scratch(engine, 0));
     accumulate(chunk, first, GW_F32, scratch(engine, 0), weight);
 }

@@ -8,16 +8,16 @@
 #include "server/engine/overflow.h"
 #include "server/engine/table.h"
 
-static gw_sum pending_sum(const gw_chunk *chunk, gw_term terms[GW_MAX_WAITING])
+static gw_sum pending_sum(const gw_chunk *chunk, gw_summand summands[GW_MAX_WAITING])
 {
     gw_sum sum = {.count = chunk->elements,
                   .dtype = chunk->waiting_count ? gw_wire_dtype(&chunk->shard->spec)
                                                 : chunk->shard->spec.dtype,
                   .partial = chunk->partial ? chunk->partial->span.data : NULL,
-                  .terms = terms};
+                  .summands = summands};
     GW_LIST_EACH (slot, &chunk->waiting, const gw_slot, link)
-        terms[sum.term_count++] = (gw_term){slot->span.data, slot->weight};
-    GW_ASSERT(sum.term_count == chunk->waiting_count);
+        summands[sum.summand_count++] = (gw_summand){slot->span.data, slot->weight};
+    GW_ASSERT(sum.summand_count == chunk->waiting_count);
     return sum;
 }
 
@@ -41,8 +41,8 @@ gw_block *gw_chunk_block(gw_chunk *chunk, uint32_t bytes, bool published)
 
 void gw_chunk_fold(gw_chunk *chunk)
 {
-    gw_term terms[GW_MAX_WAITING];
-    gw_sum sum = pending_sum(chunk, terms);
+    gw_summand summands[GW_MAX_WAITING];
+    gw_sum sum = pending_sum(chunk, summands);
     if (!chunk->partial)
         chunk->partial =
             gw_chunk_block(chunk, chunk->elements * (uint32_t)sizeof(float), chunk->copies != NULL);
@@ -163,8 +163,8 @@ bool gw_chunk_apply(gw_chunk *chunk)
     if (engine->broken)
         return false;
 
-    gw_term terms[GW_MAX_WAITING];
-    gw_sum sum = pending_sum(chunk, terms);
+    gw_summand summands[GW_MAX_WAITING];
+    gw_sum sum = pending_sum(chunk, summands);
     GW_ASSERT(chunk->weight > 0 || !chunk->waiting_count);
     gw_update update = {.options = &shard->options,
                         .step = chunk->step,

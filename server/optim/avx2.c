@@ -3,7 +3,7 @@
 
 enum { LANES = 8, UNROLL = 4 };
 
-#include "server/optim/vector.h"
+#include "common/math/vec.h"
 
 INLINE vec vec_sqrt(vec x)
 {

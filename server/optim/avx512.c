@@ -3,7 +3,7 @@
 
 enum { LANES = 16, UNROLL = 2 };
 
-#include "server/optim/vector.h"
+#include "common/math/vec.h"
 
 INLINE vec vec_sqrt(vec x)
 {

@@ -151,13 +151,13 @@ INLINE void sum_block(gw_dtype dtype, const gw_sum *sum, size_t at, block total)
     if (sum->partial) {
         get(GW_F32, sum->partial, at, total);
     } else {
-        get(dtype, sum->terms[next++].data, at, total);
-        EACH(total[i] *= sum->terms[0].weight);
+        get(dtype, sum->summands[next++].data, at, total);
+        EACH(total[i] *= sum->summands[0].weight);
     }
-    for (; next < sum->term_count; next++) {
-        block term;
-        get(dtype, sum->terms[next].data, at, term);
-        EACH(total[i] += term[i] * sum->terms[next].weight);
+    for (; next < sum->summand_count; next++) {
+        block summand;
+        get(dtype, sum->summands[next].data, at, summand);
+        EACH(total[i] += summand[i] * sum->summands[next].weight);
     }
 }
 

@@ -3,7 +3,7 @@
 
 enum { LANES = 4, UNROLL = 4 };
 
-#include "server/optim/vector.h"
+#include "common/math/vec.h"
 
 INLINE vec vec_sqrt(vec x)
 {

@@ -3,7 +3,7 @@
 #define GW_SERVER_OPTIM_PASS_H
 
 #include "common/config/rules.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 /* A pass runs a gw_rule, or only adds up. */
 enum { GW_PASS_SUM = GW_RULE_COUNT };

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 /* ---- First values ---- */
 
@@ -73,22 +73,23 @@ static inline uint32_t excess(float x)
     return (gw_float_bits(x) & 0x7f800000) + 0x00800000;
 }
 
-static bool sgd(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+static bool sgd(const gw_row_optimizer *optimizer, const float *restrict grad, float *restrict row)
 {
-    float rate = rule->rate;
+    float rate = optimizer->rate;
     uint32_t seen = 0;
-    for (uint32_t i = 0, width = rule->width; i < width; i++) {
+    for (uint32_t i = 0, width = optimizer->width; i < width; i++) {
         row[i] += rate * grad[i];
         seen |= excess(row[i]);
     }
     return !(seen >> 31);
 }
 
-static bool adagrad(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+static bool adagrad(const gw_row_optimizer *optimizer, const float *restrict grad,
+                    float *restrict row)
 {
-    float rate = rule->rate, eps = rule->eps, *sums = row + rule->width;
+    float rate = optimizer->rate, eps = optimizer->eps, *sums = row + optimizer->width;
     uint32_t seen = 0;
-    for (uint32_t i = 0, width = rule->width; i < width; i++) {
+    for (uint32_t i = 0, width = optimizer->width; i < width; i++) {
         sums[i] += grad[i] * grad[i];
         row[i] += rate * (grad[i] / (sqrtf(sums[i]) + eps));
         seen |= excess(sums[i]) | excess(row[i]);
@@ -96,10 +97,10 @@ static bool adagrad(const gw_row_rule *rule, const float *restrict grad, float *
     return !(seen >> 31);
 }
 
-static bool rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
+static bool rowwise_adagrad(const gw_row_optimizer *optimizer, const float *restrict grad,
                             float *restrict row)
 {
-    uint32_t width = rule->width, i = 0;
+    uint32_t width = optimizer->width, i = 0;
     gw_quad lanes = {0};
     for (; i + 4 <= width; i += 4)
         lanes += *(const gw_quad *)(grad + i) * *(const gw_quad *)(grad + i);
@@ -108,7 +109,7 @@ static bool rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
         squares += grad[i] * grad[i];
     row[width] += squares / (float)width;
     /* In this order no factor overflows, however small eps is. */
-    float inverse = 1 / (sqrtf(row[width]) + rule->eps), rate = rule->rate;
+    float inverse = 1 / (sqrtf(row[width]) + optimizer->eps), rate = optimizer->rate;
     uint32_t seen = excess(row[width]);
     for (i = 0; i < width; i++) {
         row[i] += rate * (grad[i] * inverse);
@@ -118,12 +119,13 @@ static bool rowwise_adagrad(const gw_row_rule *rule, const float *restrict grad,
 }
 
 /* As torch.optim.SparseAdam, which adds eps before the bias correction. */
-static bool adam(const gw_row_rule *rule, const float *restrict grad, float *restrict row)
+static bool adam(const gw_row_optimizer *optimizer, const float *restrict grad, float *restrict row)
 {
-    float rate = rule->rate, eps = rule->eps, gain1 = rule->gains[0], gain2 = rule->gains[1];
-    float *means = row + rule->width, *squares = means + rule->width;
+    float rate = optimizer->rate, eps = optimizer->eps, gain1 = optimizer->gains[0],
+          gain2 = optimizer->gains[1];
+    float *means = row + optimizer->width, *squares = means + optimizer->width;
     uint32_t seen = 0;
-    for (uint32_t i = 0, width = rule->width; i < width; i++) {
+    for (uint32_t i = 0, width = optimizer->width; i < width; i++) {
         means[i] += (grad[i] - means[i]) * gain1;
         squares[i] += (grad[i] * grad[i] - squares[i]) * gain2;
         row[i] += rate * (means[i] / (sqrtf(squares[i]) + eps));
@@ -133,30 +135,32 @@ static bool adam(const gw_row_rule *rule, const float *restrict grad, float *res
 }
 
 /* Each of these fills in a rule's own part, and returns its rate for the schedule's `lr`. */
-typedef double prepare(gw_row_rule *rule, const gw_options *options, double lr, uint64_t updates);
+typedef double prepare(gw_row_optimizer *optimizer, const gw_options *options, double lr,
+                       uint64_t updates);
 
-static double sgd_prepare(gw_row_rule *rule, const gw_options *options, double lr, uint64_t updates)
+static double sgd_prepare(gw_row_optimizer *optimizer, const gw_options *options, double lr,
+                          uint64_t updates)
 {
     (void)options;
     (void)updates;
-    rule->update = sgd;
+    optimizer->update = sgd;
     return lr;
 }
 
-static double adagrad_prepare(gw_row_rule *rule, const gw_options *options, double lr,
+static double adagrad_prepare(gw_row_optimizer *optimizer, const gw_options *options, double lr,
                               uint64_t updates)
 {
-    rule->update = options->rowwise ? rowwise_adagrad : adagrad;
+    optimizer->update = options->rowwise ? rowwise_adagrad : adagrad;
     return lr / (1 + (double)updates * options->hyper.lr_decay);
 }
 
-static double adam_prepare(gw_row_rule *rule, const gw_options *options, double lr,
+static double adam_prepare(gw_row_optimizer *optimizer, const gw_options *options, double lr,
                            uint64_t updates)
 {
     const double *betas = options->hyper.betas, count = (double)updates + 1;
-    rule->update = adam;
-    rule->gains[0] = (float)(1 - betas[0]);
-    rule->gains[1] = (float)(1 - betas[1]);
+    optimizer->update = adam;
+    optimizer->gains[0] = (float)(1 - betas[0]);
+    optimizer->gains[1] = (float)(1 - betas[1]);
     return lr * (sqrt(1 - pow(betas[1], count)) / (1 - pow(betas[0], count)));
 }
 
@@ -169,15 +173,15 @@ static prepare *const preparations[GW_RULE_COUNT] = {
 };
 
 /* Every rule is odd in the gradient, so maximize only turns the rate round. */
-gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
-                            uint64_t updates)
+gw_row_optimizer gw_row_optimizer_for(const gw_options *options, uint32_t width, uint64_t step,
+                                      uint64_t updates)
 {
     const gw_hyper *hyper = &options->hyper;
-    gw_row_rule rule = {.width = width, .eps = (float)hyper->eps};
+    gw_row_optimizer optimizer = {.width = width, .eps = (float)hyper->eps};
     double rate =
-        preparations[options->rule](&rule, options, gw_schedule_rate(hyper, step), updates);
-    rule.rate = (float)(hyper->maximize ? rate : -rate);
-    return rule;
+        preparations[options->rule](&optimizer, options, gw_schedule_rate(hyper, step), updates);
+    optimizer.rate = (float)(hyper->maximize ? rate : -rate);
+    return optimizer;
 }
 
 /* ---- Means ---- */

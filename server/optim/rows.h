@@ -8,15 +8,15 @@
 void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, float *values);
 
 /* One step's rule. A row is its values and then its state; `update` returns if all are finite. */
-typedef struct gw_row_rule {
-    bool (*update)(const struct gw_row_rule *rule, const float *grad, float *row);
+typedef struct gw_row_optimizer {
+    bool (*update)(const struct gw_row_optimizer *optimizer, const float *grad, float *row);
     uint32_t width;
     float rate, eps, gains[2];
-} gw_row_rule;
+} gw_row_optimizer;
 
 /* `step` and `updates` are as in gw_update. */
-gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
-                            uint64_t updates);
+gw_row_optimizer gw_row_optimizer_for(const gw_options *options, uint32_t width, uint64_t step,
+                                      uint64_t updates);
 
 /* Adds weight × `from` to `sum`. */
 void gw_row_accumulate(float *sum, const float *from, float weight, uint32_t width);

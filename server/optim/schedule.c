@@ -1,5 +1,5 @@
 /* Learning-rate schedules. */
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 #include <math.h>
 

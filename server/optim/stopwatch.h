@@ -5,7 +5,7 @@
 #include "common/os/loop.h"
 #include "common/os/timeline.h"
 #include "common/proto/wire.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 /* A process has one set of kernels, so every call must name the same. */
 const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels);

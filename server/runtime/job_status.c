@@ -15,7 +15,7 @@ gw_status gw_job_status_fetch(const gw_settings *settings, json_t **job, gw_erro
 {
     char *answer = NULL;
     *job = NULL;
-    if (gw_inquire(settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, err))
+    if (gw_query(settings, &(gw_msg){.type = GW_MSG_STATUS}, &answer, err))
         return err->status;
     gw_status status = gw_job_status_parse(answer, job, err);
     free(answer);

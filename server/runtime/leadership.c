@@ -98,7 +98,7 @@ static void change_term(gw_service *s, const gw_metastore_events *news)
     if (news->term && (leadership->retired || recover(s, news, &err)))
         gw_metastore_resign(leadership->metastore, news->term, &err);
     else if (news->term && s->own)
-        gw_session_point(s->own, leadership->address);
+        gw_session_redirect(s->own, leadership->address);
 }
 
 static void start_anew(gw_service *s)
@@ -134,7 +134,7 @@ static void note_news(gw_service *s, const gw_metastore_events *news)
             gw_log(&s->log, GW_LOG_WARNING, "the coordinator is now at %s; standing by",
                    news->holder);
         else if (!session_is_sound(s) && strcmp(news->holder, s->own->discovery.coordinator) != 0)
-            gw_session_point(s->own, news->holder);
+            gw_session_redirect(s->own, news->holder);
     }
     memcpy(leadership->holder, news->holder, sizeof leadership->holder);
 }

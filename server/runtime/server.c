@@ -349,7 +349,7 @@ static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error 
     gw_server *s = GW_OWNER(session, gw_server, session);
     bool confined = follows_coordinator(s) && conn->loopback && !conn->exposed;
     s->coordinator_exposed = conn->exposed;
-    if (gw_listener_follow(&s->listener, confined, err) ||
+    if (gw_listener_match_job(&s->listener, confined, err) ||
         choose_address(s, &session->advertised, err))
         return err->status;
     if (gw_tls_bars_rdma(&s->settings) && gw_may_use(&s->settings, GW_TRANSPORT_RDMA)) {

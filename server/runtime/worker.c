@@ -76,7 +76,7 @@ static void welcome_lane(gw_worker *w, const gw_conn_request *request)
         welcome.shm = w->shm.offer;
     gw_conn *conn = gw_conn_request_welcome(request, &w->loop, welcome);
     if (conn && w->config.settings->streams > 1 && (conn = gw_multistream_new(conn)))
-        gw_multistream_enlist(conn, &w->multistreams, request->hello.nonce);
+        gw_multistream_register(conn, &w->multistreams, request->hello.nonce);
     if (conn)
         gw_engine_accept(w->engine, conn);
 }

@@ -4,7 +4,7 @@
 
 #include "common/transport/listener.h"
 #include "common/transport/rdma/rdma.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 typedef struct gw_worker gw_worker;
 

@@ -224,7 +224,7 @@ static const uint32_t *prepare(gw_bucket *bucket, const gw_row_list *list, uint6
 }
 
 static void update(gw_bucket *bucket, const gw_row_list *means, const uint32_t *numbers,
-                   const gw_row_rule *rule, uint64_t step)
+                   const gw_row_optimizer *rule, uint64_t step)
 {
     for (size_t i = 0; i < means->count; i++) {
         char *record = living(bucket, GW_SET_ROWS, numbers[i], step);
@@ -246,7 +246,8 @@ gw_status gw_bucket_apply(gw_bucket *bucket, const gw_row_list *means, const gw_
         const uint32_t *numbers = prepare(bucket, means, step, false, err);
         if (!numbers)
             return err->status;
-        gw_row_rule rule = gw_row_rule_for(options, bucket->all->format.width, step, updates);
+        gw_row_optimizer rule =
+            gw_row_optimizer_for(options, bucket->all->format.width, step, updates);
         update(bucket, means, numbers, &rule, step);
     }
     if (bucket->all->format.expire_after || selective(bucket))

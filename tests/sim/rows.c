@@ -125,7 +125,7 @@ void gw_rows_divide(float *sums, float weight, size_t count)
         nodes[read_row(sums + i, 1)].weight = weight;
 }
 
-static bool update(const gw_row_rule *rule, const float *grad, float *row)
+static bool update(const gw_row_optimizer *rule, const float *grad, float *row)
 {
     sim_tag before = read_row(row, rule->width), mean = read_row(grad, rule->width);
     SIM_REQUIRE(nodes[before].id == nodes[mean].id, "a gradient went to the wrong row");
@@ -140,11 +140,11 @@ static bool update(const gw_row_rule *rule, const float *grad, float *row)
     return true;
 }
 
-gw_row_rule gw_row_rule_for(const gw_options *options, uint32_t width, uint64_t step,
-                            uint64_t updates)
+gw_row_optimizer gw_row_optimizer_for(const gw_options *options, uint32_t width, uint64_t step,
+                                      uint64_t updates)
 {
     (void)updates;
-    return (gw_row_rule){
+    return (gw_row_optimizer){
         .update = update, .width = width, .rate = (float)step, .gains = {(float)options->hyper.lr}};
 }
 

@@ -100,7 +100,7 @@ static void test_a_host_with_no_devices_binds_nothing(void)
     expect_plan(0xf, 2, 4, "2301", 0);
 }
 
-static gw_rail_path paths[2 * NICS];
+static gw_path_facts paths[2 * NICS];
 
 static gw_path_choice expect_path(uint32_t turn, uint32_t address, uint32_t nic, bool on_fallback)
 {
@@ -116,11 +116,11 @@ static gw_path_choice expect_path(uint32_t turn, uint32_t address, uint32_t nic,
 static void start_from(gw_locality trainer)
 {
     for (uint32_t i = 0; i < GW_LENGTH(paths); i++)
-        paths[i] = (gw_rail_path){.nic = i % NICS,
-                                  .address = i / NICS,
-                                  .routed = true,
-                                  .gbps = 200,
-                                  .distance = apart(trainer, nics[i % NICS].locality)};
+        paths[i] = (gw_path_facts){.nic = i % NICS,
+                                   .address = i / NICS,
+                                   .routed = true,
+                                   .gbps = 200,
+                                   .distance = apart(trainer, nics[i % NICS].locality)};
 }
 
 static void test_lanes_take_the_nearest_and_spread_over_equals(void)

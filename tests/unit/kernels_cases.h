@@ -3,7 +3,7 @@
 #define GW_TESTS_KERNELS_CASES_H
 
 #include "common/config/rules.h"
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 #define SGD(...)                                                                                   \
     {                                                                                              \

@@ -11,7 +11,7 @@
 #include "tests/unit/check.h"
 #include "tests/unit/kernels_cases.h"
 
-enum { GUARD = 64, GUARD_BYTE = 0xa5, MAX_TERMS = 19, HALVES = 1 << 16 };
+enum { GUARD = 64, GUARD_BYTE = 0xa5, MAX_SUMMANDS = 19, HALVES = 1 << 16 };
 
 static const size_t lengths[] = {0, 1, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 201, 1031};
 
@@ -29,8 +29,8 @@ typedef struct array {
 
 typedef struct operands {
     array partial;
-    array data[MAX_TERMS];
-    gw_term terms[MAX_TERMS];
+    array data[MAX_SUMMANDS];
+    gw_summand summands[MAX_SUMMANDS];
     gw_sum sum;
 } operands;
 
@@ -113,34 +113,34 @@ static float random_weight(void)
 
 static void operands_create(operands *x, gw_dtype dtype, size_t count)
 {
-    size_t terms = random_bits() % 8 ? random_bits() % 4 : MAX_TERMS;
+    size_t summands = random_bits() % 8 ? random_bits() % 4 : MAX_SUMMANDS;
     *x = (operands){0};
-    if (terms == 0 || random_bits() % 2)
+    if (summands == 0 || random_bits() % 2)
         x->partial = array_random(GW_F32, count, false);
-    for (size_t i = 0; i < terms; i++) {
+    for (size_t i = 0; i < summands; i++) {
         x->data[i] = array_random(dtype, count, false);
-        x->terms[i] = (gw_term){x->data[i].data, random_weight()};
+        x->summands[i] = (gw_summand){x->data[i].data, random_weight()};
     }
-    x->sum = (gw_sum){count, dtype, x->partial.data, x->terms, terms};
+    x->sum = (gw_sum){count, dtype, x->partial.data, x->summands, summands};
 }
 
 static void operands_destroy(operands *x)
 {
     array_destroy(x->partial);
-    for (size_t i = 0; i < MAX_TERMS; i++)
+    for (size_t i = 0; i < MAX_SUMMANDS; i++)
         array_destroy(x->data[i]);
 }
 
-/* Moves a random number of terms into `partial`, in two calls, and returns what is left. */
+/* Moves a random number of summands into `partial`, in two calls, and returns what is left. */
 static gw_sum split(gw_sum sum, float *partial)
 {
     for (int call = 0; call < 2; call++) {
         gw_sum head = sum;
-        head.term_count = sum.term_count ? 1 + random_bits() % sum.term_count : 0;
+        head.summand_count = sum.summand_count ? 1 + random_bits() % sum.summand_count : 0;
         tested->accumulate(&head, partial);
         sum.partial = partial;
-        sum.terms += head.term_count;
-        sum.term_count -= head.term_count;
+        sum.summands += head.summand_count;
+        sum.summand_count -= head.summand_count;
     }
     return sum;
 }
@@ -150,9 +150,9 @@ static array sum_by_definition(const gw_sum *sum)
     array out = array_create(GW_F32, sum->count);
     for (size_t i = 0; i < sum->count; i++) {
         float total = sum->partial ? sum->partial[i] : -0.0f; /* -0 + x is x, for either zero too */
-        for (size_t t = 0; t < sum->term_count; t++) {
+        for (size_t t = 0; t < sum->summand_count; t++) {
             volatile float product =
-                gw_element_get(sum->dtype, sum->terms[t].data, i) * sum->terms[t].weight;
+                gw_element_get(sum->dtype, sum->summands[t].data, i) * sum->summands[t].weight;
             total += product;
         }
         gw_element_set(GW_F32, out.data, i, isnan(total) ? gw_bits_float(UINT32_MAX) : total);

@@ -1,7 +1,7 @@
 /* The schedules, against values worked out from their formulas. */
 #include <math.h>
 
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 #include "tests/unit/check.h"
 
 static const struct {

@@ -4,7 +4,7 @@
 #include "tests/unit/check.h"
 #include "tests/unit/kernels_cases.h"
 
-enum { COUNT = 101, STEPS = 100, TERMS = 3, SKIPPED = 2 };
+enum { COUNT = 101, STEPS = 100, SUMMANDS = 3, SKIPPED = 2 };
 
 /* One parameter of the reference. */
 typedef struct exact {
@@ -18,7 +18,7 @@ typedef struct run {
     gw_dtype dtype;
     exact reference[COUNT];
     void *planes[GW_PLANE_COUNT];
-    void *gradients[TERMS];
+    void *gradients[SUMMANDS];
 } run;
 
 static void exact_sgd(exact *x, const gw_hyper *hyper, double lr, double grad, int t)
@@ -104,8 +104,8 @@ static void start(run *test)
     for (int plane = 0; plane < GW_PLANE_COUNT; plane++)
         if (has_plane(&test->options, test->dtype, plane))
             test->planes[plane] = calloc(COUNT, sizeof(float));
-    for (int term = 0; term < TERMS; term++)
-        test->gradients[term] = calloc(COUNT, sizeof(float));
+    for (int summand = 0; summand < SUMMANDS; summand++)
+        test->gradients[summand] = calloc(COUNT, sizeof(float));
 
     for (size_t i = 0; i < COUNT; i++) {
         float value = random_unit();
@@ -123,28 +123,29 @@ static void finish(run *test)
 {
     for (int plane = 0; plane < GW_PLANE_COUNT; plane++)
         free(test->planes[plane]);
-    for (int term = 0; term < TERMS; term++)
-        free(test->gradients[term]);
+    for (int summand = 0; summand < SUMMANDS; summand++)
+        free(test->gradients[summand]);
 }
 
 /* The schedule is SKIPPED steps ahead of the updates, as after steps that changed nothing. */
 static void step_both(run *test, const gw_kernels *kernels, int updates)
 {
     gw_update update = {.options = &test->options, .step = updates + SKIPPED, .updates = updates};
-    gw_term terms[TERMS];
+    gw_summand summands[SUMMANDS];
     double total[COUNT] = {0};
-    for (int term = 0; term < TERMS; term++) {
-        terms[term] = (gw_term){test->gradients[term], (float)(1 + random_bits() % 12) / 4};
-        update.weight += terms[term].weight;
+    for (int summand = 0; summand < SUMMANDS; summand++) {
+        summands[summand] =
+            (gw_summand){test->gradients[summand], (float)(1 + random_bits() % 12) / 4};
+        update.weight += summands[summand].weight;
         for (size_t i = 0; i < COUNT; i++) {
-            gw_element_set(test->dtype, test->gradients[term], i, random_unit());
-            total[i] +=
-                (double)terms[term].weight * gw_element_get(test->dtype, terms[term].data, i);
+            gw_element_set(test->dtype, test->gradients[summand], i, random_unit());
+            total[i] += (double)summands[summand].weight *
+                        gw_element_get(test->dtype, summands[summand].data, i);
         }
     }
     for (int plane = 0; plane < GW_PLANE_COUNT; plane++)
         update.in[plane] = update.out[plane] = test->planes[plane];
-    kernels->update(&(gw_sum){COUNT, test->dtype, NULL, terms, TERMS}, &update);
+    kernels->update(&(gw_sum){COUNT, test->dtype, NULL, summands, SUMMANDS}, &update);
 
     double lr = gw_schedule_rate(&test->options.hyper, update.step);
     for (size_t i = 0; i < COUNT; i++)
@@ -180,25 +181,26 @@ static void test_case(const gw_kernels *kernels, size_t index, gw_dtype dtype)
     finish(&test);
 }
 
-/* The mean of `copies` equal terms is that term, even if their sum is too large for the type. */
+/* The mean of `copies` equal summands is that summand, even if their sum is too large for the type.
+ */
 static void test_mean_is_exact(const gw_kernels *kernels, gw_dtype dtype, float value, int copies)
 {
     void *data = malloc(COUNT * sizeof(float));
     void *mean = malloc(COUNT * sizeof(float));
-    gw_term *terms = calloc(copies, sizeof *terms);
+    gw_summand *summands = calloc(copies, sizeof *summands);
     for (size_t i = 0; i < COUNT; i++)
         gw_element_set(dtype, data, i, value);
     for (int i = 0; i < copies; i++)
-        terms[i] = (gw_term){data, 1};
+        summands[i] = (gw_summand){data, 1};
 
     gw_options options = {.rule = GW_RULE_AVERAGE};
-    kernels->update(&(gw_sum){COUNT, dtype, NULL, terms, copies},
+    kernels->update(&(gw_sum){COUNT, dtype, NULL, summands, copies},
                     &(gw_update){.options = &options, .weight = (float)copies, .out = {mean}});
     CHECK_THAT(memcmp(mean, data, COUNT * gw_dtype_size(dtype)) == 0, "%d copies of %g in %s",
                copies, value, gw_dtype_name(dtype));
     free(data);
     free(mean);
-    free(terms);
+    free(summands);
 }
 
 static void test_kernels(const gw_kernels *kernels)

@@ -17,8 +17,8 @@ static int save(const gw_command *command, int argc, char **argv)
     if (!gw_arguments_read(&arguments, command, argc, argv, NULL))
         return arguments.exit_status;
     if ((*arguments.operands && gw_typed_directory(*arguments.operands, directory, &err)) ||
-        gw_inquire(&arguments.settings, &(gw_msg){.type = GW_MSG_SAVE, .save.text = directory},
-                   &path, &err))
+        gw_query(&arguments.settings, &(gw_msg){.type = GW_MSG_SAVE, .save.text = directory}, &path,
+                 &err))
         return gw_failure(&arguments, &err);
     gw_print_line(stdout, "%s", path);
     free(path);

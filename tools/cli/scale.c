@@ -25,8 +25,8 @@ static int scale(const gw_command *command, int argc, char **argv)
         return arguments.exit_status;
     if (!*options.drain)
         return gw_usage_error(&arguments, "name the server to empty, with --drain SERVER");
-    if (gw_inquire(&arguments.settings,
-                   &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = options.drain}, &answer, &err))
+    if (gw_query(&arguments.settings,
+                 &(gw_msg){.type = GW_MSG_DRAIN, .outcome.text = options.drain}, &answer, &err))
         return gw_failure(&arguments, &err);
     gw_print_line(stdout, "%s", answer);
     free(answer);

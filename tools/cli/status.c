@@ -122,7 +122,7 @@ static int watch(const gw_arguments *arguments, bool json)
     static const gw_msg request = {.type = GW_MSG_STATUS};
     watcher w = {.hook = {GW_SECOND, on_answer}, .arguments = arguments, .json = json};
     gw_error err;
-    for (uint64_t before = 0; gw_inquire_repeatedly(&arguments->settings, &request, &w.hook, &err);
+    for (uint64_t before = 0; gw_query_repeatedly(&arguments->settings, &request, &w.hook, &err);
          before = w.frames)
         if (w.frames == before)
             return gw_failure(arguments, &err);

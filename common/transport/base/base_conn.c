@@ -19,9 +19,9 @@ static void work(gw_task *task)
         gw_fifo_free(&base->frames);
         gw_fifo_free(&base->sends);
         ops_of(base)->destroy(base);
-    } else if (base->doomed) {
+    } else if (base->reset_due) {
         gw_base_conn_fail(base, "an injected fault reset the connection");
-    } else if (base->clogged) {
+    } else if (base->overfull) {
         gw_base_conn_fail(base, "the peer left more than %s of answers unread",
                           gw_size_text(GUARDED_BACKLOG).text);
     } else if (base->frames.buf.failed || base->sends.buf.failed) {
@@ -32,23 +32,23 @@ static void work(gw_task *task)
 }
 
 void gw_base_conn_init(gw_base_conn *base, const gw_base_conn_ops *ops, gw_loop *loop,
-                       gw_conn_stage stage)
+                       gw_conn_kind kind)
 {
     *base =
-        (gw_base_conn){.conn.ops = &ops->transport, .loop = loop, .stage = stage, .work.run = work};
+        (gw_base_conn){.conn.ops = &ops->transport, .loop = loop, .kind = kind, .work.run = work};
 }
 
 static bool swallowed_by_fault(gw_base_conn *base)
 {
-    if (base->muted || base->stage == GW_STAGE_HANDSHAKE)
+    if (base->muted || base->kind == GW_CONN_HANDSHAKE)
         return base->muted;
-    if (base->stage == GW_STAGE_LANE) {
-        base->doomed = GW_FAULT(lane_reset);
-        base->muted = base->doomed || GW_FAULT(lane_blackhole);
+    if (base->kind == GW_CONN_LANE) {
+        base->reset_due = GW_FAULT(lane_reset);
+        base->muted = base->reset_due || GW_FAULT(lane_blackhole);
     } else {
-        base->muted = base->doomed = GW_FAULT(control_reset);
+        base->muted = base->reset_due = GW_FAULT(control_reset);
     }
-    if (base->doomed)
+    if (base->reset_due)
         gw_base_conn_wake(base);
     return base->muted;
 }
@@ -58,18 +58,18 @@ void gw_base_conn_send(gw_conn *conn, const gw_msg *msg, const gw_payload *paylo
     gw_base_conn *base = GW_OWNER(conn, gw_base_conn, conn);
     if (swallowed_by_fault(base))
         return;
-    base->clogged |= conn->guarded && gw_fifo_size(&base->frames) > GUARDED_BACKLOG;
-    if (base->clogged) {
+    base->overfull |= conn->guarded && gw_fifo_size(&base->frames) > GUARDED_BACKLOG;
+    if (base->overfull) {
         gw_base_conn_wake(base);
         return;
     }
-    if (base->stage == GW_STAGE_LANE && !base->sends.buf.capacity) {
+    if (base->kind == GW_CONN_LANE && !base->sends.buf.capacity) {
         gw_buf_reserve(&base->frames.buf, GW_USUAL_FRAME_BYTES);
         gw_buf_reserve(&base->sends.buf, GW_USUAL_SENDS * sizeof(gw_pending_send));
     }
     gw_frame_write(&base->frames.buf, msg);
     if (payload) {
-        gw_pending_send pending = {base->frames_gone + gw_fifo_size(&base->frames), msg->payload,
+        gw_pending_send pending = {base->frames_dropped + gw_fifo_size(&base->frames), msg->payload,
                                    *payload};
         gw_buf_add(&base->sends.buf, &pending, sizeof pending);
     }
@@ -86,7 +86,7 @@ gw_remote gw_base_conn_expose_nothing(gw_conn *conn, gw_span span)
 void gw_base_conn_drop_frames(gw_base_conn *base, size_t bytes)
 {
     gw_fifo_drop(&base->frames, bytes);
-    base->frames_gone += bytes;
+    base->frames_dropped += bytes;
 }
 
 size_t gw_base_conn_backlog(const gw_base_conn *base)
@@ -137,7 +137,7 @@ bool gw_base_conn_header(gw_base_conn *base, const void *data, gw_frame *frame)
     static const uint32_t limits[] = {GW_MAX_HANDSHAKE_BODY, GW_MAX_CONTROL_BODY, GW_MAX_LANE_BODY};
     uint32_t most = base->conn.guarded ? GUARDED_BODY : UINT32_MAX;
     gw_error err;
-    if (gw_frame_header(data, GW_MIN(limits[base->stage], most), frame, &err))
+    if (gw_frame_header(data, GW_MIN(limits[base->kind], most), frame, &err))
         gw_base_conn_fail(base, "%s", err.text);
     return !base->closed;
 }

@@ -6,8 +6,8 @@
 #include "common/os/loop.h"
 #include "common/proto/conn.h"
 
-/* The stage decides how long a body may be. */
-typedef enum { GW_STAGE_HANDSHAKE, GW_STAGE_CONTROL, GW_STAGE_LANE } gw_conn_stage;
+/* The kind decides how long a body may be. */
+typedef enum { GW_CONN_HANDSHAKE, GW_CONN_CONTROL, GW_CONN_LANE } gw_conn_kind;
 
 /* A lane's queues start with room for these, so that they seldom grow in the middle of a job. */
 enum { GW_USUAL_SENDS = 32, GW_USUAL_FRAME_BYTES = 4096 };
@@ -30,18 +30,18 @@ typedef struct gw_base_conn_ops {
 struct gw_base_conn {
     gw_conn conn;
     gw_loop *loop;
-    gw_conn_stage stage;
+    gw_conn_kind kind;
     gw_fifo frames, sends;
-    uint64_t frames_gone;
+    uint64_t frames_dropped;
     gw_task work;
     void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
     bool closed, paused;
-    bool clogged;
-    bool muted, doomed; /* injected faults */
+    bool overfull;
+    bool muted, reset_due; /* injected faults */
 };
 
 void gw_base_conn_init(gw_base_conn *base, const gw_base_conn_ops *ops, gw_loop *loop,
-                       gw_conn_stage stage);
+                       gw_conn_kind kind);
 
 /* For gw_transport_ops. */
 void gw_base_conn_send(gw_conn *conn, const gw_msg *msg, const gw_payload *payload);
@@ -77,9 +77,9 @@ static inline void gw_base_conn_heard(gw_base_conn *base)
         base->heard(base->conn.owner);
 }
 
-static inline void gw_conn_enter_stage(gw_conn *conn, gw_conn_stage stage)
+static inline void gw_conn_set_kind(gw_conn *conn, gw_conn_kind kind)
 {
-    GW_OWNER(conn, gw_base_conn, conn)->stage = stage;
+    GW_OWNER(conn, gw_base_conn, conn)->kind = kind;
 }
 
 #endif

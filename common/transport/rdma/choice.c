@@ -64,7 +64,7 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* As if every path were sound and idle. */
-static int compare_merit(const gw_rail_path *a, const gw_rail_path *b)
+static int compare_merit(const gw_path_facts *a, const gw_path_facts *b)
 {
     if (a->address != b->address)
         return ORDER(a->address, b->address);
@@ -72,7 +72,7 @@ static int compare_merit(const gw_rail_path *a, const gw_rail_path *b)
     return speed ? speed : ORDER(a->distance, b->distance);
 }
 
-static int compare(const gw_rail_path *a, const gw_rail_path *b)
+static int compare(const gw_path_facts *a, const gw_path_facts *b)
 {
     if (a->failed_at != b->failed_at)
         return ORDER(a->failed_at, b->failed_at);
@@ -82,33 +82,33 @@ static int compare(const gw_rail_path *a, const gw_rail_path *b)
     return merit ? merit : ORDER(a->lanes, b->lanes);
 }
 
-static bool open_to(const gw_rail_path *path, bool routed)
+static bool open_to(const gw_path_facts *path, bool routed)
 {
     return path->routed == routed && !path->down;
 }
 
-static const gw_rail_path *among_equals(const gw_rail_path *best, const gw_rail_path *end,
-                                        uint32_t turn)
+static const gw_path_facts *among_equals(const gw_path_facts *best, const gw_path_facts *end,
+                                         uint32_t tie_breaker)
 {
     uint32_t equals = 1;
-    for (const gw_rail_path *path = best + 1; path < end; path++)
+    for (const gw_path_facts *path = best + 1; path < end; path++)
         equals += open_to(path, best->routed) && !compare(path, best);
-    const gw_rail_path *path = best;
-    for (turn %= equals; turn;) {
+    const gw_path_facts *path = best;
+    for (tie_breaker %= equals; tie_breaker;) {
         path++;
-        turn -= open_to(path, best->routed) && !compare(path, best);
+        tie_breaker -= open_to(path, best->routed) && !compare(path, best);
     }
     return path;
 }
 
-gw_path_choice gw_choose_path(const gw_rail_path *paths, size_t count, uint32_t turn)
+gw_path_choice gw_choose_path(const gw_path_facts *paths, size_t count, uint32_t tie_breaker)
 {
-    const gw_rail_path *end = paths + count;
+    const gw_path_facts *end = paths + count;
     gw_path_choice choice = {0};
     bool routed = false;
-    for (const gw_rail_path *path = paths; path < end; path++)
+    for (const gw_path_facts *path = paths; path < end; path++)
         routed |= path->routed;
-    for (const gw_rail_path *path = paths; path < end; path++) {
+    for (const gw_path_facts *path = paths; path < end; path++) {
         if (!open_to(path, routed))
             continue;
         choice.fresh += !path->failed_at;
@@ -117,8 +117,8 @@ gw_path_choice gw_choose_path(const gw_rail_path *paths, size_t count, uint32_t 
     }
     if (!choice.path)
         return choice;
-    choice.path = among_equals(choice.path, end, turn);
-    for (const gw_rail_path *path = paths; path < end; path++)
+    choice.path = among_equals(choice.path, end, tie_breaker);
+    for (const gw_path_facts *path = paths; path < end; path++)
         choice.on_fallback |= path->routed && compare_merit(path, choice.path) < 0;
     return choice;
 }

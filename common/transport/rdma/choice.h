@@ -32,22 +32,23 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
 /* ---- A trainer ---- */
 
 /* From one of the trainer's NICs to one of an engine's addresses. */
-typedef struct gw_rail_path {
+typedef struct gw_path_facts {
     uint32_t nic, address;          /* the engine prefers its lower addresses */
     bool routed;                    /* the routing table says that the one reaches the other */
     bool down;                      /* a port at either end */
     bool suspect;                   /* it shares an end with a path that failed lately */
     gw_time failed_at;              /* 0 unless it did so itself */
     uint32_t gbps, distance, lanes; /* of the NIC */
-} gw_rail_path;
+} gw_path_facts;
 
 typedef struct gw_path_choice {
-    const gw_rail_path *path; /* NULL if none can be tried */
-    bool on_fallback;         /* a better one is down or in doubt */
-    uint32_t fresh;           /* how many can be tried and have not failed lately */
+    const gw_path_facts *path; /* NULL if none can be tried */
+    bool on_fallback;          /* a better one is down or in doubt */
+    uint32_t fresh;            /* how many can be tried and have not failed lately */
 } gw_path_choice;
 
-/* Paths that are not routed count only if none is. Callers with another `turn` break ties apart. */
-gw_path_choice gw_choose_path(const gw_rail_path *paths, size_t count, uint32_t turn);
+/* Paths that are not routed count only if none is. Callers with another `tie_breaker` break ties
+ * apart. */
+gw_path_choice gw_choose_path(const gw_path_facts *paths, size_t count, uint32_t tie_breaker);
 
 #endif

@@ -125,8 +125,8 @@ static void put(batch *b, const void *data, size_t size)
 }
 
 /* Finds the local key for a transfer, through a bounce buffer if need be. False if none is free. */
-static bool stage(gw_rdma_lane *lane, gw_span span, uint32_t bytes, struct ibv_sge *piece,
-                  void **bounce)
+static bool find_local_key(gw_rdma_lane *lane, gw_span span, uint32_t bytes, struct ibv_sge *piece,
+                           void **bounce)
 {
     const struct ibv_mr *key = gw_key_of(lane->rail, span.region);
     if (!key) {
@@ -143,7 +143,7 @@ static bool pack_write(gw_rdma_lane *lane, batch *b, const gw_pending_send *pend
     gw_posted posted = {.opcode = IBV_WR_RDMA_WRITE, .cookie = pending->payload.cookie};
     struct ibv_sge piece;
     if (is_full(b->written) || lane->queue_free < 2 ||
-        !stage(lane, pending->payload.span, pending->bytes, &piece, &posted.bounce))
+        !find_local_key(lane, pending->payload.span, pending->bytes, &piece, &posted.bounce))
         return false;
     if (posted.bounce)
         memcpy(posted.bounce, pending->payload.span.data, pending->bytes);
@@ -173,7 +173,7 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
     memcpy(&frame, data, sizeof frame);
     size_t size = GW_FRAME_BYTES + (size_t)frame.body;
     const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
-    if (pending && pending->after != base->frames_gone + size)
+    if (pending && pending->after != base->frames_dropped + size)
         pending = NULL;
     if (pending && pending->bytes > GW_INLINE_BYTES)
         frame.carriage = lane->serving ? GW_CARRIED_OFFERED : GW_CARRIED_WRITTEN;
@@ -200,7 +200,7 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
 static void seal(gw_rdma_lane *lane, batch *b)
 {
     memcpy(b->buffer, &lane->owed, sizeof lane->owed);
-    lane->owed = (gw_envelope){0};
+    lane->owed = (gw_rdma_header){0};
     lane->credits--;
     lane->sends++;
     append(b->chain, (gw_posted){.opcode = IBV_WR_SEND},
@@ -222,11 +222,11 @@ static bool send_one(gw_rdma_lane *lane, chain *c)
     batch b = {.chain = c,
                .buffer = (char *)lane->buffers.base +
                          (size_t)(lane->sends % GW_RDMA_DEPTH) * GW_RDMA_MESSAGE,
-               .size = sizeof(gw_envelope)};
+               .size = sizeof(gw_rdma_header)};
     bool spare = lane->credits > 1;
     while (spare && pack_frame(lane, &b))
         continue;
-    bool worth_it = b.size > sizeof(gw_envelope) || (spare && lane->owed.releases) ||
+    bool worth_it = b.size > sizeof(gw_rdma_header) || (spare && lane->owed.releases) ||
                     lane->owed.credits >= lane->depth / 2;
     if (worth_it)
         seal(lane, &b);
@@ -242,7 +242,7 @@ static bool fetch_one(gw_rdma_lane *lane, chain *c)
     gw_posted posted = {.opcode = IBV_WR_RDMA_READ};
     struct ibv_sge piece;
     if (!fetch || lane->queue_free <= 2 ||
-        !stage(lane, fetch->place, fetch->msg.payload, &piece, &posted.bounce))
+        !find_local_key(lane, fetch->place, fetch->msg.payload, &piece, &posted.bounce))
         return false;
     lane->fetches_posted++;
     append(c, posted, piece, fetch->from);
@@ -256,7 +256,7 @@ void gw_rdma_flush(gw_base_conn *base)
     c.lane = lane;
     c.length = c.copied_count = 0;
     c.unreported = (group){0};
-    if (gw_rdma_lane_is_cut_off(lane))
+    if (gw_rdma_lane_is_unusable(lane))
         return;
     for (bool sent = true; sent && !base->closed;) {
         sent = send_one(lane, &c);

@@ -20,7 +20,7 @@ static uint8_t ack_exponent(gw_time timeout)
     return exponent;
 }
 
-bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id)
+bool gw_rdma_set_traffic_class(const gw_rdma *rdma, struct rdma_cm_id *id)
 {
     uint8_t class = (uint8_t)rdma->settings->rdma_traffic_class;
     return !class || !rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &class, sizeof class);
@@ -37,7 +37,7 @@ struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane)
                                     .rnr_retry_count = RETRIES};
 }
 
-bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
+bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_rdma_greeting *greeting)
 {
     lane->credits = greeting->depth;
     return greeting->depth >= GW_RDMA_MIN_DEPTH && greeting->depth <= GW_RDMA_DEPTH;
@@ -45,27 +45,27 @@ bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting)
 
 /* ---- Calling ---- */
 
-gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_way *way,
+gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_rdma_path *path,
                           const uint8_t ticket[GW_NONCE_BYTES], void (*ready)(void *owner),
                           gw_conn **conn, gw_error *err)
 {
-    gw_endpoint from = way->nic->origin.at;
+    gw_endpoint from = path->nic->origin.at;
     gw_rdma_lane *lane = gw_rdma_lane_new(iface);
     if (!lane)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for a lane");
     *conn = &lane->base.conn;
-    (*conn)->peer = gw_endpoint_address(&way->to);
-    (*conn)->device = way->nic->name;
-    (*conn)->on_fallback = way->on_fallback;
-    lane->way = *way;
+    (*conn)->peer = gw_endpoint_address(&path->to);
+    (*conn)->device = path->nic->name;
+    (*conn)->on_fallback = path->on_fallback;
+    lane->path = *path;
     lane->ready = ready;
     memcpy(lane->greeting.ticket, ticket, sizeof lane->greeting.ticket);
     if (rdma_create_id(iface->channel, &lane->id, lane, RDMA_PS_TCP) == 0 &&
-        gw_rdma_classify(iface->rdma, lane->id) &&
-        rdma_resolve_addr(lane->id, gw_sockaddr(&from), gw_sockaddr(&lane->way.to), RESOLVE_MS) ==
+        gw_rdma_set_traffic_class(iface->rdma, lane->id) &&
+        rdma_resolve_addr(lane->id, gw_sockaddr(&from), gw_sockaddr(&lane->path.to), RESOLVE_MS) ==
             0)
         return GW_OK;
-    gw_error_set(err, GW_ERR_TRANSPORT, "%s has no route to %s: %s", way->nic->name,
+    gw_error_set(err, GW_ERR_TRANSPORT, "%s has no route to %s: %s", path->nic->name,
                  (*conn)->peer.host, gw_errno_text(errno));
     gw_conn_close(conn);
     return err->status;
@@ -87,7 +87,7 @@ static void on_route(gw_rdma_lane *lane)
 }
 
 static void on_lane_event(gw_rdma_lane *lane, const struct rdma_cm_event *event,
-                          const gw_greeting *greeting)
+                          const gw_rdma_greeting *greeting)
 {
     gw_base_conn *base = &lane->base;
     switch (event->event) {
@@ -141,7 +141,7 @@ static void on_event(gw_watch *watch, uint32_t events)
     if (rdma_get_cm_event(iface->channel, &pending))
         return;
     struct rdma_cm_event event = *pending;
-    gw_greeting greeting = {0};
+    gw_rdma_greeting greeting = {0};
     if (event.param.conn.private_data_len >= sizeof greeting) /* it may be padded */
         memcpy(&greeting, event.param.conn.private_data, sizeof greeting);
     rdma_ack_cm_event(pending);

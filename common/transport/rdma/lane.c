@@ -30,7 +30,8 @@ static gw_status make_queue_pair(gw_rdma_lane *lane, uint32_t slots, gw_error *e
             return GW_OK;
         }
     }
-    return gw_rdma_refused(lane->iface->rdma, rail->device, "create a queue pair", 0, errno, err);
+    return gw_rdma_explain_failure(lane->iface->rdma, rail->device, "create a queue pair", 0, errno,
+                                   err);
 }
 
 gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
@@ -57,7 +58,7 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
     lane->cq =
         ibv_create_cq(device->verbs, (int)slots + GW_RDMA_DEPTH, lane, rail->channel, vector);
     if (!lane->cq)
-        return gw_rdma_refused(rdma, device, "create a completion queue", 0, errno, err);
+        return gw_rdma_explain_failure(rdma, device, "create a completion queue", 0, errno, err);
     if (make_queue_pair(lane, slots, err))
         return err->status;
     gw_alarms_watch(lane);
@@ -71,7 +72,7 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
     for (size_t i = 0; i < own_receives && !code; i++)
         code = gw_rail_post_receive(
             rail, lane, (char *)lane->buffers.base + (GW_RDMA_DEPTH + i) * GW_RDMA_MESSAGE);
-    return code ? gw_rdma_refused(rdma, device, "post receives", 0, code, err) : GW_OK;
+    return code ? gw_rdma_explain_failure(rdma, device, "post receives", 0, code, err) : GW_OK;
 }
 
 /* Shared receives that this lane consumed would otherwise be lost to every other lane. */
@@ -104,12 +105,12 @@ static void stop(gw_base_conn *base)
     if (lane->id)
         rdma_destroy_id(lane->id);
     gw_list_remove(&lane->poller.link);
-    gw_list_remove(&lane->starving);
+    gw_list_remove(&lane->in_bounce_waiters);
     const gw_posted *posted;
     for (size_t at = 0; (posted = gw_fifo_at(&lane->posted, at)); at += sizeof *posted)
         gw_rail_return_bounce(lane->rail, posted->bounce);
-    if (lane->way.nic)
-        gw_path_leave(lane);
+    if (lane->path.nic)
+        gw_path_note_failure(lane);
     gw_list_remove(&lane->in_iface);
     lane->iface->lane_count--;
     lane->iface->shares += lane->srq != NULL;
@@ -154,7 +155,7 @@ gw_rdma_lane *gw_rdma_lane_new(gw_rdma_iface *iface)
     gw_rdma_lane *lane = calloc(1, sizeof *lane);
     if (!lane)
         return NULL;
-    gw_base_conn_init(&lane->base, &ops, iface->loop, GW_STAGE_LANE);
+    gw_base_conn_init(&lane->base, &ops, iface->loop, GW_CONN_LANE);
     lane->poller = (gw_poller){.poll = gw_rdma_poll, .arm = gw_rdma_arm};
     lane->iface = iface;
     lane->depth = iface->depth;
@@ -166,7 +167,7 @@ gw_rdma_lane *gw_rdma_lane_new(gw_rdma_iface *iface)
 static gw_rdma_lane *first_broken(gw_rdma_iface *iface)
 {
     GW_LIST_EACH (lane, &iface->lanes, gw_rdma_lane, in_iface)
-        if (lane->alarm || gw_rdma_lane_is_cut_off(lane))
+        if (lane->alarm || gw_rdma_lane_is_unusable(lane))
             return lane;
     return NULL;
 }

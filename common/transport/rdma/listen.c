@@ -83,7 +83,7 @@ static bool redeem(gw_rdma_iface *iface, const uint8_t *secret, uint32_t listene
 }
 
 static bool accept_lane(gw_rdma_lane *lane, const struct rdma_conn_param *asked,
-                        const gw_greeting *greeting)
+                        const gw_rdma_greeting *greeting)
 {
     gw_error err;
     if (!gw_rdma_take_credits(lane, greeting))
@@ -102,7 +102,7 @@ static bool accept_lane(gw_rdma_lane *lane, const struct rdma_conn_param *asked,
 
 /* Without a ticket from the token's handshake, a caller gets no queue pair. */
 void gw_rdma_listener_on_request(gw_rdma_iface *iface, const struct rdma_cm_event *event,
-                                 const gw_greeting *greeting)
+                                 const gw_rdma_greeting *greeting)
 {
     bool invited = !*iface->retired && iface->lane_count < iface->max_lanes &&
                    redeem(iface, greeting->ticket, listener_of(iface, event->listen_id));
@@ -139,7 +139,7 @@ static gw_status bind_listener(gw_rdma_iface *iface, const gw_nic *nic, gw_error
     gw_address address = gw_endpoint_address(&at);
     listener->nic = nic;
     if (rdma_create_id(iface->channel, &listener->id, NULL, RDMA_PS_TCP) ||
-        !gw_rdma_classify(iface->rdma, listener->id) ||
+        !gw_rdma_set_traffic_class(iface->rdma, listener->id) ||
         rdma_bind_addr(listener->id, gw_sockaddr(&at)))
         return gw_fail(err, GW_ERR_TRANSPORT, "cannot listen on %s at %s: %s", nic->name,
                        address.host, gw_errno_text(errno));

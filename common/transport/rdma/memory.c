@@ -16,8 +16,8 @@ static void count_pinned(gw_rdma *rdma, size_t added, size_t removed)
     pthread_mutex_unlock(&rdma->lock);
 }
 
-gw_status gw_rdma_refused(gw_rdma *rdma, const gw_device *device, const char *what, size_t bytes,
-                          int code, gw_error *err)
+gw_status gw_rdma_explain_failure(gw_rdma *rdma, const gw_device *device, const char *what,
+                                  size_t bytes, int code, gw_error *err)
 {
     struct rlimit limit;
     pthread_mutex_lock(&rdma->lock);
@@ -57,7 +57,7 @@ static gw_status register_with(gw_rdma *rdma, const gw_device *device, gw_region
         (gw_memory_key *)ibv_reg_mr_iova2(device->pd, region->base, region->bytes,
                                           (uintptr_t)region->base, access_flags(device, access));
     if (!region->keys[device->index])
-        return gw_rdma_refused(rdma, device, "register memory", region->bytes, errno, err);
+        return gw_rdma_explain_failure(rdma, device, "register memory", region->bytes, errno, err);
     count_pinned(rdma, region->bytes, 0);
     return GW_OK;
 }

@@ -24,15 +24,15 @@ static void forget_old_failures(gw_rdma_iface *iface)
         gw_fifo_drop(&iface->failures, sizeof *f);
 }
 
-void gw_path_leave(gw_rdma_lane *lane)
+void gw_path_note_failure(gw_rdma_lane *lane)
 {
     gw_rdma_iface *iface = lane->iface;
-    failure f = {iface->loop->now, lane->way.nic, lane->way.to};
+    failure f = {iface->loop->now, lane->path.nic, lane->path.to};
     forget_old_failures(iface);
     gw_buf_add(&iface->failures.buf, &f, sizeof f);
 }
 
-static void recall_failures(const gw_rdma_iface *iface, const gw_endpoint *to, gw_rail_path *path)
+static void recall_failures(const gw_rdma_iface *iface, const gw_endpoint *to, gw_path_facts *path)
 {
     const failure *f;
     for (size_t at = 0; (f = gw_fifo_at(&iface->failures, at)); at += sizeof *f) {
@@ -64,35 +64,35 @@ static gw_status read_offer(const char *text, target *targets, uint32_t *count, 
 }
 
 /* Sets `err` if the NIC cannot be used. */
-static gw_rail_path start_at(gw_rdma_iface *iface, uint32_t index, gw_error *err)
+static gw_path_facts start_at(gw_rdma_iface *iface, uint32_t index, gw_error *err)
 {
     const gw_nic *nic = &iface->rdma->nics[index];
-    gw_rail_path path = {.nic = index,
-                         .down = gw_nic_check(iface->rdma, nic, err) != GW_OK,
-                         .gbps = nic->facts.gbps,
-                         .distance =
-                             gw_distance_between(&iface->rdma->anchor, &nic->facts.locality)};
+    gw_path_facts path = {.nic = index,
+                          .down = gw_nic_check(iface->rdma, nic, err) != GW_OK,
+                          .gbps = nic->facts.gbps,
+                          .distance =
+                              gw_distance_between(&iface->rdma->anchor, &nic->facts.locality)};
     GW_LIST_EACH (lane, &iface->lanes, gw_rdma_lane, in_iface)
-        path.lanes += lane->way.nic == nic;
+        path.lanes += lane->path.nic == nic;
     return path;
 }
 
 /* Leaves in `err` the reason that holds if no path is open. */
 static size_t list_paths(gw_rdma_iface *iface, const target *targets, uint32_t target_count,
-                         gw_rail_path *paths, gw_error *err)
+                         gw_path_facts *paths, gw_error *err)
 {
     size_t count = 0;
     uint32_t lost = 0;
     for (uint32_t i = 0; i < iface->rdma->nic_count; i++) {
         const gw_origin *origin = &iface->rdma->nics[i].origin;
         gw_error trouble = {0};
-        gw_rail_path start = start_at(iface, i, &trouble);
+        gw_path_facts start = start_at(iface, i, &trouble);
         lost += trouble.status == GW_ERR_LIMIT;
         for (uint32_t j = 0; j < target_count; j++) {
             const gw_endpoint *to = &targets[j].at;
             if (origin->at.storage.ss_family != to->storage.ss_family)
                 continue;
-            gw_rail_path *path = &paths[count++];
+            gw_path_facts *path = &paths[count++];
             *path = start;
             path->address = j;
             path->down |= targets[j].down;
@@ -110,12 +110,13 @@ static size_t list_paths(gw_rdma_iface *iface, const target *targets, uint32_t t
     return count;
 }
 
-gw_status gw_rdma_find_way(gw_rdma_iface *iface, const char *addresses, gw_way *way, gw_error *err)
+gw_status gw_rdma_find_path(gw_rdma_iface *iface, const char *addresses, gw_rdma_path *found,
+                            gw_error *err)
 {
     target targets[GW_MAX_RAILS];
-    gw_rail_path paths[GW_MAX_NICS * GW_MAX_RAILS];
+    gw_path_facts paths[GW_MAX_NICS * GW_MAX_RAILS];
     uint32_t target_count;
-    *way = (gw_way){0};
+    *found = (gw_rdma_path){0};
     if (*iface->retired)
         return gw_fail(err, GW_ERR_LIMIT, "%s", iface->retired);
     if (read_offer(addresses, targets, &target_count, err))
@@ -129,7 +130,7 @@ gw_status gw_rdma_find_way(gw_rdma_iface *iface, const char *addresses, gw_way *
                        (uint32_t)iface->rdma->settings->rank);
     if (!choice.path)
         return err->status;
-    *way = (gw_way){&iface->rdma->nics[choice.path->nic], targets[choice.path->address].at,
-                    choice.on_fallback, choice.fresh};
+    *found = (gw_rdma_path){&iface->rdma->nics[choice.path->nic], targets[choice.path->address].at,
+                            choice.on_fallback, choice.fresh};
     return GW_OK;
 }

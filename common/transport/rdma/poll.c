@@ -78,7 +78,7 @@ static bool take_frame(gw_rdma_lane *lane, gw_codec *input)
 static void on_received(gw_rdma_lane *lane, const void *buffer, uint32_t size)
 {
     gw_codec input = gw_reader((gw_bytes){buffer, size});
-    gw_envelope envelope;
+    gw_rdma_header envelope;
     GW_CODE(&input, envelope);
     if (input.failed || envelope.credits > GW_RDMA_DEPTH - lane->credits ||
         envelope.releases > gw_fifo_size(&lane->offers) / sizeof(void *)) {

@@ -20,16 +20,16 @@ enum {
 _Static_assert(GW_RDMA_MESSAGE >= GW_MAX_LANE_BODY + 256, "any lane frame fits a message");
 
 /* Starts every SEND. */
-typedef struct gw_envelope {
+typedef struct gw_rdma_header {
     uint32_t credits;  /* receives posted again */
     uint32_t releases; /* offered payloads that have been read, oldest first */
-} gw_envelope;
+} gw_rdma_header;
 
 /* The private data of a connect; an accept has only `depth`. */
-typedef struct gw_greeting {
+typedef struct gw_rdma_greeting {
     uint32_t depth;
     uint8_t ticket[GW_NONCE_BYTES];
-} gw_greeting;
+} gw_rdma_greeting;
 
 typedef struct gw_device {
     struct ibv_context *verbs; /* librdmacm's, and so shared by the whole process */
@@ -83,7 +83,7 @@ typedef struct gw_rail {
     gw_region bounce_buffers;
     void *bounces[GW_RDMA_BOUNCES]; /* the free ones */
     uint32_t bounce_count;
-    gw_link starved; /* lanes that wait for one */
+    gw_link bounce_waiters; /* lanes that wait for one */
 } gw_rail;
 
 typedef struct gw_ticket {
@@ -140,14 +140,14 @@ typedef struct gw_rdma_lane {
     gw_base_conn base;
     gw_rdma_iface *iface;
     gw_rail *rail;
-    gw_link in_iface, in_process, starving;
+    gw_link in_iface, in_process, in_bounce_waiters;
     struct rdma_cm_id *id;
     struct ibv_qp *qp;
     struct ibv_cq *cq;
     struct ibv_srq *srq; /* its rail's, or NULL if it has receives of its own */
     bool serving;        /* the accepting side */
-    gw_way way;          /* of the calling side */
-    gw_greeting greeting;
+    gw_rdma_path path;   /* of the calling side */
+    gw_rdma_greeting greeting;
     void (*ready)(void *owner);
 
     gw_poller poller; /* from a completion event until the loop sleeps again */
@@ -164,7 +164,7 @@ typedef struct gw_rdma_lane {
     uint32_t sends, sends_done; /* pick the send buffer */
     uint32_t credits;           /* receives that the peer has posted for us */
     uint32_t unsignalled, max_unsignalled; /* requests at the end of the send queue */
-    gw_envelope owed;
+    gw_rdma_header owed;
     gw_fifo posted, offers, fetches; /* of gw_posted, cookies and gw_fetch */
     size_t fetches_posted;
 } gw_rdma_lane;
@@ -184,25 +184,25 @@ gw_status gw_nics_find(gw_rdma *rdma, gw_error *err);
 gw_status gw_nic_check(gw_rdma *rdma, const gw_nic *nic, gw_error *err);
 
 /* rdma_paths.c. A trainer closes a lane only if it failed, has a successor, or is the last. */
-void gw_path_leave(gw_rdma_lane *lane);
+void gw_path_note_failure(gw_rdma_lane *lane);
 
 /* rdma_listen.c */
 void gw_rdma_listener_on_request(gw_rdma_iface *iface, const struct rdma_cm_event *event,
-                                 const gw_greeting *greeting);
+                                 const gw_rdma_greeting *greeting);
 void gw_rdma_listener_on_removal(gw_rdma_iface *iface, struct rdma_cm_id *id);
 
 /* rdma_iface.c */
 /* Sets the traffic class, which must be done before the route is resolved. */
-bool gw_rdma_classify(const gw_rdma *rdma, struct rdma_cm_id *id);
+bool gw_rdma_set_traffic_class(const gw_rdma *rdma, struct rdma_cm_id *id);
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane);
-bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_greeting *greeting);
+bool gw_rdma_take_credits(gw_rdma_lane *lane, const gw_rdma_greeting *greeting);
 
 /* rdma_memory.c */
 gw_status gw_rdma_buffers_map(gw_rdma *rdma, const gw_device *device, size_t bytes,
                               gw_region *region, gw_error *err);
 void gw_rdma_buffers_unmap(gw_rdma *rdma, gw_region *region);
-gw_status gw_rdma_refused(gw_rdma *rdma, const gw_device *device, const char *what, size_t bytes,
-                          int code, gw_error *err);
+gw_status gw_rdma_explain_failure(gw_rdma *rdma, const gw_device *device, const char *what,
+                                  size_t bytes, int code, gw_error *err);
 
 /* rdma_rail.c */
 gw_status gw_rail_get(gw_rdma_iface *iface, struct ibv_context *verbs, gw_rail **found,
@@ -241,7 +241,7 @@ static inline void *gw_receive_buffer(const struct ibv_wc *completion)
 }
 
 /* Memory may since have been made that has no key for this lane. */
-static inline bool gw_rdma_lane_is_cut_off(const gw_rdma_lane *lane)
+static inline bool gw_rdma_lane_is_unusable(const gw_rdma_lane *lane)
 {
     return *lane->iface->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);
 }

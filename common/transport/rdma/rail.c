@@ -45,14 +45,15 @@ gw_status gw_rail_get(gw_rdma_iface *iface, struct ibv_context *verbs, gw_rail *
         return GW_OK;
     struct ibv_comp_channel *channel = ibv_create_comp_channel(verbs);
     if (!channel)
-        return gw_rdma_refused(iface->rdma, device, "create a completion channel", 0, errno, err);
+        return gw_rdma_explain_failure(iface->rdma, device, "create a completion channel", 0, errno,
+                                       err);
     gw_rdma_adopt_fd(channel->fd);
     *rail = (gw_rail){.iface = iface,
                       .device = device,
                       .channel = channel,
                       .completions = {.fd = channel->fd, .ready = on_completions},
                       .alarms = {.fd = verbs->async_fd, .ready = on_alarms}};
-    gw_list_init(&rail->starved);
+    gw_list_init(&rail->bounce_waiters);
     if (gw_loop_watch(iface->loop, &rail->completions, EPOLLIN) &&
         gw_loop_watch(iface->loop, &rail->alarms, EPOLLIN))
         return GW_OK;
@@ -104,8 +105,8 @@ gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err)
         int code =
             gw_rail_post_receive(rail, NULL, (char *)rail->srq_buffers.base + i * GW_RDMA_MESSAGE);
         if (code)
-            return gw_rdma_refused(rail->iface->rdma, device, "fill the shared receive queue", 0,
-                                   code, err);
+            return gw_rdma_explain_failure(rail->iface->rdma, device,
+                                           "fill the shared receive queue", 0, code, err);
     }
     return GW_OK;
 }
@@ -129,7 +130,7 @@ void *gw_rail_take_bounce(gw_rdma_lane *lane)
     gw_rail *rail = lane->rail;
     if (rail->bounce_count)
         return rail->bounces[--rail->bounce_count];
-    gw_list_add(&rail->starved, &lane->starving);
+    gw_list_add(&rail->bounce_waiters, &lane->in_bounce_waiters);
     return NULL;
 }
 
@@ -139,6 +140,6 @@ void gw_rail_return_bounce(gw_rail *rail, void *bounce)
     if (!bounce)
         return;
     rail->bounces[rail->bounce_count++] = bounce;
-    for (gw_link *link; (link = gw_list_pop(&rail->starved));)
-        gw_base_conn_wake(&GW_OWNER(link, gw_rdma_lane, starving)->base);
+    for (gw_link *link; (link = gw_list_pop(&rail->bounce_waiters));)
+        gw_base_conn_wake(&GW_OWNER(link, gw_rdma_lane, in_bounce_waiters)->base);
 }

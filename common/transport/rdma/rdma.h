@@ -62,18 +62,19 @@ gw_status gw_rdma_iface_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_iface **out, 
 /* Every connection must be closed, and the loop drained. */
 void gw_rdma_iface_close(gw_rdma_iface *iface);
 
-typedef struct gw_way {
+typedef struct gw_rdma_path {
     const struct gw_nic *nic;
     gw_endpoint to;
     bool on_fallback; /* a better one is down or in doubt */
     uint32_t fresh;   /* how many have not failed lately, counting this one if any */
-} gw_way;
+} gw_rdma_path;
 
-/* The best way to the addresses of an offer. */
-gw_status gw_rdma_find_way(gw_rdma_iface *iface, const char *addresses, gw_way *way, gw_error *err);
+/* The best path to the addresses of an offer. */
+gw_status gw_rdma_find_path(gw_rdma_iface *iface, const char *addresses, gw_rdma_path *path,
+                            gw_error *err);
 
 /* Takes up an offer. `ready` is called with the connection's owner once it may send. */
-gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_way *way,
+gw_status gw_rdma_connect(gw_rdma_iface *iface, const gw_rdma_path *path,
                           const uint8_t ticket[GW_NONCE_BYTES], void (*ready)(void *owner),
                           gw_conn **conn, gw_error *err);
 

@@ -14,7 +14,7 @@
 #include "common/os/copy.h"
 #include "common/os/fds.h"
 
-enum { BYTES_PER_TURN = 512 << 10 };
+enum { BYTES_PER_POLL = 512 << 10 };
 
 static gw_shm_side *mine(const gw_shm_lane *lane)
 {
@@ -79,7 +79,7 @@ static bool put_frame(gw_shm_lane *lane)
     if (lane->blocked)
         return false;
     const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
-    if (pending && pending->after != base->frames_gone + size)
+    if (pending && pending->after != base->frames_dropped + size)
         pending = NULL;
     bool offers = pending && pending->bytes > GW_INLINE_BYTES && lane->offering &&
                   gw_span_shared(pending->payload.span);
@@ -101,17 +101,17 @@ static bool put_payload(gw_shm_lane *lane)
     gw_base_conn *base = &lane->base;
     const gw_pending_send *pending = gw_fifo_at(&base->sends, 0);
     void *cookie = pending->payload.cookie;
-    size_t space = room(lane), bytes = GW_MIN(space, (size_t)pending->bytes - lane->on_send_done);
+    size_t space = room(lane), bytes = GW_MIN(space, (size_t)pending->bytes - lane->payload_sent);
     if (bytes)
-        put(lane, (const char *)pending->payload.span.data + lane->on_send_done, bytes);
+        put(lane, (const char *)pending->payload.span.data + lane->payload_sent, bytes);
     if (bytes > GW_INLINE_BYTES) /* the peer can start on it */
         mine(lane)->written = lane->written;
-    lane->on_send_done += (uint32_t)bytes;
-    lane->blocked = lane->on_send_done < pending->bytes;
+    lane->payload_sent += (uint32_t)bytes;
+    lane->blocked = lane->payload_sent < pending->bytes;
     if (lane->blocked)
         return false;
     lane->streaming = false;
-    lane->on_send_done = 0;
+    lane->payload_sent = 0;
     gw_fifo_drop(&base->sends, sizeof *pending);
     return gw_base_conn_sent(base, cookie);
 }
@@ -215,7 +215,7 @@ static void take_input(gw_shm_lane *lane)
     uint64_t end = theirs(lane)->written, released = lane->released;
     if (end - lane->consumed > GW_SHM_RING)
         gw_base_conn_fail(base, "malformed frame: the ring holds more than it can");
-    for (size_t total = 0; !base->closed && !base->paused && total < BYTES_PER_TURN;) {
+    for (size_t total = 0; !base->closed && !base->paused && total < BYTES_PER_POLL;) {
         size_t moved = (lane->payload_left ? take_payload : take_frame)(lane, end - lane->consumed);
         if (!moved)
             break;
@@ -232,7 +232,8 @@ static void take_input(gw_shm_lane *lane)
 
 static void take_releases(gw_shm_lane *lane)
 {
-    for (uint64_t released = theirs(lane)->released; lane->repaid != released; lane->repaid++) {
+    for (uint64_t released = theirs(lane)->released; lane->releases_seen != released;
+         lane->releases_seen++) {
         void *const *first = gw_fifo_at(&lane->offers, 0);
         if (!first) {
             gw_base_conn_fail(&lane->base, "malformed frame: it returns what was never given");
@@ -255,8 +256,9 @@ static bool may_send_again(const gw_shm_lane *lane)
 
 static bool has_news(const gw_shm_lane *lane)
 {
-    return !lane->base.paused && (theirs(lane)->written != lane->consumed ||
-                                  theirs(lane)->released != lane->repaid || may_send_again(lane));
+    return !lane->base.paused &&
+           (theirs(lane)->written != lane->consumed ||
+            theirs(lane)->released != lane->releases_seen || may_send_again(lane));
 }
 
 static bool on_poll(gw_poller *poller)
@@ -338,7 +340,7 @@ gw_shm_lane *gw_shm_lane_new(gw_loop *loop, int fd, void (*greeted)(gw_watch *, 
         .destroy = destroy};
     gw_shm_lane *lane = calloc(1, sizeof *lane);
     if (lane) {
-        gw_base_conn_init(&lane->base, &ops, loop, GW_STAGE_LANE);
+        gw_base_conn_init(&lane->base, &ops, loop, GW_CONN_LANE);
         lane->base.conn.local = lane->base.conn.peer = (gw_address){"this host", 0};
         lane->watch = (gw_watch){.fd = fd, .ready = greeted};
         if (gw_loop_watch(loop, &lane->watch, EPOLLIN))

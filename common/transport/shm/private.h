@@ -42,10 +42,10 @@ typedef struct gw_shm_lane {
     gw_window window; /* on the peer's shared memory */
     bool offering;    /* the peer has a window on ours */
 
-    uint64_t written, consumed, released, repaid;
+    uint64_t written, consumed, released, releases_seen;
     bool blocked;          /* for want of room in the ring */
     bool streaming;        /* the first pending send's frame has gone, */
-    uint32_t on_send_done; /* and this much of its payload */
+    uint32_t payload_sent; /* and this much of its payload */
     gw_fifo offers;        /* of cookies */
 
     gw_msg arriving;

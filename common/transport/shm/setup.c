@@ -226,7 +226,7 @@ gw_conn *gw_shm_connect(gw_loop *loop, const gw_shared *memory, const gw_shm_off
 /* ---- The server's side ---- */
 
 /* The owner closes a lane that never greets, as it does any that never opens. */
-static void on_knock(gw_watch *watch, uint32_t events)
+static void on_acceptable(gw_watch *watch, uint32_t events)
 {
     (void)events;
     gw_shm_listener *listener = GW_OWNER(watch, gw_shm_listener, watch);
@@ -268,7 +268,7 @@ gw_status gw_shm_listen(gw_shm_listener *listener, gw_error *err)
                        gw_errno_text(errno));
     }
     listener->offer = offer;
-    listener->watch = (gw_watch){.fd = fd, .ready = on_knock};
+    listener->watch = (gw_watch){.fd = fd, .ready = on_acceptable};
     listener->ticker.run = on_tick;
     gw_loop_every_tick(listener->loop, &listener->ticker);
     on_tick(&listener->ticker);

@@ -16,7 +16,7 @@ uint32_t gw_multistream_add(gw_conn *conn, gw_conn *stream);
 
 /* For the listening side: keeps the multi-stream connection in `list`, under a name, until it
  * closes. */
-void gw_multistream_enlist(gw_conn *conn, gw_link *list, const uint8_t name[GW_NONCE_BYTES]);
+void gw_multistream_register(gw_conn *conn, gw_link *list, const uint8_t name[GW_NONCE_BYTES]);
 
 /* The listed multi-stream connection of this name, if it has fewer than `most` streams. */
 gw_conn *gw_multistream_find(gw_link *list, const uint8_t name[GW_NONCE_BYTES], uint32_t most);

@@ -9,10 +9,10 @@
 #include "common/os/fds.h"
 
 enum {
-    STAGING = 32 << 10, /* for runs of small messages */
-    LOOKAHEAD = 512,    /* near large payloads, so that almost none of one lands in staging */
+    READ_BYTES = 32 << 10, /* for runs of small messages */
+    LOOKAHEAD = 512,       /* near large payloads, so that almost none of one lands in staging */
     MAX_PIECES = 64,
-    READS_PER_TURN = 2
+    READS_PER_EVENT = 2
 };
 
 typedef struct tcp_conn {
@@ -21,7 +21,7 @@ typedef struct tcp_conn {
     gw_tls_stream *tls; /* may be NULL */
     gw_task reader;     /* for input that TLS holds, of which the socket gives no sign */
     int write_error;
-    uint32_t on_send_done; /* of the first pending send */
+    uint32_t payload_sent; /* of the first pending send */
 
     gw_fifo input;
     size_t wanted;  /* the size of the unfinished frame in `input` */
@@ -36,10 +36,10 @@ typedef struct tcp_conn {
 static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
 {
     const gw_base_conn *base = &tcp->base;
-    size_t count = 0, taken = 0, skip = tcp->on_send_done;
+    size_t count = 0, taken = 0, skip = tcp->payload_sent;
     for (size_t at = 0; count + 2 <= MAX_PIECES; at += sizeof(gw_pending_send)) {
         const gw_pending_send *pending = gw_fifo_at(&base->sends, at);
-        size_t end = pending ? pending->after - base->frames_gone : gw_fifo_size(&base->frames);
+        size_t end = pending ? pending->after - base->frames_dropped : gw_fifo_size(&base->frames);
         if (end > taken)
             pieces[count++] = (struct iovec){gw_fifo_at(&base->frames, taken), end - taken};
         if (!pending)
@@ -58,18 +58,18 @@ static bool advance(tcp_conn *tcp, size_t bytes)
 {
     gw_base_conn *base = &tcp->base;
     for (const gw_pending_send *pending; (pending = gw_fifo_at(&base->sends, 0));) {
-        size_t frames = pending->after - base->frames_gone;
+        size_t frames = pending->after - base->frames_dropped;
         if (bytes < frames)
             break;
         gw_base_conn_drop_frames(base, frames);
         bytes -= frames;
-        if (bytes < pending->bytes - tcp->on_send_done) {
-            tcp->on_send_done += (uint32_t)bytes;
+        if (bytes < pending->bytes - tcp->payload_sent) {
+            tcp->payload_sent += (uint32_t)bytes;
             return true;
         }
         void *cookie = pending->payload.cookie;
-        bytes -= pending->bytes - tcp->on_send_done;
-        tcp->on_send_done = 0;
+        bytes -= pending->bytes - tcp->payload_sent;
+        tcp->payload_sent = 0;
         gw_fifo_drop(&base->sends, sizeof *pending);
         if (!gw_base_conn_sent(base, cookie))
             return false;
@@ -173,8 +173,8 @@ static bool receive(tcp_conn *tcp)
     gw_base_conn *base = &tcp->base;
     gw_buf *buf = &tcp->input.buf;
     size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
-    size_t room = missing + (tcp->streaming || base->stage != GW_STAGE_LANE ? LOOKAHEAD : STAGING);
-    size_t ample = base->stage == GW_STAGE_LANE ? 2 * STAGING : 0; /* a lane's never needs more */
+    size_t room = missing + (tcp->streaming || base->kind != GW_CONN_LANE ? LOOKAHEAD : READ_BYTES);
+    size_t ample = base->kind == GW_CONN_LANE ? 2 * READ_BYTES : 0; /* a lane's never needs more */
     if (!gw_buf_reserve(buf, buf->capacity < ample ? ample : room)) {
         gw_base_conn_fail(base, "out of memory for an incoming message");
         return false;
@@ -212,12 +212,12 @@ static void follow_tls(tcp_conn *tcp)
         gw_base_conn_wake(&tcp->base);
 }
 
-static void take_turn(gw_task *reader)
+static void read_some(gw_task *reader)
 {
     tcp_conn *tcp = GW_OWNER(reader, tcp_conn, reader);
     if (tcp->base.paused)
         return;
-    for (int i = 0; i < READS_PER_TURN && receive(tcp); i++)
+    for (int i = 0; i < READS_PER_EVENT && receive(tcp); i++)
         continue;
     if (tcp->tls && !tcp->base.closed)
         follow_tls(tcp);
@@ -233,7 +233,7 @@ static void on_ready(gw_watch *watch, uint32_t events)
     if (events & EPOLLOUT)
         gw_base_conn_wake(&tcp->base);
     if (events & ~(uint32_t)EPOLLOUT)
-        take_turn(&tcp->reader);
+        read_some(&tcp->reader);
 }
 
 /* ---- Life ---- */
@@ -270,9 +270,9 @@ static gw_conn *wrap(gw_loop *loop, int fd)
 {
     tcp_conn *tcp = calloc(1, sizeof *tcp);
     if (tcp) {
-        gw_base_conn_init(&tcp->base, &ops, loop, GW_STAGE_HANDSHAKE);
+        gw_base_conn_init(&tcp->base, &ops, loop, GW_CONN_HANDSHAKE);
         tcp->watch = (gw_watch){.fd = fd, .ready = on_ready};
-        tcp->reader.run = take_turn;
+        tcp->reader.run = read_some;
         if (gw_loop_watch(loop, &tcp->watch, EPOLLIN))
             return &tcp->base.conn;
     }

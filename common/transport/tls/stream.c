@@ -12,7 +12,7 @@
 enum {
     RECORD = SSL3_RT_MAX_PLAIN_LENGTH,
     BATCH = 7 * RECORD, /* for one send(); with their overhead, under 128 KiB */
-    BATCHES_PER_TURN = 8,
+    BATCHES_PER_CALL = 8,
     /* AES-GCM is good for 2^24.5 records (RFC 8446, 5.5), and OpenSSL does not count them. */
     RECORDS_PER_KEY = 4096
 };
@@ -151,7 +151,7 @@ ssize_t gw_tls_send(gw_tls_stream *stream, const struct iovec *pieces, size_t co
     cursor at = {pieces, pieces + count, 0};
     size_t taken = 0;
     bool room = send_output(stream);
-    for (int i = 0; i < BATCHES_PER_TURN && room && at.piece < at.end && gw_tls_established(stream);
+    for (int i = 0; i < BATCHES_PER_CALL && room && at.piece < at.end && gw_tls_established(stream);
          i++) {
         taken += seal_batch(stream, &at);
         room = send_output(stream);

@@ -13,20 +13,21 @@
 
 static uint32_t start_of(const gw_sum *sum)
 {
-    return sim_first_index(sum->partial ? sum->partial : sum->terms[0].data);
+    return sim_first_index(sum->partial ? sum->partial : sum->summands[0].data);
 }
 
 static sim_tag read_sum(const gw_sum *sum)
 {
     uint32_t first = start_of(sum);
     sim_tag total = sum->partial ? sim_read_tags(sum->partial, first, sum->count, "a sum") : 0;
-    for (const gw_term *term = sum->terms; term < sum->terms + sum->term_count; term++) {
-        sim_tag tag = sim_read_tags(term->data, first, sum->count, "a gradient");
+    for (const gw_summand *summand = sum->summands; summand < sum->summands + sum->summand_count;
+         summand++) {
+        sim_tag tag = sim_read_tags(summand->data, first, sum->count, "a gradient");
         const sim_record *gradient = &sim_records[tag];
-        SIM_REQUIRE(gradient->kind == SIM_GRADIENT && gradient->weight == term->weight,
-                    "a sum has a term that is no gradient, or has another's weight");
+        SIM_REQUIRE(gradient->kind == SIM_GRADIENT && gradient->weight == summand->weight,
+                    "a sum has a summand that is no gradient, or has another's weight");
         total = sim_record_add((sim_record){
-            .kind = SIM_PARTIAL_SUM, .rank = gradient->rank, .rest = total, .term = tag});
+            .kind = SIM_PARTIAL_SUM, .rank = gradient->rank, .rest = total, .summand = tag});
     }
     return total;
 }
@@ -74,8 +75,8 @@ static uint32_t update_chunk(const gw_sum *sum, const gw_update *update)
     sim_tag total = read_sum(sum);
     bool follower = sim_update_is_a_followers(update);
     sim_record made = {.kind = SIM_VERSION,
-                       .tensor = sim_records[sim_records[total].term].tensor,
-                       .term = sim_records[total].term,
+                       .tensor = sim_records[sim_records[total].summand].tensor,
+                       .summand = sim_records[total].summand,
                        .weight = update->weight,
                        .step = update->step,
                        .lr = update->options->hyper.lr,
@@ -117,15 +118,15 @@ static uint32_t update(const gw_sum *sum, const gw_update *update)
 static double squares(const float *data, size_t count)
 {
     sim_tag sum = sim_read_tags(data, sim_first_index(data), count, "a sum");
-    const sim_record *term = &sim_records[sim_records[sum].term];
-    bool has_nan = term->staged && term->nan_at - sim_first_index(data) < count;
+    const sim_record *summand = &sim_records[sim_records[sum].summand];
+    bool has_nan = summand->staged && summand->nan_at - sim_first_index(data) < count;
     return has_nan ? INFINITY : (double)sum;
 }
 
-/* A replacement becomes a sum of one term. */
+/* A replacement becomes a sum of one summand. */
 static void widen(gw_dtype dtype, const void *from, float *to, size_t count)
 {
-    accumulate(&(gw_sum){count, dtype, NULL, &(gw_term){from, 1}, 1}, to);
+    accumulate(&(gw_sum){count, dtype, NULL, &(gw_summand){from, 1}, 1}, to);
     sim_records[sim_read_tags(from, sim_first_index(from), count, "a replacement")].seen = true;
 }
 

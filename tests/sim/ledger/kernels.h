@@ -2,7 +2,7 @@
 #ifndef GW_TESTS_SIM_LEDGER_KERNELS_H
 #define GW_TESTS_SIM_LEDGER_KERNELS_H
 
-#include "server/optim/rules.h"
+#include "server/optim/kernels.h"
 
 extern const gw_kernels sim_kernels;
 

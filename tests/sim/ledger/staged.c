@@ -86,12 +86,12 @@ void sim_check_mean(sim_tag gradient, uint64_t step, const float *mean, bool has
                                                        gw_chunk_length(layout, chunk), "a mean");
         bool whole = !adds_to_the_sum(own);
         for (; sum; sum = sim_records[sum].rest) {
-            sim_record *term = &sim_records[sim_records[sum].term];
-            SIM_REQUIRE(sim_records[sum].kind == SIM_PARTIAL_SUM && term->tensor == own->tensor,
+            sim_record *summand = &sim_records[sim_records[sum].summand];
+            SIM_REQUIRE(sim_records[sum].kind == SIM_PARTIAL_SUM && summand->tensor == own->tensor,
                         "the mean of tensor %u is something else", own->tensor);
-            SIM_REQUIRE(has_mean || term->staged, "tensor %u has a mean after all", own->tensor);
-            sim_note_step(term, step);
-            whole |= term == own || term->staged;
+            SIM_REQUIRE(has_mean || summand->staged, "tensor %u has a mean after all", own->tensor);
+            sim_note_step(summand, step);
+            whole |= summand == own || summand->staged;
         }
         SIM_REQUIRE(whole, "the mean of tensor %u lacks its reader's gradient", own->tensor);
     }

@@ -38,13 +38,13 @@ typedef enum {
 typedef struct sim_record {
     sim_record_kind kind;
     uint32_t tensor;
-    uint32_t rank; /* of a gradient, or of the last term of a sum */
-    sim_tag rest;  /* of a sum, its earlier terms; of a version, the version before */
-    sim_tag term;  /* the last gradient in a sum, or in a version's sum */
-    sim_tag twin;  /* of a sum, the version that it has led to; of a version, its sum */
-    float weight;  /* of a gradient; of a confirmed version, what NULL gradients added */
-    uint64_t step; /* GW_NO_STEP until a gradient is known to have one */
-    double lr;     /* of a version, or what a gradient's trainer asked for; 0 if it has not said */
+    uint32_t rank;   /* of a gradient, or of the last summand of a sum */
+    sim_tag rest;    /* of a sum, its earlier terms; of a version, the version before */
+    sim_tag summand; /* the last gradient in a sum, or in a version's sum */
+    sim_tag twin;    /* of a sum, the version that it has led to; of a version, its sum */
+    float weight;    /* of a gradient; of a confirmed version, what NULL gradients added */
+    uint64_t step;   /* GW_NO_STEP until a gradient is known to have one */
+    double lr; /* of a version, or what a gradient's trainer asked for; 0 if it has not said */
 
     /* Gradients. */
     uint64_t nan_at;  /* the index of an element, or SIM_NO_NAN */

@@ -55,7 +55,7 @@ static float count_terms(const sim_record *version, uint64_t chunk)
     float weight = 0;
     for (const sim_record *sum = &sim_records[version->twin]; sum != sim_records;
          sum = &sim_records[sum->rest]) {
-        sim_record *gradient = &sim_records[sum->term];
+        sim_record *gradient = &sim_records[sum->summand];
         SIM_REQUIRE(gradient->tensor == tensor, "a gradient went to the wrong tensor");
         SIM_REQUIRE(!(gradient->counted >> chunk & 1),
                     "a gradient of rank %u counts twice in chunk %" PRIu64 " of tensor %u",
@@ -179,7 +179,7 @@ bool sim_version_has(sim_tag version, uint64_t chunk, sim_tag gradient)
     if (r->kind == SIM_NULL_GRADIENT || r->weight == 0 || r->nan_at != SIM_NO_NAN)
         return true;
     version = version_behind(version, chunk);
-    while (version && sim_records[version].term != gradient)
+    while (version && sim_records[version].summand != gradient)
         version = sim_records[version].rest;
     return version;
 }

@@ -39,6 +39,6 @@ static void check_null_weight(const sim_record *version)
 void sim_weights_end(void)
 {
     for (const sim_record *r = sim_records + 1; r < sim_records + sim_tag_count; r++)
-        if (r->kind == SIM_VERSION && !r->tentative && !sim_records[r->term].staged)
+        if (r->kind == SIM_VERSION && !r->tentative && !sim_records[r->summand].staged)
             check_null_weight(r);
 }

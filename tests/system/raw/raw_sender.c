@@ -83,8 +83,8 @@ int main(int argc, char **argv)
     char address[GW_ADDRESS_BYTES];
     gw_conn *conn = NULL;
     gw_address_format(&rdma_address, address);
-    gw_way way;
-    CHECK_THAT(!gw_rdma_find_way(dialer.iface, address, &way, &err) &&
+    gw_rdma_path way;
+    CHECK_THAT(!gw_rdma_find_path(dialer.iface, address, &way, &err) &&
                    !gw_rdma_connect(dialer.iface, &way, (uint8_t[GW_NONCE_BYTES]){0}, on_ready,
                                     &conn, &err),
                "%s", err.text);

@@ -2,8 +2,8 @@
  * The part of the vector layer that the compiler's vector extensions can express. The including
  * file sets LANES first, and afterwards defines the six operations declared here.
  */
-#ifndef GW_SERVER_OPTIM_VECTOR_H
-#define GW_SERVER_OPTIM_VECTOR_H
+#ifndef GW_COMMON_MATH_VEC_H
+#define GW_COMMON_MATH_VEC_H
 
 #include <stdbool.h>
 

@@ -2,26 +2,26 @@
  * The arithmetic of a step: weighted sums, optimizers and schedules.
  *
  * Every instruction set gives the same bits, and so does every way of splitting a sum between
- * `accumulate` and `update`, as long as the terms keep their order. Pointers need only the
+ * `accumulate` and `update`, as long as the summands keep their order. Pointers need only the
  * alignment of their element.
  */
-#ifndef GW_SERVER_OPTIM_RULES_H
-#define GW_SERVER_OPTIM_RULES_H
+#ifndef GW_SERVER_OPTIM_KERNELS_H
+#define GW_SERVER_OPTIM_KERNELS_H
 
 #include "common/config/spec.h"
 
-typedef struct gw_term {
+typedef struct gw_summand {
     const void *data;
     float weight;
-} gw_term;
+} gw_summand;
 
 /* partial + weight[0] * data[0] + weight[1] * data[1] + ..., in fp32 from left to right. */
 typedef struct gw_sum {
     size_t count;         /* elements */
-    gw_dtype dtype;       /* of the terms, and of GW_PLANE_VALUES */
+    gw_dtype dtype;       /* of the summands, and of GW_PLANE_VALUES */
     const float *partial; /* may be NULL */
-    const gw_term *terms;
-    size_t term_count; /* any number; at least 1 if there is no partial */
+    const gw_summand *summands;
+    size_t summand_count; /* any number; at least 1 if there is no partial */
 } gw_sum;
 
 /* One update of one chunk. A plane that the tensor lacks is NULL; `out` may equal `in`. */
