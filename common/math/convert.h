@@ -1,4 +1,4 @@
-/* Arrays from fp32 to fp16 or bf16, to nearest even, and back, for code that has no kernels. */
+/* Converts arrays from fp32 to fp16 or bf16, rounding to nearest even, and back. */
 #ifndef GW_COMMON_MATH_CONVERT_H
 #define GW_COMMON_MATH_CONVERT_H
 

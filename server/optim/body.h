@@ -20,7 +20,7 @@
 
 #include <math.h>
 
-#include "common/math/finite.h"
+#include "common/math/vec_convert.h"
 #include "server/optim/pass.h"
 
 enum { BLOCK = LANES * UNROLL, CACHE_LINE = 64, PREFETCH_ELEMENTS = 384 };
@@ -39,21 +39,6 @@ INLINE void get(gw_dtype dtype, const void *array, size_t at, block x)
     for (size_t line = 0; LANES > 1 && line < BLOCK * width; line += CACHE_LINE)
         __builtin_prefetch((const void *)(ahead + line));
     EACH(x[i] = vec_load(dtype, array, at + i * LANES));
-}
-
-INLINE vec_bits bits_of(vec x)
-{
-    vec_bits bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-#define TOP_BIT UINT32_C(0x80000000)
-
-/* Sets the top bit of each lane that is a NaN or infinity once it is rounded to `dtype`. */
-INLINE vec_bits exceeds(gw_dtype dtype, vec x)
-{
-    return (bits_of(x) & ~TOP_BIT) + (TOP_BIT - gw_overflow_bits(dtype));
 }
 
 /* Whether the block has a NaN or infinity that `given`, if any, does not have in the same place. */
@@ -238,47 +223,9 @@ static double squares(const float *data, size_t count)
     return total;
 }
 
-/* Returns whether a finite number became infinite. */
-INLINE bool convert(gw_dtype from_type, const void *from, gw_dtype to_type, void *to, size_t count)
-{
-    size_t at = 0;
-    vec_bits seen = {0};
-    for (; at + LANES <= count; at += LANES) {
-        vec x = vec_load(from_type, from, at);
-        seen |= exceeds(to_type, x) & ~exceeds(GW_F32, x);
-        vec_store(to_type, to, at, x);
-    }
-    bool overflowed = vec_any(seen & TOP_BIT);
-    for (; at < count; at++) {
-        float x = gw_element_get(from_type, from, at);
-        gw_element_set(to_type, to, at, x);
-        overflowed |= isfinite(x) && !isfinite(gw_element_get(to_type, to, at));
-    }
-    return overflowed;
-}
-
-static void widen(gw_dtype dtype, const void *from, float *to, size_t count)
-{
-    if (dtype == GW_F32)
-        convert(GW_F32, from, GW_F32, to, count);
-    else if (dtype == GW_F16)
-        convert(GW_F16, from, GW_F32, to, count);
-    else
-        convert(GW_BF16, from, GW_F32, to, count);
-}
-
-static bool narrow(gw_dtype dtype, const float *from, void *to, size_t count)
-{
-    if (dtype == GW_F32)
-        return convert(GW_F32, from, GW_F32, to, count);
-    if (dtype == GW_F16)
-        return convert(GW_F32, from, GW_F16, to, count);
-    return convert(GW_F32, from, GW_BF16, to, count);
-}
-
 #define KERNELS(label)                                                                             \
     {                                                                                              \
-        label, accumulate, update, squares, widen, narrow                                          \
+        label, accumulate, update, squares, vec_widen, vec_narrow                                  \
     }
 
 #endif

@@ -35,7 +35,7 @@ file(GLOB aarch64_sources ${root}/server/optim/*.c ${root}/common/config/rules.c
      ${root}/tests/unit/kernels_test.c)
 list(FILTER aarch64_sources EXCLUDE REGEX "/(avx[0-9]+|rows|stopwatch)\\.c$")
 file(GLOB aarch64_headers ${root}/server/optim/*.h ${root}/common/base/numbers.h ${root}/common/config/spec.h
-     ${root}/common/config/rules.h ${root}/common/config/rules.def ${root}/common/math/finite.h
+     ${root}/common/config/rules.h ${root}/common/config/rules.def ${root}/common/math/*.h
      ${root}/tests/unit/check.h ${root}/tests/unit/kernels_cases.h)
 add_custom_command(
   OUTPUT ${aarch64_test}
