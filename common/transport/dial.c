@@ -1,13 +1,9 @@
 #include "common/transport/dial.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
-#include "common/base/random.h"
-#include "common/os/peer_user.h"
-#include "common/transport/auth.h"
+#include "common/transport/handshake.h"
 #include "common/transport/tcp/multistream.h"
-#include "common/transport/tcp/tcp.h"
 
 /* The listener keeps the socket and the ticket for longer. */
 #define UPGRADE_TIMEOUT (8 * GW_SECOND)
@@ -16,24 +12,23 @@ struct gw_dial {
     gw_net_dialer *dialer;
     gw_dial_request request;
     gw_task start, ticker;
-    gw_time deadline;
-    gw_answer found; /* has no endpoint while the name is being resolved */
-    size_t tried;
-    gw_conn *socket, *upgrade, *multistream;
-    gw_error why_tcp;           /* kept while the multi-stream connection fills */
-    char offer[GW_ERROR_BYTES]; /* the rdma addresses */
+    gw_handshake handshake; /* its hello.shm says whether shm is still worth trying */
+
+    gw_conn *upgrade;           /* a shm or rdma connection that is not ready yet */
+    gw_time deadline;           /* of `upgrade` */
+    char offer[GW_ERROR_BYTES]; /* the server's rdma addresses */
     uint8_t ticket[GW_NONCE_BYTES];
     gw_time offer_ends;
-    gw_hello hello;
-    bool challenged, tries_shm, uses_tls;
-    uint8_t challenge[GW_PROOF_BYTES];
+
+    gw_conn *multistream; /* a tcp lane that does not have all its streams yet */
+    gw_error why_tcp;     /* reported once it has */
 };
 
 static void cancel(gw_dial *dial)
 {
     gw_list_remove(&dial->start.link);
     gw_list_remove(&dial->ticker.link);
-    gw_conn_close(&dial->socket);
+    gw_conn_close(&dial->handshake.socket);
     gw_conn_close(&dial->upgrade);
     gw_conn_close(&dial->multistream);
     free(dial);
@@ -52,27 +47,12 @@ static void finish(gw_dial *dial, gw_conn **winner, const gw_error *why)
 
 /* ---- Staying on tcp ---- */
 
-static void try_next(gw_dial *dial, const gw_error *last);
-
-/* Goes through the handshake again, with the address that has just worked. */
-static void dial_stream(gw_dial *dial)
-{
-    gw_error why;
-    dial->hello.purpose = GW_PURPOSE_STREAM;
-    dial->challenged = false;
-    dial->found.count = dial->tried--;
-    if (gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why))
-        finish(dial, NULL, &why);
-    else
-        try_next(dial, &dial->why_tcp);
-}
-
 static void take_stream(gw_dial *dial)
 {
-    uint32_t count = gw_multistream_add(dial->multistream, dial->socket);
-    dial->socket = NULL;
+    uint32_t count = gw_multistream_add(dial->multistream, dial->handshake.socket);
+    dial->handshake.socket = NULL;
     if (count < dial->dialer->settings->streams) {
-        dial_stream(dial);
+        gw_handshake_add_stream(&dial->handshake, &dial->why_tcp);
         return;
     }
     gw_error why = dial->why_tcp;
@@ -98,21 +78,22 @@ static void stay_on_tcp(gw_dial *dial, const gw_error *why)
                                           .closed = on_multistream_closed};
     bool lane = dial->request.purpose == GW_PURPOSE_LANE;
     gw_conn_close(&dial->upgrade);
-    gw_conn_set_kind(dial->socket, lane ? GW_CONN_LANE : GW_CONN_CONTROL);
+    gw_conn_set_kind(dial->handshake.socket, lane ? GW_CONN_LANE : GW_CONN_CONTROL);
     if (!lane || dial->dialer->settings->streams == 1) {
-        finish(dial, &dial->socket, why);
+        finish(dial, &dial->handshake.socket, why);
         return;
     }
-    dial->multistream = gw_multistream_new(dial->socket);
-    dial->socket = NULL;
+    dial->multistream = gw_multistream_new(dial->handshake.socket);
+    dial->handshake.socket = NULL;
     if (!dial->multistream) {
         finish(dial, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a lane"});
         return;
     }
     gw_conn_adopt(dial->multistream, &events, dial);
     dial->why_tcp = *why;
-    memcpy(dial->hello.lane, dial->hello.nonce, sizeof dial->hello.lane);
-    dial_stream(dial);
+    memcpy(dial->handshake.hello.lane, dial->handshake.hello.nonce,
+           sizeof dial->handshake.hello.lane);
+    gw_handshake_add_stream(&dial->handshake, &dial->why_tcp);
 }
 
 /* ---- Moving to rdma ---- */
@@ -184,11 +165,11 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
     gw_error_set(&why, GW_OK, "%s", "");
     if (welcome->rdma_only)
         dial->request.transport = GW_TRANSPORT_RDMA;
-    if (welcome->rdma_only && !dial->hello.rdma) {
+    if (welcome->rdma_only && !dial->handshake.hello.rdma) {
         gw_error_set(&why, GW_ERR_LIMIT,
                      "the server has transport=rdma, and this trainer cannot or may not use it");
         finish(dial, NULL, &why);
-    } else if (!dial->hello.rdma) {
+    } else if (!dial->handshake.hello.rdma) {
         stay_on_tcp(dial, &why);
     } else if (!*welcome->rdma_address) {
         /*
@@ -213,7 +194,7 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
 static bool without_shm(gw_dial *dial, const gw_error *why)
 {
     gw_error err;
-    dial->tries_shm = false;
+    dial->handshake.hello.shm = false;
     if (dial->request.transport == GW_TRANSPORT_SHM) {
         gw_error_set(&err, why->status ? why->status : GW_ERR_LIMIT, "%s", why->text);
         finish(dial, NULL, &err);
@@ -231,9 +212,7 @@ static void on_shm_failed(void *owner, const gw_error *why)
     dial->upgrade = NULL;
     if (!without_shm(dial, why))
         return;
-    dial->challenged = false;
-    dial->tried--;
-    try_next(dial, why);
+    gw_handshake_repeat(&dial->handshake, why);
 }
 
 /* Memory keys and shared pages would reach beyond the site's own rank, so it is offered neither. */
@@ -254,7 +233,7 @@ static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
     static const gw_conn_events events = {.message = on_early_message, .closed = on_shm_failed};
     gw_net_dialer *dialer = dial->dialer;
     gw_error why;
-    if (dial->hello.site.serial) {
+    if (dial->handshake.hello.site.serial) {
         take_sites_offer(dial, welcome);
         return;
     }
@@ -264,7 +243,7 @@ static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
                  welcome->shm.name
                      ? "the server has transport=shm, and this trainer may not use it"
                      : "the server offers no shm; see its transport and shm settings");
-    if (dial->tries_shm && welcome->shm.name)
+    if (dial->handshake.hello.shm && welcome->shm.name)
         dial->upgrade = gw_shm_connect(dialer->loop, dialer->memory, &welcome->shm,
                                        &dialer->no_mapping, on_upgrade_ready, &why);
     if (dial->upgrade) {
@@ -275,165 +254,58 @@ static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
     }
 }
 
-/* ---- The handshake ---- */
+/* ---- The handshake's events ---- */
 
-static gw_status prove(gw_dial *dial, gw_prover prover, uint8_t *proof, gw_error *err)
+static void on_welcomed(gw_handshake *handshake, const gw_welcome *welcome)
 {
-    return gw_prove(dial->dialer->settings->token, prover, &dial->hello, dial->challenge,
-                    gw_tcp_tls(dial->socket), proof, err);
-}
-
-static gw_status take_up_tls(gw_dial *dial, gw_error *err)
-{
-    gw_net_dialer *dialer = dial->dialer;
-    dial->uses_tls = true;
-    dial->hello.tls = false;
-    if (!dialer->tls && gw_tls_open(dialer->settings, GW_TLS_CALLER, &dialer->tls, err))
-        return err->status = GW_ERR_REFUSED;
-    return GW_OK;
-}
-
-static gw_status redial_with_tls(gw_dial *dial, gw_error *err)
-{
-    if (take_up_tls(dial, err))
-        return err->status;
-    dial->tried--;
-    try_next(dial, &(gw_error){GW_ERR_TRANSPORT, "the listener asked for TLS"});
-    return GW_OK;
-}
-
-/*
- * A listener with no token beyond loopback was started as insecure, and may be on any host. What
- * counts is the address that was dialled, since a socket that has been reset has no peer.
- */
-static gw_status check_listeners_user(const gw_dial *dial, gw_error *err)
-{
-    const gw_endpoint *dialled = &dial->found.endpoints[dial->tried - 1];
-    bool on_this_host = gw_endpoint_is_loopback(dialled) || gw_endpoint_is_any(dialled);
-    if (!gw_trusts_own_user_only(dial->dialer->settings) || !on_this_host ||
-        !gw_check_peer_user(gw_tcp_socket(dial->socket), "listener", err))
-        return GW_OK;
-    gw_append(err->text, sizeof err->text,
-              ", and a process with no token trusts only its own user; set the job's GW_TOKEN, or "
-              "GW_INSECURE=true if it has none");
-    return err->status;
-}
-
-static gw_status handshake(gw_dial *dial, const gw_msg *msg, gw_error *err)
-{
-    gw_msg answer = {.type = GW_MSG_PROOF};
-    if (msg->type == GW_MSG_END)
-        return gw_fail(err, GW_ERR_REFUSED, "%s", msg->outcome.text);
-    if (msg->type == GW_MSG_USE_TLS && dial->hello.tls && !dial->challenged)
-        return redial_with_tls(dial, err);
-    if (dial->upgrade || msg->type != (dial->challenged ? GW_MSG_WELCOME : GW_MSG_CHALLENGE))
-        return gw_fail(err, GW_ERR_TRANSPORT, "what listens there is not gradwire");
-    if (!dial->challenged) {
-        dial->challenged = true;
-        memcpy(dial->challenge, msg->proof, sizeof dial->challenge);
-        if (check_listeners_user(dial, err) || prove(dial, GW_PROOF_OF_CALLER, answer.proof, err))
-            return err->status;
-        gw_conn_send(dial->socket, &answer);
-        return GW_OK;
-    }
-    if (prove(dial, GW_PROOF_OF_LISTENER, answer.proof, err))
-        return err->status;
-    if (!gw_secrets_equal(answer.proof, msg->welcome.proof, GW_PROOF_BYTES))
-        return gw_fail(err, GW_ERR_REFUSED, "what listens there does not know the token");
-    gw_tcp_learn_addresses(dial->socket);
-    dial->socket->exposed = msg->welcome.exposed;
+    gw_dial *dial = GW_OWNER(handshake, gw_dial, handshake);
     if (dial->multistream)
         take_stream(dial);
     else
-        take_best_offer(dial, &msg->welcome);
-    return GW_OK;
+        take_best_offer(dial, welcome);
 }
 
-static void on_message(void *owner, const gw_msg *msg)
+static void on_handshake_failed(gw_handshake *handshake, const gw_error *why)
 {
-    gw_error err;
-    if (handshake(owner, msg, &err))
-        finish(owner, NULL, &err);
+    finish(GW_OWNER(handshake, gw_dial, handshake), NULL, why);
 }
 
-static void on_closed(void *owner, const gw_error *why)
-{
-    gw_dial *dial = owner;
-    dial->socket = NULL;
-    if (why->status == GW_ERR_REFUSED)
-        finish(dial, NULL, why);
-    else
-        try_next(dial, why);
-}
-
-static void try_next(gw_dial *dial, const gw_error *last)
-{
-    static const gw_conn_events events = {.message = on_message, .closed = on_closed};
-    const gw_net_dialer *dialer = dial->dialer;
-    const char *interface =
-        dial->request.purpose == GW_PURPOSE_LANE ? dialer->settings->interface : "";
-    gw_error why = *last;
-    gw_conn_close(&dial->socket);
-    dial->hello.shm = dial->tries_shm;
-    while (!dial->challenged && dial->tried < dial->found.count) {
-        int fd = gw_socket_connect_from(interface, &dial->found.endpoints[dial->tried++]);
-        dial->socket =
-            fd < 0 ? NULL : gw_tcp_start(dialer->loop, fd, dial->uses_tls ? dialer->tls : NULL);
-        if (dial->socket) {
-            dial->deadline = dial->dialer->loop->now + dial->request.timeout;
-            gw_conn_adopt(dial->socket, &events, dial);
-            gw_conn_send(dial->socket, &(gw_msg){.type = GW_MSG_HELLO, .hello = dial->hello});
-            return;
-        }
-        gw_error_set(&why, GW_ERR_TRANSPORT, "%s", gw_errno_text(errno));
-    }
-    finish(dial, NULL, &why);
-}
-
-/* While the name service is slow or failing, the name's last addresses keep the job alive. */
-static void await_name(gw_dial *dial)
-{
-    gw_time left = dial->deadline - dial->dialer->loop->now, timeout = dial->request.timeout;
-    gw_answer answer;
-    gw_error why;
-    gw_resolver_answer(&dial->dialer->resolver, &dial->request.address, &answer, &why);
-    if (answer.awaited && left > (answer.count ? timeout - GW_MIN(timeout / 4, GW_SECOND) : 0))
-        return;
-    dial->found = answer;
-    try_next(dial, &why);
-}
+/* ---- Starting, and deadlines ---- */
 
 static void on_tick(gw_task *task)
 {
     gw_dial *dial = GW_OWNER(task, gw_dial, ticker);
-    gw_error why;
-    if (!dial->found.count) {
-        await_name(dial);
+    if (!dial->upgrade)
+        gw_handshake_tick(&dial->handshake);
+    else if (dial->dialer->loop->now < dial->deadline)
         return;
-    }
-    if (dial->dialer->loop->now < dial->deadline)
-        return;
-    bool on_rdma = dial->upgrade && !dial->tries_shm;
-    gw_error_set(&why, GW_ERR_TIMEOUT, on_rdma ? "the rdma connection got no answer" : "no answer");
-    if (dial->tries_shm) /* the server is slow, which is no reason to give shm up */
-        gw_conn_close(&dial->upgrade);
-    (on_rdma ? try_path : try_next)(dial, &why);
+    else if (dial->handshake.hello
+                 .shm) /* a slow server is no reason to give shm up, so dial again later */
+        finish(dial, NULL, &(gw_error){GW_ERR_TIMEOUT, "no answer"});
+    else
+        try_path(dial, &(gw_error){GW_ERR_TIMEOUT, "the rdma connection got no answer"});
 }
 
 static void on_start(gw_task *task)
 {
     gw_dial *dial = GW_OWNER(task, gw_dial, start);
-    gw_net_dialer *dialer = dial->dialer;
-    gw_error why;
-    if ((dialer->settings->tls && take_up_tls(dial, &why)) ||
-        gw_random(dial->hello.nonce, sizeof dial->hello.nonce, &why) ||
-        gw_resolver_ask(&dialer->resolver, &dial->request.address, &why)) {
-        finish(dial, NULL, &why);
-        return;
-    }
-    dial->deadline = dialer->loop->now + dial->request.timeout;
-    gw_loop_every_tick(dialer->loop, &dial->ticker);
-    await_name(dial);
+    gw_loop_every_tick(dial->dialer->loop, &dial->ticker);
+    gw_handshake_start(&dial->handshake);
+}
+
+static gw_hello hello_for(const gw_net_dialer *dialer, const gw_dial_request *request)
+{
+    const gw_settings *settings = dialer->settings;
+    uint32_t asked = request->transport;
+    return (gw_hello){.magic = GW_MAGIC,
+                      .protocol = GW_PROTOCOL,
+                      .purpose = request->purpose,
+                      .engine = request->engine,
+                      .site = gw_site_of_token(settings->token),
+                      .tls = *settings->token && !gw_settings_given(settings, "tls"),
+                      .shm =
+                          dialer->shm && (asked == GW_TRANSPORT_AUTO || asked == GW_TRANSPORT_SHM),
+                      .rdma = dialer->iface && asked != GW_TRANSPORT_TCP};
 }
 
 static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
@@ -444,16 +316,15 @@ static gw_dial *start(gw_dialer *base, const gw_dial_request *request)
         return NULL;
     *dial = (gw_dial){
         .dialer = dialer, .request = *request, .start.run = on_start, .ticker.run = on_tick};
-    dial->tries_shm = dialer->shm && (request->transport == GW_TRANSPORT_AUTO ||
-                                      request->transport == GW_TRANSPORT_SHM);
-    dial->hello =
-        (gw_hello){.magic = GW_MAGIC,
-                   .protocol = GW_PROTOCOL,
-                   .purpose = request->purpose,
-                   .engine = request->engine,
-                   .site = gw_site_of_token(dialer->settings->token),
-                   .tls = *dialer->settings->token && !gw_settings_given(dialer->settings, "tls"),
-                   .rdma = dialer->iface && request->transport != GW_TRANSPORT_TCP};
+    dial->handshake = (gw_handshake){.loop = dialer->loop,
+                                     .settings = dialer->settings,
+                                     .resolver = &dialer->resolver,
+                                     .keys = &dialer->tls,
+                                     .address = request->address,
+                                     .timeout = request->timeout,
+                                     .hello = hello_for(dialer, request),
+                                     .welcomed = on_welcomed,
+                                     .failed = on_handshake_failed};
     gw_loop_defer(dialer->loop, &dial->start);
     return dial;
 }
