@@ -3,7 +3,7 @@
  * any thread may read an event meant for another's lane. The reader only marks the lane, which
  * its own thread then closes; that is why the list below is the process's.
  */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/alarms.h"
 
 #include <errno.h>
 

@@ -2,11 +2,12 @@
  * The data path. Frames share SENDs. A large DATA payload is written into its slot ahead of the
  * SEND that describes it, and a large VALUES payload is offered, read by the peer and released.
  */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/data.h"
 
 #include <errno.h>
 
 #include "common/config/faults.h"
+#include "common/transport/rdma/rail.h"
 
 enum {
     CHAIN = 32,

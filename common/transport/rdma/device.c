@@ -1,5 +1,5 @@
 /* Finding a device that works, and saying why when there is none. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/device.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,6 +9,7 @@
 
 #include "common/config/device_names.h"
 #include "common/os/fds.h"
+#include "common/transport/rdma/nics.h"
 
 /* 1 + the fork depth at which verbs were first used. A child has lost librdmacm's descriptors. */
 static _Atomic unsigned first_use;

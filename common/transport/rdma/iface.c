@@ -1,9 +1,14 @@
 /* Making connections: librdmacm's events, and the calling side. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/iface.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "common/transport/rdma/device.h"
+#include "common/transport/rdma/lane.h"
+#include "common/transport/rdma/listen.h"
+#include "common/transport/rdma/rail.h"
 
 enum {
     RESOLVE_MS = 2000,

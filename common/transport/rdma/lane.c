@@ -1,9 +1,17 @@
 /* Building and tearing down one lane's queue pair. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/lane.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+
+#include "common/transport/rdma/alarms.h"
+#include "common/transport/rdma/data.h"
+#include "common/transport/rdma/device.h"
+#include "common/transport/rdma/memory.h"
+#include "common/transport/rdma/paths.h"
+#include "common/transport/rdma/poll.h"
+#include "common/transport/rdma/rail.h"
 
 /* Soft-RoCE never says that the last shared receive was reached, so that wait is bounded. */
 #define DRAIN_TIMEOUT (5 * GW_MS)

@@ -1,11 +1,16 @@
 /* An engine's listeners: offers, tickets, and accepting lanes. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/listen.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "common/base/random.h"
 #include "common/transport/base/secret.h"
+#include "common/transport/rdma/device.h"
+#include "common/transport/rdma/iface.h"
+#include "common/transport/rdma/lane.h"
+#include "common/transport/rdma/nics.h"
+#include "common/transport/rdma/rail.h"
 
 #define TICKET_LIFE (10 * GW_SECOND)
 

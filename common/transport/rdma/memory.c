@@ -1,5 +1,5 @@
 /* Registering memory. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/memory.h"
 
 #include <errno.h>
 #include <sys/mman.h>

@@ -1,5 +1,5 @@
 /* The ports that have an address: finding them, placing them, and a server's choice among them. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/nics.h"
 
 #include <net/if.h>
 #include <stdio.h>
@@ -8,6 +8,7 @@
 
 #include "common/config/device_names.h"
 #include "common/os/subnet.h"
+#include "common/transport/rdma/device.h"
 
 /* The number that the file starts with, or 0. Unlike a query, this is safe on a removed device. */
 static uint32_t port_file(const gw_nic *nic, const char *name)

@@ -1,7 +1,9 @@
 /* A trainer's ways to an engine: what state each is in, and which have failed lately. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/paths.h"
 
 #include <stdio.h>
+
+#include "common/transport/rdma/nics.h"
 
 /* Longer than a dial, and shorter than a lane's wait before it tries for a better connection. */
 #define FAILURE_MEMORY (20 * GW_SECOND)

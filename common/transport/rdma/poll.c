@@ -1,7 +1,8 @@
 /* The data path's other half: completions, and the messages that have arrived. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/poll.h"
 
 #include "common/config/faults.h"
+#include "common/transport/rdma/rail.h"
 
 enum { MAX_FETCHES = 4096, POLL_BATCH = 16 };
 

@@ -1,9 +1,14 @@
 /* What one loop's lanes share on one device: completion events, receives and bounce buffers. */
-#include "common/transport/rdma/private.h"
+#include "common/transport/rdma/rail.h"
 
 #include <errno.h>
 
 #include "common/os/fds.h"
+#include "common/transport/rdma/alarms.h"
+#include "common/transport/rdma/device.h"
+#include "common/transport/rdma/lane.h"
+#include "common/transport/rdma/memory.h"
+#include "common/transport/rdma/poll.h"
 
 enum { BOUNCE_BYTES = 4 << 20 };
 
