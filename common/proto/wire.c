@@ -37,6 +37,7 @@ void gw_code_snapshot_entry(gw_codec *c, gw_snapshot_entry *entry)
     GW_CODE(c, entry->closed);
     GW_CODE(c, entry->barriers);
     gw_code_hyper(c, &entry->hyper);
+    GW_CODE(c, entry->hyper_step);
 }
 
 static void code_nothing(gw_codec *c, gw_msg *m)

@@ -373,6 +373,7 @@ typedef struct gw_snapshot_entry {
     uint64_t closed;   /* steps that every chunk has closed, which may be fewer */
     uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */
     gw_hyper hyper;
+    uint64_t hyper_step; /* `closed`, when a push last brought `hyper` to this shard */
 } gw_snapshot_entry;
 
 typedef struct gw_halt {

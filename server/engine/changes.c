@@ -142,8 +142,10 @@ static void note_progress(const gw_chunk *chunk, const gw_hyper *applied)
     if (chunk->step < shadow->step)
         return;
     shadow->step = chunk->step;
-    if (applied)
+    if (applied) {
         shadow->applied = *applied;
+        shadow->applied_at = shadow->step;
+    }
 }
 
 /* Only a save from an earlier epoch can hold a shadow's blocks, and that is being cancelled. */

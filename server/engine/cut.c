@@ -70,14 +70,15 @@ static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)
 {
     gw_codec codec = gw_writer(list);
     bool half_written = shard->open_writes.planes && shard->open_writes.step == step;
-    gw_code_snapshot_entry(&codec,
-                           &(gw_snapshot_entry){.tensor = shard->tensor,
-                                                .half_written = half_written,
-                                                .whole = shard->valued_count == shard->chunk_count,
-                                                .step = step,
-                                                .closed = shard->step,
-                                                .barriers = shard->barriers,
-                                                .hyper = shard->applied});
+    gw_code_snapshot_entry(
+        &codec, &(gw_snapshot_entry){.tensor = shard->tensor,
+                                     .half_written = half_written,
+                                     .whole = shard->valued_count == shard->chunk_count,
+                                     .step = step,
+                                     .closed = shard->step,
+                                     .barriers = shard->barriers,
+                                     .hyper = shard->applied,
+                                     .hyper_step = gw_shard_async(shard) ? 0 : shard->applied_at});
 }
 
 static void reply(gw_engine *engine, gw_msg_type type, uint64_t id, const gw_buf *list)

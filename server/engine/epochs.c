@@ -16,11 +16,20 @@ void gw_epoch_end(gw_engine *engine)
     gw_feeds_close(engine);
 }
 
+/* Trainers dial only the engines that own a partition, so no other may wait for their RESUMED. */
+static bool owns_a_partition(const gw_engine *engine)
+{
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
+        if (engine->view.owners[partition] == engine->number)
+            return true;
+    return false;
+}
+
 void gw_epoch_begin(gw_engine *engine)
 {
     gw_error err;
     gw_epoch_end(engine);
-    engine->holding = engine->holdings.size;
+    engine->holding = engine->holdings.size && owns_a_partition(engine);
     for (gw_peer *peer = engine->peers; peer < engine->peers + engine->trainers; peer++) {
         peer->serial = 0;
         peer->owes_resume = engine->holding && peer->view.presence == GW_LIVE;

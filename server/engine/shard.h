@@ -206,7 +206,8 @@ struct gw_shard {
                             */
     bool overdue;          /* for the cut: its open step no longer waits for a quorum */
     uint64_t cut_barriers;
-    gw_hyper applied; /* as of the last step */
+    gw_hyper applied;    /* as of the last step that had a push, */
+    uint64_t applied_at; /* and the count of closed steps after that one */
 
     /* Under mode=async */
     gw_hyper founding; /* what `applied` was when the initial members came */

@@ -420,8 +420,10 @@ static void advance(gw_shard *shard)
               shard->chunks[shard->chunk_count - 1].step > shard->step);
     shard->step++;
     gw_shard_report_step(shard);
-    if (shard->admitted_count && !shard->conflicted)
+    if (shard->admitted_count && !shard->conflicted) {
         shard->applied = shard->options.hyper;
+        shard->applied_at = shard->step;
+    }
     for (gw_seat *seat = shard->seats; seat < shard->seats + engine->trainers; seat++)
         if (seat->push.state == GW_PUSH_ADMITTED)
             finish_step_of(seat);

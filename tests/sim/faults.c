@@ -237,6 +237,13 @@ static bool is_indispensable_push(const sim_conn *conn, const gw_msg *msg)
            *plan.settings.checkpoint_dir && may_die(conn->peer->process);
 }
 
+static bool is_only_trainers_new_rate(const sim_conn *conn, const gw_msg *msg)
+{
+    return msg->type == GW_MSG_PUSH && msg->transfer.hyper.lr > 1 && plan.settings.trainers == 1 &&
+           plan.settings.servers > 1 && *plan.settings.checkpoint_dir &&
+           may_die(conn->peer->process);
+}
+
 static void crash_sender(sim_event *event)
 {
     const sim_conn *conn = GW_OWNER(event, fault, event)->conn;
@@ -247,6 +254,20 @@ static void crash_sender(sim_event *event)
     if (is_trainer(sender))
         delay_last_words(sender, conn->process);
     crash(sender);
+}
+
+/* From now until it crashes, the sender reaches no other server than this one. */
+static void strand_sender(sim_event *event)
+{
+    sim_conn *conn = GW_OWNER(event, fault, event)->conn;
+    sim_process *sender = conn->peer->process;
+    if (sender->ended)
+        return;
+    sender->harm = SIM_HARMED;
+    GW_LIST_EACH (other, &world.processes, const sim_process, link)
+        if (other->session && !is_trainer(other) && other != conn->process)
+            cut_off(sender, other, SIM_NEVER);
+    strike_after(crash_sender, conn, 4 * plan.latency);
 }
 
 static void break_lane(sim_event *event)
@@ -265,6 +286,7 @@ static const struct {
     {is_replacements_gradient, break_lane, 4, 0}, /* the step is decided before it has the norm */
     {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a sealed step */
     {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */
+    {is_only_trainers_new_rate, strand_sender, 4, 0}, /* only some shards hear of the rate */
 };
 
 static void consider_moments(sim_conn *conn, const gw_msg *msg)

@@ -116,3 +116,7 @@ plant(move_restarts_an_asked_save server/coordinator/control/servers.c
       "!changed && gw_save_pins_layout(&c->queue)" "false")
 plant(join_restarts_an_asked_save server/coordinator/control/admission.c
       "else if (gw_save_pins_layout(&c->queue))" "else if (false)")
+plant(checkpoint_has_any_shards_rate server/coordinator/snapshot/contents.c
+      "shard->hyper_step < tensor->hyper_step" "false")
+plant(backup_engine_waits_for_trainers server/engine/epochs.c
+      " && owns_a_partition(engine)" " && (owns_a_partition(engine) || true)")

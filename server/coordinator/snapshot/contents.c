@@ -61,6 +61,15 @@ void gw_contents_reset(gw_contents *contents)
     }
 }
 
+/* A trainer that died in its last step may have brought new hyperparameters to only some shards. */
+static void take_newer_hyper(gw_snapshot_entry *tensor, const gw_snapshot_entry *shard)
+{
+    if (shard->hyper_step < tensor->hyper_step)
+        return;
+    tensor->hyper = shard->hyper;
+    tensor->hyper_step = shard->hyper_step;
+}
+
 bool gw_contents_merge(gw_contents *contents, gw_bytes list, bool held)
 {
     gw_codec codec = gw_reader(list);
@@ -70,7 +79,7 @@ bool gw_contents_merge(gw_contents *contents, gw_bytes list, bool held)
         gw_entry *entry = codec.failed ? NULL : gw_entry_at(contents->catalog, shard.tensor);
         if (!entry)
             continue;
-        entry->snapshot.hyper = shard.hyper;
+        take_newer_hyper(&entry->snapshot, &shard);
         entry->snapshot.whole &= shard.whole;
         entry->snapshot.half_written |= held && shard.half_written;
         entry->snapshot.closed = GW_MIN(entry->snapshot.closed, shard.closed);
