@@ -1,11 +1,12 @@
 """push_bw, pull_bw, push_lat and pull_lat, at sizes too small to mean anything."""
 
 import json
+import re
 import signal
 
 import numpy as np
 import pytest
-from harness import assert_mentions
+from harness import assert_mentions, frames
 from harness.job import free_port
 from safetensors.numpy import save_file
 
@@ -156,8 +157,17 @@ def test_flags_of_the_server_alone_count_or_are_said_not_to(job):
 
 
 @pytest.mark.tcp_only
-def test_perftests_class_and_timeout_are_accepted(job):
-    pair(job, "push_bw -n 5 -t 1 --tclass 106 -u 14")
+@pytest.mark.parametrize("flag", ["--tclass", "-T"])
+def test_perftests_class_and_timeout_become_the_jobs_settings(job, flag):
+    """test_rdma.py sees these settings on the wire."""
+    words = f"push_bw -n 5 -t 1 {flag} 106 -u 14"
+    pair(job, words)
+    server = serve(job, words)
+    with frames.greet(server.address, job.token, frames.CONTROL, job.timeout) as member:
+        member.sendall(frames.join(0))
+        admission = frames.receive_until(member, frames.ADMIT).decode(errors="replace")
+    assert re.search(r"rdma_traffic_class=106\b", admission), admission
+    assert f"rdma_timeout={4096 << 14}ns" in admission, admission
 
 
 def fake_cuda(job, **more):
