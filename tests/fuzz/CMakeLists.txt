@@ -2,6 +2,8 @@
 #   cmake --preset fuzz && cmake --build --preset fuzz && ctest --test-dir build/fuzz -L fuzz
 # For a longer run after that:
 #   cd build/fuzz/tests/fuzz && ../../bin/frame_fuzz -max_total_time=600 corpus/frame
+# corpus/NAME, beside this file, holds inputs from such runs that reach code which the seeds do not.
+# Every test run replays them first. Add any input that has shown a bug; ./renew adds others.
 option(GW_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 if(NOT GW_FUZZ OR NOT CMAKE_C_COMPILER_ID MATCHES "Clang")
   return()
@@ -25,7 +27,8 @@ function(gw_fuzzer name runs)
   target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name}_fuzz)
   add_test(NAME ${name}_fuzz COMMAND ${name}_fuzz -seed=1 -runs=${runs} -timeout=10
-                                     -malloc_limit_mb=128 ${corpus}/${name})
+                                     -malloc_limit_mb=128 ${corpus}/${name}
+                                     ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
   set_tests_properties(${name}_fuzz PROPERTIES FIXTURES_REQUIRED fuzz_corpus TIMEOUT 300
                                                LABELS fuzz)
 endfunction()
@@ -35,3 +38,6 @@ gw_fuzzer(manifest 60000)
 gw_fuzzer(safetensors 12000)
 gw_fuzzer(settings 50000)
 gw_fuzzer(state 20000)
+
+# No fuzzer runs the optimizers, and instrumenting their kernels takes a third of this build's time.
+target_compile_options(gw_optim PRIVATE -fno-sanitize=all)
