@@ -6,8 +6,10 @@
 #include "server/checkpoint/io.h"
 #include "server/checkpoint/manifest.h"
 #include "tests/fuzz/fuzz.h"
-#include "tests/unit/checkpoint_support.h"
 #include "tests/unit/state_support.h"
+
+/* Last, because its global `err` would be shadowed by parameters in the headers above. */
+#include "tests/unit/checkpoint_support.h"
 
 static const char *corpus;
 
