@@ -1,9 +1,38 @@
-/* An engine's life, what the coordinator tells it, and the order in which it does its work. */
-#include "server/engine/state.h"
+/* An engine's life, and the events that come from its coordinator and its host. */
+#include "server/engine/engine.h"
 
 #include <stdlib.h>
 
-#include "server/engine/rounds.h"
+#include "server/engine/core/context.h"
+#include "server/engine/core/lane.h"
+#include "server/engine/core/memory.h"
+#include "server/engine/core/pool.h"
+#include "server/engine/core/work.h"
+#include "server/engine/declarations.h"
+#include "server/engine/epochs.h"
+#include "server/engine/lanes.h"
+#include "server/engine/modes/async/clocks.h"
+#include "server/engine/modes/rounds/round.h"
+#include "server/engine/modes/rounds/rounds.h"
+#include "server/engine/modes/sync/reminders.h"
+#include "server/engine/modes/sync/step.h"
+#include "server/engine/modes/sync/sync.h"
+#include "server/engine/progress.h"
+#include "server/engine/replication/followers.h"
+#include "server/engine/replication/receiver.h"
+#include "server/engine/reports.h"
+#include "server/engine/requests/stores.h"
+#include "server/engine/shards.h"
+#include "server/engine/snapshot.h"
+
+/* An engine and its layers' state, in one allocation. */
+typedef struct whole_engine {
+    gw_engine engine;
+    gw_replication replication;
+    gw_sync_engine sync;
+    gw_async_engine async;
+    gw_report_lists report_lists;
+} whole_engine;
 
 static bool may_copy(gw_store *store, uint64_t bytes)
 {
@@ -13,35 +42,31 @@ static bool may_copy(gw_store *store, uint64_t bytes)
 gw_engine *gw_engine_new(const gw_engine_config *config)
 {
     uint32_t trainers = gw_rank_count(config->settings);
-    gw_engine *engine = malloc(sizeof *engine);
-    if (!engine)
+    whole_engine *whole = calloc(1, sizeof *whole);
+    if (!whole)
         return NULL;
-    *engine = (gw_engine){
-        .config = *config,
-        .store = {.heap = config->heap, .quota = config->quota, .may_copy = may_copy},
-        .trainers = trainers,
-        .words = (trainers + 63) / 64,
-        .peers = calloc(trainers, sizeof(gw_peer)),
-        .slots = calloc(config->slots, sizeof(gw_slot)),
-        .window = GW_MIN(GW_MAX(config->slots / trainers, 1U), (uint32_t)GW_PUSH_WINDOW),
-        .gate = GW_NO_STEP};
-    gw_link *lists[] = {&engine->shards,         &engine->lanes,         &engine->unopened,
-                        &engine->begun,          &engine->dirty,         &engine->ready,
-                        &engine->hungry,         &engine->stalled,       &engine->free_slots,
-                        &engine->foldable,       &engine->held_back,     &engine->shadows,
-                        &engine->busy_feeds,     &engine->full_feeds,    &engine->follows,
-                        &engine->stalled_pushes, &engine->stalled_stores};
+    gw_engine *engine = &whole->engine;
+    *engine =
+        (gw_engine){.config = *config,
+                    .store = {.heap = config->heap, .quota = config->quota, .may_copy = may_copy},
+                    .trainers = trainers,
+                    .words = (trainers + 63) / 64,
+                    .peers = calloc(trainers, sizeof(gw_peer)),
+                    .saves.due_step = GW_NO_STEP,
+                    .replication = &whole->replication,
+                    .sync = &whole->sync,
+                    .async = &whole->async,
+                    .report_lists = &whole->report_lists};
+    gw_link *lists[] = {&engine->shards,   &engine->backups,   &engine->lanes,
+                        &engine->unopened, &whole->sync.begun, &whole->async.held_back};
     for (size_t i = 0; i < GW_LENGTH(lists); i++)
         gw_list_init(lists[i]);
-    if (!engine->peers || !engine->slots ||
+    gw_work_init(&engine->work);
+    gw_replication_init(engine->replication);
+    if (!engine->peers || !gw_pool_open(engine) ||
         (config->settings->mode == GW_MODE_ROUNDS && !gw_rounds_open(engine))) {
         gw_engine_free(engine);
         return NULL;
-    }
-    for (uint32_t i = config->slots; i--;) {
-        engine->slots[i].span = (gw_span){
-            (char *)config->inbox.data + i * config->settings->chunk_size, config->inbox.region};
-        gw_slot_free(engine, &engine->slots[i]);
     }
     return engine;
 }
@@ -53,118 +78,24 @@ void gw_engine_free(gw_engine *engine)
     gw_epoch_end(engine);
     GW_LIST_EACH (lane, &engine->unopened, gw_lane, in_engine)
         gw_lane_close(lane);
-    gw_cut_discard(engine);
-    gw_holdings_free(engine);
+    gw_snapshot_discard(engine);
+    gw_declarations_free(engine);
     gw_rounds_free(engine);
     gw_store_close(&engine->store);
-    gw_buf_free(&engine->draft);
-    gw_buf_free(&engine->listed_delays);
-    gw_buf_free(&engine->listed_steps);
-    gw_buf_free(&engine->listed_tables);
+    gw_buf_free(&engine->replication->draft);
+    gw_report_lists_free(engine->report_lists);
     gw_view_free(&engine->view);
     free(engine->peers);
-    free(engine->slots);
-    free(engine);
+    gw_pool_close(engine);
+    free(GW_OWNER(engine, whole_engine, engine));
 }
 
-void gw_engine_tell(gw_engine *engine, const gw_msg *msg)
-{
-    engine->config.host->tell(engine->config.host, msg);
-}
+/* ---- The coordinator's messages ---- */
 
-/* The engine can no longer keep its promises, so it closes no more steps and its server leaves. */
-void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *why)
-{
-    gw_error text = *why;
-    if (shard)
-        gw_error_set(&text, why->status, "cannot update '%s': %s", shard->spec.name, why->text);
-    gw_msg leave = gw_outcome_msg(GW_MSG_LEAVE, why->status, text.text);
-    if (!engine->broken)
-        gw_engine_tell(engine, &leave);
-    engine->broken = true;
-}
-
-void gw_engine_out_of_memory(gw_engine *engine)
-{
-    gw_engine_break(engine, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory"});
-}
-
-gw_block *gw_engine_block(gw_engine *engine, uint32_t bytes, bool published)
-{
-    gw_error err;
-    gw_block *block = gw_block_new(&engine->store, bytes, published, &err);
-    if (!block)
-        gw_engine_break(engine, NULL, &err);
-    return block;
-}
-
-gw_block *gw_engine_take_draft(gw_engine *engine)
-{
-    if (engine->draft.failed)
-        gw_engine_out_of_memory(engine);
-    gw_block *block = gw_engine_block(engine, (uint32_t)engine->draft.size, true);
-    if (block)
-        memcpy(block->span.data, engine->draft.data, block->bytes);
-    return block;
-}
-
-void gw_chunk_retry(gw_chunk *chunk)
-{
-    (chunk->async ? gw_async_retry : gw_chunk_try_close)(chunk);
-    if (chunk->shard->storing)
-        gw_stores_review(chunk->shard);
-}
-
-/* Sums made ahead of a follower would only take memory, and be out of the cache when it asks. */
-static bool may_sweep(const gw_engine *engine)
-{
-    return !engine->on_break && !engine->holding && gw_list_empty(&engine->full_feeds);
-}
-
-static bool settle_one(gw_engine *engine)
-{
-    if (gw_cut_freeze(engine) || gw_feeds_work(engine))
-        return true;
-    gw_link *link = may_sweep(engine) ? gw_list_pop(&engine->dirty) : NULL;
-    if (link) {
-        gw_shard *shard = GW_OWNER(link, gw_shard, dirty.link);
-        (gw_shard_async(shard) ? gw_async_sweep : gw_shard_close_ready)(shard);
-        return true;
-    }
-    bool slot_to_be_had = !gw_list_empty(&engine->free_slots) || !gw_list_empty(&engine->foldable);
-    if (slot_to_be_had && (link = gw_list_pop(&engine->hungry))) {
-        gw_lane_grant(GW_OWNER(link, gw_lane, hungry));
-        return true;
-    }
-    if ((link = gw_list_pop(&engine->ready))) {
-        gw_lane_serve_pulls(GW_OWNER(link, gw_lane, ready));
-        gw_lane_grant(GW_OWNER(link, gw_lane, ready));
-        return true;
-    }
-    if (gw_rounds_work(engine) || gw_pushes_resume(engine) || gw_stores_resume(engine))
-        return true;
-    if (gw_list_empty(&engine->stalled))
-        return false;
-    gw_chunk *chunk = GW_OWNER(gw_list_pop(&engine->stalled), gw_chunk, stalled);
-    gw_chunk_retry(chunk);
-    return !gw_linked(&chunk->stalled);
-}
-
-/* Handlers only note what may have become possible. This does it, and so nothing recurses. */
-void gw_engine_settle(gw_engine *engine)
-{
-    while (!engine->broken && settle_one(engine))
-        continue;
-}
-
-void gw_engine_resume(gw_engine *engine)
-{
-    engine->swept = 0;
-    engine->on_break = false;
-    gw_engine_settle(engine);
-}
-
-/* Closing the lane first is the fence: nothing that the old process sent can land afterwards. */
+/*
+ * Follows the view for one rank. If another process has it now, the old one's lane is closed first,
+ * so that nothing which it sent can land afterwards.
+ */
 static void update_peer(gw_engine *engine, uint32_t rank)
 {
     gw_peer *peer = &engine->peers[rank];
@@ -178,9 +109,9 @@ static void update_peer(gw_engine *engine, uint32_t rank)
         gw_lane_close(peer->lane);
     *peer = (gw_peer){.view = *now};
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
-        gw_seat_reset(&shard->seats[rank]);
-        gw_seat_review(&shard->seats[rank]);
-        if (shard->storing)
+        gw_rank_state_reset(&shard->ranks[rank]);
+        gw_step_review_rank(&shard->ranks[rank]);
+        if (shard->writes.waiting)
             gw_stores_review(shard);
     }
 }
@@ -204,9 +135,8 @@ static void on_view(gw_engine *engine, gw_bytes bytes)
         update_peer(engine, rank);
     if (view->epoch != epoch)
         gw_epoch_begin(engine);
-    gw_hold_review(engine);
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
-        gw_shard_touch(shard); /* a pause may have ended */
+    gw_epoch_review(engine);
+    gw_sync_review(engine);
     gw_clocks_review(engine);
     gw_lanes_review(engine);
 }
@@ -219,8 +149,8 @@ static void on_create(gw_engine *engine, const gw_msg *msg)
         engine->has_model = true;
         engine->report.top_step = 0;
     }
-    gw_status status =
-        (msg->type == GW_MSG_AMEND ? gw_holding_amend : gw_holding_create)(engine, create, &err);
+    gw_status status = (msg->type == GW_MSG_AMEND ? gw_declarations_amend
+                                                  : gw_declarations_create)(engine, create, &err);
     uint64_t id = engine->view.epoch << 32 | create->tensor;
     gw_engine_tell(
         engine, &(gw_msg){.type = GW_MSG_CREATED, .outcome = {id, status, status ? err.text : ""}});
@@ -237,39 +167,57 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
     else if (msg->type == GW_MSG_ROUND)
         gw_on_round(engine, &msg->round);
     else if (msg->type == GW_MSG_DROP)
-        gw_holding_drop(engine, msg->first.tensor);
+        gw_declarations_drop(engine, msg->first.tensor);
     else
-        gw_cut_control(engine, msg);
-    gw_engine_settle(engine);
+        gw_snapshot_control(engine, msg);
+    gw_engine_progress(engine);
 }
 
-/* A reminder is repeated now and then, since its trainer may not have declared the tensor yet. */
-static void remind(gw_engine *engine)
-{
-    gw_time now = *engine->config.now;
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun) {
-        if (now - shard->since < GW_TICK)
-            continue;
-        for (uint32_t rank = 0; now >= engine->next_report && rank < engine->trainers; rank++)
-            shard->seats[rank].reminded = 0;
-        gw_step_remind(shard);
-    }
-}
+/* ---- The host's events ---- */
 
 void gw_engine_tick(gw_engine *engine)
 {
     const gw_settings *settings = engine->config.settings;
     gw_lanes_review(engine);
-    gw_follows_tick(engine);
-    gw_cut_tick(engine);
-    GW_LIST_EACH (shard, &engine->begun, gw_shard, begun)
-        gw_phases_tick(shard);
-    gw_engine_settle(engine);
-    remind(engine);
+    gw_receivers_tick(engine);
+    gw_snapshot_tick(engine);
+    gw_sync_tick(engine);
+    gw_engine_progress(engine);
+    gw_reminders_tick(engine);
     gw_clocks_tick(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)
         return;
     engine->next_report =
         *engine->config.now + GW_MIN(gw_heartbeat_interval(settings), settings->step_timeout / 10);
-    gw_engine_report(engine);
+    gw_report_send(engine);
+}
+
+void gw_engine_resume(gw_engine *engine)
+{
+    engine->work.swept = 0;
+    engine->work.yielded = false;
+    gw_engine_progress(engine);
+}
+
+void gw_engine_spilled(gw_engine *engine, gw_spill_job *job, const gw_error *outcome)
+{
+    gw_rounds_spilled(engine, job, outcome);
+    gw_engine_progress(engine);
+}
+
+bool gw_engine_training(const gw_engine *engine)
+{
+    return *engine->config.now - engine->last_data < GW_SECOND && !gw_snapshot_is_awaited(engine);
+}
+
+void gw_engine_chunk_saved(gw_engine *engine, const gw_ckpt_chunk *chunk)
+{
+    gw_snapshot_chunk_saved(engine, chunk);
+    gw_engine_progress(engine);
+}
+
+void gw_engine_part_saved(gw_engine *engine, const gw_ckpt_part *part, const gw_error *outcome)
+{
+    gw_snapshot_part_saved(engine, part, outcome);
+    gw_engine_progress(engine);
 }

@@ -3,7 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "server/engine/rounds.h"
+#include "server/engine/core/context.h"
+#include "server/engine/core/lane.h"
+#include "server/engine/modes/rounds/round.h"
+#include "server/engine/replication/followers.h"
 #include "tests/sim/arrays.h"
 #include "tests/sim/dial.h"
 #include "tests/sim/launcher.h"
@@ -82,16 +85,17 @@ static uint64_t drop_allowance(void)
 }
 
 /* Whatever the quota, one update of a chunk and its state may always go ahead. What is on its way
- * to a follower is bounded by the feed's window instead. */
+ * to a follower is bounded by the replication window instead. */
 static void check_quota(const worker *w)
 {
     uint64_t staged = plan.rounds ? w->engine->rounds->in_memory : 0;
     uint64_t held = w->taken - GW_MIN(w->taken, w->engine->store.owned_bytes + staged);
-    uint64_t in_feeds = sim_plan_copies() ? w->engine->feed_count * GW_FEED_WINDOW * 1024 : 0;
+    uint64_t in_flight =
+        sim_plan_copies() ? w->engine->replication->engine_count * GW_REPLICATION_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
     SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() +
                             state_allowance() + drop_allowance() + sim_arrays_allowance() +
-                            in_feeds,
+                            in_flight,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
                 w->server->process.log.who, held, plan.quota);
 }
@@ -148,7 +152,7 @@ static void cancel_save(gw_engine_host *host)
 
 bool sim_update_is_a_followers(const gw_update *update)
 {
-    return GW_OWNER(update->options, const gw_shard, options)->shadow;
+    return GW_OWNER(update->options, const gw_shard, options)->backup;
 }
 
 bool sim_server_is_behind(const sim_process *process, const sim_process *trainer)
@@ -163,7 +167,7 @@ bool sim_server_is_behind(const sim_process *process, const sim_process *trainer
 
 static void publish(const gw_engine *engine)
 {
-    if (engine->holding || !sim_plan_copies())
+    if (engine->recovering || !sim_plan_copies())
         return;
     GW_LIST_EACH (shard, &engine->shards, const gw_shard, in_engine)
         for (const gw_chunk *c = shard->chunks; c < shard->chunks + shard->chunk_count; c++)
