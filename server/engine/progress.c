@@ -13,7 +13,7 @@
 #include "server/engine/snapshot.h"
 
 /* Tries a chunk again that has waited for memory or for its followers. */
-void gw_chunk_retry(gw_chunk *chunk)
+static void retry(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
     shard->mode->retry(chunk);
@@ -28,7 +28,7 @@ static bool follow_up(gw_engine *engine)
     if ((link = gw_list_pop(&engine->work.stepped)))
         gw_snapshot_review(GW_OWNER(link, gw_shard, stepped));
     else if ((link = gw_list_pop(&engine->work.answered)))
-        gw_chunk_retry(GW_OWNER(link, gw_chunk, answered));
+        retry(GW_OWNER(link, gw_chunk, answered));
     return link;
 }
 
@@ -91,7 +91,7 @@ static bool retry_stalled(gw_engine *engine)
 {
     gw_link *link = gw_list_pop(&engine->work.stalled_chunks);
     if (link)
-        gw_chunk_retry(GW_OWNER(link, gw_chunk, stalled));
+        retry(GW_OWNER(link, gw_chunk, stalled));
     return link && !gw_linked(link);
 }
 

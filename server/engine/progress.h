@@ -6,6 +6,5 @@
 
 /* Does all the work that can be done now. Every event's handler ends with this. */
 void gw_engine_progress(gw_engine *engine);
-void gw_chunk_retry(gw_chunk *chunk);
 
 #endif

@@ -6,7 +6,6 @@
 #include "server/engine/core/context.h"
 #include "server/engine/core/shard.h"
 #include "server/engine/core/work.h"
-#include "server/engine/progress.h"
 #include "server/engine/replication/followers.h"
 #include "server/engine/replication/full_copy.h"
 #include "server/engine/replication/proposals.h"
@@ -69,7 +68,7 @@ static void move_on(gw_follower *follower)
     gw_follower_review(follower);
     if (follower->chunk->replica.direct.version && gw_replica_safe(follower->chunk))
         gw_proposal_forget(follower->chunk, &follower->chunk->replica.direct);
-    gw_chunk_retry(follower->chunk);
+    gw_chunk_mark_answered(follower->chunk);
 }
 
 static void cut_off(gw_follower *follower)

@@ -36,8 +36,6 @@ bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
     gw_announced announced = rs->shard->mode->announce(lane, rs, push);
     if (announced == GW_ANNOUNCED_NEW && push->data.size)
         take_inline(rs, push->data);
-    if (announced == GW_ANNOUNCED_NEW && push->data.size && gw_shard_async(rs->shard))
-        gw_push_wake(rs);
     return announced != GW_ANNOUNCED_INVALID;
 }
 

@@ -11,7 +11,6 @@
 #include "server/engine/modes/push.h"
 #include "server/engine/replication/changes.h"
 #include "server/engine/replication/proposals.h"
-#include "server/engine/snapshot.h"
 
 /* Returns false, with nothing changed, if the chunk has to wait. */
 static bool apply(gw_chunk *chunk)
@@ -43,7 +42,7 @@ void gw_async_finish_if_whole(gw_rank_state *rs)
     shard->applied = *rs->hyper;
     gw_push_finish(rs, NULL);
     gw_clock_advance(rs, rs->push.clock);
-    gw_snapshot_review(shard);
+    gw_shard_mark_stepped(shard);
 }
 
 /* The push in the chunk may be from a process that has since died, and is applied all the same. */

@@ -255,8 +255,7 @@ static gw_announced announce(gw_lane *lane, gw_rank_state *rs, const gw_transfer
 
     if (gw_zero_copy_ready(rs))
         gw_shard_mark_dirty(shard);
-    if (!push->data.size)
-        gw_push_wake(rs);
+    gw_push_wake(rs);
     return GW_ANNOUNCED_NEW;
 }
 

@@ -15,7 +15,6 @@
 #include "server/engine/modes/sync/step.h"
 #include "server/engine/replication/changes.h"
 #include "server/engine/replication/proposals.h"
-#include "server/engine/snapshot.h"
 
 static void advance(gw_shard *shard)
 {
@@ -41,7 +40,7 @@ static void advance(gw_shard *shard)
         gw_sync_recount(shard);
     gw_list_remove(&shard->sync->begun);
     gw_admission_unpark(shard);
-    gw_snapshot_review(shard);
+    gw_shard_mark_stepped(shard);
 }
 
 /* Whether the chunk waits for no more gradients. */
