@@ -1,4 +1,7 @@
-/* The state in state_dir, a file for each piece. Whoever has locked it is the coordinator. */
+/*
+ * The backend for state_dir, with a file for each segment. The process that has locked the
+ * directory is the coordinator.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -16,21 +19,22 @@
 #define LOCK PREFIX "lock"
 #define DRAFT PREFIX "draft"
 
-typedef struct folder {
+typedef struct directory_backend {
     gw_state_backend backend;
     const char *path;
     int fd, lock;
     uint64_t term;
-} folder;
+} directory_backend;
 
-static folder *folder_of(gw_state_backend *backend)
+static directory_backend *directory_of(gw_state_backend *backend)
 {
-    return GW_OWNER(backend, folder, backend);
+    return GW_OWNER(backend, directory_backend, backend);
 }
 
-static gw_status failed(const folder *f, const char *verb, const char *name, gw_error *err)
+static gw_status failed(const directory_backend *d, const char *verb, const char *name,
+                        gw_error *err)
 {
-    return gw_fail(err, GW_ERR_STORAGE, "cannot %s %s/%s: %s", verb, f->path, name,
+    return gw_fail(err, GW_ERR_STORAGE, "cannot %s %s/%s: %s", verb, d->path, name,
                    gw_errno_text(errno));
 }
 
@@ -38,71 +42,74 @@ static bool number_of(const char *name, uint64_t *number)
 {
     size_t skip = strlen(PREFIX);
     return strncmp(name, PREFIX, skip) == 0 &&
-           gw_piece_number(name + skip, strlen(name + skip), number);
+           gw_segment_number(name + skip, strlen(name + skip), number);
 }
 
-static int is_piece(const struct dirent *entry)
+static int is_segment(const struct dirent *entry)
 {
     uint64_t number;
     return number_of(entry->d_name, &number);
 }
 
-/* By rising number. */
-static gw_status each_piece(folder *f,
-                            gw_status (*visit)(folder *, const char *, void *, gw_error *),
-                            void *context, gw_error *err)
+/* Visits the segments' files by rising number, up to the first failure. */
+static gw_status each_segment(directory_backend *d,
+                              gw_status (*visit)(directory_backend *, const char *, void *,
+                                                 gw_error *),
+                              void *context, gw_error *err)
 {
     struct dirent **entries;
-    int count = scandirat(f->fd, ".", &entries, is_piece, alphasort);
+    int count = scandirat(d->fd, ".", &entries, is_segment, alphasort);
     gw_status status = GW_OK;
     if (count < 0)
-        return failed(f, "list", "", err);
+        return failed(d, "list", "", err);
     for (int i = 0; i < count; i++) {
-        status = status ? status : visit(f, entries[i]->d_name, context, err);
+        status = status ? status : visit(d, entries[i]->d_name, context, err);
         free(entries[i]);
     }
     free(entries);
     return status;
 }
 
-static gw_status read_piece(folder *f, const char *name, void *pieces, gw_error *err)
+static gw_status read_segment(directory_backend *d, const char *name, void *segments, gw_error *err)
 {
     char path[PATH_MAX];
     uint64_t number = 0;
     gw_file file;
-    if (gw_path_join(f->path, name, path, err) || gw_file_open(&file, path, err))
+    if (gw_path_join(d->path, name, path, err) || gw_file_open(&file, path, err))
         return err->status;
-    uint32_t size = (uint32_t)GW_MIN(file.stat.st_size, GW_MAX_PIECE);
+    uint32_t size = (uint32_t)GW_MIN(file.stat.st_size, GW_MAX_SEGMENT);
     void *data = malloc(size + 1);
     gw_status status = data ? gw_file_read(&file, 0, data, size, err)
                             : gw_fail(err, GW_ERR_LIMIT, "out of memory");
     if (!status && number_of(name, &number))
-        gw_assembly_add(pieces, number, name, (gw_bytes){data, size});
+        gw_segment_reader_add(segments, number, name, (gw_bytes){data, size});
     free(data);
     gw_file_close(&file);
     return status;
 }
 
-static gw_status load(gw_state_backend *backend, uint64_t term, gw_assembly *pieces, gw_error *err)
+static gw_status load(gw_state_backend *backend, uint64_t term, gw_segment_reader *segments,
+                      gw_error *err)
 {
     (void)term;
-    return each_piece(folder_of(backend), read_piece, pieces, err);
+    return each_segment(directory_of(backend), read_segment, segments, err);
 }
 
-static gw_status remove_below(folder *f, const char *name, void *keep, gw_error *err)
+static gw_status remove_below(directory_backend *d, const char *name, void *keep, gw_error *err)
 {
     uint64_t number;
-    if (number_of(name, &number) && number < *(uint64_t *)keep && unlinkat(f->fd, name, 0))
-        return failed(f, "remove", name, err);
+    if (number_of(name, &number) && number < *(uint64_t *)keep && unlinkat(d->fd, name, 0))
+        return failed(d, "remove", name, err);
     return GW_OK;
 }
 
-static gw_status write_draft(folder *f, gw_bytes piece, gw_error *err)
+static gw_status write_draft(directory_backend *d, gw_bytes segment, gw_error *err)
 {
-    int fd = openat(f->fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd = openat(d->fd, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
-    bool written = file && fwrite(piece.data, piece.size, 1, file) && !fflush(file) && !fsync(fd);
-    gw_status status = written ? GW_OK : failed(f, "write", DRAFT, err);
+    bool written =
+        file && fwrite(segment.data, segment.size, 1, file) && !fflush(file) && !fsync(fd);
+    gw_status status = written ? GW_OK : failed(d, "write", DRAFT, err);
     if (file)
         fclose(file);
     else if (fd >= 0)
@@ -110,38 +117,38 @@ static gw_status write_draft(folder *f, gw_bytes piece, gw_error *err)
     return status;
 }
 
-static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes piece,
+static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes segment,
                      uint64_t keep, gw_error *err)
 {
-    folder *f = folder_of(backend);
+    directory_backend *d = directory_of(backend);
     char name[32];
     (void)term;
     snprintf(name, sizeof name, PREFIX "%016" PRIx64, number);
-    if (write_draft(f, piece, err))
+    if (write_draft(d, segment, err))
         return err->status;
-    if (renameat(f->fd, DRAFT, f->fd, name) || (fsync(f->fd) && errno != EINVAL))
-        return failed(f, "write", name, err);
-    return keep ? each_piece(f, remove_below, &keep, err) : GW_OK;
+    if (renameat(d->fd, DRAFT, d->fd, name) || (fsync(d->fd) && errno != EINVAL))
+        return failed(d, "write", name, err);
+    return keep ? each_segment(d, remove_below, &keep, err) : GW_OK;
 }
 
-static gw_status note_top(folder *f, const char *name, void *top, gw_error *err)
+static gw_status note_top(directory_backend *d, const char *name, void *top, gw_error *err)
 {
-    (void)f;
+    (void)d;
     (void)err;
     number_of(name, top);
     return GW_OK;
 }
 
-/* An empty state comes first, so that no crash can leave a part of the real one. */
+/* An empty state is written first, so that no crash can leave a part of the real one. */
 static gw_status erase(gw_state_backend *backend, uint64_t term, gw_error *err)
 {
-    folder *f = folder_of(backend);
+    directory_backend *d = directory_of(backend);
     uint64_t top = 0;
-    gw_buf piece = {0};
-    gw_status status = each_piece(f, note_top, &top, err);
-    gw_piece_make((gw_bytes){0}, true, top + 1, &(size_t){0}, &piece);
-    status = status ? status : put(backend, term, top + 1, gw_buf_bytes(&piece), top + 2, err);
-    gw_buf_free(&piece);
+    gw_buf segment = {0};
+    gw_status status = each_segment(d, note_top, &top, err);
+    gw_segment_make((gw_bytes){0}, true, top + 1, &(size_t){0}, &segment);
+    status = status ? status : put(backend, term, top + 1, gw_buf_bytes(&segment), top + 2, err);
+    gw_buf_free(&segment);
     return status;
 }
 
@@ -152,43 +159,46 @@ static gw_status nothing_to_do(gw_state_backend *backend, gw_error *err)
     return GW_OK;
 }
 
-static gw_status claim(gw_state_backend *backend, bool take, gw_claim *out, gw_error *err)
+static gw_status campaign(gw_state_backend *backend, bool take, gw_campaign *out, gw_error *err)
 {
     (void)err;
-    *out = (gw_claim){.term = take ? ++folder_of(backend)->term : 0};
+    *out = (gw_campaign){.term = take ? ++directory_of(backend)->term : 0};
     return GW_OK;
 }
 
-static void close_folder(gw_state_backend *backend)
+static void close_backend(gw_state_backend *backend)
 {
-    folder *f = folder_of(backend);
-    if (f->lock >= 0) {
-        unlinkat(f->fd, LOCK, 0);
-        close(f->lock);
+    directory_backend *d = directory_of(backend);
+    if (d->lock >= 0) {
+        unlinkat(d->fd, LOCK, 0);
+        close(d->lock);
     }
-    if (f->fd >= 0)
-        close(f->fd);
-    free(f);
+    if (d->fd >= 0)
+        close(d->fd);
+    free(d);
 }
 
-/* A file, since NFS does not lock directories. Its last holder may have just removed it. */
-static gw_status take_lock(folder *f, gw_error *err)
+/*
+ * The lock is on a file, since NFS does not lock directories. A file with no links was removed by
+ * its last holder after this process opened it, and locks nothing.
+ */
+static gw_status take_lock(directory_backend *d, gw_error *err)
 {
     struct stat info;
-    int fd = openat(f->fd, LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    int fd = openat(d->fd, LOCK, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0)
-        return failed(f, "create", LOCK, err);
+        return failed(d, "create", LOCK, err);
     bool locked = !flock(fd, LOCK_EX | LOCK_NB);
     if (locked && !fstat(fd, &info) && info.st_nlink) {
-        f->lock = fd;
+        d->lock = fd;
         return GW_OK;
     }
     if (locked || errno == EWOULDBLOCK)
         gw_error_set(err, GW_ERR_BUSY,
                      "another coordinator is using %s; end it, or give this job another state_dir",
-                     f->path);
+                     d->path);
     else
-        failed(f, "lock", LOCK, err);
+        failed(d, "lock", LOCK, err);
     close(fd);
     return err->status;
 }
@@ -198,24 +208,24 @@ gw_status gw_directory_backend_open(const gw_settings *settings, gw_state_backen
 {
     if (gw_directory_make(settings->state_dir, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot use state_dir: %s", err->text);
-    folder *f = malloc(sizeof *f);
-    if (!f)
+    directory_backend *d = malloc(sizeof *d);
+    if (!d)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *f = (folder){.backend = {.found = nothing_to_do,
-                              .claim = claim,
-                              .renew = nothing_to_do,
-                              .load = load,
-                              .put = put,
-                              .erase = erase,
-                              .close = close_folder},
-                  .path = settings->state_dir,
-                  .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                  .lock = -1};
-    if (f->fd < 0 ? failed(f, "open", "", err) : take_lock(f, err)) {
-        close_folder(&f->backend);
+    *d = (directory_backend){.backend = {.create_job = nothing_to_do,
+                                         .campaign = campaign,
+                                         .renew = nothing_to_do,
+                                         .load = load,
+                                         .put = put,
+                                         .erase = erase,
+                                         .close = close_backend},
+                             .path = settings->state_dir,
+                             .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                             .lock = -1};
+    if (d->fd < 0 ? failed(d, "open", "", err) : take_lock(d, err)) {
+        close_backend(&d->backend);
         return err->status;
     }
-    snprintf(f->backend.name, sizeof f->backend.name, "%s", f->path);
-    *out = &f->backend;
+    snprintf(d->backend.name, sizeof d->backend.name, "%s", d->path);
+    *out = &d->backend;
     return GW_OK;
 }

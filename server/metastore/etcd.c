@@ -13,17 +13,6 @@
 
 enum { DEFAULT_PORT = 2379, MOST_SLOWNESS = 3, HTTP_OK = 200, HTTP_SERVER_ERROR = 500 };
 
-/* gRPC's */
-enum {
-    CANCELLED = 1,
-    UNKNOWN = 2,
-    DEADLINE_EXCEEDED = 4,
-    NOT_FOUND = 5,
-    INTERNAL = 13,
-    UNAVAILABLE = 14,
-    UNAUTHENTICATED = 16
-};
-
 /* ---- Settings ---- */
 
 static gw_status read_endpoint(char *url, gw_etcd_endpoint *endpoint, gw_error *err)
@@ -81,12 +70,12 @@ gw_status gw_etcd_endpoints(const gw_settings *settings, gw_etcd_endpoint out[GW
 }
 
 gw_status gw_etcd_open(gw_etcd *e, const gw_settings *settings, gw_time timeout,
-                       const atomic_bool *hurry, atomic_size_t *answered, gw_error *err)
+                       const atomic_bool *cancel, atomic_size_t *answered, gw_error *err)
 {
     *e = (gw_etcd){.settings = settings, .answered = answered, .timeout = timeout};
     if (gw_etcd_endpoints(settings, e->endpoints, &e->count, err))
         return err->status;
-    return gw_web_open(settings, hurry, &e->web, err);
+    return gw_web_open(settings, cancel, &e->web, err);
 }
 
 void gw_etcd_close(gw_etcd *e)
@@ -135,7 +124,12 @@ int64_t gw_etcd_read_number(const json_t *object, const char *field)
                                  : json_integer_value(value);
 }
 
-/* ---- Calls ---- */
+/* ---- Refusals ---- */
+
+/*
+ * etcd gives one gRPC code to refusals that need different handling, and its gateway and proxies
+ * give none. Only this section reads their messages, and only where the code is not enough.
+ */
 
 static const char *advice_for(const char *complaint)
 {
@@ -153,7 +147,32 @@ static const char *advice_for(const char *complaint)
     return "";
 }
 
-/* A streaming method puts its failure in an object, with HTTP's success. */
+/* The token has run out, or authentication has been turned on or changed since the login. */
+static bool needs_login(const gw_etcd *e, const char *text)
+{
+    return e->refusal == GW_GRPC_UNAUTHENTICATED || strstr(text, "revision of auth store") ||
+           (!e->token && strstr(text, "user name is empty"));
+}
+
+static gw_status status_of_refusal(int64_t code, long http_status, const char *text)
+{
+    switch (code) {
+    case GW_GRPC_NOT_FOUND: /* which is also the gateway's answer to an unknown method */
+        return strstr(text, "lease") ? GW_ERR_EVICTED : GW_ERR_REFUSED;
+    case GW_GRPC_CANCELLED:
+    case GW_GRPC_UNKNOWN:
+    case GW_GRPC_DEADLINE_EXCEEDED:
+    case GW_GRPC_INTERNAL:
+    case GW_GRPC_UNAVAILABLE:
+        return GW_ERR_TRANSPORT;
+    default: /* an overload has the same code as a full database, which does not pass */
+        return strstr(text, "too many requests") || (!code && http_status >= HTTP_SERVER_ERROR)
+                   ? GW_ERR_TRANSPORT
+                   : GW_ERR_REFUSED;
+    }
+}
+
+/* A streaming method reports its failure in an inner "error" object, with HTTP status 200. */
 static gw_status judge(gw_etcd *e, const gw_post *post, const json_t *reply, gw_error *err)
 {
     const json_t *inner = json_object_get(reply, "error");
@@ -161,25 +180,19 @@ static gw_status judge(gw_etcd *e, const gw_post *post, const json_t *reply, gw_
     const char *message = json_string_value(json_object_get(failure, "message"));
     if (post->code == HTTP_OK && json_is_object(reply) && !inner)
         return GW_OK;
-    int64_t code = gw_etcd_read_number(failure, "code") | gw_etcd_read_number(failure, "grpc_code");
+    e->refusal = gw_etcd_read_number(failure, "code") | gw_etcd_read_number(failure, "grpc_code");
     char text[256] = "";
     if (message)
         gw_append(text, sizeof text, "%s", message);
     else
         gw_append(text, sizeof text, "HTTP status %ld: %.*s", post->code,
                   (int)strcspn((const char *)post->reply.data, "\r\n"), post->reply.data);
-    bool stale = code == UNAUTHENTICATED || strstr(text, "revision of auth store") ||
-                 (!e->token && strstr(text, "user name is empty"));
-    bool passing = code == CANCELLED || code == UNKNOWN || code == DEADLINE_EXCEEDED ||
-                   code == INTERNAL || code == UNAVAILABLE || strstr(text, "too many requests") ||
-                   (!code && post->code >= HTTP_SERVER_ERROR);
-    e->logged_in &= !stale;
-    gw_error_set(err, GW_ERR_REFUSED, "%s%s", text, advice_for(text));
-    err->status = message && code == NOT_FOUND && strstr(text, "lease") ? GW_ERR_EVICTED
-                  : passing                                             ? GW_ERR_TRANSPORT
-                                                                        : GW_ERR_REFUSED;
-    return err->status;
+    e->logged_in &= !needs_login(e, text);
+    return gw_fail(err, status_of_refusal(e->refusal, post->code, text), "%s%s", text,
+                   advice_for(text));
 }
+
+/* ---- Calls ---- */
 
 static gw_words endpoint_text(const gw_etcd *e)
 {
@@ -200,6 +213,7 @@ static gw_status post(gw_etcd *e, const char *method, const json_t *request, gw_
     gw_post p = {.url = url, .token = e->token, .body = body, .timeout = timeout << e->slowness};
     gw_address_format(&endpoint->address, address);
     snprintf(url, sizeof url, "http%s://%s/v3/%s", endpoint->tls ? "s" : "", address, method);
+    e->refusal = 0;
     gw_status status = body ? gw_web_post(e->web, &p, err) : GW_OK;
     gw_buf_add(&p.reply, "", 1);
     if (!body || p.reply.failed)
@@ -224,7 +238,7 @@ static gw_status log_in(gw_etcd *e, gw_error *err)
     const char *token = json_string_value(json_object_get(reply, "token"));
     if (token && !strpbrk(token, "\r\n"))
         e->token = strdup(token);
-    if (status == GW_ERR_REFUSED && strstr(err->text, "authentication is not enabled"))
+    if (e->refusal == GW_GRPC_FAILED_PRECONDITION) /* authentication is not enabled */
         status = GW_OK;
     e->logged_in = !status;
     json_decref(request);
@@ -232,7 +246,7 @@ static gw_status log_in(gw_etcd *e, gw_error *err)
     return status;
 }
 
-/* A token runs out, and does not outlive a restart of etcd. */
+/* Logs in again once if need be: a token runs out, and does not outlive a restart of etcd. */
 static gw_status call_endpoint(gw_etcd *e, const char *method, const json_t *request,
                                json_t **reply, gw_error *err)
 {

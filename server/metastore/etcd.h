@@ -9,6 +9,19 @@
 
 enum { GW_MAX_ENDPOINTS = 16 };
 
+/* The status codes of gRPC with which etcd refuses a call. */
+typedef enum {
+    GW_GRPC_CANCELLED = 1,
+    GW_GRPC_UNKNOWN = 2,
+    GW_GRPC_DEADLINE_EXCEEDED = 4,
+    GW_GRPC_NOT_FOUND = 5,
+    GW_GRPC_PERMISSION_DENIED = 7,
+    GW_GRPC_FAILED_PRECONDITION = 9,
+    GW_GRPC_INTERNAL = 13,
+    GW_GRPC_UNAVAILABLE = 14,
+    GW_GRPC_UNAUTHENTICATED = 16
+} gw_grpc_code;
+
 typedef struct gw_etcd_endpoint {
     gw_address address;
     bool tls;
@@ -24,18 +37,19 @@ typedef struct gw_etcd {
     gw_etcd_endpoint endpoints[GW_MAX_ENDPOINTS];
     size_t count, current;
     atomic_size_t *answered;
-    gw_time timeout; /* of a request; it is longer after some that have run out */
-    unsigned slowness;
+    gw_time timeout;   /* of one request */
+    unsigned slowness; /* how often `timeout` is doubled, after calls that ran out */
+    int64_t refusal;   /* the gw_grpc_code with which the last request was refused, or 0 */
     bool logged_in;
     char *token;
 } gw_etcd;
 
 /*
- * Clients share `answered`, the endpoint that last did, so that only one waits for a silent member.
- * gw_etcd_close() must follow, after a failure too.
+ * Clients share `answered`, the index of the endpoint that last answered, so that only one of them
+ * waits for a silent member of etcd. gw_etcd_close() must follow, after a failure too.
  */
 gw_status gw_etcd_open(gw_etcd *etcd, const gw_settings *settings, gw_time timeout,
-                       const atomic_bool *hurry, atomic_size_t *answered, gw_error *err);
+                       const atomic_bool *cancel, atomic_size_t *answered, gw_error *err);
 void gw_etcd_close(gw_etcd *etcd);
 
 /*
@@ -46,7 +60,9 @@ void gw_etcd_close(gw_etcd *etcd);
 gw_status gw_etcd_call(gw_etcd *etcd, const char *method, json_t *request, json_t **reply,
                        gw_error *err);
 
-/* Bytes are written in base64, and 64-bit numbers as text. A field that is zero is left out. */
+/*
+ * In etcd's JSON, bytes are base64, 64-bit numbers are text, and a field that is zero is left out.
+ */
 json_t *gw_etcd_bytes(gw_bytes bytes);
 json_t *gw_etcd_number(int64_t number);
 bool gw_etcd_read_bytes(const json_t *object, const char *field, gw_buf *out);

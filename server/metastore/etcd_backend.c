@@ -1,7 +1,7 @@
 /*
- * The state in etcd, under PREFIX/JOB/. `job` exists while the job does. `coordinator` holds an
- * address under a short lease; the revision that made it is the term, and every transaction on
- * `state/NUMBER` is conditional on that.
+ * The backend for etcd, with its keys under PREFIX/JOB/. `job` exists while the job does.
+ * `coordinator` holds an address under a short lease. The revision that made that key is the term,
+ * and every transaction on `state/NUMBER` is conditional on it.
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,39 +13,39 @@
 #include "server/metastore/backend.h"
 #include "server/metastore/etcd.h"
 
-/* What a job leaves when all of it is killed goes after this long. A suspended job has as long. */
+/* The keys of a job whose processes were all killed, or are suspended, expire after this long. */
 enum { JOB_LEASE_SECONDS = 7 * 86400, PAGE = 128 };
 #define JOB_RENEWAL (600 * GW_SECOND)
 
-typedef struct cellar {
+typedef struct etcd_backend {
     gw_state_backend backend;
-    gw_etcd leases, pieces; /* one for each group of calls */
+    gw_etcd leases, segments; /* a client for each thread: the election's, the state's */
     atomic_size_t answered;
     char root[GW_SETTING_TEXT + 32], address[GW_ADDRESS_BYTES];
     int64_t seconds, lease;
     int64_t job_lease; /* follows from the job's id, so that no retry makes a second */
     gw_time next_job_renewal;
-} cellar;
+} etcd_backend;
 
-static cellar *cellar_of(gw_state_backend *backend)
+static etcd_backend *etcd_of(gw_state_backend *backend)
 {
-    return GW_OWNER(backend, cellar, backend);
+    return GW_OWNER(backend, etcd_backend, backend);
 }
 
 /* ---- Requests ---- */
 
-static json_t *key(const cellar *c, const char *name)
+static json_t *key(const etcd_backend *b, const char *name)
 {
-    char text[sizeof c->root + 32];
-    int length = snprintf(text, sizeof text, "%s%s", c->root, name);
+    char text[sizeof b->root + 32];
+    int length = snprintf(text, sizeof text, "%s%s", b->root, name);
     return gw_etcd_bytes((gw_bytes){text, (uint32_t)length});
 }
 
-static json_t *piece_key(const cellar *c, uint64_t number)
+static json_t *segment_key(const etcd_backend *b, uint64_t number)
 {
     char name[32];
     snprintf(name, sizeof name, "/state/%016" PRIx64, number);
-    return key(c, name);
+    return key(b, name);
 }
 
 static json_t *op_get(json_t *from)
@@ -92,12 +92,12 @@ static gw_status call(gw_etcd *etcd, const char *method, json_t *request, gw_err
 
 /* ---- Leases ---- */
 
-/* etcd chooses the id if that is 0. */
-static gw_status grant(cellar *c, int64_t *seconds, int64_t *lease, gw_error *err)
+/* etcd chooses the id if `*lease` is 0, and may grant more than `*seconds`. */
+static gw_status grant(etcd_backend *b, int64_t *seconds, int64_t *lease, gw_error *err)
 {
     json_t *reply;
     if (gw_etcd_call(
-            &c->leases, "lease/grant",
+            &b->leases, "lease/grant",
             json_pack("{s:o, s:o}", "ID", gw_etcd_number(*lease), "TTL", gw_etcd_number(*seconds)),
             &reply, err))
         return err->status;
@@ -106,7 +106,7 @@ static gw_status grant(cellar *c, int64_t *seconds, int64_t *lease, gw_error *er
     json_decref(reply);
     if (!*lease || *seconds < 1 || *seconds > JOB_LEASE_SECONDS)
         return gw_fail(err, GW_ERR_REFUSED, "what answers at %s is not etcd: it grants no lease",
-                       c->leases.settings->etcd);
+                       b->leases.settings->etcd);
     return GW_OK;
 }
 
@@ -118,10 +118,10 @@ static gw_status revoke_lease(gw_etcd *etcd, int64_t lease, gw_error *err)
     return status == GW_ERR_EVICTED ? GW_OK : status;
 }
 
-static gw_status keep_alive(cellar *c, int64_t lease, gw_error *err)
+static gw_status keep_alive(etcd_backend *b, int64_t lease, gw_error *err)
 {
     json_t *reply;
-    if (gw_etcd_call(&c->leases, "lease/keepalive", json_pack("{s:o}", "ID", gw_etcd_number(lease)),
+    if (gw_etcd_call(&b->leases, "lease/keepalive", json_pack("{s:o}", "ID", gw_etcd_number(lease)),
                      &reply, err))
         return err->status;
     bool alive = gw_etcd_read_number(json_object_get(reply, "result"), "TTL") > 0;
@@ -131,87 +131,94 @@ static gw_status keep_alive(cellar *c, int64_t lease, gw_error *err)
 
 static gw_status renew(gw_state_backend *backend, gw_error *err)
 {
-    cellar *c = cellar_of(backend);
+    etcd_backend *b = etcd_of(backend);
     gw_error ignored;
-    if (keep_alive(c, c->lease, err))
+    if (keep_alive(b, b->lease, err))
         return err->status;
-    if (gw_clock() >= c->next_job_renewal && !keep_alive(c, c->job_lease, &ignored))
-        c->next_job_renewal = gw_clock() + JOB_RENEWAL;
+    if (gw_clock() >= b->next_job_renewal && !keep_alive(b, b->job_lease, &ignored))
+        b->next_job_renewal = gw_clock() + JOB_RENEWAL;
     return GW_OK;
 }
 
-/* ---- Being the coordinator ---- */
+/* ---- The election ---- */
 
-static gw_status found(gw_state_backend *backend, gw_error *err)
+static gw_status create_job(gw_state_backend *backend, gw_error *err)
 {
-    cellar *c = cellar_of(backend);
-    int64_t seconds = JOB_LEASE_SECONDS, lease = c->job_lease;
-    if (grant(c, &seconds, &lease, err) && !strstr(err->text, "lease already exists"))
+    etcd_backend *b = etcd_of(backend);
+    int64_t seconds = JOB_LEASE_SECONDS, lease = b->job_lease;
+    /* The precondition that fails is that the lease is new: an earlier try has granted it. */
+    if (grant(b, &seconds, &lease, err) && b->leases.refusal != GW_GRPC_FAILED_PRECONDITION)
         return err->status;
     gw_bytes version = {GW_VERSION, sizeof GW_VERSION - 1};
-    return call(&c->leases, "kv/txn",
-                json_pack("{s:[o]}", "success", op_put(key(c, "/job"), version, lease)), err);
+    return call(&b->leases, "kv/txn",
+                json_pack("{s:[o]}", "success", op_put(key(b, "/job"), version, lease)), err);
 }
 
-/* Either branch of a transaction ends by reading both keys. A retry may find its own work. */
-static gw_status ask_who_leads(cellar *c, json_t *conditions, json_t *changes, gw_claim *claim,
-                               gw_error *err)
+/*
+ * Makes the `changes` if the `conditions` hold, and either way reads `job` and `coordinator`. The
+ * winner is known by its lease, since a retry may find the work of an earlier try.
+ */
+static gw_status ask_who_leads(etcd_backend *b, json_t *conditions, json_t *changes,
+                               gw_campaign *campaign, gw_error *err)
 {
     json_t *reply,
-        *reads = json_pack("[o, o]", op_get(key(c, "/job")), op_get(key(c, "/coordinator")));
+        *reads = json_pack("[o, o]", op_get(key(b, "/job")), op_get(key(b, "/coordinator")));
     gw_buf holder = {0};
     json_array_extend(changes, reads);
-    if (gw_etcd_call(&c->leases, "kv/txn",
+    if (gw_etcd_call(&b->leases, "kv/txn",
                      json_pack("{s:o, s:o, s:o}", "compare", conditions, "success", changes,
                                "failure", reads),
                      &reply, err))
         return err->status;
     size_t count = json_array_size(json_object_get(reply, "responses"));
     const json_t *job = pair_in(reply, count - 2), *leader = pair_in(reply, count - 1);
-    claim->gone = !job;
-    if (leader && c->lease && gw_etcd_read_number(leader, "lease") == c->lease)
-        claim->term = (uint64_t)gw_etcd_read_number(leader, "mod_revision");
+    campaign->gone = !job;
+    if (leader && b->lease && gw_etcd_read_number(leader, "lease") == b->lease)
+        campaign->term = (uint64_t)gw_etcd_read_number(leader, "mod_revision");
     else if (leader && gw_etcd_read_bytes(leader, "value", &holder))
-        snprintf(claim->holder, sizeof claim->holder, "%s", holder.data);
+        snprintf(campaign->holder, sizeof campaign->holder, "%s", holder.data);
     gw_buf_free(&holder);
     json_decref(reply);
     return count >= 2 ? GW_OK
                       : gw_fail(err, GW_ERR_REFUSED, "what answers at %s is not etcd",
-                                c->leases.settings->etcd);
+                                b->leases.settings->etcd);
 }
 
-static gw_status claim(gw_state_backend *backend, bool take, gw_claim *out, gw_error *err)
+static gw_status campaign(gw_state_backend *backend, bool take, gw_campaign *out, gw_error *err)
 {
-    cellar *c = cellar_of(backend);
-    int64_t seconds = c->seconds;
-    *out = (gw_claim){0};
-    if (revoke_lease(&c->leases, c->lease, err))
+    etcd_backend *b = etcd_of(backend);
+    int64_t seconds = b->seconds;
+    *out = (gw_campaign){0};
+    if (revoke_lease(&b->leases, b->lease, err))
         return err->status;
-    c->lease = 0;
-    if (ask_who_leads(c, json_array(), json_array(), out, err))
+    b->lease = 0;
+    if (ask_who_leads(b, json_array(), json_array(), out, err)) {
+        out->denied = b->leases.refusal == GW_GRPC_PERMISSION_DENIED;
         return err->status;
+    }
     if (!take || out->gone || *out->holder)
         return GW_OK;
     out->since = gw_clock();
-    if (grant(c, &seconds, &c->lease, err))
+    if (grant(b, &seconds, &b->lease, err))
         return err->status;
     out->lease = (gw_time)seconds * GW_SECOND;
-    gw_bytes address = {c->address, (uint32_t)strlen(c->address)};
-    return ask_who_leads(c,
-                         json_pack("[o, o]", revision_is(key(c, "/job"), "GREATER", 0),
-                                   revision_is(key(c, "/coordinator"), "EQUAL", 0)),
-                         json_pack("[o]", op_put(key(c, "/coordinator"), address, c->lease)), out,
+    gw_bytes address = {b->address, (uint32_t)strlen(b->address)};
+    return ask_who_leads(b,
+                         json_pack("[o, o]", revision_is(key(b, "/job"), "GREATER", 0),
+                                   revision_is(key(b, "/coordinator"), "EQUAL", 0)),
+                         json_pack("[o]", op_put(key(b, "/coordinator"), address, b->lease)), out,
                          err);
 }
 
 /* ---- The state ---- */
 
-static gw_status in_term(cellar *c, uint64_t term, json_t *operations, json_t **out, gw_error *err)
+static gw_status in_term(etcd_backend *b, uint64_t term, json_t *operations, json_t **out,
+                         gw_error *err)
 {
     json_t *reply;
-    if (gw_etcd_call(&c->pieces, "kv/txn",
+    if (gw_etcd_call(&b->segments, "kv/txn",
                      json_pack("{s:[o], s:o}", "compare",
-                               revision_is(key(c, "/coordinator"), "EQUAL", term), "success",
+                               revision_is(key(b, "/coordinator"), "EQUAL", term), "success",
                                operations),
                      &reply, err))
         return err->status;
@@ -223,105 +230,107 @@ static gw_status in_term(cellar *c, uint64_t term, json_t *operations, json_t **
     return succeeded ? GW_OK : gw_fail(err, GW_ERR_EVICTED, "its lease in etcd has run out");
 }
 
-static gw_status take_page(const cellar *c, const json_t *pairs, gw_assembly *pieces, gw_error *err)
+static gw_status take_page(const etcd_backend *b, const json_t *pairs, gw_segment_reader *segments,
+                           gw_error *err)
 {
-    size_t skip = strlen(c->root) + strlen("/state/");
+    size_t skip = strlen(b->root) + strlen("/state/");
     gw_buf name = {0}, value = {0};
     bool valid = true;
     for (size_t i = 0; valid && i < json_array_size(pairs); i++) {
         const json_t *pair = json_array_get(pairs, i);
         uint64_t number = 0;
         valid = gw_etcd_read_bytes(pair, "key", &name) && name.size > skip &&
-                gw_piece_number((const char *)name.data + skip, name.size - skip, &number) &&
-                number >= pieces->next && gw_etcd_read_bytes(pair, "value", &value);
+                gw_segment_number((const char *)name.data + skip, name.size - skip, &number) &&
+                number >= segments->next && gw_etcd_read_bytes(pair, "value", &value);
         if (valid)
-            gw_assembly_add(pieces, number, (const char *)name.data, gw_buf_bytes(&value));
+            gw_segment_reader_add(segments, number, (const char *)name.data, gw_buf_bytes(&value));
     }
     gw_buf_free(&name);
     gw_buf_free(&value);
     return valid ? GW_OK : gw_fail(err, GW_ERR_STORAGE, "it has a key that is not gradwire's");
 }
 
-static gw_status load(gw_state_backend *backend, uint64_t term, gw_assembly *pieces, gw_error *err)
+static gw_status load(gw_state_backend *backend, uint64_t term, gw_segment_reader *segments,
+                      gw_error *err)
 {
-    cellar *c = cellar_of(backend);
+    etcd_backend *b = etcd_of(backend);
     gw_status status = GW_OK;
     for (bool more = true; more && !status;) {
         json_t *reply = NULL;
-        if (in_term(c, term,
+        if (in_term(b, term,
                     json_pack("[{s:{s:o, s:o, s:i}}]", "request_range", "key",
-                              piece_key(c, pieces->next), "range_end", key(c, "/state0"), "limit",
-                              PAGE),
+                              segment_key(b, segments->next), "range_end", key(b, "/state0"),
+                              "limit", PAGE),
                     &reply, err))
             return err->status;
         const json_t *pairs = json_object_get(range_in(reply, 0), "kvs");
         more = json_array_size(pairs) == PAGE;
-        status = take_page(c, pairs, pieces, err);
+        status = take_page(b, pairs, segments, err);
         json_decref(reply);
     }
     return status;
 }
 
-static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes piece,
+static gw_status put(gw_state_backend *backend, uint64_t term, uint64_t number, gw_bytes segment,
                      uint64_t keep, gw_error *err)
 {
-    cellar *c = cellar_of(backend);
-    json_t *operations = json_pack("[o]", op_put(piece_key(c, number), piece, c->job_lease));
+    etcd_backend *b = etcd_of(backend);
+    json_t *operations = json_pack("[o]", op_put(segment_key(b, number), segment, b->job_lease));
     if (keep)
-        json_array_append_new(operations, op_delete(piece_key(c, 0), piece_key(c, keep)));
-    return in_term(c, term, operations, NULL, err);
+        json_array_append_new(operations, op_delete(segment_key(b, 0), segment_key(b, keep)));
+    return in_term(b, term, operations, NULL, err);
 }
 
-/* '0' is the character after '/'. */
+/* '0' is the character after '/', so the range is every key of the job. */
 static gw_status erase(gw_state_backend *backend, uint64_t term, gw_error *err)
 {
-    cellar *c = cellar_of(backend);
-    if (in_term(c, term, json_pack("[o]", op_delete(key(c, "/"), key(c, "0"))), NULL, err))
+    etcd_backend *b = etcd_of(backend);
+    if (in_term(b, term, json_pack("[o]", op_delete(key(b, "/"), key(b, "0"))), NULL, err))
         return err->status;
-    return revoke_lease(&c->pieces, c->job_lease, err);
+    return revoke_lease(&b->segments, b->job_lease, err);
 }
 
 /* ---- Life ---- */
 
-static void close_cellar(gw_state_backend *backend)
+static void close_backend(gw_state_backend *backend)
 {
-    cellar *c = cellar_of(backend);
-    gw_error ignored; /* it runs out by itself */
-    c->leases.slowness = 0;
-    revoke_lease(&c->leases, c->lease, &ignored);
-    gw_etcd_close(&c->leases);
-    gw_etcd_close(&c->pieces);
-    free(c);
+    etcd_backend *b = etcd_of(backend);
+    gw_error ignored; /* the lease runs out by itself */
+    b->leases.slowness = 0;
+    revoke_lease(&b->leases, b->lease, &ignored);
+    gw_etcd_close(&b->leases);
+    gw_etcd_close(&b->segments);
+    free(b);
 }
 
-/* Half of dead_after leaves the other half for taking over. etcd may insist on more. */
+/* A lease of half of dead_after leaves the other half for taking over. etcd may insist on more. */
 gw_status gw_etcd_backend_open(const gw_settings *settings, uint64_t job, const char *address,
                                gw_state_backend **out, gw_error *err)
 {
-    cellar *c = malloc(sizeof *c);
-    if (!c)
+    etcd_backend *b = malloc(sizeof *b);
+    if (!b)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *c = (cellar){.backend = {.found = found,
-                              .claim = claim,
-                              .renew = renew,
-                              .load = load,
-                              .put = put,
-                              .erase = erase,
-                              .close = close_cellar},
-                  .job_lease = (int64_t)(job >> 1 | 1),
-                  .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
+    *b = (etcd_backend){.backend = {.create_job = create_job,
+                                    .campaign = campaign,
+                                    .renew = renew,
+                                    .load = load,
+                                    .put = put,
+                                    .erase = erase,
+                                    .close = close_backend},
+                        .job_lease = (int64_t)(job >> 1 | 1),
+                        .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
     size_t length = strlen(settings->etcd_prefix);
     length -= length && settings->etcd_prefix[length - 1] == '/';
-    snprintf(c->root, sizeof c->root, "%.*s/%016" PRIx64, (int)length, settings->etcd_prefix, job);
-    snprintf(c->address, sizeof c->address, "%s", address);
-    snprintf(c->backend.name, sizeof c->backend.name, "etcd, under %s/", c->root);
-    gw_time lease = (gw_time)c->seconds * GW_SECOND;
+    snprintf(b->root, sizeof b->root, "%.*s/%016" PRIx64, (int)length, settings->etcd_prefix, job);
+    snprintf(b->address, sizeof b->address, "%s", address);
+    snprintf(b->backend.name, sizeof b->backend.name, "etcd, under %s/", b->root);
+    gw_time lease = (gw_time)b->seconds * GW_SECOND;
     gw_time timeout = GW_MIN(GW_MAX(lease / 3, GW_SECOND / 2), 3 * GW_SECOND);
-    if (gw_etcd_open(&c->leases, settings, timeout, &c->backend.hurry, &c->answered, err) ||
-        gw_etcd_open(&c->pieces, settings, 3 * timeout, &c->backend.hurry, &c->answered, err)) {
-        close_cellar(&c->backend);
+    if (gw_etcd_open(&b->leases, settings, timeout, &b->backend.cancel, &b->answered, err) ||
+        gw_etcd_open(&b->segments, settings, 3 * timeout, &b->backend.cancel, &b->answered, err)) {
+        close_backend(&b->backend);
         return err->status;
     }
-    *out = &c->backend;
+    *out = &b->backend;
     return GW_OK;
 }

@@ -10,7 +10,7 @@
 #include "common/base/fields.h"
 #include "common/base/list.h"
 
-enum { ORIGIN = 1, COURSE, VIEW, SAVER, TRAINER, SERVER, MAIL, ATTACHED, ENTRY, KINDS };
+enum { ORIGIN = 1, JOB, VIEW, SAVER, TRAINER, SERVER, MESSAGES, PROGRESS, ENTRY, KINDS };
 enum { PARTITIONS = 4096, DEAD = 3, GONE = 2 };
 
 /* ---- Fields ---- */
@@ -78,7 +78,7 @@ static void convert_origin(gw_codec *in, gw_fields *out)
         copy_list(in, out, 3, 1, "ss"); /* a setting's name and value */
 }
 
-static void convert_course(gw_codec *in, gw_fields *out)
+static void convert_job(gw_codec *in, gw_fields *out)
 {
     copy(in, out, 1, "4448"); /* entries, phase, restoring, host */
     take_number(in, 8);       /* spare, which is no longer kept */
@@ -93,7 +93,7 @@ static void convert_view(gw_codec *in, gw_fields *out)
     if (!in->left)
         return;
     copy(in, out, 1, "8881"); /* job, number, epoch, cramped */
-    take_bytes(in, 8 + 1);    /* barriers and paused, which the course has */
+    take_bytes(in, 8 + 1);    /* barriers and paused, which the job's record has */
     uint64_t servers = put_number(out, 5, take_number(in, 4));
     uint64_t trainers = put_number(out, 6, take_number(in, 4));
     put_bytes(out, 7, take_bytes(in, (size_t)2 * PARTITIONS)); /* owners */
@@ -114,7 +114,7 @@ static void convert_saver(gw_codec *in, gw_fields *out)
 
 /* ---- Members ---- */
 
-/* Returns its presence. */
+/* Returns the member's presence. */
 static uint64_t convert_member(gw_codec *in, gw_fields *outer)
 {
     gw_fields out = gw_field_open(outer, 1);
@@ -133,7 +133,7 @@ static void convert_trainer(gw_codec *in, gw_fields *out)
         copy_list(in, out, 3, 1, "84s");        /* digest, reduction, numbers */
 }
 
-/* The member is followed by more only until there is a view. */
+/* A server's place in the view follows the member, but only until the job has a view. */
 static void convert_server(gw_codec *in, gw_fields *outer)
 {
     uint64_t presence = convert_member(in, outer);
@@ -148,12 +148,12 @@ static void convert_server(gw_codec *in, gw_fields *outer)
     gw_field_close(outer, &out);
 }
 
-static void convert_mail(gw_codec *in, gw_fields *out)
+static void convert_messages(gw_codec *in, gw_fields *out)
 {
     copy(in, out, 1, "18s"); /* afresh, acked, frames */
 }
 
-static void convert_attached(gw_codec *in, gw_fields *out)
+static void convert_progress(gw_codec *in, gw_fields *out)
 {
     copy_list(in, out, 1, 4, "18s"); /* present, step, bytes */
 }
@@ -285,9 +285,9 @@ static void convert_entry(gw_codec *in, gw_fields *out)
 bool gw_format1_convert(gw_bytes records, gw_buf *out)
 {
     static void (*const converters[KINDS])(gw_codec *, gw_fields *) = {
-        [ORIGIN] = convert_origin, [COURSE] = convert_course,     [VIEW] = convert_view,
-        [SAVER] = convert_saver,   [TRAINER] = convert_trainer,   [SERVER] = convert_server,
-        [MAIL] = convert_mail,     [ATTACHED] = convert_attached, [ENTRY] = convert_entry};
+        [ORIGIN] = convert_origin,     [JOB] = convert_job,           [VIEW] = convert_view,
+        [SAVER] = convert_saver,       [TRAINER] = convert_trainer,   [SERVER] = convert_server,
+        [MESSAGES] = convert_messages, [PROGRESS] = convert_progress, [ENTRY] = convert_entry};
     gw_codec all = gw_reader(records), writer = gw_writer(out);
     gw_buf fields = {0};
     while (gw_codec_more(&all)) {

@@ -11,7 +11,10 @@
 #include "server/store/arena.h"
 
 #define LOOK_EVERY (100 * GW_MS)
-/* Of the last coordinator after an outage, or of others after its failure. */
+/*
+ * How long others hold back for the last coordinator after an outage, and it for them after a
+ * failure.
+ */
 #define HEAD_START GW_SECOND
 #define START_PATIENCE (5 * GW_SECOND)
 
@@ -24,267 +27,281 @@ struct gw_metastore {
     gw_task wake;
     pthread_t threads[2];
     size_t thread_count;
-    uint64_t next_piece; /* the state's thread's */
+    uint64_t next_segment; /* only the state's thread uses it */
 
     pthread_mutex_t lock; /* guards the rest, and is released for each call to the backend */
     pthread_cond_t changed;
-    bool closing, posted, wanted, looked, incumbent;
-    gw_time polled, next_call, next_take, failed_at, valid_until;
-    gw_claim claim;
+    bool closing, posted;
+    gw_time polled;
     gw_error trouble;
-    bool loaded, writing, whole, kept; /* in this term */
+
+    /* The election */
+    bool wanted;    /* as last polled */
+    bool looked;    /* `campaign` is up to date */
+    bool incumbent; /* no other process has been the coordinator since this one */
+    gw_time next_call, next_take, failed_at, valid_until;
+    gw_campaign campaign;
+
+    /* The state, in this term */
+    bool loaded, unreadable, writing, whole, kept;
     gw_buf state, records;
 };
 
 static void on_wake(gw_task *task)
 {
-    gw_metastore *k = GW_OWNER(task, gw_metastore, wake);
-    pthread_mutex_lock(&k->lock);
-    bool closing = k->closing;
-    k->posted = false;
-    pthread_mutex_unlock(&k->lock);
+    gw_metastore *store = GW_OWNER(task, gw_metastore, wake);
+    pthread_mutex_lock(&store->lock);
+    bool closing = store->closing;
+    store->posted = false;
+    pthread_mutex_unlock(&store->lock);
     if (!closing)
-        k->config.woken(k->config.owner);
+        store->config.woken(store->config.owner);
 }
 
-static void announce(gw_metastore *k)
+/* Wakes the loop and both threads. Like the functions below, it is called with the lock held. */
+static void announce(gw_metastore *store)
 {
-    if (!k->posted && k->thread_count)
-        gw_loop_post(k->config.loop, &k->wake);
-    k->posted = k->thread_count;
-    pthread_cond_broadcast(&k->changed);
+    if (!store->posted && store->thread_count)
+        gw_loop_post(store->config.loop, &store->wake);
+    store->posted = store->thread_count;
+    pthread_cond_broadcast(&store->changed);
 }
 
-static void rest(gw_metastore *k, gw_time time)
+static void sleep_unlocked(gw_metastore *store, gw_time time)
 {
     gw_time until = gw_clock() + time;
     pthread_cond_timedwait(
-        &k->changed, &k->lock,
+        &store->changed, &store->lock,
         &(struct timespec){(time_t)(until / GW_SECOND), (long)(until % GW_SECOND)});
 }
 
-static void end_term(gw_metastore *k, uint64_t term, const gw_error *why)
+static void end_term(gw_metastore *store, uint64_t term, const gw_error *why)
 {
-    if (!term || k->claim.term != term)
+    if (!term || store->campaign.term != term)
         return;
-    k->trouble = *why;
-    k->claim = (gw_claim){0};
-    k->looked = k->loaded = k->writing = k->kept = false;
-    k->next_call = 0;
+    store->trouble = *why;
+    store->campaign = (gw_campaign){0};
+    store->looked = store->loaded = store->writing = store->kept = false;
+    store->next_call = 0;
     if (why->status != GW_ERR_EVICTED && why->status != GW_ERR_TRANSPORT)
-        k->next_take = gw_clock() + HEAD_START;
-    announce(k);
+        store->next_take = gw_clock() + HEAD_START;
+    announce(store);
 }
 
-static void check_lease(gw_metastore *k)
+static void check_lease(gw_metastore *store)
 {
     static const gw_error late = {GW_ERR_EVICTED, "its lease in etcd has run out"};
-    gw_error why = k->trouble.status == GW_ERR_TRANSPORT ? k->trouble : late;
-    if (k->claim.lease && gw_clock() >= k->valid_until)
-        end_term(k, k->claim.term, &why);
+    gw_error why = store->trouble.status == GW_ERR_TRANSPORT ? store->trouble : late;
+    if (store->campaign.lease && gw_clock() >= store->valid_until)
+        end_term(store, store->campaign.term, &why);
 }
 
-/* ---- The term's thread ---- */
+/* ---- The election's thread ---- */
 
-static gw_status look(gw_metastore *k, bool take)
+static gw_status run_campaign(gw_metastore *store, bool take)
 {
-    gw_claim claim;
+    gw_campaign campaign;
     gw_error err;
-    pthread_mutex_unlock(&k->lock);
-    gw_status status = k->backend->claim(k->backend, take, &claim, &err);
-    pthread_mutex_lock(&k->lock);
-    k->looked = !status;
-    k->next_call = gw_clock() + (status && status != GW_ERR_TRANSPORT ? HEAD_START : LOOK_EVERY);
-    k->claim = status ? (gw_claim){0} : claim;
-    k->valid_until = k->claim.since + k->claim.lease;
+    pthread_mutex_unlock(&store->lock);
+    gw_status status = store->backend->campaign(store->backend, take, &campaign, &err);
+    pthread_mutex_lock(&store->lock);
+    store->looked = !status;
+    store->next_call =
+        gw_clock() + (status && status != GW_ERR_TRANSPORT ? HEAD_START : LOOK_EVERY);
+    store->campaign = status ? (gw_campaign){0} : campaign;
+    store->valid_until = store->campaign.since + store->campaign.lease;
     if (status) {
-        k->trouble = err;
-        k->failed_at = gw_clock();
-        k->next_take = k->incumbent ? k->next_take : gw_clock() + HEAD_START;
-    } else if (k->trouble.status == GW_ERR_TRANSPORT || *claim.holder) {
-        k->trouble.status = GW_OK;
+        store->trouble = err;
+        store->failed_at = gw_clock();
+        store->next_take = store->incumbent ? store->next_take : gw_clock() + HEAD_START;
+    } else if (store->trouble.status == GW_ERR_TRANSPORT || *campaign.holder) {
+        store->trouble.status = GW_OK;
     }
-    k->incumbent = k->claim.term || (k->incumbent && !*k->claim.holder);
-    announce(k);
+    store->incumbent = store->campaign.term || (store->incumbent && !*store->campaign.holder);
+    announce(store);
     return status;
 }
 
-static void renew(gw_metastore *k)
+static void renew(gw_metastore *store)
 {
-    uint64_t term = k->claim.term;
-    gw_time start = gw_clock(), lease = k->claim.lease;
+    uint64_t term = store->campaign.term;
+    gw_time start = gw_clock(), lease = store->campaign.lease;
     gw_error err;
-    pthread_mutex_unlock(&k->lock);
-    gw_status status = k->backend->renew(k->backend, &err);
-    pthread_mutex_lock(&k->lock);
-    k->next_call = status ? gw_clock() + LOOK_EVERY : start + lease / RENEWALS_PER_LEASE;
+    pthread_mutex_unlock(&store->lock);
+    gw_status status = store->backend->renew(store->backend, &err);
+    pthread_mutex_lock(&store->lock);
+    store->next_call = status ? gw_clock() + LOOK_EVERY : start + lease / RENEWALS_PER_LEASE;
     if (!status) {
-        k->valid_until = start + lease;
-        k->trouble.status = k->writing ? k->trouble.status : GW_OK;
+        store->valid_until = start + lease;
+        store->trouble.status = store->writing ? store->trouble.status : GW_OK;
     } else if (status == GW_ERR_TRANSPORT) {
-        k->trouble = err;
-        k->failed_at = gw_clock();
+        store->trouble = err;
+        store->failed_at = gw_clock();
     } else {
-        end_term(k, term, &err);
+        end_term(store, term, &err);
     }
 }
 
-static void *stand(void *argument)
+static void *run_election(void *argument)
 {
-    gw_metastore *k = argument;
-    pthread_mutex_lock(&k->lock);
-    while (!k->closing) {
-        check_lease(k);
-        bool due =
-            gw_clock() >= k->next_call && gw_clock() - k->polled < k->settings.dead_after / 2;
-        if (due && k->claim.term && k->claim.lease)
-            renew(k);
-        else if (due && !k->claim.term && (k->wanted || !k->looked))
-            look(k, k->wanted && gw_clock() >= k->next_take);
+    gw_metastore *store = argument;
+    pthread_mutex_lock(&store->lock);
+    while (!store->closing) {
+        check_lease(store);
+        bool due = gw_clock() >= store->next_call &&
+                   gw_clock() - store->polled < store->settings.dead_after / 2;
+        if (due && store->campaign.term && store->campaign.lease)
+            renew(store);
+        else if (due && !store->campaign.term && (store->wanted || !store->looked))
+            run_campaign(store, store->wanted && gw_clock() >= store->next_take);
         else
-            rest(k, GW_TICK);
+            sleep_unlocked(store, GW_TICK);
     }
-    pthread_mutex_unlock(&k->lock);
+    pthread_mutex_unlock(&store->lock);
     return NULL;
 }
 
 /* ---- The state's thread ---- */
 
-static bool worth_retrying(gw_metastore *k, uint64_t term, gw_status status, const gw_error *err)
+static bool worth_retrying(gw_metastore *store, uint64_t term, gw_status status,
+                           const gw_error *err)
 {
-    if (status != GW_ERR_TRANSPORT || k->closing || k->claim.term != term)
+    if (status != GW_ERR_TRANSPORT || store->closing || store->campaign.term != term)
         return false;
-    k->trouble = *err;
-    rest(k, LOOK_EVERY);
+    store->trouble = *err;
+    sleep_unlocked(store, LOOK_EVERY);
     return true;
 }
 
-static gw_status load(gw_metastore *k)
+static gw_status load(gw_metastore *store)
 {
-    uint64_t term = k->claim.term;
-    gw_assembly pieces = {0};
+    uint64_t term = store->campaign.term;
+    gw_segment_reader segments = {0};
     gw_error err, damage;
-    pthread_mutex_unlock(&k->lock);
-    gw_status status = k->backend->load(k->backend, term, &pieces, &err);
-    if (gw_assembly_end(&pieces, &damage) && !status) {
+    pthread_mutex_unlock(&store->lock);
+    gw_status status = store->backend->load(store->backend, term, &segments, &err);
+    if (gw_segment_reader_end(&segments, &damage) && !status) {
         err = damage;
         status = err.status;
     }
-    if (status == GW_ERR_STORAGE || status == GW_ERR_LIMIT)
-        gw_error_set(&err, status, "cannot recover the job from %s: %s", k->backend->name,
+    bool unreadable = status == GW_ERR_STORAGE || status == GW_ERR_LIMIT;
+    if (unreadable)
+        gw_error_set(&err, status, "cannot recover the job from %s: %s", store->backend->name,
                      err.text);
     gw_release_freed(); /* etcd's answers take several times the state */
-    pthread_mutex_lock(&k->lock);
-    gw_buf_free(&k->state);
-    k->state = pieces.state;
-    k->next_piece = pieces.next;
-    k->loaded = !status && k->claim.term == term;
-    if (status && !worth_retrying(k, term, status, &err))
-        end_term(k, term, &err);
-    announce(k);
+    pthread_mutex_lock(&store->lock);
+    gw_buf_free(&store->state);
+    store->state = segments.state;
+    store->next_segment = segments.next;
+    store->unreadable = unreadable;
+    store->loaded = !status && store->campaign.term == term;
+    if (status && !worth_retrying(store, term, status, &err))
+        end_term(store, term, &err);
+    announce(store);
     return status;
 }
 
-static gw_status put(gw_metastore *k, uint64_t term, const gw_buf *piece, uint64_t keep,
+static gw_status put(gw_metastore *store, uint64_t term, const gw_buf *segment, uint64_t keep,
                      gw_error *err)
 {
     gw_status status;
-    if (piece->failed)
+    if (segment->failed)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for the job's state");
     do {
-        pthread_mutex_unlock(&k->lock);
-        status = k->backend->put(k->backend, term, k->next_piece, gw_buf_bytes(piece), keep, err);
-        pthread_mutex_lock(&k->lock);
-    } while (worth_retrying(k, term, status, err));
-    k->next_piece++;
+        pthread_mutex_unlock(&store->lock);
+        status = store->backend->put(store->backend, term, store->next_segment,
+                                     gw_buf_bytes(segment), keep, err);
+        pthread_mutex_lock(&store->lock);
+    } while (worth_retrying(store, term, status, err));
+    store->next_segment++;
     return status;
 }
 
-static void write_records(gw_metastore *k)
+static void write_records(gw_metastore *store)
 {
-    uint64_t term = k->claim.term, first = k->next_piece;
-    gw_buf records = k->records, piece = {.failed = records.failed};
-    bool whole = k->whole;
+    uint64_t term = store->campaign.term, first = store->next_segment;
+    gw_buf records = store->records, segment = {.failed = records.failed};
+    bool whole = store->whole;
     size_t done = 0;
     gw_error err;
     gw_status status;
-    k->records = (gw_buf){0};
+    store->records = (gw_buf){0};
     do {
-        gw_piece_make(gw_buf_bytes(&records), whole, k->next_piece, &done, &piece);
-        status = put(k, term, &piece, whole && done == records.size ? first : 0, &err);
+        gw_segment_make(gw_buf_bytes(&records), whole, store->next_segment, &done, &segment);
+        status = put(store, term, &segment, whole && done == records.size ? first : 0, &err);
     } while (!status && done < records.size);
     gw_buf_free(&records);
-    gw_buf_free(&piece);
+    gw_buf_free(&segment);
     if (status) {
-        end_term(k, term, &err);
-    } else if (k->claim.term == term) {
-        k->writing = false;
-        k->kept = true;
-        k->trouble.status = GW_OK;
-        announce(k);
+        end_term(store, term, &err);
+    } else if (store->campaign.term == term) {
+        store->writing = false;
+        store->kept = true;
+        store->trouble.status = GW_OK;
+        announce(store);
     }
 }
 
-static void *store(void *argument)
+static void *run_state(void *argument)
 {
-    gw_metastore *k = argument;
-    pthread_mutex_lock(&k->lock);
-    while (!k->closing) {
-        if (k->claim.term && !k->loaded)
-            load(k);
-        else if (k->writing)
-            write_records(k);
+    gw_metastore *store = argument;
+    pthread_mutex_lock(&store->lock);
+    while (!store->closing) {
+        if (store->campaign.term && !store->loaded)
+            load(store);
+        else if (store->writing)
+            write_records(store);
         else
-            pthread_cond_wait(&k->changed, &k->lock);
+            pthread_cond_wait(&store->changed, &store->lock);
     }
-    pthread_mutex_unlock(&k->lock);
+    pthread_mutex_unlock(&store->lock);
     return NULL;
 }
 
 /* ---- The loop's thread ---- */
 
-const char *gw_metastore_place(const gw_metastore *k)
+const char *gw_metastore_place(const gw_metastore *store)
 {
-    return k->backend->name;
+    return store->backend->name;
 }
 
-void gw_metastore_poll(gw_metastore *k, bool wanted, gw_metastore_events *news)
+void gw_metastore_poll(gw_metastore *store, bool wanted, gw_metastore_events *events)
 {
-    pthread_mutex_lock(&k->lock);
-    k->polled = gw_clock();
-    k->wanted = wanted;
-    check_lease(k);
-    *news = (gw_metastore_events){.term = k->loaded ? k->claim.term : 0,
-                                  .lease = k->claim.lease,
-                                  .state = k->state,
-                                  .kept = k->kept,
-                                  .gone = k->claim.gone,
-                                  .reachable = k->polled - k->failed_at,
-                                  .trouble = k->trouble};
-    memcpy(news->holder, k->claim.holder, sizeof news->holder);
-    k->state = (gw_buf){0};
-    k->kept = false;
-    pthread_mutex_unlock(&k->lock);
+    pthread_mutex_lock(&store->lock);
+    store->polled = gw_clock();
+    store->wanted = wanted;
+    check_lease(store);
+    *events = (gw_metastore_events){.term = store->loaded ? store->campaign.term : 0,
+                                    .lease = store->campaign.lease,
+                                    .state = store->state,
+                                    .kept = store->kept,
+                                    .gone = store->campaign.gone,
+                                    .reachable = store->polled - store->failed_at,
+                                    .trouble = store->trouble};
+    memcpy(events->holder, store->campaign.holder, sizeof events->holder);
+    store->state = (gw_buf){0};
+    store->kept = false;
+    pthread_mutex_unlock(&store->lock);
 }
 
-void gw_metastore_write(gw_metastore *k, uint64_t term, gw_bytes records, bool whole)
+void gw_metastore_write(gw_metastore *store, uint64_t term, gw_bytes records, bool whole)
 {
-    pthread_mutex_lock(&k->lock);
-    if (k->claim.term == term) {
-        gw_buf_free(&k->records);
-        gw_buf_add(&k->records, records.data, records.size);
-        k->whole = whole;
-        k->writing = true;
-        pthread_cond_broadcast(&k->changed);
+    pthread_mutex_lock(&store->lock);
+    if (store->campaign.term == term) {
+        gw_buf_free(&store->records);
+        gw_buf_add(&store->records, records.data, records.size);
+        store->whole = whole;
+        store->writing = true;
+        pthread_cond_broadcast(&store->changed);
     }
-    pthread_mutex_unlock(&k->lock);
+    pthread_mutex_unlock(&store->lock);
 }
 
-void gw_metastore_resign(gw_metastore *k, uint64_t term, const gw_error *why)
+void gw_metastore_resign(gw_metastore *store, uint64_t term, const gw_error *why)
 {
-    pthread_mutex_lock(&k->lock);
-    end_term(k, term, why);
-    pthread_mutex_unlock(&k->lock);
+    pthread_mutex_lock(&store->lock);
+    end_term(store, term, why);
+    pthread_mutex_unlock(&store->lock);
 }
 
 /* ---- Life ---- */
@@ -301,107 +318,116 @@ static bool try_again(gw_status status, const gw_settings *settings, gw_time sta
 gw_status gw_metastore_probe(const gw_settings *settings, gw_error *err)
 {
     gw_state_backend *backend;
-    gw_claim claim;
+    gw_campaign campaign;
     gw_status status;
     gw_time start = gw_clock();
     if (gw_etcd_backend_open(settings, 0, "", &backend, err))
         return err->status;
     do
-        status = backend->claim(backend, false, &claim, err);
+        status = backend->campaign(backend, false, &campaign, err);
     while (try_again(status, settings, start));
     backend->close(backend);
-    /* Only the job knows the prefix that this user may read. */
-    return status && strstr(err->text, "permission denied") ? GW_OK : status;
+    /* The job may have another etcd_prefix, which this user is allowed to read. */
+    return campaign.denied ? GW_OK : status;
 }
 
-static gw_status found(gw_metastore *k, gw_error *err)
+static gw_status create_job(gw_metastore *store, gw_error *err)
 {
     gw_status status;
     gw_time start = gw_clock();
-    pthread_mutex_lock(&k->lock);
+    pthread_mutex_lock(&store->lock);
     do {
-        status = k->backend->found(k->backend, &k->trouble);
-        if (!status && !(status = look(k, true)) && !k->claim.term)
-            status =
-                gw_fail(&k->trouble, GW_ERR_STORAGE, "the job is gone from %s", k->backend->name);
-        status = status ? status : load(k);
-    } while (try_again(status, &k->settings, start));
-    *err = k->trouble;
-    k->trouble.status = GW_OK;
-    pthread_mutex_unlock(&k->lock);
+        status = store->backend->create_job(store->backend, &store->trouble);
+        if (!status && !(status = run_campaign(store, true)) && !store->campaign.term)
+            status = gw_fail(&store->trouble, GW_ERR_STORAGE, "the job is gone from %s",
+                             store->backend->name);
+        status = status ? status : load(store);
+    } while (try_again(status, &store->settings, start));
+    *err = store->trouble;
+    store->trouble.status = GW_OK;
+    pthread_mutex_unlock(&store->lock);
     return status;
 }
 
-static gw_status start_threads(gw_metastore *k, gw_error *err)
+static gw_status start_threads(gw_metastore *store, gw_error *err)
 {
-    pthread_mutex_lock(&k->lock);
-    k->polled = gw_clock();
-    k->thread_count += !gw_thread_start(&k->threads[0], "gw-lease", stand, k, err);
-    k->thread_count +=
-        k->thread_count && !gw_thread_start(&k->threads[1], "gw-state", store, k, err);
-    pthread_mutex_unlock(&k->lock);
-    return k->thread_count == GW_LENGTH(k->threads) ? GW_OK : err->status;
+    pthread_mutex_lock(&store->lock);
+    store->polled = gw_clock();
+    store->thread_count +=
+        !gw_thread_start(&store->threads[0], "gw-lease", run_election, store, err);
+    store->thread_count += store->thread_count &&
+                           !gw_thread_start(&store->threads[1], "gw-state", run_state, store, err);
+    pthread_mutex_unlock(&store->lock);
+    return store->thread_count == GW_LENGTH(store->threads) ? GW_OK : err->status;
 }
 
-gw_status gw_metastore_open(const gw_metastore_config *config, gw_metastore **out, gw_error *err)
+gw_status gw_metastore_open(const gw_metastore_config *config, gw_metastore **out, bool *unreadable,
+                            gw_error *err)
 {
     gw_error ignored;
     pthread_condattr_t monotonic;
-    gw_metastore *k = malloc(sizeof *k);
-    if (!k)
+    gw_metastore *store = malloc(sizeof *store);
+    *unreadable = false;
+    if (!store)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *k = (gw_metastore){.config = *config,
-                        .settings = *config->settings,
-                        .wake.run = on_wake,
-                        .lock = PTHREAD_MUTEX_INITIALIZER};
+    *store = (gw_metastore){.config = *config,
+                            .settings = *config->settings,
+                            .wake.run = on_wake,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&k->changed, &monotonic);
+    pthread_cond_init(&store->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    if ((*k->settings.etcd
-             ? gw_etcd_backend_open(&k->settings, config->job, config->address, &k->backend, err)
-             : gw_directory_backend_open(&k->settings, &k->backend, err)) ||
-        (config->founding && found(k, err)) || start_threads(k, err)) {
-        gw_metastore_close(k, false, &ignored);
+    gw_status status = *store->settings.etcd
+                           ? gw_etcd_backend_open(&store->settings, config->job, config->address,
+                                                  &store->backend, err)
+                           : gw_directory_backend_open(&store->settings, &store->backend, err);
+    if (!status && config->creates_job) {
+        status = create_job(store, err);
+        *unreadable = store->unreadable;
+    }
+    if (status || start_threads(store, err)) {
+        gw_metastore_close(store, false, &ignored);
         return err->status;
     }
-    *out = k;
+    *out = store;
     return GW_OK;
 }
 
-static gw_status erase_state(gw_metastore *k, gw_error *err)
+static gw_status erase_state(gw_metastore *store, gw_error *err)
 {
     gw_status status = gw_fail(err, GW_ERR_EVICTED, "this is no longer the coordinator");
-    for (int attempt = 0; k->claim.term && attempt < ERASE_ATTEMPTS; attempt++)
-        if ((status = k->backend->erase(k->backend, k->claim.term, err)) != GW_ERR_TRANSPORT)
+    for (int attempt = 0; store->campaign.term && attempt < ERASE_ATTEMPTS; attempt++)
+        if ((status = store->backend->erase(store->backend, store->campaign.term, err)) !=
+            GW_ERR_TRANSPORT)
             break;
     if (status)
-        gw_error_set(err, status, "cannot remove the job's state from %s: %s", k->backend->name,
+        gw_error_set(err, status, "cannot remove the job's state from %s: %s", store->backend->name,
                      err->text);
     return status;
 }
 
-gw_status gw_metastore_close(gw_metastore *k, bool erase, gw_error *err)
+gw_status gw_metastore_close(gw_metastore *store, bool erase, gw_error *err)
 {
     gw_status status = GW_OK;
-    pthread_mutex_lock(&k->lock);
-    k->closing = true;
-    pthread_cond_broadcast(&k->changed);
-    pthread_mutex_unlock(&k->lock);
-    if (k->backend) {
-        k->backend->hurry = !erase;
-        for (size_t i = 0; i < k->thread_count; i++)
-            pthread_join(k->threads[i], NULL);
-        k->backend->hurry = false;
-        status = erase ? erase_state(k, err) : GW_OK;
-        k->backend->close(k->backend);
+    pthread_mutex_lock(&store->lock);
+    store->closing = true;
+    pthread_cond_broadcast(&store->changed);
+    pthread_mutex_unlock(&store->lock);
+    if (store->backend) {
+        store->backend->cancel = !erase;
+        for (size_t i = 0; i < store->thread_count; i++)
+            pthread_join(store->threads[i], NULL);
+        store->backend->cancel = false;
+        status = erase ? erase_state(store, err) : GW_OK;
+        store->backend->close(store->backend);
     }
-    if (k->posted)
-        gw_loop_drain(k->config.loop);
-    gw_buf_free(&k->state);
-    gw_buf_free(&k->records);
-    pthread_cond_destroy(&k->changed);
-    pthread_mutex_destroy(&k->lock);
-    free(k);
+    if (store->posted)
+        gw_loop_drain(store->config.loop);
+    gw_buf_free(&store->state);
+    gw_buf_free(&store->records);
+    pthread_cond_destroy(&store->changed);
+    pthread_mutex_destroy(&store->lock);
+    free(store);
     return status;
 }

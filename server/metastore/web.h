@@ -16,8 +16,11 @@ typedef struct gw_post {
     gw_buf reply; /* the caller frees it */
 } gw_post;
 
-/* A request fails once `hurry` is true. The first call must come before any thread uses another. */
-gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_web **out,
+/*
+ * Requests fail once `*cancel` is true. The first call loads libcurl, and must not race with
+ * another.
+ */
+gw_status gw_web_open(const gw_settings *settings, const atomic_bool *cancel, gw_web **out,
                       gw_error *err);
 
 /* GW_ERR_REFUSED means that TLS cannot work as it is set up. */

@@ -9,11 +9,11 @@ static gw_status absent(gw_error *err)
                    "again, or leave etcd unset");
 }
 
-gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_web **out,
+gw_status gw_web_open(const gw_settings *settings, const atomic_bool *cancel, gw_web **out,
                       gw_error *err)
 {
     (void)settings;
-    (void)hurry;
+    (void)cancel;
     (void)out;
     return absent(err);
 }

@@ -31,7 +31,7 @@ static struct {
 
 struct gw_web {
     CURL *handle;
-    const atomic_bool *hurry;
+    const atomic_bool *cancel;
     char complaint[CURL_ERROR_SIZE];
 };
 
@@ -70,7 +70,7 @@ static int on_progress(void *owner, curl_off_t due_in, curl_off_t in, curl_off_t
     (void)in;
     (void)due_out;
     (void)out;
-    return *((gw_web *)owner)->hurry;
+    return *((gw_web *)owner)->cancel;
 }
 
 /* A proxy in the environment is meant for the internet, and must not get the password. */
@@ -89,7 +89,7 @@ static bool set_up(gw_web *web, const gw_settings *settings)
                                       SET(web, SSLKEY, key) || SET(web, KEYPASSWD, "")));
 }
 
-gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_web **out,
+gw_status gw_web_open(const gw_settings *settings, const atomic_bool *cancel, gw_web **out,
                       gw_error *err)
 {
     if (!curl.loaded && load(err))
@@ -97,7 +97,7 @@ gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_
     gw_web *web = malloc(sizeof *web);
     if (!web)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *web = (gw_web){.handle = curl.easy_init(), .hurry = hurry};
+    *web = (gw_web){.handle = curl.easy_init(), .cancel = cancel};
     if (!web->handle || !set_up(web, settings)) {
         gw_web_close(web);
         return gw_fail(err, GW_ERR_SYSTEM, "cannot use etcd: libcurl refused its options");
@@ -106,6 +106,7 @@ gw_status gw_web_open(const gw_settings *settings, const atomic_bool *hurry, gw_
     return GW_OK;
 }
 
+/* libcurl has no code for a TLS alert about the client's certificate, so only its text tells. */
 static gw_status explain(const gw_web *web, CURLcode code, bool tls, gw_error *err)
 {
     const char *text = *web->complaint ? web->complaint : curl.easy_strerror(code);
@@ -131,7 +132,9 @@ static bool add_header(struct curl_slist **headers, const char *name, const char
     return longer;
 }
 
-/* A member of etcd that has no leader then says so at once, and the next is asked. */
+/*
+ * With Hasleader, a member of etcd that has no leader says so at once, and the next one is asked.
+ */
 gw_status gw_web_post(gw_web *web, gw_post *post, gw_error *err)
 {
     struct curl_slist *headers = NULL;

@@ -1,4 +1,7 @@
-/* An engine's answers to `gradwire doctor`, on lanes that have no part in the job. */
+/*
+ * Answers the probes of `gradwire doctor`, on lanes that have no part in the job: each payload is
+ * sent back with its bits inverted.
+ */
 #ifndef GW_SERVER_RUNTIME_ECHO_H
 #define GW_SERVER_RUNTIME_ECHO_H
 
@@ -15,7 +18,7 @@ typedef struct gw_echoes {
 /* Adopts a connection that has sent PROBE. */
 void gw_echoes_accept(gw_echoes *all, gw_conn *conn);
 
-/* Closes those whose time is up, or all. */
+/* The first closes the echoes whose time is up, and the second all. */
 void gw_echoes_tick(gw_echoes *all);
 void gw_echoes_close(gw_echoes *all);
 

@@ -1,15 +1,14 @@
-/*
- * A service whose coordinator can be replaced. It has one for each term that its metastore wins,
- * made from the stored state, and between terms it points callers to whoever holds the office.
- */
-#include "server/runtime/service.h"
+#include "server/runtime/leadership.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "server/coordinator/log/stored.h"
 #include "server/metastore/etcd.h"
+#include "server/runtime/service.h"
 #include "server/store/arena.h"
+
+#define WAY_OUT "to start a new job, empty that directory or name another"
 
 static bool leaves_host(const gw_address *to, gw_endpoint *source)
 {
@@ -44,15 +43,18 @@ void gw_leadership_name_host(const gw_settings *settings, const gw_listener *lis
 
 static void keep(gw_coordinator_host *host, gw_bytes records, bool whole)
 {
-    gw_leadership *leadership = &GW_OWNER(host, gw_service, host)->leadership;
+    gw_leadership *leadership = &GW_OWNER(host, gw_service, storage.host)->leadership;
     gw_metastore_write(leadership->metastore, leadership->term, records, whole);
 }
 
-/* The storage thread may be reading its manifest. */
+/*
+ * Ends this term's coordinator. It is freed later if the storage thread may be reading its
+ * manifest.
+ */
 static void retire(gw_service *s)
 {
     gw_coordinator_hang_up(s->coordinator);
-    if (s->pending)
+    if (s->storage.pending)
         s->leadership.retired = s->coordinator;
     else
         gw_coordinator_free(s->coordinator);
@@ -60,15 +62,16 @@ static void retire(gw_service *s)
     s->leadership.served = false;
 }
 
+/* Whether this process's server still hears from a coordinator. */
 static bool session_is_sound(const gw_service *s)
 {
     return s->own && s->own->channel.conn &&
            s->loop->now - s->own->heard < 2 * gw_heartbeat_interval(s->settings) + GW_TICK;
 }
 
-static gw_status recover(gw_service *s, const gw_metastore_events *news, gw_error *err)
+static gw_status recover(gw_service *s, const gw_metastore_events *events, gw_error *err)
 {
-    gw_bytes state = gw_buf_bytes(&news->state);
+    gw_bytes state = gw_buf_bytes(&events->state);
     uint64_t job;
     if (!state.size && s->leadership.initial)
         return gw_service_begin_job(s, err);
@@ -80,24 +83,25 @@ static gw_status recover(gw_service *s, const gw_metastore_events *news, gw_erro
     gw_log(&s->log, GW_LOG_WARNING, "%s has taken over as the coordinator, at %s", s->identity,
            s->leadership.address);
     /* While etcd was out of reach, the last coordinator could not have spoken even if it lived. */
-    gw_coordinator_resume(
-        s->coordinator, s->own ? GW_MIN(s->loop->now - s->own->heard, news->reachable) : 0, false);
+    gw_coordinator_resume(s->coordinator,
+                          s->own ? GW_MIN(s->loop->now - s->own->heard, events->reachable) : 0,
+                          false);
     return GW_OK;
 }
 
-static void change_term(gw_service *s, const gw_metastore_events *news)
+static void change_term(gw_service *s, const gw_metastore_events *events)
 {
     gw_leadership *leadership = &s->leadership;
     gw_error err = {GW_ERR_BUSY, "its last checkpoint is still being written"};
     if (s->coordinator) {
         gw_log(&s->log, GW_LOG_WARNING, "this process is no longer the coordinator: %s",
-               news->trouble.status ? news->trouble.text : "its lease in etcd has run out");
+               events->trouble.status ? events->trouble.text : "its lease in etcd has run out");
         retire(s);
     }
-    leadership->term = news->term;
-    if (news->term && (leadership->retired || recover(s, news, &err)))
-        gw_metastore_resign(leadership->metastore, news->term, &err);
-    else if (news->term && s->own)
+    leadership->term = events->term;
+    if (events->term && (leadership->retired || recover(s, events, &err)))
+        gw_metastore_resign(leadership->metastore, events->term, &err);
+    else if (events->term && s->own)
         gw_session_redirect(s->own, leadership->address);
 }
 
@@ -116,11 +120,11 @@ static void start_anew(gw_service *s)
         leadership->end.status = GW_OK;
 }
 
-static void note_news(gw_service *s, const gw_metastore_events *news)
+static void note_events(gw_service *s, const gw_metastore_events *events)
 {
     gw_leadership *leadership = &s->leadership;
-    gw_error trouble = news->trouble;
-    if (news->gone)
+    gw_error trouble = events->trouble;
+    if (events->gone)
         gw_error_set(&trouble, GW_ERR_JOB,
                      "the job is no longer in %s: it has ended, or its keys were removed",
                      gw_metastore_place(leadership->metastore));
@@ -129,17 +133,20 @@ static void note_news(gw_service *s, const gw_metastore_events *news)
         gw_log(&s->log, GW_LOG_WARNING, "%s%s",
                s->coordinator ? "" : "cannot stand by as the coordinator: ", trouble.text);
     leadership->trouble = trouble;
-    if (*news->holder && strcmp(news->holder, leadership->holder) != 0) {
+    if (*events->holder && strcmp(events->holder, leadership->holder) != 0) {
         if (!s->own)
             gw_log(&s->log, GW_LOG_WARNING, "the coordinator is now at %s; standing by",
-                   news->holder);
-        else if (!session_is_sound(s) && strcmp(news->holder, s->own->discovery.coordinator) != 0)
-            gw_session_redirect(s->own, news->holder);
+                   events->holder);
+        else if (!session_is_sound(s) && strcmp(events->holder, s->own->discovery.coordinator) != 0)
+            gw_session_redirect(s->own, events->holder);
     }
-    memcpy(leadership->holder, news->holder, sizeof leadership->holder);
+    memcpy(leadership->holder, events->holder, sizeof leadership->holder);
 }
 
-/* A server's session has a deadline of its own, but need not wait it out for a job that is gone. */
+/*
+ * Gives up on a job that is gone or has no coordinator. A server's session has a deadline of its
+ * own, but need not wait that out for a job that is gone.
+ */
 static void review_end(gw_service *s, bool gone)
 {
     gw_leadership *leadership = &s->leadership;
@@ -165,15 +172,15 @@ void gw_leadership_review(gw_service *s)
     static const gw_error unfit = {GW_ERR_LIMIT, "it ran out of memory"};
     gw_leadership *leadership = &s->leadership;
     bool wanted = !leadership->retired && !session_is_sound(s) && !(s->own && s->own->ended);
-    gw_metastore_events news;
-    gw_metastore_poll(leadership->metastore, wanted, &news);
-    bool changed = news.term != leadership->term;
+    gw_metastore_events events;
+    gw_metastore_poll(leadership->metastore, wanted, &events);
+    bool changed = events.term != leadership->term;
     if (changed)
-        change_term(s, &news);
-    gw_buf_free(&news.state);
+        change_term(s, &events);
+    gw_buf_free(&events.state);
     if (changed)
         gw_release_freed();
-    if (s->coordinator && news.kept) {
+    if (s->coordinator && events.kept) {
         leadership->served = true;
         gw_coordinator_kept(s->coordinator);
     }
@@ -181,8 +188,8 @@ void gw_leadership_review(gw_service *s)
         start_anew(s);
     if (s->coordinator && gw_coordinator_outcome(s->coordinator)->unfit)
         gw_metastore_resign(leadership->metastore, leadership->term, &unfit);
-    note_news(s, &news);
-    review_end(s, news.gone);
+    note_events(s, &events);
+    review_end(s, events.gone);
 }
 
 void gw_leadership_redirect(const gw_service *s, gw_conn *conn)
@@ -205,18 +212,22 @@ static void on_woken(void *service)
     gw_leadership_review(service);
 }
 
-static gw_status open_metastore(gw_service *s, bool founding, gw_error *err)
+static gw_status open_metastore(gw_service *s, bool creates_job, gw_error *err)
 {
-    s->host.keep = keep;
+    bool unreadable;
+    s->storage.host.keep = keep;
     s->leadership.last_filled = s->loop->now;
     gw_metastore_config config = {.settings = s->settings,
                                   .loop = s->loop,
                                   .job = s->job,
                                   .address = s->leadership.address,
-                                  .founding = founding,
+                                  .creates_job = creates_job,
                                   .woken = on_woken,
                                   .owner = s};
-    return gw_metastore_open(&config, &s->leadership.metastore, err);
+    gw_status status = gw_metastore_open(&config, &s->leadership.metastore, &unreadable, err);
+    if (status && unreadable)
+        gw_append(err->text, sizeof err->text, "; " WAY_OUT);
+    return status;
 }
 
 static gw_status check_same_job(const gw_service *s, const gw_settings *stored, gw_error *err)
@@ -229,7 +240,10 @@ static gw_status check_same_job(const gw_service *s, const gw_settings *stored, 
     return differing ? gw_fail(err, GW_ERR_MISMATCH, "it has %s, not %s", its, ours) : GW_OK;
 }
 
-/* Another run_id is another job for certain. Otherwise only its members can tell. */
+/*
+ * A state with another run_id is another job's for certain. Otherwise it goes on trial, since only
+ * its members can tell.
+ */
 static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
 {
     const char *place = gw_metastore_place(s->leadership.metastore);
@@ -250,27 +264,24 @@ static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
     return GW_OK;
 }
 
-gw_status gw_leadership_found(gw_service *s, gw_error *err)
+gw_status gw_leadership_start(gw_service *s, gw_error *err)
 {
-    static const char way_out[] = "to start a new job, empty that directory or name another";
     gw_leadership *leadership = &s->leadership;
-    gw_metastore_events news;
-    if (open_metastore(s, true, err)) {
-        if (strstr(err->text, "cannot recover"))
-            gw_append(err->text, sizeof err->text, "; %s", way_out);
+    gw_metastore_events events;
+    if (open_metastore(s, true, err))
         return err->status;
-    }
-    gw_metastore_poll(leadership->metastore, true, &news);
-    leadership->term = news.term;
-    gw_status status = news.state.size ? try_recovery(s, gw_buf_bytes(&news.state), err) : GW_OK;
-    gw_buf_free(&news.state);
+    gw_metastore_poll(leadership->metastore, true, &events);
+    leadership->term = events.term;
+    gw_status status =
+        events.state.size ? try_recovery(s, gw_buf_bytes(&events.state), err) : GW_OK;
+    gw_buf_free(&events.state);
     if (status)
         return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s; %s",
-                       gw_metastore_place(leadership->metastore), err->text, way_out);
+                       gw_metastore_place(leadership->metastore), err->text, WAY_OUT);
     if (*s->settings->etcd)
         gw_log(&s->log, GW_LOG_INFO, "keeping the job's state in %s, with a lease of %gs%s",
-               gw_metastore_place(leadership->metastore), gw_seconds(news.lease),
-               news.lease > s->settings->dead_after
+               gw_metastore_place(leadership->metastore), gw_seconds(events.lease),
+               events.lease > s->settings->dead_after
                    ? ": etcd grants none shorter, so a takeover takes longer than dead_after"
                    : "");
     leadership->initial = !s->coordinator;
@@ -282,7 +293,6 @@ gw_status gw_leadership_stand_by(gw_service *s, gw_error *err)
     return open_metastore(s, false, err);
 }
 
-/* A job that goes on is left to the next coordinator. */
 void gw_leadership_close(gw_service *s)
 {
     gw_leadership *leadership = &s->leadership;

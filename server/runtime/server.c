@@ -8,6 +8,7 @@
 #include "common/transport/bind.h"
 #include "server/optim/stopwatch.h"
 #include "server/runtime/cpus.h"
+#include "server/runtime/server_network.h"
 
 enum { CPUS_PER_ENGINE = 4, DEFAULT_MAX_ENGINES = 8, FILES_PER_ENGINE = 12, SPARE_FILES = 16 };
 
@@ -57,7 +58,7 @@ static void from_engine(void *owner, const gw_msg *msg)
         pass_report(s, *msg);
     } else if (msg->type != GW_MSG_TRANSPORT) {
         gw_session_send(&s->session, msg);
-    } else if (!s->no_rdma.status) { /* its other engines are likely to say the same */
+    } else if (!s->no_rdma.status) { /* the other engines are likely to say the same */
         s->no_rdma.status = (gw_status)msg->transport.status;
         announce_transport(s, msg->transport);
     }
@@ -76,7 +77,10 @@ static gw_status reserve_files(const gw_server *s, gw_error *err)
                           "a lane from each trainer to each engine", err);
 }
 
-/* The engine's thread inherits these CPUs, and pages come from the node that first touches them. */
+/*
+ * Binds this thread to the CPUs near the engine's NIC while it starts the engine. The engine's
+ * thread inherits them, and pages come from the node that first touches them.
+ */
 static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
 {
     gw_worker_config config = {.settings = &s->settings,
@@ -173,7 +177,10 @@ static void on_conn_request(gw_listener *listener, const gw_conn_request *reques
 
 /* ---- The end ---- */
 
-/* NULL too if the job can go on under another. */
+/*
+ * The coordinator in this process, if the process must stay until that is done. NULL if there is
+ * none, or if the job can go on under another.
+ */
 static gw_coordinator *coordinator_to_see_out(const gw_server *s)
 {
     gw_coordinator *coordinator = s->service.coordinator;
@@ -215,7 +222,7 @@ static void on_ended(gw_session *session, const gw_error *why)
     bool goes_on = coordinator && !gw_coordinator_outcome(coordinator)->ended;
     if (goes_on && (!why->status || why->status == GW_ERR_EVICTED))
         stay_as_coordinator(s);
-    else if (coordinator) /* which has said why, or does now */
+    else if (coordinator) /* it logs the cause, if it has not yet */
         gw_coordinator_fail(coordinator, GW_ERR_JOB,
                             "server 0, which hosts the coordinator, left: %s", why->text);
     else if (why->status)
@@ -273,95 +280,6 @@ static uint64_t default_engines(const gw_rdma *rdma)
     return (wanted + nics - 1) / nics * nics;
 }
 
-/* With no host, the session advertises the address from which it reaches the coordinator. */
-static gw_status choose_address(gw_server *s, gw_address *advertised, gw_error *err)
-{
-    const char *interface = s->settings.interface;
-    gw_endpoint at;
-    bool everywhere = gw_endpoint_is_any(&s->listener.at);
-    *advertised = gw_endpoint_address(&s->listener.at);
-    if (*s->settings.advertise)
-        return gw_address_parse_or(s->settings.advertise, advertised->port, advertised, err);
-    if (!*interface) {
-        if (everywhere)
-            *advertised->host = '\0';
-        return GW_OK;
-    }
-    if (!gw_interface_endpoints(interface, &at, 1))
-        return gw_fail(err, GW_ERR_INVALID,
-                       "interface=%s does not exist or has no address; see 'ip address'",
-                       interface);
-    if (everywhere)
-        memcpy(advertised->host, gw_endpoint_address(&at).host, sizeof advertised->host);
-    else if (!s->listener.confined && strcmp(advertised->host, gw_endpoint_address(&at).host) != 0)
-        return gw_fail(err, GW_ERR_INVALID,
-                       "interface=%s has the address %s, but the server listens only on %s; listen "
-                       "on every address, with a token",
-                       interface, gw_endpoint_address(&at).host, advertised->host);
-    return GW_OK;
-}
-
-static gw_status open_rdma(gw_server *s, gw_error *err)
-{
-    gw_endpoint preferred = s->listener.at;
-    gw_address coordinator;
-    bool present = false;
-    bool has_preference = !gw_endpoint_is_any(&preferred) ||
-                          (!gw_address_parse(s->settings.coordinator, &coordinator, err) &&
-                           gw_route_source(&coordinator, &preferred));
-    if (!gw_may_use(&s->settings, GW_TRANSPORT_RDMA))
-        gw_error_set(err, GW_OK, "it has transport=%s", gw_transport_names[s->settings.transport]);
-    else if (gw_tls_bars_rdma(&s->settings))
-        gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
-    else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
-             !gw_rdma_choose(s->rdma, has_preference ? &preferred : NULL,
-                             !gw_endpoint_is_any(&s->listener.at), err))
-        return GW_OK;
-    gw_rdma_close(s->rdma);
-    s->rdma = NULL;
-    if (s->settings.transport == GW_TRANSPORT_RDMA)
-        return gw_fail(err, GW_ERR_TRANSPORT,
-                       "transport=rdma does not work here: %s; transport=auto would use tcp",
-                       err->text);
-    gw_error_set(&s->no_rdma, present ? GW_ERR_TRANSPORT : GW_OK, "%s", err->text);
-    return GW_OK;
-}
-
-/* ---- Joining ---- */
-
-static bool follows_coordinator(const gw_server *s)
-{
-    return s->listener.joins && !*s->settings.listen;
-}
-
-/* A coordinator that is dialled on loopback may listen elsewhere too, and says so once reached. */
-static bool coordinator_is_beyond_loopback(const gw_settings *settings)
-{
-    gw_address coordinator;
-    gw_endpoint source;
-    gw_error ignored;
-    return !gw_address_parse(settings->coordinator, &coordinator, &ignored) &&
-           gw_route_source(&coordinator, &source) && !gw_endpoint_is_loopback(&source);
-}
-
-static gw_status before_join(gw_session *session, const gw_conn *conn, gw_error *err)
-{
-    gw_server *s = GW_OWNER(session, gw_server, session);
-    bool confined = follows_coordinator(s) && conn->loopback && !conn->exposed;
-    s->coordinator_exposed = conn->exposed;
-    if (gw_listener_match_job(&s->listener, confined, err) ||
-        choose_address(s, &session->advertised, err))
-        return err->status;
-    if (gw_tls_bars_rdma(&s->settings) && gw_may_use(&s->settings, GW_TRANSPORT_RDMA)) {
-        gw_rdma_close(s->rdma);
-        s->rdma = NULL;
-        gw_error_set(&s->no_rdma, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
-    }
-    if (follows_coordinator(s))
-        gw_listener_announce(&s->listener);
-    return GW_OK;
-}
-
 static gw_status host_coordinator(gw_server *s, gw_error *err)
 {
     if (*s->settings.etcd)
@@ -387,7 +305,8 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
                                 .admit = on_conn_request,
                                 .takes_sites = true,
                                 .joins = !hosting};
-    s->listener.confined = follows_coordinator(s) && !coordinator_is_beyond_loopback(settings);
+    s->listener.confined =
+        gw_server_follows_coordinator(s) && !gw_coordinator_is_beyond_loopback(settings);
     s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,
@@ -398,14 +317,14 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
         .settings = &s->settings, .log = &s->log, .now = &loop->now, .dialer = &s->dialer.dialer};
     if (gw_identity_make(&session->context.identity, err) ||
         gw_listener_open(&s->listener, hosting ? GW_DEFAULT_PORT : 0, err) ||
-        choose_address(s, &session->advertised, err) || open_rdma(s, err) ||
+        gw_server_choose_address(s, &session->advertised, err) || gw_server_open_rdma(s, err) ||
         (hosting ? host_coordinator(s, err) : *settings->etcd && gw_metastore_probe(settings, err)))
         return err->status;
     s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
-    if (!follows_coordinator(s))
+    if (!gw_server_follows_coordinator(s))
         gw_listener_announce(&s->listener);
     session->events = &events;
-    session->before_join = hosting ? NULL : before_join;
+    session->before_join = hosting ? NULL : gw_server_before_join;
     session->role = GW_ROLE_SERVER;
     session->engines = (uint32_t)s->settings.engines;
     s->ticker.run = on_tick;

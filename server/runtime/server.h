@@ -1,4 +1,7 @@
-/* A server: a member of the job that passes the coordinator's word on to its engines. */
+/*
+ * A server process: a member of the job that starts the engines and passes messages between them
+ * and the coordinator, which it may also host.
+ */
 #ifndef GW_SERVER_RUNTIME_SERVER_H
 #define GW_SERVER_RUNTIME_SERVER_H
 
@@ -21,8 +24,8 @@ typedef struct gw_server {
     gw_worker *workers[GW_MAX_ENGINES];
     gw_report reports[GW_MAX_ENGINES]; /* each engine's last, in no order and without its lists */
     bool serving;
-    unsigned signals;         /* that have asked it to stop */
-    bool coordinator_exposed; /* the one that it joined listens beyond loopback */
+    unsigned signals;         /* how many have asked the server to stop */
+    bool coordinator_exposed; /* the coordinator listens beyond loopback */
     gw_error outcome;         /* once the session has ended */
 
     gw_settings coordinator_settings;

@@ -8,118 +8,9 @@
 #include "common/os/identity.h"
 #include "server/checkpoint/directory.h"
 #include "server/checkpoint/start.h"
-#include "server/coordinator/snapshot/commit.h"
 
 #define STOP_WAIT GW_SECOND
 #define SITE_LOOK_EVERY (GW_SECOND / 2)
-
-/* ---- Storage ---- */
-
-static gw_status take_lock(gw_service *s, gw_ckpt_lock *lock, const char *directory, gw_error *err)
-{
-    return gw_ckpt_lock_take(lock, directory, s->job, s->identity, err);
-}
-
-static void release_locks(gw_service *s)
-{
-    gw_ckpt_lock_release(&s->lock);
-    gw_ckpt_lock_release(&s->save_lock);
-}
-
-static void on_stored(gw_task *task)
-{
-    gw_service *service = GW_OWNER(task, gw_service, stored);
-    if (service->storing)
-        pthread_join(service->thread, NULL);
-    service->storing = service->pending = false;
-    if (service->coordinator)
-        gw_coordinator_stored(service->coordinator, service->path, &service->outcome);
-    gw_coordinator_free(service->leadership.retired);
-    service->leadership.retired = NULL;
-}
-
-/* The commit checks again, since a link may have changed while the engines wrote. */
-static gw_status begin_or_commit(gw_service *s, gw_error *err)
-{
-    const char *root = s->settings->checkpoint_root, *directory = s->directory;
-    char resolved[PATH_MAX];
-    bool own = strcmp(directory, s->settings->checkpoint_dir) == 0;
-    if (*root && !own) {
-        if (gw_ckpt_confine(root, directory, resolved, err))
-            return err->status;
-        directory = resolved;
-    }
-    if (take_lock(s, own ? &s->lock : &s->save_lock, directory, err))
-        return gw_fail(err, GW_ERR_STORAGE, "%s", err->text);
-    if (!s->manifest)
-        return gw_ckpt_begin(directory, s->path, err);
-    gw_manifest manifest = *s->manifest;
-    manifest.job = s->job;
-    return gw_ckpt_commit(directory, s->staging, &manifest, s->keep, s->path, err);
-}
-
-/* With its staging directory gone, the last coordinator cannot commit any more. */
-static gw_status find_committed(gw_service *s, gw_error *err)
-{
-    gw_ckpt_latest latest;
-    gw_ckpt *newest;
-    gw_ckpt_discard(s->staging);
-    if (gw_ckpt_find_latest(s->directory, &latest, err) ||
-        gw_ckpt_open(latest.committed, &newest, err))
-        return err->status;
-    bool same = gw_manifest_digest(gw_ckpt_manifest(newest)) == s->sought;
-    snprintf(s->path, sizeof s->path, "%s", gw_ckpt_path(newest));
-    gw_ckpt_close(newest);
-    return same ? GW_OK : gw_fail(err, GW_ERR_STORAGE, "it was not committed");
-}
-
-static void *store(void *argument)
-{
-    gw_service *s = argument;
-    gw_status status = GW_OK;
-    if (s->directory && s->staging && !s->manifest)
-        status = find_committed(s, &s->outcome);
-    else if (s->directory)
-        status = begin_or_commit(s, &s->outcome);
-    else
-        gw_ckpt_discard(s->staging);
-    if (status || s->staging) /* all but a save's successful start */
-        gw_ckpt_lock_release(&s->save_lock);
-    s->outcome.status = status;
-    gw_loop_post(s->loop, &s->stored);
-    return NULL;
-}
-
-static void commit(gw_coordinator_host *host, const char *directory, const char *staging,
-                   const gw_manifest *manifest, uint64_t keep)
-{
-    gw_service *s = GW_OWNER(host, gw_service, host);
-    s->directory = directory;
-    s->staging = staging;
-    s->manifest = manifest;
-    s->keep = keep;
-    s->pending = true;
-    s->storing = !gw_thread_start(&s->thread, "gw-storage", store, s, &s->outcome);
-    if (!s->storing)
-        gw_loop_post(s->loop, &s->stored);
-}
-
-static void begin(gw_coordinator_host *host, const char *directory)
-{
-    commit(host, directory, NULL, NULL, 0);
-}
-
-static void discard(gw_coordinator_host *host, const char *staging)
-{
-    commit(host, NULL, staging, NULL, 0);
-}
-
-static void recall(gw_coordinator_host *host, const char *directory, const char *staging,
-                   uint64_t digest)
-{
-    GW_OWNER(host, gw_service, host)->sought = digest;
-    commit(host, directory, staging, NULL, 0);
-}
 
 /* ---- Sites' tokens ---- */
 
@@ -160,13 +51,22 @@ static gw_status check_sites(const gw_settings *settings, gw_error *err)
 
 /* ---- Life ---- */
 
+static void on_stored(gw_storage *storage, const char *path, const gw_error *outcome)
+{
+    gw_service *s = GW_OWNER(storage, gw_service, storage);
+    if (s->coordinator)
+        gw_coordinator_stored(s->coordinator, path, outcome);
+    gw_coordinator_free(s->leadership.retired);
+    s->leadership.retired = NULL;
+}
+
 static void on_tick(gw_task *task)
 {
     gw_service *s = GW_OWNER(task, gw_service, ticker);
     if (s->leadership.metastore)
         gw_leadership_review(s);
-    if (!s->coordinator && !s->pending)
-        release_locks(s);
+    if (!s->coordinator && !s->storage.pending)
+        gw_storage_unlock(&s->storage);
     if (!s->coordinator)
         return;
     if (s->loop->now >= s->next_site_look)
@@ -191,24 +91,9 @@ static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
     return GW_OK;
 }
 
-static gw_status lock_checkpoint_dir(gw_service *s, gw_error *err)
-{
-    const char *directory = s->settings->checkpoint_dir;
-    if (!*directory)
-        return GW_OK;
-    if (take_lock(s, &s->lock, directory, err))
-        return gw_fail(err, err->status, "cannot use checkpoint_dir: %s", err->text);
-    if (!s->lock.held)
-        gw_log(&s->log, GW_LOG_WARNING,
-               "the file system of %s has no locks, so nothing keeps a second job out of it; mount "
-               "it with flock support",
-               directory);
-    return GW_OK;
-}
-
 static gw_coordinator_config configure(gw_service *s)
 {
-    return (gw_coordinator_config){.host = &s->host,
+    return (gw_coordinator_config){.host = &s->storage.host,
                                    .settings = s->settings,
                                    .log = &s->log,
                                    .now = &s->loop->now,
@@ -222,7 +107,8 @@ static gw_coordinator_config configure(gw_service *s)
 gw_status gw_service_begin_job(gw_service *s, gw_error *err)
 {
     gw_ckpt *restore;
-    if (lock_checkpoint_dir(s, err) || gw_ckpt_open_start(s->settings, &s->log, &restore, err))
+    if (gw_storage_lock(&s->storage, &s->log, err) ||
+        gw_ckpt_open_start(s->settings, &s->log, &restore, err))
         return err->status;
     gw_coordinator_config config = configure(s);
     config.restore = restore ? gw_ckpt_manifest(restore) : NULL;
@@ -234,10 +120,13 @@ gw_status gw_service_begin_job(gw_service *s, gw_error *err)
     return status;
 }
 
-/* A job that is running goes on without the lock, and each of its saves tries again. */
+/*
+ * A job that is running goes on even if checkpoint_dir is locked, and each save tries the lock
+ * again.
+ */
 gw_status gw_service_recover_job(gw_service *s, gw_bytes state, gw_error *err)
 {
-    if (lock_checkpoint_dir(s, err))
+    if (gw_storage_lock(&s->storage, &s->log, err))
         gw_log(&s->log, GW_LOG_WARNING, "%s", err->text);
     gw_coordinator_config config = configure(s);
     config.state = state;
@@ -249,13 +138,17 @@ static gw_status prepare(gw_service *s, const gw_service_config *config, gw_erro
     gw_settings *settings = config->settings;
     gw_identity identity;
     *s = (gw_service){
-        .host = {.begin = begin, .commit = commit, .discard = discard, .recall = recall},
+
         .settings = settings,
         .own = config->own,
         .loop = config->loop,
         .log = {settings->log_level, "coordinator", settings->log_format},
-        .ticker.run = on_tick,
-        .stored.run = on_stored};
+        .ticker.run = on_tick};
+    gw_storage_init(&s->storage, &(gw_storage_config){.loop = s->loop,
+                                                      .settings = settings,
+                                                      .job = &s->job,
+                                                      .identity = s->identity,
+                                                      .done = on_stored});
     gw_ckpt_log_as(settings->log_format);
     gw_address_format(&config->address, s->leadership.address);
     if (gw_identity_make(&identity, err))
@@ -271,7 +164,7 @@ gw_status gw_service_start(gw_service *s, const gw_service_config *config, gw_er
     gw_settings *settings = config->settings;
     if (prepare(s, config, err) || gw_settings_finish_coordinator(settings, s->own, err) ||
         check_sites(settings, err) || check_checkpoint_dir(settings, err) ||
-        (settings->coordinator_wait ? gw_leadership_found : gw_service_begin_job)(s, err)) {
+        (settings->coordinator_wait ? gw_leadership_start : gw_service_begin_job)(s, err)) {
         gw_service_stop(s);
         return err->status;
     }
@@ -293,7 +186,7 @@ gw_status gw_service_stand_by(gw_service *s, const gw_service_config *config, gw
 void gw_service_stop(gw_service *s)
 {
     if (!s->coordinator && !s->leadership.metastore) {
-        release_locks(s); /* of a start that failed */
+        gw_storage_unlock(&s->storage); /* a start that failed may have locked it */
         return;
     }
     if (s->leadership.metastore) {
@@ -302,14 +195,10 @@ void gw_service_stop(gw_service *s)
         gw_coordinator_fail(s->coordinator, GW_ERR_JOB, "the coordinator's process is ending");
         gw_coordinator_tick(s->coordinator);
     }
-    while (s->storing) {
-        pthread_join(s->thread, NULL);
-        s->storing = false;
-        gw_loop_drain(s->loop); /* which may start the next operation */
-    }
+    gw_storage_finish(&s->storage);
     gw_list_remove(&s->ticker.link);
     gw_loop_drain(s->loop);
-    release_locks(s);
+    gw_storage_unlock(&s->storage);
     if (s->coordinator)
         s->ending = *gw_coordinator_outcome(s->coordinator);
     gw_coordinator_free(s->coordinator);
@@ -330,7 +219,7 @@ void gw_service_admit(gw_service *s, const gw_conn_request *request)
         return;
     }
     s->leadership.visited = true;
-    if (request->hello.site.serial && s->coordinator) /* its token may be only a moment old */
+    if (request->hello.site.serial && s->coordinator) /* the token may be only a moment old */
         follow_sites(s);
     gw_conn *conn = gw_conn_request_welcome(request, s->loop, (gw_welcome){0});
     if (conn && s->coordinator)

@@ -17,7 +17,7 @@ struct gw_spill {
     pthread_t thread;
     gw_task courier;
 
-    /* The thread's. */
+    /* Only the spill's thread uses these. */
     int fd;
     uint64_t cached;
 
@@ -91,7 +91,7 @@ static gw_status explain(const gw_spill *spill, gw_spill_kind kind, int code, gw
 
 /* ---- The thread ---- */
 
-/* False once it is closing. */
+/* Waits for jobs, and takes them all. False once the spill is closing. */
 static bool take_batch(gw_spill *spill, gw_link *batch)
 {
     pthread_mutex_lock(&spill->lock);
@@ -113,7 +113,9 @@ static void hand_back(gw_spill *spill, gw_spill_job *job)
     pthread_mutex_unlock(&spill->lock);
 }
 
-/* Reads go from site to site, so the kernel cannot foresee them, and is told of all that wait. */
+/*
+ * Reads jump between the sites' uploads, so the kernel cannot read ahead unless it is told of them.
+ */
 static void *serve(void *argument)
 {
     gw_spill *spill = argument;

@@ -1,4 +1,7 @@
-/* The file in which an engine stages uploads, and the thread that writes and reads it. */
+/*
+ * Under mode=rounds: the file that holds the uploads for which an engine has no memory, and the
+ * thread that writes and reads it.
+ */
 #ifndef GW_SERVER_RUNTIME_SPILL_H
 #define GW_SERVER_RUNTIME_SPILL_H
 

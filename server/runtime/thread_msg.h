@@ -7,13 +7,16 @@
 
 typedef struct gw_thread_msg gw_thread_msg;
 
-/* One for a thread to post again and again, so that its routine messages allocate nothing. */
+/* A message for one thread to post again and again, so that routine ones allocate nothing. */
 gw_thread_msg *gw_thread_msg_new(void);
 
-/* Takes NULL. A letter that is on its way is still delivered. */
+/* Takes NULL. A message that has been posted is still delivered. */
 void gw_thread_msg_free(gw_thread_msg *message);
 
-/* Makes a letter if `kept` is NULL or still on its way. False if memory ran out. */
+/*
+ * Has `deliver` called on `loop` with a copy of `msg`. The copy is made in `kept`, unless that is
+ * NULL or has yet to be delivered. False if memory ran out.
+ */
 bool gw_thread_msg_post(gw_thread_msg *kept, gw_loop *loop,
                         void (*deliver)(void *to, const gw_msg *msg), void *to, const gw_msg *msg);
 

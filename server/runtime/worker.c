@@ -59,11 +59,11 @@ typedef struct arrival {
     gw_conn_request request;
 } arrival;
 
-/* The socket is a lane unless the trainer takes up the offer, and then it just closes. */
+/* The socket becomes a lane, unless the trainer takes up an offer of rdma or shm and closes it. */
 static void welcome_lane(gw_worker *w, const gw_conn_request *request)
 {
     gw_welcome welcome = {.why_not = w->no_rdma.text, .unusable = w->no_rdma.status != GW_OK};
-    bool site = request->hello.site.serial; /* which must not reach other ranks' memory */
+    bool site = request->hello.site.serial; /* a site must not reach other ranks' memory */
     /* An offer opens the rdma listeners, which a job on loopback should not do needlessly. */
     bool shm_is_enough = !request->exposed && request->hello.shm && w->shm.offer.name;
     if (w->iface && shm_is_enough)
@@ -81,8 +81,10 @@ static void welcome_lane(gw_worker *w, const gw_conn_request *request)
         gw_engine_accept(w->engine, conn);
 }
 
-/* A multi-stream connection that never fills is never opened, and the engine closes it as it does
- * any such lane. */
+/*
+ * Adds a stream to its lane. A lane that never gets all of its streams is never opened, and the
+ * engine closes it as it does any such lane.
+ */
 static void welcome_stream(gw_worker *w, const gw_conn_request *request)
 {
     gw_conn *multistream = gw_multistream_find(&w->multistreams, request->hello.lane,
@@ -127,7 +129,7 @@ static void tell(gw_engine_host *host, const gw_msg *msg)
         gw_log(config->log, GW_LOG_ERROR, "out of memory for a message to the coordinator");
 }
 
-/* A job restores from one place only, so that stays open. */
+/* A job restores from one checkpoint only, so that is opened once and stays open. */
 static const gw_ckpt_tensor *find_source(gw_worker *w, const char *source, const gw_spec *spec,
                                          gw_error *err)
 {
@@ -197,7 +199,10 @@ static void resume_soon(gw_engine_host *host)
 
 /* ---- rdma and shm ---- */
 
-/* Lanes that were on rdma break, and resume over tcp. */
+/*
+ * Gives up rdma, unless transport=rdma forbids that. Lanes that were on it break, and resume over
+ * tcp.
+ */
 static bool fall_back(void *owner, const gw_error *why)
 {
     gw_worker *w = owner;

@@ -1,4 +1,4 @@
-/* An engine with its thread, its memory, its rdma listener and its files. */
+/* A worker hosts one engine: it gives it a thread, memory, listeners and files. */
 #ifndef GW_SERVER_RUNTIME_WORKER_H
 #define GW_SERVER_RUNTIME_WORKER_H
 
@@ -15,8 +15,8 @@ typedef struct gw_worker_config {
     uint32_t server, index;
     gw_address coordinator; /* as this server reaches it */
 
-    gw_rdma *rdma;           /* NULL if the server does not use it, */
-    const gw_error *no_rdma; /* and then why; with GW_OK if that is to be expected */
+    gw_rdma *rdma;           /* NULL if the server does not use rdma */
+    const gw_error *no_rdma; /* why not; with GW_OK if that is to be expected */
     gw_engine_plan plan;     /* with rdma */
 
     /* What the engine has to tell the coordinator arrives here, on this loop. */

@@ -6,7 +6,10 @@
 
 #include "common/config/faults.h"
 
-/* Priorities do not reach across sessions or control groups, so the writer also rests. */
+/*
+ * Steps come first. A nice value has no effect across sessions or control groups, so the writer
+ * also sleeps in proportion to its work.
+ */
 enum { NICENESS = 10, REST_PER_WORK = 3 };
 
 typedef struct receipt {
@@ -33,7 +36,7 @@ static void rest(gw_writer_thread *writer)
         gw_sleep(GW_MIN(REST_PER_WORK * work, GW_TICK));
 }
 
-/* Without a receipt the chunk is merely held until the end. */
+/* Tells the engine that it may release the chunk. If memory runs out, it holds it until the end. */
 static bool on_written(void *context, const gw_ckpt_chunk *chunk)
 {
     gw_writer_thread *writer = context;
@@ -50,8 +53,7 @@ static bool on_written(void *context, const gw_ckpt_chunk *chunk)
 static void *write_part(void *argument)
 {
     gw_writer_thread *writer = argument;
-    setpriority(PRIO_PROCESS, (id_t)gettid(),
-                NICENESS); /* steps come first; Linux sets this per thread */
+    setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS); /* Linux sets this for one thread */
     writer->outcome.status = gw_ckpt_write_part(writer->job, &writer->part, &writer->outcome);
     gw_loop_post(writer->loop, &writer->finished);
     return NULL;

@@ -7,7 +7,7 @@
 #include "common/os/loop.h"
 #include "server/engine/engine.h"
 
-/* Start from zero. Every call is for the engine's thread. */
+/* Start with it zeroed. Only the engine's thread makes calls. */
 typedef struct gw_writer_thread {
     gw_engine *engine;
     gw_loop *loop;

@@ -1,4 +1,4 @@
-/* The coordinator's stored state: as one piece, and as the records of each format. */
+/* The coordinator's stored state: as one segment, and as the records of each format. */
 #include "server/coordinator/log/stored.h"
 #include "server/coordinator/status/report.h"
 #include "server/metastore/format1.h"
@@ -38,13 +38,13 @@ static void recover(gw_bytes state)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     gw_bytes input = {data, (uint32_t)size};
-    gw_assembly pieces = {0};
+    gw_segment_reader segments = {0};
     gw_buf converted = {0};
     gw_error err;
-    gw_assembly_add(&pieces, 0, "the piece", input);
-    if (gw_assembly_end(&pieces, &err))
-        check_refusal(&err, "the piece");
-    gw_buf_free(&pieces.state);
+    gw_segment_reader_add(&segments, 0, "the segment", input);
+    if (gw_segment_reader_end(&segments, &err))
+        check_refusal(&err, "the segment");
+    gw_buf_free(&segments.state);
 
     recover(input);
     if (gw_format1_convert(input, &converted))

@@ -15,7 +15,7 @@ typedef struct bench {
     gw_coordinator *coordinator;
     bool writing, whole;
     gw_buf records;
-    uint64_t pieces; /* written so far */
+    uint64_t segments; /* written so far */
 } bench;
 
 static inline void ignore_path(gw_coordinator_host *host, const char *path)
@@ -63,11 +63,11 @@ static inline void bench_free(bench *b)
     gw_buf_free(&b->records);
 }
 
-/* A fixture is the contents of a state_dir, whose pieces are numbered from 0. */
-static inline gw_buf fixture_pieces(const char *fixture, unsigned most)
+/* A fixture is the contents of a state_dir, whose segments are numbered from 0. */
+static inline gw_buf fixture_segments(const char *fixture, unsigned most)
 {
-    static uint8_t piece[GW_MAX_PIECE];
-    gw_assembly pieces = {0};
+    static uint8_t segment[GW_MAX_SEGMENT];
+    gw_segment_reader segments = {0};
     gw_error failure;
     for (unsigned number = 0; number < most; number++) {
         char name[PATH_MAX];
@@ -75,18 +75,19 @@ static inline gw_buf fixture_pieces(const char *fixture, unsigned most)
         FILE *file = fopen(name, "r");
         if (!file)
             break;
-        gw_assembly_add(&pieces, number, name,
-                        (gw_bytes){piece, (uint32_t)fread(piece, 1, sizeof piece, file)});
+        gw_segment_reader_add(
+            &segments, number, name,
+            (gw_bytes){segment, (uint32_t)fread(segment, 1, sizeof segment, file)});
         fclose(file);
     }
-    CHECK_THAT(!gw_assembly_end(&pieces, &failure), "%s", failure.text);
-    CHECK(pieces.state.size);
-    return pieces.state;
+    CHECK_THAT(!gw_segment_reader_end(&segments, &failure), "%s", failure.text);
+    CHECK(segments.state.size);
+    return segments.state;
 }
 
 static inline gw_buf fixture_state(const char *fixture)
 {
-    return fixture_pieces(fixture, UINT_MAX);
+    return fixture_segments(fixture, UINT_MAX);
 }
 
 #endif

@@ -67,11 +67,11 @@ static void settle(bench *b, gw_state_backend *backend)
 {
     gw_error err;
     while (b->writing) {
-        gw_buf piece = {0};
-        gw_piece_make(gw_buf_bytes(&b->records), b->whole, b->pieces, &(size_t){0}, &piece);
-        CHECK(!backend || !backend->put(backend, 1, b->pieces, gw_buf_bytes(&piece), 0, &err));
-        b->pieces++;
-        gw_buf_free(&piece);
+        gw_buf segment = {0};
+        gw_segment_make(gw_buf_bytes(&b->records), b->whole, b->segments, &(size_t){0}, &segment);
+        CHECK(!backend || !backend->put(backend, 1, b->segments, gw_buf_bytes(&segment), 0, &err));
+        b->segments++;
+        gw_buf_free(&segment);
         b->writing = false;
         gw_coordinator_kept(b->coordinator);
     }
@@ -289,7 +289,7 @@ static void a_restore_begins_from_a_state_with_no_view(const char *fixture)
 {
     static bench b;
     peer peers[MEMBERS + 1];
-    recover(&b, fixture_pieces(fixture, 1));
+    recover(&b, fixture_segments(fixture, 1));
     gw_coordinator *c = b.coordinator;
     CHECK(!c->job.placed && !strcmp(c->catalog.restore.path, "/saved/step-30"));
     CHECK(c->contents.step == RESTORED_STEP &&
@@ -497,37 +497,38 @@ static void puts_go_on_after_a_takeover_and_use_no_more_ids(void)
     bench_free(&b);
 }
 
-/* Three writes, of which the second is whole and takes three pieces; those in `absent` are lost. */
+/* Three writes, of which the second is whole and takes three segments; those in `absent` are lost.
+ */
 static gw_status assemble(unsigned absent, size_t *size)
 {
     static const struct {
         uint32_t size;
         bool whole;
-    } writes[] = {{10, true}, {2 * GW_PIECE_RECORDS + 100, true}, {1, false}};
-    static uint8_t records[3 * GW_PIECE_RECORDS];
-    gw_assembly pieces = {0};
-    gw_buf piece = {0};
+    } writes[] = {{10, true}, {2 * GW_SEGMENT_RECORDS + 100, true}, {1, false}};
+    static uint8_t records[3 * GW_SEGMENT_RECORDS];
+    gw_segment_reader segments = {0};
+    gw_buf segment = {0};
     gw_error err;
     for (size_t i = 0, number = 0; i < GW_LENGTH(writes); i++) {
         for (size_t done = 0; done < writes[i].size; number++) {
-            gw_piece_make((gw_bytes){records, writes[i].size}, writes[i].whole, number, &done,
-                          &piece);
+            gw_segment_make((gw_bytes){records, writes[i].size}, writes[i].whole, number, &done,
+                            &segment);
             if (!(absent >> number & 1))
-                gw_assembly_add(&pieces, number, "it", gw_buf_bytes(&piece));
+                gw_segment_reader_add(&segments, number, "it", gw_buf_bytes(&segment));
         }
     }
-    gw_status status = gw_assembly_end(&pieces, &err);
-    *size = pieces.state.size;
-    gw_buf_free(&pieces.state);
-    gw_buf_free(&piece);
+    gw_status status = gw_segment_reader_end(&segments, &err);
+    *size = segments.state.size;
+    gw_buf_free(&segments.state);
+    gw_buf_free(&segment);
     return status;
 }
 
 static void a_write_counts_whole_or_not_at_all(void)
 {
     size_t size;
-    CHECK(!assemble(0x00, &size) && size == 2 * GW_PIECE_RECORDS + 101);
-    CHECK(!assemble(0x01, &size) && size == 2 * GW_PIECE_RECORDS + 101);
+    CHECK(!assemble(0x00, &size) && size == 2 * GW_SEGMENT_RECORDS + 101);
+    CHECK(!assemble(0x01, &size) && size == 2 * GW_SEGMENT_RECORDS + 101);
     CHECK(!assemble(0x18, &size) && size == 10);
     CHECK(!assemble(0x1d, &size) && size == 0);
     for (unsigned lost = 0x02; lost <= 0x08; lost <<= 1)
