@@ -136,9 +136,9 @@ def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
     assert get(server, "/")[0] == 404
     assert get(server, "/metrics", "POST")[0] == 405
 
-    trainer.signal(signal.SIGKILL)  # so that the coordinator stays, to tell it of the end
-    trainer.wait(-signal.SIGKILL)
-    first.signal(signal.SIGTERM)
+    trainer.signal(signal.SIGSTOP)  # so that the coordinator stays, to tell it of the end
+    first.signal(signal.SIGINT)
+    first.signal(signal.SIGTERM)  # a second signal ends the grace period
     first.wait_for("the job failed")
     eventually(lambda: get(routes_of(first), "/readyz")[0] == 503, "the end", job.timeout)
 
