@@ -29,20 +29,20 @@
  */
 static void review_callers(gw_coordinator *c)
 {
+    gw_job *job = &c->job;
     GW_LIST_EACH (caller, &c->callers.list, gw_caller, link) {
         bool waiting = gw_caller_is_waiting(caller);
-        if (waiting &&
-            gw_now(&c->job) - caller->answered >= gw_heartbeat_interval(c->job.settings)) {
-            caller->answered = gw_now(&c->job);
+        if (waiting && gw_now(job) - caller->answered >= gw_heartbeat_interval(job->settings)) {
+            caller->answered = gw_now(job);
             gw_conn_send(caller->conn, &(gw_msg){.type = GW_MSG_HEARTBEAT});
         }
-        if (caller->watching && !waiting && c->job.phase == GW_ENDED)
+        if (caller->watching && !waiting && job->phase == GW_ENDED)
             gw_status_send(c, caller);
         if (caller->wants_rank)
             gw_admission_review(c, caller);
-        else if (caller->answer && gw_job_has_stored(&c->job, caller->answer_write))
+        else if (caller->answer && gw_job_has_stored(job, caller->answer_write))
             gw_caller_send_end(caller, caller->answer->status, caller->answer->text);
-        else if (!waiting && gw_now(&c->job) - caller->since > IDLE_TIMEOUT)
+        else if (!waiting && gw_now(job) - caller->since > IDLE_TIMEOUT)
             gw_caller_end(caller, NULL);
     }
 }
@@ -85,7 +85,7 @@ static void try_start(gw_coordinator *c)
             c->job.view.paused)
             return;
     for (uint32_t rank = 0; rank < c->members.trainer_count; rank++)
-        if (gw_callers_want_rank(&c->callers, rank)) /* its holder may be dead */
+        if (gw_callers_want_rank(&c->callers, rank)) /* the rank's holder may be dead */
             return;
     gw_job_enter(&c->job, GW_RESTORING);
     if (!c->job.placed)
@@ -109,18 +109,19 @@ static void run(gw_coordinator *c)
 /* Returns whether the trainers have finished. */
 static bool try_finish(gw_coordinator *c)
 {
+    gw_job *job = &c->job;
     uint32_t lost = gw_count_trainers(&c->members, GW_DEAD);
-    if (gw_count_trainers(&c->members, GW_LIVE) || c->job.view.paused ||
+    if (gw_count_trainers(&c->members, GW_LIVE) || job->view.paused ||
         !gw_list_empty(&c->queue.requests) || c->rounds.unapplied)
         return false;
     gw_restore_check(&c->catalog, false);
-    if (c->job.phase == GW_ENDED)
+    if (job->phase == GW_ENDED)
         return false;
-    if (c->job.settings->linger) {
-        gw_job_enter(&c->job, GW_LINGERING);
-        gw_log(c->job.log, GW_LOG_INFO,
+    if (job->settings->linger) {
+        gw_job_enter(job, GW_LINGERING);
+        gw_log(job->log, GW_LOG_INFO,
                "the last trainer has closed; lingering for new ones, until SIGTERM or Ctrl-C");
-        if (*c->job.settings->checkpoint_dir) /* as if periodic, but the schedule stays */
+        if (*job->settings->checkpoint_dir) /* as if periodic, but the schedule stays */
             gw_saver_ask(&c->saver,
                          (gw_save_request){.reason = GW_SAVE_PERIODIC, .rescheduled = true}, "");
         return true;
@@ -146,33 +147,34 @@ static bool everyone_knows(const gw_coordinator *c)
 
 void gw_job_review(gw_coordinator *c)
 {
+    gw_job *job = &c->job;
     if (c->catalog.model_fixed)
         gw_restore_check(&c->catalog, true);
     review_rounds(c);
     review_callers(c);
-    if (c->job.outcome.on_trial) {
+    if (job->outcome.on_trial) {
         gw_trial_review(c);
         return;
     }
-    if (c->job.phase == GW_JOINING)
+    if (job->phase == GW_JOINING)
         try_start(c);
-    if (c->job.phase == GW_RESTORING && !c->catalog.restore.loading && !c->job.view.paused &&
+    if (job->phase == GW_RESTORING && !c->catalog.restore.loading && !job->view.paused &&
         gw_list_empty(&c->queue.requests))
         run(c);
-    if (c->job.phase == GW_RUNNING) {
+    if (job->phase == GW_RUNNING) {
         gw_initial_values_review(&c->catalog);
         gw_barrier_review(&c->barriers);
     }
     gw_servers_review(c);
     gw_saver_review(&c->saver);
-    if (c->job.phase == GW_RUNNING && !gw_job_is_ending(&c->job) && try_finish(c))
+    if (job->phase == GW_RUNNING && !gw_job_is_ending(job) && try_finish(c))
         gw_saver_review(&c->saver);
-    if (gw_job_is_ending(&c->job)) {
+    if (gw_job_is_ending(job)) {
         gw_grace_review(c);
         gw_saver_review(&c->saver);
     }
-    c->job.outcome.ending = c->job.outcome.ended || gw_job_is_ending(&c->job);
+    job->outcome.ending = job->outcome.ended || gw_job_is_ending(job);
     gw_journal_review(c);
-    if (c->job.phase == GW_ENDED)
-        c->job.outcome.everyone_knows = gw_job_is_all_stored(&c->job) && everyone_knows(c);
+    if (job->phase == GW_ENDED)
+        job->outcome.everyone_knows = gw_job_is_all_stored(job) && everyone_knows(c);
 }

@@ -100,15 +100,15 @@ static void convert_view(gw_codec *in, gw_fields *out)
     if (take_number(in, 1))
         put_bytes(out, 8, take_bytes(in, (size_t)8 * PARTITIONS)); /* followers */
     copy_list(in, out, 9, servers, "s418");   /* address, engines, state, host */
-    copy_list(in, out, 10, trainers, "4114"); /* incarnation, presence, initial member, site */
+    copy_list(in, out, 10, trainers, "4114"); /* incarnation, presence, initial, site */
 }
 
 static void convert_saver(gw_codec *in, gw_fields *out)
 {
-    copy(in, out, 1, "4888811");      /* phase, id, step, gate, digest, gate_reached, again */
-    copy(in, out, 8, "4ssss");        /* the trouble and its text, staging, last, stop_cause */
+    copy(in, out, 1, "4888811"); /* phase, id, step, next_periodic, digest, periodic_due, again */
+    copy(in, out, 8, "4ssss");   /* the error and its text, staging, last, stop_cause */
     copy_list(in, out, 13, 4, "84s"); /* answers: id, status, text */
-    /* Requests: asker, reason, incarnation, id, passed, released, directory. */
+    /* Requests: asker, reason, incarnation, id, rescheduled, released, directory. */
     copy_list(in, out, 14, take_number(in, 4), "444811s");
 }
 
@@ -119,9 +119,9 @@ static uint64_t convert_member(gw_codec *in, gw_fields *outer)
 {
     gw_fields out = gw_field_open(outer, 1);
     uint64_t presence = put_number(&out, 1, take_number(in, 4));
-    /* incarnation, pid, process, received, initial member, stopping, informed */
+    /* incarnation, pid, process, received, initial, stopping, end_acked */
     copy(in, &out, 2, "4488111");
-    copy(in, &out, 9, "sssss"); /* host, transport, devices, fate, refusal */
+    copy(in, &out, 9, "sssss"); /* host, transport, devices, eviction, declare_error */
     gw_field_close(outer, &out);
     return presence;
 }
@@ -255,7 +255,7 @@ static void convert_original(gw_codec *in, gw_fields *out)
     convert_options(in, out, 2, GW_LENGTH(options));
 }
 
-static void convert_inheritance(gw_codec *in, gw_fields *outer)
+static void convert_restored_position(gw_codec *in, gw_fields *outer)
 {
     gw_fields out = gw_field_open(outer, 15);
     take_bytes(in, 4 + 1);  /* tensor and whole, which a restore left zero */
@@ -272,12 +272,12 @@ static void convert_entry(gw_codec *in, gw_fields *out)
     convert_spec(in, out);
     convert_original(in, out);
     bool unmade = !put_number(out, 3, take_number(in, 4));
-    copy(in, out, 4, "444441"); /* declarer, root, trouble, unanswered, attempt, in_model */
-    bool inherited = put_number(out, 10, take_number(in, 1));
-    copy(in, out, 11, "111s"); /* committed, supplying, waiting, trouble_text */
-    if (inherited && unmade)
-        convert_inheritance(in, out);
-    put_bytes(out, 16, take_bytes(in, in->left)); /* stakes */
+    copy(in, out, 4, "444441"); /* declarer, root, create_status, unanswered, attempt, from_model */
+    bool from_checkpoint = put_number(out, 10, take_number(in, 1));
+    copy(in, out, 11, "111s"); /* has_values, supplying, waiting, create_error */
+    if (from_checkpoint && unmade)
+        convert_restored_position(in, out);
+    put_bytes(out, 16, take_bytes(in, in->left)); /* uses */
 }
 
 /* ---- Records, which both formats frame alike ---- */

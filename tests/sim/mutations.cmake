@@ -38,7 +38,7 @@ plant(async_push_counts_twice server/engine/modes/async/async.c
 plant(staleness_is_one_too_many server/engine/modes/async/clocks.c
       "pull->clock - bound : 0" "pull->clock - bound - 1 : 0")
 plant(unstored_message_is_acknowledged server/coordinator/control/heartbeats.c
-      "gw_job_is_logged(&c->job) ? m->logged.received" "false ? m->logged.received")
+      "gw_job_is_logged(job) ? m->logged.received" "false ? m->logged.received")
 plant(change_is_not_stored server/coordinator/tensors/initial_values.c
       "waiting);\n    gw_entry_changed(catalog, entry)" "waiting)")
 plant(commit_is_not_stored_first server/coordinator/snapshot/commit.c
@@ -85,8 +85,8 @@ plant(half_iteration_is_not_marked server/coordinator/snapshot/timing.c
 plant(any_step_ends_an_iteration client/core/steps/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
 plant(finished_job_saves_nothing server/coordinator/control/stop.c
-      "if (!*c->job.settings->checkpoint_dir) {"
-      "if (!status || !*c->job.settings->checkpoint_dir) {")
+      "if (!*job->settings->checkpoint_dir) {"
+      "if (!status || !*job->settings->checkpoint_dir) {")
 plant(last_save_repeats_the_one_before server/coordinator/snapshot/contents.c
       "entry->saved_step = entry->snapshot.step;" "")
 plant(attached_state_runs_ahead server/coordinator/snapshot/attachments.c

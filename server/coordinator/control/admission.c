@@ -52,24 +52,25 @@ static void send_attached(const gw_coordinator *c, gw_member *trainer)
 
 static void admit(gw_coordinator *c, gw_caller *caller, gw_member *m)
 {
+    gw_job *job = &c->job;
     const gw_join *join = &caller->join;
     bool replaces = m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER;
     bool enlarges =
-        c->job.settings->max_trainers && c->job.phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
+        job->settings->max_trainers && job->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
     GW_ASSERT(m->presence != GW_LIVE && !m->in_barrier); /* a rank has one holder */
     gw_member_reset(m);
     m->presence = GW_LIVE;
     m->incarnation++;
     m->process = join->process;
     m->pid = join->pid;
-    m->initial = c->job.phase != GW_RUNNING;
+    m->initial = job->phase != GW_RUNNING;
     m->end_acked = m->stopping = false;
-    m->heard = gw_now(&c->job);
+    m->heard = gw_now(job);
     memcpy(m->host, caller->host, sizeof m->host);
     c->deadlines.join_deadline =
         GW_MIN(c->deadlines.join_deadline,
-               gw_now(&c->job) + GW_MIN(join->patience, c->job.settings->join_timeout));
-    gw_log(c->job.log, replaces || enlarges ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
+               gw_now(job) + GW_MIN(join->patience, job->settings->join_timeout));
+    gw_log(job->log, replaces || enlarges ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
            gw_member_name(m).text, replaces ? "rejoined" : "joined");
     hand_over(c, caller, m);
     if (m->role == GW_ROLE_TRAINER)
@@ -77,7 +78,7 @@ static void admit(gw_coordinator *c, gw_caller *caller, gw_member *m)
     gw_rounds_greet(&c->rounds, m);
     c->barriers.uneven |= replaces || enlarges;
     gw_pause_end_if_enough(c);
-    if (c->job.phase == GW_RUNNING && m->role == GW_ROLE_TRAINER)
+    if (job->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER)
         gw_send_view_to(&c->members, m, 1);
 }
 
@@ -111,7 +112,7 @@ static void join_server(gw_coordinator *c, gw_caller *caller, const char *addres
                !(extra && gw_servers_make_room(c, engines, &err))) {
         gw_view_server *server = &c->job.view.servers[index];
         gw_address own_address;
-        if (!*parsed.host && *c->job.settings->etcd && /* trainers may lose sight of this host */
+        if (!*parsed.host && *c->job.settings->etcd && /* the coordinator may move elsewhere */
             !gw_address_parse(c->job.config.address, &own_address, &err))
             memcpy(parsed.host, own_address.host, sizeof parsed.host);
         *server = (gw_view_server){.engines = engines, .host = gw_host_number(caller->host)};
@@ -147,35 +148,35 @@ static bool find_rank(gw_coordinator *c, gw_caller *caller)
 
 void gw_admission_review(gw_coordinator *c, gw_caller *caller)
 {
+    gw_job *job = &c->job;
     gw_error err;
     if (gw_site_check(&c->members, caller->conn->site, &caller->join, NULL, &err)) {
         turn_away(c, caller, err.status, err.text); /* its token has been withdrawn */
         return;
     }
-    if (gw_job_is_ending(&c->job) &&
-        !gw_job_is_over(&c->job)) /* it will be told how the job ended */
+    if (gw_job_is_ending(job) && !gw_job_is_over(job)) /* it will be told how the job ended */
         return;
     if (caller->join.rank == GW_ANY_RANK && !find_rank(c, caller))
         return;
     gw_member *holder = &c->members.trainers[caller->join.rank];
     if (holder->logged.end_due) /* the last holder must get its END first */
         return;
-    if (c->job.phase == GW_LINGERING && c->queue.count) /* let that save end first */
+    if (job->phase == GW_LINGERING && c->queue.count) /* let that save end first */
         return;
-    if (c->job.phase == GW_LINGERING)
+    if (job->phase == GW_LINGERING)
         expect_new_trainers(c);
     if (holder->process == caller->join.process) {
         hand_over(c, caller, holder);
-    } else if (gw_job_is_over(&c->job)) {
+    } else if (gw_job_is_over(job)) {
         turn_away(c, caller,
-                  c->job.outcome.failure.status ? c->job.outcome.failure.status : GW_ERR_REFUSED,
-                  c->job.outcome.failure.text);
+                  job->outcome.failure.status ? job->outcome.failure.status : GW_ERR_REFUSED,
+                  job->outcome.failure.text);
     } else if (holder->presence == GW_ABSENT || holder->presence == GW_DEAD ||
                gw_rank_released(&c->members, holder) ||
-               (holder->presence == GW_CLOSED && gw_in_rounds(&c->job))) {
+               (holder->presence == GW_CLOSED && gw_in_rounds(job))) {
         admit(c, caller, holder);
-    } else if (holder->presence == GW_CLOSED && !c->job.settings->linger &&
-               !c->job.settings->max_trainers) {
+    } else if (holder->presence == GW_CLOSED && !job->settings->linger &&
+               !job->settings->max_trainers) {
         gw_error_set(&err, GW_ERR_REFUSED, "%s has already finished", gw_member_name(holder).text);
         turn_away(c, caller, err.status, err.text);
     } else if (holder->presence == GW_LIVE && holder->echoed > caller->since) {
@@ -221,18 +222,19 @@ static gw_status check_run_id(const gw_coordinator *c, const gw_join *join, gw_e
 
 void gw_on_join(gw_coordinator *c, gw_caller *caller, const gw_join *join)
 {
+    gw_job *job = &c->job;
     gw_member *known = join->process ? member_of(c, join) : NULL;
     bool trainer = join->role == GW_ROLE_TRAINER;
     gw_error err;
     caller->join = *join;
     caller->join.host = caller->join.address = caller->join.settings = NULL;
-    caller->since = gw_now(&c->job);
+    caller->since = gw_now(job);
     gw_escape(caller->host, sizeof caller->host, join->host);
     if (!gw_trial_admits(c, known)) {
         gw_caller_end(caller, &(gw_msg){.type = GW_MSG_ELSEWHERE,
                                         .join.host = "it is waiting to see whether the members "
                                                      "of the job in its state_dir come back"});
-    } else if (!join->process || (join->job && join->job != c->job.config.job)) {
+    } else if (!join->process || (join->job && join->job != job->config.job)) {
         turn_away(c, caller, GW_ERR_REFUSED,
                   "a new coordinator listens there, which has none of the job's state");
     } else if (gw_site_check(&c->members, caller->conn->site, join, known, &err) ||
@@ -242,13 +244,14 @@ void gw_on_join(gw_coordinator *c, gw_caller *caller, const gw_join *join)
     } else if (known) {
         hand_over(c, caller, known);
     } else if (join->job) {
-        const char *fate =
+        const char *eviction =
             trainer && join->rank != GW_ANY_RANK ? c->members.trainers[join->rank].eviction : NULL;
-        turn_away(c, caller, GW_ERR_EVICTED, fate ? fate : "this process has been replaced");
+        turn_away(c, caller, GW_ERR_EVICTED,
+                  eviction ? eviction : "this process has been replaced");
     } else if (trainer) {
         caller->wants_rank = true;
-    } else if (c->job.outcome.failure.status) {
-        turn_away(c, caller, c->job.outcome.failure.status, c->job.outcome.failure.text);
+    } else if (job->outcome.failure.status) {
+        turn_away(c, caller, job->outcome.failure.status, job->outcome.failure.text);
     } else if (gw_save_pins_layout(&c->queue)) { /* the server dials again */
         gw_caller_end(caller, &(gw_msg){.type = GW_MSG_ELSEWHERE,
                                         .join.host = "it is writing a checkpoint, and takes "

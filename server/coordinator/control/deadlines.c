@@ -29,7 +29,7 @@ static bool checkpoint_holds_up_steps(const gw_coordinator *c)
     return gw_iterations_any_paused(&c->ends);
 }
 
-/* Whether all who have yet to join are trainers that the launcher has started and sees alive. */
+/* Whether the only absent members are trainers that the launcher has started, and sees alive. */
 static bool awaits_only_the_living(const gw_coordinator *c)
 {
     GW_EACH_MEMBER (m, &c->members)
@@ -40,20 +40,21 @@ static bool awaits_only_the_living(const gw_coordinator *c)
 
 static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
 {
-    bool overdue = gw_now(&c->job) >= c->deadlines.join_deadline && !c->job.view.paused;
-    if (overdue && awaits_only_the_living(c) && note->age >= c->job.settings->step_timeout) {
+    gw_job *job = &c->job;
+    bool overdue = gw_now(job) >= c->deadlines.join_deadline && !job->view.paused;
+    if (overdue && awaits_only_the_living(c) && note->age >= job->settings->step_timeout) {
         gw_fail_job(&c->members, GW_ERR_TIMEOUT,
                     "step_timeout=%gs ran out, still %s; raise it if a trainer needs "
                     "longer to prepare before it connects",
-                    gw_seconds(c->job.settings->step_timeout), note->text);
+                    gw_seconds(job->settings->step_timeout), note->text);
     } else if (overdue && !awaits_only_the_living(c)) {
         gw_fail_job(&c->members, GW_ERR_TIMEOUT,
                     "the shortest join_timeout of any member ran out after %.1fs, still %s",
                     gw_seconds(note->age), note->text);
-    } else if (gw_now(&c->job) >= c->deadlines.next_notice) {
+    } else if (gw_now(job) >= c->deadlines.next_notice) {
         gw_msg notice = gw_outcome_msg(GW_MSG_NOTICE, GW_OK, note->text);
-        c->deadlines.next_notice = gw_now(&c->job) + GW_MIN(4 * note->age, 60 * GW_SECOND);
-        gw_log(c->job.log, GW_LOG_INFO, "%s", note->text);
+        c->deadlines.next_notice = gw_now(job) + GW_MIN(4 * note->age, 60 * GW_SECOND);
+        gw_log(job->log, GW_LOG_INFO, "%s", note->text);
         GW_EACH_MEMBER (m, &c->members)
             gw_member_tell(m, &notice);
     }
@@ -74,27 +75,27 @@ static void time_out(gw_coordinator *c, const gw_wait_note *note)
 
 void gw_deadlines_tick(gw_coordinator *c)
 {
-    gw_time limit = c->job.settings->step_timeout,
-            warn_after = GW_MIN(limit / 4, (gw_in_rounds(&c->job) ? 300 : 30) * GW_SECOND);
+    gw_job *job = &c->job;
+    gw_time limit = job->settings->step_timeout,
+            warn_after = GW_MIN(limit / 4, (gw_in_rounds(job) ? 300 : 30) * GW_SECOND);
     gw_wait_note notes[GW_MAX_WAITS];
     if (checkpoint_holds_up_steps(c))
-        c->deadlines.held_up = gw_now(&c->job);
+        c->deadlines.held_up = gw_now(job);
     size_t count = gw_waits_list(c, notes);
-    bool may_warn = gw_now(&c->job) >= c->deadlines.next_warning;
-    if (c->job.phase == GW_JOINING) {
+    bool may_warn = gw_now(job) >= c->deadlines.next_warning;
+    if (job->phase == GW_JOINING) {
         if (count)
             tick_joining(c, notes);
         return;
     }
-    for (const gw_wait_note *note = notes; note < notes + count && c->job.phase != GW_ENDED;
-         note++) {
+    for (const gw_wait_note *note = notes; note < notes + count && job->phase != GW_ENDED; note++) {
         if (note->timed && note->age >= limit) {
             time_out(c, note);
             return;
         }
         if (may_warn && note->age >= warn_after) {
-            c->deadlines.next_warning = gw_now(&c->job) + warn_after;
-            gw_log(c->job.log, GW_LOG_WARNING, "%s (%.1fs so far)", note->text,
+            c->deadlines.next_warning = gw_now(job) + warn_after;
+            gw_log(job->log, GW_LOG_WARNING, "%s (%.1fs so far)", note->text,
                    gw_seconds(note->age));
         }
     }

@@ -79,26 +79,26 @@ static const char *consequence_of_eviction(const gw_job *job, bool relaunched)
 
 static void lose_trainer(gw_coordinator *c, gw_member *m, const char *cause)
 {
+    gw_job *job = &c->job;
     /* Before the job runs, nothing is lost if another process is waiting for the rank. */
-    bool relaunched = c->job.phase == GW_JOINING && gw_callers_want_rank(&c->callers, m->index);
+    bool relaunched = job->phase == GW_JOINING && gw_callers_want_rank(&c->callers, m->index);
     vacate(c, m, GW_DEAD);
-    if (gw_ranks_too_few(&c->members) && !c->job.view.paused && !relaunched) {
+    if (gw_ranks_too_few(&c->members) && !job->view.paused && !relaunched) {
         gw_replace_text(&c->pause.cause, cause);
-        c->pause.since = gw_now(&c->job);
-        c->pause.stop_wait =
-            m->stopping && c->job.phase == GW_RUNNING ? c->job.config.stop_wait : 0;
-        c->job.view.paused = true;
+        c->pause.since = gw_now(job);
+        c->pause.stop_wait = m->stopping && job->phase == GW_RUNNING ? job->config.stop_wait : 0;
+        job->view.paused = true;
     }
-    gw_error fate;
-    if (c->job.view.paused && !longest_pause(c) && !gw_job_is_ending(&c->job)) {
-        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted, and the job failed: %s",
+    gw_error eviction;
+    if (job->view.paused && !longest_pause(c) && !gw_job_is_ending(job)) {
+        gw_error_set(&eviction, GW_ERR_EVICTED, "this trainer was evicted, and the job failed: %s",
                      stop_for_want_of_trainers(c, cause, "").text);
     } else {
-        gw_error_set(&fate, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
-        gw_log(c->job.log, c->job.outcome.failure.status ? GW_LOG_DEBUG : GW_LOG_WARNING,
-               "%s; it is evicted, and %s", cause, consequence_of_eviction(&c->job, relaunched));
+        gw_error_set(&eviction, GW_ERR_EVICTED, "this trainer was evicted: %s", cause);
+        gw_log(job->log, job->outcome.failure.status ? GW_LOG_DEBUG : GW_LOG_WARNING,
+               "%s; it is evicted, and %s", cause, consequence_of_eviction(job, relaunched));
     }
-    gw_replace_text(&m->eviction, fate.text);
+    gw_replace_text(&m->eviction, eviction.text);
     gw_publish_view(&c->members);
 }
 
@@ -170,14 +170,15 @@ void gw_sites_update(gw_coordinator *c, const uint32_t *serials)
  */
 static void on_interrupted(gw_coordinator *c, gw_member *m)
 {
+    gw_job *job = &c->job;
     static const char how[] = "aborted: it was interrupted";
-    if (c->job.phase == GW_HALTED)
+    if (job->phase == GW_HALTED)
         return;
     m->presence = GW_DEAD;
-    bool fatal = gw_job_is_ending(&c->job) ||
-                 (gw_ranks_too_few(&c->members) && !c->job.settings->rejoin_wait);
+    bool fatal =
+        gw_job_is_ending(job) || (gw_ranks_too_few(&c->members) && !job->settings->rejoin_wait);
     m->presence = GW_LIVE;
-    if (!fatal || c->job.phase != GW_RUNNING || gw_in_rounds(&c->job)) {
+    if (!fatal || job->phase != GW_RUNNING || gw_in_rounds(job)) {
         m->stopping = true;
         gw_member_lose(c, m, how);
         return;
@@ -185,7 +186,7 @@ static void on_interrupted(gw_coordinator *c, gw_member *m)
     gw_words cause = gw_member_name(m);
     gw_append(cause.text, sizeof cause.text, " %s", how);
     m->in_barrier = false;
-    m->survivor = c->job.view.paused = true;
+    m->survivor = job->view.paused = true;
     gw_publish_view(&c->members);
     stop_for_want_of_trainers(c, cause.text, "");
 }

@@ -214,7 +214,7 @@ uint64_t gw_job_step(const gw_gauges *gauges)
     return step;
 }
 
-/* Reports that arrive together say nothing about a rate. */
+/* A span below one tick gives 0: reports that arrive together say nothing about a rate. */
 static double per_second(double amount, gw_time span)
 {
     return span >= GW_TICK ? amount / gw_seconds(span) : 0;

@@ -24,9 +24,10 @@ static bool step_is_abandoned(const gw_coordinator *c)
 /* When a server has been signalled, the launcher's own signal may still be on its way. */
 static bool may_train_on(const gw_coordinator *c)
 {
-    bool expects_signal = c->job.launched && c->job.stop.signalled &&
-                          gw_now(&c->job) - c->job.stop.grace_since < SIGNAL_SPREAD;
-    return !c->job.view.paused && (c->job.stop.may_finish_step || expects_signal);
+    const gw_job *job = &c->job;
+    bool expects_signal =
+        job->launched && job->stop.signalled && gw_now(job) - job->stop.grace_since < SIGNAL_SPREAD;
+    return !job->view.paused && (job->stop.may_finish_step || expects_signal);
 }
 
 static bool is_halting(const gw_coordinator *c)
@@ -39,11 +40,12 @@ static bool is_halting(const gw_coordinator *c)
 
 static void review_training(gw_coordinator *c)
 {
-    c->job.outcome.trains_on = c->job.progressed > c->job.stop.grace_since + 2 * SIGNAL_SPREAD;
-    if (may_train_on(c) && (gw_in_rounds(&c->job) || !step_is_abandoned(c)))
+    gw_job *job = &c->job;
+    job->outcome.trains_on = job->progressed > job->stop.grace_since + 2 * SIGNAL_SPREAD;
+    if (may_train_on(c) && (gw_in_rounds(job) || !step_is_abandoned(c)))
         return;
-    c->job.stop.hurried |= may_train_on(c);
-    if (gw_in_rounds(&c->job))
+    job->stop.hurried |= may_train_on(c);
+    if (gw_in_rounds(job))
         gw_end_job(&c->members);
     else if (!is_halting(c))
         gw_saver_ask(&c->saver, (gw_save_request){.reason = GW_SAVE_HALT}, "(none)");
@@ -51,14 +53,15 @@ static void review_training(gw_coordinator *c)
 
 void gw_grace_review(gw_coordinator *c)
 {
+    gw_job *job = &c->job;
     /* For a snapshot, engines close a half-closed step without the dead trainers' gradients. */
-    c->saver.step_was_torn |= gw_job_is_ending(&c->job) && c->job.view.paused &&
+    c->saver.step_was_torn |= gw_job_is_ending(job) && job->view.paused &&
                               c->saver.phase == GW_SAVE_WRITING && gw_contents_torn(&c->contents);
-    if (!c->job.outcome.failure.status || c->job.phase == GW_ENDED)
+    if (!job->outcome.failure.status || job->phase == GW_ENDED)
         return;
     if (!gw_count_trainers(&c->members, GW_LIVE) ||
-        gw_now(&c->job) - c->job.stop.grace_since > gw_grace_period())
+        gw_now(job) - job->stop.grace_since > gw_grace_period())
         gw_end_job(&c->members);
-    else if (c->job.phase != GW_HALTED)
+    else if (job->phase != GW_HALTED)
         review_training(c);
 }

@@ -43,15 +43,16 @@ static gw_member *longest_silent(const gw_coordinator *c)
 
 void gw_heartbeats_tick(gw_coordinator *c)
 {
-    for (gw_member *m; c->job.phase != GW_ENDED && (m = longest_silent(c));)
+    gw_job *job = &c->job;
+    for (gw_member *m; job->phase != GW_ENDED && (m = longest_silent(c));)
         lose_to_silence(c, m);
     gw_pause_tick(c);
-    if (gw_now(&c->job) < c->members.next_heartbeat)
+    if (gw_now(job) < c->members.next_heartbeat)
         return;
-    c->members.next_heartbeat = gw_now(&c->job) + gw_heartbeat_interval(c->job.settings);
+    c->members.next_heartbeat = gw_now(job) + gw_heartbeat_interval(job->settings);
     GW_EACH_MEMBER (m, &c->members) {
-        uint64_t received = gw_job_is_logged(&c->job) ? m->logged.received : m->channel.received;
-        gw_member_tell(
-            m, &(gw_msg){.type = GW_MSG_HEARTBEAT, .heartbeat = {received, gw_now(&c->job)}});
+        uint64_t received = gw_job_is_logged(job) ? m->logged.received : m->channel.received;
+        gw_member_tell(m,
+                       &(gw_msg){.type = GW_MSG_HEARTBEAT, .heartbeat = {received, gw_now(job)}});
     }
 }

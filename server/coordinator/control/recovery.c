@@ -17,29 +17,31 @@
  */
 static void start_clocks(gw_coordinator *c, gw_time silence)
 {
-    gw_time dead_after = c->job.settings->dead_after;
+    gw_job *job = &c->job;
+    gw_time dead_after = job->settings->dead_after;
     silence = GW_MIN(silence, dead_after - GW_MIN(dead_after / 2, LEAST_GRACE));
-    c->job.phase_since = c->job.progressed = c->pause.since = c->barriers.since = gw_now(&c->job);
-    c->job.stop.grace_since = gw_now(&c->job);
-    c->deadlines.join_deadline = gw_now(&c->job) + c->job.settings->join_timeout;
+    job->phase_since = job->progressed = c->pause.since = c->barriers.since = gw_now(job);
+    job->stop.grace_since = gw_now(job);
+    c->deadlines.join_deadline = gw_now(job) + job->settings->join_timeout;
     GW_EACH_MEMBER (m, &c->members) {
-        m->heard = gw_now(&c->job);
-        if (m->process != c->recovery.host || m->process == c->job.config.own_process)
+        m->heard = gw_now(job);
+        if (m->process != c->recovery.host || m->process == job->config.own_process)
             continue;
         m->heard -= silence;
         snprintf(m->disconnect_reason, sizeof m->disconnect_reason,
                  "it hosted the coordinator, whose lease ran out");
     }
     GW_LIST_EACH (entry, &c->catalog.waiting, gw_entry, waiting)
-        entry->since = gw_now(&c->job);
+        entry->since = gw_now(job);
 }
 
 static void go_on(gw_coordinator *c)
 {
-    c->recovery.host = c->job.config.own_process;
-    c->job.outcome.on_trial = false;
-    if (c->job.outcome.failure.status)
-        gw_log(c->job.log, GW_LOG_ERROR, "%s", c->job.outcome.failure.text);
+    gw_job *job = &c->job;
+    c->recovery.host = job->config.own_process;
+    job->outcome.on_trial = false;
+    if (job->outcome.failure.status)
+        gw_log(job->log, GW_LOG_ERROR, "%s", job->outcome.failure.text);
     c->moves.postponed = gw_save_pins_layout(&c->queue);
     gw_saver_recover(&c->saver);
 }
@@ -54,10 +56,11 @@ static bool awaits_anyone(const gw_coordinator *c)
 
 void gw_recovery_resume(gw_coordinator *c, gw_time silence, bool on_trial)
 {
-    c->job.outcome.ended = c->job.phase == GW_ENDED;
-    c->job.outcome.halted = c->job.phase == GW_HALTED;
-    c->job.outcome.on_trial = on_trial;
-    c->job.outcome.abandoned = on_trial && !awaits_anyone(c);
+    gw_job *job = &c->job;
+    job->outcome.ended = job->phase == GW_ENDED;
+    job->outcome.halted = job->phase == GW_HALTED;
+    job->outcome.on_trial = on_trial;
+    job->outcome.abandoned = on_trial && !awaits_anyone(c);
     start_clocks(c, silence);
     if (!on_trial)
         go_on(c);

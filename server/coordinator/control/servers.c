@@ -37,7 +37,7 @@ static void warn_if_alone(const gw_coordinator *c)
                "one server is serving, so partitions have no backup until another joins");
 }
 
-/* The answers that engines owed for the last epoch may never come, so they are asked again. */
+/* Publishes the new layout, and starts over whatever the engines were asked under the old one. */
 static void begin_epoch(gw_coordinator *c)
 {
     c->job.view.epoch = c->job.view.number + 1;
@@ -63,18 +63,19 @@ static void call_off_drains(gw_coordinator *c, gw_status status, const char *why
 /* Lets a draining server leave once it has no partition. Returns whether it has left. */
 static bool release_if_empty(gw_coordinator *c, gw_member *m)
 {
-    if (c->job.view.servers[m->index].state != GW_DRAINING)
+    gw_job *job = &c->job;
+    if (job->view.servers[m->index].state != GW_DRAINING)
         return false;
-    gw_layout_counts counts = gw_layout_count(&c->job.view, m->index);
+    gw_layout_counts counts = gw_layout_count(&job->view, m->index);
     if (counts.owned || counts.backed || counts.copying)
         return false;
     gw_words text = gw_member_name(m);
-    bool stays = m->process == c->job.config.own_process && !*c->job.settings->etcd;
+    bool stays = m->process == job->config.own_process && !*job->settings->etcd;
     gw_append(text.text, sizeof text.text, " is drained, %s",
               stays ? "but still hosts the coordinator: leave it running, or the job ends"
                     : "and has left the job");
-    gw_log(c->job.log, GW_LOG_INFO, "%s", text.text);
-    c->job.view.servers[m->index].state = GW_GONE;
+    gw_log(job->log, GW_LOG_INFO, "%s", text.text);
+    job->view.servers[m->index].state = GW_GONE;
     m->presence = GW_CLOSED;
     gw_member_dismiss(m);
     gw_callers_answer_drains(&c->callers, m, GW_OK, text.text);
@@ -99,10 +100,11 @@ static void rearrange(gw_coordinator *c, bool changed)
 
 void gw_servers_place(gw_coordinator *c)
 {
-    gw_view_place(&c->job.view);
-    gw_layout_advance(&c->job.view, replicas(c));
-    gw_layout_note_synced(&c->job.view, ALL, ALL); /* there is nothing to copy yet */
-    c->job.view.epoch = c->job.view.number + 1;
+    gw_job *job = &c->job;
+    gw_view_place(&job->view);
+    gw_layout_advance(&job->view, replicas(c));
+    gw_layout_note_synced(&job->view, ALL, ALL); /* there is nothing to copy yet */
+    job->view.epoch = job->view.number + 1;
     warn_if_alone(c);
 }
 
@@ -177,9 +179,9 @@ static void fail_for_lost_partitions(gw_coordinator *c, const char *cause, uint3
 
 static void evict(gw_coordinator *c, gw_member *server, const char *cause, const char *then)
 {
-    gw_error fate;
-    gw_error_set(&fate, GW_ERR_EVICTED, "this server was evicted: %s", cause);
-    gw_replace_text(&server->eviction, fate.text);
+    gw_error eviction;
+    gw_error_set(&eviction, GW_ERR_EVICTED, "this server was evicted: %s", cause);
+    gw_replace_text(&server->eviction, eviction.text);
     gw_log(c->job.log, GW_LOG_WARNING, "%s; it is evicted, and %s", cause, then);
 }
 
@@ -195,14 +197,15 @@ static void lose_before_placing(gw_coordinator *c, gw_member *server, const char
 
 void gw_servers_lose(gw_coordinator *c, gw_member *server, const char *cause)
 {
+    gw_job *job = &c->job;
     server->presence = GW_DEAD;
-    c->job.view.servers[server->index].state = GW_GONE;
-    if (!c->job.placed) {
+    job->view.servers[server->index].state = GW_GONE;
+    if (!job->placed) {
         lose_before_placing(c, server, cause);
         return;
     }
-    uint32_t owned = gw_layout_count(&c->job.view, server->index).owned;
-    uint32_t lost = gw_layout_repair(&c->job.view);
+    uint32_t owned = gw_layout_count(&job->view, server->index).owned;
+    uint32_t lost = gw_layout_repair(&job->view);
     if (lost) {
         fail_for_lost_partitions(c, cause, lost);
         return;
@@ -211,7 +214,7 @@ void gw_servers_lose(gw_coordinator *c, gw_member *server, const char *cause)
     gw_callers_answer_drains(&c->callers, server, GW_ERR_JOB, cause);
     if (!count_serving(c))
         call_off_drains(c, GW_ERR_JOB, cause);
-    c->job.view.cramped = false;
+    job->view.cramped = false;
     warn_if_alone(c);
     rearrange(c, true);
 }
@@ -286,15 +289,16 @@ static void on_synced(gw_coordinator *c, const gw_move *synced)
 
 void gw_servers_review(gw_coordinator *c)
 {
-    if (c->moves.postponed && !gw_job_is_over(&c->job))
+    gw_job *job = &c->job;
+    if (c->moves.postponed && !gw_job_is_over(job))
         rearrange(c, false);
     if (c->moves.postponed || !c->moves.fresh.write ||
-        !gw_job_has_stored(&c->job, c->moves.fresh.write))
+        !gw_job_has_stored(job, c->moves.fresh.write))
         return;
     c->moves.fresh.write = 0;
-    gw_layout_counts counts = gw_layout_count(&c->job.view, ALL);
-    if (!counts.copying && !c->job.view.cramped && c->job.phase != GW_ENDED)
-        gw_log(c->job.log, GW_LOG_INFO, "the partitions are spread over %u server%s%s",
+    gw_layout_counts counts = gw_layout_count(&job->view, ALL);
+    if (!counts.copying && !job->view.cramped && job->phase != GW_ENDED)
+        gw_log(job->log, GW_LOG_INFO, "the partitions are spread over %u server%s%s",
                count_serving(c), count_serving(c) == 1 ? "" : "s",
                counts.unprotected ? "" : ", and each has a backup");
 }

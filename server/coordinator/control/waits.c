@@ -33,15 +33,16 @@ static gw_words who(const gw_coordinator *c, const gw_ranks *ranks)
 
 static bool for_members(const gw_coordinator *c, gw_wait_note *note)
 {
-    if (c->job.view.paused) {
-        note->age = gw_now(&c->job) - c->pause.since;
+    const gw_job *job = &c->job;
+    if (job->view.paused) {
+        note->age = gw_now(job) - c->pause.since;
         note->ranks = ranks_that_are(c, GW_DEAD);
         SAY(note, "steps wait for a replacement of %s", gw_ranks_text(&note->ranks).text);
-    } else if (c->job.phase == GW_JOINING) {
+    } else if (job->phase == GW_JOINING) {
         uint32_t servers = 0;
         for (uint32_t i = 0; i < c->members.server_count; i++)
             servers += c->members.servers[i].presence == GW_ABSENT;
-        note->age = gw_now(&c->job) - c->job.phase_since;
+        note->age = gw_now(job) - job->phase_since;
         note->ranks = ranks_that_are(c, GW_ABSENT);
         SAY(note, "waiting for %s%s", gw_ranks_text(&note->ranks).text,
             note->ranks.count && servers ? " and " : "");
@@ -66,8 +67,9 @@ static bool for_round(const gw_coordinator *c, gw_wait_note *note)
     } else if (c->rounds.begun && !c->job.view.paused &&
                (sites.active.count || sites.expected.count)) {
         note->ranks = sites.active.count ? sites.active : sites.expected;
-        note->timed = sites.active.count && (!c->job.settings->quorum || /* or round_time ends it */
-                                             sites.whole < c->job.settings->quorum);
+        note->timed =
+            sites.active.count && (!c->job.settings->quorum || /* else round_time ends the wait */
+                                   sites.whole < c->job.settings->quorum);
         gw_append(note->text, sizeof note->text,
                   "round %" PRIu64 " waits for the whole model of %s", c->rounds.open,
                   gw_ranks_text(&note->ranks).text);
@@ -162,7 +164,7 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
     for (size_t i = 0; i < GW_MAX_WAITS && c->job.phase != GW_ENDED; i++) {
         if (gw_job_is_ending(&c->job) && finders[i] != for_checkpoint && !c->rounds.unapplied)
             continue;
-        notes[count].timed = /* a checkpoint has a limit of its own */
+        notes[count].timed = /* not while a checkpoint is what holds up the steps */
             !c->deadlines.held_up ||
             gw_now(&c->job) - c->deadlines.held_up >= c->job.settings->step_timeout;
         notes[count].ranks = (gw_ranks){0};

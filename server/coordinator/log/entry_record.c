@@ -87,7 +87,7 @@ static void code_restored_position(gw_fields *outer, uint8_t number, gw_entry *e
     gw_fields f = gw_field_open(outer, number);
     gw_options in_force = entry->spec.options;
     in_force.hyper = entry->snapshot.hyper;
-    if (entry->state == GW_UNMADE) /* from then on, each save puts its own step there */
+    if (entry->state == GW_UNMADE) /* once it is made, saves overwrite this step */
         GW_FIELD(&f, 1, entry->snapshot.step);
     code_options(&f, 2, &in_force, &entry->spec.options);
     entry->snapshot.hyper = in_force.hyper;

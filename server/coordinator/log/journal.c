@@ -11,9 +11,9 @@
 #include "server/coordinator/members/members.h"
 
 enum {
-    LEAST_COST = 4 << 10,    /* of a write to the store, in bytes */
-    LEAST_BACKLOG = 1 << 18, /* of changes, before they give way to the whole state */
-    MOST_UNSTORED = 256      /* messages that need no answer, which their sender keeps meanwhile */
+    LEAST_COST = 4 << 10,    /* bytes that even the smallest write counts for */
+    LEAST_BACKLOG = 1 << 18, /* bytes of changes before the whole state is rewritten */
+    MOST_UNSTORED = 256      /* messages from a member before a write is forced */
 };
 
 struct gw_journal {
@@ -58,11 +58,12 @@ static bool all_are_connected(const gw_coordinator *c)
  */
 static bool servers_may_go(const gw_coordinator *c)
 {
-    if (!*c->job.settings->etcd)
+    const gw_job *job = &c->job;
+    if (!*job->settings->etcd)
         return true;
-    if (c->job.phase != GW_ENDED)
+    if (job->phase != GW_ENDED)
         return all_are_connected(c);
-    bool patient = gw_now(&c->job) - c->job.phase_since <= c->job.settings->dead_after / 2;
+    bool patient = gw_now(job) - job->phase_since <= job->settings->dead_after / 2;
     GW_EACH_TRAINER (m, &c->members)
         if (gw_member_awaits_end(m) && (patient || m->logged.end_due))
             return false;
@@ -71,17 +72,18 @@ static bool servers_may_go(const gw_coordinator *c)
 
 static void deliver(gw_coordinator *c, gw_member *m, bool may_go)
 {
+    gw_job *job = &c->job;
     gw_member_logged *logged = &m->logged;
     gw_conn *joining = logged->joining;
-    if (logged->end_due && may_go && gw_job_has_stored(&c->job, logged->end_write)) {
+    if (logged->end_due && may_go && gw_job_has_stored(job, logged->end_write)) {
         m->channel.conn = joining ? joining : m->channel.conn;
         logged->joining = NULL;
         logged->end_due = false;
-        if (c->job.phase == GW_ENDED &&
+        if (job->phase == GW_ENDED &&
             gw_member_awaits_end(m)) /* the member has dead_after to acknowledge */
-            c->job.phase_since = gw_now(&c->job);
+            job->phase_since = gw_now(job);
         gw_member_send_end(m);
-    } else if (!logged->end_due && gw_job_has_stored(&c->job, logged->admit_write)) {
+    } else if (!logged->end_due && gw_job_has_stored(job, logged->admit_write)) {
         logged->joining = NULL;
         logged->admit_write = 0;
         if (joining)
@@ -93,37 +95,39 @@ static void deliver(gw_coordinator *c, gw_member *m, bool may_go)
 
 static void write_changes(gw_coordinator *c)
 {
+    gw_job *job = &c->job;
     gw_journal *journal = c->journal;
-    bool whole = !c->job.writes.started || journal->backlog > GW_MAX(journal->whole, LEAST_BACKLOG);
+    bool whole = !job->writes.started || journal->backlog > GW_MAX(journal->whole, LEAST_BACKLOG);
     gw_buf batch = {0};
-    GW_ASSERT(c->job.writes.stored == c->job.writes.started); /* one write at a time */
+    GW_ASSERT(job->writes.stored == job->writes.started); /* one write at a time */
     gw_state_write_changes(c, &journal->digests, whole, &batch);
-    journal->next_write = gw_now(&c->job) + c->job.settings->dead_after;
+    journal->next_write = gw_now(job) + job->settings->dead_after;
     if (batch.failed) {
-        gw_log(c->job.log, GW_LOG_ERROR, "out of memory for the job's state");
-        c->job.outcome.unfit = true;
-    } else if (batch.size || c->job.writes.wanted) {
+        gw_log(job->log, GW_LOG_ERROR, "out of memory for the job's state");
+        job->outcome.unfit = true;
+    } else if (batch.size || job->writes.wanted) {
         journal->whole = whole ? batch.size : journal->whole;
         journal->backlog = whole ? 0 : journal->backlog + GW_MAX(batch.size, LEAST_COST);
-        c->job.writes.started++;
-        c->job.writes.wanted = false;
-        c->job.config.host->keep(c->job.config.host, gw_buf_bytes(&batch), whole);
+        job->writes.started++;
+        job->writes.wanted = false;
+        job->config.host->keep(job->config.host, gw_buf_bytes(&batch), whole);
     }
     gw_buf_free(&batch);
 }
 
 void gw_journal_review(gw_coordinator *c)
 {
-    if (!gw_job_is_logged(&c->job) || c->job.outcome.unfit)
+    gw_job *job = &c->job;
+    if (!gw_job_is_logged(job) || job->outcome.unfit)
         return;
     bool may_go = servers_may_go(c);
     review_standbys(c);
     GW_EACH_MEMBER (m, &c->members) {
         deliver(c, m, may_go || m->role == GW_ROLE_TRAINER);
-        c->job.writes.wanted |= m->channel.received - m->logged.recorded >= MOST_UNSTORED;
+        job->writes.wanted |= m->channel.received - m->logged.recorded >= MOST_UNSTORED;
     }
-    if (c->job.writes.stored == c->job.writes.started &&
-        (c->job.writes.wanted || gw_now(&c->job) >= c->journal->next_write))
+    if (job->writes.stored == job->writes.started &&
+        (job->writes.wanted || gw_now(job) >= c->journal->next_write))
         write_changes(c);
 }
 

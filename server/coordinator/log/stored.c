@@ -65,7 +65,7 @@ static void write_origin(gw_fields *f, gw_coordinator *c, uint32_t index)
         const char *name = row->name, *text = value;
         if (!(stored & gw_schema_bit(table, row)) ||
             !gw_setting_valid(row, (const char *)c->job.settings + row->offset))
-            continue; /* it is unset */
+            continue; /* the setting is unset */
         gw_setting_format(row, c->job.settings, value);
         code_setting(f, &name, &text);
     }

@@ -26,7 +26,7 @@ void gw_caller_answer(gw_caller *caller, gw_status status, const char *text)
 {
     caller->wants_rank = false;
     caller->draining = NULL;
-    caller->since = gw_now(caller->callers->job); /* it may have waited for any length of time */
+    caller->since = gw_now(caller->callers->job); /* a long wait must not count as idleness */
     caller->answer = malloc(sizeof *caller->answer);
     if (!caller->answer) {
         gw_caller_end(caller, NULL);

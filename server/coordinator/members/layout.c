@@ -5,8 +5,8 @@
 #define NOBODY UINT32_MAX
 
 /*
- * Visiting partitions with such a stride spreads any number of moves evenly over every tensor.
- * Backups move in another order than owners, or servers would fall into pairs.
+ * Partitions are visited with a large stride, which spreads any number of moves evenly over every
+ * tensor. Backups have another stride than owners, or servers would fall into pairs.
  */
 enum { STRIDE = 2531, BACKUP_STRIDE = 1697 };
 

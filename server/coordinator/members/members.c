@@ -150,21 +150,21 @@ void gw_member_dismiss(gw_member *m)
 
 void gw_send_standbys(const gw_members *members, gw_conn *conn, uint32_t first)
 {
+    const gw_job *job = members->job;
     char list[GW_MAX_STANDBYS * GW_ADDRESS_BYTES] = "";
-    if (!gw_job_is_logged(members->job) || !conn)
+    if (!gw_job_is_logged(job) || !conn)
         return;
-    for (uint32_t i = 0, count = 0; *members->job->settings->etcd && i < members->server_count;
-         i++) {
+    for (uint32_t i = 0, count = 0; *job->settings->etcd && i < members->server_count; i++) {
         const gw_member *m = &members->servers[(first + i) % members->server_count];
-        if (m->presence == GW_LIVE && m->process != members->job->config.own_process &&
+        if (m->presence == GW_LIVE && m->process != job->config.own_process &&
             count++ < GW_MAX_STANDBYS)
             gw_append(list, sizeof list, "%s%s", *list ? " " : "",
-                      members->job->view.servers[m->index].address);
+                      job->view.servers[m->index].address);
     }
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_STANDBYS,
-                                 .join = {.job = members->job->config.job,
-                                          .patience = members->job->settings->coordinator_wait,
-                                          .address = members->job->config.address,
+                                 .join = {.job = job->config.job,
+                                          .patience = job->settings->coordinator_wait,
+                                          .address = job->config.address,
                                           .settings = list}});
 }
 

@@ -7,15 +7,15 @@
 
 void gw_end_job(gw_members *members)
 {
-    const gw_error *outcome = &members->job->outcome.failure;
-    if (members->job->phase == GW_ENDED)
+    gw_job *job = members->job;
+    const gw_error *outcome = &job->outcome.failure;
+    if (job->phase == GW_ENDED)
         return;
-    if (members->job->phase != GW_HALTED)
-        gw_log(members->job->log, outcome->status ? GW_LOG_ERROR : GW_LOG_INFO, "%s",
-               outcome->text);
-    members->job->phase = GW_ENDED;
-    members->job->phase_since = gw_now(members->job);
-    members->job->outcome.ending = members->job->outcome.ended = true;
+    if (job->phase != GW_HALTED)
+        gw_log(job->log, outcome->status ? GW_LOG_ERROR : GW_LOG_INFO, "%s", outcome->text);
+    job->phase = GW_ENDED;
+    job->phase_since = gw_now(job);
+    job->outcome.ending = job->outcome.ended = true;
     GW_EACH_MEMBER (m, members)
         if (m->presence == GW_LIVE)
             gw_member_dismiss(m);
@@ -40,19 +40,19 @@ void gw_decide_outcome(gw_members *members, gw_status status, const char *cause,
 
 void gw_decide_after_last_save(gw_members *members, const gw_error *outcome)
 {
-    if (gw_outcome_is_decided(members->job))
+    gw_job *job = members->job;
+    if (gw_outcome_is_decided(job))
         return;
-    members->job->outcome.stopped_cleanly =
-        members->job->stop.signalled && *members->job->settings->checkpoint_dir && !outcome->status;
-    if (!members->job->stop.finished)
-        gw_decide_outcome(members,
-                          members->job->stop.status ? members->job->stop.status : GW_ERR_JOB,
-                          members->job->stop.cause, outcome->text);
+    job->outcome.stopped_cleanly =
+        job->stop.signalled && *job->settings->checkpoint_dir && !outcome->status;
+    if (!job->stop.finished)
+        gw_decide_outcome(members, job->stop.status ? job->stop.status : GW_ERR_JOB,
+                          job->stop.cause, outcome->text);
     else if (outcome->status)
         gw_decide_outcome(members, outcome->status, "its trainers finished", outcome->text);
     else
-        gw_decide_outcome(members, GW_OK, members->job->stop.cause, "");
-    if (members->job->stop.finished)
+        gw_decide_outcome(members, GW_OK, job->stop.cause, "");
+    if (job->stop.finished)
         gw_end_job(members);
 }
 

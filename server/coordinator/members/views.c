@@ -15,18 +15,19 @@ void gw_send_view_to(gw_members *members, gw_member *first, uint32_t count)
 
 void gw_publish_view(gw_members *members)
 {
-    if (!members->job->placed || members->job->phase == GW_ENDED)
+    gw_job *job = members->job;
+    if (!job->placed || job->phase == GW_ENDED)
         return;
     for (uint32_t rank = 0; rank < members->trainer_count; rank++) {
         const gw_member *m = &members->trainers[rank];
-        gw_view_trainer *seen = &members->job->view.trainers[rank];
+        gw_view_trainer *seen = &job->view.trainers[rank];
         *seen = (gw_view_trainer){m->incarnation, (uint8_t)m->presence, m->initial, m->listed};
         /* To the engines a survivor is dead, and is back as a new process after the halt. */
-        if (m->survivor && members->job->phase == GW_HALTED)
+        if (m->survivor && job->phase == GW_HALTED)
             seen->incarnation++;
         else if (m->survivor)
             seen->presence = GW_DEAD;
     }
-    members->job->view.number++;
+    job->view.number++;
     gw_send_view_to(members, members->servers, members->server_count);
 }

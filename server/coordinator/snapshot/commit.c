@@ -106,12 +106,13 @@ static void start_writing(gw_saver *saver)
 /* A step that has closed in some chunks closes in the rest, unless a lane is down. */
 void gw_commit_review_snapshot(gw_saver *saver)
 {
+    gw_job *job = saver->job;
     if (!saver->unanswered) {
         start_writing(saver);
-    } else if (saver->job->view.paused && !gw_job_is_ending(saver->job)) {
-        saver->since = gw_now(saver->job);
-    } else if (gw_now(saver->job) - saver->since >
-               2 * saver->job->settings->dead_after + saver->job->settings->lane_timeout) {
+    } else if (job->view.paused && !gw_job_is_ending(job)) {
+        saver->since = gw_now(job);
+    } else if (gw_now(job) - saver->since >
+               2 * job->settings->dead_after + job->settings->lane_timeout) {
         gw_saver_give_up(saver, GW_ERR_TIMEOUT,
                          "a step that had closed in some chunks did not close in the rest");
     }

@@ -50,21 +50,21 @@ bool gw_saver_snapshot_pending(const gw_saver *saver)
 
 void gw_saver_review(gw_saver *saver)
 {
+    gw_job *job = saver->job;
     while (saver->phase == GW_SAVE_IDLE && !gw_list_empty(&saver->queue->requests) &&
-           (!saver->catalog->applying_round || saver->job->phase == GW_ENDED)) {
+           (!saver->catalog->applying_round || job->phase == GW_ENDED)) {
         saver->error.status = GW_OK;
-        if (saver->job->phase == GW_ENDED) {
-            gw_save_answer_current(saver->queue, GW_ERR_JOB, saver->job->outcome.failure.text);
+        if (job->phase == GW_ENDED) {
+            gw_save_answer_current(saver->queue, GW_ERR_JOB, job->outcome.failure.text);
         } else if (gw_saver_only_halts(saver)) {
             gw_timing_begin(saver);
         } else {
             gw_saver_enter(saver, GW_SAVE_STAGING);
-            saver->job->config.host->begin(saver->job->config.host,
-                                           gw_save_current(saver->queue)->directory);
+            job->config.host->begin(job->config.host, gw_save_current(saver->queue)->directory);
         }
     }
-    if (gw_saver_is_with_engines(saver) && saver->job->phase == GW_ENDED) {
-        gw_saver_give_up(saver, GW_ERR_JOB, saver->job->outcome.failure.text);
+    if (gw_saver_is_with_engines(saver) && job->phase == GW_ENDED) {
+        gw_saver_give_up(saver, GW_ERR_JOB, job->outcome.failure.text);
     } else if (saver->phase == GW_SAVE_FREEZING && !saver->unanswered) {
         gw_timing_review(saver);
     } else if (saver->phase == GW_SAVE_SNAPSHOTTING) {
@@ -100,7 +100,7 @@ void gw_saver_on_stored(gw_saver *saver, const char *path, const gw_error *outco
 bool gw_saver_on_engine(gw_saver *saver, gw_member *server, const gw_msg *msg, gw_save_phase phase)
 {
     const gw_save *save = &msg->save;
-    if (save->id != saver->id || saver->phase != phase) /* to an attempt that was given up */
+    if (save->id != saver->id || saver->phase != phase) /* that attempt was given up */
         return true;
     if (!saver->unanswered || save->engine >= saver->job->view.engine_count)
         return false;

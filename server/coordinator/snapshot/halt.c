@@ -10,17 +10,18 @@
 
 void gw_job_halt(gw_saver *saver, bool consistent)
 {
-    const gw_error *failure = &saver->job->outcome.failure;
+    gw_job *job = saver->job;
+    const gw_error *failure = &job->outcome.failure;
     if (saver->step_was_torn || gw_contents_torn(saver->contents) ||
-        (!consistent && !saver->job->stop.signalled)) {
+        (!consistent && !job->stop.signalled)) {
         gw_end_job(saver->members);
         return;
     }
-    saver->job->phase = GW_HALTED;
-    saver->job->stop.grace_since = gw_now(saver->job);
-    saver->job->view.paused = saver->job->outcome.halted = true;
-    gw_log(saver->job->log, GW_LOG_ERROR, "%s", failure->text);
-    gw_log(saver->job->log, GW_LOG_INFO,
+    job->phase = GW_HALTED;
+    job->stop.grace_since = gw_now(job);
+    job->view.paused = job->outcome.halted = true;
+    gw_log(job->log, GW_LOG_ERROR, "%s", failure->text);
+    gw_log(job->log, GW_LOG_INFO,
            "the servers stay for up to %gs, while the remaining trainers read their state",
            gw_seconds(gw_grace_period()));
     GW_EACH_TRAINER (m, saver->members) {
@@ -30,8 +31,8 @@ void gw_job_halt(gw_saver *saver, bool consistent)
     }
     gw_publish_view(saver->members);
     gw_msg halt = {.type = GW_MSG_HALT,
-                   .halt = {saver->job->view.number, saver->job->stop.signalled, !consistent,
-                            failure->status, failure->text}};
+                   .halt = {job->view.number, job->stop.signalled, !consistent, failure->status,
+                            failure->text}};
     GW_EACH_TRAINER (m, saver->members)
         gw_member_tell(m, &halt);
 }

@@ -30,16 +30,16 @@ static void answer(gw_save_queue *queue, const gw_save_request *request, gw_stat
 static const char *why_not(const gw_save_queue *queue, const gw_save_request *request,
                            const char *directory)
 {
+    const gw_job *job = queue->job;
     if (!*directory)
         return "name a directory, or start the job with checkpoint_dir";
-    if ((gw_in_rounds(queue->job) || (request->member && request->member->site.serial)) &&
-        !*queue->job->settings->checkpoint_root &&
-        strcmp(directory, queue->job->settings->checkpoint_dir) != 0)
+    if ((gw_in_rounds(job) || (request->member && request->member->site.serial)) &&
+        !*job->settings->checkpoint_root && strcmp(directory, job->settings->checkpoint_dir) != 0)
         return "a site may not choose where the servers write: name no directory, or start the job "
                "with checkpoint_root";
-    if (queue->job->phase != GW_RUNNING && queue->job->phase != GW_LINGERING &&
-        queue->job->phase != GW_HALTED && request->reason != GW_SAVE_TRIAL)
-        return queue->job->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
+    if (job->phase != GW_RUNNING && job->phase != GW_LINGERING && job->phase != GW_HALTED &&
+        request->reason != GW_SAVE_TRIAL)
+        return job->phase == GW_ENDED ? "the job has ended" : "the job has not started yet";
     if (request->reason == GW_SAVE_ASKED && queue->count >= queue->members->trainer_count + 64)
         return "too many checkpoints are already waiting their turn";
     return NULL;
@@ -73,14 +73,14 @@ static bool asked_before(gw_save_queue *queue, const gw_save_request *request)
 
 bool gw_save_queue_add(gw_save_queue *queue, gw_save_request request, const char *directory)
 {
+    gw_job *job = queue->job;
     if (request.caller && request.id && asked_before(queue, &request))
         return false;
-    if (queue->job->phase == GW_HALTED && !queue->job->stop.signalled) {
-        answer(queue, &request, queue->job->outcome.failure.status,
-               queue->job->outcome.failure.text);
+    if (job->phase == GW_HALTED && !job->stop.signalled) {
+        answer(queue, &request, job->outcome.failure.status, job->outcome.failure.text);
         return false;
     }
-    directory = *directory ? directory : queue->job->settings->checkpoint_dir;
+    directory = *directory ? directory : job->settings->checkpoint_dir;
     const char *refusal = why_not(queue, &request, directory);
     gw_save_request *queued = refusal ? NULL : malloc(sizeof *queued);
     request.directory = queued ? strdup(directory) : NULL;

@@ -158,7 +158,7 @@ void gw_saver_recover(gw_saver *saver)
 {
     gw_coordinator_host *host = saver->job->config.host;
     saver->since = gw_now(saver->job);
-    gw_iterations_wish(saver->ends, GW_PAUSE_AT_ANY, false); /* who had paused is not stored */
+    gw_iterations_wish(saver->ends, GW_PAUSE_AT_ANY, false); /* pauses are not stored */
     if (saver->phase == GW_SAVE_STAGING) {
         gw_saver_reset(saver);
     } else if (saver->phase == GW_SAVE_DISCARDING) {

@@ -157,7 +157,9 @@ json_t *gw_describe_engines(const gw_report *reports, uint32_t count)
     return object;
 }
 
-/* A step goes at the pace of the busiest engine, so the shares are that one's. */
+/*
+ * A step goes at the pace of the server's busiest engine, so the shares of time are that engine's.
+ */
 static void add_rates(json_t *object, const gw_coordinator *c, uint32_t first, uint32_t count)
 {
     gw_rates sum = {0}, top = {0};
@@ -177,13 +179,14 @@ static void add_rates(json_t *object, const gw_coordinator *c, uint32_t first, u
 
 static json_t *describe_server(const gw_coordinator *c, const gw_member *m)
 {
-    const gw_view_server *server = &c->job.view.servers[m->index];
-    uint32_t first = gw_view_first_engine(&c->job.view, m->index);
+    const gw_job *job = &c->job;
+    const gw_view_server *server = &job->view.servers[m->index];
+    uint32_t first = gw_view_first_engine(&job->view, m->index);
     gw_layout_counts counts =
-        c->job.placed ? gw_layout_count(&c->job.view, m->index) : (gw_layout_counts){0};
+        job->placed ? gw_layout_count(&job->view, m->index) : (gw_layout_counts){0};
     json_t *object = describe_member(m);
     json_t *counters =
-        gw_describe_engines(c->job.placed ? c->gauges.reports + first : NULL, server->engines);
+        gw_describe_engines(job->placed ? c->gauges.reports + first : NULL, server->engines);
     json_object_set_new(object, "address", text_or_null(server->address));
     json_object_set_new(object, "draining", json_boolean(server->state == GW_DRAINING));
     set_count(object, "partitions", counts.owned);
@@ -297,17 +300,18 @@ static const char *state_of(const gw_coordinator *c)
 
 json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
 {
-    const gw_error *failure = &c->job.outcome.failure;
+    const gw_job *job = &c->job;
+    const gw_error *failure = &job->outcome.failure;
     gw_layout_counts counts = gw_servers_count(c);
     json_t *root = json_pack("{s:s}", "state", state_of(c));
-    set_count(root, "view", c->job.view.number);
-    if (c->job.settings->max_trainers)
-        set_count(root, "max_trainers", c->job.settings->max_trainers);
-    set_count(root, "replicas", c->job.settings->replicas);
+    set_count(root, "view", job->view.number);
+    if (job->settings->max_trainers)
+        set_count(root, "max_trainers", job->settings->max_trainers);
+    set_count(root, "replicas", job->settings->replicas);
     set_count(root, "partitions_copying", counts.copying);
     set_count(root, "partitions_without_backup", counts.unprotected);
     set_count(root, "step", gw_job_step(&c->gauges));
-    if (gw_in_rounds(&c->job))
+    if (gw_in_rounds(job))
         set_count(root, "round", c->rounds.open);
     set_real(root, "steps_per_second", gw_steps_per_second(&c->gauges));
     json_object_set_new(root, "failure", text_or_null(failure->status ? failure->text : NULL));

@@ -139,7 +139,7 @@ static bool is_due_to_meet(const gw_barrier_rank *late, const gw_barrier_rank *o
     return late->first_counted && others && late->first_counted <= others->uploaded;
 }
 
-/* When only late sites are left, the one that counted first is the one for the rest to meet. */
+/* When only late sites are left, the first to be counted stops being late, and the rest meet it. */
 static void promote_first_counted(gw_barriers *barriers)
 {
     gw_barrier_rank *found = NULL;

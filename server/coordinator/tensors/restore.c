@@ -12,7 +12,8 @@ enum { NAMES_SHOWN = 4, LIST_BYTES = 256 };
 
 gw_status gw_restore_add_entries(gw_catalog *catalog, const gw_manifest *manifest, gw_error *err)
 {
-    catalog->restore.path = strdup(catalog->job->config.restore_path);
+    gw_job *job = catalog->job;
+    catalog->restore.path = strdup(job->config.restore_path);
     if (!catalog->restore.path)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     for (const gw_ckpt_tensor *t = manifest->tensors;
@@ -20,7 +21,7 @@ gw_status gw_restore_add_entries(gw_catalog *catalog, const gw_manifest *manifes
         gw_entry *entry;
         if (gw_catalog_add_named(catalog, &t->spec, &entry, err))
             return err->status;
-        entry->from_model = catalog->job->config.restore_is_model;
+        entry->from_model = job->config.restore_is_model;
         entry->from_checkpoint = !entry->from_model;
         entry->original = t->spec.options;
         entry->step = entry->first_step = entry->saved_step = t->step;
@@ -30,11 +31,10 @@ gw_status gw_restore_add_entries(gw_catalog *catalog, const gw_manifest *manifes
         if (gw_catalog_add_alias(catalog, manifest->aliases[i].name, manifest->aliases[i].target,
                                  err))
             return err->status;
-    if (catalog->job->config.restore_is_model)
-        gw_log(catalog->job->log, GW_LOG_INFO, "taking first values from %s",
-               catalog->restore.path);
+    if (job->config.restore_is_model)
+        gw_log(job->log, GW_LOG_INFO, "taking first values from %s", catalog->restore.path);
     else
-        gw_log(catalog->job->log, GW_LOG_INFO, "restoring step %" PRIu64 " from %s", manifest->step,
+        gw_log(job->log, GW_LOG_INFO, "restoring step %" PRIu64 " from %s", manifest->step,
                catalog->restore.path);
     return GW_OK;
 }
