@@ -75,7 +75,7 @@ void gw_abort(gw_client *client, const char *reason);
 gw_status gw_declare(gw_client *client, const char *name, gw_dtype dtype, size_t ndim,
                      const uint64_t *shape, const char *settings, gw_tensor **tensor);
 
-/** Offers first values. On return, `values` holds the job's current ones. */
+/** Offers initial values. On return, `values` holds the job's current ones. */
 gw_status gw_init(gw_tensor *tensor, void *values);
 
 /**

@@ -109,7 +109,7 @@ static const gw_setting rows[] = {
     ROW(dead_after, DURATION, JOB, "5s", "A member that is silent for this long is dead.",
         .min = 0.2, .max = 86400),
     ROW(step_timeout, DURATION, JOB, "30min",
-        "Fail the job when a step, a barrier, first values or a checkpoint waits this long.",
+        "Fail the job when a step, a barrier, initial values or a checkpoint waits this long.",
         .min = 0.2, .max = YEAR),
     ROW(lane_timeout, DURATION, JOB, "1min",
         "A trainer that cannot reach a live server for this long, and for twice dead_after, gives "

@@ -13,7 +13,7 @@ typedef enum {
     GW_ERR_MISMATCH = 2,     /**< Ranks disagree about a declaration or a hyperparameter. */
     GW_ERR_NONFINITE = 3,    /**< A gradient was not finite, and is left out. The job goes on. */
     GW_ERR_LATE = 4,         /**< Under quorum, the push missed its step. The job goes on. */
-    GW_ERR_NO_VALUES = 5,    /**< Nobody has given the tensor first values. */
+    GW_ERR_NO_VALUES = 5,    /**< Nobody has given the tensor initial values. */
     GW_ERR_LIMIT = 6,        /**< Memory, locked memory, open files or a stated limit. */
     GW_ERR_TIMEOUT = 7,      /**< A member did not appear or answer in time. */
     GW_ERR_REFUSED = 8,      /**< A wrong token, a held rank or another protocol version. */

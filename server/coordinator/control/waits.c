@@ -131,7 +131,7 @@ static bool for_tensor(const gw_coordinator *c, gw_wait_note *note)
         return true;
     }
     gw_ranks_add(&note->ranks, gw_initial_values_root(&c->catalog, entry));
-    SAY(note, "'%s' waits for first values (gw_init) from %s", entry->spec.name,
+    SAY(note, "'%s' waits for initial values (gw_init) from %s", entry->spec.name,
         who(c, &note->ranks).text);
     return true;
 }

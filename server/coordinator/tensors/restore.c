@@ -32,7 +32,7 @@ gw_status gw_restore_add_entries(gw_catalog *catalog, const gw_manifest *manifes
                                  err))
             return err->status;
     if (job->config.restore_is_model)
-        gw_log(job->log, GW_LOG_INFO, "taking first values from %s", catalog->restore.path);
+        gw_log(job->log, GW_LOG_INFO, "taking initial values from %s", catalog->restore.path);
     else
         gw_log(job->log, GW_LOG_INFO, "restoring step %" PRIu64 " from %s", manifest->step,
                catalog->restore.path);
@@ -139,7 +139,7 @@ void gw_restore_check(gw_catalog *catalog, bool trained)
     else
         gw_fail_job(catalog->members, lists.status,
                     "the trainers' tensors are not those of %.200s.%s Make the names "
-                    "agree, or pass --restore-partial to train the rest from their first "
-                    "values",
+                    "agree, or pass --restore-partial to train the rest from their "
+                    "initial values",
                     catalog->restore.path, lists.text);
 }
