@@ -10,7 +10,7 @@ typedef uint64_t gw_time;
 #define GW_MS UINT64_C(1000000)
 #define GW_SECOND UINT64_C(1000000000)
 
-/* How often every piece of logic is given the chance to look at its deadlines. */
+/* The interval at which event loops run their tickers, which check deadlines. */
 #define GW_TICK (50 * GW_MS)
 
 static inline gw_time gw_clock_of(clockid_t clock)

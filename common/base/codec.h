@@ -1,6 +1,7 @@
 /*
- * Little-endian fields, in both directions: one function describes a structure, and the codec
- * decides whether that writes or reads it. After a failure every read gives zeros.
+ * Growing buffers, and the encoding of messages. One function describes a structure field by field,
+ * and the gw_codec that it is given decides whether that writes or reads it. Fields are
+ * little-endian. After a read has failed, every later one gives zeros.
  */
 #ifndef GW_COMMON_BASE_CODEC_H
 #define GW_COMMON_BASE_CODEC_H
@@ -15,13 +16,14 @@ typedef struct gw_bytes {
     uint32_t size;
 } gw_bytes;
 
-/* A growing array. Start from zero. */
+/* A growing array of bytes. A zeroed one is empty. */
 typedef struct gw_buf {
     uint8_t *data;
     size_t size, capacity;
-    bool failed; /* memory ran out at some point */
+    bool failed; /* an addition was lost, since memory ran out; it stays set */
 } gw_buf;
 
+/* Makes room for `more` bytes after `size`. False if memory ran out. */
 bool gw_buf_reserve(gw_buf *buf, size_t more);
 void gw_buf_add(gw_buf *buf, const void *data, size_t size);
 void gw_buf_free(gw_buf *buf);
@@ -56,7 +58,10 @@ static inline bool gw_codec_more(const gw_codec *codec)
 void gw_code_raw(gw_codec *codec, void *value, size_t size);
 void gw_code_bool(gw_codec *codec, bool *value);
 
-/* Reads point into the input. Text has no NUL but its last byte, and NULL is written as "". */
+/*
+ * When reading, the result points into the input. Text has no NUL but its last byte, and NULL is
+ * written as "".
+ */
 void gw_code_bytes(gw_codec *codec, gw_bytes *value);
 void gw_code_text(gw_codec *codec, const char **value);
 

@@ -1,4 +1,6 @@
-/* Every element type of safetensors. Trainers declare the gw_dtype ones; arrays of any are stored.
+/*
+ * Every element type of the safetensors format. Tensors that are trained have one of the public
+ * gw_dtype values, and stored arrays may have any.
  */
 #ifndef GW_COMMON_BASE_DTYPES_H
 #define GW_COMMON_BASE_DTYPES_H
@@ -10,7 +12,10 @@
 
 #include <gradwire/types.h>
 
-/* These follow the gw_dtype values. The coordinator stores the numbers, so a new one goes last. */
+/*
+ * These continue the numbers of gw_dtype. The coordinator's state stores them, so add new ones
+ * last.
+ */
 enum {
     GW_U64 = GW_I64 + 1,
     GW_F64,
@@ -90,13 +95,13 @@ static inline size_t gw_dtype_size(uint32_t dtype)
     return (gw_dtype_bits(dtype) + 7) / 8;
 }
 
-/* Whether gw_convert() reads it. */
+/* Whether it is a float type that gw_convert() can read. */
 static inline bool gw_dtype_is_float(uint32_t dtype)
 {
     return dtype <= GW_BF16 || dtype == GW_F64;
 }
 
-/* May give GW_UNKNOWN_DTYPE. */
+/* The type with this safetensors code, or GW_UNKNOWN_DTYPE. */
 static inline uint32_t gw_dtype_parse(const char *code)
 {
     uint32_t dtype = 0;

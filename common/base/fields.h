@@ -29,7 +29,7 @@ static inline void gw_fields_require(gw_fields *fields, bool condition)
     gw_code_require(&fields->codec, condition);
 }
 
-/* Reads point into the input. NULL is written as "". */
+/* When reading, the result points into the input. NULL is written as "". */
 void gw_field_bytes(gw_fields *fields, uint8_t number, gw_bytes *value);
 void gw_field_text(gw_fields *fields, uint8_t number, const char **value);
 
@@ -47,7 +47,7 @@ void gw_field_bool(gw_fields *fields, uint8_t number, void *value, size_t size);
 gw_fields gw_field_open(gw_fields *outer, uint8_t number);
 void gw_field_close(gw_fields *outer, gw_fields *inner);
 
-/* Whether this is a read, and has another field with that number. */
+/* For reading a list: whether another field with this number follows. False when writing. */
 bool gw_field_follows(gw_fields *fields, uint8_t number);
 
 /* Passes over the fields that are left, and says whether the record was sound. */

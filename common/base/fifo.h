@@ -22,7 +22,7 @@ static inline void *gw_fifo_at(const gw_fifo *fifo, size_t offset)
     return offset < gw_fifo_size(fifo) ? fifo->buf.data + fifo->head + offset : NULL;
 }
 
-/* Also ends the life of pointers into the queue. */
+/* Removes `size` bytes from the front. Pointers into the queue are then invalid. */
 static inline void gw_fifo_drop(gw_fifo *fifo, size_t size)
 {
     fifo->head += size;

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* The struct of this type whose `member` is at `pointer`, like Linux's container_of(). */
 #define GW_OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define GW_LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 #define GW_MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -72,7 +73,7 @@ static inline void gw_list_take(gw_link *to, gw_link *from)
     gw_list_init(from);
 }
 
-/* The body may remove `item`, but no other member. */
+/* Loops over a list. The loop's body may remove `item`, but no other member. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define GW_LIST_EACH(item, head, type, member)                                                     \
     for (type *item = GW_OWNER((head)->next, type, member), *item##_next;                          \

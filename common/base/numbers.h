@@ -1,4 +1,4 @@
-/* The element types, and conversions that match the processors' own bit for bit. */
+/* Single fp32, fp16 and bf16 numbers. The conversions give the same bits as the processors' own. */
 #ifndef GW_COMMON_BASE_NUMBERS_H
 #define GW_COMMON_BASE_NUMBERS_H
 
@@ -8,7 +8,7 @@
 
 #include "common/base/dtypes.h"
 
-enum { GW_DTYPE_COUNT = GW_BF16 + 1 }; /* those that kernels work on; GW_I64 follows them */
+enum { GW_DTYPE_COUNT = GW_BF16 + 1 }; /* the types that kernels work on */
 
 static inline uint32_t gw_float_bits(float value)
 {

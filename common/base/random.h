@@ -9,7 +9,7 @@
 /* Unpredictable bytes, from the kernel. */
 gw_status gw_random(void *out, size_t bytes, gw_error *err);
 
-/* Scrambles a number, repeatably. */
+/* Hashes a number. The result is the same on every host. */
 uint64_t gw_mix(uint64_t value);
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "common/base/status.h"
 
-/* What a host's name has, if DNS is to find it. The kernel lets it have any byte. */
+/* The characters of a host name that DNS can find. The kernel allows any byte in one. */
 #define GW_HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_"
 
 bool gw_utf8_valid(const char *text);
@@ -38,7 +38,10 @@ void gw_append_shell_word(char *out, size_t size, const char *word);
 /* Appends to the string in `out`, cutting what does not fit. */
 void gw_append(char *out, size_t size, const char *format, ...) GW_PRINTF(3, 4);
 
-/* Returned by value, so that several can be arguments of one call: gw_size_text(n).text. */
+/*
+ * A short text. It is returned by value, so that one call can have several as arguments, such as
+ * gw_size_text(n).text.
+ */
 typedef struct gw_words {
     char text[160];
 } gw_words;

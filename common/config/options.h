@@ -15,7 +15,7 @@ extern const char *const gw_mode_names[];
 /* The settings that gw_set() may change. */
 gw_row_set gw_options_tunable(void);
 
-/* The fixed settings that say how a step is gathered, and not what is stored. */
+/* The fixed settings that say how a step is gathered or sent, and do not affect what is stored. */
 gw_row_set gw_options_procedural(void);
 
 /* The settings that differ from the defaults of the rule, and the rule itself. */
@@ -57,7 +57,10 @@ void gw_options_copy(gw_options *to, const gw_options *from, gw_row_set which);
 /* Writes the settings that have a bit in `which` as "name=value ...". */
 void gw_options_list(const gw_options *options, gw_row_set which, char *out, size_t size);
 
-/* options_codec.c. What is read has valid bools and a known rule, and is otherwise unchecked. */
+/*
+ * The encoding on the wire (options_codec.c). What is read has valid bools and a known rule, and is
+ * otherwise unchecked.
+ */
 void gw_code_hyper(gw_codec *codec, gw_hyper *hyper);
 void gw_code_options(gw_codec *codec, gw_options *options);
 

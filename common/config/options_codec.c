@@ -100,7 +100,7 @@ void gw_code_hyper(gw_codec *c, gw_hyper *hyper)
     code_fields(c, &tunable, hyper, sizeof *hyper);
 }
 
-/* The rule goes by name, since a new one moves the number of `average`. */
+/* The rule travels by name, since adding an optimizer changes the number of `average`. */
 static void code_rule(gw_codec *c, uint32_t *rule)
 {
     const char *name = c->out && *rule < GW_RULE_COUNT ? gw_rule_names[*rule] : NULL;

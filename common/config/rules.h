@@ -16,15 +16,15 @@ typedef enum {
 /* One fp32 array of an optimizer's state. */
 typedef struct gw_state_info {
     const char *name;          /* PyTorch's; NULL past the last array */
-    gw_rule_setting only_with; /* if any, the array is made and used only if this is not 0 */
-    gw_rule_setting starts_at; /* if none, the array starts at 0 */
+    gw_rule_setting only_with; /* if set, the array exists only while that setting is not 0 */
+    gw_rule_setting starts_at; /* the setting that gives its first value; without one, that is 0 */
 } gw_state_info;
 
 typedef struct gw_rule_info {
     uint64_t settings;    /* bit 1 << gw_rule_setting for each that it takes */
     const char *defaults; /* as text, where they differ from the settings' own; may be NULL */
     gw_state_info state[GW_STATE_PLANES]; /* from GW_PLANE_STATE0 on */
-    bool first_update_sets_state;         /* whatever the state was */
+    bool first_update_sets_state;         /* the first update ignores the old state */
     bool tables;                          /* a table may have this rule */
 } gw_rule_info;
 
@@ -39,7 +39,7 @@ static inline bool gw_rule_takes(uint32_t rule, gw_rule_setting setting)
 /* The description of a plane, if it is state that the rule uses under these settings; or NULL. */
 const gw_state_info *gw_state_in_use(const gw_options *options, gw_plane plane);
 
-/* Whether tensors that are declared with these have the same arrays of state. */
+/* Whether tensors with these two sets of options have the same arrays of state. */
 bool gw_state_alike(const gw_options *a, const gw_options *b);
 
 /* What a plane of state is filled with at first. */

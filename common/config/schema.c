@@ -114,7 +114,9 @@ gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *
     return gw_schema_set(table, values, name, meant, named, err);
 }
 
-/* These two copy out one value, cut to MAX_VALUE, and return what follows it. NULL: it stays open.
+/*
+ * take_quoted() and take_value() copy out one value, cut to MAX_VALUE. They return what follows it,
+ * or NULL if its quote or bracket is not closed.
  */
 static const char *take_quoted(const char *text, char value[MAX_VALUE + 1])
 {

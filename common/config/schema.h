@@ -1,4 +1,7 @@
-/* Settings described by a table: parsing, printing and comparing any struct of them. */
+/*
+ * A schema describes a struct of settings, with one row for each field. From it, any such struct
+ * can be parsed, printed, checked and compared.
+ */
 #ifndef GW_COMMON_CONFIG_SCHEMA_H
 #define GW_COMMON_CONFIG_SCHEMA_H
 
@@ -21,8 +24,8 @@ typedef enum {
     GW_TYPE_PAIR,     /* double[2] */
     GW_TYPE_WORD,     /* char[GW_SETTING_WORD]: letters, digits and "_.-" */
     GW_TYPE_TEXT,     /* char[GW_SETTING_TEXT] */
-    GW_TYPE_PATH,     /* the same, and names a file or a directory */
-    GW_TYPE_ADDRESS   /* the same, and names a host or a port */
+    GW_TYPE_PATH,     /* as GW_TYPE_TEXT; names a file or a directory */
+    GW_TYPE_ADDRESS   /* as GW_TYPE_TEXT; names a host or a port */
 } gw_setting_type;
 
 static inline bool gw_type_is_text(gw_setting_type type)
@@ -39,7 +42,7 @@ static inline uint64_t gw_bound_value(uint64_t field)
 typedef struct gw_setting {
     const char *name;
     gw_setting_type type;
-    uint32_t flags; /* the table's own */
+    uint32_t flags; /* each schema defines its own */
     size_t offset;
     const char *fallback; /* the default; NULL leaves zero */
     const char *help;
@@ -47,7 +50,7 @@ typedef struct gw_setting {
     const char *const *choices; /* ends with NULL */
 } gw_setting;
 
-/* Bit i stands for row i, so a table has at most 128 rows. */
+/* A set of rows. Bit i stands for row i, so a schema has at most 128. */
 __extension__ typedef unsigned __int128 gw_row_set;
 
 typedef struct gw_schema {
@@ -77,7 +80,10 @@ gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *
 gw_status gw_schema_parse_typed(const gw_schema *table, void *values, const char *text,
                                 gw_row_set *named, gw_error *err);
 
-/* The same for what gw_setting_format() and gw_schema_format() wrote, where every byte counts. */
+/*
+ * As those two, but for text that gw_setting_format() or gw_schema_format() wrote, which is taken
+ * exactly.
+ */
 gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, const char *value,
                         gw_row_set *named, gw_error *err);
 gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,

@@ -20,7 +20,7 @@ typedef struct unit {
     uint64_t factor;
 } unit;
 
-/* Largest first; printing takes the first that divides the value. */
+/* Printing takes the first unit that divides the value, so the units after "" are only read. */
 static const unit size_units[] = {{"TiB", 1ULL << 40},
                                   {"GiB", 1 << 30},
                                   {"MiB", 1 << 20},

@@ -1,4 +1,4 @@
-/* What table.c needs from setting.c. `field` points at the value itself. */
+/* One setting's value, to and from text, for schema.c. `field` points at the value itself. */
 #ifndef GW_COMMON_CONFIG_SCHEMA_VALUE_H
 #define GW_COMMON_CONFIG_SCHEMA_VALUE_H
 

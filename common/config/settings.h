@@ -17,7 +17,7 @@ typedef enum {
 
 typedef enum { GW_DEVICE_AUTO, GW_DEVICE_DIRECT, GW_DEVICE_STAGED } gw_device_choice;
 
-/* A row's flags say who reads it. */
+/* The flags of a row of gw_settings_table. Most say which processes read the setting. */
 enum {
     GW_FOR_TRAINER = 1 << 0,
     GW_FOR_SERVER = 1 << 1,
@@ -105,12 +105,13 @@ gw_status gw_settings_parse(gw_settings *settings, const char *text, gw_error *e
  */
 gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *err);
 
+/* Whether someone set it, by any means, even if only to its default. */
 bool gw_settings_given(const gw_settings *settings, const char *name);
 
-/* "GW_DEAD_AFTER" */
+/* The name of the setting's environment variable, such as "GW_DEAD_AFTER". */
 void gw_setting_variable(const gw_setting *row, char out[64]);
 
-/* Why TLS keeps this process off rdma, or NULL. */
+/* If TLS keeps this process from using rdma, the reason; otherwise NULL. */
 static inline const char *gw_tls_bars_rdma(const gw_settings *settings)
 {
     return settings->tls && settings->transport != GW_TRANSPORT_RDMA
@@ -131,20 +132,22 @@ static inline uint32_t gw_rank_count(const gw_settings *settings)
                                                                   : settings->trainers);
 }
 
-/* Members and coordinators speak this often. */
+/* The interval between the heartbeats of members and of the coordinator. */
 static inline gw_time gw_heartbeat_interval(const gw_settings *settings)
 {
     gw_time interval = settings->dead_after / 10;
     return interval < GW_SECOND ? interval : GW_SECOND;
 }
 
-/* A connection that should have answered by now is replaced, in time to stave off a death. */
+/*
+ * After this much silence a connection is replaced, early enough that dead_after does not run out.
+ */
 static inline gw_time gw_redial_after(const gw_settings *settings)
 {
     return settings->dead_after * 2 / 5;
 }
 
-/* How long a member goes without a coordinator. */
+/* How long a member waits for a silent or absent coordinator before it gives up. */
 static inline gw_time gw_coordinator_patience(const gw_settings *settings)
 {
     return settings->coordinator_wait > settings->dead_after ? settings->coordinator_wait

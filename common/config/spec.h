@@ -19,6 +19,7 @@ enum { GW_MAX_NAME = 1024, GW_MAX_DIMS = 16, GW_MAX_TENSORS = 1 << 20, GW_MAX_AT
 typedef enum {
 #define GW_RULE(id, ...) GW_RULE_##id,
 #include "common/config/rules.def"
+    /* The values of the setting `rule` are the optimizers of rules.def, and then this one. */
     GW_RULE_AVERAGE, /* no optimizer: it publishes the mean itself */
     GW_RULE_COUNT
 } gw_rule;
@@ -51,7 +52,7 @@ typedef struct gw_sparse_options {
     uint64_t seed, admit_after, expire_after, max_memory;
 } gw_sparse_options;
 
-/* What gw_set() may change. It travels with every push. */
+/* The hyperparameters: the settings that gw_set() may change. They travel with every push. */
 typedef struct gw_hyper {
     double lr;
     double lr_end;
@@ -67,7 +68,7 @@ typedef struct gw_hyper {
 #include "common/config/rules.def"
 } gw_hyper;
 
-/* Compares bits, and leaves out padding. There is none before `maximize`. */
+/* Compares the fields bit for bit. The struct has no padding before `maximize`. */
 static inline bool gw_hyper_equal(const gw_hyper *a, const gw_hyper *b)
 {
     bool equal = memcmp(a, b, offsetof(gw_hyper, maximize) + sizeof a->maximize) == 0;
@@ -95,7 +96,10 @@ typedef struct gw_options {
     gw_hyper hyper;
 } gw_options;
 
-/* Whether a plain push goes through both phases of a step. */
+/*
+ * Whether a step must first stage the mean gradient and then be decided on, even for a plain
+ * gw_push(). Clipping and skipping need that, since they depend on every chunk.
+ */
 static inline bool gw_two_phases(const gw_options *options, const gw_hyper *hyper)
 {
     return *options->group || hyper->clip_norm > 0 || options->nonfinite == GW_NONFINITE_SKIP;
@@ -111,7 +115,10 @@ typedef struct gw_spec {
     gw_options options;
 } gw_spec;
 
-/* The arrays of a chunk. VALUES has the tensor's type and the others are fp32. */
+/*
+ * A plane is one of the arrays that a server keeps for a chunk. VALUES has the tensor's type, and
+ * the others are fp32.
+ */
 typedef enum {
     GW_PLANE_VALUES,
     GW_PLANE_MASTER, /* only for fp16 and bf16 under an optimizer; otherwise VALUES serves */
@@ -123,16 +130,21 @@ typedef enum {
 
 enum { GW_STATE_PLANES = GW_PLANE_COUNT - GW_PLANE_STATE0 };
 
-/* For a type of fewer than 8 bits, the bytes that they are packed into. */
+/*
+ * The number of elements or, for a type of fewer than 8 bits, of the bytes that they are packed
+ * into.
+ */
 uint64_t gw_spec_elements(const gw_spec *spec);
 
-/* Of a dense tensor's values. */
+/* The size of a dense tensor's values. */
 static inline uint64_t gw_spec_bytes(const gw_spec *spec)
 {
     return gw_spec_elements(spec) * gw_dtype_size(spec->dtype);
 }
 
-/* Makes it a stored array. It takes the settings of a mean, which has no planes but its values. */
+/*
+ * Makes the spec that of a stored array. It gets rule=average, which has no planes but the values.
+ */
 void gw_spec_set_stored(gw_spec *spec);
 
 /* "values", "master" or PyTorch's name for the state. NULL if the tensor has no such plane. */
@@ -145,7 +157,10 @@ static inline gw_dtype gw_plane_dtype(const gw_spec *spec, gw_plane plane)
     return (gw_dtype)(gw_dtype_bits(spec->dtype) < 8 ? GW_U8 : spec->dtype);
 }
 
-/* The elements in one of its chunks, which is never larger than `usual` of fp32. */
+/*
+ * The elements in one of the tensor's chunks, given the `usual` number for fp32. A chunk of another
+ * type never has more bytes than that.
+ */
 static inline uint32_t gw_spec_chunk(const gw_spec *spec, uint32_t usual)
 {
     size_t size = gw_dtype_size(spec->dtype);
@@ -154,7 +169,7 @@ static inline uint32_t gw_spec_chunk(const gw_spec *spec, uint32_t usual)
     return size == 8 ? usual - usual / 2 : usual;
 }
 
-/* The type of gradients, and of the values that a step's pull returns, on their way. */
+/* The type in which gradients travel, and the values that a step's pull returns. */
 static inline gw_dtype gw_wire_dtype(const gw_spec *spec)
 {
     return (gw_dtype)(spec->options.wire ? spec->options.wire : spec->dtype);
@@ -165,13 +180,19 @@ gw_status gw_name_check(const char *name, gw_error *err);
 /* Checks the name, type, shape and options against the limits. */
 gw_status gw_spec_check(const gw_spec *spec, gw_error *err);
 
-/* Whether the two have the same kind and shape, and types that are equal or both floats. */
+/*
+ * Whether values of one can be converted to the other: they have the same kind and shape, and types
+ * that are equal or both floats.
+ */
 bool gw_spec_converts(const gw_spec *a, const gw_spec *b);
 
-/* Whether gradwire.torch declared it for itself, so that users know nothing of it. */
+/* Whether gradwire.torch declared the tensor for its own use, so that users know nothing of it. */
 bool gw_spec_is_bookkeeping(const gw_spec *spec);
 
-/* Bookkeeping that only carries messages between ranks. It is in no checkpoint and no iteration. */
+/*
+ * Whether it is bookkeeping that only carries messages between ranks. Such a tensor is in no
+ * checkpoint and no iteration.
+ */
 bool gw_spec_is_scratch(const gw_spec *spec);
 
 /* Writes "fp32 [13, 1]". */

@@ -17,7 +17,7 @@
 gw_status gw_typed_read(gw_setting_type type, const char *name, const char *text, char *out,
                         size_t size, gw_error *err);
 
-/* The directory that someone has asked a job to save under, as its servers must be given it. */
+/* Reads a checkpoint directory as typed, and makes it absolute for the servers. */
 gw_status gw_typed_directory(const char *text, char out[PATH_MAX], gw_error *err);
 
 #endif

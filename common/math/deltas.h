@@ -22,11 +22,13 @@ void gw_delta_encode(gw_dtype dtype, const void *values, const float *reference,
                      void *out);
 void gw_delta_decode(const void *encoded, uint32_t elements, float *out);
 
-/* Replaces the reference with what gw_delta_encode() leaves out. */
+/* For error feedback: replaces the reference with the rounding error of gw_delta_encode(). */
 void gw_delta_leave_residual(gw_dtype dtype, const void *values, float *reference,
                              uint64_t elements);
 
-/* Replaces the residual with values - residual, so that the next delta includes it. */
+/*
+ * Makes the reference for the next upload, values - residual, so that its delta includes the error.
+ */
 void gw_delta_rebase(gw_dtype dtype, const void *values, float *residual, uint64_t elements);
 
 #endif

@@ -2,7 +2,10 @@
 
 #include <stdbool.h>
 
-/* A core fetches several runs of memory faster than one, so a stretch is read as RUNS of them. */
+/*
+ * A core fetches several runs of memory at once faster than one, so each stretch of the array is
+ * read as RUNS runs side by side.
+ */
 enum { RUNS = 4, STRETCH_BYTES = 256 << 10 };
 
 typedef uint32_t words __attribute__((vector_size(32), aligned(1), may_alias));
@@ -20,7 +23,10 @@ static bound bound_of(gw_dtype dtype, gw_dtype as)
     return (bound){0x80008000, dtype == GW_F16 ? 0x04000400 : 0x00800080};
 }
 
-/* Whether all is well in RUNS runs of `run` bytes, which is a whole number of vectors. */
+/*
+ * Whether every element is within the bound, in RUNS runs of `run` bytes. `run` is a whole number
+ * of vectors.
+ */
 static inline __attribute__((always_inline)) bool within(bound b, const char *data, size_t run)
 {
     words seen = {0};
@@ -45,7 +51,7 @@ __attribute__((target("avx2"))) static bool within_avx2(bound b, const char *dat
 #define WITHIN within
 #endif
 
-/* Vectors find the first stretch that has one. That and the array's end are read one at a time. */
+/* Vectors skip the stretches that are all finite. The rest is searched one element at a time. */
 size_t gw_find_nonfinite(gw_dtype dtype, gw_dtype as, const void *data, size_t count)
 {
     size_t width = gw_dtype_size(dtype), at = 0;

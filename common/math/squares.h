@@ -9,7 +9,7 @@
 
 enum { GW_SQUARES_DIGITS = 21 };
 
-/* Start from zero. */
+/* A zeroed one is the empty sum. */
 typedef struct gw_squares {
     uint64_t digits[GW_SQUARES_DIGITS]; /* in base 2^32, with the carries left in place */
     uint64_t nonfinite;                 /* summands; the NaNs are counted in the upper half */

@@ -1,6 +1,7 @@
 /*
- * The part of the vector layer that the compiler's vector extensions can express. The including
- * file sets LANES first, and afterwards defines the six operations declared here.
+ * Vectors of LANES floats, as far as the compiler's vector extensions can express them. Each
+ * vec_*.h sets LANES, includes this, and then defines the six operations that are only declared
+ * here.
  */
 #ifndef GW_COMMON_MATH_VEC_H
 #define GW_COMMON_MATH_VEC_H

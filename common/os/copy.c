@@ -27,7 +27,7 @@ void gw_copy_around_cache(void *to, const void *from, size_t bytes)
     }
     memcpy(out + at, in + at, bytes - at);
     if (bytes >= LARGE)
-        _mm_sfence(); /* streaming stores are not ordered with the one that ends the request */
+        _mm_sfence(); /* or the store that completes the request could overtake them */
 }
 #else
 void gw_copy_around_cache(void *to, const void *from, size_t bytes)

@@ -9,17 +9,20 @@
 
 #include "common/base/status.h"
 
-/* Open a descriptor between these two, so that no fork falls in between. Keeps errno. */
+/*
+ * Open a descriptor between these two calls, so that no fork can come before it is tracked.
+ * gw_fds_unlock() tracks `opened`, returns it and keeps errno.
+ */
 void gw_fds_lock(void);
 int gw_fds_unlock(int opened);
 
-/* Between those two, for a call that opens more than one. Ignores -1. */
+/* Tracks a further descriptor while the lock is held. Ignores -1. */
 void gw_fds_note(int opened);
 
 /* Stops tracking a descriptor that a library is about to close. */
 void gw_fd_forget(int fd);
 
-/* Ignores -1, and keeps errno. */
+/* Closes a tracked descriptor. Ignores -1, and keeps errno. */
 void gw_fd_close(int fd);
 
 /* How many forks lie between this process and the one that first opened a descriptor. */

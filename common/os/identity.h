@@ -1,4 +1,4 @@
-/* Facts about this process that others are told. */
+/* What identifies this process to others, and paths in a form that they can use. */
 #ifndef GW_COMMON_OS_IDENTITY_H
 #define GW_COMMON_OS_IDENTITY_H
 
@@ -15,7 +15,10 @@ typedef struct gw_identity {
 
 gw_status gw_identity_make(gw_identity *identity, gw_error *err);
 
-/* A path as other processes must be given it. Trailing slashes go, and it need not exist. */
+/*
+ * Makes a path absolute, since other processes have another current directory. Trailing slashes are
+ * dropped, and the path need not exist.
+ */
 gw_status gw_absolute_path(const char *path, char *out, size_t size, gw_error *err);
 
 #endif

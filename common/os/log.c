@@ -25,7 +25,7 @@ enum {
 #define LONGEST_WAIT (50 * GW_MS)
 #define EXIT_PATIENCE (3 * GW_SECOND)
 
-/* A line, and who would report that those before it were dropped. */
+/* A line, with the logger that reports any lines that were dropped before it. */
 typedef struct entry {
     gw_logger log;
     char line[LINE_BYTES];
@@ -33,7 +33,7 @@ typedef struct entry {
 
 static gw_spool backlog;
 static _Atomic gw_time
-    patience_from; /* callers have waited for their share of the time up to then */
+    patience_from; /* waiting time has been earned since then; see await_briefly() */
 
 /* ---- Formats ---- */
 
@@ -140,8 +140,9 @@ static gw_spool *the_backlog(void)
 }
 
 /*
- * While the reader keeps up, this makes a line precede the program's next output, and its crash.
- * Time that passes earns the patience, so a slow reader costs little however many lines there are.
+ * Waits a little for the line to be written, so that it comes before the program's next output or
+ * its crash. Callers may wait only one part in WAITING_SHARE of the time that passes, so a slow
+ * reader costs little however many lines there are.
  */
 static void await_briefly(void)
 {
@@ -154,7 +155,7 @@ static void await_briefly(void)
     patience_from = start - earned + GW_MIN(waited, LONGEST_WAIT) * WAITING_SHARE;
 }
 
-/* A pipe, a socket or a terminal. A plain file has nobody to wait for. */
+/* Whether standard error can block, as a pipe, a socket or a terminal can. */
 static bool has_reader(void)
 {
     struct stat about;

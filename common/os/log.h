@@ -1,4 +1,4 @@
-/* One line for each event, on standard error. */
+/* The log: one line for each event, on standard error. */
 #ifndef GW_COMMON_OS_LOG_H
 #define GW_COMMON_OS_LOG_H
 

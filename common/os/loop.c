@@ -37,7 +37,7 @@ static bool run_mail(gw_loop *loop)
     return run_all(&tasks);
 }
 
-/* The bell is edge-triggered, so it needs no read. */
+/* The eventfd is edge-triggered, so it needs no read. */
 static void on_bell(gw_watch *watch, uint32_t events)
 {
     (void)events;
@@ -143,7 +143,10 @@ static bool arm_pollers(gw_loop *loop)
     return gw_list_empty(&loop->pollers);
 }
 
-/* A spin has paid if work came within its time. Each that has not doubles the waits without one. */
+/*
+ * Adapts the spinning. A spin has paid off if work came before its time was up. Each one that has
+ * not doubles the number of waits that go without spinning.
+ */
 static void end_spin(gw_loop *loop, gw_time now)
 {
     if (!loop->spinning_since)
@@ -187,7 +190,8 @@ void gw_loop_turn(gw_loop *loop, gw_time patience)
     loop->waited += busy ? 0 : real_now - before;
     loop->now += GW_MIN(real_now - loop->real_now, LONGEST_STEP);
     loop->real_now = real_now;
-    if (loop->batch_size < 0) /* woken from a stop: look at the input before any deadline */
+    /* interrupted, as after SIGSTOP: read input before checking deadlines */
+    if (loop->batch_size < 0)
         return;
     if (loop->batch_size)
         end_spin(loop, real_now);

@@ -20,7 +20,10 @@ typedef struct gw_watch {
     void (*ready)(struct gw_watch *watch, uint32_t events);
 } gw_watch;
 
-/* A source of work that is found by looking at memory, and needs arming to raise an event. */
+/*
+ * A source of work, such as a completion queue, that the loop finds by polling memory. Before the
+ * loop sleeps it arms each poller, so that new work raises an event.
+ */
 typedef struct gw_poller {
     gw_link link;
     bool (*poll)(struct gw_poller *poller); /* whether it found work */
@@ -29,14 +32,14 @@ typedef struct gw_poller {
 
 typedef struct gw_loop {
     /*
-     * Leaves out time in which this thread did not run. A process that was stopped, alone or with
-     * its whole job, so reads what its peers sent before it judges their silence.
+     * The loop's clock, which leaves out long stretches in which this thread did not run. A process
+     * that was stopped thus reads what its peers sent before it judges them to be silent.
      */
     gw_time now;
     bool stopping;
     gw_time spin; /* the longest to poll before sleeping; the owner may set it */
 
-    gw_time started, waited; /* real time; `waited` for events, asleep or spinning */
+    gw_time started, waited; /* by gw_clock(); `waited` is the total spent asleep or spinning */
     gw_time real_now, next_tick;
     int epoll;
     gw_time spinning_since;
@@ -45,6 +48,7 @@ typedef struct gw_loop {
     struct epoll_event batch[64];
     int batch_size;
 
+    /* An eventfd that wakes the loop, and the tasks that other threads have posted. */
     gw_watch bell;
     pthread_mutex_t mail_lock;
     gw_link mail;
@@ -61,10 +65,10 @@ void gw_loop_destroy(gw_loop *loop);
 /* Runs until a handler sets `stopping`. */
 void gw_loop_run(gw_loop *loop);
 
-/* Does what there is to do, after waiting for up to `patience` if that is nothing. */
+/* Runs one iteration. If there is no work, it first waits for up to `patience`. */
 void gw_loop_turn(gw_loop *loop, gw_time patience);
 
-/* Polls in every turn, until the loop sleeps or the link is removed. */
+/* Polls in every iteration, until the loop sleeps or the poller's link is removed. */
 static inline void gw_loop_poll(gw_loop *loop, gw_poller *poller)
 {
     gw_list_add(&loop->pollers, &poller->link);
@@ -85,10 +89,10 @@ static inline void gw_loop_every_tick(gw_loop *loop, gw_task *task)
     gw_list_add(&loop->tickers, &task->link);
 }
 
-/* Runs the task once on the loop's thread, in the order of posting. */
+/* Runs the task once on the loop's thread, in the order of posting. Any thread may call it. */
 void gw_loop_post(gw_loop *loop, gw_task *task);
 
-/* Ends the wait of the current or the next turn. */
+/* Ends the wait of the current or the next iteration. Any thread may call it. */
 void gw_loop_wake(gw_loop *loop);
 
 /* Starts a named thread that takes no signals. */

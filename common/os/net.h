@@ -11,13 +11,13 @@
 
 enum { GW_DEFAULT_PORT = 18600, GW_HOST_BYTES = 256, GW_ADDRESS_BYTES = GW_HOST_BYTES + 8 };
 
-/* As people write it. An empty host means every address. */
+/* An address as people write it. An empty host means every address. */
 typedef struct gw_address {
     char host[GW_HOST_BYTES];
     uint16_t port;
 } gw_address;
 
-/* As the kernel wants it. */
+/* A resolved address, as the kernel takes it. */
 typedef struct gw_endpoint {
     struct sockaddr_storage storage;
     socklen_t length;
@@ -27,7 +27,7 @@ typedef struct gw_endpoint {
 gw_status gw_address_parse(const char *text, gw_address *address, gw_error *err);
 void gw_address_format(const gw_address *address, char out[GW_ADDRESS_BYTES]);
 
-/* The same, with `port` if the text names none. */
+/* As gw_address_parse(), with `port` as the default. */
 gw_status gw_address_parse_or(const char *text, uint16_t port, gw_address *address, gw_error *err);
 
 /* Whether the host needs no name service, and if so its endpoint. */
@@ -37,7 +37,7 @@ bool gw_address_is_number(const gw_address *address, gw_endpoint *endpoint);
 gw_status gw_address_resolve(const gw_address *address, gw_endpoint *endpoints, size_t *count,
                              gw_error *err);
 
-/* Not "localhost", which may stand for 127.0.0.1 alone on a host that has only IPv6. */
+/* 127.0.0.1, or ::1 on a host with only IPv6, where "localhost" may still mean 127.0.0.1. */
 gw_address gw_loopback_address(uint16_t port);
 
 gw_address gw_endpoint_address(const gw_endpoint *endpoint);

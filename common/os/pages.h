@@ -6,9 +6,12 @@
 
 enum { GW_HUGE_PAGE = 2 << 20 };
 
-/* Zeroed, or NULL. From GW_HUGE_PAGE up, aligned to huge pages and made of them if possible. */
+/*
+ * Maps zeroed memory, or returns NULL. From GW_HUGE_PAGE up, it is aligned to huge pages and made
+ * of them if possible.
+ */
 void *gw_pages_map(size_t bytes);
-/* Addresses for this many bytes of whole huge pages, with nothing behind them. */
+/* Reserves address space with no memory behind it. `bytes` is a multiple of GW_HUGE_PAGE. */
 void *gw_pages_reserve(size_t bytes);
 void gw_pages_unmap(void *pages, size_t bytes);
 

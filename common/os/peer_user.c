@@ -82,7 +82,10 @@ static unsigned long read_number(const char *path, int column, unsigned long oth
     return number;
 }
 
-/* A user namespace shows every user that it does not map as one and the same, usually nobody. */
+/*
+ * Whether `user` is the id, usually nobody's, under which a user namespace shows all unmapped
+ * users.
+ */
 static bool stands_for_many(uid_t user)
 {
     return user == read_number("/proc/sys/kernel/overflowuid", 0, 65534) &&

@@ -1,4 +1,4 @@
-/* What only a command may do to its process: take signals and raise limits. */
+/* Taking signals and raising limits. Only commands may do that, and the library never does. */
 #ifndef GW_COMMON_OS_PROCESS_H
 #define GW_COMMON_OS_PROCESS_H
 
@@ -7,7 +7,7 @@
 
 #include "common/os/loop.h"
 
-#define GW_SIGNAL_ECHO GW_SECOND /* signals that come within this of one are the same request */
+#define GW_SIGNAL_ECHO GW_SECOND /* signals this close together count as one */
 
 typedef struct gw_process {
     gw_loop loop;
@@ -23,7 +23,7 @@ typedef struct gw_process {
 gw_status gw_process_init(gw_process *process, void (*on_signal)(gw_process *, int), gw_error *err);
 void gw_process_destroy(gw_process *process);
 
-/* In a forked child, before exec: gives back what gw_process_init() took. */
+/* For a forked child, before exec: restores the signal mask and the limit on open files. */
 void gw_process_restore(const gw_process *process);
 
 /* "SIGTERM", in a buffer that the next call reuses. */

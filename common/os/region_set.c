@@ -12,7 +12,7 @@ static size_t count_of(const gw_buf *regions)
     return regions->size / sizeof(gw_region *);
 }
 
-/* How many end at or below the address. */
+/* The number of regions that end at or below the address. */
 static size_t count_below(const gw_buf *regions, const void *address)
 {
     size_t low = 0, high = count_of(regions);

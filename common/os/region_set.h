@@ -1,4 +1,4 @@
-/* Regions that do not overlap, in a gw_buf of pointers that is kept by address. */
+/* A set of regions that do not overlap: a gw_buf of pointers, sorted by address. */
 #ifndef GW_COMMON_OS_REGION_SET_H
 #define GW_COMMON_OS_REGION_SET_H
 

@@ -7,7 +7,8 @@
 #include "common/os/loop.h"
 
 typedef struct lookup {
-    atomic_bool let_go; /* by the first of its thread and its name; the second frees it */
+    /* set by whichever is done first, its thread or its `name`; the other frees it */
+    atomic_bool let_go;
     gw_address address;
     gw_answer answer;
     gw_error failure;

@@ -26,7 +26,7 @@ void gw_resolver_close(gw_resolver *resolver);
 /* Starts a lookup, unless the host is a number or is being looked up already. */
 gw_status gw_resolver_ask(gw_resolver *resolver, const gw_address *address, gw_error *err);
 
-/* What is known now. If that is no endpoint, `why` says why. */
+/* The endpoints that are known so far. If there is none, `why` gives the reason. */
 void gw_resolver_answer(gw_resolver *resolver, const gw_address *address, gw_answer *answer,
                         gw_error *why);
 

@@ -67,7 +67,7 @@ static void add_address(route_message *m, unsigned short type, const gw_endpoint
     m->header.nlmsg_len += attribute.rta_len;
 }
 
-/* The kernel has answered by the time that the question is sent. */
+/* Netlink answers during the send(), so this does not wait. */
 static bool ask_route(const gw_endpoint *from, const gw_endpoint *to, route_message *m)
 {
     uint8_t bits = (uint8_t)(8 * gw_endpoint_host(to).size);

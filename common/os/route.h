@@ -1,4 +1,4 @@
-/* Which way the kernel would send a packet. Nothing is sent. */
+/* Asks the kernel how it would route a packet. Nothing is sent. */
 #ifndef GW_COMMON_OS_ROUTE_H
 #define GW_COMMON_OS_ROUTE_H
 
@@ -13,7 +13,7 @@ typedef struct gw_origin {
 /* False if no interface has the address. */
 bool gw_origin_find(const gw_endpoint *at, gw_origin *origin);
 
-/* Leaves out the ports. */
+/* Whether two endpoints are equal but for their ports. */
 bool gw_same_host(const gw_endpoint *a, const gw_endpoint *b);
 
 /*

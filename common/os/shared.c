@@ -44,7 +44,7 @@ static uint64_t round_up(uint64_t value, uint64_t unit)
 
 /* ---- Files ---- */
 
-/* A file beyond the limit would raise SIGXFSZ. */
+/* Making a file larger than RLIMIT_FSIZE would raise SIGXFSZ. */
 static uint64_t largest_file(void)
 {
     struct rlimit limit;
@@ -120,7 +120,7 @@ gw_shared *gw_shared_open(void)
     *shared = (gw_shared){.fd = fd, .size = size};
     gw_list_init(&shared->extents);
     pthread_once(&once, watch_forks);
-    gw_fd_forget(fd); /* a child needs it for a moment, and closes it itself */
+    gw_fd_forget(fd); /* in_child() needs it to detach, and closes it itself */
     pthread_mutex_lock(&lock);
     gw_list_add(&files, &shared->link);
     pthread_mutex_unlock(&lock);
@@ -159,7 +159,7 @@ int gw_shared_export(const gw_shared *shared)
 
 /* ---- Regions ---- */
 
-/* Takes the first gap that fits, and replaces the pages at e->base with it. */
+/* Finds the first gap in the file that fits the extent, and maps it over the pages at e->base. */
 static bool place(gw_shared *shared, extent *e)
 {
     uint64_t unit = e->bytes >= GW_HUGE_PAGE ? GW_HUGE_PAGE : 1;
@@ -188,7 +188,10 @@ static void make_huge(const extent *e)
     }
 }
 
-/* The private mapping finds an aligned address, and lets the kernel refuse an absurd size. */
+/*
+ * A private mapping comes first. It finds an aligned address, lets the kernel refuse an absurd
+ * size, and stays if the file has no room.
+ */
 bool gw_shared_map(gw_shared *shared, gw_region *region)
 {
     region->base = gw_pages_map(region->bytes);
@@ -210,7 +213,9 @@ bool gw_shared_map(gw_shared *shared, gw_region *region)
     return true;
 }
 
-/* After a detach a reader may still use the file's pages, and they go when the last one does. */
+/*
+ * After a detach a reader may still use the file's pages, so they are left until the file closes.
+ */
 void gw_shared_forget(gw_shared *shared, gw_region *region)
 {
     extent *e = region->shared;

@@ -62,7 +62,7 @@ static void write_all(gw_spool *s)
     pthread_cond_broadcast(&s->changed);
 }
 
-/* Gives up the lock. Whichever of the owner and the thread is last releases a closed spool. */
+/* Unlocks. If the spool is closed and its thread has ended, it also releases the spool. */
 static void leave(gw_spool *s)
 {
     bool last = s->release && !s->has_thread;

@@ -12,7 +12,7 @@
 
 #include "common/base/clock.h"
 
-enum { GW_SPOOL_RECORD = 8192 }; /* the most bytes in one */
+enum { GW_SPOOL_RECORD = 8192 }; /* the largest record, in bytes */
 
 typedef struct gw_spool gw_spool;
 

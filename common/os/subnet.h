@@ -6,7 +6,7 @@
 
 bool gw_subnets_valid(const char *list);
 
-/* An empty list holds every address. */
+/* Whether the endpoint is in one of the networks. An empty list matches every address. */
 bool gw_subnets_hold(const char *list, const gw_endpoint *endpoint);
 
 #endif

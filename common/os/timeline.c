@@ -101,7 +101,10 @@ static void add_name(gw_timeline *t, const char *kind, const char *name)
         t->pid, t->thread, kind, escaped);
 }
 
-/* The file gets its name only once it has its opening bracket, so that nobody appends before. */
+/*
+ * Creates the file under a draft name and then links it, so that no process can append before the
+ * opening bracket is there.
+ */
 static bool create(gw_timeline *t, uint64_t unique)
 {
     char draft[PATH_MAX + 32];

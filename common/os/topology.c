@@ -59,7 +59,10 @@ static bool find_calls(gw_topology *t)
     return !missing;
 }
 
-/* The other sources start GPU runtimes, call on displays, or move this thread from CPU to CPU. */
+/*
+ * The unwanted hwloc components start GPU runtimes, contact displays, or move this thread between
+ * CPUs.
+ */
 static bool load(gw_topology *t)
 {
     static const char *const unwanted[] = {"x86",  "gl",   "opencl",   "cuda",

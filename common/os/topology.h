@@ -8,10 +8,10 @@
 
 #include "common/base/status.h"
 
-/* Zeroed, it is nowhere in particular. The numbers only tell like from unlike; 0 is unknown. */
+/* Where a device or a set of CPUs is. The ids serve only to compare, and 0 means unknown. */
 typedef struct gw_locality {
-    cpu_set_t cpus; /* those nearest */
-    bool numa;      /* they have memory that is nearer to them than the rest of the host's */
+    cpu_set_t cpus; /* the nearest CPUs */
+    bool numa;      /* those CPUs have a NUMA node of their own */
     uint64_t package, host_bridge, root_port;
 } gw_locality;
 
@@ -31,7 +31,9 @@ typedef struct gw_topology gw_topology;
 gw_status gw_topology_open(gw_topology **out, gw_error *err);
 void gw_topology_close(gw_topology *topology);
 
-/* Takes a name such as mlx5_0, or a PCI address. False, and nowhere, if there is no such device. */
+/*
+ * Takes a name such as mlx5_0, or a PCI address. False, with `locality` zeroed, if there is none.
+ */
 bool gw_locality_of_device(const gw_topology *topology, const char *name, gw_locality *locality);
 gw_locality gw_locality_of_cpus(const gw_topology *topology, const cpu_set_t *cpus);
 

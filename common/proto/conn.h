@@ -14,16 +14,20 @@
 /* A message's payload. It is borrowed until `sent` returns the cookie, or the connection ends. */
 typedef struct gw_payload {
     gw_span span;
-    gw_remote target; /* for DATA: the granted slot */
+    gw_remote target; /* for DATA: the receive buffer that the engine has granted */
     void *cookie;
 } gw_payload;
 
-/* Any of these may close the connection. */
+/* What a connection reports to its owner. Any of these handlers may close it. */
 typedef struct gw_conn_events {
     /* Says where an arriving payload belongs. False means that the peer broke the protocol. */
     bool (*place)(void *owner, const gw_msg *msg, gw_span *span);
-    /* In order, except that one with a payload above GW_INLINE_BYTES may come early or late. */
+    /*
+     * A message has arrived. They come in order, except that one with a payload above
+     * GW_INLINE_BYTES may come early or late.
+     */
     void (*message)(void *owner, const gw_msg *msg);
+    /* The payload with this cookie is no longer needed. */
     void (*sent)(void *owner, void *cookie);
     /* The connection broke, and is already as after gw_conn_close(). */
     void (*closed)(void *owner, const gw_error *why);
@@ -47,15 +51,15 @@ typedef struct gw_transport_ops {
      * Queues a message, to leave with others before the thread sleeps. Failures arrive as `closed`.
      */
     void (*send)(gw_conn *conn, const gw_msg *msg, const gw_payload *payload);
-    /* How the peer names this memory in a write. */
+    /* The address and key with which the peer can write this memory. */
     gw_remote (*expose)(gw_conn *conn, gw_span span);
     /* On return, no transfer touches any payload or placed memory, and no event follows. */
     void (*close)(gw_conn *conn);
     /* While paused, only a bounded number of further payloads arrive, and sending may stop too. */
     void (*pause)(gw_conn *conn, bool paused);
     /*
-     * May be NULL. The peer's shared memory at this offset, or NULL. The pointer lasts until the
-     * handler returns, unless a later call reaches further than any before it.
+     * NULL without GW_CAP_SAME_HOST. Returns the peer's shared memory at this offset, or NULL. The
+     * pointer is valid until the handler returns, or a later call maps more of that memory.
      */
     const void *(*reach)(gw_conn *conn, uint64_t offset, uint64_t bytes);
     /* With GW_CAP_REGISTRATION: whether the region is registered with this connection's NIC. */
@@ -69,14 +73,14 @@ struct gw_conn {
     void *owner;
     uint64_t activity; /* changes whenever something arrives, part of a payload included */
     gw_address local, peer;
-    gw_site_id site; /* whose token an accepted connection has proved */
+    gw_site_id site; /* of an accepted connection: the site whose token it proved, or zeros */
     bool loopback;
-    bool encrypted;     /* by TLS */
-    bool exposed;       /* of a dialled tcp connection: the peer listens beyond loopback */
-    bool zero_copy;     /* the peer can reach this side's shared memory */
-    bool eager;         /* its owner uses payloads as they arrive, so they belong in the cache */
-    bool guarded;       /* by its owner, against long bodies and answers that are left unread */
-    const char *device; /* of a dialled rdma connection, and as lasting as its dialler */
+    bool encrypted; /* by TLS */
+    bool exposed;   /* of a dialled tcp connection: the peer listens beyond loopback */
+    bool zero_copy; /* the peer can reach this side's shared memory */
+    bool eager;     /* its owner uses payloads as they arrive, so they belong in the cache */
+    bool guarded;   /* set by an owner that distrusts the peer: limits bodies and unread answers */
+    const char *device; /* the NIC of a dialled rdma connection; valid as long as its dialer */
     bool on_fallback;   /* a better rdma path is down or in doubt */
 };
 
@@ -85,6 +89,7 @@ static inline bool gw_conn_can(const gw_conn *conn, gw_capability capability)
     return conn->ops->capabilities & capability;
 }
 
+/* Makes `owner` the receiver of the connection's events. */
 static inline void gw_conn_adopt(gw_conn *conn, const gw_conn_events *events, void *owner)
 {
     conn->events = events;
@@ -96,7 +101,9 @@ static inline void gw_conn_send(gw_conn *conn, const gw_msg *msg)
     conn->ops->send(conn, msg, NULL);
 }
 
-/* Sends what is queued if that needs no wait. Takes NULL, and leaves NULL. */
+/*
+ * Closes `*conn`, if any, and sets it to NULL. What is queued is still sent if that needs no wait.
+ */
 static inline void gw_conn_close(gw_conn **conn)
 {
     if (*conn)
@@ -112,12 +119,13 @@ typedef struct gw_dial_request {
     uint32_t engine;    /* within its server */
     uint32_t transport; /* gw_transport_choice */
     bool avoid_rdma;  /* under auto: stay on tcp, unless a path is left that has not just failed */
-    bool no_fallback; /* fail, and do not take one */
+    bool no_fallback; /* fail rather than take a fallback rdma path */
     gw_error *no_shm; /* may be NULL; set if shm should have worked and did not */
     gw_time timeout;
     /*
-     * With a connection, which the owner must adopt, `why` says what kept it from being rdma, if
-     * anything. Without one, GW_ERR_REFUSED and GW_ERR_LIMIT mean that trying again will not help.
+     * Called once. The owner must adopt `conn`, and `why` then says what kept it from being rdma,
+     * if anything. If `conn` is NULL, GW_ERR_REFUSED and GW_ERR_LIMIT mean that trying again will
+     * not help.
      */
     void (*done)(void *owner, gw_conn *conn, const gw_error *why);
     void *owner;

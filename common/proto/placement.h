@@ -31,7 +31,10 @@ static inline uint32_t gw_chunk_length(const gw_layout *layout, uint64_t chunk)
     return rest < layout->chunk_elements ? (uint32_t)rest : layout->chunk_elements;
 }
 
-/* How many of the chunks fall into the same partition as chunk `chunk`, below GW_PARTITIONS. */
+/*
+ * How many of the tensor's chunks share the partition of `chunk`, itself included. `chunk` must be
+ * below GW_PARTITIONS.
+ */
 static inline uint64_t gw_chunks_alongside(const gw_layout *layout, uint64_t chunk)
 {
     return (layout->chunks - chunk + GW_PARTITIONS - 1) / GW_PARTITIONS;

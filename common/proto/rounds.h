@@ -1,4 +1,4 @@
-/* What both ends of mode=rounds share: its limits, and the form of a chunk on its way up. */
+/* What sites, engines and the coordinator share under mode=rounds. */
 #ifndef GW_COMMON_PROTO_ROUNDS_H
 #define GW_COMMON_PROTO_ROUNDS_H
 
@@ -7,7 +7,7 @@
 #include "common/config/spec.h"
 #include "common/math/deltas.h"
 
-/* An item of the list in ROUND. */
+/* A site whose upload counted in a round: an item of the list in ROUND. */
 typedef struct gw_counted {
     uint32_t rank;
     double weight;

@@ -40,7 +40,7 @@ static void note_trouble(gw_session *s, const char *text)
 {
     snprintf(s->trouble, sizeof s->trouble, "%s", text);
     s->next_dial = now(s) + gw_backoff(s->context.settings, ++s->failures);
-    if (s->discovery.count) /* the next address is not to blame for the time that this one took */
+    if (s->discovery.count) /* do not delay the next standby by the time that this one took */
         s->next_dial -= now(s) - s->dialled;
     if (s->next_dial <= now(s))
         dial(s);
@@ -64,7 +64,10 @@ static void coordinator_died(gw_session *s, const char *how)
     gw_session_end(s, &why);
 }
 
-/* Whatever has that address now, this job's coordinator may yet turn up. */
+/*
+ * Another job answers at the coordinator's address. With coordinator_wait, this job's coordinator
+ * may yet turn up.
+ */
 static void on_wrong_job(gw_session *s, const char *how)
 {
     if (s->context.settings->coordinator_wait)
@@ -95,7 +98,10 @@ void gw_session_redirect(gw_session *s, const char *address)
     hang_up(s, "the coordinator has moved");
 }
 
-/* What a member may choose for itself stays if it did; the rest must be the same everywhere. */
+/*
+ * Takes the job-wide settings from the coordinator. A setting that a trainer may choose for itself
+ * stays if this member has set it.
+ */
 static gw_status adopt_settings(gw_session *s, const char *text, gw_error *err)
 {
     const gw_schema *table = &gw_settings_table;
@@ -216,14 +222,20 @@ static void send_join(gw_session *s)
                                                 .settings = settings->run_id}});
 }
 
-/* One that has only just joined may not know yet that it is a standby, and then refuses. */
+/*
+ * Whether the last dial went to a standby. A server that has only just joined may not know yet that
+ * it is one, so its refusal is not final.
+ */
 static bool tried_a_standby(const gw_session *s)
 {
     return !s->discovery.followed_hint &&
            strcmp(s->discovery.tried, s->context.settings->coordinator) != 0;
 }
 
-/* A member that has found TLS at the coordinator never again offers to do without, on any lane. */
+/*
+ * Before JOIN, adapts to the job. If the coordinator uses TLS, this member then insists on it for
+ * every connection.
+ */
 static void match_job(gw_session *s)
 {
     gw_error err;
@@ -266,8 +278,9 @@ static void dial(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
     /*
-     * One that knows standbys may be a member already, with only its ADMIT lost. One that was
-     * redirected may have been sent to a coordinator that has just died.
+     * Dial with a short timeout if the coordinator may be counting this member's silence. A process
+     * that knows standbys may be a member already, with only its ADMIT lost. One that has a hint
+     * may have been sent to a coordinator that has just died.
      */
     bool awaited = s->job || s->discovery.count || *s->discovery.hint;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
@@ -335,7 +348,10 @@ void gw_session_tick(gw_session *s)
         (s->job ? tick_admitted : tick_unadmitted)(s);
     if (s->ended || s->dial)
         return;
-    /* Also before ADMIT: if that was lost, the coordinator is already counting the silence. */
+    /*
+     * This applies before ADMIT too: if that was lost, the coordinator is already counting the
+     * silence.
+     */
     gw_time patience = gw_redial_after(s->context.settings);
     if (!s->joining && !s->channel.conn) {
         if (now(s) >= s->next_dial)

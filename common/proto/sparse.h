@@ -28,7 +28,7 @@ static inline uint32_t gw_table_width(const gw_spec *spec)
 
 /* ---- Records ---- */
 
-/* A bucket keeps rows, and for admit_after the ids that have yet to earn one. */
+/* A bucket keeps rows, and candidates: ids that have not yet been pushed admit_after times. */
 typedef enum { GW_SET_ROWS, GW_SET_CANDIDATES, GW_SET_COUNT } gw_record_set;
 
 /*
@@ -37,8 +37,8 @@ typedef enum { GW_SET_ROWS, GW_SET_CANDIDATES, GW_SET_COUNT } gw_record_set;
  * optimizer state, in fp32. A candidate's is a 32-bit count of steps, 0 once it is admitted.
  */
 typedef struct gw_record_format {
-    uint32_t width, state; /* floats */
-    uint32_t body;         /* its offset */
+    uint32_t width, state; /* numbers of floats in a row's values and in its optimizer state */
+    uint32_t body;         /* the offset of the body within a record */
     uint32_t sizes[GW_SET_COUNT];
     uint32_t expire_after;
 } gw_record_format;
@@ -68,7 +68,10 @@ static inline bool gw_record_expired(const gw_record_format *format, const char 
 /* What a ROWS message asks for. */
 typedef enum { GW_ROWS_PULL, GW_ROWS_PEEK, GW_ROWS_WRITE, GW_ROWS_COUNT } gw_rows_verb;
 
-/* Distinct ids by rising bucket, and then, unless it is a lookup, `width` floats for each. */
+/*
+ * The size of a batch: its distinct ids, sorted by bucket, and then `width` floats for each. A
+ * lookup has only the ids, and so a width of 0.
+ */
 static inline uint64_t gw_batch_bytes(uint64_t count, uint32_t width)
 {
     return count * (sizeof(uint64_t) + width * sizeof(float));
@@ -114,7 +117,10 @@ static inline void gw_floats_add(float *to, const float *from, uint32_t count)
 
 /* ---- Finding repeated ids ---- */
 
-/* Numbers ids from 0 as it first meets them. Start from zero. */
+/*
+ * A hash table that numbers ids from 0, in the order in which it first sees them. A zeroed one is
+ * empty.
+ */
 typedef struct gw_distinct {
     uint64_t *ids; /* by number */
     uint32_t *slots;

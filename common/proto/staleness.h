@@ -13,7 +13,9 @@ typedef struct gw_staleness {
     uint64_t sum, max;
 } gw_staleness;
 
-/* The most that a bucket takes: 0, 1, 2, 4, and so on. The last one has no end. */
+/*
+ * The largest staleness that a bucket counts: 0, 1, 2, 4, and so on. The last bucket has no limit.
+ */
 static inline uint64_t gw_staleness_edge(unsigned bucket)
 {
     return (UINT64_C(1) << bucket) / 2;

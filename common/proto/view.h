@@ -1,4 +1,7 @@
-/* A numbered picture of the job: who is in it, and which engine owns each partition. */
+/*
+ * The view: who is in the job, and which engine owns each partition. The coordinator numbers each
+ * new one and sends it to every member.
+ */
 #ifndef GW_COMMON_PROTO_VIEW_H
 #define GW_COMMON_PROTO_VIEW_H
 
@@ -10,7 +13,7 @@ typedef enum { GW_ABSENT, GW_LIVE, GW_CLOSED, GW_DEAD } gw_presence;
 
 typedef enum { GW_SERVING, GW_DRAINING, GW_GONE } gw_server_state;
 
-/* One that has gone keeps its place, and its engines their numbers. */
+/* A server. One that has gone keeps its index, and its engines keep their numbers. */
 typedef struct gw_view_server {
     char address[GW_ADDRESS_BYTES]; /* with no host, it is wherever the coordinator is */
     uint32_t engines;
@@ -27,8 +30,9 @@ typedef struct gw_view_follower {
 } gw_view_follower;
 
 enum {
-    GW_FOLLOWS = 1 << 0, /* without it, the place is empty */
-    GW_SYNCED = 1 << 1,  /* it has all that the owner has published */
+    GW_FOLLOWS = 1 << 0, /* the entry is in use */
+    GW_SYNCED = 1 << 1,  /* the follower has everything that the owner has published */
+    /* The follower is to become the owner once it is in sync. */
     GW_HEIR = 1 << 2
 };
 
@@ -36,14 +40,14 @@ typedef struct gw_view_trainer {
     uint32_t incarnation;
     uint8_t presence; /* gw_presence */
     bool initial;     /* was there at the start, so every tensor waits for it */
-    uint32_t site;    /* the serial of the one site's token that is good for this rank, or 0 */
+    uint32_t site;    /* the serial of the site token that is valid for this rank, or 0 */
 } gw_view_trainer;
 
 /* Engines are numbered through the job, server by server. */
 typedef struct gw_view {
     uint64_t job, number;
-    uint64_t epoch;    /* the number of the first view with these owners and followers */
-    bool cramped;      /* a server had no room, so nothing moves until the servers change */
+    uint64_t epoch; /* the number of the first view with these owners and followers */
+    bool cramped;   /* a server ran out of memory, so no partition moves until the servers change */
     uint64_t barriers; /* released so far */
     bool paused;       /* too few trainers: no step may close */
     uint32_t server_count, trainer_count;
@@ -77,8 +81,9 @@ static inline unsigned gw_view_roles(const gw_view *view, uint32_t partition, ui
 }
 
 /*
- * For readers. The first makes room for as many members as the counts say. The second derives
- * engine_count once they are read, and says whether every owner and follower is an engine.
+ * For code that decodes a view. gw_view_allocate() makes room for as many members as the counts
+ * say. gw_view_complete() then derives engine_count, and checks that every owner and follower is an
+ * engine.
  */
 bool gw_view_allocate(gw_view *view);
 bool gw_view_complete(gw_view *view);

@@ -6,7 +6,10 @@
 #include "common/os/fds.h"
 #include "common/transport/auth.h"
 
-/* By its spelling alone: the host's own name may resolve to loopback here and nowhere else. */
+/*
+ * Whether the address is written as loopback. It is not resolved, since the host's own name may
+ * resolve to loopback here and nowhere else.
+ */
 static bool spells_loopback(const gw_address *address)
 {
     gw_endpoint endpoint;

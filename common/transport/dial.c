@@ -5,7 +5,7 @@
 #include "common/transport/handshake.h"
 #include "common/transport/tcp/multistream.h"
 
-/* The listener keeps the socket and the ticket for longer. */
+/* How long to try rdma. The listener keeps the socket and the ticket for longer than this. */
 #define UPGRADE_TIMEOUT (8 * GW_SECOND)
 
 struct gw_dial {
@@ -131,7 +131,10 @@ static void on_early_message(void *owner, const gw_msg *msg)
     without_rdma(owner, &why);
 }
 
-/* With `last`, which says why, only a path that has not failed lately is worth trying. */
+/*
+ * Connects over the best rdma path, or else does without rdma. `last` is the previous failure, if
+ * any; then only a path that has not failed lately is tried.
+ */
 static void try_path(gw_dial *dial, const gw_error *last)
 {
     static const gw_conn_events events = {.message = on_early_message, .closed = on_upgrade_failed};
@@ -172,9 +175,7 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
     } else if (!dial->handshake.hello.rdma) {
         stay_on_tcp(dial, &why);
     } else if (!*welcome->rdma_address) {
-        /*
-         * GW_OK with a text: the server has no device or was told not to use it, which is normal.
-         */
+        /* It is no fault, and so GW_OK, if the server has no device or was told not to use it. */
         bool normal = !welcome->unusable && dial->request.transport != GW_TRANSPORT_RDMA;
         gw_error_set(&why, normal ? GW_OK : GW_ERR_LIMIT, "the server offers no rdma: %s",
                      welcome->why_not);
@@ -190,7 +191,7 @@ static void take_offer(gw_dial *dial, const gw_welcome *welcome)
 
 /* ---- Moving to shm ---- */
 
-/* Returns whether the dial goes on. */
+/* Gives up shm for this dial. Returns false if that has ended the dial, since only shm would do. */
 static bool without_shm(gw_dial *dial, const gw_error *why)
 {
     gw_error err;
@@ -205,7 +206,7 @@ static bool without_shm(gw_dial *dial, const gw_error *why)
     return true;
 }
 
-/* The rdma offer is gone by now, so this starts over with the address that has just worked. */
+/* The WELCOME's rdma offer was not kept, so the handshake is repeated without asking for shm. */
 static void on_shm_failed(void *owner, const gw_error *why)
 {
     gw_dial *dial = owner;
@@ -215,7 +216,7 @@ static void on_shm_failed(void *owner, const gw_error *why)
     gw_handshake_repeat(&dial->handshake, why);
 }
 
-/* Memory keys and shared pages would reach beyond the site's own rank, so it is offered neither. */
+/* A site stays on tcp: memory keys and shared pages would let it reach other ranks' data. */
 static void take_sites_offer(gw_dial *dial, const gw_welcome *welcome)
 {
     uint32_t asked = dial->request.transport;

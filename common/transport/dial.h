@@ -1,4 +1,7 @@
-/* The dialler for real networks: tcp, the token's handshake, and then shm or rdma where offered. */
+/*
+ * The gw_dialer for real networks. It connects over tcp and makes the handshake, and then moves a
+ * lane to shm or rdma if the server offers one.
+ */
 #ifndef GW_COMMON_TRANSPORT_DIAL_H
 #define GW_COMMON_TRANSPORT_DIAL_H
 
@@ -14,9 +17,9 @@ typedef struct gw_net_dialer {
     gw_rdma_iface *iface; /* NULL if this process cannot use rdma */
     gw_tls *tls;          /* from the first dial that uses TLS */
     gw_resolver resolver;
-    bool shm;                /* lanes may use it, */
-    const gw_shared *memory; /* and servers may then read this, which may be NULL */
-    gw_error no_mapping;     /* why later lanes do without it; see gw_shm_connect() */
+    bool shm;                /* lanes may use shm */
+    const gw_shared *memory; /* what servers may then read of this process; may be NULL */
+    gw_error no_mapping;     /* set if a mapping fails, so that later lanes do without shm */
 } gw_net_dialer;
 
 void gw_net_dialer_init(gw_net_dialer *dialer, gw_loop *loop, const gw_settings *settings);

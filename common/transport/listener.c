@@ -35,7 +35,7 @@ static void forget(caller *c)
     free(c);
 }
 
-/* Scanners must not flood the log. */
+/* At most one refusal a second is a warning, so that a port scanner cannot flood the log. */
 static gw_log_level complaint_level(gw_listener *listener)
 {
     if (listener->loop->now < listener->next_complaint)
@@ -58,7 +58,7 @@ static void refuse(caller *c, const char *why)
     forget(c);
 }
 
-/* Without a token of the job's, anyone could make a site's. */
+/* Sites need a job that has a token, or anyone could derive theirs. */
 static bool takes_site(const gw_listener *listener, const gw_hello *hello)
 {
     return listener->takes_sites && *listener->settings->token &&
@@ -66,8 +66,9 @@ static bool takes_site(const gw_listener *listener, const gw_hello *hello)
 }
 
 /*
- * Nothing proves this message, and nothing needs to: it can only lead to TLS, and a listener with
- * TLS never gives the proof that would make a caller go on without.
+ * Answers a caller that came without TLS. USE_TLS is not authenticated, and need not be: it can
+ * only lead to TLS, and a listener with TLS never gives the proof that would make a caller go on
+ * without.
  */
 static void insist_on_tls(caller *c, const gw_hello *hello)
 {
@@ -180,7 +181,7 @@ static void on_first_bytes(gw_watch *watch, uint32_t events)
     (void)events;
     caller *c = GW_OWNER(watch, caller, silent);
     gw_listener *listener = c->listener;
-    uint8_t first[2] = {0, 3}; /* one byte is judged by itself */
+    uint8_t first[2] = {0, 3}; /* if only one byte has arrived, it alone decides */
     int fd = watch->fd;
     if (recv(fd, first, sizeof first, MSG_PEEK) < 0 && errno == EAGAIN)
         return;
@@ -282,7 +283,9 @@ gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_erro
     return GW_OK;
 }
 
-/* Callers that are under way have not been held to the new terms, so they are dropped. */
+/*
+ * Handshakes that are under way began under the old address and TLS settings, so they are dropped.
+ */
 gw_status gw_listener_match_job(gw_listener *listener, bool confined, gw_error *err)
 {
     int fd;

@@ -1,6 +1,6 @@
 /*
- * The listening socket. It lets in only those who prove the token or, in a job that has none,
- * belong to the job's user. It drops strays.
+ * The listening socket, and the listener's side of the handshake. It admits only callers that prove
+ * the token or, in a job that has none, belong to the job's user.
  */
 #ifndef GW_COMMON_TRANSPORT_LISTENER_H
 #define GW_COMMON_TRANSPORT_LISTENER_H
@@ -27,11 +27,11 @@ static inline bool gw_conn_request_is_for_engine(const gw_conn_request *request)
 typedef struct gw_listener {
     /* Set by the owner before gw_listener_open(). */
     gw_loop *loop;
-    gw_settings *settings; /* their tls is turned on if that is the default here */
+    gw_settings *settings; /* gw_listener_open() turns `tls` on if that is the default here */
     const gw_logger *log;
     void (*admit)(struct gw_listener *listener, const gw_conn_request *request);
-    bool takes_sites; /* the owner holds them to their rank, by each connection's `site` */
-    bool joins;       /* another process has the coordinator, and decides on TLS */
+    bool takes_sites; /* admits sites; the owner must limit each to the rank in conn->site */
+    bool joins;       /* this is a server that joins a coordinator, which decides on TLS */
     bool confined;    /* the job is on loopback, as far as is known */
 
     gw_tls *tls;

@@ -41,7 +41,10 @@ static void on_lost(void *owner, const gw_error *why)
                  q->discovery.tried, why->text);
 }
 
-/* A save is worth waiting for as members do, and so is a job that is being watched. */
+/*
+ * Handles STANDBYS and ELSEWHERE, which say where the coordinator may be. A single status query
+ * looks for it briefly, and any other for as long as members would.
+ */
 static void on_directions(query *q, const gw_msg *msg)
 {
     const gw_join *said = &msg->join;

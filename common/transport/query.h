@@ -1,4 +1,4 @@
-/* Putting one request to a running job's coordinator. */
+/* Sends a request to the coordinator of a running job, without joining it. The calls block. */
 #ifndef GW_COMMON_TRANSPORT_QUERY_H
 #define GW_COMMON_TRANSPORT_QUERY_H
 

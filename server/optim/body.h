@@ -61,7 +61,10 @@ INLINE bool is_suspect(gw_dtype dtype, const block x)
     return vec_any((dtype == GW_F32 ? exceeds(GW_F32, sum) : seen) & TOP_BIT);
 }
 
-/* Stores a block of a plane. One that is all finite costs a single test, and has no NaN to hide. */
+/*
+ * Stores a block of a plane, and notes an overflow. A block that is all finite costs a single test,
+ * since it has no NaN to make canonical.
+ */
 INLINE void put(const gw_pass *pass, gw_plane plane, gw_dtype dtype, void *array, size_t at,
                 block x)
 {

@@ -10,6 +10,7 @@
 
 #include "common/config/spec.h"
 
+/* One gradient in a weighted sum. */
 typedef struct gw_summand {
     const void *data;
     float weight;

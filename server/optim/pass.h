@@ -19,7 +19,10 @@ typedef struct gw_pass {
     const float *state_in[GW_STATE_PLANES];
     float *state_out[GW_STATE_PLANES];
 
-    /* Each plane as it was, if its infinities were given and may stay; otherwise NULL. */
+    /*
+     * The old contents of each plane whose infinities came from the user, such as a mask, and may
+     * stay. NULL for a plane that has overflowed.
+     */
     const void *given[GW_PLANE_COUNT];
     uint32_t *overflowed; /* gets the bits that an update returns */
 } gw_pass;

@@ -65,9 +65,12 @@ void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, 
         values[i] *= scale;
 }
 
-/* ---- Rules ---- */
+/* ---- Optimizers ---- */
 
-/* Its top bit is set for a NaN or infinity. Unlike a comparison, it costs a vector loop little. */
+/*
+ * Returns a word whose top bit is set if x is a NaN or infinity. That vectorizes better than a
+ * comparison.
+ */
 static inline uint32_t excess(float x)
 {
     return (gw_float_bits(x) & 0x7f800000) + 0x00800000;
@@ -129,7 +132,7 @@ static bool adam(const gw_row_optimizer *optimizer, const float *restrict grad, 
         means[i] += (grad[i] - means[i]) * gain1;
         squares[i] += (grad[i] * grad[i] - squares[i]) * gain2;
         row[i] += rate * (means[i] / (sqrtf(squares[i]) + eps));
-        seen |= excess(squares[i]) | excess(row[i]); /* which the mean has gone into */
+        seen |= excess(squares[i]) | excess(row[i]); /* a mean that overflows shows in the row */
     }
     return !(seen >> 31);
 }
@@ -172,7 +175,10 @@ static prepare *const preparations[GW_RULE_COUNT] = {
 #include "common/config/rules.def"
 };
 
-/* Every rule is odd in the gradient, so maximize only turns the rate round. */
+/*
+ * Negating the gradient negates every optimizer's step, so `maximize` only changes the sign of the
+ * rate.
+ */
 gw_row_optimizer gw_row_optimizer_for(const gw_options *options, uint32_t width, uint64_t step,
                                       uint64_t updates)
 {

@@ -7,7 +7,10 @@
 /* The first values of a row: a function of the settings, the id and the column alone. */
 void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, float *values);
 
-/* One step's rule. A row is its values and then its state; `update` returns if all are finite. */
+/*
+ * The optimizer of one step. A row is its values and then its state. `update` returns whether all
+ * of them are finite afterwards.
+ */
 typedef struct gw_row_optimizer {
     bool (*update)(const struct gw_row_optimizer *optimizer, const float *grad, float *row);
     uint32_t width;

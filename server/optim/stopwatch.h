@@ -7,13 +7,16 @@
 #include "common/proto/wire.h"
 #include "server/optim/kernels.h"
 
-/* A process has one set of kernels, so every call must name the same. */
+/*
+ * Returns kernels that time the given ones. A process has one such set, so every call must pass the
+ * same.
+ */
 const gw_kernels *gw_stopwatch_wrap(const gw_kernels *kernels);
 
 /* From now on the calling thread's kernels appear in this timeline, which may be NULL. */
 void gw_stopwatch_record(gw_timeline *to);
 
-/* Splits the time so far of the calling thread, which runs `loop`. */
+/* How the calling thread, which runs `loop`, has spent its time so far. */
 gw_time_split gw_stopwatch_read(const gw_loop *loop);
 
 #endif

@@ -106,7 +106,10 @@ void gw_base_conn_close(gw_conn *conn)
     gw_base_conn_wake(base);
 }
 
-/* With no flush, the peer gets no credits and no releases. */
+/*
+ * A paused connection is not flushed, so the peer gets no credits or releases, and soon stops
+ * sending.
+ */
 void gw_base_conn_pause(gw_conn *conn, bool paused)
 {
     gw_base_conn *base = GW_OWNER(conn, gw_base_conn, conn);

@@ -6,14 +6,15 @@
 #include "common/os/loop.h"
 #include "common/proto/conn.h"
 
-/* The kind decides how long a body may be. */
+/* What a connection is used for at present, which decides how long a message's body may be. */
 typedef enum { GW_CONN_HANDSHAKE, GW_CONN_CONTROL, GW_CONN_LANE } gw_conn_kind;
 
 /* A lane's queues start with room for these, so that they seldom grow in the middle of a job. */
 enum { GW_USUAL_SENDS = 32, GW_USUAL_FRAME_BYTES = 4096 };
 
+/* A payload that waits to be sent. */
 typedef struct gw_pending_send {
-    uint64_t after; /* where its frame ends, counted in bytes of frames ever queued */
+    uint64_t after; /* where its frame ends, as a count of all bytes ever added to `frames` */
     uint32_t bytes;
     gw_payload payload;
 } gw_pending_send;
@@ -23,32 +24,35 @@ typedef struct gw_base_conn gw_base_conn;
 typedef struct gw_base_conn_ops {
     gw_transport_ops transport;
     void (*flush)(gw_base_conn *base);
-    void (*stop)(gw_base_conn *base);    /* ends every transfer */
-    void (*destroy)(gw_base_conn *base); /* later, once no handler is running */
+    void (*stop)(gw_base_conn *base); /* at the close; afterwards no transfer touches any memory */
+    void (*destroy)(gw_base_conn *base); /* frees it later, once no handler is running */
 } gw_base_conn_ops;
 
 struct gw_base_conn {
     gw_conn conn;
     gw_loop *loop;
     gw_conn_kind kind;
+    /* What waits to be sent: encoded frames, and a gw_pending_send for each that has a payload. */
     gw_fifo frames, sends;
     uint64_t frames_dropped;
     gw_task work;
     void (*heard)(void *owner); /* may be NULL; called when `activity` changes */
     bool closed, paused;
+    /* A guarded connection has queued too much, and is to break. */
     bool overfull;
-    bool muted, reset_due; /* injected faults */
+    bool muted, reset_due; /* injected faults: traffic is lost, and the connection is to break */
 };
 
 void gw_base_conn_init(gw_base_conn *base, const gw_base_conn_ops *ops, gw_loop *loop,
                        gw_conn_kind kind);
 
-/* For gw_transport_ops. */
+/* Implementations of gw_transport_ops that any transport may use. */
 void gw_base_conn_send(gw_conn *conn, const gw_msg *msg, const gw_payload *payload);
 gw_remote gw_base_conn_expose_nothing(gw_conn *conn, gw_span span);
 void gw_base_conn_close(gw_conn *conn);
 void gw_base_conn_pause(gw_conn *conn, bool paused);
 
+/* Has the connection flushed before the loop sleeps. */
 static inline void gw_base_conn_wake(gw_base_conn *base)
 {
     gw_loop_defer(base->loop, &base->work);
@@ -63,7 +67,10 @@ void gw_base_conn_drop_frames(gw_base_conn *base, size_t bytes);
 /* The bytes of the payloads that are queued. */
 size_t gw_base_conn_backlog(const gw_base_conn *base);
 
-/* These return false if the connection closed, because of the input or in the owner's handler. */
+/*
+ * The steps of receiving a frame, and the end of a send. Each returns false if the connection has
+ * closed, because the input was malformed or in the owner's handler.
+ */
 bool gw_base_conn_header(gw_base_conn *base, const void *data, gw_frame *frame);
 bool gw_base_conn_body(gw_base_conn *base, const gw_frame *frame, const void *data, gw_msg *msg,
                        gw_span *place);

@@ -25,7 +25,9 @@ uint32_t gw_fast_nics(const gw_nic_facts *nics, uint32_t count)
     return fast;
 }
 
-/* Fast before slow, then near before far, then round from `first`. */
+/*
+ * Orders the NICs: fast before slow, then near before far, and then by index, starting at `first`.
+ */
 static void rank_nics(const gw_nic_facts *nics, uint32_t count, const gw_locality *from,
                       uint32_t first, uint8_t *order)
 {
@@ -50,7 +52,7 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
     const gw_locality *home = &nics[own].locality;
     rank_nics(nics, count, home, own, plan.order);
 
-    /* Engines that would have to share a CPU are better off anywhere. */
+    /* Bind the engine to its NIC's CPUs only if every engine there can have a CPU of its own. */
     int neighbours = 0;
     for (uint32_t i = 0; i < engines; i++)
         neighbours += CPU_EQUAL(&nics[homes[i % fast]].locality.cpus, &home->cpus);
@@ -63,7 +65,7 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-/* As if every path were sound and idle. */
+/* Compares two paths as if both were working and idle. Negative means that `a` is better. */
 static int compare_merit(const gw_path_facts *a, const gw_path_facts *b)
 {
     if (a->address != b->address)

@@ -1,4 +1,7 @@
-/* Which NIC an engine prefers, where it runs, and which way a lane goes. No I/O happens here. */
+/*
+ * Which NIC an engine prefers, which CPUs it runs on, and which path a lane takes. No I/O happens
+ * here.
+ */
 #ifndef GW_COMMON_TRANSPORT_RDMA_CHOICE_H
 #define GW_COMMON_TRANSPORT_RDMA_CHOICE_H
 
@@ -35,9 +38,9 @@ gw_engine_plan gw_plan_engine(const gw_nic_facts *nics, uint32_t count, const gw
 typedef struct gw_path_facts {
     uint32_t nic, address;          /* the engine prefers its lower addresses */
     bool routed;                    /* the routing table says that the one reaches the other */
-    bool down;                      /* a port at either end */
+    bool down;                      /* the port at either end is down */
     bool suspect;                   /* it shares an end with a path that failed lately */
-    gw_time failed_at;              /* 0 unless it did so itself */
+    gw_time failed_at;              /* when this path itself last failed, or 0 */
     uint32_t gbps, distance, lanes; /* of the NIC */
 } gw_path_facts;
 
@@ -47,8 +50,10 @@ typedef struct gw_path_choice {
     uint32_t fresh;            /* how many can be tried and have not failed lately */
 } gw_path_choice;
 
-/* Paths that are not routed count only if none is. Callers with another `tie_breaker` break ties
- * apart. */
+/*
+ * Chooses the best path. One that is not routed is considered only if none is. Trainers pass
+ * different values of `tie_breaker`, to spread over paths that are equally good.
+ */
 gw_path_choice gw_choose_path(const gw_path_facts *paths, size_t count, uint32_t tie_breaker);
 
 #endif

@@ -54,8 +54,9 @@ static void signal_last(chain *c)
 }
 
 /*
- * Unsignalled requests keep their slots and send buffers until a later completion. So few may be
- * left at the end of the queue that a lane which is short of either always has one coming.
+ * Adds a work request to the chain. An unsignalled request keeps its queue slot and send buffer
+ * until a later one completes. max_unsignalled is so small that a lane which is short of either
+ * always has a completion coming.
  */
 static void append(chain *c, gw_posted posted, struct ibv_sge piece, gw_remote remote)
 {
@@ -197,7 +198,10 @@ static bool pack_frame(gw_rdma_lane *lane, batch *b)
     return true;
 }
 
-/* The SEND's receive completion is what makes the WRITEs before it visible to the peer. */
+/*
+ * Ends the batch with its SEND, whose receive completion makes the WRITEs before it visible to the
+ * peer.
+ */
 static void seal(gw_rdma_lane *lane, batch *b)
 {
     memcpy(b->buffer, &lane->owed, sizeof lane->owed);
@@ -211,8 +215,9 @@ static void seal(gw_rdma_lane *lane, batch *b)
 }
 
 /*
- * The last credit is kept for returning credits, so that the two sides cannot both run dry. What
- * was copied to bounce buffers leaves at once, to move while the next group is copied.
+ * Sends one batch, and returns whether to try another. The last credit is kept for returning
+ * credits, so that the two sides cannot both run out. Payloads in bounce buffers are posted at
+ * once, to move while the next group is copied.
  */
 static bool send_one(gw_rdma_lane *lane, chain *c)
 {
@@ -234,7 +239,10 @@ static bool send_one(gw_rdma_lane *lane, chain *c)
     return worth_it && (!b.bounced || post(c));
 }
 
-/* Two slots stay free for a WRITE and its SEND, so that reads cannot hold back a push. */
+/*
+ * Adds the READ of the next offered payload. Two queue slots stay free for a WRITE and its SEND, so
+ * that reads cannot hold back a push.
+ */
 static bool fetch_one(gw_rdma_lane *lane, chain *c)
 {
     if (lane->base.closed || (c->length == CHAIN && !post(c)))

@@ -18,7 +18,10 @@ enum { SHARED_RECEIVES = 2048 }; /* beyond this many, lanes get fewer each */
 
 enum { ENGINE_LANES = 2048 }; /* to and from other engines, besides those of trainers */
 
-/* A port that is down stays in the list, marked, so that trainers know to come back for it. */
+/*
+ * Writes iface->offer. A port that is down stays in the list, marked with '!', so that trainers
+ * know to come back to it.
+ */
 static void list_addresses(gw_rdma_iface *iface)
 {
     gw_error why = {0};

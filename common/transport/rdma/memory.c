@@ -88,7 +88,7 @@ gw_status gw_rdma_register(gw_rdma *rdma, gw_region *region, gw_access access, g
     return GW_OK;
 }
 
-/* Such memory is not locked memory, and a fork does not copy it. */
+/* Device memory does not count as locked memory, and a fork does not copy it. */
 gw_status gw_rdma_register_device(gw_rdma *rdma, gw_region *region, int dma_buf, size_t offset,
                                   gw_error *err)
 {

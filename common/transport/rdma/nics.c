@@ -1,4 +1,4 @@
-/* The ports that have an address: finding them, placing them, and a server's choice among them. */
+/* Finding the NICs, locating them in the host, and choosing those that a server listens on. */
 #include "common/transport/rdma/nics.h"
 
 #include <net/if.h>
@@ -58,7 +58,10 @@ static bool same_port(const gw_nic *a, const gw_nic *b)
     return a->verbs == b->verbs && a->port == b->port;
 }
 
-/* Reading the layout takes time, and is no use with one NIC on one node. */
+/*
+ * Whether to read the host's topology, which takes time and is no use with one NIC on one NUMA
+ * node.
+ */
 static bool layout_matters(const gw_rdma *rdma)
 {
     for (uint32_t i = 1; i < rdma->nic_count; i++)
@@ -113,7 +116,10 @@ static void say_no_address(const char *where, const char *which, gw_error *err)
                  *which ? where : "", which);
 }
 
-/* An interface that no device has leaves them all: it may be meant for tcp lanes only. */
+/*
+ * Keeps only the NICs on the settings' interface. If it has none, all stay, since it may be meant
+ * for tcp lanes only.
+ */
 static void keep_to_interface(gw_rdma *rdma)
 {
     unsigned interface = *rdma->settings->interface ? if_nametoindex(rdma->settings->interface) : 0;
@@ -152,7 +158,7 @@ const char *gw_rdma_caveat(const gw_rdma *rdma)
     return *rdma->caveat ? rdma->caveat + 2 : NULL;
 }
 
-/* ---- A server's ---- */
+/* ---- The NICs that a server listens on ---- */
 
 static void serve_on(gw_rdma *rdma, const gw_nic *nic, gw_error *err)
 {

@@ -1,4 +1,4 @@
-/* A trainer's ways to an engine: what state each is in, and which have failed lately. */
+/* The paths from a trainer's NICs to an engine: the state of each, and which have failed lately. */
 #include "common/transport/rdma/paths.h"
 
 #include <stdio.h>
@@ -47,7 +47,9 @@ static void recall_failures(const gw_rdma_iface *iface, const gw_endpoint *to, g
     }
 }
 
-/* Addresses with spaces between them; one whose port is down starts with '!'. */
+/*
+ * Reads an offer: addresses with spaces between them, where one whose port is down starts with '!'.
+ */
 static gw_status read_offer(const char *text, target *targets, uint32_t *count, gw_error *err)
 {
     for (*count = 0; *text && *count < GW_MAX_RAILS; ++*count) {
@@ -65,7 +67,7 @@ static gw_status read_offer(const char *text, target *targets, uint32_t *count, 
     return GW_OK;
 }
 
-/* Sets `err` if the NIC cannot be used. */
+/* The facts that all paths from NIC `index` share. Sets `err` if the NIC cannot be used. */
 static gw_path_facts start_at(gw_rdma_iface *iface, uint32_t index, gw_error *err)
 {
     const gw_nic *nic = &iface->rdma->nics[index];
@@ -79,7 +81,10 @@ static gw_path_facts start_at(gw_rdma_iface *iface, uint32_t index, gw_error *er
     return path;
 }
 
-/* Leaves in `err` the reason that holds if no path is open. */
+/*
+ * Lists every pair of a NIC and a target. Leaves in `err` the reason to report if none can be
+ * tried.
+ */
 static size_t list_paths(gw_rdma_iface *iface, const target *targets, uint32_t target_count,
                          gw_path_facts *paths, gw_error *err)
 {

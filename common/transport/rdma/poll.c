@@ -6,7 +6,10 @@
 
 enum { MAX_FETCHES = 4096, POLL_BATCH = 16 };
 
-/* The release goes out only now: a SEND posted earlier could overtake the READ. */
+/*
+ * A READ has completed. Only now is the payload released, since a SEND posted earlier could
+ * overtake the READ.
+ */
 static void finish_fetch(gw_rdma_lane *lane, void *bounce)
 {
     gw_fetch fetch = *(const gw_fetch *)gw_fifo_at(&lane->fetches, 0);

@@ -1,4 +1,4 @@
-/* What the files of the rdma transport share. */
+/* The structs that the files of the rdma transport share. */
 #ifndef GW_COMMON_TRANSPORT_RDMA_PRIVATE_H
 #define GW_COMMON_TRANSPORT_RDMA_PRIVATE_H
 
@@ -19,9 +19,9 @@ enum {
 };
 _Static_assert(GW_RDMA_MESSAGE >= GW_MAX_LANE_BODY + 256, "any lane frame fits a message");
 
-/* Starts every SEND. */
+/* The start of every SEND. It carries the flow control. */
 typedef struct gw_rdma_header {
-    uint32_t credits;  /* receives posted again */
+    uint32_t credits;  /* receives that the sender has posted again, each good for one more SEND */
     uint32_t releases; /* offered payloads that have been read, oldest first */
 } gw_rdma_header;
 
@@ -81,11 +81,12 @@ typedef struct gw_rail {
     gw_region srq_buffers;
 
     gw_region bounce_buffers;
-    void *bounces[GW_RDMA_BOUNCES]; /* the free ones */
+    void *bounces[GW_RDMA_BOUNCES]; /* the free bounce buffers */
     uint32_t bounce_count;
-    gw_link bounce_waiters; /* lanes that wait for one */
+    gw_link bounce_waiters; /* lanes that wait for a bounce buffer */
 } gw_rail;
 
+/* What lets a caller that has proved the token connect, once to each listener. */
 typedef struct gw_ticket {
     uint8_t secret[GW_NONCE_BYTES];
     gw_time expires;
@@ -108,15 +109,15 @@ struct gw_rdma_iface {
     gw_rail rails[GW_MAX_DEVICES];
     gw_link lanes;
     uint32_t lane_count;
-    char retired[GW_ERROR_BYTES]; /* why, or empty */
+    char retired[GW_ERROR_BYTES]; /* why the interface is out of service, or empty */
     gw_fifo failures;             /* of paths, oldest first */
 
     gw_rdma_listener listeners[GW_MAX_RAILS]; /* the preferred one first */
     uint32_t listener_count;
-    bool listening; /* until then they are only bound */
+    bool listening; /* false until the first offer; the listeners are then only bound */
     char offer[GW_ERROR_BYTES];
     uint32_t depth, max_lanes;
-    uint32_t shares;    /* of the shared receives: how many more lanes they are enough for */
+    uint32_t shares;    /* how many more lanes the shared receive queue is enough for */
     gw_ticket *tickets; /* a ring of max_lanes */
     uint32_t next_ticket;
     void (*accepted)(void *owner, gw_conn *conn);
@@ -130,6 +131,7 @@ typedef struct gw_posted {
     void *cookie, *bounce;
 } gw_posted;
 
+/* A payload that the peer has offered, to be fetched with a READ. */
 typedef struct gw_fetch {
     gw_msg msg;
     gw_span place;
@@ -154,16 +156,17 @@ typedef struct gw_rdma_lane {
     struct ibv_wc peeked;
     bool has_peeked;
 
-    /* Set by whichever thread read the device's event; see rdma_alarms.c. */
+    /* Set by whichever thread read the device's event; see alarms.c. */
     _Atomic int alarm; /* 1 + an ibv_event_type */
     _Atomic bool drained;
 
     gw_region buffers; /* GW_RDMA_DEPTH to send from, then the receives unless they are shared */
     uint32_t depth, max_inline;
     uint32_t queue_free;        /* send-queue slots; one comes back only when it is polled */
-    uint32_t sends, sends_done; /* pick the send buffer */
+    uint32_t sends, sends_done; /* SENDs posted and completed; the first picks the send buffer */
     uint32_t credits;           /* receives that the peer has posted for us */
     uint32_t unsignalled, max_unsignalled; /* requests at the end of the send queue */
+    /* What the next SEND is to return to the peer. */
     gw_rdma_header owed;
     gw_fifo posted, offers, fetches; /* of gw_posted, cookies and gw_fetch */
     size_t fetches_posted;
@@ -175,7 +178,10 @@ static inline void *gw_receive_buffer(const struct ibv_wc *completion)
     return (void *)(uintptr_t)completion->wr_id; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Memory may since have been made that has no key for this lane. */
+/*
+ * Whether the interface is retired or the lane's device is lost. Memory that was allocated since
+ * has no key for this lane, so it must not post anything more.
+ */
 static inline bool gw_rdma_lane_is_unusable(const gw_rdma_lane *lane)
 {
     return *lane->iface->retired || (lane->rail && lane->rail->device && lane->rail->device->lost);

@@ -1,4 +1,7 @@
-/* The rdma transport: reliable connected queue pairs, set up through librdmacm. */
+/*
+ * The rdma transport: reliable connected queue pairs, set up through librdmacm. A lane starts as a
+ * tcp handshake, whose WELCOME offers the server's RDMA addresses and a ticket to connect with.
+ */
 #ifndef GW_COMMON_TRANSPORT_RDMA_RDMA_H
 #define GW_COMMON_TRANSPORT_RDMA_RDMA_H
 
@@ -23,7 +26,7 @@ typedef enum {
 gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *present, gw_error *err);
 void gw_rdma_close(gw_rdma *rdma);
 
-/* What it could not do as the settings asked, or NULL. */
+/* A warning about settings that could not be honoured, or NULL. */
 const char *gw_rdma_caveat(const gw_rdma *rdma);
 
 /*
@@ -62,14 +65,15 @@ gw_status gw_rdma_iface_open(gw_rdma *rdma, gw_loop *loop, gw_rdma_iface **out, 
 /* Every connection must be closed, and the loop drained. */
 void gw_rdma_iface_close(gw_rdma_iface *iface);
 
+/* A local NIC, and the server's address to reach from it. */
 typedef struct gw_rdma_path {
     const struct gw_nic *nic;
     gw_endpoint to;
     bool on_fallback; /* a better one is down or in doubt */
-    uint32_t fresh;   /* how many have not failed lately, counting this one if any */
+    uint32_t fresh;   /* how many paths, this one included, have not failed lately */
 } gw_rdma_path;
 
-/* The best path to the addresses of an offer. */
+/* Chooses the best path to one of the addresses of an offer. */
 gw_status gw_rdma_find_path(gw_rdma_iface *iface, const char *addresses, gw_rdma_path *path,
                             gw_error *err);
 
@@ -87,7 +91,10 @@ bool gw_rdma_shares_receives(const gw_rdma_iface *iface);
 /* Fills in addresses and a ticket for one lane, or why there is none. */
 void gw_rdma_offer(gw_rdma_iface *iface, gw_welcome *welcome);
 
-/* Breaks every connection by the next tick, and makes no more offers. */
+/*
+ * Takes the interface out of service: breaks every connection by the next tick, and makes no more
+ * offers.
+ */
 void gw_rdma_retire(gw_rdma_iface *iface, const char *why);
 
 #endif

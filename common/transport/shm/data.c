@@ -26,14 +26,20 @@ static gw_shm_side *theirs(const gw_shm_lane *lane)
     return &lane->pages->sides[!lane->serving];
 }
 
-/* A full socket has woken the peer already, and a broken one is noticed by its reader. */
+/*
+ * Wakes the peer if it sleeps for this kind of news. A failed send does no harm: a full socket has
+ * woken the peer already, and a broken one is noticed by its reader.
+ */
 static void ring_if(gw_shm_lane *lane, gw_shm_sleep wanted)
 {
     if (theirs(lane)->sleep >= wanted && atomic_exchange(&theirs(lane)->sleep, GW_SHM_AWAKE))
         send(lane->watch.fd, "", 1, MSG_NOSIGNAL);
 }
 
-/* Empties the socket of bells, and ends the lane if the peer has. Returns whether it is open. */
+/*
+ * Reads the wake-up bytes, and ends the lane if the peer has. Returns whether the lane is still
+ * open.
+ */
 static bool take_bells(gw_shm_lane *lane)
 {
     unsigned char bells[64];
@@ -65,7 +71,7 @@ static void put(gw_shm_lane *lane, const void *data, size_t bytes)
     lane->written += bytes;
 }
 
-/* These two are false if nothing more can be sent for now. */
+/* put_frame() and put_payload() return false if nothing more can be sent for now. */
 static bool put_frame(gw_shm_lane *lane)
 {
     gw_base_conn *base = &lane->base;
@@ -151,7 +157,10 @@ static gw_copy_fn *copier(const gw_shm_lane *lane)
     return lane->serving || lane->base.conn.eager ? gw_copy_cached : gw_copy_around_cache;
 }
 
-/* A peer that has closed may have reused the memory during the copy; stop() is the partner. */
+/*
+ * Copies an offered payload from the peer's memory. A peer that has closed may have reused that
+ * memory during the copy, so `closed`, which its stop() sets, is checked afterwards.
+ */
 static bool take_offer(gw_shm_lane *lane, const char *body_end, gw_span place)
 {
     uint64_t offset;

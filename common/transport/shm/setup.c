@@ -225,7 +225,7 @@ gw_conn *gw_shm_connect(gw_loop *loop, const gw_shared *memory, const gw_shm_off
 
 /* ---- The server's side ---- */
 
-/* The owner closes a lane that never greets, as it does any that never opens. */
+/* No timeout is needed here: the owner closes any lane that does not open, greeted or not. */
 static void on_acceptable(gw_watch *watch, uint32_t events)
 {
     (void)events;

@@ -115,8 +115,10 @@ static void on_closed(void *owner, const gw_error *why)
     fail(stream->multistream, why);
 }
 
-/* One silent stream makes the multi-stream connection silent; the others' answers would otherwise
- * hide it. */
+/*
+ * `activity` changes only once every stream has been heard, so that the others cannot hide a dead
+ * one.
+ */
 static void on_heard(void *owner)
 {
     substream *stream = owner;

@@ -8,7 +8,7 @@
 
 #include "common/transport/base/base_conn.h"
 
-/* Takes the first stream. On failure closes it and returns NULL. */
+/* Makes a connection of its first stream. On failure closes that and returns NULL. */
 gw_conn *gw_multistream_new(gw_conn *first);
 
 /* Takes one more stream, and says how many there are now. At most GW_MAX_STREAMS. */

@@ -9,8 +9,8 @@
 #include "common/os/fds.h"
 
 enum {
-    READ_BYTES = 32 << 10, /* for runs of small messages */
-    LOOKAHEAD = 512,       /* near large payloads, so that almost none of one lands in staging */
+    READ_BYTES = 32 << 10, /* the size of a read, for runs of small messages */
+    LOOKAHEAD = 512, /* the same near large payloads, so that little of one has to be copied */
     MAX_PIECES = 64,
     READS_PER_EVENT = 2
 };
@@ -21,7 +21,7 @@ typedef struct tcp_conn {
     gw_tls_stream *tls; /* may be NULL */
     gw_task reader;     /* for input that TLS holds, of which the socket gives no sign */
     int write_error;
-    uint32_t payload_sent; /* of the first pending send */
+    uint32_t payload_sent; /* bytes of the first pending payload that have gone */
 
     gw_fifo input;
     size_t wanted;  /* the size of the unfinished frame in `input` */
@@ -33,6 +33,7 @@ typedef struct tcp_conn {
 
 /* ---- Sending ---- */
 
+/* Lists the queued frames and payloads, in order, for one sendmsg(). */
 static size_t gather(const tcp_conn *tcp, struct iovec *pieces)
 {
     const gw_base_conn *base = &tcp->base;
@@ -101,7 +102,7 @@ static void flush(gw_base_conn *base)
         offered += pieces[i].iov_len;
     ssize_t taken = tcp->write_error ? 0 : transmit(tcp, pieces, count);
     if (taken < 0 && errno != EAGAIN && errno != EINTR) {
-        /* The reader reports it, after whatever the peer said last. */
+        /* Leave the error to the read path, which first delivers whatever the peer said last. */
         tcp->write_error = errno;
         shutdown(tcp->watch.fd, SHUT_RDWR);
     }
@@ -174,7 +175,7 @@ static bool receive(tcp_conn *tcp)
     gw_buf *buf = &tcp->input.buf;
     size_t missing = tcp->wanted ? tcp->wanted - gw_fifo_size(&tcp->input) : 0;
     size_t room = missing + (tcp->streaming || base->kind != GW_CONN_LANE ? LOOKAHEAD : READ_BYTES);
-    size_t ample = base->kind == GW_CONN_LANE ? 2 * READ_BYTES : 0; /* a lane's never needs more */
+    size_t ample = base->kind == GW_CONN_LANE ? 2 * READ_BYTES : 0; /* enough for any lane */
     if (!gw_buf_reserve(buf, buf->capacity < ample ? ample : room)) {
         gw_base_conn_fail(base, "out of memory for an incoming message");
         return false;
@@ -203,7 +204,7 @@ static bool receive(tcp_conn *tcp)
     return !base->closed && (size_t)got - placed == room;
 }
 
-/* Reading may have moved the handshake on, or left records in OpenSSL's buffer. */
+/* After a read with TLS: the handshake may have output to send, or OpenSSL may hold more input. */
 static void follow_tls(tcp_conn *tcp)
 {
     if (gw_tls_has_input(tcp->tls))

@@ -1,4 +1,4 @@
-/* Frames over a socket. Without TLS, payloads go to and from their final place with no copy. */
+/* The tcp transport. Without TLS, payloads go to and from their final place with no copy. */
 #ifndef GW_COMMON_TRANSPORT_TCP_TCP_H
 #define GW_COMMON_TRANSPORT_TCP_TCP_H
 

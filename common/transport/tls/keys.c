@@ -110,7 +110,10 @@ static gw_status unusable(const char *setting, const char *path, const char *fix
                    gw_tls_reason(ERR_peek_error()), fix);
 }
 
-/* Every caller would refuse it, and only they would learn why. */
+/*
+ * Checks the listener's own certificate at the start. Otherwise every caller would refuse it, and
+ * only they would learn why.
+ */
 static gw_status check_fit_to_listen(X509 *certificate, const char *path, gw_error *err)
 {
     const char *flaw = NULL;

@@ -17,7 +17,7 @@ struct gw_tls {
 struct gw_tls_stream {
     gw_tls_side side;
     bool by_token;
-    const char *token; /* its side's; read only during the handshake */
+    const char *token; /* that of its gw_tls; read only during the handshake */
     gw_words identity; /* of the key that a caller offers */
     uint8_t key[GW_PROOF_BYTES];
     SSL *ssl; /* its application data is the stream */
@@ -27,12 +27,13 @@ struct gw_tls_stream {
     uint32_t records; /* sent under the present key */
 
     bool drained; /* the socket had no more, the last time that it was read */
-    bool starved; /* and OpenSSL has no whole record left */
+    bool starved; /* OpenSSL has no whole record left */
     bool ended;
     int socket_error;
-    uint8_t first[2], first_count; /* of the bytes that the peer sent */
+    /* the first bytes that the peer sent, for explaining a failure */
+    uint8_t first[2], first_count;
 
-    bool offered_token; /* by the caller, as a listener saw it */
+    bool offered_token; /* on a listener: the caller offered a key made from a token */
     bool failed;
     unsigned long failure; /* OpenSSL's code */
 };

@@ -81,7 +81,9 @@ static bool send_output(gw_tls_stream *stream)
     return (size_t)sent == size;
 }
 
-/* For a call that returned `result` and did not succeed. */
+/*
+ * Records why an OpenSSL call returned `result`: it wants input, the peer has closed, or it failed.
+ */
 static void note_setback(gw_tls_stream *stream, int result)
 {
     int kind = SSL_get_error(stream->ssl, result);
