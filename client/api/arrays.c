@@ -3,17 +3,25 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/device/request.h"
 #include "client/runtime/client.h"
+#include "client/runtime/errors.h"
+#include "client/runtime/memory.h"
+#include "client/runtime/requests.h"
+#include "client/runtime/tensor.h"
 #include "common/math/recast.h"
 
-/* The request's tensor only carries the name and the stream there, and the type and shape back. */
+/*
+ * The request gets a temporary tensor, which carries the name and the stream to the event loop, and
+ * the type and shape back.
+ */
 static gw_status call(gw_client *client, gw_array_verb verb, gw_spec *array, gw_array_buffer buffer,
                       const char *target)
 {
     gw_tensor base = {.handle.spec = *array, .client = client, .stream = buffer.stream};
     const gw_spec *spec = &base.handle.spec;
     bool puts = verb == GW_ARRAY_PUT;
-    gw_loans *loans;
+    gw_device_request *on_device;
     gw_error err;
     gw_status status = gw_check_client(client, "a call on a stored array");
     if (status)
@@ -26,12 +34,12 @@ static gw_status call(gw_client *client, gw_array_verb verb, gw_spec *array, gw_
         return gw_refuse(GW_ERR_INVALID,
                          "the data for '%s' has %zu bytes, and its type and shape need %" PRIu64,
                          spec->name, buffer.bytes, gw_spec_bytes(spec));
-    if ((status = gw_loans_take(&base, puts ? buffer.data : NULL, puts ? NULL : buffer.data,
-                                buffer.bytes, &loans)))
+    if ((status = gw_tensor_find_devices(&base, puts ? buffer.data : NULL,
+                                         puts ? NULL : buffer.data, buffer.bytes, &on_device)))
         return status;
     gw_request *request = gw_request_new(client, GW_OP_BY_NAME, &base);
     if (!request) {
-        gw_loans_cancel(loans);
+        gw_device_request_cancel(on_device);
         return GW_ERR_LIMIT;
     }
     request->op.plane = verb;
@@ -41,7 +49,7 @@ static gw_status call(gw_client *client, gw_array_verb verb, gw_spec *array, gw_
     *(puts ? &request->op.in : &request->op.out) =
         gw_memory_borrow(client, buffer.data, buffer.bytes, request->pinned);
     pthread_mutex_unlock(&client->lock);
-    gw_loans_give(loans, request);
+    gw_request_set_devices(request, on_device);
     status = gw_request_run(request, NULL);
     *array = *spec;
     return status;
@@ -84,7 +92,9 @@ static gw_status no_memory(const gw_spec *array)
                      array->name);
 }
 
-/* Its type changes between the two calls if another rank completes the takeover just then. */
+/*
+ * The array's type changes between the two calls if another rank completes the takeover just then.
+ */
 static gw_status read_whole(gw_client *client, gw_spec *array, void **data)
 {
     gw_status status = gw_array_describe(client, array);

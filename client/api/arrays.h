@@ -1,5 +1,5 @@
 /*
- * Stored arrays, which the servers keep with no rule and no steps. These calls are the Python
+ * Stored arrays, which the servers keep with no optimizer and no steps. These calls are the Python
  * package's, and no part of the public interface. Any one rank may make any of them at any time.
  * Each blocks, and sets gw_last_error() if it fails.
  */
@@ -10,14 +10,16 @@
 
 #include "common/config/spec.h"
 
-/* Host or device memory. The stream is that of a device's, as for gw_set_stream(). */
+/* Host or device memory. `stream` is for the latter, as in gw_set_stream(). */
 typedef struct gw_array_buffer {
     void *data;
     size_t bytes;
     void *stream;
 } gw_array_buffer;
 
-/* Of `array`, the name, type and shape count. Nobody ever reads a part of the new bytes. */
+/*
+ * Uses the name, type and shape of `array`. A reader gets all of the old bytes or all of the new.
+ */
 gw_status gw_array_put(gw_client *client, const gw_spec *array, gw_array_buffer from);
 
 /*
@@ -26,13 +28,12 @@ gw_status gw_array_put(gw_client *client, const gw_spec *array, gw_array_buffer 
  */
 gw_status gw_array_describe(gw_client *client, gw_spec *array);
 gw_status gw_array_get(gw_client *client, gw_spec *array, gw_array_buffer to);
-
 gw_status gw_array_alias(gw_client *client, const char *name, const char *target);
 
 /* A name that the job does not have is no error. */
 gw_status gw_array_remove(gw_client *client, const char *name);
 
-/* Offers the values of the array whose name the tensor is taking over, as its first values. */
+/* Offers the values of the array whose name the tensor is taking over, as its initial values. */
 gw_status gw_array_adopt(gw_tensor *tensor);
 
 #endif

@@ -1,8 +1,14 @@
 /* The calls on sparse tables: checking their arguments, and making them requests. */
-#include "client/runtime/client.h"
-
 #include <inttypes.h>
 
+#include "client/api/checks.h"
+#include "client/api/tensors.h"
+#include "client/device/request.h"
+#include "client/runtime/client.h"
+#include "client/runtime/errors.h"
+#include "client/runtime/memory.h"
+#include "client/runtime/requests.h"
+#include "client/runtime/tensor.h"
 #include "common/proto/sparse.h"
 
 enum { WRITTEN_BYTES = 16 << 20 }; /* by one request of gw_write_rows() */
@@ -41,11 +47,12 @@ static gw_status check_table(const gw_tensor *table, const char *call)
 
 static gw_status check_on_host(gw_tensor *table, const rows_call *c, const void *floats)
 {
-    gw_loans *loans;
-    gw_status status = gw_loans_take(table, c->ids, floats, c->count ? sizeof(float) : 0, &loans);
-    if (status || !loans)
+    gw_device_request *on_device;
+    gw_status status =
+        gw_tensor_find_devices(table, c->ids, floats, c->count ? sizeof(float) : 0, &on_device);
+    if (status || !on_device)
         return status;
-    gw_loans_cancel(loans);
+    gw_device_request_cancel(on_device);
     return gw_refuse(GW_ERR_INVALID,
                      "%s on '%s' has device memory; a table's ids and rows must be on the host",
                      c->name, table->handle.spec.name);

@@ -9,15 +9,10 @@ static struct {
     GW_ASCEND_NEWER_CALLS(POINTER)
 } acl;
 
-static const char *bind(void *library)
-{
-    const char *missing = NULL;
-#define NEEDED(name, ...) gw_bind_call(library, #name, &acl.name, &missing);
-#define OPTIONAL(name, ...) gw_bind_call(library, #name, &acl.name, NULL);
-    GW_ASCEND_CALLS(NEEDED)
-    GW_ASCEND_NEWER_CALLS(OPTIONAL)
-    return missing;
-}
+#define REQUIRED(name, ...) {#name, &acl.name, false},
+#define OPTIONAL(name, ...) {#name, &acl.name, true},
+static const gw_driver_call calls[] = {GW_ASCEND_CALLS(REQUIRED)
+                                           GW_ASCEND_NEWER_CALLS(OPTIONAL){0}};
 
 static gw_words explain(int code)
 {
@@ -45,7 +40,7 @@ static void *current_context(void)
     return acl.aclrtGetCurrentContext(&context) ? NULL : context;
 }
 
-/* An older library cannot say, so what the CPU cannot read is taken to be on the current device. */
+/* Without aclrtPointerGetAttributes(), what the CPU cannot read is on the current device. */
 static int guess_place(const void *address, gw_place *place)
 {
     int32_t ordinal;
@@ -146,7 +141,7 @@ static int copy(gw_direction direction, void *to, const void *from, size_t bytes
     return acl.aclrtMemcpyAsync(to, bytes, from, bytes, kind, stream);
 }
 
-/* Only events from this call can be recorded again. */
+/* The copier reuses events, and only those of this kind can be recorded again. */
 static int event_new(void **event)
 {
     return acl.aclrtCreateEventExWithFlag(event, GW_ACL_EVENT_TRACKS_PROGRESS);
@@ -175,7 +170,7 @@ const gw_driver gw_ascend = {
     .files = {"libacl_rt.so", "libascendcl.so"},
     .repair = "check the NPU with npu-smi info, and read the logs in ~/ascend/log",
     .direct_needs = "load npu_peermem, and align buffers to 4 KiB",
-    .bind = bind,
+    .calls = calls,
     .explain = explain,
     .start = start,
     .locate = locate,

@@ -1,11 +1,15 @@
 #include "client/device/copier.h"
 
 #include <sys/prctl.h>
+#include <time.h>
 
 #include "common/math/finite.h"
 
-/* Events are polled: a driver's callbacks do not run after a fault, and stall their stream. */
+/*
+ * Events are polled, because a driver's callbacks stall their stream and do not run after a fault.
+ */
 #define SHORTEST_NAP (GW_MS / 100)
+
 #define LONGEST_NAP (GW_MS / 2)
 
 enum { STALLS_NOTED = 16 };
@@ -13,7 +17,7 @@ enum { STALLS_NOTED = 16 };
 typedef struct worker {
     gw_copier *copier;
     gw_link pending;
-    gw_time moved; /* when a chore last came or ended */
+    gw_time moved; /* when a job last came or ended */
     const gw_driver *driver;
     void *context, *before; /* that this thread has entered */
 } worker;
@@ -25,119 +29,120 @@ static void leave(worker *w)
     w->context = NULL;
 }
 
-static int enter(worker *w, const gw_chore *chore)
+static int enter(worker *w, const gw_copier_job *job)
 {
-    const gw_driver *driver = chore->unit->driver;
-    if (w->context == chore->context)
+    const gw_driver *driver = job->device->driver;
+    if (w->context == job->context)
         return 0;
     leave(w);
     if (driver->prepare_thread && driver != w->driver)
         driver->prepare_thread();
     w->driver = driver;
-    int code = driver->enter(chore->context, &w->before);
-    w->context = code ? NULL : chore->context;
+    int code = driver->enter(job->context, &w->before);
+    w->context = code ? NULL : job->context;
     return code;
 }
 
-static void finish(worker *w, gw_chore *chore)
+static void finish(worker *w, gw_copier_job *job)
 {
-    gw_unit *unit = chore->unit;
-    bool copies = chore->kind <= GW_CHORE_TO_DEVICE;
-    if (chore->code && copies && w->context)
-        unit->driver->stream_wait(chore->stream); /* the copy itself may be under way */
-    if (chore->event && copies && gw_buf_reserve(&unit->spare_events, sizeof(void *)))
-        gw_buf_add(&unit->spare_events, &chore->event, sizeof(void *));
-    else if (chore->event)
-        unit->driver->event_free(chore->event);
+    gw_device_context *device = job->device;
+    bool copies = job->kind <= GW_JOB_TO_DEVICE;
+    if (job->code && copies && w->context)
+        device->driver->stream_wait(job->stream); /* the copy itself may be under way */
+    if (job->event && copies && gw_buf_reserve(&device->spare_events, sizeof(void *)))
+        gw_buf_add(&device->spare_events, &job->event, sizeof(void *));
+    else if (job->event)
+        device->driver->event_free(job->event);
     w->moved = gw_clock();
-    gw_list_remove(&chore->done.link);
-    gw_loop_post(w->copier->loop, &chore->done);
+    gw_list_remove(&job->done.link);
+    gw_loop_post(w->copier->loop, &job->done);
 }
 
-static int start_copy(gw_chore *chore)
+static int start_copy(gw_copier_job *job)
 {
-    gw_unit *unit = chore->unit;
-    const gw_driver *driver = unit->driver;
-    gw_buf *spare = &unit->spare_events;
+    gw_device_context *device = job->device;
+    const gw_driver *driver = device->driver;
+    gw_buf *spare = &device->spare_events;
     int code = 0;
-    chore->stream = unit->streams[chore->kind];
+    job->stream = device->streams[job->kind];
     if (spare->size)
-        memcpy(&chore->event, spare->data + (spare->size -= sizeof(void *)), sizeof(void *));
+        memcpy(&job->event, spare->data + (spare->size -= sizeof(void *)), sizeof(void *));
     else
-        code = driver->event_new(&chore->event);
+        code = driver->event_new(&job->event);
     if (!code)
-        code = driver->copy((gw_direction)chore->kind, chore->to, chore->from, chore->bytes,
-                            chore->stream);
-    return code ? code : driver->event_record(chore->event, chore->stream);
+        code = driver->copy((gw_direction)job->kind, job->to, job->from, job->bytes, job->stream);
+    return code ? code : driver->event_record(job->event, job->stream);
 }
 
 /* `to` is GW_SCANNED_BYTES of host memory. */
-static int scan(gw_chore *chore)
+static int scan(gw_copier_job *job)
 {
-    const gw_driver *driver = chore->unit->driver;
-    void *stream = chore->unit->streams[GW_TO_HOST];
-    size_t width = gw_dtype_size(chore->dtype);
-    for (size_t at = 0; at < chore->bytes && chore->found * width == at; at += GW_SCANNED_BYTES) {
-        size_t bytes = GW_MIN(chore->bytes - at, (size_t)GW_SCANNED_BYTES);
-        int code =
-            driver->copy(GW_TO_HOST, chore->to, (const char *)chore->from + at, bytes, stream);
+    const gw_driver *driver = job->device->driver;
+    void *stream = job->device->streams[GW_TO_HOST];
+    size_t width = gw_dtype_size(job->dtype);
+    for (size_t at = 0; at < job->bytes && job->found * width == at; at += GW_SCANNED_BYTES) {
+        size_t bytes = GW_MIN(job->bytes - at, (size_t)GW_SCANNED_BYTES);
+        int code = driver->copy(GW_TO_HOST, job->to, (const char *)job->from + at, bytes, stream);
         if (code || (code = driver->stream_wait(stream)))
             return code;
-        chore->found += gw_find_nonfinite(chore->dtype, chore->dtype, chore->to, bytes / width);
+        job->found += gw_find_nonfinite(job->dtype, job->dtype, job->to, bytes / width);
     }
     return 0;
 }
 
-/* Every chore of a batch came after its own write had landed, so one flush serves them all. */
+/*
+ * Every flush in the batch was queued after its own write had landed, so one for each device serves
+ * them all.
+ */
 static void start_all(worker *w, gw_link *batch)
 {
-    const gw_unit *flushed = NULL;
+    const gw_device_context *flushed = NULL;
     for (gw_link *link; (link = gw_list_pop(batch));) {
-        gw_chore *chore = GW_OWNER(link, gw_chore, done.link);
-        bool flushes = chore->kind == GW_CHORE_FLUSH, scans = chore->kind == GW_CHORE_SCAN;
-        chore->code = enter(w, chore);
-        if (!chore->code && chore->kind <= GW_CHORE_TO_DEVICE) {
-            chore->code = start_copy(chore);
-        } else if (!chore->code && scans) {
-            chore->code = scan(chore);
-        } else if (!chore->code && flushes && chore->unit != flushed) {
-            chore->code = chore->unit->driver->flush();
-            flushed = chore->code ? NULL : chore->unit;
+        gw_copier_job *job = GW_OWNER(link, gw_copier_job, done.link);
+        bool flushes = job->kind == GW_JOB_FLUSH, scans = job->kind == GW_JOB_SCAN;
+        job->code = enter(w, job);
+        if (!job->code && job->kind <= GW_JOB_TO_DEVICE) {
+            job->code = start_copy(job);
+        } else if (!job->code && scans) {
+            job->code = scan(job);
+        } else if (!job->code && flushes && job->device != flushed) {
+            job->code = job->device->driver->flush();
+            flushed = job->code ? NULL : job->device;
         }
-        if (chore->code || flushes || scans)
-            finish(w, chore);
+        if (job->code || flushes || scans)
+            finish(w, job);
         else
             gw_list_add(&w->pending, link);
         w->moved = gw_clock();
     }
 }
 
-static bool behind_any(const gw_chore *chore, const gw_chore *const *stalls, size_t count)
+static bool behind_any(const gw_copier_job *job, const gw_copier_job *const *stalls, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (stalls[i]->stream == chore->stream && stalls[i]->context == chore->context &&
-            pthread_equal(stalls[i]->thread, chore->thread))
+        if (stalls[i]->stream == job->stream && stalls[i]->context == job->context &&
+            pthread_equal(stalls[i]->thread, job->thread))
             return true;
     return false;
 }
 
-/* Of each stream, only the first unfinished chore is asked about. */
+/* A stream's jobs end in order, so only the first unfinished one of each is polled. */
 static void poll_all(worker *w)
 {
-    const gw_chore *stalls[STALLS_NOTED];
+    const gw_copier_job *stalls[STALLS_NOTED];
     size_t count = 0;
-    GW_LIST_EACH (chore, &w->pending, gw_chore, done.link) {
-        bool reached = false, abandoned = chore->abandoned;
-        if (!abandoned && behind_any(chore, stalls, count))
+    GW_LIST_EACH (job, &w->pending, gw_copier_job, done.link) {
+        bool reached = false, abandoned = job->abandoned;
+        if (!abandoned && behind_any(job, stalls, count))
             continue;
-        chore->code = enter(w, chore);
-        if (!chore->code)
-            chore->code = w->driver->event_reached(chore->event, &reached);
-        chore->unit->stuck |= abandoned && !reached;
-        if (reached || abandoned || chore->code)
-            finish(w, chore);
+        job->code = enter(w, job);
+        if (!job->code)
+            job->code = w->driver->event_reached(job->event, &reached);
+        job->device->stuck |= abandoned && !reached;
+        if (reached || abandoned || job->code)
+            finish(w, job);
         else if (count < STALLS_NOTED)
-            stalls[count++] = chore;
+            stalls[count++] = job;
     }
 }
 
@@ -201,10 +206,10 @@ gw_status gw_copier_start(gw_copier *copier, gw_loop *loop, gw_error *err)
     return status;
 }
 
-void gw_copier_add(gw_copier *copier, gw_chore *chore)
+void gw_copier_add(gw_copier *copier, gw_copier_job *job)
 {
     pthread_mutex_lock(&copier->lock);
-    gw_list_add(&copier->queue, &chore->done.link);
+    gw_list_add(&copier->queue, &job->done.link);
     pthread_mutex_unlock(&copier->lock);
     pthread_cond_signal(&copier->woken);
 }

@@ -1,39 +1,37 @@
 /*
- * The thread that makes the event loop's driver calls. Any call can block behind another thread's,
- * and so behind a kernel; the loop has heartbeats to send, and makes none.
+ * The thread that makes the event loop's driver calls. Any such call can block behind another
+ * thread's, and so behind a kernel. The loop has heartbeats to send, and therefore makes none.
  */
 #ifndef GW_CLIENT_DEVICE_COPIER_H
 #define GW_CLIENT_DEVICE_COPIER_H
 
-#include <stdatomic.h>
-
-#include "client/device/unit.h"
+#include "client/device/context.h"
 
 typedef enum {
-    GW_CHORE_TO_HOST = GW_TO_HOST,
-    GW_CHORE_TO_DEVICE = GW_TO_DEVICE,
-    GW_CHORE_FLUSH,
-    GW_CHORE_SCAN, /* searches `from` for a NaN or infinity, through a copy on the host */
-    GW_CHORE_AWAIT /* an event that the caller's thread has recorded; it is freed */
-} gw_chore_kind;
+    GW_JOB_TO_HOST = GW_TO_HOST,
+    GW_JOB_TO_DEVICE = GW_TO_DEVICE,
+    GW_JOB_FLUSH, /* makes what a NIC has written visible to the device */
+    GW_JOB_SCAN,  /* searches `from` for a NaN or infinity, copying it through `to` */
+    GW_JOB_AWAIT  /* waits for an event that a caller's thread has recorded, and frees it */
+} gw_copier_job_kind;
 
-enum { GW_SCANNED_BYTES = 1 << 20 }; /* at a time */
+enum { GW_SCANNED_BYTES = 1 << 20 }; /* the size of a scan's `to` */
 
-typedef struct gw_chore {
-    gw_task done; /* runs on the loop, once the device has let go */
-    gw_chore_kind kind;
-    gw_unit *unit;
+typedef struct gw_copier_job {
+    gw_task done; /* runs on the loop, once the device no longer touches the buffers */
+    gw_copier_job_kind kind;
+    gw_device_context *device;
     void *to;
     const void *from;
     size_t bytes;
-    gw_dtype dtype; /* of a scan, which leaves in `found` an index, or the count of elements */
-    size_t found;
+    gw_dtype dtype; /* of a scan */
+    size_t found;   /* its result: an index, or the count of elements if all are finite */
 
     void *context, *stream, *event;
-    pthread_t thread;       /* a handle can mean one stream for each thread */
-    _Atomic bool abandoned; /* ends a GW_CHORE_AWAIT early */
-    int code;               /* the driver's verdict */
-} gw_chore;
+    pthread_t thread;       /* that recorded `event`: a stream's handle can differ by thread */
+    _Atomic bool abandoned; /* ends a GW_JOB_AWAIT early */
+    int code;               /* the driver's result */
+} gw_copier_job;
 
 typedef struct gw_copier {
     gw_loop *loop;
@@ -46,10 +44,13 @@ typedef struct gw_copier {
 
 gw_status gw_copier_start(gw_copier *copier, gw_loop *loop, gw_error *err);
 
-/* Chores start in order, and a unit's copies in one direction also end in order. */
-void gw_copier_add(gw_copier *copier, gw_chore *chore);
+/* Jobs start in order, and a device's copies in one direction also end in order. */
+void gw_copier_add(gw_copier *copier, gw_copier_job *job);
 
-/* Returns when every chore has been posted back. Does nothing if it never started. */
+/*
+ * Returns when every job has been posted back to the loop. Does nothing if the thread never
+ * started.
+ */
 void gw_copier_stop(gw_copier *copier);
 
 #endif

@@ -11,15 +11,9 @@ static struct {
     GW_CUDA_NEWER_CALLS(POINTER)
 } cu;
 
-static const char *bind(void *library)
-{
-    const char *missing = NULL;
-#define NEEDED(name, ...) gw_bind_call(library, #name, &cu.name, &missing);
-#define OPTIONAL(name, ...) gw_bind_call(library, #name, &cu.name, NULL);
-    GW_CUDA_CALLS(NEEDED)
-    GW_CUDA_NEWER_CALLS(OPTIONAL)
-    return missing;
-}
+#define REQUIRED(name, ...) {#name, &cu.name, false},
+#define OPTIONAL(name, ...) {#name, &cu.name, true},
+static const gw_driver_call calls[] = {GW_CUDA_CALLS(REQUIRED) GW_CUDA_NEWER_CALLS(OPTIONAL){0}};
 
 static gw_words explain(int code)
 {
@@ -106,7 +100,7 @@ static void release(int ordinal)
         cu.cuDevicePrimaryCtxRelease_v2(device);
 }
 
-/* Otherwise a query from this thread would spoil a graph that another is capturing. */
+/* Without this, a query from the copier would spoil a graph that another thread is capturing. */
 static void prepare_thread(void)
 {
     cu.cuThreadExchangeStreamCaptureMode(&(unsigned){GW_CU_STREAM_CAPTURE_MODE_RELAXED});
@@ -237,7 +231,8 @@ static int extent(const void *address, size_t bytes, gw_extent *found)
 }
 
 /*
- * Mapped memory refuses this. It only matters to synchronous copies, which the stream also orders.
+ * Makes synchronous copies wait for the memory, as GPUDirect RDMA asks. Memory from cuMemMap()
+ * refuses this, which does no harm: the stream orders those copies too.
  */
 static void prepare_direct(void *address)
 {
@@ -264,7 +259,7 @@ const gw_driver gw_cuda = {
     .repair = "check the GPU with nvidia-smi, and the program's kernels with compute-sanitizer",
     .direct_needs =
         "use NVIDIA's open kernel modules with a NIC that takes dma-buf, or load nvidia-peermem",
-    .bind = bind,
+    .calls = calls,
     .explain = explain,
     .start = start,
     .locate = locate,

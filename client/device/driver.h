@@ -1,6 +1,8 @@
-/* One table for every vendor's driver, and finding the drivers that a process has. */
+/* One table of operations over every vendor's driver. */
 #ifndef GW_CLIENT_DEVICE_DRIVER_H
 #define GW_CLIENT_DEVICE_DRIVER_H
+
+#include <stdlib.h>
 
 #include "common/base/text.h"
 
@@ -28,13 +30,21 @@ typedef struct gw_abilities {
 
 typedef enum { GW_TO_HOST, GW_TO_DEVICE } gw_direction;
 
-/* An int is the driver's own code, and 0 for success. Any of these may block. */
-struct gw_driver {
-    const char *name, *title; /* "cuda", "CUDA" */
-    const char *files[3];
-    const char *repair, *direct_needs; /* advice */
+/* A function of a vendor's library, and where the loader is to put its address. */
+typedef struct gw_driver_call {
+    const char *name;
+    void *pointer;
+    bool optional; /* the library is usable without it */
+} gw_driver_call;
 
-    const char *(*bind)(void *library); /* the name of a call that it lacks, or NULL */
+/* An int result is the driver's own code, and 0 for success. Any of these may block. */
+struct gw_driver {
+    const char *name, *title;    /* "cuda", "CUDA" */
+    const char *files[3];        /* of its library, until NULL */
+    const gw_driver_call *calls; /* until one with no name */
+    const char *repair;          /* advice for a failure */
+    const char *direct_needs;    /* advice for getting a direct path */
+
     gw_words (*explain)(int code);
     int (*start)(int *devices, gw_words *version); /* only `gradwire doctor` initializes a driver */
     int (*locate)(const void *address, gw_place *place);
@@ -61,7 +71,7 @@ struct gw_driver {
     int (*event_reached)(void *event, bool *yes);
     void (*event_free)(void *event);
 
-    /* For the direct path. Without `extent`, nothing tells a reallocation. */
+    /* For the direct path. `extent` is NULL if the driver cannot identify allocations. */
     int (*extent)(const void *address, size_t bytes, gw_extent *extent);
     void (*prepare_direct)(void *address); /* may be NULL */
     int (*export_dma_buf)(void *pages, size_t bytes, int *fd);
@@ -70,18 +80,7 @@ struct gw_driver {
 
 extern const gw_driver gw_cuda, gw_ascend;
 
-/* Asks only the drivers that the process has loaded itself. */
-gw_status gw_locate(const void *address, gw_place *place, gw_error *err);
-
-/*
- * For `gradwire doctor`. `*present` tells a host with no such driver from one where it is unusable.
- */
-gw_status gw_driver_load(const gw_driver *driver, bool *present, gw_error *err);
-
-/* Has the kernel try the address, which cannot fault. */
+/* Has the kernel try the address, so that a bad one cannot crash the process. */
 bool gw_cpu_can_read(const void *address);
-
-/* For `bind`: fills in a function pointer, and notes the name if there is no such function. */
-void gw_bind_call(void *library, const char *name, void *pointer, const char **missing);
 
 #endif

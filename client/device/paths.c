@@ -1,7 +1,6 @@
-/* Saying which path each device's buffers got, in the log and to the coordinator. */
-#include "client/device/state.h"
+#include "client/device/paths.h"
 
-#include <stdio.h>
+#include "client/core/connections/leave.h"
 
 typedef struct usage {
     const char *device;
@@ -15,12 +14,12 @@ static usage *usages_end(const gw_buf *usages)
                         : (usage *)(void *)usages->data;
 }
 
-static usage *usage_of(gw_buf *usages, const gw_unit *unit)
+static usage *usage_of(gw_buf *usages, const gw_device_context *device)
 {
     for (usage *u = (usage *)(void *)usages->data; u < usages_end(usages); u++)
-        if (strcmp(u->device, unit->name) == 0)
+        if (strcmp(u->device, device->name) == 0)
             return u;
-    gw_buf_add(usages, &(usage){.device = unit->name}, sizeof(usage));
+    gw_buf_add(usages, &(usage){.device = device->name}, sizeof(usage));
     return usages->failed ? NULL : usages_end(usages) - 1;
 }
 
@@ -34,9 +33,9 @@ static gw_data_path describe(const usage *u)
     return described;
 }
 
-static void tell_coordinator(gw_client *client)
+static void tell_coordinator(gw_device_paths *paths)
 {
-    const gw_buf *usages = &client->devices.usages;
+    const gw_buf *usages = &paths->usages;
     gw_buf list = {0};
     gw_codec codec = gw_writer(&list);
     for (const usage *u = (usage *)(void *)usages->data; u < usages_end(usages); u++) {
@@ -44,28 +43,22 @@ static void tell_coordinator(gw_client *client)
         gw_code_data_path(&codec, &described);
     }
     if (!list.failed)
-        gw_session_send(&client->trainer.session,
+        gw_trainer_tell(paths->env->trainer,
                         &(gw_msg){.type = GW_MSG_DEVICES, .devices = gw_buf_bytes(&list)});
     gw_buf_free(&list);
 }
 
-/* The reason that is kept is that of the slowest path. */
-void gw_paths_note(gw_client *client, const gw_unit *unit, gw_path path, const char *reason)
+void gw_paths_note(gw_device_paths *paths, const gw_device_context *device, gw_path path,
+                   const char *reason)
 {
-    usage *u = client->trainer.leaving ? NULL : usage_of(&client->devices.usages, unit);
+    usage *u = gw_trainer_is_leaving(paths->env->trainer) ? NULL : usage_of(&paths->usages, device);
     if (!u || u->paths >> path & 1)
         return;
     if (!(u->paths >> path))
         gw_escape(u->reason, sizeof u->reason, reason);
     u->paths |= 1U << path;
     gw_data_path described = describe(u);
-    gw_log(&client->log, GW_LOG_INFO, "device path for %s %s%s%s", u->device,
+    gw_log(paths->env->log, GW_LOG_INFO, "device path for %s %s%s%s", u->device,
            gw_data_path_text(&described).text, *u->reason ? ": " : "", u->reason);
-    tell_coordinator(client);
-}
-
-void gw_paths_note_loan(const gw_loan *loan)
-{
-    gw_client *client = loan->loans->client;
-    gw_paths_note(client, loan->unit, loan->path, loan->reason);
+    tell_coordinator(paths);
 }

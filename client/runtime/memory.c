@@ -1,9 +1,18 @@
-/* Buffers that the program has asked to have registered. No other host memory ever is. */
-#include "client/runtime/client.h"
+#include "client/runtime/memory.h"
 
 #include <stdlib.h>
 
+#include "client/device/registry.h"
+#include "client/runtime/client.h"
+#include "client/runtime/errors.h"
 #include "common/os/region_set.h"
+
+struct gw_pinned {
+    gw_region region;
+    gw_device_registration *on_device; /* may be NULL */
+    size_t users;                      /* requests; under the client's lock */
+    bool allocated, lasting;
+};
 
 /* The buffer that has the address, or else the next above it. */
 static gw_pinned *pinned_from(const gw_client *client, const void *address)
@@ -20,15 +29,21 @@ gw_span gw_memory_borrow(gw_client *client, const void *data, size_t bytes, gw_p
         return (gw_span){(void *)data, NULL};
     pinned->users++;
     *borrowed = pinned;
-    bool usable =
-        bytes <= pinned->region.bytes - offset && !pinned->region.on_device; /* see gw_loans */
+    /* A device buffer gets its region from gw_device_request_bind(). */
+    bool usable = bytes <= pinned->region.bytes - offset && !pinned->region.on_device;
     return (gw_span){(void *)data, usable ? &pinned->region : NULL};
+}
+
+void gw_memory_return(gw_pinned *borrowed)
+{
+    if (borrowed)
+        borrowed->users--;
 }
 
 static void release(gw_client *client, gw_pinned *pinned)
 {
     if (pinned->on_device)
-        gw_devices_unregister(client, pinned->on_device);
+        gw_registry_remove(&client->devices.pool, pinned->on_device);
     if (client->rdma)
         gw_rdma_deregister(client->rdma, &pinned->region);
     if (pinned->lasting)
@@ -38,20 +53,24 @@ static void release(gw_client *client, gw_pinned *pinned)
     free(pinned);
 }
 
-/* A buffer that cannot be registered still works. That is an error only if rdma was named. */
+/*
+ * A buffer that cannot be registered still works, by copies. That is an error only under
+ * transport=rdma.
+ */
 static gw_status pin(gw_client *client, gw_pinned *pinned)
 {
     gw_region *region = &pinned->region;
-    gw_status status =
-        pinned->allocated ? GW_OK : gw_devices_register(client, region, &pinned->on_device);
     gw_error err;
-    if (status || region->on_device)
-        return status;
+    if (!pinned->allocated &&
+        gw_registry_add(&client->devices.pool, region, &pinned->on_device, &err))
+        return gw_raise(&err);
+    if (region->on_device)
+        return GW_OK;
     if (!client->rdma || !gw_rdma_register(client->rdma, region, GW_ACCESS_USER, &err))
         return GW_OK;
     if (client->settings.transport == GW_TRANSPORT_RDMA && err.status != GW_ERR_SYSTEM)
         return gw_raise(&err);
-    if (!atomic_exchange(&client->bouncing, true))
+    if (!atomic_exchange(&client->warned_of_bouncing, true))
         gw_log(&client->log, GW_LOG_WARNING, "buffers will be copied through the bounce ring: %s",
                err.text);
     return GW_OK;
@@ -69,8 +88,7 @@ static gw_status insert(gw_client *client, gw_pinned *pinned)
                                                    : gw_refuse(GW_ERR_LIMIT, "out of memory");
 }
 
-/* With no buffer, makes one. */
-static gw_status add(gw_client *client, void **buffer, size_t bytes)
+gw_status gw_memory_add(gw_client *client, void **buffer, size_t bytes)
 {
     gw_pinned *pinned = malloc(sizeof *pinned);
     if (!pinned)
@@ -94,7 +112,7 @@ static gw_status add(gw_client *client, void **buffer, size_t bytes)
     return status;
 }
 
-static gw_status take_out(gw_client *client, void *buffer, bool allocated)
+gw_status gw_memory_remove(gw_client *client, void *buffer, bool allocated)
 {
     gw_status status = GW_OK;
     pthread_mutex_lock(&client->lock);
@@ -116,44 +134,11 @@ static gw_status take_out(gw_client *client, void *buffer, bool allocated)
     return status;
 }
 
-gw_status gw_alloc(gw_client *client, size_t bytes, void **buffer)
+void gw_memory_make_lasting(gw_client *client, const void *buffer)
 {
-    if (!buffer)
-        return gw_refuse(GW_ERR_INVALID, "gw_alloc needs a place for the buffer");
-    *buffer = NULL;
-    gw_status status = gw_check_client(client, __func__);
-    return status ? status : add(client, buffer, bytes ? bytes : 1);
-}
-
-gw_status gw_alloc_lasting(gw_client *client, size_t bytes, void **buffer)
-{
-    gw_status status = gw_alloc(client, bytes, buffer);
-    if (status)
-        return status;
     pthread_mutex_lock(&client->lock);
-    pinned_from(client, *buffer)->lasting = true;
+    pinned_from(client, buffer)->lasting = true;
     pthread_mutex_unlock(&client->lock);
-    return GW_OK;
-}
-
-gw_status gw_free(gw_client *client, void *buffer)
-{
-    gw_status status = gw_check_client(client, __func__);
-    return status || !buffer ? status : take_out(client, buffer, true);
-}
-
-gw_status gw_register(gw_client *client, void *buffer, size_t bytes)
-{
-    if (!buffer || !bytes || bytes > UINTPTR_MAX - (uintptr_t)buffer)
-        return gw_refuse(GW_ERR_INVALID, "gw_register needs a buffer of at least one byte");
-    gw_status status = gw_check_client(client, __func__);
-    return status ? status : add(client, &buffer, bytes);
-}
-
-gw_status gw_unregister(gw_client *client, void *buffer)
-{
-    gw_status status = gw_check_client(client, __func__);
-    return status ? status : take_out(client, buffer, false);
 }
 
 void gw_memory_free(gw_client *client)

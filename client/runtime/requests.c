@@ -1,38 +1,44 @@
-/* Handing requests to the progress thread, and waiting for them. */
-#include "client/runtime/client.h"
+#include "client/runtime/requests.h"
 
 #include <stdlib.h>
+
+#include "client/runtime/client.h"
+#include "client/runtime/errors.h"
+#include "client/runtime/progress.h"
+#include "client/runtime/semaphore.h"
+#include "client/runtime/tensor.h"
+#include "client/runtime/tracing.h"
 
 static bool is_push(gw_op_kind kind)
 {
     return kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE;
 }
 
-static void on_held(gw_op *op)
+static void on_snapshot(gw_op *op)
 {
     gw_request *request = GW_OWNER(op, gw_request, op);
-    sem_t *held = request->held;
-    request->held = NULL;
-    if (held)
-        sem_post(held);
+    sem_t *taken = request->snapshot_taken;
+    request->snapshot_taken = NULL;
+    if (taken)
+        sem_post(taken);
 }
 
 static void announce_end(gw_task *task)
 {
     gw_request *request = GW_OWNER(task, gw_request, task);
-    on_held(&request->op);
+    on_snapshot(&request->op);
     sem_post(&request->ended);
 }
 
-/* The buffers and the tensor are let go before the caller can learn of the end. */
+/* Lets go of the buffers and the tensor before the caller can learn of the end. */
 static void on_done(gw_op *op)
 {
     gw_request *request = GW_OWNER(op, gw_request, op);
     gw_client *client = request->client;
-    if (request->loans && !gw_loans_return(request))
+    if (request->ordered.on_device && !gw_device_request_end(request->ordered.on_device))
         return;
-    gw_trace_end(request);
-    if (client->trainer.failure.status) /* a server that has yet to hear may read a gradient */
+    gw_trace_end(client->timeline, op);
+    if (client->trainer.failure.status) /* an engine may still read a zero-copy gradient */
         gw_shared_detach(client->shared);
     client->progress.unfinished -= op->kind != GW_OP_CONNECT;
     pthread_mutex_lock(&client->lock);
@@ -42,11 +48,9 @@ static void on_done(gw_op *op)
         request->tensor->users--;
     }
     for (size_t i = 0; i < GW_LENGTH(request->pinned); i++)
-        if (request->pinned[i])
-            request->pinned[i]->users--;
+        gw_memory_return(request->pinned[i]);
     pthread_mutex_unlock(&client->lock);
-    /* The program may exit at the news of a failure, so what is due to the coordinator goes first.
-     */
+    /* The program may exit when it hears of a halt, so the loop first sends what is queued. */
     request->task.run = announce_end;
     if (client->trainer.halted)
         gw_loop_defer(&client->loop, &request->task);
@@ -57,9 +61,9 @@ static void on_done(gw_op *op)
 static void on_posted(gw_task *task)
 {
     gw_request *request = GW_OWNER(task, gw_request, task);
-    gw_trace_begin(request);
+    gw_trace_begin(request->client->timeline, &request->op);
     request->client->progress.unfinished++;
-    gw_gate_submit(request);
+    gw_ordering_submit(&request->client->devices.ordering, &request->ordered);
 }
 
 gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor)
@@ -68,10 +72,12 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     gw_link *spare = gw_list_pop(&client->spare_requests);
     gw_request *request = spare ? GW_OWNER(spare, gw_request, link) : malloc(sizeof *request);
     if (request) {
-        *request = (gw_request){.op = {.kind = kind, .done = on_done, .held = on_held},
-                                .client = client,
-                                .tensor = tensor,
-                                .task.run = on_posted};
+        *request = (gw_request){
+            .op = {.kind = kind, .done = on_done, .held = on_snapshot},
+            .client = client,
+            .tensor = tensor,
+            .ordered = {.op = &request->op, .mark = tensor ? &tensor->ordering_mark : NULL},
+            .task.run = on_posted};
         sem_init(&request->ended, 0, 0);
         gw_list_add(&client->requests, &request->link);
     }
@@ -88,12 +94,24 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     return request;
 }
 
-void gw_request_post(gw_request *request)
+void gw_request_set_devices(gw_request *request, gw_device_request *on_device)
 {
-    gw_progress_post(request->client, &request->task);
+    request->ordered.on_device = on_device;
+    if (on_device)
+        gw_device_request_bind(on_device, &request->op);
 }
 
-static gw_status collect(gw_request *request)
+void gw_request_post(gw_request *request)
+{
+    gw_progress_post(&request->client->progress, &request->task);
+}
+
+void gw_request_run_inline(gw_request *request)
+{
+    gw_progress_run_inline(&request->client->progress, &request->task, &request->ended);
+}
+
+gw_status gw_request_collect(gw_request *request)
 {
     gw_client *client = request->client;
     gw_status status = request->op.status;
@@ -109,6 +127,7 @@ static gw_status collect(gw_request *request)
 }
 
 static _Thread_local bool (*interrupt_check)(void *context);
+
 static _Thread_local void *interrupt_context;
 
 void gw_set_interrupt(bool (*check)(void *context), void *context)
@@ -125,7 +144,7 @@ void gw_client_await(gw_client *client, sem_t *semaphore)
             continue;
         interrupted = true;
         if (!atomic_exchange(&client->interrupted, true))
-            gw_progress_post(client, &client->interrupter);
+            gw_progress_post(&client->progress, &client->interrupter);
     }
 }
 
@@ -135,7 +154,7 @@ gw_status gw_request_end(gw_request *request, uint64_t *number)
     gw_client_await(request->client, &request->ended);
     if (number)
         *number = request->op.number;
-    return collect(request);
+    return gw_request_collect(request);
 }
 
 static bool is_brief(const gw_request *request)
@@ -144,7 +163,7 @@ static bool is_brief(const gw_request *request)
     if (kind == GW_OP_END_ITERATION || kind == GW_OP_SET_UNSAVED)
         return true;
     return (kind == GW_OP_PUSH || kind == GW_OP_PULL || kind == GW_OP_EXCHANGE) &&
-           !request->loans &&
+           !request->ordered.on_device &&
            (request->tensor->handle.layout.chunks == 1 || request->tensor->handle.spec.sparse);
 }
 
@@ -154,7 +173,7 @@ gw_status gw_request_run(gw_request *request, gw_request **out)
         return GW_ERR_LIMIT;
     request->op.awaited = request->op.blocked = !out;
     if (!out && is_brief(request))
-        gw_progress_lend_thread(request);
+        gw_request_run_inline(request);
     else
         gw_request_post(request);
     if (!out)
@@ -172,38 +191,4 @@ void gw_requests_free(gw_client *client)
     }
     for (gw_link *link; (link = gw_list_pop(&client->spare_requests));)
         free(GW_OWNER(link, gw_request, link));
-}
-
-gw_status gw_wait(gw_request *request)
-{
-    gw_status status = gw_check_client(request ? request->client : NULL, __func__);
-    return status || !request ? status : gw_request_end(request, NULL);
-}
-
-static gw_status wait_for(gw_request *request, double seconds, bool *done, const char *call)
-{
-    if (!request || !done)
-        return gw_refuse(GW_ERR_INVALID,
-                         "%s needs a request, and a place to say whether it is done", call);
-    *done = false;
-    gw_status status = gw_check_client(request->client, call);
-    if (status)
-        return status;
-    if (!(seconds >= 0))
-        return gw_refuse(GW_ERR_INVALID, "%s cannot wait for %g seconds", call, seconds);
-    request->op.awaited = true;
-    *done = sem_trywait(&request->ended) == 0 ||
-            (seconds > 0 &&
-             gw_semaphore_wait(&request->ended, (gw_time)(GW_MIN(seconds, 1e9) * GW_SECOND)));
-    return *done ? collect(request) : GW_OK;
-}
-
-gw_status gw_wait_for(gw_request *request, double seconds, bool *done)
-{
-    return wait_for(request, seconds, done, __func__);
-}
-
-gw_status gw_test(gw_request *request, bool *done)
-{
-    return wait_for(request, 0, done, __func__);
 }

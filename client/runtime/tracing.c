@@ -1,8 +1,9 @@
-/* Requests in the timeline. */
-#include "client/runtime/client.h"
+#include "client/runtime/tracing.h"
 
-/* NULL for what is not shown. */
-static const char *name_of(const gw_request *request)
+#include "client/core/base/handle.h"
+
+/* Returns NULL for a request that the timeline does not show. */
+static const char *name_of(const gw_op *op)
 {
     static const char *const names[] = {
         [GW_OP_DECLARE] = "declare", [GW_OP_DROP] = "drop",     [GW_OP_INIT] = "init",
@@ -10,26 +11,24 @@ static const char *name_of(const gw_request *request)
         [GW_OP_STAGE] = "stage",     [GW_OP_APPLY] = "apply",   [GW_OP_DISCARD] = "discard",
         [GW_OP_STORE] = "store",     [GW_OP_ATTACH] = "attach", [GW_OP_BARRIER] = "barrier",
         [GW_OP_SAVE] = "checkpoint", [GW_OP_CLOSE] = "close",   [GW_OP_ABORT] = "abort"};
-    gw_op_kind kind = request->op.kind;
-    return request->client->timeline && kind < GW_LENGTH(names) ? names[kind] : NULL;
+    return op->kind < GW_LENGTH(names) ? names[op->kind] : NULL;
 }
 
-static const char *tensor_of(const gw_request *request)
+static const char *tensor_of(const gw_op *op)
 {
-    return request->tensor ? request->tensor->handle.spec.name : NULL;
+    return op->tensor ? op->tensor->spec.name : NULL;
 }
 
-void gw_trace_begin(const gw_request *request)
+void gw_trace_begin(gw_timeline *timeline, const gw_op *op)
 {
-    const char *name = name_of(request);
+    const char *name = timeline ? name_of(op) : NULL;
     if (name)
-        gw_timeline_begin(request->client->timeline, request, name, tensor_of(request));
+        gw_timeline_begin(timeline, op, name, tensor_of(op));
 }
 
-void gw_trace_end(const gw_request *request)
+void gw_trace_end(gw_timeline *timeline, const gw_op *op)
 {
-    const char *name = name_of(request);
+    const char *name = timeline ? name_of(op) : NULL;
     if (name)
-        gw_timeline_end(request->client->timeline, request, name, tensor_of(request),
-                        request->op.status);
+        gw_timeline_end(timeline, op, name, tensor_of(op), op->status);
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "client/device/driver.h"
+#include "client/device/loader.h"
 #include "perf/fabric/traffic.h"
 
 struct gw_buffers {

@@ -9,6 +9,7 @@ foreach(source ${sources})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS unit)
 endforeach()
 target_link_libraries(align_test PRIVATE gw_client)
+target_link_libraries(semaphore_test PRIVATE gw_client)
 target_link_libraries(perf_figures_test PRIVATE gw_perf)
 
 include(kernels.cmake)

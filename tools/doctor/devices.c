@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "client/device/unit.h"
+#include "client/device/context.h"
+#include "client/device/loader.h"
 #include "tools/doctor/rdma.h"
 
 enum { TRIAL_BYTES = 2 << 20, ECHO_BYTES = 64 };
@@ -60,33 +61,33 @@ typedef struct trial {
     gw_error no_rdma;
 } trial;
 
-static gw_status echo(gw_unit *unit, void *memory, gw_error *err)
+static gw_status echo(gw_device_context *device, void *memory, gw_error *err)
 {
-    char *sent = unit->slots[GW_TO_DEVICE].free[0], *back = unit->slots[GW_TO_HOST].free[0];
+    char *sent = device->slots[GW_TO_DEVICE].free[0], *back = device->slots[GW_TO_HOST].free[0];
     for (int i = 0; i < ECHO_BYTES; i++)
         back[i] = (char)~(sent[i] = (char)i);
-    if (gw_unit_copy(unit, GW_TO_DEVICE, memory, sent, ECHO_BYTES, err) ||
-        gw_unit_copy(unit, GW_TO_HOST, back, memory, ECHO_BYTES, err))
+    if (gw_device_copy(device, GW_TO_DEVICE, memory, sent, ECHO_BYTES, err) ||
+        gw_device_copy(device, GW_TO_HOST, back, memory, ECHO_BYTES, err))
         return err->status;
     if (memcmp(sent, back, ECHO_BYTES) != 0)
         return gw_fail(err, GW_ERR_DEVICE, "%s gave back other bytes than it was given; %s",
-                       unit->name, unit->driver->repair);
+                       device->name, device->driver->repair);
     return GW_OK;
 }
 
-static void report_path(const trial *t, gw_unit *unit, void *memory)
+static void report_path(const trial *t, gw_device_context *device, void *memory)
 {
     const gw_settings *settings = t->context->settings;
-    const char *obstacle = gw_unit_obstacle(unit, settings);
+    const char *obstacle = gw_device_obstacle(device, settings);
     gw_region region = {.base = memory, .bytes = TRIAL_BYTES};
     bool tries = t->rdma && !obstacle;
     char prefix[64];
     gw_error why;
     gw_error_set(&why, GW_OK, "%s", obstacle ? obstacle : t->no_rdma.text);
-    gw_path path = tries ? gw_unit_register(unit, t->rdma, &region, &why) : GW_PATH_STAGED;
+    gw_path path = tries ? gw_device_register(device, t->rdma, &region, &why) : GW_PATH_STAGED;
     if (tries)
         gw_rdma_deregister(t->rdma, &region);
-    snprintf(prefix, sizeof prefix, "%s %s%s", unit->name, gw_path_names[path],
+    snprintf(prefix, sizeof prefix, "%s %s%s", device->name, gw_path_names[path],
              *why.text ? ": " : "");
     gw_grade grade = path != GW_PATH_STAGED                      ? GW_GRADE_OK
                      : settings->device_path == GW_DEVICE_DIRECT ? GW_GRADE_FAILED
@@ -95,18 +96,18 @@ static void report_path(const trial *t, gw_unit *unit, void *memory)
     gw_find_error(t->context, grade, prefix, why.text);
 }
 
-static gw_status try_unit(const trial *t, gw_unit *unit, gw_error *err)
+static gw_status try_device(const trial *t, gw_device_context *device, gw_error *err)
 {
-    const gw_driver *driver = unit->driver;
+    const gw_driver *driver = device->driver;
     void *before, *memory = NULL;
-    int code = driver->enter(unit->context, &before);
+    int code = driver->enter(device->context, &before);
     if (code)
-        return gw_unit_failed(unit, "use the context", code, err);
+        return gw_device_failed(device, "use the context", code, err);
     code = driver->allocate(TRIAL_BYTES, &memory);
     gw_status status =
-        code ? gw_unit_failed(unit, "allocate memory", code, err) : echo(unit, memory, err);
+        code ? gw_device_failed(device, "allocate memory", code, err) : echo(device, memory, err);
     if (!status)
-        report_path(t, unit, memory);
+        report_path(t, device, memory);
     if (!code)
         driver->free(memory);
     driver->leave(before);
@@ -122,13 +123,13 @@ static void try_driver(const trial *t, const gw_driver *driver)
     if (count_devices(driver, &present, &count, &version, &err))
         return;
     for (int ordinal = 0; ordinal < count; ordinal++) {
-        gw_unit *unit = NULL;
-        if (gw_unit_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->context->settings,
-                         t->rdma, &unit, &err) ||
-            try_unit(t, unit, &err))
+        gw_device_context *device = NULL;
+        if (gw_device_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->context->settings,
+                           t->rdma, &device, &err) ||
+            try_device(t, device, &err))
             gw_find_error(t->context, GW_GRADE_FAILED, "", err.text);
-        if (unit)
-            gw_unit_close(unit, t->rdma);
+        if (device)
+            gw_device_close(device, t->rdma);
     }
 }
 

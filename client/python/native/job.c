@@ -1,5 +1,7 @@
 #include "client/python/native/job.h"
 
+#include "client/api/checkpoints.h"
+#include "client/api/job.h"
 #include "client/python/native/arrays.h"
 #include "client/python/native/blocking.h"
 #include "client/python/native/client.h"
@@ -10,7 +12,6 @@
 #include "client/python/native/rounds.h"
 #include "client/python/native/table.h"
 #include "client/python/native/tensor.h"
-#include "client/runtime/client.h"
 
 static PyObject *client_barrier(py_client *self, PyObject *unused)
 {
@@ -112,7 +113,7 @@ static PyObject *client_place(py_client *self, PyObject *unused)
     if (!py_enter(self))
         return NULL;
     int rank = gw_rank(self->client), trainers = gw_trainers(self->client);
-    bool initial = self->client->trainer.initial;
+    bool initial = gw_is_initial(self->client);
     py_leave(self);
     return Py_BuildValue("iiO", rank, trainers, initial ? Py_True : Py_False);
 }
@@ -125,7 +126,7 @@ static PyObject *client_log(py_client *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "iy", &level, &text))
         return NULL;
     if (py_try_enter(self)) {
-        gw_log(&self->client->log, (gw_log_level)level, "%s", text);
+        gw_log(gw_client_log(self->client), (gw_log_level)level, "%s", text);
         py_leave(self);
     }
     return py_outcome(GW_OK);

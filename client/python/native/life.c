@@ -1,12 +1,14 @@
 #include "client/python/native/life.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/api/job.h"
 #include "client/core/trainer.h"
 #include "client/python/native/errors.h"
 #include "client/python/native/request.h"
-#include "client/runtime/client.h"
+#include "client/runtime/setup.h"
 #include "common/os/fds.h"
 
 static gw_link open_clients = {&open_clients, &open_clients};
@@ -24,7 +26,7 @@ static void end_at_exit(py_client *client, int status)
     client->aborting = true; /* for daemon threads */
     while (client->calls)
         usleep(1000);
-    gw_logger log = client->client->log;
+    gw_logger log = *gw_client_log(client->client);
     log.level = GW_LOG_ERROR;
     snprintf(reason, sizeof reason, "Python exited with status %d", status);
     if (status)

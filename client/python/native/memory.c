@@ -1,9 +1,9 @@
 #include "client/python/native/memory.h"
 
+#include "client/api/memory.h"
 #include "client/python/native/blocking.h"
 #include "client/python/native/errors.h"
 #include "client/python/native/view.h"
-#include "client/runtime/client.h"
 #include "common/os/pages.h"
 
 PyTypeObject *py_pages_type;

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "client/api/requests.h"
 #include "client/python/native/errors.h"
-#include "client/runtime/client.h"
 
 PyTypeObject *py_request_type;
 
@@ -91,7 +91,7 @@ static void poll_for(py_request *self, double seconds)
         return;
     }
     if (isinf(seconds)) /* so that the library refuses a wait that could never end */
-        self->request->op.blocked = true;
+        gw_request_mark_blocked(self->request);
     self->polled = true;
     self->client->pollers++;
     PyThreadState *thread = PyEval_SaveThread();

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "client/device/driver.h"
+#include "client/device/loader.h"
 #include "client/python/native/dlpack.h"
 #include "client/python/native/errors.h"
 #include "common/base/list.h"
