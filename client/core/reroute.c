@@ -55,9 +55,9 @@ gw_status gw_trainer_reroute(gw_trainer *t, gw_bytes view, gw_error *err)
 /* The engines already have a staged gradient, and only need to hear that its decision is due. */
 void gw_lane_resume(gw_trainer_lane *lane)
 {
-    const gw_trainer *t = lane->trainer;
-    for (size_t id = 0; id < gw_handle_count(t); id++) {
-        const gw_handle *tensor = gw_handle_at(t, id);
+    gw_trainer *t = lane->trainer;
+    for (size_t id = 0; id <= gw_handle_count(t); id++) {
+        const gw_handle *tensor = any_handle(t, id);
         if (!tensor || !gw_handle_part(tensor, lane))
             continue;
         gw_store_relock(tensor, lane);

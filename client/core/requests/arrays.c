@@ -113,6 +113,7 @@ static void move(gw_trainer *t, const gw_spec *placed, uint32_t id, uint32_t lea
                               .out = op->out,
                               .exact = true,
                               .lease = puts ? lease_number : 0,
+                              .keeps_master = puts && !lease_number, /* a restored tensor's */
                               .done = on_moved,
                               .awaited = true,
                               .blocked = true,

@@ -151,11 +151,44 @@ static bool defers(gw_catalog *catalog, gw_member *trainer, gw_entry *entry)
     return catalog->calls[trainer->index].awaited;
 }
 
+/*
+ * Whether a put only gives `entry` new values. A tensor that was restored and is yet to be declared
+ * has optimizer state, which replacing it would lose. Its type can change only for as long as a
+ * declaration could change it.
+ */
+static bool is_written_in_place(const gw_catalog *catalog, const gw_entry *entry,
+                                const gw_spec *spec)
+{
+    if (!entry || !entry->from_checkpoint || entry->spec.stored || entry->spec.sparse ||
+        gw_spec_is_bookkeeping(&entry->spec) || gw_in_rounds(catalog->job))
+        return false;
+    bool may_convert = gw_dtype_is_float(spec->dtype) && !catalog->restore.checked;
+    return gw_spec_converts(&entry->spec, spec) &&
+           (entry->spec.dtype == spec->dtype || may_convert);
+}
+
+/* The trainer gets no lease, so it locks the tensor and writes it as it would a declared one. */
+static gw_status put_in_place(gw_catalog *catalog, gw_member *trainer, gw_entry *entry,
+                              const gw_spec *spec, gw_error *err)
+{
+    if (entry->spec.dtype != spec->dtype) {
+        if (gw_restore_as(catalog, &entry, spec->name, err))
+            return err->status;
+        entry->spec.dtype = spec->dtype;
+        gw_catalog_make(catalog, entry);
+    }
+    note_read(catalog, entry);
+    grant(catalog, trainer, entry);
+    return GW_OK;
+}
+
 static gw_status put(gw_catalog *catalog, gw_member *trainer, const gw_spec *spec, gw_error *err)
 {
     gw_entry *entry = gw_catalog_find(catalog, spec->name);
     if (check_undeclared(catalog, entry, err))
         return err->status;
+    if (is_written_in_place(catalog, entry, spec))
+        return put_in_place(catalog, trainer, entry, spec, err);
     if (entry && entry->leased && entry->spec.dtype == spec->dtype &&
         gw_spec_converts(&entry->spec, spec)) {
         answer(trainer, GW_ARRAY_OVERWRITE, entry);
@@ -171,6 +204,11 @@ static gw_status put(gw_catalog *catalog, gw_member *trainer, const gw_spec *spe
 
 static gw_status commit(gw_catalog *catalog, gw_member *trainer, gw_entry *entry, gw_error *err)
 {
+    if (!entry->spec.stored) { /* it was written in place */
+        gw_arrays_release(catalog, trainer);
+        answer(trainer, GW_ARRAY_DONE, NULL);
+        return GW_OK;
+    }
     gw_entry *old = gw_catalog_find(catalog, entry->spec.name);
     if (check_undeclared(catalog, old, err))
         return err->status;
@@ -301,7 +339,8 @@ bool gw_on_by_name(gw_catalog *catalog, gw_member *trainer, const gw_declaration
     bool continues = request->kind == GW_ARRAY_COMMIT || request->kind == GW_ARRAY_RELEASE;
     gw_error err;
     if (request->kind > GW_ARRAY_RELEASE || catalog->calls[trainer->index].awaited ||
-        continues != (entry != NULL) || (request->kind == GW_ARRAY_COMMIT && !entry->pending))
+        continues != (entry != NULL) ||
+        (request->kind == GW_ARRAY_COMMIT && entry->spec.stored && !entry->pending))
         return false;
     if (request->kind == GW_ARRAY_RELEASE)
         gw_arrays_release(catalog, trainer);
