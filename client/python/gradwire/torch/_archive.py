@@ -60,6 +60,10 @@ class Archive:
         """Whether the servers have just these, as far as this rank knows."""
         return records == self._index
 
+    def includes(self, records: dict[str, Record]) -> bool:
+        """As has(), but the servers may have more."""
+        return records.items() <= self._index.items()
+
     def read_index(self) -> bool:
         """Returns whether the servers have one."""
         text = _stored.get_bytes(self._job, self._stem)
@@ -100,8 +104,11 @@ class Archive:
 
     def save(
         self, entries: list[Entry], records: dict[str, Record], released: Collection[str] = ()
-    ) -> None:
-        """Makes the servers' entries these. Those in `released` are no longer ours to remove."""
+    ) -> bool:
+        """Makes the servers' entries these, and returns whether any differed.
+
+        Names in `released` have gone to an optimizer, and are not removed.
+        """
         self.read_index()
         index = self._index
         for entry in entries:
@@ -113,6 +120,7 @@ class Archive:
                 self._job._stored.remove(record.stored_as)
         if records != index:
             self._write_index(records)
+        return records != index
 
     def forget(self, names: Collection[str]) -> None:
         """Takes names out of the index, and leaves their values for a declaration to take over."""

@@ -76,6 +76,8 @@ class Buffers:
         self._packed_records: dict[str, Record] = {}
         self._stamp = _random_stamp()  # of the last pack that this rank sent or took
         self._awaited = False
+        self._sent_checksum: int | None = None  # of the pack, if the servers' is from this rank
+        self.owners: list[weakref.ref[nn.Module]] = []
 
     @property
     def _model(self) -> nn.Module:
@@ -89,6 +91,8 @@ class Buffers:
             names = self._pack.names
             packed = [e for e in buffers if e.name in names and e.kind is Kind.BUFFER]
             self._packed_records = self._archive.records(packed, unchecked=names)
+            owners = {entry.module for entry in buffers if entry.kind is Kind.BUFFER}
+            self.owners = [weakref.ref(module) for module in owners]
         return buffers
 
     def _records(self, buffers: list[Entry]) -> dict[str, Record]:
@@ -163,6 +167,7 @@ class Buffers:
         if leads:
             self._fill_carrier()
             return self._carrier.push(self._values, wait=False)
+        self._sent_checksum = None
         if self._broadcast:
             return self._carrier.exchange(None, self._values, weight=0, wait=False)
         return self._carrier.push(None, weight=0, wait=False)
@@ -174,12 +179,13 @@ class Buffers:
             self._archive.save(buffers, records)
         self._stamp = _random_stamp()
         header = Header(self._stamp, _digest(records), self._pack.layout_bytes)
-        if self._pack.size <= len(self._values):
-            self._pack.gather(buffers, self._values)
-            set_header(self._values, header)
+        if self._pack.size <= len(values := self._values):
+            self._pack.gather(buffers, values)
+            set_header(values, header)
         else:
-            self._spill(self._gathered(buffers), header)
+            self._spill(values := self._gathered(buffers), header)
             set_header(self._values, header._replace(layout_bytes=0))
+        self._sent_checksum = self._pack.checksum(values)
 
     def _spill(self, values: torch.Tensor, header: Header) -> None:
         set_header(values, header)
@@ -231,19 +237,30 @@ class Buffers:
 
     # ---- Between steps ----
 
+    def changed(self) -> bool:
+        if self._sent_checksum is None:
+            return False
+        buffers = self._look()
+        if self._pack.checksum(self._gathered(buffers)) != self._sent_checksum:
+            return True
+        persistent = [entry for entry in buffers if entry.kind is Kind.BUFFER]
+        return not self._archive.includes(self._records(persistent))
+
     def save(self) -> None:
         buffers = self._look()
         records = self._records(buffers)
         self._archive.save(buffers, records)
         values, latest = self._gathered(buffers), self.names.latest_pack()
         pack, sum_of = self._pack, self._pack.checksum
-        if latest is not None and pack.matches(latest) and sum_of(latest) == sum_of(values):
+        self._sent_checksum = sum_of(values)
+        if latest is not None and pack.matches(latest) and sum_of(latest) == self._sent_checksum:
             return
         carried = _stored.get(self._job, self.names.carrier_name)
         stamp = 0 if carried is None else header_of(carried).stamp
         self._spill(values, Header(stamp, _digest(records), self._pack.layout_bytes))
 
     def load(self) -> None:
+        self._sent_checksum = None
         if self._broadcast:
             self._archive.read_index()
             self._take_latest()

@@ -18,6 +18,7 @@ _BASE, _DIGITS = 1 << 10, 5
 
 class Standing(NamedTuple):
     rate: float = 0.0  # the first group's learning rate
+    first_rate: float = 0.0  # that rate in the first step of the job, before any restore
     log_rates: float = 0.0  # the sum of the logarithms of all groups' rates
     counting: bool = False  # whether the scheduler has been stepped once for each step
     position: int = 0  # of the scheduler
@@ -43,14 +44,14 @@ class Counter:
         self._start = _number(self._values[-_DIGITS:])
 
     def _encode(self, standing: Standing) -> "array[float]":
-        digits = [digit for number in (*standing[3:], self._start) for digit in _digits(number)]
-        return array("f", [*standing[:3], *digits])
+        digits = [digit for number in (*standing[4:], self._start) for digit in _digits(number)]
+        return array("f", [*standing[:4], *digits])
 
     def read(self) -> tuple[int, Standing]:
         """The steps and the standing, as of the last request that has ended."""
-        rate, log_rates, counting, *digits = self._values[:-_DIGITS]
+        rates, counting, digits = self._values[:3], self._values[3], self._values[4:-_DIGITS]
         numbers = [_number(digits[at : at + _DIGITS]) for at in range(0, len(digits), _DIGITS)]
-        return self._start + self.remote.step, Standing(rate, log_rates, counting > 0, *numbers)
+        return self._start + self.remote.step, Standing._make([*rates, counting > 0, *numbers])
 
     def count(self, standing: Standing, weight: float) -> Request:
         return self.remote.exchange(self._encode(standing), self._values, weight, wait=False)

@@ -28,7 +28,7 @@ class Elections:
         self._ballots.append(self._job.declare(name, winner, rule="average"))
         return winner
 
-    def on_lowest_rank(self, action: Callable[[], None]) -> None:
+    def on_lowest_rank(self, action: Callable[[], object]) -> None:
         """Returns once the action is done. If its rank dies in it, the next one starts it over.
 
         The winner of an election acts, and shows that it has finished by winning the next.

@@ -1,10 +1,9 @@
-"""A model that is wrapped in DistributedDataParallel as well.
+"""The modules that wrap a model: DistributedDataParallel (DDP), DataParallel and torch.compile's.
 
 DDP's own averaging is switched off, so that gradients travel once. Its no_sync() and
 require_backward_grad_sync still say which backward passes only accumulate.
 """
 
-import gc
 import weakref
 from collections.abc import Callable, Collection
 
@@ -13,20 +12,19 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .._error import Error
+from ._search import WRAPPER_TYPES, ObjectSearch
 
-# A script may wrap the model in DDP after the optimizer, and never show it to gradwire.
-_known: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
+# A script may wrap the model after the optimizer, and never show the wrapper to gradwire.
+_known: weakref.WeakSet[nn.Module] = weakref.WeakSet(ObjectSearch().find(*WRAPPER_TYPES))
 _silenced: weakref.WeakSet[DistributedDataParallel] = weakref.WeakSet()
 
 
 def _note(module: nn.Module, name: str, child: nn.Module | None) -> None:
-    if isinstance(module, DistributedDataParallel):
+    if isinstance(module, WRAPPER_TYPES):
         _known.add(module)
 
 
 nn.modules.module.register_module_module_registration_hook(_note)
-if torch.distributed.is_available() and torch.distributed.is_initialized():
-    _known.update(o for o in gc.get_objects() if issubclass(type(o), DistributedDataParallel))
 
 
 def _silence(ddp: DistributedDataParallel, averaged: Collection[torch.Tensor]) -> None:
@@ -46,16 +44,22 @@ class Wrappers:
     """Those around one model."""
 
     def __init__(self) -> None:
-        self._is_around: weakref.WeakKeyDictionary[DistributedDataParallel, bool]
-        self._is_around = weakref.WeakKeyDictionary()
+        self._is_around: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
+
+    def around(self, model: nn.Module) -> list[nn.Module]:
+        """Those that have any of the model's parameters."""
+        known = list(_known)
+        for wrapper in known:
+            if wrapper not in self._is_around:
+                shared = set(model.parameters()).intersection(nn.Module.parameters(wrapper))
+                self._is_around[wrapper] = bool(shared)
+        return [wrapper for wrapper in known if self._is_around[wrapper]]
 
     def allow_sync(self, model: nn.Module, averaged: Callable[[], set[torch.Tensor]]) -> bool:
         """At the start of a backward pass. `averaged` gives all wrapped models' parameters."""
         allowed = True
-        for ddp in list(_known):
-            if ddp not in self._is_around:
-                self._is_around[ddp] = not set(model.parameters()).isdisjoint(ddp.parameters())
-            if not self._is_around[ddp] or not hasattr(ddp, "reducer"):
+        for ddp in self.around(model):
+            if not isinstance(ddp, DistributedDataParallel) or not hasattr(ddp, "reducer"):
                 continue
             if ddp._join_config.enable:
                 raise Error(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -42,6 +43,7 @@ class LooseReplica(Replica):
 
     def _prepare(self) -> None:
         assert self.server
+        self._search.expire()
         self.wrapped.check_connected(self.parameters)
         if written := [*self._writes.find(), *self.server.changed_state()]:
             raise Error(
@@ -91,8 +93,8 @@ class LooseReplica(Replica):
 class AsyncReplica(LooseReplica):
     setting = "mode=async"
 
-    def start(self, first: bool) -> None:
-        super().start(first)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._standing = self._standing._replace(counting=False)
 
     def _choose_leader(self) -> bool:
@@ -100,7 +102,8 @@ class AsyncReplica(LooseReplica):
 
     def _read_counter(self, taken: int) -> int:
         """Each rank's scheduler follows its own steps, so the others' say nothing about it."""
-        before, (self.steps, _) = self.steps, self._counter.read()
+        before, (self.steps, last) = self.steps, self._counter.read()
+        self._standing = self._standing._replace(first_rate=last.first_rate)
         return self.steps - before - taken
 
     def after_barrier(self) -> None:

@@ -3,25 +3,26 @@
 With another scale, or another count of steps until the scale grows, it could never agree with them.
 """
 
-import gc
 import struct
 import weakref
 from typing import Any
 
 import torch
 
+from ._search import ObjectSearch
+
 
 class LossScale:
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, search: ObjectSearch) -> None:
+        self._search = search
         self._key = id(optimizer)  # under which a scaler knows it during a step
         self._scaler: weakref.ref[Any] | None = None
 
     def find(self) -> None:
         """Inside a step that a scaler has called. The optimizer is not told which one."""
         if self._found() is None:
-            for each in gc.get_objects():
-                is_scaler = torch.amp.GradScaler in type(each).__mro__
-                if is_scaler and self._key in getattr(each, "_per_optimizer_states", ()):
+            for each in self._search.find(torch.amp.GradScaler):
+                if self._key in getattr(each, "_per_optimizer_states", ()):
                     self._scaler = weakref.ref(each)
 
     def _found(self) -> Any:

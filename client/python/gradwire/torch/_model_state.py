@@ -104,20 +104,33 @@ class ModelState:
         """After the requests of share() have ended."""
         self._buffers.land()
 
-    def save_entries(self) -> None:
+    @property
+    def buffer_owners(self) -> "list[weakref.ref[nn.Module]]":
+        """The modules that had a persistent buffer when this rank last listed them."""
+        return self._buffers.owners
+
+    def buffers_changed(self) -> bool:
+        """Since this rank sent them to the servers. False if another rank has sent its own."""
+        return self._buffers.changed()
+
+    def save_entries(self) -> bool:
         """As save(), without the buffers."""
         entries = self._entries()
-        self._archive.save(entries, self._archive.records(entries), set(self._owned.values()))
+        records = self._archive.records(entries)
+        return self._archive.save(entries, records, set(self._owned.values()))
 
-    def save_changed_entries(self) -> None:
+    def save_changed_entries(self) -> bool:
         """As save_entries(), for each step: it asks the servers nothing if nothing has changed."""
-        if not self._archive.has(self._archive.records(self._entries())):
-            self.save_entries()
+        return not self._archive.has(self._archive.records(self._entries())) and self.save_entries()
 
-    def save(self) -> None:
-        """On one rank, at any time: puts what differs from the servers'."""
-        self.save_entries()
+    def save(self) -> bool:
+        """On one rank, at any time: puts what differs from the servers'.
+
+        Returns whether the script had changed anything.
+        """
+        changed = self.save_entries() | self._buffers.changed()
         self._buffers.save()
+        return changed
 
     def load(self) -> None:
         """Takes what the servers have. Without `broadcast_buffers`, buffers stay this rank's."""

@@ -85,7 +85,7 @@ class DistributedOptimizer(optim.Optimizer):
         self._take_over(values)
         number = registry.next_number()
         wrapped = registry.wrap(self._model, prefix, number, values, broadcast_buffers)
-        replica = kind(job, wrapped, number, [optimizer, self], rule, registry)
+        replica = kind(job, wrapped, number, [optimizer, self], rule, registry.uploads)
         for index, members in enumerate(groups):
             replica.add(index, members)
         replica.start(first=True)
@@ -169,7 +169,7 @@ class DistributedOptimizer(optim.Optimizer):
         with suppress(Error):
             if "_replica" in vars(self) and not sys.is_finalizing():
                 self._replica.wrapped.state.revive(self._model)
-                self._registry.leave(self._replica)
+                self._registry.uploads.leave(self._replica)
 
     # ---- Gradients ----
 

@@ -22,13 +22,13 @@ class Process(Protocol):
     """All of the process's wrapped models."""
 
     def averaged(self) -> set[torch.Tensor]: ...
-    def upload_for_checkpoint(self) -> None: ...
+    def before_backward(self) -> None: ...
 
 
 class Passes:
     def __init__(self, model: nn.Module, strays: Strays, process: Process) -> None:
         self._model, self._strays, self._process = weakref.ref(model), strays, process
-        self._wrappers = Wrappers()
+        self.wrappers = Wrappers()
         self._hooks: dict[Round, list[Accumulation]] = {}
         self._syncing: list[Round] = []  # in the pass under way
         self._backward = -1
@@ -58,7 +58,7 @@ class Passes:
                 return
             self._backward = backward
             model = self._model()
-            allowed = model is not None and self._wrappers.allow_sync(model, self._process.averaged)
+            allowed = model is not None and self.wrappers.allow_sync(model, self._process.averaged)
             allowed &= bool(getattr(model, "require_backward_grad_sync", True))
             for round in self._hooks:
                 for gradient in round.gradients if round.complete else ():
@@ -66,7 +66,7 @@ class Passes:
             rounds = self._reopen()
             if self.follows_step:  # later passes may see parameters that are moved for a moment
                 self.follows_step = False
-                self._process.upload_for_checkpoint()
+                self._process.before_backward()
             self._syncing = [round for round in rounds if allowed and round.syncing]
             self._has_synced = len(self._syncing) == len(rounds)
             after_backward(self._end)

@@ -22,6 +22,7 @@ from .._native import Request
 from .._tensor import Tensor
 from ._replica import Replica
 from ._requests import drain
+from ._uploads import Uploads
 from ._wrapped import Wrapped
 
 _ATTRIBUTE = "_gradwire"
@@ -72,7 +73,7 @@ class Registry:
         self._prefixes: set[str] = set()
         self._numbers = count(1)
         self._saved_steps: dict[int, int] = {}
-        self.uploaded = False  # for a checkpoint, since the last step
+        self.uploads = Uploads(job, self._replicas)
         probe = job.declare(".gradwire.scratch.settings", array("f", [0]), pull=False)
         self.mode, self.has_quorum = probe.get("mode"), probe.get("quorum") != "0"
         probe.drop()
@@ -147,7 +148,7 @@ class Registry:
             lease.also.append(lambda: stored.remove(name))
         self._leases.append(lease)
         self.watch_strays()
-        self.mark()
+        self.uploads.mark()
 
     def watch_strays(self) -> None:
         """Whenever the optimizers' parameters have changed."""
@@ -180,7 +181,7 @@ class Registry:
         for lease in list(self._leases):
             if lease.holder() is replica or (last and lease.holder() is wrapped):
                 self._release(lease)
-        self.mark()
+        self.uploads.mark()
         self._job.barrier()
         if last:
             wrapped.strays.unhook()
@@ -189,52 +190,16 @@ class Registry:
             wrapped.state.adopt({p.value for p in replica.parameters} - passed_on)
         self.watch_strays()
 
-    # ---- Checkpoints and barriers ----
+    # ---- Events of the job and of autograd ----
 
-    def upload_for_checkpoint(self) -> None:
-        """A checkpoint of the last iteration is cut just before the next step is applied.
-
-        What is written once a tensor's gradient is staged belongs to that next step, so the first
-        chance is taken: the start of the backward pass.
-        """
-        wanted = not self.uploaded and self._job._save_wanted()
-        if wanted and any(replica.leads for replica in self.replicas):
-            self._upload(buffers=False)
-            self.uploaded = True
-
-    def _upload(self, buffers: bool) -> None:
-        for replica in self.replicas:
-            replica.upload(buffers)
-        self.mark()
-
-    def note_upload(self) -> None:
-        for replica in self.replicas:
-            replica.unsaved = False
-        self.mark()
-
-    def mark(self) -> None:
-        """Tells the library what a checkpoint would lack."""
-        lacking = (r.local.what for r in self.replicas if r.local and r.unsaved)
-        self._job._set_unsaved(next(lacking, None))
+    def before_backward(self) -> None:
+        self.uploads.before_backward()
 
     def before_save(self) -> None:
-        self._upload(buffers=True)
+        self.uploads.before_save()
 
     def before_close(self) -> None:
-        for replica in self.replicas:
-            self.leave(replica)
-
-    def leave(self, replica: Replica) -> None:
-        """It may never step again."""
-        if not replica.leads or replica.retired or self._job.closed:
-            return
-        try:
-            replica.upload(buffers=True)
-            self.mark()
-        except Error as error:
-            # Nothing may ever need it. A save that does will fail, and say what it lacks.
-            if error.status != "GW_ERR_JOB":
-                self._job._log("warning", str(error))
+        self.uploads.before_close()
 
     def before_barrier(self) -> None:
         for replica in self.replicas:

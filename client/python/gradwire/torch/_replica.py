@@ -27,6 +27,7 @@ from ._round import Round
 from ._rows import RowGradient
 from ._rules import Rule, Settings
 from ._schedule import Schedule
+from ._search import ObjectSearch
 from ._server_optimizer import ServerOptimizer
 from ._server_state import State
 from ._wrapped import Wrapped, scratch_stem_of, stem_of
@@ -49,13 +50,14 @@ class Scaling(NamedTuple):
 
 
 class Saving(Protocol):
-    """All of the process's optimizers, as checkpoints see them."""
+    """The part of _uploads.Uploads that a step calls."""
 
     uploaded: bool
 
-    def upload_for_checkpoint(self) -> None: ...
-    def note_upload(self) -> None: ...
-    def mark(self) -> None: ...
+    def before_backward(self) -> None: ...
+    def after_vote(self, uploaded: bool, wrote: bool) -> None: ...
+    def before_update(self) -> None: ...
+    def after_step(self) -> None: ...
 
 
 class Replica:
@@ -83,15 +85,16 @@ class Replica:
         self.finishing: list[Request] = []  # which end once every rank has finished the last step
         self.retired = False
         self.leads = job._is_initial and job.rank == 0
-        self.unsaved = False  # whether a local optimizer has stepped since its last upload
+        self.state_unsaved = False  # whether a local optimizer has stepped since its last upload
+        self.writes_unsaved = False  # whether the script may have written since the last upload
         self.dropped_steps = 0
-        self._writes = Writes()
+        self._writes, self._search = Writes(), ObjectSearch()
         self._roll = Roll(job, scratch_stem_of(number), self.scratch)
         self._counter = Counter(job, stem_of(number))
         self.declared.append(self._counter.remote)
         self.steps, self._standing = self._counter.read()
-        self._schedule = Schedule(optimizers, self.steps)
-        self._loss_scale = LossScale(optimizers[1])
+        self._schedule = Schedule(optimizers, self._search, self.steps)
+        self._loss_scale = LossScale(optimizers[1], self._search)
         self._first_steps = self.steps
         self._shares = False  # whether the step under way moves the buffers
 
@@ -179,6 +182,7 @@ class Replica:
         schedule = self._schedule
         standing = Standing(
             schedule.rate,
+            self._standing.first_rate if self.steps else schedule.rate,
             schedule.log_rates,
             schedule.counts(self.steps),
             schedule.position,
@@ -208,10 +212,16 @@ class Replica:
 
     # ---- Between steps ----
 
+    def before_forward(self, upload: bool) -> None:
+        """On the leader, before the first forward pass of training after a step."""
+
+    def make_way_for_writes(self) -> None:
+        """Before an upload() between two iterations."""
+
     def upload(self, buffers: bool) -> None:
         """Gives the servers what this rank has and they lack.
 
-        Inside a step the buffers are left out, since they belong to the next iteration by then.
+        Once a forward pass has begun, the buffers belong to the next iteration and are left out.
         """
         (self.wrapped.state.save if buffers else self.wrapped.state.save_entries)()
 

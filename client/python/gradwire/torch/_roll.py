@@ -31,6 +31,7 @@ class Flag:
     FAILED = 8  # it cannot take this step
     SKIPS = 16  # a GradScaler found an overflow
     MISSED = 32  # steps went by without it, so its scheduler may be behind
+    WROTE = 64  # it has seen the script write to a model between two steps
 
 
 class Entry(NamedTuple):

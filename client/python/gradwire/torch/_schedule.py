@@ -4,7 +4,6 @@ That happens after a restore or a restart, in a barrier, and under a quorum. The
 stepped for the script where its right position is certain, and otherwise step() raises.
 """
 
-import gc
 import math
 import warnings
 import weakref
@@ -16,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from .._error import Error
 from ._counter import Standing
 from ._rules import Group
+from ._search import ObjectSearch
 
 _FIX = (
     "load the scheduler's state, which job.attach() can keep, or step it that far; to begin a new "
@@ -35,26 +35,38 @@ def _position(scheduler: LRScheduler) -> int:
     return max(int(counted.last_epoch), 0)
 
 
-def _schedulers_of(optimizers: list[optim.Optimizer]) -> list[LRScheduler]:
+def _schedulers_of(optimizers: list[optim.Optimizer], search: ObjectSearch) -> list[LRScheduler]:
     """A scheduler knows its optimizer, but not the reverse."""
     groups = optimizers[0].param_groups
     found = [
         each
-        for each in (gc.get_objects() if "initial_lr" in groups[0] else ())
-        if LRScheduler in type(each).__mro__
-        and not isinstance(each, ReduceLROnPlateau)
+        for each in (search.find(LRScheduler) if "initial_lr" in groups[0] else ())
+        if not isinstance(each, ReduceLROnPlateau)
         and any(getattr(each, "optimizer", None) is optimizer for optimizer in optimizers)
     ]
     parts = [part for scheduler in found for part in _parts(scheduler)]
     return [scheduler for scheduler in found if scheduler not in parts]
 
 
+def _lags(rate: float, own: float | None, last: Standing) -> bool:
+    """Whether a rate that the script computes has not followed the steps that this rank missed.
+
+    `own` is the rate of this process's last step, or None if it has taken none.
+    """
+    if not last.rate or math.isclose(rate, last.rate, rel_tol=0.05):
+        return False
+    if own is None:  # it has started its schedule over
+        return math.isclose(rate, last.first_rate, rel_tol=1e-4)
+    apart = not math.isclose(own, last.rate, rel_tol=0.05)
+    return apart and (rate - last.rate) * (own - last.rate) > 0
+
+
 class Schedule:
-    def __init__(self, optimizers: list[optim.Optimizer], steps: int) -> None:
+    def __init__(self, optimizers: list[optim.Optimizer], search: ObjectSearch, steps: int) -> None:
         """A scheduler may be attached to any of `optimizers`, which share their groups."""
         self._optimizers = [weakref.ref(optimizer) for optimizer in optimizers]
         self._found: list[weakref.ref[LRScheduler]] = []
-        self._searched = False
+        self._search, self._searched = search, False
         self._fresh = True  # until this process takes its first step
         self._last_rate: float | None = None
         self._debt = self.missed = steps
@@ -73,7 +85,7 @@ class Schedule:
     def _schedulers(self) -> list[LRScheduler]:
         schedulers = [scheduler for each in self._found if (scheduler := each()) is not None]
         if not self._searched or len(schedulers) < len(self._found):
-            schedulers = _schedulers_of(self._alive())
+            schedulers = _schedulers_of(self._alive(), self._search)
             self._found = [weakref.ref(scheduler) for scheduler in schedulers]
             self._searched = "initial_lr" in self.groups[0]
         return schedulers
@@ -149,10 +161,8 @@ class Schedule:
             self.advance_to(last.position)
         elif loose and not fresh:
             return
-        # A schedule that the script computes is behind if it has stayed on its own old side.
-        rate, own = self.rate, self.rate if own is None else own
-        apart = not any(math.isclose(each, last.rate, rel_tol=0.05) for each in (own, rate))
-        if self._found or (last.rate and apart and (rate - last.rate) * (own - last.rate) > 0):
+        rate = self.rate
+        if self._found or _lags(rate, own, last):
             warnings.warn(
                 f"the job took {missed} steps without this process, the last at lr={last.rate:g}, "
                 f"and it goes on at lr={rate:g}; check that this is where its schedule should be",

@@ -87,10 +87,12 @@ class ServerOptimizer:
             self._check(parameter, state)
         return states
 
-    def upload_state(self) -> None:
+    def upload_state(self) -> bool:
+        """Returns whether the script had changed any."""
         if states := self.changed_state():
             self.write(states)
             self._state.note_upload()
+        return bool(states)
 
     def renew_state(self) -> None:
         self.blank = False

@@ -13,9 +13,10 @@ a roll call shows that it starts from the same step and values as they do.
 import struct
 import warnings
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
@@ -39,6 +40,7 @@ class _Findings:
     written: dict[Parameter, int] = field(default_factory=dict)
     flags: int = 0
     problem: Error | None = None
+    writes_differ: bool = False  # from another rank's, as the roll call has shown
 
 
 class _NoStep(Exception):
@@ -48,19 +50,26 @@ class _NoStep(Exception):
 class SyncReplica(Replica):
     has_means = True
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state_unsaved = self.local is not None  # before its first step can be cut short
+        self.writes_unsaved = True
+        self._is_member = self.job._is_initial
+        self._state_step = self.steps if self._is_member else -1  # of a local optimizer's state
+        self._was_alone = False  # some rank has missed a step since the last upload
+        self._has_guests = False  # in the last roll call
+        self._called = False  # the step under way has had a roll call
+        self._interrupted = False  # by Ctrl-C, so nothing is known of what the servers applied
+        self._has_stepped = False
+        self._saw_write = False  # between two steps
+        self._counting: list[Request] | None = None  # once the step under way has been counted
+        # Every rank pushes it when it has finished a step, and nobody waits for that at once.
+        name = f"{scratch_stem_of(self.number)}.done"
+        self._done = self.job.declare(name, array("f", [0]), rule="average")
+        self.scratch.append(self._done)
+        self._weigh()
+
     def start(self, first: bool) -> None:
-        if first:
-            self._is_member = self.job._is_initial
-            self._state_step = self.steps if self._is_member else -1  # of a local optimizer
-            self._was_alone = self._has_guests = self._called = False
-            self._interrupted = False
-            self._counting: list[Request] | None = None
-            # Every rank pushes it when it has finished a step, and nobody waits for that at once.
-            name = f"{scratch_stem_of(self.number)}.done"
-            self._done = self.job.declare(name, array("f", [0]), rule="average")
-            self.scratch.append(self._done)
-            self._weigh()
-            self.unsaved = self.local is not None  # before its first step can be cut short
         super().start(first)
         if first and self.job._is_initial:  # so that nothing is freed before every rank has it
             self.finishing.append(self._done.push(None, weight=0, wait=False))
@@ -76,12 +85,12 @@ class SyncReplica(Replica):
             raise Error("an earlier step() was interrupted; save what you need, and start again")
         try:
             drain(self.finishing)
-            self.wrapped.unhook_save()
+            self._search.expire()
             if scaling:
                 self._loss_scale.find()
-            self._saving.upload_for_checkpoint()
+            self._saving.before_backward()
             if self.leads:
-                self.wrapped.state.save_changed_entries()
+                self._note_write(self.wrapped.state.save_changed_entries())
             if self.local:
                 return self._step_here(self.local, closure, scaling)
             with torch.enable_grad():
@@ -90,7 +99,7 @@ class SyncReplica(Replica):
                 self._step_on_servers(findings)
             return loss
         except (KeyboardInterrupt, SystemExit):
-            self._interrupted = True  # so nothing is known of what the servers have applied
+            self._interrupted = True
             raise
         finally:
             if not self._interrupted:
@@ -117,8 +126,8 @@ class SyncReplica(Replica):
         if self._counting is None:
             self._counting = [self._count(any(self._roll.written), weight=1)]
             self._counting += [] if self.local else self._share()
-            self.unsaved = self.local is not None
-            self._saving.mark()
+            self.state_unsaved = self.local is not None
+            self._saving.before_update()
         if verdict.skips:
             self.round.abandon(keep=False)
             return None
@@ -147,15 +156,25 @@ class SyncReplica(Replica):
             for gradient in gradients:
                 gradient.hand_over()
         findings.written = self._writes.find()
+        self._note_write(bool(findings.written) and self._counting is None)
         if self._is_member and self.server:
             self._upload_writes(findings.written)
 
-    def _upload_writes(self, written: Collection[Parameter]) -> None:
-        """Of the ranks that write to a tensor in one step, the servers keep the lowest's values."""
-        self._writes.note_upload(written)
+    def _note_write(self, found: bool) -> None:
+        """One before the first step, such as loading a model, says nothing of later ones."""
+        self._saw_write |= found and self._has_stepped
+
+    def _upload_writes(self, written: Mapping[Parameter, int]) -> bool:
+        """Returns whether a checkpoint of the last step would now have all writes.
+
+        Of the ranks that write to a tensor in one step, the servers keep the lowest's values.
+        """
+        assert self.server
+        self._writes.note_upload(written, staged=self.round.begun)
         wait_all([parameter.upload() for parameter in written])
-        if self.server:
-            self.server.upload_state()
+        wrote_state = self.server.upload_state()
+        self._note_write(wrote_state)
+        return self._writes.are_saved(written) and not (wrote_state and self.round.begun)
 
     def _call_roll(self, findings: _Findings) -> Verdict:
         groups = self._schedule.groups
@@ -166,6 +185,7 @@ class SyncReplica(Replica):
         flags = findings.flags | (Flag.INITIAL if self.job._is_initial else 0)
         flags |= Flag.MEMBER if self._is_member else 0
         flags |= Flag.UPLOADED if self._saving.uploaded else 0
+        flags |= Flag.WROTE if self._saw_write else 0
         entry = Entry(
             flags | (Flag.MISSED if self._schedule.missed else 0),
             digest(place),
@@ -178,13 +198,12 @@ class SyncReplica(Replica):
         marks = findings.written if self._is_member or self.server else {}
         written = [i for i, p in enumerate(self.parameters) if p in marks] if marks else []
         entries = self._roll.call(entry, written)
-        self._verdict = verdict = Verdict(entries or {self.job.rank: entry}, bool(self.server))
+        verdict = Verdict(entries or {self.job.rank: entry}, bool(self.server))
         self.leads, self._called = verdict.leader == self.job.rank, True
-        self._saving.uploaded = False
+        findings.writes_differ = verdict.writes_differ
         self._has_guests = len(verdict.peers) < len(entries)
         self._was_alone |= len(entries) < self.job.trainers
-        if verdict.uploaded:
-            self._saving.note_upload()
+        self._saving.after_vote(verdict.uploaded, verdict.wrote)
         return verdict
 
     def _check(self, verdict: Verdict, findings: _Findings) -> None:
@@ -274,7 +293,7 @@ class SyncReplica(Replica):
 
     def _close_round(self, findings: _Findings) -> None:
         """A local optimizer's parameters move only if the ranks' writes to them differ."""
-        differ = self._verdict.writes_differ
+        differ = findings.writes_differ
         pulled, requests = [], [p.upload() for p in findings.written] if differ else []
         for gradient, written in zip(self.round.gradients, self._roll.written, strict=True):
             if differ and written:
@@ -287,7 +306,7 @@ class SyncReplica(Replica):
 
     def _follow(self, verdict: Verdict, findings: _Findings) -> None:
         """A guest's step. It decides last, in case all the others are replacements too."""
-        self._is_member, self.unsaved = False, self.local is not None
+        self._is_member, self.state_unsaved = False, self.local is not None
         self._weigh()
         requests = []
         if steps := verdict.failure(None) is None:
@@ -313,34 +332,57 @@ class SyncReplica(Replica):
             # A local optimizer's closure may have run the model again since the count.
             wait_all(counting + (self._share() if self.local else []))
             self._counted()
-            self.wrapped.passes.follows_step = True
-            if self.leads and self.job._save_wanted():
-                self.wrapped.save_before_next_forward()
-            self._state_step = self.steps
+            self._state_step, self._has_stepped = self.steps, True
+            self._saving.after_step()
         if self._called:
             self._called = False
             if self._has_guests and self.leads:
                 self.upload(buffers=True)
+                self.writes_unsaved = True  # the script has yet to make those that follow the step
             self.finishing.append(self._done.push(None, weight=0, wait=False))
 
     # ---- Between steps ----
 
+    @property
+    def _may_upload(self) -> bool:
+        return self._is_member and not self._interrupted
+
+    def _declared_writes(self) -> dict[Parameter, int]:
+        return {p: checksum for p, checksum in self._writes.find().items() if p.is_as_declared}
+
+    def before_forward(self, upload: bool) -> None:
+        state = self.wrapped.state
+        # Until the other ranks have heard of a first write, no save would be marked as lacking it.
+        if self._may_upload and (upload or (not self._saw_write and state.buffers_changed())):
+            drain(self.finishing)  # until then, the others may be fetching the buffers
+            self._note_write(state.save())
+
+    def make_way_for_writes(self) -> None:
+        """Discards gradients that another optimizer's backward pass has staged, as in a GAN."""
+        is_left_over = self.round.begun and self.wrapped.passes.follows_step
+        if not is_left_over or not self._may_upload or not self.server:
+            return
+        if not self._writes.are_saved(self._declared_writes()) or self.server.changed_state():
+            self.round.abandon()
+
     def upload(self, buffers: bool) -> None:
-        if not self._is_member or self._interrupted:
+        if not self._may_upload:
             return
         drain(self.finishing)  # until then, the others may be pulling the values
         if self.local:
-            self._writes.note_upload(self._writes.find())
+            self._writes.note_upload(self._writes.find(), staged=False)  # a mean has no old values
             wait_all([parameter.upload() for parameter in self.parameters])
             self.local.upload(self.steps)
-        else:
-            self._upload_writes([p for p in self._writes.find() if p.is_as_declared])
-        super().upload(buffers)
-        self.unsaved = self._was_alone = False
+        whole = self.local is not None or self._upload_writes(self._declared_writes())
+        state = self.wrapped.state
+        self._note_write(state.save() if buffers else state.save_entries())
+        self.state_unsaved = self._was_alone = False
+        self.writes_unsaved = not whole
 
     def before_barrier(self) -> None:
         if self.leads and self._was_alone:
             self.upload(buffers=True)
+            self.writes_unsaved = True  # the script may write again before its next step
 
     def after_barrier(self) -> None:
         if self._is_member:

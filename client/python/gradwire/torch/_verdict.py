@@ -24,6 +24,7 @@ class Verdict:
             if entry.flags & Flag.INITIAL or entry.place == first.place
         }
         self.uploaded = any(entry.flags & Flag.UPLOADED for entry in self.peers.values())
+        self.wrote = any(entry.flags & Flag.WROTE for entry in self.peers.values())
         self.skips = bool(first.flags & Flag.SKIPS)
         self.position = max(entry.position for entry in self.peers.values())
         self.writes_differ = any(entry.writes != first.writes for entry in self.peers.values())

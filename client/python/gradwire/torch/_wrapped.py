@@ -1,13 +1,10 @@
 """What the optimizers of one model share."""
 
 import weakref
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.utils.hooks import RemovableHandle
 
 from .._error import Error
 from .._job import Job
@@ -30,15 +27,8 @@ def scratch_stem_of(number: int) -> str:
     return f".gradwire.scratch.{number}"
 
 
-def _if_eager(call: Callable[[nn.Module], None], module: nn.Module, _: object) -> None:
-    if not torch.compiler.is_compiling():
-        call(module)
-
-
 class Wrapped:
     """It does not keep the model alive."""
-
-    _hook: RemovableHandle | None = None
 
     def __init__(
         self,
@@ -67,28 +57,12 @@ class Wrapped:
         self._stepped = {optimizer} if begins else self._stepped | {optimizer}
         return begins
 
-    def save_before_next_forward(self) -> None:
-        """For a checkpoint that is due, so that it has what the script does to buffers until then.
-
-        The hook is not on the model, where copies, pickles and TorchScript would find it.
-        """
-        model = self.model()
-        if model is not None and not self._hook and next(model.buffers(), None) is not None:
-            self._hook = register_module_forward_pre_hook(partial(_if_eager, weakly(self._save)))
-
-    def _save(self, module: nn.Module) -> None:
-        """An evaluation may run on other weights, such as an average's, so only training counts."""
-        if torch.is_grad_enabled() and self.model() in (module, module._modules.get("_orig_mod")):
-            self.unhook_save()
-            self.state.save()
-
-    def unhook_save(self) -> None:
-        hook, self._hook = self._hook, None
-        if hook:
-            hook.remove()
-
-    def __del__(self) -> None:
-        self.unhook_save()
+    def entry_points(self) -> list[nn.Module]:
+        """Modules of which a forward pass calls one before it changes any buffer."""
+        if (model := self.model()) is None:
+            return []
+        owners = (module for each in self.state.buffer_owners if (module := each()) is not None)
+        return [*self.passes.wrappers.around(model), model, *owners]
 
     def check_connected(self, parameters: list[Parameter]) -> None:
         model = self.model()

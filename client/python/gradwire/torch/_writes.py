@@ -3,7 +3,7 @@
 Many routes leave no mark on a tensor, such as `.data` and NumPy, so only the values can tell.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ._checksum import checksums
 from ._parameter import Parameter
@@ -12,17 +12,29 @@ from ._parameter import Parameter
 class Writes:
     def __init__(self) -> None:
         self._checksums: dict[Parameter, int] = {}
-        self._uploaded: set[Parameter] = set()
+        self._uploaded: dict[
+            Parameter, int | None
+        ] = {}  # with the checksum, if checkpoints have it
 
     def forget(self, parameters: list[Parameter]) -> None:
         """Takes their values as they are now to be those of every rank."""
         now = checksums([parameter.value for parameter in parameters])
         self._checksums.update(zip(parameters, now, strict=True))
-        self._uploaded.difference_update(parameters)
+        for parameter in parameters if self._uploaded else ():
+            self._uploaded.pop(parameter, None)
 
-    def note_upload(self, parameters: Iterable[Parameter]) -> None:
-        """If the script now undoes its writes, the servers must hear of that too."""
-        self._uploaded.update(parameters)
+    def note_upload(self, written: Mapping[Parameter, int], staged: bool) -> None:
+        """If the script now undoes its writes, the servers must hear of that too.
+
+        What is written while a gradient is `staged` is in no checkpoint of the step before.
+        """
+        for parameter, checksum in written.items():
+            saved = not staged or self._uploaded.get(parameter) == checksum
+            self._uploaded[parameter] = checksum if saved else None
+
+    def are_saved(self, written: Mapping[Parameter, int]) -> bool:
+        """Whether a checkpoint would have all of these values."""
+        return written.items() <= self._uploaded.items()
 
     def find(self) -> dict[Parameter, int]:
         """With their new checksums."""

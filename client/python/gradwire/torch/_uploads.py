@@ -1,0 +1,134 @@
+"""Giving the servers what only the trainers have, so that a checkpoint is whole or is marked.
+
+That is a local optimizer's state, and whatever the script has written to its models since its last
+step(), as by clamping or a moving average. Nobody can ask a dead trainer whether it had written. So
+once a script has been seen to write between steps, the servers count as lacking its writes after
+every step, until a rank has uploaded them.
+
+A checkpoint is taken just before the next step is applied. The leader prepares it in two parts:
+buffers and frozen parameters before the forward pass, which may change them, and the optimizers'
+parameters when the backward pass begins, since a later write would belong to the next step.
+"""
+
+from collections.abc import Callable, Mapping
+
+from .._error import Error
+from .._job import Job
+from . import _stored
+from ._forward_watch import ForwardWatch
+from ._replica import Replica
+
+_WRITES = "the script's writes to the model after its last step()"
+_WRITES_MARKER = ".gradwire.writes"  # a stored array, which tells restored jobs of such a script
+
+
+class Uploads:
+    """One for all of a process's optimizers."""
+
+    def __init__(self, job: Job, replicas: Mapping[int, Replica]) -> None:
+        self._job, self._by_number = job, replicas
+        self.uploaded = False  # everything, for a checkpoint, since the ranks' last vote
+        self._script_writes = job._stored.describe(_WRITES_MARKER) is not None
+        self._watch = ForwardWatch(self._before_forward)
+        self._too_late = False  # the forward pass began before a checkpoint was wanted
+        self._lacking: str | None = None
+
+    @property
+    def _replicas(self) -> list[Replica]:
+        return list(self._by_number.values())
+
+    @property
+    def _leads(self) -> bool:
+        return any(replica.leads for replica in self._replicas)
+
+    def mark(self) -> None:
+        """Tells the library what a checkpoint would lack."""
+        replicas = self._replicas
+        lacking = [r.local.what for r in replicas if r.local and r.state_unsaved]
+        if self._script_writes and any(r.writes_unsaved for r in replicas):
+            lacking.append(_WRITES)
+        self._lacking = next(iter(lacking), None)
+        self._job._set_unsaved(self._lacking)
+
+    def _upload(self, buffers: bool) -> None:
+        for replica in self._replicas:
+            replica.upload(buffers)
+        self.mark()
+
+    # ---- In the order of an iteration ----
+
+    def _before_forward(self) -> None:
+        wanted = self._job._save_wanted()
+        self._too_late = not wanted
+        for replica in self._replicas:
+            replica.before_forward(upload=wanted)
+
+    def before_backward(self) -> None:
+        """Also at the start of step(), in case there was no backward pass."""
+        self._watch.disarm()
+        if self.uploaded or (self._too_late and self._script_writes):
+            return
+        if self._job._save_wanted() and self._leads:
+            self._upload(buffers=False)
+            self.uploaded = not any(r.writes_unsaved for r in self._replicas)
+
+    def after_vote(self, uploaded: bool, wrote: bool) -> None:
+        """The arguments say whether any rank has uploaded, or has seen a write between steps."""
+        self.uploaded, is_news = False, wrote and not self._script_writes
+        if is_news:
+            self._script_writes = True
+            if self._leads:
+                _stored.put_bytes(self._job, _WRITES_MARKER, b"\1")
+        for replica in self._replicas if uploaded else ():
+            replica.state_unsaved = replica.writes_unsaved = False
+        if uploaded or is_news:
+            self.mark()
+
+    def before_update(self) -> None:
+        """The step has been counted, so an upload for the one before no longer holds."""
+        for replica in self._replicas:
+            replica.writes_unsaved = True
+        self.mark()
+
+    def after_step(self) -> None:
+        models = {replica.wrapped for replica in self._replicas}
+        self._too_late = False
+        for wrapped in models:
+            wrapped.passes.follows_step = True
+        if self._leads:
+            for wrapped in models:
+                if self._script_writes or wrapped.state.buffer_owners:
+                    self._watch.arm(wrapped.entry_points())
+
+    # ---- Between iterations ----
+
+    def before_save(self) -> None:
+        for replica in self._replicas:
+            replica.make_way_for_writes()
+        self._upload(buffers=True)
+
+    def before_close(self) -> None:
+        self._watch.disarm()
+        for replica in self._replicas:
+            self.leave(replica)
+        if not self._by_number and not self._lacking:
+            self._ignoring_errors(self.mark)  # dropping the models has discarded staged steps
+
+    def leave(self, replica: Replica) -> None:
+        """The replica may never step again."""
+
+        def upload() -> None:
+            replica.make_way_for_writes()
+            replica.upload(buffers=True)
+            self.mark()
+
+        if replica.leads and not replica.retired and not self._job.closed:
+            self._ignoring_errors(upload)
+
+    def _ignoring_errors(self, upload: Callable[[], None]) -> None:
+        """Nothing may ever need the upload. A save that does will fail, and say what it lacks."""
+        try:
+            upload()
+        except Error as error:
+            if error.status != "GW_ERR_JOB":
+                self._job._log("warning", str(error))
