@@ -40,8 +40,9 @@ typedef struct gw_manifest {
      */
     uint64_t id, parent;
     uint64_t job; /* the id of the job that saved it, or 0 if that is not known */
-    /* not fit to resume from: an iteration is half applied, or state is missing */
+    /* not fit to resume from: usually, an iteration is half applied */
     bool mid_iteration;
+    bool lacks_local_state; /* why it is mid_iteration: a local optimizer's state is missing */
     uint32_t chunk_elements;
     uint32_t trainers;
     size_t tensor_count, part_count, attached_count, alias_count;

@@ -21,13 +21,15 @@ typedef enum {
     TENSORS,
     PARTS,
     ATTACHED,
-    ALIASES, /* left out if there are none */
+    ALIASES,           /* left out if there are none */
+    LACKS_LOCAL_STATE, /* left out unless it is true */
     MEMBER_COUNT
 } member;
 
 static const char *const member_names[MEMBER_COUNT] = {
-    "format", "version",        "checksum", "id",      "parent", "job",      "mid_iteration",
-    "step",   "chunk_elements", "trainers", "tensors", "parts",  "attached", "aliases"};
+    "format",        "version", "checksum",         "id",       "parent",  "job",
+    "mid_iteration", "step",    "chunk_elements",   "trainers", "tensors", "parts",
+    "attached",      "aliases", "lacks_local_state"};
 
 typedef struct parser {
     gw_manifest *manifest;
@@ -213,6 +215,12 @@ static gw_status set_id(uint64_t *id, member which, const json_t *value, gw_erro
                                                                : wrong(member_names[which], err);
 }
 
+static gw_status set_flag(bool *flag, member which, const json_t *value, gw_error *err)
+{
+    *flag = json_is_true(value);
+    return json_is_boolean(value) ? GW_OK : wrong(member_names[which], err);
+}
+
 static gw_status store(gw_manifest *manifest, member which, const json_t *value, gw_error *err)
 {
     switch (which) {
@@ -223,8 +231,9 @@ static gw_status store(gw_manifest *manifest, member which, const json_t *value,
     case JOB:
         return set_id(&manifest->job, which, value, err);
     case MID_ITERATION:
-        manifest->mid_iteration = json_is_true(value);
-        return json_is_boolean(value) ? GW_OK : wrong(member_names[which], err);
+        return set_flag(&manifest->mid_iteration, which, value, err);
+    case LACKS_LOCAL_STATE:
+        return set_flag(&manifest->lacks_local_state, which, value, err);
     case TENSORS:
         return add_tensor(manifest, value, err);
     case PARTS:
@@ -256,7 +265,7 @@ static gw_status visit_value(void *context, const char *key, gw_json *json, gw_e
 
 static bool has_member(int version, member which)
 {
-    return version >= 3 || which < ID || (which > MID_ITERATION && which != ALIASES);
+    return version >= 3 || which < ID || (which > MID_ITERATION && which < ALIASES);
 }
 
 static gw_status visit_member(void *context, const char *key, gw_json *json, gw_error *err)
@@ -269,8 +278,9 @@ static gw_status visit_member(void *context, const char *key, gw_json *json, gw_
         return gw_fail(err, GW_ERR_STORAGE, "'%s' is unknown or repeated", gw_shown(key).text);
     state->seen[which] = true;
     state->current = which;
-    return which >= TENSORS ? gw_json_array(json, visit_value, state, err)
-                            : visit_value(state, key, json, err);
+    bool is_list = which >= TENSORS && which <= ALIASES;
+    return is_list ? gw_json_array(json, visit_value, state, err)
+                   : visit_value(state, key, json, err);
 }
 
 gw_status gw_manifest_decode(const char *text, size_t bytes, gw_manifest *manifest, gw_error *err)

@@ -92,9 +92,13 @@ json_t *gw_manifest_json(const gw_manifest *manifest)
         manifest->mid_iteration, "step", (json_int_t)manifest->step, "chunk_elements",
         (json_int_t)manifest->chunk_elements, "trainers", (json_int_t)manifest->trainers, "tensors",
         tensors, "parts", parts, "attached", attached);
-    if (!manifest->alias_count ||
-        !json_object_set_new(root, "aliases",
-                             encode_list(manifest, manifest->alias_count, encode_alias)))
+    bool failed =
+        (manifest->alias_count &&
+         json_object_set_new(root, "aliases",
+                             encode_list(manifest, manifest->alias_count, encode_alias))) ||
+        (manifest->lacks_local_state &&
+         json_object_set_new(root, "lacks_local_state", json_true()));
+    if (!failed)
         return root;
     json_decref(root);
     return NULL;

@@ -157,6 +157,9 @@ def test_a_crash_is_saved_without_the_state_and_passed_over(job, local, steps, d
 def test_a_crash_in_the_first_step_is_not_whole(job, local):
     assert_mentions(job.run(local("Local(job).step(die)"), **SAVING).wait(1).log, "of Muon")
     assert saves(job) == [(1, False)]
+    (saved,) = job.directory.glob("saves/step-*")
+    text = job.gradwire("checkpoint", "inspect", saved).wait().stdout
+    assert "without a local optimizer's state" in text and "middle" not in text
 
 
 def test_a_job_that_closes_without_sending_its_state_fails_and_names_all_of_it(job, local):

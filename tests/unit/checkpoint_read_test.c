@@ -31,6 +31,8 @@ static void version_3_stays_readable(void)
     sample_with_descent(&job);
     expect_sample(sample_save(&job, "descent", 0).text, &job);
     expect_sample(GW_FIXTURES "/checkpoint-v3", &job);
+    job.manifest.lacks_local_state = true;
+    expect_sample(sample_save(&job, "lacking", 0).text, &job);
 }
 
 static void rewrite(const char *name, const char *text, const char *mark, const char *line_end)

@@ -310,6 +310,7 @@ static inline void expect_sample(const char *where, const sample *job)
     CHECK(got->tensor_count == wanted->tensor_count && got->part_count == wanted->part_count);
     CHECK(got->id == wanted->id && got->parent == wanted->parent && got->job == wanted->job);
     CHECK(got->mid_iteration == wanted->mid_iteration);
+    CHECK(got->lacks_local_state == wanted->lacks_local_state);
     CHECK(got->attached_count == wanted->attached_count);
     for (size_t i = 0; i < got->attached_count; i++) {
         const gw_ckpt_attached *a = &got->attached[i], *b = &wanted->attached[i];

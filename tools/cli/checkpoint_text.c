@@ -36,6 +36,13 @@ static void print_id(const char *label, uint64_t id)
         gw_print_line(stdout, "%-11s%016" PRIx64, label, id);
 }
 
+static const char *why_passed_over(const gw_manifest *manifest)
+{
+    if (manifest->lacks_local_state)
+        return ", saved without a local optimizer's state";
+    return manifest->mid_iteration ? ", saved in the middle of an iteration" : "";
+}
+
 static void print_summary(const gw_ckpt *ckpt)
 {
     const gw_manifest *manifest = gw_ckpt_manifest(ckpt);
@@ -43,7 +50,7 @@ static void print_summary(const gw_ckpt *ckpt)
                   gw_ckpt_path(ckpt));
     if (!gw_ckpt_is_model(ckpt)) {
         gw_print_line(stdout, "step       %" PRIu64 "%s", manifest->step,
-                      manifest->mid_iteration ? ", saved in the middle of an iteration" : "");
+                      why_passed_over(manifest));
         print_id("id", manifest->id);
         print_id("parent", manifest->parent);
         print_id("job", manifest->job);

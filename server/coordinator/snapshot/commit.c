@@ -59,6 +59,7 @@ static gw_status complete_manifest(gw_saver *saver, gw_error *err)
     manifest->id = gw_saver_checkpoint_id(saver);
     manifest->parent = saver->job->last_checkpoint_id;
     manifest->mid_iteration = saver->mid_iteration;
+    manifest->lacks_local_state = saver->mid_iteration && saver->lacking;
     manifest->chunk_elements = gw_chunk_elements(saver->job->settings);
     manifest->trainers = saver->members->trainer_count;
     manifest->tensors = calloc(gw_entry_count(saver->catalog) + 1, sizeof *manifest->tensors);
