@@ -50,7 +50,8 @@ void gw_trainer_submit(gw_trainer *t, gw_op *op)
 /* ---- Ending ---- */
 
 static const gw_error interruption = {
-    GW_ERR_INTERRUPTED, "this trainer was interrupted while it waited, and trains no more"};
+    .status = GW_ERR_INTERRUPTED,
+    .text = "this trainer was interrupted while it waited, and trains no more"};
 
 static bool is_closing(const gw_trainer *t)
 {
@@ -277,7 +278,7 @@ void gw_trainer_tick(gw_trainer *t)
 
 void gw_trainer_destroy(gw_trainer *t)
 {
-    gw_session_end(&t->session, &(gw_error){GW_OK, ""});
+    gw_session_end(&t->session, &(gw_error){.status = GW_OK, .text = ""});
     free_modules(t);
     free(t->lanes);
     gw_view_free(&t->view);

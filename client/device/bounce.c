@@ -38,7 +38,8 @@ static bounce_copy *bounce_copy_new(bounce_lane *lane, gw_copier_job_kind kind,
 {
     bounce_copy *copy = malloc(sizeof *copy);
     if (!copy) {
-        gw_device_pool_fail(lane->pool, &(gw_error){GW_ERR_LIMIT, "out of memory for staging"});
+        gw_device_pool_fail(
+            lane->pool, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory for staging"});
         return NULL;
     }
     *copy = (bounce_copy){.job = {.kind = kind,
@@ -186,7 +187,8 @@ static bool place_on_host(bounce_lane *lane, gw_device_buffer *buffer, const gw_
         copy->slot ? (gw_span){copy->slot, &buffer->device->bounce} : (gw_span){copy->heap, NULL};
     copy->job.from = span->data;
     if (!span->data)
-        gw_device_pool_fail(lane->pool, &(gw_error){GW_ERR_LIMIT, "out of memory for staging"});
+        gw_device_pool_fail(
+            lane->pool, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory for staging"});
     return span->data;
 }
 

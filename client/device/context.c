@@ -9,8 +9,8 @@ const char *const gw_path_names[] = {"dma-buf", "peer-memory", "staged"};
 gw_status gw_device_failed(const gw_device_context *device, const char *what, int code,
                            gw_error *err)
 {
-    return gw_fail(err, GW_ERR_DEVICE, "cannot %s on %s: %s; %s", what, device->name,
-                   device->driver->explain(code).text, device->driver->repair);
+    return gw_fail_with_fix(err, GW_ERR_DEVICE, device->driver->repair, "cannot %s on %s: %s", what,
+                            device->name, device->driver->explain(code).text);
 }
 
 /* ---- Opening and closing ---- */
@@ -24,8 +24,8 @@ static gw_status make_slots(gw_device_context *device, const gw_settings *settin
     void *memory = NULL;
     int code = device->driver->allocate_pinned(2 * count * size, &memory);
     if (code)
-        return gw_fail(
-            err, GW_ERR_DEVICE, "cannot pin %s of host memory for %s: %s; lower device_staging",
+        return gw_fail_with_fix(
+            err, GW_ERR_DEVICE, "lower device_staging", "cannot pin %s of host memory for %s: %s",
             gw_size_text(2 * count * size).text, device->name, device->driver->explain(code).text);
     device->bounce = (gw_region){.base = memory, .bytes = 2 * count * size};
     for (size_t i = 0; i < 2 * count; i++) {
@@ -168,8 +168,8 @@ gw_path gw_device_register(gw_device_context *device, gw_rdma *rdma, gw_region *
                                                                         : GW_PATH_STAGED;
     driver->leave(before);
     if (path == GW_PATH_STAGED)
-        gw_error_set(err, GW_ERR_DEVICE, "no dma-buf (%s) and no peer memory (%s); %s", first.text,
-                     err->text, driver->direct_needs);
+        gw_error_set_with_fix(err, GW_ERR_DEVICE, driver->direct_needs,
+                              "no dma-buf (%s) and no peer memory (%s)", first.text, err->text);
     else
         gw_error_set(err, GW_OK, "%s%s", path == GW_PATH_DMA_BUF ? "" : "no dma-buf: ",
                      path == GW_PATH_DMA_BUF ? "" : first.text);

@@ -104,8 +104,8 @@ static void notice_new_drivers(void)
 
 static gw_status too_old(const binding *b, gw_error *err)
 {
-    return gw_fail(err, GW_ERR_DEVICE, "the %s driver is too old: it has no %s; update it",
-                   b->driver->title, b->missing);
+    return gw_fail_with_fix(err, GW_ERR_DEVICE, "update it",
+                            "the %s driver is too old: it has no %s", b->driver->title, b->missing);
 }
 
 gw_status gw_locate(const void *address, gw_place *place, gw_error *err)

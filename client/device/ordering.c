@@ -83,7 +83,8 @@ static void start_scan(gw_device_request *request)
                                     .bytes = gradient->region.bytes,
                                     .dtype = request->op->tensor->spec.dtype};
     if (!request->scan.to) {
-        gw_device_pool_fail(request->pool, &(gw_error){GW_ERR_LIMIT, "out of memory for staging"});
+        gw_device_pool_fail(request->pool, &(gw_error){.status = GW_ERR_LIMIT,
+                                                       .text = "out of memory for staging"});
         return;
     }
     request->waits++;

@@ -12,7 +12,33 @@ void gw_error_set(gw_error *err, gw_status status, const char *format, ...)
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     err->status = status;
+    err->fix_at = 0;
     memcpy(err->text, text, strlen(text) + 1);
+}
+
+#define BEFORE_FIX "; "
+
+void gw_error_set_with_fix(gw_error *err, gw_status status, const char *fix, const char *format,
+                           ...)
+{
+    char cause[GW_ERROR_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+    gw_error_set(err, status, "%s%s%s", cause, fix ? BEFORE_FIX : "", fix ? fix : "");
+    err->fix_at = fix ? (unsigned)(strlen(cause) + strlen(BEFORE_FIX)) : 0;
+}
+
+/* A long cause leaves no room for the fix. */
+const char *gw_error_fix(const gw_error *err)
+{
+    return err->fix_at && err->fix_at < strlen(err->text) ? err->text + err->fix_at : NULL;
+}
+
+int gw_error_cause_length(const gw_error *err)
+{
+    return (int)(gw_error_fix(err) ? err->fix_at - strlen(BEFORE_FIX) : strlen(err->text));
 }
 
 const char *gw_status_text(gw_status status)

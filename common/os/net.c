@@ -250,9 +250,11 @@ gw_status gw_socket_listen(const gw_address *address, int *fd, gw_error *err)
     }
     char text[GW_ADDRESS_BYTES];
     gw_address_format(address, text);
-    return gw_fail(err, GW_ERR_SYSTEM, "cannot listen on %s: %s; %s", text, gw_errno_text(code),
-                   code == EADDRINUSE ? "stop what holds the port, or choose another with --listen"
-                                      : "give --listen an address of this host");
+    return gw_fail_with_fix(err, GW_ERR_SYSTEM,
+                            code == EADDRINUSE
+                                ? "stop what holds the port, or choose another with --listen"
+                                : "give --listen an address of this host",
+                            "cannot listen on %s: %s", text, gw_errno_text(code));
 }
 
 static bool bind_to(int fd, const char *interface, const gw_endpoint *peer)

@@ -69,7 +69,9 @@ static void on_multistream_closed(void *owner, const gw_error *why)
 static void on_multistream_message(void *owner, const gw_msg *msg)
 {
     (void)msg;
-    finish(owner, NULL, &(gw_error){GW_ERR_TRANSPORT, "the server spoke before the lane opened"});
+    finish(
+        owner, NULL,
+        &(gw_error){.status = GW_ERR_TRANSPORT, .text = "the server spoke before the lane opened"});
 }
 
 static void stay_on_tcp(gw_dial *dial, const gw_error *why)
@@ -86,7 +88,7 @@ static void stay_on_tcp(gw_dial *dial, const gw_error *why)
     dial->multistream = gw_multistream_new(dial->handshake.socket);
     dial->handshake.socket = NULL;
     if (!dial->multistream) {
-        finish(dial, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a lane"});
+        finish(dial, NULL, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory for a lane"});
         return;
     }
     gw_conn_adopt(dial->multistream, &events, dial);
@@ -223,10 +225,11 @@ static void take_sites_offer(gw_dial *dial, const gw_welcome *welcome)
     if (welcome->rdma_only || welcome->shm_only || asked == GW_TRANSPORT_RDMA ||
         asked == GW_TRANSPORT_SHM)
         finish(dial, NULL,
-               &(gw_error){GW_ERR_LIMIT, "a site's token is for tcp only; give the site and the "
-                                         "servers transport=auto or tcp"});
+               &(gw_error){.status = GW_ERR_LIMIT,
+                           .text = "a site's token is for tcp only; give the site and the "
+                                   "servers transport=auto or tcp"});
     else
-        stay_on_tcp(dial, &(gw_error){GW_OK, "a site's token is for tcp only"});
+        stay_on_tcp(dial, &(gw_error){.status = GW_OK, .text = "a site's token is for tcp only"});
 }
 
 static void take_best_offer(gw_dial *dial, const gw_welcome *welcome)
@@ -282,9 +285,10 @@ static void on_tick(gw_task *task)
         return;
     else if (dial->handshake.hello
                  .shm) /* a slow server is no reason to give shm up, so dial again later */
-        finish(dial, NULL, &(gw_error){GW_ERR_TIMEOUT, "no answer"});
+        finish(dial, NULL, &(gw_error){.status = GW_ERR_TIMEOUT, .text = "no answer"});
     else
-        try_path(dial, &(gw_error){GW_ERR_TIMEOUT, "the rdma connection got no answer"});
+        try_path(dial, &(gw_error){.status = GW_ERR_TIMEOUT,
+                                   .text = "the rdma connection got no answer"});
 }
 
 static void on_start(gw_task *task)

@@ -23,7 +23,8 @@ static gw_status redial_with_tls(gw_handshake *h, gw_error *err)
 {
     if (take_up_tls(h, err))
         return err->status;
-    gw_handshake_repeat(h, &(gw_error){GW_ERR_TRANSPORT, "the listener asked for TLS"});
+    gw_handshake_repeat(
+        h, &(gw_error){.status = GW_ERR_TRANSPORT, .text = "the listener asked for TLS"});
     return GW_OK;
 }
 
@@ -164,7 +165,7 @@ void gw_handshake_tick(gw_handshake *h)
     if (!h->found.count)
         await_name(h);
     else if (h->loop->now >= h->deadline)
-        try_next_address(h, &(gw_error){GW_ERR_TIMEOUT, "no answer"});
+        try_next_address(h, &(gw_error){.status = GW_ERR_TIMEOUT, .text = "no answer"});
 }
 
 void gw_handshake_repeat(gw_handshake *h, const gw_error *why)

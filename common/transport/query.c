@@ -113,7 +113,7 @@ static void dial(query *q)
                                .owner = q};
     q->next_dial = 0;
     if (!q->dialer.dialer.dial(&q->dialer.dialer, &request))
-        on_lost(q, &(gw_error){GW_ERR_LIMIT, "out of memory"});
+        on_lost(q, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory"});
 }
 
 static void on_tick(gw_task *task)
@@ -127,7 +127,7 @@ static void on_tick(gw_task *task)
         dial(q);
     if (q->conn && q->loop.now - q->heard > PATIENCE) {
         gw_conn_close(&q->conn);
-        on_lost(q, &(gw_error){GW_ERR_TIMEOUT, "it fell silent"});
+        on_lost(q, &(gw_error){.status = GW_ERR_TIMEOUT, .text = "it fell silent"});
     }
 }
 

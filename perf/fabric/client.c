@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/device/context.h"
 #include "common/base/list.h"
 #include "perf/fabric/join.h"
 #include "perf/fabric/measure.h"
@@ -69,11 +70,21 @@ static gw_status agree_with_other_clients(client *c)
     return gw_perf_call(gw_barrier(c->client), c->err);
 }
 
-/* "host", or a device and the path that the library chose for it: "cuda:0, dma-buf". */
-static gw_words memory_in(const json_t *status, int rank)
+/* This client's entry among the status's trainers. */
+static const json_t *own_entry(const client *c, const json_t *status)
 {
-    const json_t *own = json_array_get(json_object_get(status, "trainers"), (size_t)rank);
-    const json_t *device = json_array_get(json_object_get(own, "devices"), 0);
+    return json_array_get(json_object_get(status, "trainers"), (size_t)gw_rank(c->client));
+}
+
+/* The GPU that has this client's buffers, or NULL. */
+static const json_t *own_device(const client *c, const json_t *status)
+{
+    return json_array_get(json_object_get(own_entry(c, status), "devices"), 0);
+}
+
+/* "host", or a device and the path that the library chose for it: "cuda:0, dma-buf". */
+static gw_words describe_memory(const json_t *device)
+{
     gw_words words = {"host"};
     if (device)
         snprintf(words.text, sizeof words.text, "%s, %s", gw_text_at(device, "device"),
@@ -90,12 +101,40 @@ static json_t *test_info(const client *c, const json_t *status)
         *space = '_';
     return json_pack(
         "{ss ss ss ss* si sO sO sO sI sb sb sf}", "test", name, "Transport_type",
-        gw_perf_transport(status).text, "Memory", memory_in(status, gw_rank(c->client)).text,
+        gw_perf_transport(status).text, "Memory", describe_memory(own_device(c, status)).text,
         "Device", *o->ib_dev ? o->ib_dev : NULL, "Clients", gw_trainers(c->client), "Engines",
         json_object_get(c->offer, "engines"), "Streams", json_object_get(c->offer, "streams"),
         "Chunk_size", json_object_get(c->offer, "chunk_size"), "TX_depth",
         (json_int_t)gw_traffic_depth(o, o->all ? 2 : o->size), "Bidirectional", o->bidirectional,
         "Verified", o->verify, "Duration", gw_seconds(o->duration));
+}
+
+static bool any_trainer_uses(const json_t *status, gw_transport_choice transport)
+{
+    const json_t *trainer;
+    size_t i;
+    json_array_foreach (json_object_get(status, "trainers"), i, trainer)
+        if (gw_lists_at(trainer, "transports", gw_transport_names[transport]))
+            return true;
+    return false;
+}
+
+/* Fails if the job got a transport or a device path to which -q or --use_cuda_dmabuf cannot apply.
+ */
+static gw_status check_paths(const client *c, const json_t *status)
+{
+    const json_t *device = own_device(c, status);
+    if (c->options.qp > 1 && !any_trainer_uses(status, GW_TRANSPORT_TCP))
+        return gw_fail(c->err, GW_ERR_MISMATCH,
+                       "-q sets tcp streams, but the transport is %s, with one lane to each "
+                       "engine; give the server --engines instead",
+                       gw_perf_transport(status).text);
+    if (c->options.use_cuda_dmabuf && !gw_lists_at(device, "paths", gw_path_names[GW_PATH_DMA_BUF]))
+        return gw_fail(c->err, GW_ERR_DEVICE,
+                       "--use_cuda_dmabuf was given, but the memory is %s; leave the flag out to "
+                       "measure that, or add --log-level info to see why",
+                       describe_memory(device).text);
+    return GW_OK;
 }
 
 /*
@@ -108,22 +147,12 @@ static gw_status describe(client *c)
     if (gw_job_status_fetch(&c->job, &status, c->err))
         return c->err->status;
     json_t *info = test_info(c, status);
+    gw_status outcome = check_paths(c, status);
     json_decref(status);
     json_object_set_new(c->report, "test_info", info);
-    const char *transport = gw_text_at(info, "Transport_type"),
-               *memory = gw_text_at(info, "Memory");
-    if (c->options.qp > 1 && !strstr(transport, "tcp"))
-        return gw_fail(c->err, GW_ERR_MISMATCH,
-                       "-q sets tcp streams, but the transport is %s, with one lane to each "
-                       "engine; give the server --engines instead",
-                       transport);
-    if (c->options.use_cuda_dmabuf && !strstr(memory, "dma-buf"))
-        return gw_fail(c->err, GW_ERR_DEVICE,
-                       "--use_cuda_dmabuf was given, but the memory is %s; leave the flag out to "
-                       "measure that, or add --log-level info to see why",
-                       memory);
-    gw_fabric_print_heading(&c->options, info);
-    return GW_OK;
+    if (!outcome)
+        gw_fabric_print_heading(&c->options, info);
+    return outcome;
 }
 
 static gw_status measure_sizes(client *c)

@@ -87,11 +87,14 @@ gw_words gw_perf_transport(const json_t *status)
 {
     gw_words names = {""};
     const json_t *trainers = json_object_get(status, "trainers");
+    json_t *seen = json_object();
     for (size_t i = 0; i < json_array_size(trainers); i++) {
         const char *name = gw_text_at(json_array_get(trainers, i), "transport");
-        if (!strstr(names.text, name))
+        if (*name && !json_object_get(seen, name))
             gw_append(names.text, sizeof names.text, "%s%s", *names.text ? ", " : "", name);
+        json_object_set_new(seen, name, json_true());
     }
+    json_decref(seen);
     return *names.text ? names : (gw_words){"an unknown transport"};
 }
 

@@ -126,7 +126,7 @@ static bool try_finish(gw_coordinator *c)
                          (gw_save_request){.reason = GW_SAVE_PERIODIC, .rescheduled = true}, "");
         return true;
     }
-    gw_error done = {GW_OK, "the job finished"};
+    gw_error done = {.status = GW_OK, .text = "the job finished"};
     if (lost)
         gw_append(done.text, sizeof done.text, ", having lost %u of %u trainers", lost,
                   c->members.trainer_count - gw_count_trainers(&c->members, GW_ABSENT));

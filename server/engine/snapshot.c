@@ -65,7 +65,8 @@ void gw_snapshot_discard(gw_engine *engine)
 
 static void out_of_memory(gw_engine *engine)
 {
-    gw_engine_break(engine, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory for a checkpoint"});
+    gw_engine_break(engine, NULL,
+                    &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory for a checkpoint"});
 }
 
 static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)

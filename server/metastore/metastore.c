@@ -90,7 +90,8 @@ static void end_term(gw_metastore *store, uint64_t term, const gw_error *why)
 
 static void check_lease(gw_metastore *store)
 {
-    static const gw_error late = {GW_ERR_EVICTED, "its lease in etcd has run out"};
+    static const gw_error late = {.status = GW_ERR_EVICTED,
+                                  .text = "its lease in etcd has run out"};
     gw_error why = store->trouble.status == GW_ERR_TRANSPORT ? store->trouble : late;
     if (store->campaign.lease && gw_clock() >= store->valid_until)
         end_term(store, store->campaign.term, &why);

@@ -33,6 +33,16 @@ const char *gw_text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+bool gw_lists_at(const json_t *object, const char *key, const char *name)
+{
+    const json_t *item;
+    size_t i;
+    json_array_foreach (json_object_get(object, key), i, item)
+        if (json_is_string(item) && strcmp(json_string_value(item), name) == 0)
+            return true;
+    return false;
+}
+
 bool gw_is_in_state(const json_t *object, const char *wanted)
 {
     return strcmp(gw_text_at(object, "state"), wanted) == 0;

@@ -19,6 +19,9 @@ gw_status gw_job_status_parse(const char *answer, json_t **job, gw_error *err);
 double gw_number_at(const json_t *object, const char *key);
 const char *gw_text_at(const json_t *object, const char *key);
 
+/* Whether the member `key` is an array that has `name`, as "transports" may have "tcp". */
+bool gw_lists_at(const json_t *object, const char *key, const char *name);
+
 /* Whether the "state" of a job, a trainer or a server is `wanted`, such as "live". */
 bool gw_is_in_state(const json_t *object, const char *wanted);
 

@@ -92,7 +92,7 @@ static gw_status recover(gw_service *s, const gw_metastore_events *events, gw_er
 static void change_term(gw_service *s, const gw_metastore_events *events)
 {
     gw_leadership *leadership = &s->leadership;
-    gw_error err = {GW_ERR_BUSY, "its last checkpoint is still being written"};
+    gw_error err = {.status = GW_ERR_BUSY, .text = "its last checkpoint is still being written"};
     if (s->coordinator) {
         gw_log(&s->log, GW_LOG_WARNING, "this process is no longer the coordinator: %s",
                events->trouble.status ? events->trouble.text : "its lease in etcd has run out");
@@ -169,7 +169,7 @@ static void review_end(gw_service *s, bool gone)
 
 void gw_leadership_review(gw_service *s)
 {
-    static const gw_error unfit = {GW_ERR_LIMIT, "it ran out of memory"};
+    static const gw_error unfit = {.status = GW_ERR_LIMIT, .text = "it ran out of memory"};
     gw_leadership *leadership = &s->leadership;
     bool wanted = !leadership->retired && !session_is_sound(s) && !(s->own && s->own->ended);
     gw_metastore_events events;

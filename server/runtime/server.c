@@ -161,7 +161,8 @@ static void on_control(gw_session *session, const gw_msg *msg)
     gw_server *s = GW_OWNER(session, gw_server, session);
     for (size_t i = 0; s->serving && i < s->settings.engines; i++)
         if (!gw_worker_control(s->workers[i], msg))
-            give_up(s, &(gw_error){GW_ERR_LIMIT, "out of memory for a message to an engine"});
+            give_up(s, &(gw_error){.status = GW_ERR_LIMIT,
+                                   .text = "out of memory for a message to an engine"});
 }
 
 static void on_conn_request(gw_listener *listener, const gw_conn_request *request)
@@ -262,7 +263,8 @@ void gw_server_destroy(gw_server *s)
     gw_listener_close(&s->listener);
     gw_list_remove(&s->ticker.link);
     if (s->session.events)
-        gw_session_end(&s->session, &(gw_error){GW_ERR_JOB, "the server is ending"});
+        gw_session_end(&s->session,
+                       &(gw_error){.status = GW_ERR_JOB, .text = "the server is ending"});
     stop_engines(s);
     gw_service_stop(&s->service);
     gw_loop_drain(s->loop);

@@ -284,7 +284,7 @@ static void close_conn(gw_conn *conn)
 
 static void fail(sim_conn *c)
 {
-    static const gw_error why = {GW_ERR_TRANSPORT, "the connection was reset"};
+    static const gw_error why = {.status = GW_ERR_TRANSPORT, .text = "the connection was reset"};
     close_conn(&c->conn);
     c->conn.events->closed(c->conn.owner, &why);
 }

@@ -305,7 +305,7 @@ static void tick(sim_process *process)
 
 static void destroy(sim_process *process)
 {
-    static const gw_error killed = {GW_ERR_SYSTEM, "killed"};
+    static const gw_error killed = {.status = GW_ERR_SYSTEM, .text = "killed"};
     server *s = GW_OWNER(process, server, process);
     gw_session_end(&s->session, &killed);
     for (worker *w = s->workers; w && w < workers_end(s); w++)

@@ -25,7 +25,8 @@ static bool perform(gw_buf *file, const gw_spill_job *job)
 
 static void run_next(sim_event *event)
 {
-    static const gw_error succeeded = {GW_OK, ""}, full = {GW_ERR_STORAGE, "the disk is full"};
+    static const gw_error succeeded = {.status = GW_OK, .text = ""},
+                          full = {.status = GW_ERR_STORAGE, .text = "the disk is full"};
     sim_spill *spill = GW_OWNER(event, sim_spill, next);
     gw_spill_job *job = GW_OWNER(gw_list_pop(&spill->jobs), gw_spill_job, link);
     if (!gw_list_empty(&spill->jobs))

@@ -21,7 +21,8 @@
 
 enum { BUCKETS_AT_ONCE = 40 };
 
-static const gw_error succeeded = {GW_OK, ""}, disk_full = {GW_ERR_STORAGE, "the disk is full"};
+static const gw_error succeeded = {.status = GW_OK, .text = ""},
+                      disk_full = {.status = GW_ERR_STORAGE, .text = "the disk is full"};
 
 /* One coordinator's. What it asks for after another has taken its place never ends. */
 typedef struct desk {

@@ -103,7 +103,8 @@ static void play(bench *b, peer *peers, gw_state_backend *backend)
     say(&peers[1], (gw_msg){.type = GW_MSG_ATTACH, .save.list = {"mine", 4}});
     say(&peers[0], barrier_with(&(double){40}));
     say(&peers[0], (gw_msg){.type = GW_MSG_SAVE, .save = {.id = 4, .text = "/saved"}});
-    gw_coordinator_stored(b->coordinator, "/saved/.staging", &(gw_error){GW_OK, ""});
+    gw_coordinator_stored(b->coordinator, "/saved/.staging",
+                          &(gw_error){.status = GW_OK, .text = ""});
     settle(b, backend);
 }
 

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "common/base/text.h"
 
@@ -29,9 +28,10 @@ void gw_find(gw_check_context *context, gw_grade grade, const char *fix, const c
                                     grades[grade], "finding", escaped(text), "fix", escaped(fix)));
 }
 
-void gw_find_error(gw_check_context *context, gw_grade grade, const char *prefix, const char *text)
+void gw_find_error(gw_check_context *context, gw_grade grade, const char *usual_fix,
+                   const char *prefix, const gw_error *err)
 {
-    const char *fix = strstr(text, "; ");
-    gw_find(context, grade, fix ? fix + 2 : NULL, "%s%.*s", prefix,
-            (int)(fix ? (size_t)(fix - text) : strlen(text)), text);
+    const char *fix = gw_error_fix(err);
+    gw_find(context, grade, fix ? fix : usual_fix, "%s%.*s", prefix, gw_error_cause_length(err),
+            err->text);
 }

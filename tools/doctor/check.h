@@ -28,7 +28,11 @@ typedef struct gw_check_context {
 void gw_find(gw_check_context *context, gw_grade grade, const char *fix, const char *format, ...)
     GW_PRINTF(4, 5);
 
-/* The same from an error, whose text reads "the cause; the fix". */
-void gw_find_error(gw_check_context *context, gw_grade grade, const char *prefix, const char *text);
+/*
+ * Records `prefix` and the error's cause. The fix is the error's own or, if that has none,
+ * `usual_fix`, which may be NULL.
+ */
+void gw_find_error(gw_check_context *context, gw_grade grade, const char *usual_fix,
+                   const char *prefix, const gw_error *err);
 
 #endif

@@ -16,8 +16,8 @@ static gw_status count_devices(const gw_driver *driver, bool *present, int *coun
     if (gw_driver_load(driver, present, err))
         return GW_ERR_DEVICE;
     int code = driver->start(count, version);
-    return code ? gw_fail(err, GW_ERR_DEVICE, "the driver does not start: %s; %s",
-                          driver->explain(code).text, driver->repair)
+    return code ? gw_fail_with_fix(err, GW_ERR_DEVICE, driver->repair,
+                                   "the driver does not start: %s", driver->explain(code).text)
                 : GW_OK;
 }
 
@@ -33,7 +33,7 @@ static void check_driver(gw_check_context *context, const gw_driver *driver)
                 "if there is a device, install its driver or add it to LD_LIBRARY_PATH",
                 "no driver (%s)", err.text);
     else if (status)
-        gw_find_error(context, GW_GRADE_WARNING, "", err.text);
+        gw_find_error(context, GW_GRADE_WARNING, driver->repair, "", &err);
     else if (!count)
         gw_find(context, GW_GRADE_NOTE,
                 "if there is one, make it visible to this process or container",
@@ -70,8 +70,8 @@ static gw_status echo(gw_device_context *device, void *memory, gw_error *err)
         gw_device_copy(device, GW_TO_HOST, back, memory, ECHO_BYTES, err))
         return err->status;
     if (memcmp(sent, back, ECHO_BYTES) != 0)
-        return gw_fail(err, GW_ERR_DEVICE, "%s gave back other bytes than it was given; %s",
-                       device->name, device->driver->repair);
+        return gw_fail_with_fix(err, GW_ERR_DEVICE, device->driver->repair,
+                                "%s gave back other bytes than it was given", device->name);
     return GW_OK;
 }
 
@@ -82,8 +82,9 @@ static void report_path(const trial *t, gw_device_context *device, void *memory)
     gw_region region = {.base = memory, .bytes = TRIAL_BYTES};
     bool tries = t->rdma && !obstacle;
     char prefix[64];
-    gw_error why;
-    gw_error_set(&why, GW_OK, "%s", obstacle ? obstacle : t->no_rdma.text);
+    gw_error why = t->no_rdma;
+    if (obstacle)
+        gw_error_set(&why, GW_OK, "%s", obstacle);
     gw_path path = tries ? gw_device_register(device, t->rdma, &region, &why) : GW_PATH_STAGED;
     if (tries)
         gw_rdma_deregister(t->rdma, &region);
@@ -93,7 +94,9 @@ static void report_path(const trial *t, gw_device_context *device, void *memory)
                      : settings->device_path == GW_DEVICE_DIRECT ? GW_GRADE_FAILED
                      : tries                                     ? GW_GRADE_WARNING
                                                                  : GW_GRADE_NOTE;
-    gw_find_error(t->context, grade, prefix, why.text);
+    gw_find_error(t->context, grade,
+                  grade == GW_GRADE_FAILED ? "use device_path=auto, which stages" : NULL, prefix,
+                  &why);
 }
 
 static gw_status try_device(const trial *t, gw_device_context *device, gw_error *err)
@@ -127,7 +130,7 @@ static void try_driver(const trial *t, const gw_driver *driver)
         if (gw_device_open(&(gw_place){.driver = driver, .ordinal = ordinal}, t->context->settings,
                            t->rdma, &device, &err) ||
             try_device(t, device, &err))
-            gw_find_error(t->context, GW_GRADE_FAILED, "", err.text);
+            gw_find_error(t->context, GW_GRADE_FAILED, driver->repair, "", &err);
         if (device)
             gw_device_close(device, t->rdma);
     }
@@ -135,7 +138,8 @@ static void try_driver(const trial *t, const gw_driver *driver)
 
 void gw_check_device_paths(gw_check_context *context)
 {
-    trial t = {context, NULL, {GW_OK, "the transport that was named is not rdma"}};
+    trial t = {
+        context, NULL, {.status = GW_OK, .text = "the transport that was named is not rdma"}};
     uint32_t transport = context->settings->transport;
     bool present;
     if (transport == GW_TRANSPORT_AUTO || transport == GW_TRANSPORT_RDMA)

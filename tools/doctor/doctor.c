@@ -64,7 +64,7 @@ static int examine(const gw_arguments *arguments, bool json)
     }
     json_t *report = json_pack("{s:b, s:o}", "ok", !context.failed, "checks", context.findings);
     if (!report)
-        return gw_failure(arguments, &(gw_error){GW_ERR_LIMIT, "out of memory"});
+        return gw_failure(arguments, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory"});
     if (json) {
         json_dumpf(report, stdout, JSON_INDENT(2));
         putchar('\n');

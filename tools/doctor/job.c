@@ -1,34 +1,38 @@
 #include "tools/doctor/job.h"
 
+#include "client/device/context.h"
 #include "server/runtime/job_status.h"
 #include "tools/doctor/peer.h"
 
 #include <stdio.h>
 #include <string.h>
 
+static void check_device(gw_check_context *context, long long rank, const json_t *device)
+{
+    const char *reason = gw_text_at(device, "reason");
+    bool staged = gw_lists_at(device, "paths", gw_path_names[GW_PATH_STAGED]);
+    gw_find(context, staged ? GW_GRADE_NOTE : GW_GRADE_OK, NULL, "rank %lld has %s %s%s%s", rank,
+            gw_text_at(device, "device"), gw_text_at(device, "path"), *reason ? ": " : "", reason);
+}
+
+/* The reasons are the trainer's own words, and are quoted whole, with any advice in them. */
 static void check_trainer(gw_check_context *context, const json_t *trainer)
 {
     const json_t *devices = json_object_get(trainer, "devices"), *device;
-    const char *transport = gw_text_at(trainer, "transport"),
-               *why = gw_text_at(trainer, "transport_reason");
+    const char *transport = gw_text_at(trainer, "transport");
+    const char *reason = gw_text_at(trainer, "transport_reason");
     long long rank = json_integer_value(json_object_get(trainer, "rank"));
-    char prefix[512];
     size_t i;
     if (!*transport) {
         gw_find(context, GW_GRADE_NOTE, NULL, "rank %lld has no lanes yet", rank);
         return;
     }
-    snprintf(
-        prefix, sizeof prefix, "rank %lld on %s%s uses %s%s", rank, gw_text_at(trainer, "host"),
-        json_array_size(devices) ? "" : ", with host memory only,", transport, *why ? ": " : "");
-    gw_find_error(context, *why ? GW_GRADE_NOTE : GW_GRADE_OK, prefix, why);
-    json_array_foreach (devices, i, device) {
-        const char *path = gw_text_at(device, "path"), *reason = gw_text_at(device, "reason");
-        snprintf(prefix, sizeof prefix, "rank %lld has %s %s%s", rank, gw_text_at(device, "device"),
-                 path, *reason ? ": " : "");
-        gw_find_error(context, strstr(path, "staged") ? GW_GRADE_NOTE : GW_GRADE_OK, prefix,
-                      reason);
-    }
+    gw_find(context, *reason ? GW_GRADE_NOTE : GW_GRADE_OK, NULL, "rank %lld on %s%s uses %s%s%s",
+            rank, gw_text_at(trainer, "host"),
+            json_array_size(devices) ? "" : ", with host memory only,", transport,
+            *reason ? ": " : "", reason);
+    json_array_foreach (devices, i, device)
+        check_device(context, rank, device);
 }
 
 /* A server with no host of its own is wherever the coordinator is. */

@@ -21,7 +21,9 @@ static void probe_engines(const target *t, gw_transport_choice transport, gw_pro
         gw_probe(t->context->settings, t->rdma, transport, &t->address, engine, &one);
         total->time += one.time;
         if (one.error.status)
-            gw_error_set(&total->error, one.error.status, "engine %u: %s", engine, one.error.text);
+            gw_error_set_with_fix(&total->error, one.error.status, gw_error_fix(&one.error),
+                                  "engine %u: %.*s", engine, gw_error_cause_length(&one.error),
+                                  one.error.text);
         else if (!strstr(total->device, one.device))
             gw_append(total->device, sizeof total->device, ", %s", one.device);
     }
@@ -50,11 +52,8 @@ static void report_failure(const target *t, gw_transport_choice transport, gw_gr
     bool normal = grade == GW_GRADE_NOTE;
     snprintf(prefix, sizeof prefix, "%s to %s %s: ", gw_transport_names[transport], t->name,
              normal ? "is not available" : "does not work");
-    if (normal || strstr(result->error.text, "; "))
-        gw_find_error(t->context, grade, prefix, result->error.text);
-    else
-        gw_find(t->context, grade, usual_fix(transport, result), "%s%s", prefix,
-                result->error.text);
+    gw_find_error(t->context, grade, normal ? NULL : usual_fix(transport, result), prefix,
+                  &result->error);
 }
 
 static void report(const target *t, gw_transport_choice transport, const gw_probe_result *result)
@@ -100,7 +99,7 @@ void gw_check_connect(gw_check_context *context, const char *who, const gw_addre
 {
     target t = {.context = context, .address = *address};
     char text[GW_ADDRESS_BYTES];
-    gw_error no_rdma = {GW_OK, ""};
+    gw_error no_rdma = {.status = GW_OK, .text = ""};
     bool present;
     gw_address_format(address, text);
     snprintf(t.name, sizeof t.name, "%s%s%s", who, *who ? " at " : "", text);

@@ -27,7 +27,7 @@ typedef struct prober {
 
 static void finish(prober *p, const gw_error *why)
 {
-    gw_error_set(&p->result->error, why->status, "%s", why->text);
+    p->result->error = *why;
     p->result->time = gw_clock() - p->started;
     p->loop.stopping = true;
     gw_conn_close(&p->conn);
@@ -58,13 +58,13 @@ static void try_round(prober *p)
 
 static void on_values(prober *p)
 {
-    gw_error outcome = {GW_OK, ""};
+    gw_error outcome = {.status = GW_OK, .text = ""};
     for (size_t i = 0; i < WORDS && !outcome.status; i++)
         if (p->in[i] != ~word_at(p, i))
-            gw_error_set(&outcome, GW_ERR_TRANSPORT,
-                         "the data came back changed, from byte %zu; do not train over this path, "
-                         "and have its NICs, cables and memory tested",
-                         i * sizeof(uint64_t));
+            gw_error_set_with_fix(
+                &outcome, GW_ERR_TRANSPORT,
+                "do not train over this path, and have its NICs, cables and memory tested",
+                "the data came back changed, from byte %zu", i * sizeof(uint64_t));
     p->receiving = false;
     if (outcome.status || ++p->rounds == GW_PROBE_ROUNDS)
         finish(p, &outcome);
@@ -113,20 +113,23 @@ static void on_closed(void *owner, const gw_error *why)
     prober *p = owner;
     gw_error err;
     p->conn = NULL;
-    gw_error_set(&err, GW_ERR_TRANSPORT,
-                 "it connected and then broke: %s; check that the MTU is the same on both hosts "
-                 "and every switch, and that both run one release",
-                 why->text);
+    gw_error_set_with_fix(&err, GW_ERR_TRANSPORT,
+                          "check that the MTU is the same on both hosts and every switch, and that "
+                          "both run one release",
+                          "it connected and then broke: %s", why->text);
     finish(p, &err);
 }
 
 static void on_tick(gw_task *task)
 {
     prober *p = GW_OWNER(task, prober, ticker);
-    if (p->conn && p->loop.now - p->heard > PATIENCE)
-        finish(p, &(gw_error){GW_ERR_TIMEOUT,
-                              "it connects, but large messages do not arrive; check that the MTU "
-                              "is the same on both hosts and every switch"});
+    gw_error err;
+    if (!p->conn || p->loop.now - p->heard <= PATIENCE)
+        return;
+    gw_error_set_with_fix(&err, GW_ERR_TIMEOUT,
+                          "check that the MTU is the same on both hosts and every switch",
+                          "it connects, but large messages do not arrive");
+    finish(p, &err);
 }
 
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
@@ -173,7 +176,7 @@ void gw_probe(const gw_settings *settings, gw_rdma *rdma, gw_transport_choice tr
               const gw_address *server, uint32_t engine, gw_probe_result *result)
 {
     prober *p = calloc(1, sizeof *p);
-    *result = (gw_probe_result){.error = {GW_ERR_LIMIT, "out of memory"}};
+    *result = (gw_probe_result){.error = {.status = GW_ERR_LIMIT, .text = "out of memory"}};
     if (p && !gw_loop_init(&p->loop, &result->error)) {
         p->settings = *settings;
         p->settings.streams = 1; /* a server takes fewer than its job has, but never more */

@@ -27,7 +27,8 @@ void gw_check_rdma(gw_check_context *context)
         gw_find(context, GW_GRADE_OK, NULL, "rdma works through %s", gw_rdma_chosen(rdma));
     else if (present)
         gw_find_error(context, named ? GW_GRADE_FAILED : GW_GRADE_WARNING,
-                      "rdma does not work: ", err.text);
+                      "see 'rdma link', and the driver's errors in dmesg",
+                      "rdma does not work: ", &err);
     else
         gw_find(context, named ? GW_GRADE_FAILED : GW_GRADE_NOTE,
                 named ? "use transport=auto"

@@ -31,7 +31,7 @@ static void check_tls(gw_check_context *context)
     }
     if (gw_tls_open(settings, calls ? GW_TLS_CALLER : GW_TLS_LISTENER, &tls, &err) ||
         (!calls && gw_tls_check_own(tls, &err)))
-        gw_find_error(context, GW_GRADE_FAILED, "", err.text);
+        gw_find_error(context, GW_GRADE_FAILED, "correct tls_cert, tls_key or tls_ca", "", &err);
     else
         gw_find(context, GW_GRADE_OK, NULL, "TLS is keyed by %s",
                 *settings->tls_cert ? settings->tls_cert : "the token");

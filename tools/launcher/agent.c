@@ -77,7 +77,7 @@ static void report_end(agent *a, uint64_t index, pid_t pid, int status)
 static void start(agent *a, const gw_launch_msg *message)
 {
     child *c = find_child(a, 0);
-    gw_error err = {GW_ERR_LIMIT, "this task has too many children"};
+    gw_error err = {.status = GW_ERR_LIMIT, .text = "this task has too many children"};
     pid_t pid;
     if (c && !gw_spawn(&a->spawner, message, &pid, &err)) {
         *c = (child){pid, message->child, message->child < message->trainers, false};
@@ -120,7 +120,7 @@ static void leave(agent *a, int exit_status, const gw_error *why)
         gw_failure(a->arguments, why);
     gw_session_send(&a->session, &(gw_msg){.type = GW_MSG_BYE});
     if (!a->session.ended)
-        gw_session_end(&a->session, &(gw_error){GW_OK, ""});
+        gw_session_end(&a->session, &(gw_error){.status = GW_OK, .text = ""});
     a->left_at = a->process.loop.now;
     for (child *c = a->children; c < a->children + GW_LENGTH(a->children); c++)
         if (c->pid && !c->signalled)

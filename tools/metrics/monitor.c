@@ -163,10 +163,10 @@ static gw_status listen_at(const char *text, const gw_endpoint *job_at, int *fd,
         memcpy(address.host, gw_endpoint_address(job_at).host, sizeof address.host);
     if (!gw_socket_listen(&address, fd, err))
         return GW_OK;
-    int cause = (int)strcspn(err->text, ";"); /* the advice that follows is about --listen */
-    return gw_fail(err, GW_ERR_SYSTEM,
-                   "%.*s; give --metrics a free port and an address of this host", cause,
-                   err->text);
+    /* The socket's own fix would name --listen. */
+    return gw_fail_with_fix(err, GW_ERR_SYSTEM,
+                            "give --metrics a free port and an address of this host", "%.*s",
+                            gw_error_cause_length(err), err->text);
 }
 
 static void announce(const gw_monitor *m)

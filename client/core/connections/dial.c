@@ -105,7 +105,7 @@ static void adopt(gw_trainer_lane *lane, gw_conn *conn, const gw_error *why_tcp)
 
 static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 {
-    static const gw_error no_memory = {GW_ERR_LIMIT, "out of memory for a lane"};
+    static const gw_error no_memory = {.status = GW_ERR_LIMIT, .text = "out of memory for a lane"};
     gw_trainer_lane *lane = owner;
     lane->dial = NULL;
     if (conn && lane->trainer->wrap_lane && !(conn = lane->trainer->wrap_lane(lane->trainer, conn)))

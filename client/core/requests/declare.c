@@ -136,6 +136,7 @@ void gw_declare_drop(gw_trainer *t, gw_op *op)
         return;
     }
     gw_trainer_tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
-    gw_handle_close(op->tensor, &(gw_error){GW_ERR_INVALID, "the tensor was dropped"});
+    gw_handle_close(op->tensor,
+                    &(gw_error){.status = GW_ERR_INVALID, .text = "the tensor was dropped"});
     gw_op_finish(op, GW_OK, "");
 }

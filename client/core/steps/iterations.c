@@ -120,7 +120,8 @@ static void report(gw_trainer *t, gw_iteration_end end, bool with_steps)
     end.exhaustive |= all->by_call || all->irregular;
     end.steps = gw_buf_bytes(&list);
     if (list.failed)
-        gw_trainer_give_up(t, &(gw_error){GW_ERR_LIMIT, "out of memory for an iteration's steps"});
+        gw_trainer_give_up(t, &(gw_error){.status = GW_ERR_LIMIT,
+                                          .text = "out of memory for an iteration's steps"});
     else
         gw_trainer_tell(t, &(gw_msg){.type = GW_MSG_ITERATION, .iteration = end});
     gw_buf_free(&list);

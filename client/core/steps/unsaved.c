@@ -44,7 +44,8 @@ void gw_unsaved_report(gw_trainer *t)
                        sizeof(gw_tensor_step));
     }
     if (list.failed)
-        gw_trainer_give_up(t, &(gw_error){GW_ERR_LIMIT, "out of memory for a list of steps"});
+        gw_trainer_give_up(
+            t, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory for a list of steps"});
     else
         gw_trainer_tell(t, &(gw_msg){.type = GW_MSG_FLUSHED, .save.list = gw_buf_bytes(&list)});
     gw_buf_free(&list);

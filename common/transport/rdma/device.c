@@ -25,11 +25,9 @@ gw_status gw_rdma_channel_open(struct rdma_event_channel **channel, gw_error *er
 {
     *channel = rdma_create_event_channel();
     if (!*channel)
-        return gw_fail(
-            err, GW_ERR_TRANSPORT,
-            "cannot open /dev/infiniband/rdma_cm: %s; load the rdma_ucm module and check "
-            "the file's permissions",
-            gw_errno_text(errno));
+        return gw_fail_with_fix(err, GW_ERR_TRANSPORT,
+                                "load the rdma_ucm module and check the file's permissions",
+                                "cannot open /dev/infiniband/rdma_cm: %s", gw_errno_text(errno));
     gw_rdma_adopt_fd((*channel)->fd);
     return GW_OK;
 }
@@ -48,8 +46,9 @@ static gw_status port_state(struct ibv_context *verbs, uint8_t number, struct ib
         return gw_fail(err, GW_ERR_TRANSPORT, "cannot query port %u of %s: %s", number, name,
                        gw_errno_text(errno));
     if (port->state != IBV_PORT_ACTIVE)
-        return gw_fail(err, GW_ERR_TRANSPORT, "port %u of %s is down (%s); bring its link up",
-                       number, name, ibv_port_state_str(port->state));
+        return gw_fail_with_fix(err, GW_ERR_TRANSPORT, "bring its link up",
+                                "port %u of %s is down (%s)", number, name,
+                                ibv_port_state_str(port->state));
     return GW_OK;
 }
 
@@ -59,8 +58,9 @@ gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, g
     if (port_state(id->verbs, id->port_num, &port, err))
         return err->status;
     if (port.max_msg_sz < rdma->settings->chunk_size)
-        return gw_fail(err, GW_ERR_LIMIT, "%s moves at most %s at once; lower chunk_size",
-                       ibv_get_device_name(id->verbs->device), gw_size_text(port.max_msg_sz).text);
+        return gw_fail_with_fix(
+            err, GW_ERR_LIMIT, "lower chunk_size", "%s moves at most %s at once",
+            ibv_get_device_name(id->verbs->device), gw_size_text(port.max_msg_sz).text);
     return GW_OK;
 }
 
@@ -71,9 +71,8 @@ static gw_status probe_device(struct ibv_device *device, gw_error *err)
         return gw_fail(err, GW_ERR_TRANSPORT, "%s has no reliable connected queue pairs", name);
     struct ibv_context *verbs = ibv_open_device(device);
     if (!verbs)
-        return gw_fail(err, GW_ERR_TRANSPORT,
-                       "cannot open %s: %s; check the permissions of /dev/infiniband", name,
-                       gw_errno_text(errno));
+        return gw_fail_with_fix(err, GW_ERR_TRANSPORT, "check the permissions of /dev/infiniband",
+                                "cannot open %s: %s", name, gw_errno_text(errno));
     struct ibv_device_attr limits = {0};
     struct ibv_port_attr port;
     gw_status status = gw_fail(err, GW_ERR_TRANSPORT, "%s has no ports", name);
@@ -90,19 +89,17 @@ static gw_status probe(const char *wanted, bool *present, gw_error *err)
     *present = glob("/sys/class/infiniband/*", 0, NULL, &found) == 0;
     gw_status status = GW_ERR_TRANSPORT;
     if (*present)
-        gw_error_set(
-            err, status,
-            "the kernel has %s, but libibverbs cannot use it; install ibverbs-providers and "
-            "check the permissions of /dev/infiniband",
-            strrchr(found.gl_pathv[0], '/') + 1);
+        gw_error_set_with_fix(
+            err, status, "install ibverbs-providers and check the permissions of /dev/infiniband",
+            "the kernel has %s, but libibverbs cannot use it", strrchr(found.gl_pathv[0], '/') + 1);
     else
         gw_error_set(err, status, "this host has no RDMA device");
     globfree(&found);
 
     struct ibv_device **devices = ibv_get_device_list(NULL);
     if (*wanted && devices && *devices)
-        gw_error_set(err, status,
-                     "this host has none of rdma_devices=%s; 'rdma link' lists its own", wanted);
+        gw_error_set_with_fix(err, status, "'rdma link' lists its own",
+                              "this host has none of rdma_devices=%s", wanted);
     for (size_t i = 0; devices && devices[i] && status; i++) {
         *present = true;
         if (gw_device_named(wanted, ibv_get_device_name(devices[i]), 0))
@@ -117,8 +114,8 @@ gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *presen
 {
     *present = true;
     if (first_use && first_use != 1 + gw_fork_depth())
-        return gw_fail(err, GW_ERR_TRANSPORT,
-                       "this process was forked from one that used rdma; exec it instead");
+        return gw_fail_with_fix(err, GW_ERR_TRANSPORT, "exec it instead",
+                                "this process was forked from one that used rdma");
     if (probe(settings->rdma_devices, present, err))
         return err->status;
     first_use = 1 + gw_fork_depth();

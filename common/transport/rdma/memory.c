@@ -25,11 +25,10 @@ gw_status gw_rdma_explain_failure(gw_rdma *rdma, const gw_device *device, const 
     pthread_mutex_unlock(&rdma->lock);
     if ((code == ENOMEM || code == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
         needed > limit.rlim_cur)
-        return gw_fail(err, GW_ERR_LIMIT,
-                       "cannot %s on %s: the locked-memory limit is %s, and this process needs at "
-                       "least %s; raise it with 'ulimit -l unlimited', or memlock in limits.conf",
-                       what, device->name, gw_size_text(limit.rlim_cur).text,
-                       gw_size_text(needed).text);
+        return gw_fail_with_fix(
+            err, GW_ERR_LIMIT, "raise it with 'ulimit -l unlimited', or memlock in limits.conf",
+            "cannot %s on %s: the locked-memory limit is %s, and this process needs at least %s",
+            what, device->name, gw_size_text(limit.rlim_cur).text, gw_size_text(needed).text);
     return gw_fail(err, GW_ERR_TRANSPORT, "cannot %s on %s: %s", what, device->name,
                    gw_errno_text(code));
 }
@@ -50,9 +49,9 @@ static gw_status register_with(gw_rdma *rdma, const gw_device *device, gw_region
                                gw_access access, gw_error *err)
 {
     if (region->bytes > device->limits.max_mr_size)
-        return gw_fail(err, GW_ERR_LIMIT,
-                       "%s registers at most %s at once; register smaller pieces", device->name,
-                       gw_size_text(device->limits.max_mr_size).text);
+        return gw_fail_with_fix(err, GW_ERR_LIMIT, "register smaller pieces",
+                                "%s registers at most %s at once", device->name,
+                                gw_size_text(device->limits.max_mr_size).text);
     region->keys[device->index] =
         (gw_memory_key *)ibv_reg_mr_iova2(device->pd, region->base, region->bytes,
                                           (uintptr_t)region->base, access_flags(device, access));

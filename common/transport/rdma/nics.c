@@ -29,8 +29,8 @@ gw_status gw_nic_check(gw_rdma *rdma, const gw_nic *nic, gw_error *err)
     if (lost)
         return gw_fail(err, GW_ERR_LIMIT, "%s reports: %s", nic->name, lost);
     if (port_file(nic, "state") != IBV_PORT_ACTIVE)
-        return gw_fail(err, GW_ERR_TRANSPORT, "port %u of %s is down; bring its link up", nic->port,
-                       nic->name);
+        return gw_fail_with_fix(err, GW_ERR_TRANSPORT, "bring its link up", "port %u of %s is down",
+                                nic->port, nic->name);
     return GW_OK;
 }
 
@@ -110,10 +110,10 @@ static void note_missing(gw_rdma *rdma)
 
 static void say_no_address(const char *where, const char *which, gw_error *err)
 {
-    gw_error_set(err, GW_ERR_TRANSPORT,
-                 "no RDMA device has an IP address%s%s, so there is no route to one; give its "
-                 "interface an address (IPoIB on InfiniBand)",
-                 *which ? where : "", which);
+    gw_error_set_with_fix(err, GW_ERR_TRANSPORT,
+                          "give its interface an address (IPoIB on InfiniBand)",
+                          "no RDMA device has an IP address%s%s, so there is no route to one",
+                          *which ? where : "", which);
 }
 
 /*

@@ -98,8 +98,8 @@ static void on_message(void *owner, const gw_msg *msg)
     else if (msg->type == GW_MSG_PING)
         gw_conn_send(stream->conn, &(gw_msg){.type = GW_MSG_PONG});
     else if (msg->type != GW_MSG_PONG)
-        fail(multi,
-             &(gw_error){GW_ERR_TRANSPORT, "a message came on a stream that is for payloads"});
+        fail(multi, &(gw_error){.status = GW_ERR_TRANSPORT,
+                                .text = "a message came on a stream that is for payloads"});
 }
 
 static void on_sent(void *owner, void *cookie)

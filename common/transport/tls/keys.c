@@ -106,8 +106,8 @@ static int no_passphrase(char *out, int size, int writing, void *context)
 
 static gw_status unusable(const char *setting, const char *path, const char *fix, gw_error *err)
 {
-    return gw_fail(err, GW_ERR_INVALID, "cannot use %s %s: %s; %s", setting, path,
-                   gw_tls_reason(ERR_peek_error()), fix);
+    return gw_fail_with_fix(err, GW_ERR_INVALID, fix, "cannot use %s %s: %s", setting, path,
+                            gw_tls_reason(ERR_peek_error()));
 }
 
 /*
@@ -116,14 +116,16 @@ static gw_status unusable(const char *setting, const char *path, const char *fix
  */
 static gw_status check_fit_to_listen(X509 *certificate, const char *path, gw_error *err)
 {
-    const char *flaw = NULL;
     if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
-        flaw = "it has expired; renew it";
-    else if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
-        flaw = "it is not valid yet; check this host's clock";
-    else if (X509_check_purpose(certificate, X509_PURPOSE_SSL_SERVER, 0) != 1)
-        flaw = "it is not for servers; issue one for both serverAuth and clientAuth";
-    return flaw ? gw_fail(err, GW_ERR_INVALID, "cannot use tls_cert %s: %s", path, flaw) : GW_OK;
+        return gw_fail_with_fix(err, GW_ERR_INVALID, "renew it",
+                                "cannot use tls_cert %s: it has expired", path);
+    if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
+        return gw_fail_with_fix(err, GW_ERR_INVALID, "check this host's clock",
+                                "cannot use tls_cert %s: it is not valid yet", path);
+    if (X509_check_purpose(certificate, X509_PURPOSE_SSL_SERVER, 0) != 1)
+        return gw_fail_with_fix(err, GW_ERR_INVALID, "issue one for both serverAuth and clientAuth",
+                                "cannot use tls_cert %s: it is not for servers", path);
+    return GW_OK;
 }
 
 static gw_status use_certificates(gw_tls *tls, const gw_settings *settings, gw_error *err)
@@ -173,10 +175,9 @@ gw_status gw_tls_check_own(const gw_tls *tls, gw_error *err)
         verdict = verify_own(tls->context, X509_PURPOSE_SSL_CLIENT);
     if (verdict == X509_V_OK)
         return GW_OK;
-    return gw_fail(err, GW_ERR_INVALID,
-                   "members would refuse tls_cert: %s; use one that tls_ca has signed, for both "
-                   "serverAuth and clientAuth",
-                   X509_verify_cert_error_string(verdict));
+    return gw_fail_with_fix(
+        err, GW_ERR_INVALID, "use one that tls_ca has signed, for both serverAuth and clientAuth",
+        "members would refuse tls_cert: %s", X509_verify_cert_error_string(verdict));
 }
 
 /* ---- The context ---- */

@@ -28,7 +28,7 @@ void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
     if (c->saver.phase == GW_SAVE_SNAPSHOTTING && gw_contents_torn(&c->contents))
         gw_saver_restart(&c->saver);
     if (!*job->settings->checkpoint_dir) {
-        gw_decide_after_last_save(&c->members, &(gw_error){GW_OK, ""});
+        gw_decide_after_last_save(&c->members, &(gw_error){.status = GW_OK, .text = ""});
         return;
     }
     if (status)

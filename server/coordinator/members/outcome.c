@@ -58,7 +58,7 @@ void gw_decide_after_last_save(gw_members *members, const gw_error *outcome)
 
 void gw_fail_job(gw_members *members, gw_status status, const char *format, ...)
 {
-    gw_error cause = {status, ""};
+    gw_error cause = {.status = status, .text = ""};
     va_list args;
     va_start(args, format);
     vsnprintf(cause.text, sizeof cause.text, format, args);

@@ -96,7 +96,7 @@ void gw_saver_finish(gw_saver *saver, const char *path)
 {
     gw_save_request *request = gw_save_current(saver->queue);
     gw_status status = saver->error.status;
-    gw_error outcome = {GW_OK, ""};
+    gw_error outcome = {.status = GW_OK, .text = ""};
     if (status)
         gw_error_set(&outcome, status, "the checkpoint in %s failed: %s", request->directory,
                      saver->error.text);

@@ -36,7 +36,7 @@ void gw_rounds_greet(gw_round_state *rounds, gw_member *m)
         rounds->sites[m->index].gone = false;
         gw_barrier_note_site(rounds->barriers, m);
     }
-    tell_round(rounds, m, &(gw_error){rounds->has_closed ? GW_OK : GW_ERR_NO_VALUES, ""});
+    tell_round(rounds, m, &(gw_error){.status = rounds->has_closed ? GW_OK : GW_ERR_NO_VALUES});
 }
 
 bool gw_rounds_can_start_without(const gw_round_state *rounds, const gw_member *m)
@@ -248,7 +248,7 @@ static void count_sites(gw_round_state *rounds, bool abandoned)
 
 static void close_round(gw_round_state *rounds)
 {
-    gw_error outcome = {GW_OK, ""};
+    gw_error outcome = {.status = GW_OK, .text = ""};
     count_sites(rounds, check_quorum(rounds, &outcome) != GW_OK);
     if (rounds->counted.failed) {
         gw_fail_job_for_memory(rounds->members);

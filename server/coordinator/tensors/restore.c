@@ -130,7 +130,7 @@ void gw_restore_check(gw_catalog *catalog, bool trained)
     catalog->restore.checked = trained || unrestored.count;
     if (!unrestored.count && (!undeclared.count || !trained))
         return;
-    gw_error lists = {GW_ERR_MISMATCH, ""};
+    gw_error lists = {.status = GW_ERR_MISMATCH, .text = ""};
     describe(&undeclared, "Stored, but not declared", &lists);
     describe(&unrestored, "Declared, but not stored", &lists);
     if (catalog->job->settings->restore_partial)

@@ -20,7 +20,7 @@ void gw_engine_break(gw_engine *engine, const gw_shard *shard, const gw_error *w
 
 void gw_engine_out_of_memory(gw_engine *engine)
 {
-    gw_engine_break(engine, NULL, &(gw_error){GW_ERR_LIMIT, "out of memory"});
+    gw_engine_break(engine, NULL, &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory"});
 }
 
 gw_block *gw_engine_block(gw_engine *engine, uint32_t bytes, bool published)

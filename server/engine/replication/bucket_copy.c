@@ -47,7 +47,7 @@ static bool load(gw_bucket *bucket, gw_codec *head, gw_block **pages, gw_block *
 
 bool gw_chunk_unpack_bucket(gw_chunk *chunk, gw_codec *head, gw_block **blocks, size_t count)
 {
-    gw_error err = {GW_OK, ""};
+    gw_error err = {.status = GW_OK, .text = ""};
     gw_bucket_free(chunk->bucket);
     code_bucket(head, chunk->bucket);
     bool loaded = load(chunk->bucket, head, blocks, blocks + count, &err);

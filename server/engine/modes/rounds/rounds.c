@@ -199,9 +199,9 @@ void gw_on_round(gw_engine *engine, const gw_round_news *news)
     gw_rounds *rounds = engine->rounds;
     if (!rounds || rounds->applying || (rounds->known && news->number != rounds->open + 1) ||
         !read_sites(engine, news->list)) {
-        gw_engine_break(
-            engine, NULL,
-            &(gw_error){GW_ERR_TRANSPORT, "the coordinator closed a round out of turn"});
+        gw_engine_break(engine, NULL,
+                        &(gw_error){.status = GW_ERR_TRANSPORT,
+                                    .text = "the coordinator closed a round out of turn"});
         return;
     }
     rounds->applying = rounds->known;

@@ -88,7 +88,8 @@ static gw_upload *upload_for(gw_shard *shard, uint32_t rank)
                               .chunks = calloc(shard->chunk_count, sizeof(gw_uploaded))};
     if (upload && upload->chunks)
         return upload;
-    gw_engine_break(shard->engine, shard, &(gw_error){GW_ERR_LIMIT, "out of memory"});
+    gw_engine_break(shard->engine, shard,
+                    &(gw_error){.status = GW_ERR_LIMIT, .text = "out of memory"});
     return NULL;
 }
 
