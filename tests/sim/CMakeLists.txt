@@ -9,10 +9,13 @@ function(add_sim_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 LABELS sim)
 endfunction()
 
+# The real code must pass every seed in which a planted bug may be caught.
+set(seeds 5000)
+
 if(GW_SANITIZE)
   add_sim_test(sim_runs sim --runs 1000)
 else()
-  add_sim_test(sim_runs sim --runs 2000)
+  add_sim_test(sim_runs sim --runs ${seeds})
 endif()
 set_tests_properties(sim_runs PROPERTIES COST 200)
 add_sim_test(sim_replay ${CMAKE_COMMAND} -DSIM=$<TARGET_FILE:sim>
@@ -41,7 +44,7 @@ function(plant name source correct wrong)
                                            EXPORT_COMPILE_COMMANDS OFF)
   add_dependencies(sim_mutants ${name})
   add_sim_test(sim_planted_${name} ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/${source}
-               -DMUTANT=${mutants}/${name} -DSIM=$<TARGET_FILE:sim>
+               -DMUTANT=${mutants}/${name} -DSIM=$<TARGET_FILE:sim> -DSEEDS=${seeds}
                -P ${CMAKE_CURRENT_SOURCE_DIR}/catch.cmake)
 endfunction()
 include(mutations.cmake)

@@ -8,7 +8,7 @@ if(original STREQUAL mutated)
   message(FATAL_ERROR "the bug no longer applies to ${SOURCE}; update mutations.cmake")
 endif()
 
-execute_process(COMMAND ${MUTANT} --runs 20000 OUTPUT_VARIABLE output)
+execute_process(COMMAND ${MUTANT} --runs ${SEEDS} OUTPUT_VARIABLE output)
 if(NOT output MATCHES "VIOLATION: ([^\n]*)\nseed ([0-9]+) failed")
   message(FATAL_ERROR "the bug was not caught:\n${output}")
 endif()

@@ -27,9 +27,10 @@ static struct {
     uint32_t begun[SIM_MAX_EPOCHS]; /* iterations, by the first trainers */
     uint32_t latest_epoch;          /* in which anyone has taken a step */
     uint32_t newcomers_epoch;       /* the first in which another trainer has */
-    bool ambiguous;
+    uint32_t ambiguous_epoch; /* the first in which pushes do not show where an iteration ends */
     uint64_t flushed[SIM_MAX_EPOCHS]; /* a bit for each place at which a first trainer did */
     bool newcomer_flushed;
+    uint64_t save_id;  /* of the latest snapshot */
     gw_time attempted; /* when the save under way began */
     bool restarted; /* the save began again after its trainer had gone on, which may now wait for it
                      */
@@ -41,7 +42,7 @@ static struct {
 void sim_iterations_begin(void)
 {
     memset(&run, 0, sizeof run);
-    run.newcomers_epoch = NO_EPOCH;
+    run.newcomers_epoch = run.ambiguous_epoch = NO_EPOCH;
     run.flushed[0] = 1;
     run.failed_writes = tally.failed_writes;
     for (uint32_t i = 0; i < plan.tensor_count; i++)
@@ -60,9 +61,14 @@ uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor)
     return 1 + (plan.twice >> tensor & 1);
 }
 
-void sim_iterations_note_ambiguity(void)
+void sim_iterations_note_ambiguity(uint32_t epoch)
 {
-    run.ambiguous = true;
+    run.ambiguous_epoch = GW_MIN(run.ambiguous_epoch, epoch);
+}
+
+static bool is_ambiguous(void)
+{
+    return run.ambiguous_epoch <= run.latest_epoch;
 }
 
 void sim_iterations_note_call(const sim_call *call, bool initial)
@@ -81,18 +87,31 @@ void sim_iterations_note_step(uint32_t tensor, uint64_t step)
         run.trained[tensor] = GW_MAX(run.trained[tensor], step);
 }
 
+void sim_iterations_observe(const sim_conn *conn, const gw_msg *msg)
+{
+    if (msg->type == GW_MSG_SNAPSHOT || msg->type == GW_MSG_SETTLE)
+        run.save_id = GW_MAX(run.save_id, msg->save.id);
+    else if (msg->type == GW_MSG_SETTLED && msg->save.id == run.save_id)
+        conn->peer->process->settled_at = world.now;
+}
+
 void sim_iterations_note_flush(const sim_call *call, bool initial)
 {
     run.flushed[call->epoch] |= (uint64_t)initial << call->iterations;
     run.newcomer_flushed |= !initial;
 }
 
+static bool any_trainer_harmed(void)
+{
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        if (process->harm && process->session && process->session->role == GW_ROLE_TRAINER)
+            return true;
+    return false;
+}
+
 bool sim_iterations_may_lack_state(void)
 {
-    bool harmed = false;
-    GW_LIST_EACH (process, &world.processes, const sim_process, link)
-        harmed |= process->harm && process->session && process->session->role == GW_ROLE_TRAINER;
-    return plan.unsaved && (harmed || run.newcomers_epoch != NO_EPOCH);
+    return plan.unsaved && (any_trainer_harmed() || run.newcomers_epoch != NO_EPOCH);
 }
 
 /* ---- The sequence ---- */
@@ -182,6 +201,17 @@ static bool any_write_was_cut_off(void)
     return false;
 }
 
+/* The coordinator waits only so long for a trainer that is blocked before its next attach. */
+static bool kept_the_save_waiting(uint32_t pid)
+{
+    gw_time deadline = run.attempted + GW_SECOND + 2 * SIM_DEAD_AFTER;
+    GW_LIST_EACH (process, &world.processes, const sim_process, link)
+        if (process->identity.pid == pid && process->settled_at > run.attempted &&
+            process->settled_at < deadline)
+            return false;
+    return world.now >= deadline;
+}
+
 /* `at` is the checkpoint's place, if that is known. */
 static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *saved, place at)
 {
@@ -203,8 +233,7 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
         !state.tensor)
         return;
     bool exact = each_step(manifest, (place){state.epoch, state.iterations}, equal);
-    /* The coordinator waits only so long for a trainer that is blocked before its next attach. */
-    SIM_REQUIRE(exact || world.now - run.attempted >= GW_SECOND,
+    SIM_REQUIRE(exact || kept_the_save_waiting(holder->pid),
                 "rank %u is given its state after another iteration than was saved", state.rank);
     ++*(exact ? &tally.exact_states : &tally.overdue_states);
 }
@@ -251,9 +280,17 @@ static void check_place(const gw_manifest *manifest, place at)
         tally.whole_iterations++;
         return;
     }
-    SIM_REQUIRE(!plan.marks && (run.ambiguous || find_place(manifest, true).epoch != NO_EPOCH),
+    SIM_REQUIRE(!plan.marks && (is_ambiguous() || find_place(manifest, true).epoch != NO_EPOCH),
                 "the checkpoint of step %" PRIu64 " lies within an iteration", manifest->step);
     tally.unmarked_changes++;
+}
+
+/* Whether the run really had one of the causes of drift that follows_the_sequence() names. */
+static bool may_have_drifted(void)
+{
+    return run.newcomers_epoch != NO_EPOCH || any_trainer_harmed() ||
+           sim_coordinator_process()->cut_off ||
+           (sim_plan_has(SIM_QUORUM) && plan.settings.trainers > 1);
 }
 
 static bool was_flushed(const gw_manifest *manifest)
@@ -286,20 +323,21 @@ void sim_iterations_check(const gw_manifest *manifest)
         SIM_REQUIRE(may_be_cut_short() || any_write_was_cut_off(),
                     "a checkpoint is marked as half an iteration, though nothing cut one short");
         tally.half_iterations++;
-    } else if (!plan.rounds && follows_the_sequence(manifest)) {
+    } else if (!plan.rounds && (follows_the_sequence(manifest) || !may_have_drifted())) {
         check_place(manifest, at = find_place(manifest, false));
     } else {
-        tally.drifted_checkpoints += !plan.rounds;
+        tally.drifted_checkpoints += !plan.rounds && find_place(manifest, false).epoch == NO_EPOCH;
     }
     check_contents(manifest, at);
     for (size_t i = 0; i < manifest->attached_count; i++)
-        check_attached(manifest, &manifest->attached[i], run.ambiguous ? (place){NO_EPOCH, 0} : at);
+        check_attached(manifest, &manifest->attached[i],
+                       is_ambiguous() ? (place){NO_EPOCH, 0} : at);
     tally.last_saves += request()->reason == GW_SAVE_FINAL;
 }
 
 void sim_iterations_check_halt(const gw_manifest *read)
 {
-    if (!sim_coordinator() || !follows_the_sequence(read) || run.ambiguous)
+    if (!sim_coordinator() || !follows_the_sequence(read) || is_ambiguous())
         return;
     SIM_REQUIRE(find_place(read, !plan.marks).epoch != NO_EPOCH,
                 "a survivor has read an iteration that is half applied");

@@ -3,6 +3,7 @@
 #define GW_SIM_ITERATIONS_H
 
 #include "server/checkpoint/files.h"
+#include "tests/sim/net.h"
 #include "tests/sim/script.h"
 
 /* What a trainer attaches. */
@@ -21,12 +22,15 @@ bool sim_iterates(uint32_t tensor);
 /* How many steps the tensor takes in each iteration of the epoch. */
 uint32_t sim_steps_in_iteration(uint32_t epoch, uint32_t tensor);
 
-/* Some program's pushes do not show where one of its iterations ends. */
-void sim_iterations_note_ambiguity(void);
+/* Some program's pushes will not show where an iteration in this epoch begins. */
+void sim_iterations_note_ambiguity(uint32_t epoch);
 
 /* A trainer makes a call that ends a step, and later hears that the tensor has reached `step`. */
 void sim_iterations_note_call(const sim_call *call, bool initial);
 void sim_iterations_note_step(uint32_t tensor, uint64_t step);
+
+/* A message is about to be delivered on `conn`. */
+void sim_iterations_observe(const sim_conn *conn, const gw_msg *msg);
 
 /* A trainer says that the servers have all of its state. */
 void sim_iterations_note_flush(const sim_call *call, bool initial);

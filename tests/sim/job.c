@@ -21,6 +21,7 @@
 #include "tests/sim/rows.h"
 #include "tests/sim/server.h"
 #include "tests/sim/staleness.h"
+#include "tests/sim/trainer/decisions.h"
 #include "tests/sim/trainer/survivor.h"
 #include "tests/sim/verdict.h"
 #include "tests/sim/world.h"
@@ -30,6 +31,8 @@
 void sim_job_observe(const sim_conn *conn, const gw_msg *msg)
 {
     sim_verdict_observe(conn, msg);
+    sim_decisions_observe(conn, msg);
+    sim_iterations_observe(conn, msg);
     sim_survivor_observe(conn->process, msg);
     if (msg->type == GW_MSG_STORE) /* which may overwrite a version that nobody has seen */
         sim_servers_publish();
@@ -46,6 +49,7 @@ static void run(bool large, bool restores)
     sim_versions_begin();
     sim_writes_begin();
     sim_pushes_begin();
+    sim_decisions_begin();
     sim_rows_begin();
     sim_staleness_begin();
     sim_reduce_begin();

@@ -329,6 +329,7 @@ static void deliver(sim_conn *c, pending *p)
         sim_digest(p->bytes, p->frame_bytes + p->payload_bytes);
         sim_tally_message(c->peer->process->log.who, c->process->log.who, &msg);
         sim_faults_consider(c, &msg);
+        c->view = msg.type == GW_MSG_OPEN ? msg.open.view : c->view;
         sim_job_observe(c, &msg);
     }
     c->conn.events->message(c->conn.owner, &msg);

@@ -39,6 +39,7 @@ typedef struct sim_conn {
     struct sim_conn *peer;
     bool closed, muted;
     gw_time slowness;
+    uint64_t view;                  /* of a lane, the number in its OPEN */
     const gw_region *exposed;       /* to the peer's writes */
     gw_link outbox, inbox, fetches; /* pending sends */
     gw_link loans;

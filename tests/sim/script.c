@@ -28,7 +28,7 @@ static void add_call(author *a, sim_call call)
 static void note_step(author *a, uint32_t tensor)
 {
     if (!plan.marks && !a->stepped && a->last_stepped && !(a->last_stepped >> tensor & 1))
-        sim_iterations_note_ambiguity();
+        sim_iterations_note_ambiguity(a->epoch);
     a->stepped |= 1U << tensor;
 }
 

@@ -39,6 +39,7 @@ typedef struct site {
     sim_upload upload;
     bool has_uploaded, poisoned;
     gw_status outcome;
+    uint64_t failed_spills; /* tally.failed_spills, when the upload began */
     uint32_t to_hear; /* a bit for each tensor whose pull has yet to tell how the round ended */
     uint32_t abandoned_pulls;
 
@@ -54,6 +55,7 @@ typedef struct request {
     gw_op op;
     site *site;
     uint32_t tensor;
+    uint64_t failed_writes; /* tally.failed_writes, when it was made */
 } request;
 
 /* ---- Results ---- */
@@ -124,6 +126,13 @@ static gw_status take_round_news(site *s, const request *r)
     return GW_OK;
 }
 
+static bool met_a_full_disk(const site *s, const request *r, bool pushes)
+{
+    if (pushes)
+        return tally.failed_spills > s->failed_spills;
+    return r->op.kind == GW_OP_SAVE && tally.failed_writes > r->failed_writes;
+}
+
 static void check_result(site *s, const request *r)
 {
     gw_op_kind kind = r->op.kind;
@@ -131,7 +140,7 @@ static void check_result(site *s, const request *r)
     bool pushes = kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE;
     bool excused =
         status == GW_ERR_STORAGE
-            ? plan.disk_failure_odds && (pushes || kind == GW_OP_SAVE)
+            ? met_a_full_disk(s, r, pushes)
             : pushes && (status == GW_ERR_LATE || (status == GW_ERR_NONFINITE && s->poisoned));
     SIM_REQUIRE(!status || excused, "a request of %s failed: %s", s->process.log.who,
                 r->op.failure);
@@ -172,6 +181,7 @@ static request *new_request(site *s, gw_op_kind kind)
     r->op.done = on_done;
     r->op.text = "asked";
     r->site = s;
+    r->failed_writes = tally.failed_writes;
     s->unfinished++;
     return r;
 }
@@ -275,6 +285,7 @@ static void begin_round(site *s)
     }
     s->upload = (sim_upload){round, s->core.session.rank, (uint32_t)sim_between(1, SIM_VARIANTS)};
     s->has_uploaded = true;
+    s->failed_spills = tally.failed_spills;
     s->abandoned_pulls = 0;
     s->to_hear = (1U << plan.tensor_count) - 1;
     s->poisoned = false;

@@ -14,6 +14,7 @@ static bool perform(gw_buf *file, const gw_spill_job *job)
         memcpy(job->data, file->data + job->offset, job->bytes);
         tally.spilled_chunks++;
     } else if (sim_one_in(4 * plan.disk_failure_odds)) {
+        tally.failed_spills++;
         return false;
     } else {
         while (file->size < end)

@@ -13,7 +13,7 @@
     X(takeovers) X(coordinator_restarts) X(refused_writes) X(recalled_checkpoints) \
     X(coordinator_deaths) X(checkpoints) X(failed_writes) X(attached_states) X(norms) \
     X(rounds) X(late_sites) X(abandoned_rounds) X(late_meetings) \
-    X(spilled_chunks) X(kept_chunks) \
+    X(spilled_chunks) X(failed_spills) X(kept_chunks) \
     X(row_updates) X(pulled_rows) X(saved_rows) X(late_row_pushes) \
     X(joins) X(ranks_retaken) X(full_jobs) X(async_pushes) X(bounded_pulls) \
     X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \

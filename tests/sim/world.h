@@ -29,6 +29,7 @@ struct sim_process {
     bool told;             /* some coordinator's END has reached it */
     bool closed;           /* a trainer whose close arrived before the job had ended */
     bool newcomer;         /* a trainer that joins later, and that no launcher knows of */
+    gw_time settled_at;    /* when a SETTLED of this trainer last reached a coordinator */
     gw_error outcome;
     gw_logger log;
     gw_identity identity;

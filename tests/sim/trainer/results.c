@@ -13,6 +13,7 @@
 #include "tests/sim/rows.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
+#include "tests/sim/trainer/decisions.h"
 #include "tests/sim/trainer/program.h"
 #include "tests/sim/world.h"
 
@@ -60,7 +61,9 @@ static bool may_lack_norm(const sim_request *r)
 {
     const sim_trainer *t = r->trainer;
     return r->pushed_in != t->core.view.epoch &&
-           (!sim_is_initial_member(t) || sim_plan_has(SIM_QUORUM));
+           (!sim_is_initial_member(t) || sim_plan_has(SIM_QUORUM)) &&
+           sim_decided_before(r->op.tensor->id, r->op.tensor->pushed - 1, &t->process,
+                              t->core.view.epoch);
 }
 
 static void check_norm(const sim_request *r, uint64_t steps)
@@ -100,7 +103,7 @@ static void check_gradient(const sim_request *r)
                        op->kind == GW_OP_APPLY && sim_staged_status(r->gradient) ? GW_ERR_NONFINITE
                                                                                  : op->status,
                        op->tensor->pushed - 1, op->tensor->result.missed, initial);
-    tally.moved_norms += sim_two_phases(r->tensor) && may_lack_norm(r);
+    tally.moved_norms += sim_two_phases(r->tensor) && op->kind != GW_OP_STAGE && may_lack_norm(r);
     tally.late_pushes += op->status == GW_ERR_LATE;
     tally.nonfinite_pushes += op->status == GW_ERR_NONFINITE;
     tally.mixed_phases += sim_two_phases(r->tensor) && (plan.tables || sim_plan_has(SIM_ASYNC));
