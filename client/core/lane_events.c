@@ -69,6 +69,7 @@ static void on_message(void *owner, const gw_msg *msg)
     } else if (msg->type == GW_MSG_PONG ? gw_lane_is_answered(lane) : on_transfer(lane, msg)) {
         gw_lane_note_working(lane);
     } else {
+        gw_log_bad_message(t->session.context.log, GW_LOG_DEBUG, "a server", msg->type);
         gw_lane_redial(lane, "it broke the protocol");
     }
     gw_queue_progress(t);

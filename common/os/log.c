@@ -183,6 +183,11 @@ void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
     }
 }
 
+void gw_log_bad_message(const gw_logger *log, gw_log_level level, const char *peer, uint32_t type)
+{
+    gw_log(log, level, "hung up on %s: a message of type %u broke the protocol", peer, type);
+}
+
 bool gw_log_flush(gw_time patience)
 {
     return gw_spool_flush(the_backlog(), patience);

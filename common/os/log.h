@@ -23,6 +23,9 @@ typedef struct gw_logger {
  */
 void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...) GW_PRINTF(3, 4);
 
+/* Logs that the caller hangs up on `peer`, for a message that no correct peer would send. */
+void gw_log_bad_message(const gw_logger *log, gw_log_level level, const char *peer, uint32_t type);
+
 /* Waits at most `patience` for the reader to take every line, and says whether it has. */
 bool gw_log_flush(gw_time patience);
 

@@ -54,6 +54,12 @@ static void hang_up(gw_session *s, const char *why)
     note_trouble(s, why);
 }
 
+static void reject_count(gw_session *s, gw_msg_type type)
+{
+    gw_log_bad_message(s->context.log, GW_LOG_DEBUG, "the coordinator", type);
+    hang_up(s, "it miscounted messages");
+}
+
 static void coordinator_died(gw_session *s, const char *how)
 {
     gw_error why;
@@ -129,7 +135,7 @@ static void on_admit(gw_session *s, const gw_join *admit)
     bool first = !s->job;
     gw_error err;
     if (!admit->job || !gw_channel_ack(&s->channel, admit->received)) {
-        hang_up(s, "it miscounted messages");
+        reject_count(s, GW_MSG_ADMIT);
         return;
     }
     if (first && adopt_settings(s, admit->settings, &err)) {
@@ -180,7 +186,7 @@ static void on_message(void *owner, const gw_msg *msg)
         s->heard = now(s);
         s->stamp = msg->heartbeat.stamp;
         if (!gw_channel_ack(&s->channel, msg->heartbeat.received))
-            hang_up(s, "it miscounted messages");
+            reject_count(s, msg->type);
     } else if (msg->type == GW_MSG_NOTICE) {
         gw_log(s->context.log, GW_LOG_INFO, "%s", msg->outcome.text);
     } else if (gw_msg_numbered(msg)) {

@@ -171,9 +171,7 @@ static void on_member_message(void *owner, const gw_msg *msg)
         m->heard = gw_now(&c->job);
         m->channel.received += gw_msg_numbered(msg);
         if (!handle(c, m, msg)) {
-            gw_log(c->job.log, GW_LOG_WARNING,
-                   "hung up on %s: a message of type %u broke the protocol", gw_member_name(m).text,
-                   msg->type);
+            gw_log_bad_message(c->job.log, GW_LOG_WARNING, gw_member_name(m).text, msg->type);
             gw_channel_hang_up(&m->channel);
         } else if (m->role == GW_ROLE_TRAINER && m->presence == GW_LIVE &&
                    gw_fifo_size(&m->channel.unacked) > MAX_UNACKNOWLEDGED) {

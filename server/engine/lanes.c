@@ -132,9 +132,9 @@ static void on_message(void *owner, const gw_msg *msg)
     } else if (msg->type == GW_MSG_PROBE && !lane->asked && engine->config.probed) {
         engine->config.probed(engine->config.host, give_away(lane));
     } else if (!lane->peer || !gw_dispatch(lane, msg)) {
-        gw_log(engine->config.log, GW_LOG_WARNING,
-               "closed a lane from %s: a message of type %u broke the protocol",
-               lane->conn->peer.host, msg->type);
+        gw_log_bad_message(engine->config.log, GW_LOG_WARNING,
+
+                           lane->conn->peer.host, msg->type);
         gw_lane_close(lane);
     }
     gw_engine_progress(engine);

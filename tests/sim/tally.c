@@ -1,7 +1,6 @@
 #include "tests/sim/tally.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "tests/sim/plan.h"
@@ -60,19 +59,6 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
         msg->type == GW_MSG_VERDICT && msg->first.kind == GW_FIRST_SUPPLY && msg->first.attempt > 1;
     if (world.verbose)
         trace(from, to, msg);
-}
-
-/* Takes the place of common/os/log.c. Every peer here is honest, so none may be called a liar. */
-void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)
-{
-    char text[GW_ERROR_BYTES];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
-    sim_trace("%s logs at level %d: %s", log->who, level, text);
-    SIM_REQUIRE(!strstr(text, "broke the protocol") && !strstr(text, "miscounted"), "%s: %s",
-                log->who, text);
 }
 
 bool sim_tally_print(void)

@@ -206,6 +206,7 @@ static void on_message(void *owner, const gw_msg *msg)
         r->working = now(r);
         r->failures = r->silences = 0;
     } else {
+        gw_log_bad_message(r->engine->config.log, GW_LOG_DEBUG, "an owner", msg->type);
         try_again(r, "it broke the protocol");
     }
 }
