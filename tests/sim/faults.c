@@ -244,6 +244,23 @@ static bool is_only_trainers_new_rate(const sim_conn *conn, const gw_msg *msg)
            may_die(conn->peer->process);
 }
 
+static bool decides_after_a_barrier(const sim_conn *conn, const gw_msg *msg)
+{
+    const gw_settings *s = &plan.settings;
+    const sim_process *sender = conn->peer->process;
+    return msg->type == GW_MSG_DECIDE && plan.edits && plan.launcher_watches && s->min_trainers &&
+           s->min_trainers < s->trainers && may_die(sender) && sim_trainer_barriers(sender);
+}
+
+static void crash_sender_in_sight(sim_event *event)
+{
+    sim_process *sender = GW_OWNER(event, fault, event)->conn->peer->process;
+    if (sender->ended)
+        return;
+    sender->harm = SIM_HARMED;
+    crash(sender);
+}
+
 static void crash_sender(sim_event *event)
 {
     const sim_conn *conn = GW_OWNER(event, fault, event)->conn;
@@ -286,7 +303,8 @@ static const struct {
     {is_replacements_gradient, break_lane, 4, 0}, /* the step is decided before it has the norm */
     {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a sealed step */
     {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */
-    {is_only_trainers_new_rate, strand_sender, 4, 0}, /* only some shards hear of the rate */
+    {is_only_trainers_new_rate, strand_sender, 4, 0},       /* only some shards hear of the rate */
+    {decides_after_a_barrier, crash_sender_in_sight, 2, 0}, /* the others have yet to decide */
 };
 
 static void consider_moments(sim_conn *conn, const gw_msg *msg)

@@ -1,9 +1,8 @@
 /* Takes the place of common/os/log.c, so that the product's log lines go into the trace. */
-#include "common/os/log.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/os/log.h"
 #include "tests/sim/world.h"
 
 void gw_log(const gw_logger *log, gw_log_level level, const char *format, ...)

@@ -122,3 +122,5 @@ plant(checkpoint_has_any_shards_rate server/coordinator/snapshot/contents.c
       "shard->hyper_step < tensor->hyper_step" "false")
 plant(backup_engine_waits_for_trainers server/engine/epochs.c
       " && owns_a_partition(engine)" " && (owns_a_partition(engine) || true)")
+plant(deciders_death_ends_the_step server/engine/modes/sync/phases.c
+      "GW_MAX(phases->entered, " "GW_MAX(0 * phases->entered, ")

@@ -270,6 +270,14 @@ const char *sim_succession_address(void)
     return store.holder->address;
 }
 
+bool sim_succession_has_left(const char *address)
+{
+    GW_LIST_EACH (term, &store.terms, const sim_term, link)
+        if (strcmp(term->address, address) == 0)
+            return strcmp(store.holder->address, address) != 0;
+    return false;
+}
+
 void sim_succession_redirect(gw_conn *conn)
 {
     bool held = world.now - store.holder->renewed <= LEASE;

@@ -29,6 +29,9 @@ const sim_process *sim_succession_store(void);
 /* Where the latest coordinator listens. */
 const char *sim_succession_address(void);
 
+/* Whether a coordinator that listened there has been replaced by one that listens elsewhere. */
+bool sim_succession_has_left(const char *address);
+
 /* A server's answer to one who takes it for the coordinator. */
 void sim_succession_redirect(gw_conn *conn);
 

@@ -8,6 +8,7 @@
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/resizing.h"
+#include "tests/sim/succession.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/world.h"
 
@@ -73,13 +74,17 @@ bool sim_is_victim(const sim_process *process)
            (process->session && coordinator->harm && (coordinator->cut_off || gave_up(process)));
 }
 
-/* It never got in, because the one address that it had was a harmed server's. */
+/* It never got in, because its one address was a harmed server's or a replaced coordinator's. */
 static bool is_stranded(const sim_process *member)
 {
     const gw_session *s = member->session;
+    if (s->job || s->discovery.count)
+        return false;
+    if (sim_succession_has_left(s->discovery.tried))
+        return true;
     GW_LIST_EACH (server, &world.processes, const sim_process, link) {
         char address[GW_ADDRESS_BYTES];
-        if (s->job || s->discovery.count || !server->harm || !server->session || is_trainer(server))
+        if (!server->harm || !server->session || is_trainer(server))
             continue;
         gw_address_format(&server->session->advertised, address);
         if (strcmp(s->discovery.tried, address) == 0)

@@ -105,13 +105,17 @@ bool gw_phases_is_resolved(const gw_shard *shard)
 
 /* ---- Deciding ---- */
 
-/* Whether the rank is blocked in a barrier that the trainer who decided has yet to reach. */
+/*
+ * Whether the rank is blocked in a barrier that the trainer who decided has yet to reach. That
+ * trainer's count in `peers` goes back to 0 if it dies.
+ */
 static bool is_away(const gw_rank_state *rs)
 {
     const gw_shard *shard = rs->shard;
     const gw_peer *peers = shard->engine->peers;
-    return shard->sync->phases.authority == GW_INITIAL_MEMBER &&
-           peers[rs->rank].entered > peers[shard->sync->first_rank].entered;
+    const gw_phases *phases = &shard->sync->phases;
+    uint64_t reached = GW_MAX(phases->entered, peers[shard->sync->first_rank].entered);
+    return phases->authority == GW_INITIAL_MEMBER && peers[rs->rank].entered > reached;
 }
 
 /* Whether an earlier epoch prepared the rank's push, and the rank has yet to repeat it. */
@@ -229,6 +233,7 @@ static void hear(gw_rank_state *rs, const gw_transfer *decide)
                                                               : GW_PRECEDENCE_IN_STEP;
     if (authority > phases->authority) {
         phases->authority = authority;
+        phases->entered = shard->engine->peers[rs->rank].entered;
         phases->applies = applies;
         phases->only_if_replaced = decide->decision == GW_DECISION_APPLY_IF_REPLACED;
         phases->scale = decide->weight;

@@ -43,6 +43,7 @@ typedef struct gw_phases {
     gw_squares squares;     /* of the mean as it was staged */
     bool trains;            /* some prepared chunk does */
     gw_authority authority; /* of the trainer whose decision the rest is */
+    uint64_t entered;       /* barriers that this trainer had entered when it decided */
     bool applies;
     bool only_if_replaced; /* the staged mean is not finite, perhaps on another engine */
     double scale;
