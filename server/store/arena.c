@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/base/poison.h"
 #include "common/os/pages.h"
 #include "common/os/region_set.h"
 #include "server/store/room.h"
@@ -37,6 +38,8 @@ static void free_region(arena *a, gw_region *region)
 {
     if (a->config.rdma)
         gw_rdma_deregister(a->config.rdma, region);
+    if (region->base)
+        GW_UNPOISON(region->base, region->bytes);
     gw_shared_unmap(a->config.shared, region);
     free(region);
 }
@@ -128,8 +131,10 @@ static gw_status take(gw_heap *heap, size_t bytes, bool published, gw_span *span
     span->data =
         mallocx(bytes, MALLOCX_ARENA(p->index) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(ALIGNMENT));
     span->region = span->data ? gw_regions_from(&p->regions, span->data) : NULL;
-    if (span->data)
+    if (span->data) {
+        GW_UNPOISON(span->data, bytes);
         return GW_OK;
+    }
     if (a->failure.status)
         return gw_fail(err, GW_ERR_LIMIT, "%s", a->failure.text);
     return gw_fail(err, GW_ERR_LIMIT, "out of memory for a block of %s, in regions of at most %s",
@@ -139,6 +144,7 @@ static gw_status take(gw_heap *heap, size_t bytes, bool published, gw_span *span
 static void give(gw_heap *heap, gw_span span)
 {
     (void)heap;
+    GW_POISON(span.data, sallocx(span.data, 0));
     dallocx(span.data, MALLOCX_TCACHE_NONE);
 }
 

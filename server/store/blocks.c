@@ -4,14 +4,20 @@
 #include <string.h>
 
 #include "common/base/list.h"
+#include "common/base/poison.h"
+
+/* Takes a gw_block that an earlier block has left behind. There must be one. */
+static gw_block *take_spare(gw_store *store)
+{
+    gw_block *block = store->spares;
+    GW_UNPOISON(block, sizeof *block);
+    store->spares = block->next_spare;
+    return block;
+}
 
 gw_block *gw_block_new(gw_store *store, uint32_t bytes, bool published, gw_error *err)
 {
-    gw_block *block = store->spares;
-    if (block)
-        store->spares = block->next_spare;
-    else
-        block = malloc(sizeof *block);
+    gw_block *block = store->spares ? take_spare(store) : malloc(sizeof *block);
     if (!block) {
         gw_error_set(err, GW_ERR_LIMIT, "out of memory");
         return NULL;
@@ -34,6 +40,8 @@ static void collect(gw_store *store, gw_block *block)
     store->heap->give(store->heap, block->span);
     block->next_spare = store->spares;
     store->spares = block;
+    /* The link stays readable, or the leak checker would not follow it. */
+    GW_POISON(block, offsetof(gw_block, next_spare));
 }
 
 void gw_block_retire(gw_store *store, gw_block *block)
@@ -83,6 +91,6 @@ void gw_store_close(gw_store *store)
 {
     GW_ASSERT(!store->owned_bytes && !store->retired_bytes);
     gw_store_open_reserve(store);
-    for (gw_block *block; (block = store->spares); free(block))
-        store->spares = block->next_spare;
+    while (store->spares)
+        free(take_spare(store));
 }

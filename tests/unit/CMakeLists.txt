@@ -1,5 +1,8 @@
 # Each NAME_test.c is one program. Exit status 77 is a skip.
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+if(NOT GW_SANITIZE MATCHES address)
+  list(FILTER sources EXCLUDE REGEX "/poison_test\\.c$")
+endif()
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

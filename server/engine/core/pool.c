@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/base/poison.h"
 #include "server/engine/core/context.h"
 
 /* The last buffer freed is the next one used, while it is still in the cache. */
@@ -9,8 +10,10 @@ void gw_buffer_free(gw_engine *engine, gw_recv_buffer *buffer)
 {
     gw_list_remove(&buffer->link);
     buffer->lane = NULL;
-    if (!buffer->zero_copy)
-        gw_list_add(engine->pool.free.next, &buffer->link);
+    if (buffer->zero_copy)
+        return;
+    GW_POISON(buffer->span.data, engine->config.settings->chunk_size);
+    gw_list_add(engine->pool.free.next, &buffer->link);
 }
 
 gw_recv_buffer *gw_pool_take(gw_engine *engine)
@@ -20,6 +23,7 @@ gw_recv_buffer *gw_pool_take(gw_engine *engine)
         return NULL;
     gw_recv_buffer *buffer = GW_OWNER(link, gw_recv_buffer, link);
     GW_ASSERT(!buffer->lane);
+    GW_UNPOISON(buffer->span.data, engine->config.settings->chunk_size);
     return buffer;
 }
 
@@ -43,5 +47,7 @@ bool gw_pool_open(gw_engine *engine)
 
 void gw_pool_close(gw_engine *engine)
 {
+    const gw_engine_config *config = &engine->config;
+    GW_UNPOISON(config->inbox.data, config->slots * config->settings->chunk_size);
     free(engine->pool.buffers);
 }
