@@ -31,7 +31,7 @@ typedef struct gw_snapshot {
     size_t wanted, count; /* shards to hold, and held so far */
     held_shard *shards;
     gw_ckpt_slice *slices;
-    gw_buf entries; /* for HELD */
+    gw_buf entries; /* the list that HELD carries */
     bool writing, urgent;
     gw_ckpt_job job;
 } gw_snapshot;

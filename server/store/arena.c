@@ -12,8 +12,10 @@
 
 enum { ALIGNMENT = 64, LARGEST_PRIVATE_REGION = 256 << 20, UNCHECKED_GROWTH = 4 << 20 };
 
-/* By default jemalloc does not cut a block from a free run over 64 times its size, and grows
- * instead. */
+/*
+ * By default jemalloc will not carve a block from a free extent over 64 times its size, and maps
+ * more memory instead. Arenas never give memory back, so that limit is lifted.
+ */
 const char *malloc_conf = "lg_extent_max_active_fit:63";
 
 typedef struct pool {
@@ -22,7 +24,7 @@ typedef struct pool {
     unsigned index;
     bool made, published;
     size_t largest;
-    gw_buf regions; /* see regions.h */
+    gw_buf regions; /* a set of gw_region: see common/os/region_set.h */
 } pool;
 
 typedef struct arena {
@@ -73,7 +75,7 @@ static void *add_region(extent_hooks_t *hooks, void *at, size_t bytes, size_t al
     return region->base;
 }
 
-/* jemalloc's hooks answer false for "done". */
+/* Any extent may be split. jemalloc's hooks return false for success. */
 static bool split(extent_hooks_t *hooks, void *at, size_t bytes, size_t first, size_t second,
                   bool committed, unsigned index)
 {
@@ -81,7 +83,7 @@ static bool split(extent_hooks_t *hooks, void *at, size_t bytes, size_t first, s
     return false;
 }
 
-/* A block must lie within one registration. */
+/* Refuses to merge extents of different regions, since a block must lie within one registration. */
 static bool merge(extent_hooks_t *hooks, void *a, size_t a_bytes, void *b, size_t b_bytes,
                   bool committed, unsigned index)
 {
@@ -148,7 +150,9 @@ static void give(gw_heap *heap, gw_span span)
     dallocx(span.data, MALLOCX_TCACHE_NONE);
 }
 
-/* Reading the kernel's figures costs more than declaring a small tensor. */
+/*
+ * Small growth passes unchecked: reading the kernel's figures costs more than a small tensor does.
+ */
 static gw_status afford(gw_heap *heap, uint64_t bytes, uint32_t alongside, gw_error *err)
 {
     arena *a = GW_OWNER(heap, arena, heap);

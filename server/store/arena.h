@@ -1,4 +1,7 @@
-/* The real heap: jemalloc arenas fed with huge-page regions, registered if they are published. */
+/*
+ * The gw_heap of a real server: two jemalloc arenas fed with huge-page regions. Those of the
+ * published arena are shared with local trainers, and registered for RDMA.
+ */
 #ifndef GW_SERVER_STORE_ARENA_H
 #define GW_SERVER_STORE_ARENA_H
 
@@ -9,7 +12,7 @@
 typedef struct gw_arena_config {
     gw_rdma *rdma;    /* NULL: nothing is registered */
     uint32_t sharers; /* heaps that grow side by side in this process */
-    /* Registration failed. Returns whether to go on, from now on without registering. */
+    /* Is called if a registration fails. Returns whether to go on without registering. */
     bool (*unregistered)(void *owner, const gw_error *why);
     void *owner;
     gw_shared *shared; /* where published memory comes from; may be NULL */

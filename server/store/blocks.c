@@ -31,6 +31,7 @@ gw_block *gw_block_new(gw_store *store, uint32_t bytes, bool published, gw_error
     return block;
 }
 
+/* Frees a block that has neither an owner nor a hold. */
 static void collect(gw_store *store, gw_block *block)
 {
     if (block->holds || !block->retired)

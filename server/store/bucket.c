@@ -53,7 +53,7 @@ static void stamp(const gw_bucket *bucket, char *record, uint64_t step)
         *age_of(record) = (uint32_t)(step - bucket->idle);
 }
 
-/* NULL if there is none, or it means nothing any more. */
+/* The record with that number, or NULL if there is none or it means nothing any more. */
 static inline char *living(const gw_bucket *bucket, gw_record_set set, uint32_t number,
                            uint64_t step)
 {
@@ -112,7 +112,7 @@ static bool admit(gw_bucket *bucket, uint32_t candidate, uint64_t id, uint64_t s
 
 /* ---- Reclaiming ---- */
 
-/* Looks at so many records, going round from where it last stopped. Removals are not counted. */
+/* Frees expired records, resuming where it last stopped, until it has passed `looks` live ones. */
 static void reclaim(gw_bucket *bucket, gw_record_set set, uint64_t looks, uint64_t step)
 {
     gw_records *records = &bucket->sets[set];
@@ -287,7 +287,10 @@ gw_status gw_bucket_write(gw_bucket *bucket, const gw_row_list *values, uint64_t
 
 /* ---- Lookups ---- */
 
-/* False if there is no room. While the quota is full, it leaves the row for a push to create. */
+/*
+ * Creates a row for a lookup, or returns false if there is no room. While the store's quota is
+ * full, it leaves the row for a push to create.
+ */
 static bool create(gw_bucket *bucket, uint32_t number, uint64_t id, const float *values,
                    uint64_t step, uint64_t *most)
 {
@@ -336,7 +339,7 @@ uint64_t gw_bucket_count(const gw_bucket *bucket, uint64_t step)
     return count;
 }
 
-/* ---- Copies ---- */
+/* ---- Images ---- */
 
 bool gw_bucket_hold(gw_bucket *bucket, uint64_t step, gw_bucket_image *image)
 {

@@ -24,8 +24,8 @@ typedef struct gw_buckets {
 
 typedef struct gw_bucket {
     gw_records sets[GW_SET_COUNT];
-    uint32_t hands[GW_SET_COUNT]; /* where reclaiming goes on */
-    uint64_t idle;   /* its owner counts here the steps that trained no row of the table */
+    uint32_t hands[GW_SET_COUNT]; /* the record at which reclaiming resumes */
+    uint64_t idle;   /* steps that trained no row of the table; its owner counts them */
     bool overflowed; /* an update has made a row not finite, and it may still be there */
     gw_buckets *all;
 } gw_bucket;
@@ -40,7 +40,7 @@ typedef struct gw_row_list {
 void gw_buckets_init(gw_buckets *all, gw_store *store, const gw_spec *spec);
 void gw_buckets_free(gw_buckets *all);
 
-/* What a record counts for against a limit, and what all of them do. */
+/* The bytes that one record, and below that all records, count for against max_memory. */
 static inline uint64_t gw_record_cost(const gw_buckets *all, gw_record_set set)
 {
     return all->format.sizes[set] + GW_INDEX_BYTES;
@@ -87,17 +87,17 @@ uint64_t gw_bucket_count(const gw_bucket *bucket, uint64_t step);
 /* Frees every record that has expired, unless the bucket is held. */
 void gw_bucket_reclaim(gw_bucket *bucket, uint64_t step);
 
-/* ---- Copies ---- */
+/* ---- Images, for snapshots and full copies ---- */
 
 typedef struct gw_bucket_image {
     uint64_t step; /* by the clock that its records age by */
     gw_held_records sets[GW_SET_COUNT];
 } gw_bucket_image;
 
-/* False if memory ran out. The image stays as it is, and may outlive the bucket. */
+/* Takes an image, which never changes and may outlive the bucket. False if memory ran out. */
 bool gw_bucket_hold(gw_bucket *bucket, uint64_t step, gw_bucket_image *image);
 
-/* Takes a zeroed one, and leaves one. */
+/* Ends the image's holds, and zeroes it. It may be zeroed already. */
 void gw_bucket_release(gw_store *store, gw_bucket_image *image);
 
 /*

@@ -77,7 +77,7 @@ __attribute__((always_inline)) static inline void prefetch_record(const gw_recor
     __builtin_prefetch(record + bytes - 1);
 }
 
-/* In three passes, so that the cache misses of each overlap. */
+/* Finds a few ids in three passes, so that the cache misses of each pass overlap. */
 static size_t find_burst(const gw_records *records, const uint64_t *ids, size_t count,
                          uint32_t *numbers)
 {
@@ -114,7 +114,9 @@ size_t gw_records_find(const gw_records *records, const uint64_t *ids, size_t co
     return missing;
 }
 
-/* Removals leave marks. Where those filled the index, the new one gets room for more of them. */
+/*
+ * Rebuilds the index. If tombstones had filled the old one, the new one gets room for more of them.
+ */
 static gw_status make_index(gw_records *records, uint64_t wanted, gw_error *err)
 {
     uint64_t slots = 16, eighths = records->filled > records->count ? 5 : 6;
@@ -201,7 +203,7 @@ gw_status gw_records_reserve(gw_records *records, uint64_t more, bool patient, g
     return GW_OK;
 }
 
-/* A held page may be added to: its readers know of no record this far. */
+/* A held page may be added to, since its holders read only the records that it had then. */
 char *gw_records_add(gw_records *records, uint64_t id)
 {
     GW_ASSERT(records->count < records->room && records->filled < records->mask);
@@ -221,7 +223,7 @@ void gw_records_remove(gw_records *records, uint32_t number)
 {
     uint32_t last = records->count - 1;
     GW_ASSERT(number < records->count && !records->held);
-    *slot_of(records, number) = ~records->mask; /* no record, but a search goes on past it */
+    *slot_of(records, number) = ~records->mask; /* a tombstone, which a search goes on past */
     if (number != last) {
         uint32_t *moved = slot_of(records, last);
         *moved = (*moved & ~records->mask) | (number + 1);

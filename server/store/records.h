@@ -10,22 +10,24 @@
 
 #define GW_NO_RECORD UINT32_MAX
 
-/* What the index takes for each record lies between half of this and about this. */
+/*
+ * The bytes that a record is charged for the index, which really takes from half to about all that.
+ */
 enum { GW_INDEX_BYTES = 12 };
 
 typedef struct gw_page {
-    char *data; /* the block's, one load nearer */
+    char *data; /* the block's, kept here to save a load */
     gw_block *block;
 } gw_page;
 
 typedef struct gw_records {
-    uint32_t *slots;
+    uint32_t *slots; /* of the index, `mask` + 1 of them */
     gw_page *pages;
     uint32_t mask, size, per_page, count;
-    uint32_t room;   /* in the pages */
-    uint32_t filled; /* slots, those of removed records included */
+    uint32_t room;   /* the number of records that fit in the pages */
+    uint32_t filled; /* slots in use, counting the tombstones of removed records */
     uint32_t page_count;
-    bool held; /* some page may be */
+    bool held; /* some page may be held */
     gw_block *index;
     gw_store *store;
 } gw_records;
@@ -60,21 +62,22 @@ gw_status gw_records_reserve(gw_records *records, uint64_t more, bool patient, g
 /* Adds an id that is missing. The caller fills in the rest of the record. */
 char *gw_records_add(gw_records *records, uint64_t id);
 
-/* Whether any page is held. No record may then be removed, and none changed until it is its own. */
+/* Whether any page is held. No record may then be removed, or changed before gw_records_own(). */
 bool gw_records_held(gw_records *records);
 
 /*
- * Copies the record's page if that is held. GW_ERR_BUSY if it is `patient` and there is no room.
+ * Makes a record writable, by copying its page if that is held. With `patient`, it returns
+ * GW_ERR_BUSY if the store has no room for the copy.
  */
 gw_status gw_records_own(gw_records *records, uint32_t number, bool patient, gw_error *err);
 
-/* The last record takes over the number. */
+/* Removes a record. The last record takes over its number. */
 void gw_records_remove(gw_records *records, uint32_t number);
 
-/* False if memory ran out. */
+/* Holds every page, so that `held` stays as it is. Returns false if memory ran out. */
 bool gw_records_hold(gw_records *records, gw_held_records *held);
 
-/* Takes a zeroed one, and leaves one. */
+/* Ends the holds, and zeroes `held`. It may be zeroed already. */
 void gw_records_release(gw_store *store, gw_held_records *held);
 
 #endif

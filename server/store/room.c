@@ -44,7 +44,9 @@ static bool find_line(const char *path, const char *key, bool anywhere, char out
     return found;
 }
 
-/* In bytes, or `otherwise` if there is no such number. */
+/*
+ * Reads the number after `key` in a kernel file, in bytes, or returns `otherwise` if it has none.
+ */
 static uint64_t figure(const char *directory, const char *name, const char *key, uint64_t otherwise)
 {
     char path[2 * PATH_MAX], text[PATH_MAX], *end;
@@ -99,7 +101,10 @@ static bool in_group(const char *task, const hierarchy *h, const char *group)
                        (!own[length] || own[length] == '/'));
 }
 
-/* Servers with one address may yet be in different cgroups, or on different hosts behind a NAT. */
+/*
+ * Counts the servers that run in the cgroup, by their first engine's thread. Servers with one
+ * address may yet be in different cgroups, or on different hosts behind a NAT.
+ */
 static uint32_t count_servers(const hierarchy *h, const char *group)
 {
     glob_t tasks;
@@ -116,7 +121,10 @@ static uint32_t count_servers(const hierarchy *h, const char *group)
     return GW_MAX(count, 1U);
 }
 
-/* Pages that are promised but not yet touched still count as free, hence `resident`. */
+/*
+ * Checks the demand against this server's share of `spare`. The kernel counts pages that are
+ * promised but not yet touched as free, so only `resident` is taken off the demand.
+ */
 static gw_status check_share(const demand *d, uint64_t spare, const hierarchy *h, const char *group,
                              gw_error *err)
 {

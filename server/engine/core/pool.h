@@ -12,7 +12,7 @@ enum {
     GW_MAX_WAITING = 16 /* buffers that one chunk keeps before it reduces them */
 };
 
-/* Is free, granted to a lane, or filled and waiting in a chunk. */
+/* A receive buffer. It is free, granted to a lane, or filled and waiting in a chunk. */
 typedef struct gw_recv_buffer {
     gw_link link;
     gw_span span;

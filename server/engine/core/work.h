@@ -1,7 +1,7 @@
 /*
  * The engine's work queues. A handler that makes something possible elsewhere only puts the object
- * on a queue, and progress.c drains them after every event. So nothing recurses, and no module
- * calls one above it. Adding an object that is already queued does nothing.
+ * on a queue, and progress.c drains them after every event. So nothing recurses, and no module has
+ * to call one above it. Adding an object that is already queued does nothing.
  */
 #ifndef GW_SERVER_ENGINE_CORE_WORK_H
 #define GW_SERVER_ENGINE_CORE_WORK_H

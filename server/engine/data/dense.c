@@ -86,7 +86,7 @@ bool gw_dense_apply(gw_chunk *chunk, bool aborted, double scale)
         return !engine->broken && (!chunk->staging.changes.written || gw_chunk_has_room(chunk));
     if (engine->broken || !gw_chunk_has_room(chunk))
         return false;
-    if (shard->spec.options.wire && chunk->waiting_count) /* a kernel has one type for both ends */
+    if (shard->spec.options.wire && chunk->waiting_count) /* a kernel reads and writes one dtype */
         gw_sum_reduce(chunk);
     if (engine->broken)
         return false;
@@ -141,7 +141,8 @@ void gw_dense_write(gw_chunk *chunk, gw_plane plane, const void *data, bool keep
     const gw_kernels *kernels = shard->engine->config.kernels;
     bool has_twin = plane <= GW_PLANE_MASTER && chunk->planes[GW_PLANE_MASTER];
     bool merges = keeps_master && plane == GW_PLANE_VALUES && chunk->has_values;
-    const void *old = chunk->planes[plane]->span.data; /* is replaced only if it is held */
+    const void *old =
+        chunk->planes[plane]->span.data; /* stays valid: writable() retires it only if it is held */
     const float *old_master = has_twin ? chunk->planes[GW_PLANE_MASTER]->span.data : NULL;
     void *to = writable(chunk, plane);
     void *twin = has_twin
@@ -169,6 +170,7 @@ void gw_dense_write(gw_chunk *chunk, gw_plane plane, const void *data, bool keep
     gw_chunk_set_overflow(chunk, overflow);
     if (plane <= GW_PLANE_MASTER)
         gw_chunk_mark_valued(chunk);
-    else if (gw_rules[shard->spec.options.rule].first_update_sets_state) /* and would undo this */
+    else if (gw_rules[shard->spec.options.rule]
+                 .first_update_sets_state) /* and would undo this write */
         chunk->updates = GW_MAX(chunk->updates, UINT64_C(1));
 }

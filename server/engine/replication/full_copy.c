@@ -92,8 +92,9 @@ static void code_contents(gw_codec *c, contents *of)
 }
 
 /*
- * A restored tensor's first declaration may change its mode, and the two ends of a copy hear of
- * that at different times. Nobody has pushed by then, so counts that only one end keeps are zeros.
+ * Codes the last-push records, and under mode=async the `applied` counts. A restored tensor's first
+ * declaration may change its mode, and the owner and the follower hear of that at different times.
+ * Nobody has pushed by then, so counts that only one of them keeps are zeros.
  */
 static void code_ranks(gw_codec *c, gw_chunk *chunk)
 {

@@ -240,7 +240,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
            conn->ops->name);
     r->conn = conn;
     conn->eager = true;
-    r->shuns_rdma |= conn->device != NULL; /* the next time, unless another path is open */
+    r->shuns_rdma |= conn->device != NULL; /* should this link keep failing */
     r->heard = now(r);
     r->activity = conn->activity;
     gw_conn_adopt(conn, &events, r);

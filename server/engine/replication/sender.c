@@ -62,7 +62,7 @@ static void each_follower(gw_sender *sender, void (*visit)(gw_follower *follower
     }
 }
 
-/* Acts on news of what a follower has. */
+/* Call this when what a follower has is newly known. The chunk's change may then go ahead. */
 static void move_on(gw_follower *follower)
 {
     gw_follower_review(follower);

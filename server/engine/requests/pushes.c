@@ -24,7 +24,7 @@ static void take_inline(gw_rank_state *rs, gw_bytes data)
     }
     gw_recv_buffer *buffer =
         mode->wants(rs, chunk) && mode->may_grant(rs, chunk) ? gw_buffer_obtain(engine) : NULL;
-    if (!buffer) /* it is asked for again, with a grant */
+    if (!buffer) /* the gradient is asked for again, with a grant */
         return;
     memcpy(buffer->span.data, data.data, data.size);
     engine->report.bytes_in += data.size;

@@ -54,7 +54,7 @@ void gw_clocks_tick(gw_engine *engine);
 void gw_clocks_report(gw_engine *engine, gw_report *report);
 
 /*
- * These two feed the histogram. Call them for a tensor's first chunk only, so a push counts once.
+ * These two fill the histogram. Call them for a tensor's first chunk only, so a push counts once.
  */
 void gw_clock_note_read(gw_rank_state *rs, uint64_t updates);
 

@@ -146,7 +146,7 @@ static void grant(gw_lane *lane, const gw_upload *upload, gw_recv_buffer *buffer
                                            .detail = kept->push ? checksum_of(kept, bytes) : 0}});
 }
 
-/* False if the lane has to wait. */
+/* Deals with the upload's next chunk. Returns false if the lane has to wait. */
 static bool grant_one(gw_lane *lane, gw_upload *upload)
 {
     const gw_shard *shard = upload->shard;

@@ -43,8 +43,9 @@ static void set_going(gw_rank_state *rs)
 }
 
 /*
- * The hyperparameters of a step in two phases come with the decision. A gradient that its trainer
- * could not scan is staged for its norm, and takes the step's pushes in one phase along with it.
+ * Admits a push to the open step. A staged push's hyperparameters come later, with its decision. A
+ * gradient that its trainer could not scan for NaNs is staged just for its norm, and the step's
+ * unstaged pushes then wait with it.
  */
 static void admit(gw_rank_state *rs, const gw_hyper *hyper)
 {
@@ -71,7 +72,7 @@ static void admit(gw_rank_state *rs, const gw_hyper *hyper)
     set_going(rs);
 }
 
-/* The same push on a new lane: what was counted stays counted, and the rest is asked for again. */
+/* Takes the same push on a new lane: what was counted stays so, and the rest is asked for again. */
 static bool repeat(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
 {
     if (rs->push.serial == lane->open.serial)

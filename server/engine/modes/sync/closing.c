@@ -16,6 +16,7 @@
 #include "server/engine/replication/changes.h"
 #include "server/engine/replication/proposals.h"
 
+/* Ends the step that every chunk has closed, answers its pushes, and opens the next. */
 static void advance(gw_shard *shard)
 {
     gw_engine *engine = shard->engine;
@@ -113,13 +114,13 @@ static void close_if_gathered(gw_chunk *chunk)
 void gw_closing_try(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
-    if (!gw_linked(&shard->sync->begun) || chunk->step > shard->step ||
+    if (!gw_step_has_begun(shard) || chunk->step > shard->step ||
         (shard->engine->view.paused && !shard->snapshot.is_final) || shard->engine->recovering ||
         (shard->step >= shard->snapshot.limit && !shard->sync->phases.wanted))
         return;
     if (shard->sync->has_zero_copy && !shard->sync->phases.wanted && !gw_chunk_may_copy(chunk)) {
-        gw_list_add(&shard->engine->work.stalled_chunks,
-                    &chunk->stalled); /* a partial sum needs memory too */
+        /* Gradients that were counted now would be reduced, which takes memory too. */
+        gw_list_add(&shard->engine->work.stalled_chunks, &chunk->stalled);
         return;
     }
     bool in_place = gw_count_zero_copy(chunk);

@@ -137,8 +137,8 @@ static gw_authority authority_of(const gw_rank_state *rs)
 }
 
 /*
- * Pushes in one phase may share the step with unscanned ones. They count even if those trainers
- * have died before deciding, and they get no norm, so they are told here if it was not finite.
+ * Unstaged pushes may share the step with unscanned ones. They are applied even if those trainers
+ * have died before deciding. They get no norm, so their status says if it was not finite.
  */
 static void resolve_one_phase_pushes(gw_shard *shard)
 {

@@ -69,7 +69,7 @@ static bool awaited(const gw_rank_state *rs)
 
 void gw_step_begin(gw_shard *shard, uint64_t barriers)
 {
-    if (gw_linked(&shard->sync->begun))
+    if (gw_step_has_begun(shard))
         return;
     gw_list_add(&shard->engine->sync->begun, &shard->sync->begun);
     shard->sync->since = *shard->engine->config.now;
@@ -81,7 +81,7 @@ void gw_step_begin(gw_shard *shard, uint64_t barriers)
 void gw_step_review_rank(gw_rank_state *rs)
 {
     gw_shard *shard = rs->shard;
-    if (!gw_linked(&shard->sync->begun))
+    if (!gw_step_has_begun(shard))
         return;
     bool before = gw_bit(shard->sync->awaited, rs->rank), now = awaited(rs);
     gw_bit_set(shard->sync->awaited, rs->rank, now);

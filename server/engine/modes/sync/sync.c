@@ -23,7 +23,7 @@ static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter)
     if (gw_rank_is_pushing(rs))
         return false;
     uint64_t step =
-        shard->step + (gw_linked(&shard->sync->begun) && !gw_bit(shard->sync->awaited, rs->rank));
+        shard->step + (gw_step_has_begun(shard) && !gw_bit(shard->sync->awaited, rs->rank));
     step = GW_MAX(step, shard->sync->first_free);
     rs->sync->from = rs->sync->from == GW_NO_STEP ? step : GW_MAX(rs->sync->from, step);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
