@@ -3,10 +3,14 @@ list(FILTER sources EXCLUDE REGEX "/device/check/[^/]*$")
 add_library(gw_client_objects OBJECT ${sources})
 target_include_directories(gw_client_objects PRIVATE include)
 
-# The toolkit is not needed. Where its header is, the build checks our declarations against it.
+# The toolkit is not needed. Where there is CUDA 12 or later, the build checks our declarations
+# against its header.
 find_path(GW_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
           PATH_SUFFIXES include DOC "The directory of the CUDA toolkit's cuda.h")
 if(GW_CUDA_INCLUDE_DIR)
+  file(STRINGS ${GW_CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
+endif()
+if(cuda_version MATCHES "([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12000)
   add_library(gw_cuda_check OBJECT device/check/cuda.c)
   target_include_directories(gw_cuda_check SYSTEM PRIVATE ${GW_CUDA_INCLUDE_DIR})
 endif()

@@ -16,7 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS trainer/*.c)
 add_executable(device_trainer ${sources})
 target_link_libraries(device_trainer PRIVATE gradwire Threads::Threads ${CMAKE_DL_LIBS})
 
-if(GW_CUDA_INCLUDE_DIR)
+if(TARGET gw_cuda_check)
   add_library(device_cuda_check OBJECT check_cuda.c)
   target_include_directories(device_cuda_check SYSTEM PRIVATE ${GW_CUDA_INCLUDE_DIR})
 endif()

@@ -2,7 +2,6 @@
 #include "client/device/check/compare.h"
 #include "tests/device/more_api.h"
 
-#if GW_CUDA_COMPARABLE
 MORE_CUDA_CONSTANTS(GW_CHECK_CONSTANT)
 MORE_CUDA_CALLS(GW_CHECK_CALL)
 GW_CHECK_CONSTANT(sizeof(CUmemAllocationProp), sizeof(cuda_properties))
@@ -10,4 +9,3 @@ GW_CHECK_CONSTANT(offsetof(CUmemAllocationProp, location.id), offsetof(cuda_prop
 GW_CHECK_CONSTANT(offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable),
                   offsetof(cuda_properties, rdma_capable))
 GW_CHECK_CONSTANT(sizeof(CUmemAccessDesc), sizeof(cuda_access))
-#endif

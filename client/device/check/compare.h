@@ -4,9 +4,6 @@
 
 #include <cuda.h>
 
-/* An older header lacks some of the names. */
-#define GW_CUDA_COMPARABLE (CUDA_VERSION >= 12000)
-
 #define GW_SPELL(name) #name
 
 #define GW_CHECK_CONSTANT(name, value)                                                             \

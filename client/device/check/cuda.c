@@ -2,8 +2,6 @@
 #include "client/device/check/compare.h"
 #include "client/device/cuda_api.h"
 
-#if GW_CUDA_COMPARABLE
 GW_CUDA_CONSTANTS(GW_CHECK_CONSTANT)
 GW_CUDA_CALLS(GW_CHECK_CALL)
 GW_CUDA_NEWER_CALLS(GW_CHECK_CALL)
-#endif
