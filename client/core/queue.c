@@ -158,7 +158,7 @@ void gw_queue_on_save(gw_trainer *t, uint64_t id, const gw_outcome *saved)
     if (saved) {
         t->saves--;
         gw_op_finish(op, (gw_status)saved->status, saved->text);
-    } else if (op->held) {
-        op->held(op);
+    } else if (op->snapshot_taken) {
+        op->snapshot_taken(op);
     }
 }

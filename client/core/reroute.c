@@ -73,7 +73,7 @@ void gw_lane_resume(gw_trainer_lane *lane)
                                             .out_of_step = tensor->out_of_step,
                                             .staged = tensor->staged,
                                             .unscanned = gw_scan_stages(tensor),
-                                            .by_hand = tensor->state != GW_AWAITING_GROUP,
+                                            .program_decides = tensor->state != GW_AWAITING_GROUP,
                                             .empty = true}});
     }
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUMED});

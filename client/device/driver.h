@@ -2,8 +2,6 @@
 #ifndef GW_CLIENT_DEVICE_DRIVER_H
 #define GW_CLIENT_DEVICE_DRIVER_H
 
-#include <stdlib.h>
-
 #include "common/base/text.h"
 
 typedef struct gw_driver gw_driver;

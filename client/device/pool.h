@@ -20,8 +20,10 @@ typedef struct gw_device_env {
 typedef struct gw_device_pool {
     gw_device_env env;
 
-    /* Guards the contexts and their registrations. It is held across driver calls, so the event
-     * loop never takes it. */
+    /*
+     * Guards the contexts and their registrations. It stays locked across driver calls, so the
+     * event loop never takes it.
+     */
     pthread_mutex_t lock;
     gw_link contexts;
     gw_copier copier; /* started with the first context */

@@ -73,7 +73,7 @@ gw_request *gw_request_new(gw_client *client, gw_op_kind kind, gw_tensor *tensor
     gw_request *request = spare ? GW_OWNER(spare, gw_request, link) : malloc(sizeof *request);
     if (request) {
         *request = (gw_request){
-            .op = {.kind = kind, .done = on_done, .held = on_snapshot},
+            .op = {.kind = kind, .done = on_done, .snapshot_taken = on_snapshot},
             .client = client,
             .tensor = tensor,
             .ordered = {.op = &request->op, .mark = tensor ? &tensor->ordering_mark : NULL},

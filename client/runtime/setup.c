@@ -145,6 +145,16 @@ void gw_client_stop(gw_client *client)
     destroy(client);
 }
 
+/* Lanes on shm have no direct path, so device_path=direct rules them out unless they are named. */
+static void init_dialer(gw_client *client)
+{
+    gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
+    client->dialer.shm = gw_may_use(&client->settings, GW_TRANSPORT_SHM) &&
+                         (client->settings.transport == GW_TRANSPORT_SHM ||
+                          client->settings.device_path != GW_DEVICE_DIRECT);
+    client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
+}
+
 static gw_status create(const char *settings, gw_client **out, gw_error *err)
 {
     gw_client *client = calloc(1, sizeof *client);
@@ -171,11 +181,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     gw_list_init(&client->tensors);
     gw_list_init(&client->requests);
     gw_list_init(&client->spare_requests);
-    gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
-    client->dialer.shm = gw_may_use(&client->settings, GW_TRANSPORT_SHM) &&
-                         (client->settings.transport == GW_TRANSPORT_SHM ||
-                          client->settings.device_path != GW_DEVICE_DIRECT);
-    client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
+    init_dialer(client);
     client->trainer.reserve_lanes = reserve_lanes;
     client->trainer.ranked = on_ranked;
     client->trainer.round_closed = on_round_closed;

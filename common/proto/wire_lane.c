@@ -75,7 +75,7 @@ static void code_push(gw_codec *c, gw_msg *m)
     gw_code_bool(c, &m->transfer.staged);
     gw_code_bool(c, &m->transfer.unscanned);
     gw_code_bool(c, &m->transfer.out_of_step);
-    gw_code_bool(c, &m->transfer.by_hand);
+    gw_code_bool(c, &m->transfer.program_decides);
     gw_code_bool(c, &m->transfer.zero_copy);
     GW_CODE(c, m->transfer.target.address);
     gw_code_bytes(c, &m->transfer.data);

@@ -63,11 +63,11 @@ typedef struct gw_transfer {
     double weight;     /* DECIDE: the scale */
     bool staged;       /* PUSH: the step has two phases. STORE: it belongs to that step. */
     bool unscanned;    /* PUSH: it is staged only for its norm, so others may push in one phase */
-    bool by_hand;      /* PUSH: the program decides, and need not do so soon */
-    bool empty;        /* PUSH: the gradient is NULL. STAGED: all were, or had no weight. */
-    bool has_rows;     /* PUSH: it names some row of the table, on whichever engine */
-    bool joining;      /* PUSH, PULL: its sender may be out of step, and would soon skip */
-    bool out_of_step;  /* PUSH, DECIDE: its hyperparameters may be meant for another step */
+    bool program_decides; /* PUSH: the program decides, and need not do so soon */
+    bool empty;           /* PUSH: the gradient is NULL. STAGED: all were, or had no weight. */
+    bool has_rows;        /* PUSH: it names some row of the table, on whichever engine */
+    bool joining;         /* PUSH, PULL: its sender may be out of step, and would soon skip */
+    bool out_of_step;     /* PUSH, DECIDE: its hyperparameters may be meant for another step */
     bool zero_copy;    /* PUSH: the engine may read the whole gradient at the offset in `target` */
     bool peek;         /* ENTER: it asks only for the hyperparameters, and joins no step */
     bool narrow;       /* PULL: in the tensor's wire type */

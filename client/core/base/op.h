@@ -54,7 +54,7 @@ typedef struct gw_op {
     uint64_t number;  /* a count of updates or rows, in or out; the bytes of an array or of state */
     const char *text; /* a directory, an alias's target, or the reason for an abort */
     void (*done)(struct gw_op *op);
-    void (*held)(struct gw_op *op); /* GW_OP_SAVE: the servers have a snapshot; may be NULL */
+    void (*snapshot_taken)(struct gw_op *op); /* for GW_OP_SAVE, before `done`; may be NULL */
 
     /* Set by any thread, at any time. */
     _Atomic bool awaited; /* the program has begun to wait for this request */

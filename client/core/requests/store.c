@@ -71,9 +71,8 @@ bool gw_store_phase_done(gw_handle *tensor)
         if (replaces_mean(tensor) && !tensor->store_outcome)
             note_replacement(tensor);
         start(tensor, GW_STORE_UNLOCK);
-    } else if (tensor->store_outcome ==
-               GW_ERR_BUSY) { /* a snapshot was in the way, and is taken by now */
-        lock(tensor);
+    } else if (tensor->store_outcome == GW_ERR_BUSY) {
+        lock(tensor); /* a snapshot was in the way, and has been taken by now */
     } else {
         note_outcome(tensor);
         return true;

@@ -56,7 +56,7 @@ static void send_push(gw_part *part, gw_msg *msg)
     body->weight = op->refused ? 0 : op->weight;
     body->hyper = tensor->hyper;
     body->staged = tensor->state == GW_STAGING;
-    body->by_hand = op->kind == GW_OP_STAGE;
+    body->program_decides = op->kind == GW_OP_STAGE;
     body->unscanned = gw_scan_stages(tensor);
     body->empty = !op->in.data || op->refused;
     body->joining = is_joining(tensor);

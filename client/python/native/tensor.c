@@ -25,7 +25,7 @@ typedef enum {
 
 /* ---- Declaring ---- */
 
-/* A tensor that gets no first values is dropped, so that its name can be declared again. */
+/* A tensor that gets no initial values is dropped, so that its name can be declared again. */
 static PyObject *declare(py_handle *self, const py_view *values, const char *settings, bool pull)
 {
     char failure[GW_ERROR_BYTES];

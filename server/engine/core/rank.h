@@ -29,7 +29,7 @@ typedef struct gw_rank_push {
     uint64_t op, step, barriers, clock;
     double weight;
     uint32_t plane, rows;
-    bool empty, has_rows, joining, by_hand, unscanned, out_of_step, staged;
+    bool empty, has_rows, joining, program_decides, unscanned, out_of_step, staged;
 
     bool zero_copy;        /* the gradient is read in place, from the trainer's shared memory */
     uint64_t zero_copy_at; /* its offset there */

@@ -110,7 +110,7 @@ static gw_rank_push record_of(const gw_lane *lane, const gw_transfer *push)
                           .joining = push->joining,
                           .out_of_step = push->out_of_step,
                           .staged = push->staged,
-                          .by_hand = push->by_hand};
+                          .program_decides = push->program_decides};
 }
 
 gw_announced gw_admission_announce(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)

@@ -61,7 +61,7 @@ static bool is_at_rest(const gw_shard *shard)
          rs++) {
         const gw_rank_push *push = &rs->push;
         if (push->state == GW_PUSH_PARKED ||
-            (push->state == GW_PUSH_ADMITTED && (push->decided || !push->by_hand)))
+            (push->state == GW_PUSH_ADMITTED && (push->decided || !push->program_decides)))
             return false;
     }
     return true;
