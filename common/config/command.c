@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base/text.h"
+
 void gw_flag_spell(const char *name, char out[GW_FLAG_BYTES])
 {
     snprintf(out, GW_FLAG_BYTES, "--%s", name);
@@ -72,4 +74,11 @@ void gw_command_print_help(const gw_command *command)
     for (size_t i = 0; i < gw_settings_table.count; i++)
         if (gw_command_lists(command, &gw_settings_table.rows[i]))
             print_setting(&gw_settings_table.rows[i]);
+}
+
+int gw_command_refuse(const gw_command *command, const gw_error *err)
+{
+    gw_print_line(stderr, "gradwire: %s", err->text);
+    gw_print_line(stderr, "usage: %s", command->synopses[0].line);
+    return GW_EXIT_USAGE;
 }

@@ -74,4 +74,7 @@ int gw_help_summary_length(const gw_setting *row);
 /* Prints the text of --help on standard output. */
 void gw_command_print_help(const gw_command *command);
 
+/* Prints a mistake and the command's synopsis on standard error. Returns GW_EXIT_USAGE. */
+int gw_command_refuse(const gw_command *command, const gw_error *err);
+
 #endif

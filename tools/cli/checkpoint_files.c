@@ -116,11 +116,8 @@ static int run(const gw_command *command, action *act, int argc, char **argv)
     gw_command_line line = {.options = &args};
     gw_error err;
     if (gw_flags_parse(command, argc, argv, &line, &err) ||
-        (!line.help && read_paths(command, line.operands, &args, &err))) {
-        gw_print_line(stderr, "gradwire: %s", err.text);
-        gw_print_line(stderr, "usage: %s", command->synopses[0].line);
-        return GW_EXIT_USAGE;
-    }
+        (!line.help && read_paths(command, line.operands, &args, &err)))
+        return gw_command_refuse(command, &err);
     if (line.help) {
         gw_command_print_help(command);
         return GW_EXIT_OK;

@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "common/base/list.h"
-#include "common/base/text.h"
 #include "common/config/conflicts.h"
 #include "common/config/flags.h"
 #include "tools/cli/reference.h"
@@ -49,11 +48,8 @@ static int list(const gw_command *command, int argc, char **argv)
     settings_options options = {0};
     gw_command_line line = {.options = &options};
     gw_error err;
-    if (gw_flags_parse(command, argc, argv, &line, &err)) {
-        gw_print_line(stderr, "gradwire: %s", err.text);
-        gw_print_line(stderr, "usage: %s", command->synopses[0].line);
-        return GW_EXIT_USAGE;
-    }
+    if (gw_flags_parse(command, argc, argv, &line, &err))
+        return gw_command_refuse(command, &err);
     if (line.help) {
         gw_command_print_help(command);
         return GW_EXIT_OK;
