@@ -95,6 +95,7 @@ bool gw_save_queue_add(gw_save_queue *queue, gw_save_request request, const char
         return false;
     }
     *queued = request;
+    queued->link = (gw_link){0};
     gw_list_add(&queue->requests, &queued->link);
     queue->count++;
     return true;
