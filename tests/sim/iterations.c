@@ -290,7 +290,7 @@ static bool may_have_drifted(void)
 {
     return run.newcomers_epoch != NO_EPOCH || any_trainer_harmed() ||
            sim_coordinator_process()->cut_off ||
-           (sim_plan_has(SIM_QUORUM) && plan.settings.trainers > 1);
+           (sim_plan_has(SIM_QUORUM) && gw_rank_count(&plan.settings) > 1);
 }
 
 static bool was_flushed(const gw_manifest *manifest)

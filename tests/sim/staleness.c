@@ -27,8 +27,9 @@ typedef struct push {
     struct push *next;
     const sim_progress *trainer;
     sim_tag gradient;
-    uint64_t barriers, number;
-    bool bounded; /* its trainer was in step when it made it */
+    uint64_t barriers, ordinal; /* its place in the program */
+    uint64_t number;            /* on its trainer's clock, which adds what that had skipped */
+    bool bounded;               /* its trainer was in step when it made it */
     bool done, to_save;
 } push;
 
@@ -92,10 +93,18 @@ void sim_progress_call(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
                    .trainer = trainer,
                    .gradient = gradient,
                    .barriers = trainer->called.barriers,
+                   .ordinal = trainer->called.pushes[tensor],
                    .number = trainer->called.pushes[tensor] + skipped(trainer, tensor),
                    .bounded = in_step(trainer, tensor)};
     pushes[tensor] = made;
     tally.async_pushes++;
+}
+
+/* A trainer may skip while a push is queued behind a pull, and the push then gets a later number.
+ */
+static uint64_t number_of(const push *p, uint32_t tensor)
+{
+    return p->done ? p->number : GW_MAX(p->number, p->ordinal + skipped(p->trainer, tensor));
 }
 
 void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, sim_tag gradient)
@@ -106,8 +115,12 @@ void sim_progress_done(sim_progress *trainer, gw_op_kind kind, uint32_t tensor, 
     move_on(&trainer->done, kind, tensor, gradient);
     if (gradient)
         trainer->done.skipped[tensor] = skipped(trainer, tensor);
-    for (push *p = pushes[tensor]; p; p = p->next)
-        p->done |= p->gradient == gradient;
+    for (push *p = pushes[tensor]; p; p = p->next) {
+        if (p->gradient != gradient)
+            continue;
+        p->number = number_of(p, tensor);
+        p->done = true;
+    }
 }
 
 static bool has(uint32_t tensor, sim_tag version, uint64_t chunk, sim_tag gradient)
@@ -132,8 +145,8 @@ void sim_check_staleness(const sim_progress *reader, uint32_t tensor, uint64_t c
             reader->rank, tensor, own, other->rank);
     }
     for (const push *p = pushes[tensor]; p; p = p->next) {
-        bool bounded =
-            p->bounded && !p->trainer->process->harm && p->barriers == barriers && p->number <= due;
+        bool bounded = p->bounded && !p->trainer->process->harm && p->barriers == barriers &&
+                       number_of(p, tensor) <= due;
         if (bounded || (p->done && (p->trainer == reader || p->barriers < barriers)))
             SIM_REQUIRE(has(tensor, version, chunk, p->gradient),
                         "rank %u pulled chunk %" PRIu64 " of tensor %u without push %" PRIu64
