@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/world.h"

@@ -8,18 +8,18 @@
 #include "tests/sim/verdict.h"
 #include "tests/sim/world.h"
 
-typedef struct life {
+typedef struct coordinator {
     sim_process process;
     sim_listener listener;
     gw_coordinator *logic;
     sim_term *term; /* NULL unless it can be replaced */
-} life;
+} coordinator;
 
-static life *latest;
+static coordinator *latest;
 
 static void tick(sim_process *process)
 {
-    life *it = GW_OWNER(process, life, process);
+    coordinator *it = GW_OWNER(process, coordinator, process);
     const gw_job_outcome *outcome = gw_coordinator_outcome(it->logic);
     gw_coordinator_tick(it->logic);
     if (it->term)
@@ -30,7 +30,7 @@ static void tick(sim_process *process)
 
 static void destroy(sim_process *process)
 {
-    life *it = GW_OWNER(process, life, process);
+    coordinator *it = GW_OWNER(process, coordinator, process);
     process->outcome = gw_coordinator_outcome(it->logic)->failure;
     if (it == latest)
         sim_verdict_note_outcome(it->logic);
@@ -38,17 +38,17 @@ static void destroy(sim_process *process)
     it->logic = NULL;
 }
 
-static void on_guest(sim_listener *listener, uint32_t engine, gw_conn *conn)
+static void on_connection(sim_listener *listener, uint32_t engine, gw_conn *conn)
 {
     (void)engine;
-    gw_coordinator_accept(GW_OWNER(listener, life, listener)->logic, conn);
+    gw_coordinator_accept(GW_OWNER(listener, coordinator, listener)->logic, conn);
 }
 
 void sim_coordinator_take_over(uint16_t port, gw_bytes state)
 {
-    life *it = latest = SIM_NEW(life);
+    coordinator *it = latest = SIM_NEW(coordinator);
     it->process = (sim_process){.tick = tick, .destroy = destroy};
-    it->listener = (sim_listener){&it->process, true, on_guest};
+    it->listener = (sim_listener){&it->process, true, on_connection};
     sim_process_start(&it->process, "coordinator", port);
     gw_coordinator_config config = {.host = sim_storage_open(&it->process),
                                     .settings = &plan.settings,

@@ -9,7 +9,7 @@ enum { MAX_PORTS = 128, MAX_PARTITIONS = 128 };
 struct gw_dial {
     gw_dial_request request;
     sim_process *process;
-    sim_event knock, answer, deadline;
+    sim_event arrival, answer, deadline;
     gw_conn *conn;
     gw_status status;
     bool over;
@@ -67,9 +67,9 @@ static sim_conn_kind kind_for(const gw_dial_request *request)
     return plan.rdma && !request->avoid_rdma ? SIM_RDMA_LANE : SIM_TCP_LANE;
 }
 
-static void on_knock(sim_event *event)
+static void on_arrival(sim_event *event)
 {
-    gw_dial *dial = GW_OWNER(event, gw_dial, knock);
+    gw_dial *dial = GW_OWNER(event, gw_dial, arrival);
     sim_listener *listener = listeners[dial->request.address.port];
     sim_process *host = listener ? listener->process : NULL;
     if (dial->over)
@@ -123,10 +123,10 @@ static gw_dial *start(gw_dialer *dialer, const gw_dial_request *request)
     gw_dial *dial = SIM_NEW(gw_dial);
     *dial = (gw_dial){.request = *request,
                       .process = process,
-                      .knock = {.run = on_knock},
+                      .arrival = {.run = on_arrival},
                       .answer = {.run = on_answer, .process = process},
                       .deadline = {.run = on_deadline, .process = process}};
-    sim_after(&dial->knock, sim_latency());
+    sim_after(&dial->arrival, sim_latency());
     sim_after(&dial->deadline, request->timeout);
     return dial;
 }

@@ -14,7 +14,7 @@ void sim_routes_reset(void);
 void sim_listen(uint16_t port, sim_listener *listener);
 gw_context sim_context(sim_process *process, gw_settings *settings);
 
-/* Holds back traffic between two processes until then. If `b` is NULL, all traffic of `a`. */
+/* Holds back traffic between two processes until `until`. If `b` is NULL, all traffic of `a`. */
 void sim_partition(const sim_process *a, const sim_process *b, gw_time until);
 
 /* When traffic can next pass, which may be in the past. */

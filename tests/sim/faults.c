@@ -88,7 +88,7 @@ static void strike_mildly(sim_conn *conn)
 }
 
 /* A trainer's last messages to a server may arrive late, and the news of its death later still. */
-static void delay_last_words(const sim_process *trainer, const sim_process *server)
+static void delay_last_messages(const sim_process *trainer, const sim_process *server)
 {
     if (world.now < calm_until)
         return;
@@ -120,7 +120,7 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     }
     victim->harm = SIM_HARMED;
     if (is_trainer(victim) && peer->session && sim_one_in(2))
-        delay_last_words(victim, peer);
+        delay_last_messages(victim, peer);
     if (kind == 0) {
         pause_for(victim, outage);
     } else if (kind == 1) {
@@ -135,7 +135,7 @@ static void strike_gravely(sim_process *victim, const sim_process *peer)
     }
 }
 
-/* None of these is a harm: the job must go on, under this coordinator or the next. */
+/* These faults do not set `harm`: the job must go on, under this coordinator or the next. */
 static void strike_coordinator(sim_event *event)
 {
     sim_process *victim = (sim_process *)sim_coordinator_process();
@@ -213,7 +213,7 @@ static void strike_after(void (*run)(sim_event *), sim_conn *conn, gw_time delay
 
 /* ---- Moments too short for faults at random times to find. `conn` is the receiver's end. ---- */
 
-static bool supplies_first_values(const sim_conn *conn, const gw_msg *msg)
+static bool supplies_initial_values(const sim_conn *conn, const gw_msg *msg)
 {
     return msg->type == GW_MSG_STORE && msg->transfer.attempt && may_die(conn->peer->process);
 }
@@ -233,7 +233,7 @@ static bool awaits_decision(const sim_conn *conn, const gw_msg *msg)
 
 static bool is_indispensable_push(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_PUSH && plan.marks && !plan.settings.min_trainers &&
+    return msg->type == GW_MSG_PUSH && plan.ends_iterations && !plan.settings.min_trainers &&
            *plan.settings.checkpoint_dir && may_die(conn->peer->process);
 }
 
@@ -269,12 +269,12 @@ static void crash_sender(sim_event *event)
         return;
     sender->harm = SIM_HARMED;
     if (is_trainer(sender))
-        delay_last_words(sender, conn->process);
+        delay_last_messages(sender, conn->process);
     crash(sender);
 }
 
 /* From now until it crashes, the sender reaches no other server than this one. */
-static void strand_sender(sim_event *event)
+static void isolate_sender(sim_event *event)
 {
     sim_conn *conn = GW_OWNER(event, fault, event)->conn;
     sim_process *sender = conn->peer->process;
@@ -299,11 +299,12 @@ static const struct {
     void (*strike)(sim_event *event);
     uint32_t odds, latencies; /* for each such message, and the longest delay */
 } moments[] = {
-    {supplies_first_values, crash_sender, 30, 2}, /* its values land after the next root's */
+    {supplies_initial_values, crash_sender, 30,
+     2},                                          /* its values land after those of the next root */
     {is_replacements_gradient, break_lane, 4, 0}, /* the step is decided before it has the norm */
-    {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a sealed step */
+    {awaits_decision, crash_sender, 8, 0},        /* the new owner inherits a prepared step */
     {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */
-    {is_only_trainers_new_rate, strand_sender, 4, 0},       /* only some shards hear of the rate */
+    {is_only_trainers_new_rate, isolate_sender, 4, 0},      /* only some shards hear of the rate */
     {decides_after_a_barrier, crash_sender_in_sight, 2, 0}, /* the others have yet to decide */
 };
 

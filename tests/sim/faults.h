@@ -1,4 +1,4 @@
-/* Faults strike where messages flow, so that they fall in the middle of things. */
+/* Injects faults. They are timed by messages, so that they fall in the middle of an exchange. */
 #ifndef GW_SIM_FAULTS_H
 #define GW_SIM_FAULTS_H
 

@@ -1,5 +1,5 @@
 /*
- * While only the first trainers take synchronous steps, the job goes through one sequence of
+ * While only the initial trainers take synchronous steps, the job goes through one sequence of
  * iterations: in each epoch, as many as its busiest rank runs. A checkpoint must then have the
  * steps of some prefix of that sequence, or say that it does not.
  */
@@ -24,16 +24,16 @@ typedef struct place {
 } place;
 
 static struct {
-    uint32_t begun[SIM_MAX_EPOCHS]; /* iterations, by the first trainers */
+    uint32_t begun[SIM_MAX_EPOCHS]; /* iterations, by the initial trainers */
     uint32_t latest_epoch;          /* in which anyone has taken a step */
     uint32_t newcomers_epoch;       /* the first in which another trainer has */
     uint32_t ambiguous_epoch; /* the first in which pushes do not show where an iteration ends */
-    uint64_t flushed[SIM_MAX_EPOCHS]; /* a bit for each place at which a first trainer did */
+    uint64_t flushed[SIM_MAX_EPOCHS]; /* a bit for each iteration after which an initial trainer
+                                         sent its state */
     bool newcomer_flushed;
-    uint64_t save_id;  /* of the latest snapshot */
-    gw_time attempted; /* when the save under way began */
-    bool restarted; /* the save began again after its trainer had gone on, which may now wait for it
-                     */
+    uint64_t save_id;                  /* of the latest snapshot */
+    gw_time attempted;                 /* when the save under way began */
+    bool restarted;                    /* the save started over after its trainer had gone on */
     uint64_t trained[SIM_MAX_TENSORS]; /* as trainers were told before the job began to end */
     uint64_t saved[SIM_MAX_TENSORS];   /* in the newest checkpoint of checkpoint_dir */
     uint64_t failed_writes;            /* the tally's, at the start */
@@ -159,7 +159,7 @@ static place find_place(const gw_manifest *manifest, bool overrun)
 
 /*
  * Under a quorum, after a death that the job outlived, and wherever a newcomer trains alone,
- * tensors can drift apart for good. With even data, one first trainer that lives on keeps them
+ * tensors can drift apart for good. With even data, one initial trainer that lives on keeps them
  * together.
  */
 static bool follows_the_sequence(const gw_manifest *manifest)
@@ -238,7 +238,7 @@ static void check_attached(const gw_manifest *manifest, const gw_ckpt_attached *
     ++*(exact ? &tally.exact_states : &tally.overdue_states);
 }
 
-/* Either of these loses a snapshot that was being written. A join or a drain must wait for it. */
+/* Only these may discard the snapshot of a save that a trainer asked for. A resize must wait. */
 static bool lost_a_server_or_coordinator(void)
 {
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
@@ -262,7 +262,10 @@ void sim_iterations_note_attempt(void)
     run.attempted = world.now;
 }
 
-/* A coordinator that takes over may not know what the last one had saved. */
+/*
+ * Checks that a checkpoint was asked for or has a new step. A coordinator that takes over may not
+ * know what the last one had saved.
+ */
 static void check_needed(const gw_manifest *manifest)
 {
     bool any_step = false;
@@ -280,7 +283,8 @@ static void check_place(const gw_manifest *manifest, place at)
         tally.whole_iterations++;
         return;
     }
-    SIM_REQUIRE(!plan.marks && (is_ambiguous() || find_place(manifest, true).epoch != NO_EPOCH),
+    SIM_REQUIRE(!plan.ends_iterations &&
+                    (is_ambiguous() || find_place(manifest, true).epoch != NO_EPOCH),
                 "the checkpoint of step %" PRIu64 " lies within an iteration", manifest->step);
     tally.unmarked_changes++;
 }
@@ -339,7 +343,7 @@ void sim_iterations_check_halt(const gw_manifest *read)
 {
     if (!sim_coordinator() || !follows_the_sequence(read) || is_ambiguous())
         return;
-    SIM_REQUIRE(find_place(read, !plan.marks).epoch != NO_EPOCH,
+    SIM_REQUIRE(find_place(read, !plan.ends_iterations).epoch != NO_EPOCH,
                 "a survivor has read an iteration that is half applied");
     tally.whole_halts++;
 }

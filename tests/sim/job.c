@@ -1,4 +1,3 @@
-/* One run: a job, and perhaps a second that restores its checkpoint. */
 #include "tests/sim/job.h"
 
 #include "tests/sim/arrays.h"
@@ -13,7 +12,7 @@
 #include "tests/sim/ledger/versions.h"
 #include "tests/sim/ledger/weights.h"
 #include "tests/sim/ledger/writes.h"
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/reduce.h"
 #include "tests/sim/restore.h"
@@ -34,7 +33,7 @@ void sim_job_observe(const sim_conn *conn, const gw_msg *msg)
     sim_decisions_observe(conn, msg);
     sim_iterations_observe(conn, msg);
     sim_survivor_observe(conn->process, msg);
-    if (msg->type == GW_MSG_STORE) /* which may overwrite a version that nobody has seen */
+    if (msg->type == GW_MSG_STORE) /* a write may replace a version that the ledger has not seen */
         sim_servers_publish();
 }
 

@@ -1,3 +1,4 @@
+/* One run: a job, and perhaps a second that restores its checkpoint. */
 #ifndef GW_SIM_JOB_H
 #define GW_SIM_JOB_H
 

@@ -9,8 +9,8 @@
 #include "tests/sim/dial.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/job.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
-#include "tests/sim/server.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/world.h"
 
@@ -18,18 +18,25 @@ enum { LARGEST_INLINE = 16 }; /* on rdma; stands for GW_INLINE_BYTES */
 
 #define LONGEST_STALL (50 * GW_MS)
 
-typedef struct loan {
+/* A payload whose sender has yet to hear that it may reuse the buffer. */
+typedef struct outgoing {
     gw_link link;
     gw_payload payload;
-} loan;
+} outgoing;
 
-typedef enum { FRAME, WRITE, OFFER, RECEIPT, HANG_UP } send_kind;
+typedef enum {
+    FRAME,   /* a message with its payload, if any, inline */
+    WRITE,   /* as an RDMA WRITE, to the place that the receiver exposed */
+    READ,    /* the receiver fetches the payload, as with an RDMA READ */
+    RECEIPT, /* tells the sender that a WRITE or a READ is over */
+    HANG_UP
+} send_kind;
 
 typedef struct pending {
     gw_link link;
     send_kind kind;
     gw_time due;
-    loan *loan; /* the sender's, and gone once that has closed */
+    outgoing *outgoing; /* the sender's, and gone once that has closed */
     gw_remote target;
     gw_span place;
     bool half_landed;
@@ -39,105 +46,14 @@ typedef struct pending {
 
 static size_t conns_open;
 
-enum { MAX_SHARED = 1 << 16 };
-static const char *shared[MAX_SHARED], *originals[MAX_SHARED];
-static bool given_back[MAX_SHARED];
-static size_t shared_count;
+/* ---- Payloads ---- */
 
-/* ---- Memory ---- */
-
-static sim_memory *memory_of(gw_span span)
+static void *finish_payload(outgoing *sent)
 {
-    return GW_OWNER(span.region, sim_memory, region);
-}
-
-gw_span sim_memory_new(size_t bytes)
-{
-    sim_memory *memory = sim_calloc(sizeof *memory + bytes);
-    memory->region.base = memory + 1;
-    memory->region.bytes = bytes;
-    return (gw_span){memory->region.base, &memory->region};
-}
-
-/* Its offset is its number, in the upper half. */
-gw_span sim_memory_new_shared(size_t bytes)
-{
-    gw_span span = sim_memory_new(bytes);
-    gw_region *region = &memory_of(span)->region;
-    SIM_REQUIRE(shared_count < MAX_SHARED, "too many buffers are shared");
-    region->shared = region;
-    region->offset = (uint64_t)shared_count << 32;
-    given_back[shared_count] = false;
-    originals[shared_count] = NULL;
-    shared[shared_count++] = region->base;
-    return span;
-}
-
-void sim_memory_keep_original(gw_span span)
-{
-    if (gw_span_shared(span))
-        originals[span.region->offset >> 32] =
-            memcpy(sim_alloc(span.region->bytes + 1), span.region->base, span.region->bytes);
-}
-
-void sim_memory_abandon(gw_span span)
-{
-    if (!gw_span_shared(span) || !shared[span.region->offset >> 32])
-        return;
-    shared[span.region->offset >> 32] =
-        memcpy(sim_alloc(span.region->bytes + 1), span.region->base, span.region->bytes);
-    memory_of(span)->region.shared = NULL;
-}
-
-/*
- * A server that has yet to hear of its eviction, or that its partitions have moved, still has the
- * mapping, and can publish nothing.
- */
-static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
-{
-    const sim_conn *c = GW_OWNER(conn, sim_conn, conn);
-    (void)bytes;
-    SIM_REQUIRE(!given_back[offset >> 32] || c->process->harm ||
-                    sim_server_is_behind(c->process, c->peer->process),
-                "an engine reads a gradient whose request has ended");
-    tally.deposed_reads += given_back[offset >> 32];
-    tally.loans++;
-    if (originals[offset >> 32] && sim_server_is_behind(c->process, c->peer->process))
-        return originals[offset >> 32] + (uint32_t)offset;
-    return shared[offset >> 32] + (uint32_t)offset;
-}
-
-void sim_memory_free(gw_span span, const char *what)
-{
-    if (!span.region)
-        return;
-    SIM_REQUIRE(!memory_of(span)->transfers, "%s was given up during a transfer", what);
-    if (gw_span_shared(span))
-        given_back[span.region->offset >> 32] = true;
-    sim_memory_abandon(span);
-    free(memory_of(span));
-}
-
-static void borrow(gw_span span, uint32_t bytes)
-{
-    if (!span.region)
-        return;
-    if (!span.region) /* it is a lane's own, for a chunk that is converted on its way */
-        return;
-    size_t offset = (size_t)((char *)span.data - (char *)span.region->base);
-    SIM_REQUIRE(offset <= span.region->bytes && bytes <= span.region->bytes - offset,
-                "a transfer reaches outside its buffer");
-    memory_of(span)->transfers++;
-}
-
-static void *repay(loan *lent)
-{
-    void *cookie = lent->payload.cookie;
-    if (lent->payload.span.region)
-        if (lent->payload.span.region)
-            memory_of(lent->payload.span)->transfers--;
-    gw_list_remove(&lent->link);
-    free(lent);
+    void *cookie = sent->payload.cookie;
+    sim_memory_let_go(sent->payload.span);
+    gw_list_remove(&sent->link);
+    free(sent);
     return cookie;
 }
 
@@ -156,8 +72,7 @@ static pending *first_of(const gw_link *sends)
 
 static void let_go_of_place(pending *p)
 {
-    if (p->place.region)
-        memory_of(p->place)->transfers--;
+    sim_memory_let_go(p->place);
     p->place.region = NULL;
 }
 
@@ -209,26 +124,26 @@ static void on_flush(sim_event *event)
     sim_conn *c = GW_OWNER(event, sim_conn, flush);
     for (gw_link *link; (link = gw_list_pop(&c->outbox));) {
         pending *p = GW_OWNER(link, pending, link);
-        loan *copied = p->kind == FRAME ? p->loan : NULL;
-        if (p->loan && (p->kind == FRAME || p->kind == WRITE))
-            copy_half(p->bytes + p->frame_bytes, p->loan->payload.span.data, p->payload_bytes,
+        outgoing *copied = p->kind == FRAME ? p->outgoing : NULL;
+        if (p->outgoing && (p->kind == FRAME || p->kind == WRITE))
+            copy_half(p->bytes + p->frame_bytes, p->outgoing->payload.span.data, p->payload_bytes,
                       true);
         transmit(c, p);
         if (copied) {
             sim_after(event, sim_latency() / 4);
-            c->conn.events->sent(c->conn.owner, repay(copied));
+            c->conn.events->sent(c->conn.owner, finish_payload(copied));
             return;
         }
     }
 }
 
-static void lend(sim_conn *c, pending *p, const gw_payload *payload)
+static void attach_payload(sim_conn *c, pending *p, const gw_payload *payload)
 {
-    p->loan = sim_calloc(sizeof *p->loan);
-    p->loan->payload = *payload;
+    p->outgoing = sim_calloc(sizeof *p->outgoing);
+    p->outgoing->payload = *payload;
     p->target = payload->target;
-    gw_list_add(&c->loans, &p->loan->link);
-    borrow(payload->span, p->payload_bytes);
+    gw_list_add(&c->payloads, &p->outgoing->link);
+    sim_memory_hold(payload->span, p->payload_bytes);
     copy_half(p->bytes + p->frame_bytes, payload->span.data, p->payload_bytes, false);
 }
 
@@ -240,23 +155,23 @@ static void send_message(gw_conn *conn, const gw_msg *msg, const gw_payload *pay
     frame.size = 0;
     gw_frame_write(&frame, msg);
     bool one_sided = c->kind == SIM_RDMA_LANE && msg->payload > LARGEST_INLINE;
-    send_kind kind = !one_sided ? FRAME : msg->type == GW_MSG_DATA ? WRITE : OFFER;
+    send_kind kind = !one_sided ? FRAME : msg->type == GW_MSG_DATA ? WRITE : READ;
     pending *p = new_pending_send(kind, frame.size + msg->payload);
     p->frame_bytes = (uint32_t)frame.size;
     p->payload_bytes = msg->payload;
     memcpy(p->bytes, frame.data, frame.size);
     if (payload)
-        lend(c, p, payload);
+        attach_payload(c, p, payload);
     gw_list_add(&c->outbox, &p->link);
     sim_after(&c->flush, payload ? sim_latency() / 2 : 0);
 }
 
-static void send_receipt(sim_conn *c, loan *lent)
+static void send_receipt(sim_conn *c, outgoing *sent)
 {
     if (c->closed)
         return;
     pending *p = new_pending_send(RECEIPT, 0);
-    p->loan = lent;
+    p->outgoing = sent;
     gw_list_add(&c->outbox, &p->link);
     sim_after(&c->flush, 0);
 }
@@ -267,19 +182,18 @@ static void close_conn(gw_conn *conn)
 {
     sim_conn *c = GW_OWNER(conn, sim_conn, conn);
     SIM_REQUIRE(!c->closed, "%s closed a connection twice", c->process->log.who);
-    bool says_last_words =
-        !c->process->ended && c->kind != SIM_RDMA_LANE && gw_list_empty(&c->loans);
+    bool flushes = !c->process->ended && c->kind != SIM_RDMA_LANE && gw_list_empty(&c->payloads);
     c->closed = true;
     conns_open--;
-    for (gw_link *link; says_last_words && (link = gw_list_pop(&c->outbox));)
+    for (gw_link *link; flushes && (link = gw_list_pop(&c->outbox));)
         transmit(c, GW_OWNER(link, pending, link));
     if (!c->process->vanished)
         transmit(c, new_pending_send(HANG_UP, 0));
     discard_all(&c->outbox);
     discard_all(&c->inbox);
     discard_all(&c->fetches);
-    for (gw_link *link; (link = gw_list_pop(&c->loans));)
-        repay(GW_OWNER(link, loan, link));
+    for (gw_link *link; (link = gw_list_pop(&c->payloads));)
+        finish_payload(GW_OWNER(link, outgoing, link));
 }
 
 static void fail(sim_conn *c)
@@ -317,10 +231,10 @@ static void place(sim_conn *c, pending *p)
     SIM_REQUIRE(c->conn.events->place(c->conn.owner, &msg, &p->place),
                 "%s has no place for a payload from %s", c->process->log.who,
                 c->peer->process->log.who);
-    borrow(p->place, p->payload_bytes);
+    sim_memory_hold(p->place, p->payload_bytes);
 }
 
-/* The pending send is in no list, and is freed. */
+/* Hands the message to its receiver, and frees `p`, which must be in no list. */
 static void deliver(sim_conn *c, pending *p)
 {
     gw_msg msg = message_in(p);
@@ -334,7 +248,7 @@ static void deliver(sim_conn *c, pending *p)
     }
     c->conn.events->message(c->conn.owner, &msg);
     if (p->kind != FRAME)
-        send_receipt(c, p->loan);
+        send_receipt(c, p->outgoing);
     free(p);
 }
 
@@ -355,7 +269,7 @@ static void take_first(sim_conn *c)
 {
     pending *p = GW_OWNER(gw_list_pop(&c->inbox), pending, link);
     c->conn.activity++;
-    if (p->payload_bytes && p->kind != OFFER) {
+    if (p->payload_bytes && p->kind != READ) {
         land_half(c, p);
         if (!p->half_landed) {
             p->half_landed = true;
@@ -364,12 +278,12 @@ static void take_first(sim_conn *c)
             return;
         }
     }
-    if (p->kind == OFFER) {
+    if (p->kind == READ) {
         place(c, p);
         gw_list_add(&c->fetches, &p->link);
         sim_after(&c->fetch, sim_latency());
     } else if (p->kind == RECEIPT) {
-        void *cookie = repay(p->loan);
+        void *cookie = finish_payload(p->outgoing);
         free(p);
         c->conn.events->sent(c->conn.owner, cookie);
     } else if (p->kind == HANG_UP) {
@@ -381,7 +295,7 @@ static void take_first(sim_conn *c)
     }
 }
 
-/* False if the event has been put off, perhaps for ever. */
+/* Whether traffic passes now. If not, the event is put off, perhaps for ever. */
 static bool passable(sim_conn *c, sim_event *event, gw_time due)
 {
     if (c->kind != SIM_MAILBOX)
@@ -411,7 +325,7 @@ static void on_fetch(sim_event *event)
         return;
     }
     c->conn.activity++;
-    copy_half(p->place.data, p->loan->payload.span.data, p->payload_bytes, p->half_landed);
+    copy_half(p->place.data, p->outgoing->payload.span.data, p->payload_bytes, p->half_landed);
     sim_after(event, sim_latency() / 2);
     if (p->half_landed)
         deliver(c, GW_OWNER(gw_list_pop(&c->fetches), pending, link));
@@ -426,6 +340,13 @@ static gw_remote expose(gw_conn *conn, gw_span span)
 {
     GW_OWNER(conn, sim_conn, conn)->exposed = span.region;
     return (gw_remote){.address = (uint64_t)((char *)span.data - (char *)span.region->base)};
+}
+
+static const void *reach(gw_conn *conn, uint64_t offset, uint64_t bytes)
+{
+    const sim_conn *c = GW_OWNER(conn, sim_conn, conn);
+    (void)bytes;
+    return sim_memory_reach(c->process, c->peer->process, offset);
 }
 
 static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
@@ -449,7 +370,7 @@ static sim_conn *new_end(sim_process *process, sim_conn_kind kind)
     gw_list_init(&c->outbox);
     gw_list_init(&c->inbox);
     gw_list_init(&c->fetches);
-    gw_list_init(&c->loans);
+    gw_list_init(&c->payloads);
     conns_open++;
     return c;
 }
@@ -460,11 +381,6 @@ sim_conn *sim_connect(sim_process *a, sim_process *b, sim_conn_kind kind)
     near->peer = far;
     far->peer = near;
     return near;
-}
-
-void sim_memory_reset(void)
-{
-    shared_count = 0;
 }
 
 size_t sim_conns_open(void)

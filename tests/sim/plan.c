@@ -39,7 +39,7 @@ double sim_lr_of(const gw_op *op, uint32_t tensor)
     return op->tuned ? op->hyper.lr : plan.tensors[tensor].first_lr;
 }
 
-/* One that takes the name of a dropped tensor has another length. */
+/* A tensor that takes the name of a dropped one has another length, which tells the two apart. */
 uint32_t sim_tensor_of(const gw_spec *spec)
 {
     for (uint32_t i = 0; i < plan.tensor_count; i++)
@@ -165,16 +165,17 @@ static void draw_iterations(void)
 {
     sim_tensor *last = &plan.tensors[plan.tensor_count - 1];
     bool idles = sim_one_in(3);
-    plan.marks = sim_one_in(3);
+    plan.ends_iterations = sim_one_in(3);
     if (last != plan.tensors && !last->declared_at && !plan.restores && sim_one_in(4))
         last->declared_at = (uint32_t)sim_below(plan.epochs);
     for (uint32_t i = 0; i < plan.tensor_count; i++) {
         const sim_tensor *tensor = &plan.tensors[i];
-        plan.twice |= (uint32_t)(plan.marks && tensor->stepping == SIM_PLAIN && sim_one_in(2)) << i;
+        plan.twice |=
+            (uint32_t)(plan.ends_iterations && tensor->stepping == SIM_PLAIN && sim_one_in(2)) << i;
         for (uint32_t e = 0; idles && tensor->stepping != SIM_GROUPED && e < plan.epochs; e++)
             plan.epoch[e].idle |= (uint32_t)sim_one_in(3) << i;
     }
-    sim_trace("marks %d, pushed twice %x", plan.marks, plan.twice);
+    sim_trace("ends iterations %d, pushed twice %x", plan.ends_iterations, plan.twice);
 }
 
 /* A second job has only the tensors of its checkpoint, and so no scratch tensor. */
@@ -223,7 +224,7 @@ static void draw_work(void)
     plan.uneven = sim_one_in(2);
     plan.reads_state = !plan.large && sim_one_in(3);
     plan.edits = sim_plan_has(SIM_STAGED) && !sim_one_in(3);
-    /* A program must attach before it waits for a scratch tensor, and these attach last. */
+    /* A program must attach before it waits for a scratch tensor, but scripts attach after. */
     plan.attaches = sim_one_in(2) && !sim_is_scratch(plan.tensor_count - 1);
     plan.oddity_odds = sim_one_in(2) ? 0 : 10;
     plan.save_odds = sim_one_in(3) ? 6 : 0;
@@ -325,7 +326,7 @@ void sim_plan_draw(bool large, bool restores)
     if (!large && !plan.rounds && sim_one_in(4)) {
         plan.settings.max_trainers = plan.settings.trainers + sim_below(3);
         plan.settings.restarts = 1; /* the first ranks are the launcher's while they are dead */
-        plan.joiners = (uint32_t)sim_between(1, 4);
+        plan.newcomers = (uint32_t)sim_between(1, 4);
     }
     if (large)
         enlarge();

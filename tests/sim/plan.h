@@ -1,4 +1,4 @@
-/* The shape of one run's job, and how rough its surroundings are. */
+/* What a seed draws before its job starts: settings, tensors, programs, and the rates of faults. */
 #ifndef GW_SIM_PLAN_H
 #define GW_SIM_PLAN_H
 
@@ -24,17 +24,17 @@ typedef enum {
 typedef struct sim_tensor {
     gw_spec spec;
     char name[32];
-    bool named;       /* for good, since someone has declared it */
-    const char *rule; /* its settings, but for how it steps */
+    bool named;       /* some trainer has declared it, so its name is final */
+    const char *rule; /* its options, except those that `stepping` adds */
     gw_layout layout;
     sim_stepping stepping;
-    bool initialized;                 /* otherwise it is a mean, and starts with its first step */
+    bool initialized; /* false only with rule=average: it starts with its first step */
     uint32_t declared_at, dropped_at; /* the start of these epochs; 0 never drops it */
     uint64_t first_step;              /* as restored, */
     double first_lr;                  /* or else as declared */
 } sim_tensor;
 
-/* What lies between two barriers. */
+/* The part of the programs between two barriers. This is not the epoch of a view. */
 typedef struct sim_epoch {
     bool writes;   /* in place of steps, one rank writes state */
     double lr;     /* that every rank sets, or 0 */
@@ -56,17 +56,19 @@ typedef struct sim_plan {
 
     uint32_t epochs, steps; /* a barrier follows each epoch but the last */
     sim_epoch epoch[SIM_MAX_EPOCHS];
-    uint32_t writer; /* a rank */
-    bool marks;      /* programs call gw_end_iteration(), */
-    uint32_t twice;  /* and push these tensors twice in an iteration */
-    bool uneven, attaches, reads_state;
+    uint32_t writer;      /* a rank */
+    bool ends_iterations; /* programs call gw_end_iteration() */
+    uint32_t twice;       /* a bit for each tensor that is pushed twice in an iteration */
+    bool uneven;          /* ranks take different numbers of steps */
+    bool attaches;        /* programs call gw_attach() after each iteration */
+    bool reads_state;     /* programs read optimizer state */
     bool edits;           /* programs read and replace staged means, and write under them */
     bool unsaved;         /* programs have state that the servers lack, until they say otherwise */
     bool rounds;          /* trainers are sites; see rounds.h */
-    bool tables;          /* about half of the tensors are */
+    bool tables;          /* about half of the tensors are sparse tables */
     uint32_t oddity_odds; /* of a zero weight, of a NULL gradient and of a NaN */
     uint32_t save_odds;
-    gw_time think;
+    gw_time think; /* the longest pause before a call */
 
     bool rdma, shm;
     gw_time latency, disk_delay;
@@ -75,12 +77,13 @@ typedef struct sim_plan {
     bool trainers_die, servers_die, anyone_dies;
     uint32_t resizes;
     bool launcher_watches, launcher_restarts;
-    uint32_t joiners; /* trainers that are started later, under max_trainers */
+    uint32_t newcomers; /* trainers that are started later, under max_trainers */
     sim_succession succession;
 } sim_plan;
 
 extern sim_plan plan;
 
+/* Whether engines ever copy chunks to each other, for backups or for a resize. */
 static inline bool sim_plan_copies(void)
 {
     return plan.settings.replicas > 1 || plan.resizes;

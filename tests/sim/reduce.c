@@ -1,6 +1,6 @@
 #include "tests/sim/reduce.h"
 
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/world.h"
@@ -17,7 +17,10 @@ void sim_reduce_begin(void)
     memset(reductions, 0, sizeof reductions);
 }
 
-/* It wins against the zeros that the other ranks bring in that place. */
+/*
+ * What a trainer brings in its own place. Its sign makes it beat the others' zeros in any
+ * reduction.
+ */
 static double number_of(const sim_process *trainer, gw_reduction kind)
 {
     return (kind == GW_REDUCE_MIN ? -1.0 : 1.0) * trainer->identity.pid;

@@ -1,4 +1,3 @@
-/* An operator who adds servers and drains them, and which losses of servers a job must survive. */
 #include "tests/sim/resizing.h"
 
 #include <stdio.h>
@@ -100,7 +99,7 @@ void sim_resizing_consider(const gw_msg *msg)
     sim_after(&resizing.next, sim_below(plan.latency));
 }
 
-/* One that is drained before it has heard that it was admitted does not know its number. */
+/* A server that is drained before its ADMIT arrives does not know its index. */
 bool sim_server_was_drained(const sim_process *server)
 {
     if (server->session->job)

@@ -1,3 +1,4 @@
+/* An operator who adds servers and drains them, and which losses of servers a job must survive. */
 #ifndef GW_SIM_RESIZING_H
 #define GW_SIM_RESIZING_H
 

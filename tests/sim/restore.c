@@ -9,7 +9,7 @@
 
 enum { MAX_RANKS = 32 };
 
-/* It outlives the first job's memory. */
+/* The first job's last checkpoint, copied because sim_alloc() lasts for only one job. */
 static struct {
     gw_manifest manifest;
     gw_ckpt_tensor stored[SIM_MAX_TENSORS];

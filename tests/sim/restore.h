@@ -1,6 +1,6 @@
 /*
- * A second job, which starts from the last checkpoint that the first one committed. The manifest
- * is the first job's own. The contents were checked at the commit, and are given new marks here.
+ * A second job, which starts from the last checkpoint that the first one committed. The manifest is
+ * the first job's own. The contents were checked at the commit, and are given new tags here.
  */
 #ifndef GW_SIM_RESTORE_H
 #define GW_SIM_RESTORE_H

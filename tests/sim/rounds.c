@@ -19,7 +19,7 @@ enum { MAX_ELEMENTS = 96 };
 /* One rank in one round. Only its last upload to reach the open round can count. */
 typedef struct entry {
     const sim_process *uploader;
-    bool finished, whole; /* as that one has told the coordinator */
+    bool finished, whole; /* as the uploader has told the coordinator */
     uint32_t weight, counted_weight;
     bool all_pushed[SIM_VARIANTS + 1];
 
@@ -32,7 +32,8 @@ static struct {
     sim_site_calls calls;
     uint64_t closed;
     entry entries[SIM_MAX_ROUNDS + 1][SIM_MAX_SITES];
-    float models[SIM_MAX_ROUNDS + 1][SIM_MAX_TENSORS][MAX_ELEMENTS]; /* integers: less the large */
+    float models[SIM_MAX_ROUNDS + 1][SIM_MAX_TENSORS]
+                [MAX_ELEMENTS]; /* of integers, minus LARGE_INTEGER */
 } ledger;
 
 /* ---- The plan ---- */
@@ -105,7 +106,7 @@ static float number_at(sim_upload upload, uint32_t tensor, uint64_t index)
     return (float)(gw_mix(key) % 255) - 127;
 }
 
-void sim_first_values(uint32_t tensor, void *values)
+void sim_initial_values(uint32_t tensor, void *values)
 {
     const sim_tensor *t = &plan.tensors[tensor];
     for (uint64_t i = 0; i < t->layout.elements; i++) {

@@ -11,7 +11,7 @@ enum { SIM_MAX_SITES = 5, SIM_MAX_ROUNDS = 5 };
 
 void sim_rounds_draw(void);
 
-/* Is shown each message just before it is delivered. `from` is its sender's name in the log. */
+/* A message is about to be delivered. `from` is its sender's name in the log. */
 void sim_rounds_observe(const char *from, const gw_msg *msg);
 
 /* How many all-reduces every site makes at each place of the program. */
@@ -21,7 +21,10 @@ typedef struct sim_site_calls {
 
 sim_site_calls sim_rounds_calls(void);
 
-/* What a site does in one round. Its weight tells its variant, and variants share some chunks. */
+/*
+ * What a site uploads in one round. The weight also selects one of SIM_VARIANTS sets of values,
+ * which have every other chunk in common.
+ */
 typedef struct sim_upload {
     uint64_t round;
     uint32_t rank, weight;
@@ -29,7 +32,7 @@ typedef struct sim_upload {
 
 enum { SIM_VARIANTS = 3 };
 
-void sim_first_values(uint32_t tensor, void *values);
+void sim_initial_values(uint32_t tensor, void *values);
 
 /* Turns the values that the site pulled into those that it pushes. */
 void sim_train(sim_upload upload, uint32_t tensor, void *values);

@@ -6,7 +6,7 @@
 #include "server/optim/rows.h"
 #include "server/store/bucket.h"
 #include "tests/sim/ledger/weights.h"
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/staleness.h"
 #include "tests/sim/tally.h"
@@ -181,7 +181,7 @@ static void note_step(sim_rows_request *push, uint64_t step)
     push->step = step;
 }
 
-/* Whoever has been given a version, its history is fixed. */
+/* Checks the chain of versions behind a row that someone has read, and which is therefore final. */
 static void check_history(uint32_t tensor, uint64_t id, sim_tag latest)
 {
     SIM_REQUIRE(nodes[latest].id == id && nodes[latest].kind != GRADIENT &&

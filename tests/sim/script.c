@@ -8,15 +8,15 @@
 #include "tests/sim/plan.h"
 #include "tests/sim/world.h"
 
-typedef struct author {
+typedef struct generator {
     gw_buf *script;
     uint32_t epoch, iterations;
     uint32_t stepped, last_stepped; /* synchronous tensors, in this iteration and the one before */
     bool blocking, exchanges, runs_ahead;
     bool pushes_early; /* the tensors that it does not stage go with the first phase */
-} author;
+} generator;
 
-static void add_call(author *a, sim_call call)
+static void add_call(generator *a, sim_call call)
 {
     call.epoch = a->epoch;
     call.iterations = a->iterations;
@@ -24,15 +24,18 @@ static void add_call(author *a, sim_call call)
     gw_buf_add(a->script, &call, sizeof call);
 }
 
-/* An iteration that begins with a tensor which the one before left out shows no second push. */
-static void note_step(author *a, uint32_t tensor)
+/*
+ * Without gw_end_iteration(), an iteration is known by its first repeated push. One that begins
+ * with a tensor which the last one left out has none.
+ */
+static void note_step(generator *a, uint32_t tensor)
 {
-    if (!plan.marks && !a->stepped && a->last_stepped && !(a->last_stepped >> tensor & 1))
+    if (!plan.ends_iterations && !a->stepped && a->last_stepped && !(a->last_stepped >> tensor & 1))
         sim_iterations_note_ambiguity(a->epoch);
     a->stepped |= 1U << tensor;
 }
 
-static void add(author *a, gw_op_kind kind, uint32_t tensor, bool waits)
+static void add(generator *a, gw_op_kind kind, uint32_t tensor, bool waits)
 {
     if ((kind == GW_OP_PUSH || kind == GW_OP_EXCHANGE || kind == GW_OP_APPLY) &&
         sim_iterates(tensor))
@@ -46,13 +49,13 @@ static void add(author *a, gw_op_kind kind, uint32_t tensor, bool waits)
     add_call(a, (sim_call){.kind = kind, .tensor = tensor, .waits = waits});
 }
 
-static void wait_for_all(author *a)
+static void wait_for_all(generator *a)
 {
     if (a->script->size)
         ((sim_call *)(void *)(a->script->data + a->script->size))[-1].waits = true;
 }
 
-static void add_marking(author *a, sim_marking marking)
+static void add_marking(generator *a, sim_marking marking)
 {
     if (plan.unsaved && marking == SIM_CLEAR_IF_WANTED)
         add_call(a, (sim_call){.kind = GW_OP_SAVE_WANTED, .waits = true});
@@ -60,8 +63,11 @@ static void add_marking(author *a, sim_marking marking)
         add_call(a, (sim_call){.kind = GW_OP_SET_UNSAVED, .marking = marking, .waits = true});
 }
 
-/* Before these, a program sends the servers whatever state they lack, unless it forgets. */
-static void add_fence(author *a, gw_op_kind kind, bool waits)
+/*
+ * Adds a save, a barrier or a close. The program first sends its unsaved state, but may forget to
+ * before a save.
+ */
+static void add_fence(generator *a, gw_op_kind kind, bool waits)
 {
     if (plan.unsaved && (kind != GW_OP_SAVE || !sim_one_in(3)))
         add_marking(a, SIM_CLEAR);
@@ -78,7 +84,7 @@ static uint32_t declared_in(uint32_t epoch)
     return set;
 }
 
-static uint32_t staged_by_hand(void)
+static uint32_t staged_by_program(void)
 {
     uint32_t set = 0;
     for (uint32_t i = 0; i < plan.tensor_count; i++)
@@ -86,7 +92,7 @@ static uint32_t staged_by_hand(void)
     return set;
 }
 
-static void add_for_each(author *a, gw_op_kind kind, uint32_t set, bool blocking)
+static void add_for_each(generator *a, gw_op_kind kind, uint32_t set, bool blocking)
 {
     uint32_t count = plan.tensor_count;
     uint32_t first = blocking && kind != GW_OP_DECLARE ? 0 : (uint32_t)sim_below(count);
@@ -100,7 +106,7 @@ static void add_for_each(author *a, gw_op_kind kind, uint32_t set, bool blocking
 /* ---- Epochs ---- */
 
 /* Reads or writes some of the values, the optimizer's state and the count of updates. */
-static void add_state_moves(author *a, gw_op_kind kind, uint32_t set)
+static void add_state_moves(generator *a, gw_op_kind kind, uint32_t set)
 {
     static const uint32_t planes[] = {GW_PLANE_VALUES, GW_PLANE_STATE0, GW_PLANE_UPDATES};
     for (uint32_t i = 0; i < plan.tensor_count; i++) {
@@ -113,7 +119,7 @@ static void add_state_moves(author *a, gw_op_kind kind, uint32_t set)
     }
 }
 
-static void add_mean_moves(author *a, gw_op_kind kind, uint32_t staged)
+static void add_mean_moves(generator *a, gw_op_kind kind, uint32_t staged)
 {
     for (uint32_t i = 0; plan.edits && i < plan.tensor_count; i++)
         if (staged >> i & 1 && sim_one_in(3))
@@ -121,7 +127,7 @@ static void add_mean_moves(author *a, gw_op_kind kind, uint32_t staged)
 }
 
 /* Each rank does any of these alone, once its stages have ended. */
-static void add_edits(author *a, uint32_t staged)
+static void add_edits(generator *a, uint32_t staged)
 {
     add_mean_moves(a, GW_OP_STORE, staged);
     if (plan.edits && sim_one_in(2))
@@ -129,10 +135,10 @@ static void add_edits(author *a, uint32_t staged)
     add_mean_moves(a, GW_OP_PULL, staged);
 }
 
-static void add_step(author *a)
+static void add_step(generator *a)
 {
     uint32_t all = declared_in(a->epoch) & ~plan.epoch[a->epoch].idle,
-             staged = all & staged_by_hand();
+             staged = all & staged_by_program();
     gw_op_kind push = a->exchanges ? GW_OP_EXCHANGE : GW_OP_PUSH;
     bool waits = !a->runs_ahead || sim_one_in(2);
     add_for_each(a, GW_OP_STAGE, staged, false);
@@ -155,12 +161,12 @@ static void add_step(author *a)
     a->stepped = 0;
     add_marking(a, SIM_MARK);
     add_marking(a, SIM_CLEAR_IF_WANTED);
-    bool marks_first = plan.marks && sim_one_in(2);
-    if (marks_first)
+    bool ends_first = plan.ends_iterations && sim_one_in(2);
+    if (ends_first)
         add(a, GW_OP_END_ITERATION, 0, false);
     if (plan.attaches)
         add(a, GW_OP_ATTACH, 0, waits);
-    if (plan.marks && !marks_first)
+    if (plan.ends_iterations && !ends_first)
         add(a, GW_OP_END_ITERATION, 0, false);
     if (sim_one_in(plan.save_odds))
         add_fence(a, GW_OP_SAVE, sim_one_in(2));
@@ -168,7 +174,7 @@ static void add_step(author *a)
         add_state_moves(a, GW_OP_PULL, declared_in(a->epoch));
 }
 
-static void add_epoch(author *a, uint32_t rank)
+static void add_epoch(generator *a, uint32_t rank)
 {
     if (plan.reads_state && a->epoch && plan.epoch[a->epoch - 1].writes)
         add_state_moves(a, GW_OP_PULL, declared_in(a->epoch));
@@ -183,13 +189,13 @@ static void add_epoch(author *a, uint32_t rank)
 
 void sim_script_draw(gw_buf *script, uint32_t rank, uint32_t epoch, bool trains)
 {
-    author a = {.script = script, .epoch = epoch};
+    generator a = {.script = script, .epoch = epoch};
     a.blocking = !sim_plan_has(SIM_GROUPED) && !sim_plan_has(SIM_STAGED) && sim_one_in(2);
     a.exchanges = sim_one_in(2);
     a.runs_ahead = sim_one_in(4);
     a.pushes_early = sim_one_in(2);
     add_marking(&a, SIM_MARK);
-    if (plan.marks)
+    if (plan.ends_iterations)
         add(&a, GW_OP_END_ITERATION, 0, true);
     for (uint32_t held = 0;; a.epoch++) {
         uint32_t wanted = declared_in(a.epoch);

@@ -4,7 +4,10 @@
 
 #include "client/core/trainer.h"
 
-/* What a GW_OP_SET_UNSAVED does. The last goes by the answer to the GW_OP_SAVE_WANTED before it. */
+/*
+ * Whether a GW_OP_SET_UNSAVED says that the program has unsaved state. SIM_CLEAR_IF_WANTED goes by
+ * the answer to the GW_OP_SAVE_WANTED before it.
+ */
 typedef enum { SIM_MARK, SIM_CLEAR, SIM_CLEAR_IF_WANTED } sim_marking;
 
 typedef struct sim_call {

@@ -12,6 +12,7 @@
 #include "tests/sim/launcher.h"
 #include "tests/sim/ledger/kernels.h"
 #include "tests/sim/ledger/versions.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/net.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
@@ -51,7 +52,8 @@ static worker *workers_end(const server *s)
 /* ---- Memory ---- */
 
 /*
- * What a table may hold besides: the answers to lookups, and a page that each rank has written to.
+ * Memory that a table may hold beyond the quota: answers to lookups, and a page for each rank's
+ * writes.
  */
 static uint64_t table_allowance(void)
 {
@@ -84,8 +86,11 @@ static uint64_t drop_allowance(void)
            sizeof(float);
 }
 
-/* Whatever the quota, one update of a chunk and its state may always go ahead. What is on its way
- * to a follower is bounded by the replication window instead. */
+/*
+ * Checks the memory that an engine holds for old versions. Whatever the quota, one update of a
+ * chunk and its state may go ahead. Data on its way to a follower is bounded by the sender's window
+ * instead.
+ */
 static void check_quota(const worker *w)
 {
     uint64_t staged = plan.rounds ? w->engine->rounds->in_memory : 0;
@@ -187,14 +192,14 @@ void sim_servers_publish(void)
     }
 }
 
-static void on_letter_to_engine(void *owner, const gw_msg *msg)
+static void on_msg_to_engine(void *owner, const gw_msg *msg)
 {
     if (msg->type == GW_MSG_VIEW)
         publish(((worker *)owner)->engine);
     gw_engine_control(((worker *)owner)->engine, msg);
 }
 
-static void on_letter_to_session(void *owner, const gw_msg *msg)
+static void on_msg_to_session(void *owner, const gw_msg *msg)
 {
     gw_session_send(&((worker *)owner)->server->session, msg);
 }
@@ -211,8 +216,8 @@ static void resume_soon(gw_engine_host *host)
 
 static void start_worker(server *s, worker *w)
 {
-    static const gw_conn_events engine_end = {.message = on_letter_to_engine};
-    static const gw_conn_events session_end = {.message = on_letter_to_session};
+    static const gw_conn_events engine_end = {.message = on_msg_to_engine};
+    static const gw_conn_events session_end = {.message = on_msg_to_session};
     sim_conn *mailbox = sim_connect(&s->process, &s->process, SIM_MAILBOX);
     *w = (worker){.server = s,
                   .host = {.tell = tell,
@@ -281,7 +286,7 @@ static void on_ended(gw_session *session, const gw_error *why)
     s->listener.open = false;
 }
 
-static void on_guest(sim_listener *listener, uint32_t engine, gw_conn *conn)
+static void on_connection(sim_listener *listener, uint32_t engine, gw_conn *conn)
 {
     if (GW_OWNER(conn, sim_conn, conn)->kind == SIM_CONTROL)
         sim_succession_redirect(conn);
@@ -320,7 +325,7 @@ void sim_server_start(uint32_t index)
     s->process.tick = tick;
     s->process.destroy = destroy;
     s->process.session = &s->session;
-    s->listener = (sim_listener){&s->process, false, on_guest};
+    s->listener = (sim_listener){&s->process, false, on_connection};
     sim_process_start(&s->process, "server", index);
     sim_member_settings(&s->settings);
     if (index >= plan.settings.servers && plan.succession)

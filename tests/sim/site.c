@@ -8,7 +8,7 @@
 #include "client/core/trainer.h"
 #include "tests/sim/dial.h"
 #include "tests/sim/launcher.h"
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/rounds.h"
 #include "tests/sim/tally.h"
@@ -16,7 +16,10 @@
 
 typedef enum { CONNECTING, DECLARING, PULLING, PUSHING, SAVING, REDUCING, CLOSING } phase;
 
-/* An all-reduce sums, of each site: 1, the call's name, its square, and a bit for the process. */
+/*
+ * Each site brings to an all-reduce: 1, a number that names the call, its square, and a bit for its
+ * process.
+ */
 enum { SITES, NAMES, SQUARES, PROCESSES, NUMBERS };
 enum { NAMES_AT_START = 10, NAMES_BEFORE_PULL = 20, NAMES_AFTER_PULL = 30 };
 
@@ -115,7 +118,10 @@ static void check_all_reduce(site *s)
         s->closed_in_barrier |= 1U << round;
 }
 
-/* Only a tensor's first pull after an upload may tell of an abandoned round. Returns the rest. */
+/*
+ * Returns the request's status, without the GW_ERR_QUORUM by which a tensor's first pull after an
+ * upload tells of an abandoned round.
+ */
 static gw_status take_round_news(site *s, const request *r)
 {
     uint32_t bit = r->op.tensor && r->op.out.data ? s->to_hear & 1U << r->tensor : 0;
@@ -163,8 +169,7 @@ static void on_done(gw_op *op)
         s->finished = true;
         gw_error_set(&s->process.outcome, op->status, "%s", op->status ? op->failure : "");
     }
-    SIM_REQUIRE(!op->tensor ||
-                    !GW_OWNER(s->values[r->tensor].region, sim_memory, region)->transfers,
+    SIM_REQUIRE(!op->tensor || !sim_memory_is_held(s->values[r->tensor]),
                 "a request of %s ended during a transfer", s->process.log.who);
     s->unfinished--;
     free(op->failure);
@@ -311,7 +316,10 @@ static void end_upload(site *s)
                      s->closed_in_barrier >> s->upload.round & 1);
 }
 
-/* One that has restarted may push what it had saved. Deltas need the values to take them from. */
+/*
+ * A site that has restarted may push what it had saved. Under compress it must pull first, since
+ * deltas need a base.
+ */
 static bool resumes_without_pulling(const site *s)
 {
     for (uint32_t i = 0; i < plan.tensor_count; i++)
@@ -391,7 +399,7 @@ void sim_site_start(uint32_t rank)
         const sim_tensor *t = &plan.tensors[i];
         s->handles[i].spec = t->spec;
         s->values[i] = sim_memory_new(t->layout.elements * gw_dtype_size(t->spec.dtype));
-        sim_first_values(i, s->values[i].data);
+        sim_initial_values(i, s->values[i].data);
     }
     sim_process_start(&s->process, "rank", rank);
     sim_member_settings(&s->settings);

@@ -69,7 +69,10 @@ static uint64_t skipped(const sim_progress *trainer, uint32_t tensor)
     return counts_its_pushes(trainer) ? 0 : clock - GW_MIN(clock, trainer->done.pushes[tensor]);
 }
 
-/* Whether the others' pulls must wait for it. They do for a replacement once it has pushed. */
+/*
+ * Whether other trainers' pulls must wait for this one. They do for a replacement once it has
+ * pushed.
+ */
 static bool in_step(const sim_progress *trainer, uint32_t tensor)
 {
     bool lives = !trainer->process->harm && !trainer->process->outcome.status;

@@ -24,15 +24,15 @@ enum { BUCKETS_AT_ONCE = 40 };
 static const gw_error succeeded = {.status = GW_OK, .text = ""},
                       disk_full = {.status = GW_ERR_STORAGE, .text = "the disk is full"};
 
-/* One coordinator's. What it asks for after another has taken its place never ends. */
-typedef struct desk {
+/* The store as one coordinator sees it. Once that is replaced, its operations never end. */
+typedef struct client {
     gw_coordinator_host host;
     sim_event done;
     const gw_error *outcome;
-} desk;
+} client;
 
 static struct {
-    desk *desk;
+    client *client;
     char committed[16]; /* the staging directory of the newest checkpoint */
     gw_save_request committed_for;
     unsigned attempts;
@@ -113,21 +113,21 @@ void sim_writer_start(sim_writer *writer, sim_process *server, gw_engine *engine
 
 static void on_done(sim_event *event)
 {
-    if (event == &store.desk->done)
-        gw_coordinator_stored(sim_coordinator(), store.staging, store.desk->outcome);
+    if (event == &store.client->done)
+        gw_coordinator_stored(sim_coordinator(), store.staging, store.client->outcome);
 }
 
 static void finish_later(const gw_error *outcome)
 {
-    SIM_REQUIRE(!store.desk->done.pending, "the coordinator runs two storage operations at once");
-    store.desk->outcome = outcome;
-    sim_after(&store.desk->done, sim_below(plan.disk_delay));
+    SIM_REQUIRE(!store.client->done.pending, "the coordinator runs two storage operations at once");
+    store.client->outcome = outcome;
+    sim_after(&store.client->done, sim_below(plan.disk_delay));
 }
 
 static void begin(gw_coordinator_host *host, const char *directory)
 {
     (void)directory;
-    if (host != &store.desk->host)
+    if (host != &store.client->host)
         return;
     snprintf(store.staging, sizeof store.staging, "%u", ++store.attempts);
     memset(store.chunks, 0, sizeof store.chunks);
@@ -179,7 +179,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
                    const gw_manifest *manifest, uint64_t keep)
 {
     (void)keep;
-    if (host != &store.desk->host)
+    if (host != &store.client->host)
         return;
     sim_trace("committing step %" PRIu64 " from %s to %s", manifest->step, staging, directory);
     manifest = sim_arrays_check_saved(manifest);
@@ -189,7 +189,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
     tally.checkpoints++;
     sim_faults_consider_commit();
     finish_later(draw_outcome());
-    if (store.desk->outcome->status)
+    if (store.client->outcome->status)
         return;
     note_commit();
     sim_iterations_note_commit(manifest, directory);
@@ -199,7 +199,7 @@ static void commit(gw_coordinator_host *host, const char *directory, const char 
 static void discard(gw_coordinator_host *host, const char *staging)
 {
     (void)staging;
-    if (host == &store.desk->host)
+    if (host == &store.client->host)
         finish_later(&succeeded);
 }
 
@@ -219,8 +219,8 @@ void sim_storage_reset(void)
 
 gw_coordinator_host *sim_storage_open(sim_process *coordinator)
 {
-    store.desk = SIM_NEW(desk);
-    store.desk->host = (gw_coordinator_host){begin, commit, discard, recall, NULL};
-    store.desk->done = (sim_event){.run = on_done, .process = coordinator};
-    return &store.desk->host;
+    store.client = SIM_NEW(client);
+    store.client->host = (gw_coordinator_host){begin, commit, discard, recall, NULL};
+    store.client->done = (sim_event){.run = on_done, .process = coordinator};
+    return &store.client->host;
 }

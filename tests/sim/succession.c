@@ -154,8 +154,8 @@ static bool is_standby(const sim_process *process)
     return session && session->role == GW_ROLE_SERVER && session->job && !session->ended;
 }
 
-/* One that stays cut off or paused can never take over, and gives up in the end. */
-static bool anyone_stands(bool at_once)
+/* Whether some server can become the coordinator: now if `at_once`, or else perhaps later. */
+static bool has_candidate(bool at_once)
 {
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
         if (is_standby(process) &&
@@ -174,19 +174,19 @@ static bool any_server_harmed(void)
     return false;
 }
 
-static void on_watch(sim_event *event)
+static void on_election_tick(sim_event *event)
 {
     sim_process *last = store.holder->process;
     bool elected = plan.succession == SIM_ELECTION;
     bool vacant = elected ? world.now - store.holder->renewed > LEASE : last->ended;
-    if (vacant && elected && !anyone_stands(false)) {
+    if (vacant && elected && !has_candidate(false)) {
         store.over = true;
         last->harm = any_server_harmed() ? SIM_HARMED : last->harm;
     }
     if (store.over)
         return;
     sim_after(event, GW_TICK);
-    if (!vacant || (elected ? !anyone_stands(true) : !sim_one_in(10)))
+    if (!vacant || (elected ? !has_candidate(true) : !sim_one_in(10)))
         return;
     tally.takeovers += elected;
     tally.coordinator_restarts += !elected;
@@ -210,12 +210,15 @@ sim_term *sim_term_begin(sim_process *process, gw_coordinator **logic, uint16_t 
     config->host->keep = keep;
     gw_list_add(&store.terms, &term->link);
     store.term_count++;
-    store.watch.run = on_watch;
+    store.watch.run = on_election_tick;
     sim_after(&store.watch, GW_TICK);
     return term;
 }
 
-/* Nothing may depend on a deposed coordinator's noticing at once, so here it takes a while. */
+/*
+ * A coordinator ends only some ticks after its lease, since nothing may depend on its noticing at
+ * once.
+ */
 void sim_term_tick(sim_term *term)
 {
     const gw_job_outcome *outcome = gw_coordinator_outcome(*term->logic);
@@ -225,7 +228,7 @@ void sim_term_tick(sim_term *term)
     bool in_doubt = world.now - term->renewed > LEASE;
     term->doubted = !in_doubt ? 0 : term->doubted ? term->doubted : world.now;
     bool lost_its_host = plan.succession == SIM_ELECTION && store.term_count > 1 &&
-                         !anyone_stands(true) && any_server_harmed();
+                         !has_candidate(true) && any_server_harmed();
     if ((outcome->abandoned && !outcome->ended) || lost_its_host)
         term->process->harm = SIM_HARMED;
     if (outcome->everyone_knows || outcome->abandoned) {

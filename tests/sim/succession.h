@@ -23,7 +23,7 @@ bool sim_succession_pending(void);
 /* Whether the job must survive it if the coordinator is now lost. */
 bool sim_succession_ready(void);
 
-/* What a coordinator may be cut off from, if it is elected. */
+/* The process that stands for etcd, so that a coordinator can be cut off from it. */
 const sim_process *sim_succession_store(void);
 
 /* Where the latest coordinator listens. */
@@ -32,7 +32,7 @@ const char *sim_succession_address(void);
 /* Whether a coordinator that listened there has been replaced by one that listens elsewhere. */
 bool sim_succession_has_left(const char *address);
 
-/* A server's answer to one who takes it for the coordinator. */
+/* What a server answers to a member that dials it in search of the coordinator. */
 void sim_succession_redirect(gw_conn *conn);
 
 /* Gives a member that starts late the address of a server. */

@@ -17,7 +17,7 @@
     X(row_updates) X(pulled_rows) X(saved_rows) X(late_row_pushes) \
     X(joins) X(ranks_retaken) X(full_jobs) X(async_pushes) X(bounded_pulls) \
     X(followed_updates) X(failovers) X(drains) X(new_servers) X(resumed_stages) \
-    X(discards) X(loans) X(all_reduces) X(tuned_updates) X(state_writes) X(state_reads) X(drops) \
+    X(discards) X(zero_copy_reads) X(all_reduces) X(tuned_updates) X(state_writes) X(state_reads) X(drops) \
     X(names_retaken) X(restores) X(restored_rows) X(mixed_phases) X(replacement_norms) \
     X(replacement_bounds) X(early_deaths) X(pulled_means) X(replaced_means) X(staged_writes) \
     X(flushed_checkpoints) X(saves_beside_scratch) \
@@ -48,7 +48,7 @@ extern sim_tally tally;
 /* Counts, and traces, a message that is being delivered. */
 void sim_tally_message(const char *from, const char *to, const gw_msg *msg);
 
-/* Prints every count. False if any but an excuse is zero. */
+/* Prints every count. Returns false if any of SIM_TALLIES is zero. */
 bool sim_tally_print(void);
 
 #endif

@@ -60,7 +60,7 @@ void sim_verdict_note_outcome(const gw_coordinator *c)
         job.signalled |= server->stopping;
 }
 
-/* It decided by itself that the coordinator was gone. */
+/* Whether the member ended without an END, having decided that the coordinator was gone. */
 static bool gave_up(const sim_process *member)
 {
     return !member->told &&
@@ -136,7 +136,7 @@ static bool a_server_was_stopped(void)
     return false;
 }
 
-/* The coordinator knows no pid of a trainer that has not joined. */
+/* Whether the message names a harmed process: by its pid, or by its rank if it never joined. */
 static bool names_a_victim(const char *cause)
 {
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
@@ -193,7 +193,7 @@ static bool rank_has_closed(uint32_t rank)
     return false;
 }
 
-/* Returns the count of the excuse for one that never joined, or NULL if it has none. */
+/* Returns the tally of the excuse for a process that never joined, or NULL if it has none. */
 static uint64_t *excuse_outsider(const sim_process *outsider)
 {
     bool refused = outsider->outcome.status == GW_ERR_REFUSED;
@@ -206,7 +206,7 @@ static uint64_t *excuse_outsider(const sim_process *outsider)
     return gave_up(outsider) && is_stranded(outsider) ? &tally.stranded_members : NULL;
 }
 
-/* The same for any process that did not end as the job did. */
+/* Returns the tally of the excuse for a process that ended otherwise than its job, or NULL. */
 static uint64_t *excuse(const sim_process *survivor)
 {
     const sim_process *coordinator = sim_coordinator_process();

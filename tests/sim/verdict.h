@@ -13,7 +13,7 @@ void sim_verdict_observe(const sim_conn *conn, const gw_msg *msg);
 /* The job's latest coordinator is about to be freed. */
 void sim_verdict_note_outcome(const gw_coordinator *coordinator);
 
-/* Whether a grave fault hit it, or parted it from the coordinator. */
+/* Whether a grave fault hit the process, or parted it from the coordinator. */
 bool sim_is_victim(const sim_process *process);
 
 void sim_verdict_end(void);

@@ -1,4 +1,6 @@
-/* One run's time, chance, processes and verdict. Everything follows from the seed. */
+/*
+ * The clock, the random numbers, the events and the processes of one run, all made from its seed.
+ */
 #ifndef GW_SIM_WORLD_H
 #define GW_SIM_WORLD_H
 
@@ -8,15 +10,21 @@
 #define SIM_US (GW_MS / 1000)
 #define SIM_NEVER UINT64_MAX
 
-/* How a process was hurt beyond what heartbeats and redials should hide. */
+/*
+ * Whether a process had a grave fault, which heartbeats and redials cannot hide. SIM_STOPPED means
+ * that it had only SIGTERM.
+ */
 typedef enum { SIM_UNHARMED, SIM_HARMED, SIM_STOPPED } sim_harm;
 
 typedef struct sim_process sim_process;
 
-/* There is no cancelling: owners last for the whole run, and look at their state when called. */
+/*
+ * An event cannot be cancelled. Its owner lasts for the whole run, and `run` checks whether there
+ * is still anything to do.
+ */
 typedef struct sim_event {
     void (*run)(struct sim_event *event);
-    sim_process *process; /* waits while that is paused, and is lost once it has ended */
+    sim_process *process; /* the event waits while this is paused, and is lost once it has ended */
     bool pending;
 } sim_event;
 
@@ -67,16 +75,25 @@ void *sim_alloc(size_t bytes);
 /* calloc() that does not fail. */
 void *sim_calloc(size_t bytes);
 
+/* Random numbers. sim_between() includes both ends, and sim_one_in(0) is false. */
 uint64_t sim_below(uint64_t bound);
 uint64_t sim_between(uint64_t low, uint64_t high);
 bool sim_one_in(uint64_t odds);
 
+/* `role` and `index` name the process in the trace. */
 void sim_process_start(sim_process *process, const char *role, uint32_t index);
+
+/* Brings the process's own clock up to date before it runs. */
 void sim_process_wake(sim_process *process);
 void sim_process_end(sim_process *process);
 
+/* Adds a delivered message to the digest, by which two runs are compared. */
 void sim_digest(const void *data, size_t bytes);
+
+/* Prints a line under --verbose. */
 void sim_trace(const char *format, ...) GW_PRINTF(1, 2);
+
+/* Reports a broken promise, and exits with 1. */
 _Noreturn void sim_violation(const char *format, ...) GW_PRINTF(1, 2);
 
 #define SIM_REQUIRE(condition, ...) ((condition) ? (void)0 : sim_violation(__VA_ARGS__))

@@ -47,7 +47,7 @@ static bool follows_on(uint64_t updates, const sim_record *made)
     return updates == expected || (updates && updates == sim_count_for(made->writes.of[SIM_COUNT]));
 }
 
-/* Fills in what the update starts from: the version, or 0 for first values, and the writes. */
+/* Fills in what the update starts from: the version, or 0 for initial values, and the writes. */
 static void read_inputs(const gw_update *update, uint64_t chunk, sim_record *made)
 {
     uint32_t tensor = made->tensor;

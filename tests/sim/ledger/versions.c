@@ -127,7 +127,7 @@ sim_tag sim_read_chunk(uint32_t tensor, uint64_t chunk, sim_part part, const voi
     if (r->kind == SIM_INITIAL_VALUES && !initial_values[tensor])
         initial_values[tensor] = tag;
     SIM_REQUIRE(r->kind != SIM_INITIAL_VALUES || initial_values[tensor] == tag,
-                "tensor %u mixes the first values of two suppliers", tensor);
+                "tensor %u mixes the initial values of two roots", tensor);
     return tag;
 }
 

@@ -10,7 +10,7 @@
 #include "tests/sim/ledger/tags.h"
 #include "tests/sim/ledger/versions.h"
 #include "tests/sim/ledger/writes.h"
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/reduce.h"
 #include "tests/sim/rows.h"

@@ -7,7 +7,7 @@
 #include "tests/sim/dial.h"
 #include "tests/sim/iterations.h"
 #include "tests/sim/launcher.h"
-#include "tests/sim/net.h"
+#include "tests/sim/memory.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/script.h"
 #include "tests/sim/server.h"
