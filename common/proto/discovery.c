@@ -17,6 +17,8 @@ void gw_discovery_update(gw_discovery *discovery, const gw_join *standbys)
 bool gw_discovery_hint(gw_discovery *discovery, const char *address)
 {
     snprintf(discovery->hint, sizeof discovery->hint, "%s", address);
+    if (*address && !discovery->count) /* or only `given` would be left, which may die */
+        memcpy(discovery->coordinator, discovery->hint, sizeof discovery->coordinator);
     return *address && !discovery->followed_hint;
 }
 

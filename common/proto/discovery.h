@@ -12,7 +12,7 @@ enum { GW_MAX_STANDBYS = 8 };
 
 /* A zeroed one knows no standbys, and always gives the address from the settings. */
 typedef struct gw_discovery {
-    char coordinator[GW_ADDRESS_BYTES]; /* the address that the last coordinator gave as its own */
+    char coordinator[GW_ADDRESS_BYTES]; /* the last coordinator's address, or a hint of it */
     char standbys[GW_MAX_STANDBYS][GW_ADDRESS_BYTES];
     uint32_t count, cursor;
     char hint[GW_ADDRESS_BYTES]; /* an address to try before the rotation, or empty */

@@ -288,7 +288,7 @@ static void dial(gw_session *s)
      * that knows standbys may be a member already, with only its ADMIT lost. One that has a hint
      * may have been sent to a coordinator that has just died.
      */
-    bool awaited = s->job || s->discovery.count || *s->discovery.hint;
+    bool awaited = s->job || s->discovery.count || *s->discovery.hint || *s->discovery.coordinator;
     gw_dial_request request = {.purpose = GW_PURPOSE_CONTROL,
                                .transport = GW_TRANSPORT_TCP,
                                .timeout =

@@ -252,6 +252,21 @@ static bool decides_after_a_barrier(const sim_conn *conn, const gw_msg *msg)
            s->min_trainers < s->trainers && may_die(sender) && sim_trainer_barriers(sender);
 }
 
+static bool only_server_follows_a_takeover(const sim_conn *conn, const gw_msg *msg)
+{
+    return msg->type == GW_MSG_ADMIT && plan.settings.servers == 1 && !plan.resizes &&
+           !is_trainer(conn->process) && sim_succession_has_left("sim:1");
+}
+
+static void pause_receiver(sim_event *event)
+{
+    sim_process *receiver = GW_OWNER(event, fault, event)->conn->process;
+    if (receiver->ended)
+        return;
+    receiver->harm = SIM_HARMED;
+    pause_for(receiver, sim_between(SIM_DEAD_AFTER * 4 / 5, SIM_DEAD_AFTER));
+}
+
 static void crash_sender_in_sight(sim_event *event)
 {
     sim_process *sender = GW_OWNER(event, fault, event)->conn->peer->process;
@@ -306,6 +321,7 @@ static const struct {
     {is_indispensable_push, crash_sender, 16, 4}, /* the last checkpoint has half an iteration */
     {is_only_trainers_new_rate, isolate_sender, 4, 0},      /* only some shards hear of the rate */
     {decides_after_a_barrier, crash_sender_in_sight, 2, 0}, /* the others have yet to decide */
+    {only_server_follows_a_takeover, pause_receiver, 2, 0}, /* trainers have nobody to ask */
 };
 
 static void consider_moments(sim_conn *conn, const gw_msg *msg)

@@ -124,3 +124,5 @@ plant(backup_engine_waits_for_trainers server/engine/epochs.c
       " && owns_a_partition(engine)" " && (owns_a_partition(engine) || true)")
 plant(deciders_death_ends_the_step server/engine/modes/sync/phases.c
       "GW_MAX(phases->entered, " "GW_MAX(0 * phases->entered, ")
+plant(searching_trainer_is_blamed server/coordinator/control/heartbeats.c
+      "if (m->searching)" "if (false)")

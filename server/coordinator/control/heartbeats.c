@@ -41,9 +41,32 @@ static gw_member *longest_silent(const gw_coordinator *c)
     return found;
 }
 
+static bool a_server_is_quiet(const gw_coordinator *c)
+{
+    gw_time usual = 2 * gw_heartbeat_interval(c->job.settings);
+    GW_EACH_SERVER (m, &c->members)
+        if (m->presence == GW_LIVE && gw_now(&c->job) - m->heard > usual)
+            return true;
+    return false;
+}
+
+/*
+ * A trainer finds a new coordinator by asking the servers. While one of those does not answer, the
+ * trainer's silence may be that server's fault, and so does not count.
+ */
+static void excuse_searching_trainers(gw_coordinator *c)
+{
+    if (!a_server_is_quiet(c))
+        return;
+    GW_EACH_TRAINER (m, &c->members)
+        if (m->searching)
+            m->heard = gw_now(&c->job);
+}
+
 void gw_heartbeats_tick(gw_coordinator *c)
 {
     gw_job *job = &c->job;
+    excuse_searching_trainers(c);
     for (gw_member *m; job->phase != GW_ENDED && (m = longest_silent(c));)
         lose_to_silence(c, m);
     gw_pause_tick(c);

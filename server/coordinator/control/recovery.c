@@ -25,6 +25,7 @@ static void start_clocks(gw_coordinator *c, gw_time silence)
     c->deadlines.join_deadline = gw_now(job) + job->settings->join_timeout;
     GW_EACH_MEMBER (m, &c->members) {
         m->heard = gw_now(job);
+        m->searching = *job->settings->etcd;
         if (m->process != c->recovery.host || m->process == job->config.own_process)
             continue;
         m->heard -= silence;

@@ -63,7 +63,9 @@ static bool servers_may_go(const gw_coordinator *c)
         return true;
     if (job->phase != GW_ENDED)
         return all_are_connected(c);
-    bool patient = gw_now(job) - job->phase_since <= job->settings->dead_after / 2;
+    /* A trainer has dead_after to find this coordinator, but the servers must not give up first. */
+    gw_time wait = GW_MIN(job->settings->dead_after, gw_coordinator_patience(job->settings) / 2);
+    bool patient = gw_now(job) - job->phase_since <= wait;
     GW_EACH_TRAINER (m, &c->members)
         if (gw_member_awaits_end(m) && (patient || m->logged.end_due))
             return false;

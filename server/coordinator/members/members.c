@@ -202,6 +202,7 @@ void gw_member_connect(gw_members *members, gw_member *m, gw_conn *conn, uint64_
 {
     gw_conn_adopt(conn, members->events, m);
     m->site = conn->site;
+    m->searching = false;
     conn->guarded = m->role == GW_ROLE_TRAINER;
     gw_channel_hang_up(&m->channel);
     gw_conn_close(&m->logged.joining);

@@ -48,6 +48,7 @@ typedef struct gw_member {
     gw_time heard;  /* when its last message came */
     gw_time echoed; /* the stamp of the last heartbeat that it has answered */
     gw_time disconnected;
+    bool searching; /* it has yet to reach this coordinator, which took over from another */
     char disconnect_reason[96]; /* empty while it has a connection */
     bool end_acked;
     char *eviction;      /* the message for the last process that was evicted from this place */
