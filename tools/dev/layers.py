@@ -12,7 +12,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import pairwise, permutations
 from pathlib import Path, PurePosixPath
 
 Graph = dict[str, dict[str, str]]  # user -> used -> an example of why
@@ -55,6 +55,7 @@ FORBIDDEN = [
     ("server/engine", "common/transport"),
     ("server/coordinator", "common/transport"),
     ("client/core", "common/transport"),
+    *permutations([f"server/engine/modes/{mode}" for mode in ("sync", "async", "rounds")], 2),
 ]
 
 MAX_FILES_IN_A_CIRCLE = 6
