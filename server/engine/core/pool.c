@@ -47,7 +47,7 @@ bool gw_pool_open(gw_engine *engine)
 
 void gw_pool_close(gw_engine *engine)
 {
-    const gw_engine_config *config = &engine->config;
-    GW_UNPOISON(config->inbox.data, config->slots * config->settings->chunk_size);
+    GW_UNPOISON(engine->config.inbox.data,
+                engine->config.slots * engine->config.settings->chunk_size);
     free(engine->pool.buffers);
 }
