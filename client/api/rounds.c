@@ -18,7 +18,7 @@ gw_status gw_round_sites(gw_client *client, uint64_t *round, gw_round_site *site
     gw_status status = gw_check_client(client, __func__);
     if (status)
         return status;
-    if (client->settings.mode != GW_MODE_ROUNDS)
+    if (client->settings.job.mode != GW_MODE_ROUNDS)
         return gw_refuse(GW_ERR_INVALID, "gw_round_sites is for a job with mode=rounds");
     pthread_mutex_lock(&client->lock);
     status = gw_last_round_get(&client->last_round, round, sites, capacity, count);

@@ -18,22 +18,22 @@ static gw_status read_options(const gw_client *client, const char *text, gw_spec
 {
     gw_options *options = &spec->options;
     gw_row_set named;
-    gw_rule rule = client->settings.mode == GW_MODE_ROUNDS ? GW_RULE_AVERAGE : GW_RULE_SGD;
+    gw_rule rule = client->settings.job.mode == GW_MODE_ROUNDS ? GW_RULE_AVERAGE : GW_RULE_SGD;
     if (gw_options_read(text, rule, options, &named, err))
         return err->status;
     if (!has(named, "seed") && spec->sparse && spec->name)
         options->sparse.seed = gw_default_seed(spec->name);
     if (!has(named, "mode"))
-        options->mode = client->settings.mode;
+        options->mode = client->settings.job.mode;
     if (!has(named, "staleness") && options->mode == GW_MODE_ASYNC)
-        options->staleness = client->settings.staleness;
+        options->staleness = client->settings.job.staleness;
     if (!has(named, "deterministic"))
-        options->deterministic = client->settings.deterministic;
+        options->deterministic = client->settings.job.deterministic;
     if (!has(named, "quorum"))
-        options->quorum = client->settings.quorum;
-    if (options->quorum > client->settings.trainers)
+        options->quorum = client->settings.job.quorum;
+    if (options->quorum > client->settings.job.trainers)
         return gw_fail(err, GW_ERR_INVALID, "quorum cannot be more than the job's %d trainers",
-                       (int)client->settings.trainers);
+                       (int)client->settings.job.trainers);
     return GW_OK;
 }
 

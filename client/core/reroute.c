@@ -37,9 +37,9 @@ gw_status gw_trainer_reroute(gw_trainer *t, gw_bytes view, gw_error *err)
     free(t->lanes);
     t->lanes = NULL;
     if (gw_view_read(view, &t->view, err) ||
-        (t->reserve_lanes &&
-         t->reserve_lanes(
-             gw_view_engines_present(&t->view) * (uint32_t)gw_trainer_settings(t)->streams, err)) ||
+        (t->reserve_lanes && t->reserve_lanes(gw_view_engines_present(&t->view) *
+                                                  (uint32_t)gw_trainer_settings(t)->net.streams,
+                                              err)) ||
         gw_lanes_start(t, err))
         return err->status;
     for (size_t id = 0; id <= gw_handle_count(t); id++) {

@@ -64,7 +64,7 @@ static bool is_closing(const gw_trainer *t)
 void gw_trainer_interrupt(gw_trainer *t)
 {
     t->interrupted = gw_trainer_now(t);
-    if (t->view.number && !is_closing(t) && gw_trainer_settings(t)->mode != GW_MODE_ROUNDS) {
+    if (t->view.number && !is_closing(t) && gw_trainer_settings(t)->job.mode != GW_MODE_ROUNDS) {
         gw_halt_interrupt(t, &interruption);
         return;
     }
@@ -250,13 +250,13 @@ static void check_rank(gw_trainer *t)
 {
     gw_session *s = &t->session;
     gw_error why;
-    if (s->rank != GW_ANY_RANK || gw_trainer_settings(t)->max_trainers || !s->failures ||
+    if (s->rank != GW_ANY_RANK || gw_trainer_settings(t)->job.max_trainers || !s->failures ||
         s->joining || s->discovery.count || gw_trainer_now(t) - s->started < RANKLESS_TIMEOUT)
         return;
     gw_error_set(&why, GW_ERR_INVALID,
                  "this trainer has no rank: set GW_RANK, from 0; a running job with max_trainers "
                  "would give it one, but none answers at %s: %s",
-                 gw_trainer_settings(t)->coordinator, s->trouble);
+                 gw_trainer_settings(t)->net.coordinator, s->trouble);
     gw_session_end(s, &why);
 }
 

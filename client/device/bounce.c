@@ -216,7 +216,7 @@ static size_t footprint(const bounce_copy *copy)
 
 static void throttle(bounce_lane *lane)
 {
-    size_t most = BACKLOG_CHUNKS * (lane->pool->env.settings->chunk_size + sizeof(bounce_copy));
+    size_t most = BACKLOG_CHUNKS * (lane->pool->env.settings->job.chunk_size + sizeof(bounce_copy));
     bool full = lane->backlog >= (lane->paused ? most / 2 : most);
     if (full != lane->paused)
         lane->inner->ops->pause(lane->inner, lane->paused = full);

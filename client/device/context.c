@@ -19,7 +19,7 @@ gw_status gw_device_failed(const gw_device_context *device, const char *what, in
 static gw_status make_slots(gw_device_context *device, const gw_settings *settings, gw_rdma *rdma,
                             gw_error *err)
 {
-    size_t size = settings->chunk_size;
+    size_t size = settings->job.chunk_size;
     size_t count = GW_MAX(GW_MIN(settings->device_staging / 2 / size, (size_t)GW_MAX_SLOTS), 1U);
     void *memory = NULL;
     int code = device->driver->allocate_pinned(2 * count * size, &memory);
@@ -127,7 +127,7 @@ const char *gw_device_obstacle(const gw_device_context *device, const gw_setting
 {
     if (settings->device_path == GW_DEVICE_STAGED)
         return "device_path=staged";
-    if (settings->chunk_size <= GW_INLINE_BYTES)
+    if (settings->job.chunk_size <= GW_INLINE_BYTES)
         return "chunk_size is so small that every chunk travels inside a message";
     if (!device->driver->extent && settings->device_path != GW_DEVICE_DIRECT)
         return "on this kind of device, the direct path takes device_path=direct and gw_register()";

@@ -143,7 +143,7 @@ static void check_timeout(gw_device_pool *pool, const gw_device_request *request
 {
     const gw_device_context *device = request->sides[request->sides[0].device ? 0 : 1].device;
     gw_error err;
-    if (pool->env.loop->now - request->since <= pool->env.settings->step_timeout)
+    if (pool->env.loop->now - request->since <= pool->env.settings->job.step_timeout)
         return;
     gw_error_set(&err, GW_ERR_TIMEOUT,
                  "the stream of '%s' on %s did not finish within step_timeout; %s",

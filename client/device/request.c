@@ -196,7 +196,7 @@ gw_status gw_device_copy_now(gw_device_pool *pool, void *stream, gw_direction di
     }
     bool failed = gw_device_pool_get(pool, &place, &device, err) ||
                   mark(&wait, device, stream, err) ||
-                  await(&wait, pool->env.settings->step_timeout, err) ||
+                  await(&wait, pool->env.settings->job.step_timeout, err) ||
                   gw_device_copy(device, direction, to, from, bytes, err);
     unmark(&wait);
     return failed ? err->status : GW_OK;

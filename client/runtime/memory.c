@@ -68,7 +68,7 @@ static gw_status pin(gw_client *client, gw_pinned *pinned)
         return GW_OK;
     if (!client->rdma || !gw_rdma_register(client->rdma, region, GW_ACCESS_USER, &err))
         return GW_OK;
-    if (client->settings.transport == GW_TRANSPORT_RDMA && err.status != GW_ERR_SYSTEM)
+    if (client->settings.net.transport == GW_TRANSPORT_RDMA && err.status != GW_ERR_SYSTEM)
         return gw_raise(&err);
     if (!atomic_exchange(&client->warned_of_bouncing, true))
         gw_log(&client->log, GW_LOG_WARNING, "buffers will be copied through the bounce ring: %s",

@@ -71,7 +71,7 @@ static gw_status read_settings(gw_client *client, const char *text, gw_error *er
     gw_settings_init(settings);
     if (gw_settings_parse(settings, text, err) || gw_settings_finish(settings, &client->log, err))
         return err->status;
-    if (!*settings->coordinator)
+    if (!*settings->net.coordinator)
         return gw_fail(err, GW_ERR_INVALID,
                        "no coordinator is named: start this program with `gradwire run`, or set "
                        "GW_COORDINATOR");
@@ -79,14 +79,14 @@ static gw_status read_settings(gw_client *client, const char *text, gw_error *er
         take_rank(client, settings->rank);
     else
         settings->rank = GW_ANY_RANK;
-    if (*settings->interface &&
-        !gw_interface_endpoints(settings->interface, &(gw_endpoint){0}, 1)) {
+    if (*settings->net.interface &&
+        !gw_interface_endpoints(settings->net.interface, &(gw_endpoint){0}, 1)) {
         /* No error: GW_INTERFACE may be meant for servers on other hosts. */
         gw_log(
             &client->log, GW_LOG_WARNING,
             "ignoring interface=%s, which does not exist here or has no address; see 'ip address'",
-            settings->interface);
-        *settings->interface = '\0';
+            settings->net.interface);
+        *settings->net.interface = '\0';
     }
     return GW_OK;
 }
@@ -96,7 +96,7 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
     gw_error *why = &client->trainer.why_tcp;
     const char *barred = gw_tls_bars_rdma(&client->settings);
     bool present = true;
-    if (barred && client->settings.transport == GW_TRANSPORT_AUTO) {
+    if (barred && client->settings.net.transport == GW_TRANSPORT_AUTO) {
         gw_error_set(why, GW_OK, "%s", barred);
         return GW_OK;
     }
@@ -107,7 +107,7 @@ static gw_status open_rdma(gw_client *client, gw_error *err)
             gw_log(&client->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(client->rdma));
         return GW_OK;
     }
-    if (client->settings.transport == GW_TRANSPORT_RDMA)
+    if (client->settings.net.transport == GW_TRANSPORT_RDMA)
         return gw_fail(err, GW_ERR_TRANSPORT,
                        "transport=rdma does not work here: %s; transport=auto would use tcp",
                        err->text);
@@ -150,7 +150,7 @@ static void init_dialer(gw_client *client)
 {
     gw_net_dialer_init(&client->dialer, &client->loop, &client->settings);
     client->dialer.shm = gw_may_use(&client->settings, GW_TRANSPORT_SHM) &&
-                         (client->settings.transport == GW_TRANSPORT_SHM ||
+                         (client->settings.net.transport == GW_TRANSPORT_SHM ||
                           client->settings.device_path != GW_DEVICE_DIRECT);
     client->dialer.memory = client->shared = client->dialer.shm ? gw_shared_open() : NULL;
 }
@@ -175,7 +175,7 @@ static gw_status create(const char *settings, gw_client **out, gw_error *err)
     }
     client->fork_depth = gw_fork_depth();
     client->ticker.run = on_tick;
-    client->loop.spin = client->settings.spin;
+    client->loop.spin = client->settings.net.spin;
     client->interrupter.run = on_interrupt;
     pthread_mutex_init(&client->lock, NULL);
     gw_list_init(&client->tensors);

@@ -84,7 +84,7 @@ void gw_arguments_warn_unused(const gw_arguments *arguments, uint32_t roles)
 int gw_arguments_need_job(const gw_arguments *arguments)
 {
     const gw_settings *settings = &arguments->settings;
-    if (!settings->servers || !settings->trainers)
+    if (!settings->job.servers || !settings->job.trainers)
         return gw_usage_error(arguments, "a job needs --servers N and --trainers M");
     return gw_arguments_check_job(arguments);
 }
@@ -92,9 +92,9 @@ int gw_arguments_need_job(const gw_arguments *arguments)
 int gw_arguments_check_job(const gw_arguments *arguments)
 {
     const gw_settings *settings = &arguments->settings;
-    if (settings->checkpoint_every && !*settings->checkpoint_dir)
+    if (settings->job.checkpoint_every && !*settings->job.checkpoint_dir)
         return gw_usage_error(arguments, "--checkpoint-every needs --checkpoint-dir");
-    if (settings->resume && !*settings->checkpoint_dir)
+    if (settings->job.resume && !*settings->job.checkpoint_dir)
         return gw_usage_error(arguments, "--resume needs --checkpoint-dir");
     return GW_EXIT_OK;
 }

@@ -105,21 +105,21 @@ static gw_features features_of_mode(uint32_t mode)
 
 gw_features gw_features_of_job(const gw_settings *s)
 {
-    gw_features features = features_of_mode(s->mode);
-    features |= when(s->quorum, QUORUM);
-    features |= when(s->deterministic, DETERMINISTIC);
-    features |= when(s->staleness, STALENESS);
-    features |= when(s->max_trainers, MAX_TRAINERS);
-    features |= when(s->replicas > 1, REPLICAS);
+    gw_features features = features_of_mode(s->job.mode);
+    features |= when(s->job.quorum, QUORUM);
+    features |= when(s->job.deterministic, DETERMINISTIC);
+    features |= when(s->job.staleness, STALENESS);
+    features |= when(s->job.max_trainers, MAX_TRAINERS);
+    features |= when(s->job.replicas > 1, REPLICAS);
     features |= when(gw_settings_given(s, "round_time"), ROUND_TIME);
     features |= when(gw_settings_given(s, "staging_dir"), STAGING_DIR);
     features |= when(gw_settings_given(s, "window"), WINDOW);
-    features |= when(gw_settings_given(s, "tls") && !s->tls, NO_TLS);
-    features |= when(*s->tls_cert, TLS_CERT);
-    features |= when(*s->etcd, ETCD);
-    features |= when(*s->state_dir, STATE_DIR);
-    features |= when(*s->site_list, SITE_LIST);
-    features |= when(s->coordinator_wait, COORDINATOR_WAIT);
+    features |= when(gw_settings_given(s, "tls") && !s->net.tls, NO_TLS);
+    features |= when(*s->net.tls_cert, TLS_CERT);
+    features |= when(*s->server.etcd, ETCD);
+    features |= when(*s->server.state_dir, STATE_DIR);
+    features |= when(*s->server.site_list, SITE_LIST);
+    features |= when(s->job.coordinator_wait, COORDINATOR_WAIT);
     return features;
 }
 

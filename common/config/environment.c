@@ -40,7 +40,7 @@ static gw_status read_variables(gw_settings *settings, gw_error *err)
 static gw_status default_rank(gw_settings *settings, gw_error *err)
 {
     static const char *const ranks[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    gw_site_id site = gw_site_of_token(settings->token);
+    gw_site_id site = gw_site_of_token(settings->net.token);
     if (site.serial && !gw_settings_given(settings, "rank")) {
         settings->rank = site.rank;
         settings->given |=
@@ -105,8 +105,9 @@ gw_status gw_settings_read_environment(gw_settings *settings, gw_logger *log, gw
     log->level = settings->log_level;
     log->format = settings->log_format;
     warn_of_unknown_variables(log);
-    if (read_secret("token", settings->token_file, settings->token, err) ||
-        read_secret("etcd_password", settings->etcd_password_file, settings->etcd_password, err))
+    if (read_secret("token", settings->net.token_file, settings->net.token, err) ||
+        read_secret("etcd_password", settings->server.etcd_password_file,
+                    settings->server.etcd_password, err))
         return err->status;
     return default_rank(settings, err);
 }

@@ -37,30 +37,30 @@ void gw_setting_variable(const gw_setting *row, char out[64])
 static void set_defaults_of_rounds(gw_settings *s)
 {
     if (!gw_settings_given(s, "dead_after"))
-        s->dead_after = 60 * GW_SECOND;
+        s->job.dead_after = 60 * GW_SECOND;
     if (!gw_settings_given(s, "lane_timeout"))
-        s->lane_timeout = 600 * GW_SECOND;
+        s->job.lane_timeout = 600 * GW_SECOND;
     if (!gw_settings_given(s, "step_timeout"))
-        s->step_timeout = GW_MAX(86400 * GW_SECOND, 2 * s->round_time);
+        s->job.step_timeout = GW_MAX(86400 * GW_SECOND, 2 * s->job.round_time);
     if (!gw_settings_given(s, "rejoin_wait"))
-        s->rejoin_wait = 3600 * GW_SECOND;
+        s->job.rejoin_wait = 3600 * GW_SECOND;
     if (!gw_settings_given(s, "streams"))
-        s->streams = 4;
+        s->net.streams = 4;
     if (!gw_settings_given(s, "min_trainers"))
-        s->min_trainers = s->quorum;
-    if (!gw_settings_given(s, "checkpoint_every") && *s->checkpoint_dir)
-        s->checkpoint_every = 1;
+        s->job.min_trainers = s->job.quorum;
+    if (!gw_settings_given(s, "checkpoint_every") && *s->job.checkpoint_dir)
+        s->job.checkpoint_every = 1;
 }
 
 gw_status gw_settings_finish(gw_settings *settings, gw_logger *log, gw_error *err)
 {
     if (gw_settings_read_environment(settings, log, err))
         return err->status;
-    if (settings->mode == GW_MODE_ROUNDS)
+    if (settings->job.mode == GW_MODE_ROUNDS)
         set_defaults_of_rounds(settings);
     if (gw_settings_check(settings, err))
         return err->status;
-    if (*settings->tls_cert)
-        settings->tls = true;
+    if (*settings->net.tls_cert)
+        settings->net.tls = true;
     return GW_OK;
 }

@@ -65,7 +65,7 @@ static void coordinator_died(gw_session *s, const char *how)
     gw_error why;
     gw_error_set(
         &why, GW_ERR_JOB, "the coordinator (%s) at %s died or is cut off: %s", s->coordinator_is,
-        *s->discovery.coordinator ? s->discovery.coordinator : s->context.settings->coordinator,
+        *s->discovery.coordinator ? s->discovery.coordinator : s->context.settings->net.coordinator,
         how);
     gw_session_end(s, &why);
 }
@@ -76,7 +76,7 @@ static void coordinator_died(gw_session *s, const char *how)
  */
 static void on_wrong_job(gw_session *s, const char *how)
 {
-    if (s->context.settings->coordinator_wait)
+    if (s->context.settings->job.coordinator_wait)
         hang_up(s, how);
     else
         coordinator_died(s, how);
@@ -213,19 +213,19 @@ static void send_join(gw_session *s)
     if (!*advertised.host && !s->joining->loopback)
         memcpy(advertised.host, s->joining->local.host, sizeof advertised.host);
     gw_address_format(&advertised, address);
-    gw_time waited = GW_MIN(now(s) - s->started, settings->join_timeout);
+    gw_time waited = GW_MIN(now(s) - s->started, settings->job.join_timeout);
     gw_conn_send(s->joining, &(gw_msg){.type = GW_MSG_JOIN,
                                        .join = {.job = s->job,
                                                 .process = s->context.identity.process,
                                                 .received = s->channel.received,
-                                                .patience = settings->join_timeout - waited,
+                                                .patience = settings->job.join_timeout - waited,
                                                 .role = s->role,
                                                 .rank = s->rank,
                                                 .pid = s->context.identity.pid,
                                                 .engines = s->engines,
                                                 .host = s->context.identity.host,
                                                 .address = address,
-                                                .settings = settings->run_id}});
+                                                .settings = settings->job.run_id}});
 }
 
 /*
@@ -235,7 +235,7 @@ static void send_join(gw_session *s)
 static bool tried_a_standby(const gw_session *s)
 {
     return !s->discovery.followed_hint &&
-           strcmp(s->discovery.tried, s->context.settings->coordinator) != 0;
+           strcmp(s->discovery.tried, s->context.settings->net.coordinator) != 0;
 }
 
 /*
@@ -245,8 +245,8 @@ static bool tried_a_standby(const gw_session *s)
 static void match_job(gw_session *s)
 {
     gw_error err;
-    if (s->joining->encrypted && !s->context.settings->tls)
-        s->context.settings->tls = true;
+    if (s->joining->encrypted && !s->context.settings->net.tls)
+        s->context.settings->net.tls = true;
     if (s->before_join && s->before_join(s, s->joining, &err))
         gw_session_end(s, &err);
 }
@@ -269,13 +269,13 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
     } else if (s->job) {
         gw_error how;
         gw_error_set(&how, GW_ERR_JOB, "another job now listens there%s%s",
-                     s->context.settings->tls ? ", or TLS no longer works: " : "",
-                     s->context.settings->tls ? why->text : "");
+                     s->context.settings->net.tls ? ", or TLS no longer works: " : "",
+                     s->context.settings->net.tls ? why->text : "");
         on_wrong_job(s, how.text);
     } else {
         gw_error refusal;
         gw_error_set(&refusal, GW_ERR_REFUSED, "cannot join the coordinator at %s: %s",
-                     s->context.settings->coordinator, why->text);
+                     s->context.settings->net.coordinator, why->text);
         gw_session_end(s, &refusal);
     }
 }
@@ -295,7 +295,7 @@ static void dial(gw_session *s)
                                    awaited ? gw_redial_after(settings) / 2 : FIRST_DIAL_TIMEOUT,
                                .done = on_dialled,
                                .owner = s};
-    request.address = gw_discovery_next(&s->discovery, settings->coordinator);
+    request.address = gw_discovery_next(&s->discovery, settings->net.coordinator);
     s->dialled = now(s);
     s->dial = s->context.dialer->dial(s->context.dialer, &request);
 }
@@ -314,17 +314,17 @@ static void tick_unadmitted(gw_session *s)
                           : *s->trouble ? s->trouble
                                         : "no answer";
     gw_time waited = now(s) - s->started;
-    if (waited >= settings->join_timeout) {
+    if (waited >= settings->job.join_timeout) {
         gw_error why;
         gw_error_set(&why, GW_ERR_TIMEOUT,
                      "could not join the coordinator at %s within join_timeout=%gs: %s; %s",
-                     settings->coordinator, gw_seconds(settings->join_timeout), trouble,
+                     settings->net.coordinator, gw_seconds(settings->job.join_timeout), trouble,
                      s->joining ? "raise join_timeout" : "start it, or check the address");
         gw_session_end(s, &why);
     } else if (now(s) >= s->next_notice) {
         s->next_notice = now(s) + GW_MIN(4 * waited, 60 * GW_SECOND);
         gw_log(s->context.log, GW_LOG_INFO, "waiting for the coordinator at %s: %s",
-               settings->coordinator, trouble);
+               settings->net.coordinator, trouble);
     }
 }
 
@@ -334,8 +334,8 @@ static void tick_admitted(gw_session *s)
     if (now(s) - s->heard > gw_coordinator_patience(settings)) {
         char how[640];
         snprintf(how, sizeof how, "%s=%gs (%s)",
-                 settings->coordinator_wait ? "none took its place within coordinator_wait"
-                                            : "silent for dead_after",
+                 settings->job.coordinator_wait ? "none took its place within coordinator_wait"
+                                                : "silent for dead_after",
                  gw_seconds(gw_coordinator_patience(settings)),
                  *s->standby_reason ? s->standby_reason
                  : *s->trouble      ? s->trouble

@@ -9,7 +9,7 @@
  */
 static inline bool gw_trusts_own_user_only(const gw_settings *settings)
 {
-    return !*settings->token && !*settings->tls_cert && !settings->insecure;
+    return !*settings->net.token && !*settings->net.tls_cert && !settings->net.insecure;
 }
 
 typedef enum { GW_PROOF_OF_CALLER = 1, GW_PROOF_OF_LISTENER = 2 } gw_prover;

@@ -32,7 +32,7 @@ static bool advertises_beyond_loopback(const gw_settings *settings)
 {
     gw_address address;
     gw_error ignored;
-    return !gw_address_parse(settings->advertise, &address, &ignored) && *address.host &&
+    return !gw_address_parse(settings->net.advertise, &address, &ignored) && *address.host &&
            !spells_loopback(&address);
 }
 
@@ -43,20 +43,21 @@ bool gw_is_exposed(const gw_settings *settings, const gw_endpoint *at)
 
 bool gw_needs_default_tls(const gw_settings *settings, const gw_endpoint *at)
 {
-    return settings->mode == GW_MODE_ROUNDS && !settings->tls && *settings->token &&
+    return settings->job.mode == GW_MODE_ROUNDS && !settings->net.tls && *settings->net.token &&
            !gw_settings_given(settings, "tls") && gw_is_exposed(settings, at);
 }
 
 static gw_status check_token(const gw_settings *settings, const gw_endpoint *at, gw_error *err)
 {
-    size_t length = strlen(settings->token);
+    size_t length = strlen(settings->net.token);
     if (gw_trusts_own_user_only(settings) && !gw_endpoint_is_loopback(at))
         return gw_fail(
             err, GW_ERR_INVALID,
             "listening on %s, beyond loopback, needs a token: set GW_TOKEN or --token-file, "
             "use certificates (--tls-cert), or pass --insecure",
-            settings->listen);
-    if (length && length < GW_MIN_TOKEN_BYTES && !settings->insecure && gw_is_exposed(settings, at))
+            settings->net.listen);
+    if (length && length < GW_MIN_TOKEN_BYTES && !settings->net.insecure &&
+        gw_is_exposed(settings, at))
         return gw_fail(err, GW_ERR_INVALID,
                        "a token of under %d bytes can be guessed, and other hosts could reach this "
                        "job; make one with `openssl rand -hex 32`, or keep the job on this host "
@@ -70,9 +71,9 @@ gw_status gw_listen(const gw_settings *settings, const gw_logger *log, uint16_t 
 {
     bool may_leave_host = !gw_trusts_own_user_only(settings);
     gw_address address = {"", default_port};
-    if (*settings->listen && gw_address_parse(settings->listen, &address, err))
+    if (*settings->net.listen && gw_address_parse(settings->net.listen, &address, err))
         return err->status;
-    if (!*settings->listen &&
+    if (!*settings->net.listen &&
         (!may_leave_host || (confined && !advertises_beyond_loopback(settings))))
         address = gw_loopback_address(default_port);
     if (own_name_on_loopback(&address)) {

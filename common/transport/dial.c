@@ -51,7 +51,7 @@ static void take_stream(gw_dial *dial)
 {
     uint32_t count = gw_multistream_add(dial->multistream, dial->handshake.socket);
     dial->handshake.socket = NULL;
-    if (count < dial->dialer->settings->streams) {
+    if (count < dial->dialer->settings->net.streams) {
         gw_handshake_add_stream(&dial->handshake, &dial->why_tcp);
         return;
     }
@@ -81,7 +81,7 @@ static void stay_on_tcp(gw_dial *dial, const gw_error *why)
     bool lane = dial->request.purpose == GW_PURPOSE_LANE;
     gw_conn_close(&dial->upgrade);
     gw_conn_set_kind(dial->handshake.socket, lane ? GW_CONN_LANE : GW_CONN_CONTROL);
-    if (!lane || dial->dialer->settings->streams == 1) {
+    if (!lane || dial->dialer->settings->net.streams == 1) {
         finish(dial, &dial->handshake.socket, why);
         return;
     }
@@ -306,8 +306,8 @@ static gw_hello hello_for(const gw_net_dialer *dialer, const gw_dial_request *re
                       .protocol = GW_PROTOCOL,
                       .purpose = request->purpose,
                       .engine = request->engine,
-                      .site = gw_site_of_token(settings->token),
-                      .tls = *settings->token && !gw_settings_given(settings, "tls"),
+                      .site = gw_site_of_token(settings->net.token),
+                      .tls = *settings->net.token && !gw_settings_given(settings, "tls"),
                       .shm =
                           dialer->shm && (asked == GW_TRANSPORT_AUTO || asked == GW_TRANSPORT_SHM),
                       .rdma = dialer->iface && asked != GW_TRANSPORT_TCP};

@@ -32,7 +32,7 @@ static gw_status redial_with_tls(gw_handshake *h, gw_error *err)
 
 static gw_status prove(gw_handshake *h, gw_prover prover, uint8_t *proof, gw_error *err)
 {
-    return gw_prove(h->settings->token, prover, &h->hello, h->challenge, gw_tcp_tls(h->socket),
+    return gw_prove(h->settings->net.token, prover, &h->hello, h->challenge, gw_tcp_tls(h->socket),
                     proof, err);
 }
 
@@ -116,7 +116,8 @@ static void on_closed(void *owner, const gw_error *why)
 static void try_next_address(gw_handshake *h, const gw_error *last)
 {
     static const gw_conn_events events = {.message = on_message, .closed = on_closed};
-    const char *interface = h->hello.purpose == GW_PURPOSE_CONTROL ? "" : h->settings->interface;
+    const char *interface =
+        h->hello.purpose == GW_PURPOSE_CONTROL ? "" : h->settings->net.interface;
     gw_error why = *last;
     gw_conn_close(&h->socket);
     while (h->awaits == GW_AWAITS_CHALLENGE && h->tried < h->found.count) {
@@ -150,7 +151,7 @@ static void await_name(gw_handshake *h)
 void gw_handshake_start(gw_handshake *h)
 {
     gw_error why;
-    if ((h->settings->tls && take_up_tls(h, &why)) ||
+    if ((h->settings->net.tls && take_up_tls(h, &why)) ||
         gw_random(h->hello.nonce, sizeof h->hello.nonce, &why) ||
         gw_resolver_ask(h->resolver, &h->address, &why)) {
         h->failed(h, &why);

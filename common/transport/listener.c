@@ -61,7 +61,7 @@ static void refuse(caller *c, const char *why)
 /* Sites need a job that has a token, or anyone could derive theirs. */
 static bool takes_site(const gw_listener *listener, const gw_hello *hello)
 {
-    return listener->takes_sites && *listener->settings->token &&
+    return listener->takes_sites && *listener->settings->net.token &&
            hello->purpose <= GW_PURPOSE_STREAM;
 }
 
@@ -72,11 +72,11 @@ static bool takes_site(const gw_listener *listener, const gw_hello *hello)
  */
 static void insist_on_tls(caller *c, const gw_hello *hello)
 {
-    if (hello->tls && !*c->listener->settings->tls_cert) {
+    if (hello->tls && !*c->listener->settings->net.tls_cert) {
         gw_conn_send(c->conn, &(gw_msg){.type = GW_MSG_USE_TLS});
         forget(c);
     } else {
-        refuse(c, *c->listener->settings->tls_cert
+        refuse(c, *c->listener->settings->net.tls_cert
                       ? "the job uses TLS with certificates, and the caller does not; give it "
                         "tls_cert and tls_ca"
                       : "the job uses TLS, and the caller has tls=false or no token; give it the "
@@ -119,7 +119,7 @@ static const char *why_wrong(const caller *c)
 {
     if (c->hello.site.serial)
         return "the site's token is mistyped, or was not made from this job's";
-    return *c->listener->settings->token
+    return *c->listener->settings->net.token
                ? "the token is wrong or missing; give every member the same GW_TOKEN or token_file"
                : "the caller has a token and this job has none; give every member the same "
                  "GW_TOKEN, or none";
@@ -130,14 +130,14 @@ static void on_proof(caller *c, const uint8_t *proof)
     gw_listener *listener = c->listener;
     gw_site_id site = c->hello.site;
     gw_words sites_token;
-    const char *token = site.serial ? sites_token.text : listener->settings->token;
+    const char *token = site.serial ? sites_token.text : listener->settings->net.token;
     const gw_tls_stream *tls = gw_tcp_tls(c->conn);
     gw_conn_request request = {.hello = c->hello,
                                .exposed = !gw_endpoint_is_loopback(&listener->at)};
     uint8_t expected[GW_PROOF_BYTES];
     gw_error err;
     if ((site.serial &&
-         gw_derive_site_token(listener->settings->token, site, &sites_token, &err)) ||
+         gw_derive_site_token(listener->settings->net.token, site, &sites_token, &err)) ||
         gw_prove(token, GW_PROOF_OF_CALLER, &c->hello, c->challenge, tls, expected, &err) ||
         gw_prove(token, GW_PROOF_OF_LISTENER, &c->hello, c->challenge, tls, request.proof, &err)) {
         refuse(c, err.text);
@@ -253,14 +253,14 @@ static void on_tick(gw_task *task)
 
 static gw_status open_tls(gw_listener *listener, gw_error *err)
 {
-    return listener->settings->tls && !listener->tls
+    return listener->settings->net.tls && !listener->tls
                ? gw_tls_open(listener->settings, GW_TLS_LISTENER, &listener->tls, err)
                : GW_OK;
 }
 
 gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_error *err)
 {
-    gw_site_id site = gw_site_of_token(listener->settings->token);
+    gw_site_id site = gw_site_of_token(listener->settings->net.token);
     if (site.serial)
         return gw_fail(err, GW_ERR_INVALID,
                        "the token %s is good only for the trainer of rank %u; this needs the job's",
@@ -270,7 +270,7 @@ gw_status gw_listener_open(gw_listener *listener, uint16_t default_port, gw_erro
         return err->status;
     listener->at = gw_socket_local(listener->watch.fd);
     if (!listener->joins && gw_needs_default_tls(listener->settings, &listener->at))
-        listener->settings->tls = true;
+        listener->settings->net.tls = true;
     if (open_tls(listener, err)) {
         gw_fd_close(listener->watch.fd);
         return err->status;
@@ -291,7 +291,7 @@ gw_status gw_listener_match_job(gw_listener *listener, bool confined, gw_error *
     int fd;
     GW_LIST_EACH (c, &listener->callers, caller, link)
         forget(c);
-    if (confined != listener->confined && !*listener->settings->listen) {
+    if (confined != listener->confined && !*listener->settings->net.listen) {
         if (gw_listen(listener->settings, listener->log, 0, confined, &fd, err))
             return err->status;
         gw_loop_watch(listener->loop, &listener->watch, 0);

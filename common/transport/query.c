@@ -106,7 +106,7 @@ static void on_dialled(void *owner, gw_conn *conn, const gw_error *why)
 static void dial(query *q)
 {
     gw_dial_request request = {.address =
-                                   gw_discovery_next(&q->discovery, q->settings->coordinator),
+                                   gw_discovery_next(&q->discovery, q->settings->net.coordinator),
                                .transport = GW_TRANSPORT_TCP,
                                .timeout = q->job ? SEARCH_PATIENCE : PATIENCE,
                                .done = on_dialled,
@@ -140,9 +140,9 @@ static gw_status run_query(const gw_settings *settings, const gw_msg *request, g
                .request = *request,
                .err = err};
     gw_address address;
-    if (!*settings->coordinator)
+    if (!*settings->net.coordinator)
         return gw_fail(err, GW_ERR_INVALID, "name the job with --coordinator ADDRESS");
-    if (gw_address_parse(settings->coordinator, &address, err) ||
+    if (gw_address_parse(settings->net.coordinator, &address, err) ||
         (request->type == GW_MSG_SAVE &&
          gw_random(&q.request.save.id, sizeof q.request.save.id, err)) ||
         gw_loop_init(&q.loop, err))

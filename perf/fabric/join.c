@@ -42,7 +42,7 @@ static void abort_job(gw_settings job, const gw_error *why)
 {
     gw_client *client;
     gw_error ignored;
-    if (job.transport != GW_TRANSPORT_AUTO &&
+    if (job.net.transport != GW_TRANSPORT_AUTO &&
         !gw_settings_parse(&job, "transport=auto join_timeout=2s log_level=off", &ignored) &&
         !connect_as_set(&job, &client, &ignored))
         gw_abort(client, why->text);
@@ -82,7 +82,7 @@ gw_status gw_fabric_join(const gw_fabric_options *options, gw_settings *job, gw_
     if (complete_settings(options, job, err))
         return err->status;
     fprintf(stderr, "Waiting up to %gs for 'gradwire perf %s' at %s, and any other clients\n",
-            gw_seconds(job->join_timeout), options->test->name, job->coordinator);
+            gw_seconds(job->job.join_timeout), options->test->name, job->net.coordinator);
     gw_status status = connect_as_set(job, client, err);
     for (int tries = 0; status == GW_ERR_REFUSED && any_rank && tries < GW_FABRIC_MAX_CLIENTS &&
                         draw_free_rank(job);

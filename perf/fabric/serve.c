@@ -38,28 +38,29 @@ static gw_status describe_job(const gw_fabric_options *o, gw_settings *job, gw_e
         gw_perf_set(job, "trainers", err, "%" PRIu64, o->clients) ||
         gw_settings_finish(job, &log, err))
         return err->status;
-    *job->coordinator = '\0';
+    *job->net.coordinator = '\0';
     if (!gw_settings_given(job, "chunk_size") && o->size >= 65536)
-        job->chunk_size = chunk_for(o->size);
+        job->job.chunk_size = chunk_for(o->size);
 
     gw_address at = {"", (uint16_t)o->port};
-    if (*job->listen && gw_address_parse_or(job->listen, at.port, &at, err))
+    if (*job->net.listen && gw_address_parse_or(job->net.listen, at.port, &at, err))
         return err->status;
-    if (!*job->listen && !*job->token && !job->insecure)
+    if (!*job->net.listen && !*job->net.token && !job->net.insecure)
         at = gw_loopback_address(at.port);
-    gw_address_format(&at, job->listen);
+    gw_address_format(&at, job->net.listen);
     return GW_OK;
 }
 
 static gw_status attach_offer(const gw_fabric_options *o, const gw_server *server, gw_error *err)
 {
-    json_t *offer = json_pack(
-        "{ss sb sf sf sI sI sI sb s{sf sf sf sf}}", "test", o->test->name, "verify", o->verify,
-        "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
-        (json_int_t)server->settings.chunk_size, "streams", (json_int_t)server->settings.streams,
-        "engines", (json_int_t)server->settings.engines, "bidirectional", o->bidirectional,
-        "for_clients", "-a", (double)o->all, "-n", (double)o->iters, "-D", gw_seconds(o->duration),
-        "-t", (double)o->tx_depth);
+    json_t *offer =
+        json_pack("{ss sb sf sf sI sI sI sb s{sf sf sf sf}}", "test", o->test->name, "verify",
+                  o->verify, "min_gbps", o->min_gbps, "min_mpps", o->limit_msgrate, "chunk_size",
+                  (json_int_t)server->settings.job.chunk_size, "streams",
+                  (json_int_t)server->settings.net.streams, "engines",
+                  (json_int_t)server->settings.server.engines, "bidirectional", o->bidirectional,
+                  "for_clients", "-a", (double)o->all, "-n", (double)o->iters, "-D",
+                  gw_seconds(o->duration), "-t", (double)o->tx_depth);
     char *text = json_dumps(offer, JSON_COMPACT);
     json_decref(offer);
     if (!text)
@@ -78,7 +79,7 @@ static void announce(const gw_fabric_options *o, const gw_server *server)
     gw_address_format(&at, address);
     fprintf(stderr, "Waiting for %" PRIu64 " client%s; listening on %s\n", o->clients,
             o->clients == 1 ? "" : "s", address);
-    if (!*server->settings.token && !server->settings.insecure)
+    if (!*server->settings.net.token && !server->settings.net.insecure)
         fputs("Only this host can connect. For others, set GW_TOKEN to the same secret on both "
               "sides, or pass --insecure here on a network that you trust.\n",
               stderr);
@@ -119,8 +120,9 @@ gw_status gw_fabric_serve(const gw_fabric_options *options, const gw_settings *j
 {
     static program p;
     gw_settings settings = *job;
-    *settings.etcd = *settings.state_dir = '\0'; /* no standby could take the benchmark over */
-    settings.coordinator_wait = 0;
+    *settings.server.etcd = *settings.server.state_dir =
+        '\0'; /* no standby could take the benchmark over */
+    settings.job.coordinator_wait = 0;
     if (describe_job(options, &settings, err) || gw_process_init(&p.process, on_signal, err))
         return err->status;
     gw_status status = gw_server_start(&p.server, &p.process.loop, &settings, err);

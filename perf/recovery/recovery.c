@@ -128,8 +128,8 @@ static void print_text(uint32_t victim, const gw_settings *job, const char *tran
 {
     static const char *const labels[DEATHS] = {"silent death", "exit"};
     printf("One of %" PRIu64 " %ss dies; over %s, with dead_after=%gs\n\n",
-           victim == SERVER ? job->servers : job->trainers, victim_names[victim], transport,
-           gw_seconds(job->dead_after));
+           victim == SERVER ? job->job.servers : job->job.trainers, victim_names[victim], transport,
+           gw_seconds(job->job.dead_after));
     for (int i = 0; i < DEATHS; i++)
         printf("%-14s next step in %.3f s (median of %zu; min %.3f, max %.3f)\n", labels[i],
                spreads[i].median, spreads[i].count, spreads[i].min, spreads[i].max);
@@ -137,19 +137,19 @@ static void print_text(uint32_t victim, const gw_settings *job, const char *tran
 
 static gw_status complete_settings(uint32_t victim, gw_settings *job, gw_error *err)
 {
-    if (victim == SERVER && job->servers < 2)
+    if (victim == SERVER && job->job.servers < 2)
         return gw_fail(err, GW_ERR_INVALID, "--servers must be at least 2");
     if (victim == SERVER)
         return gw_settings_given(job, "replicas") ? GW_OK
                                                   : gw_settings_parse(job, "replicas=2", err);
-    if (job->trainers < 2)
+    if (job->job.trainers < 2)
         return gw_fail(err, GW_ERR_INVALID, "--trainers must be at least 2");
     if (!gw_settings_given(job, "min_trainers")) {
         char text[48];
-        snprintf(text, sizeof text, "min_trainers=%" PRIu64, job->trainers - 1);
+        snprintf(text, sizeof text, "min_trainers=%" PRIu64, job->job.trainers - 1);
         return gw_settings_parse(job, text, err);
     }
-    if (job->min_trainers >= job->trainers)
+    if (job->job.min_trainers >= job->job.trainers)
         return gw_fail(err, GW_ERR_INVALID, "--min-trainers must be less than --trainers");
     return GW_OK;
 }
@@ -165,7 +165,7 @@ static gw_status measure(request asked, gw_settings *job, gw_error *err)
             return err->status;
     if (asked.json)
         gw_perf_print_json(json_pack("{ss sf so so}", "transport", transport, "dead_after",
-                                     gw_seconds(job->dead_after), "silent_seconds",
+                                     gw_seconds(job->job.dead_after), "silent_seconds",
                                      gw_spread_json(spreads[SILENT]), "exit_seconds",
                                      gw_spread_json(spreads[EXIT])));
     else

@@ -110,7 +110,7 @@ static gw_status check(const gw_step_options *o, const gw_settings *job, gw_erro
     gw_step_settings(o, settings);
     if (gw_options_parse(settings, &parsed, err))
         return gw_fail(err, GW_ERR_INVALID, "in --tensor-settings: %s", err->text);
-    if (o->check && (job->quorum || parsed.quorum))
+    if (o->check && (job->job.quorum || parsed.quorum))
         return gw_fail(err, GW_ERR_INVALID, "values cannot be checked under a quorum; add -c 0");
     return GW_OK;
 }

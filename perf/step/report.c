@@ -42,8 +42,8 @@ static json_t *describe(const gw_step_options *options, const gw_settings *job,
     gw_step_settings(options, settings);
     return json_pack(
         "{ss sI sI sI ss ss ss ss sb sb ss*}", "transport", gw_text_at(report, "transport"),
-        "servers", (json_int_t)job->servers, "trainers", (json_int_t)job->trainers, "tensors",
-        (json_int_t)options->tensors, "rule", gw_rule_names[options->rule], "dtype",
+        "servers", (json_int_t)job->job.servers, "trainers", (json_int_t)job->job.trainers,
+        "tensors", (json_int_t)options->tensors, "rule", gw_rule_names[options->rule], "dtype",
         gw_dtype_name((gw_dtype)options->dtype), "settings", settings, "memory",
         gw_step_memories[options->memory], "two_phase", options->two_phase, "checked",
         options->check > 0, "model", options->model ? gw_model_names[options->model] : NULL);
@@ -75,7 +75,7 @@ static void summarize(const gw_step_options *options, const gw_settings *job, sa
 {
     gw_spread step = gw_spread_of_array(taken->steps);
     double size = (double)options->size;
-    double gbps = 2 * 8e-9 * size * (double)job->trainers / step.median;
+    double gbps = 2 * 8e-9 * size * (double)job->job.trainers / step.median;
     double parameters = size / (double)gw_dtype_size((gw_dtype)options->dtype);
     json_object_set_new(result, "size", json_integer((json_int_t)options->size));
     json_object_set_new(result, "step_seconds", gw_spread_json(step));

@@ -80,7 +80,7 @@ static gw_status restore(const char *path, const gw_logger *log, gw_ckpt **start
 static gw_status resume(const gw_settings *settings, const gw_logger *log, gw_ckpt **start,
                         gw_error *err)
 {
-    const char *directory = settings->checkpoint_dir, *otherwise = settings->restore;
+    const char *directory = settings->job.checkpoint_dir, *otherwise = settings->job.restore;
     gw_ckpt_latest latest;
     if (gw_ckpt_find_latest(directory, &latest, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot resume: %s", err->text);
@@ -100,10 +100,10 @@ gw_status gw_ckpt_open_start(const gw_settings *settings, const gw_logger *log, 
                              gw_error *err)
 {
     *start = NULL;
-    if (settings->resume)
+    if (settings->job.resume)
         return resume(settings, log, start, err);
-    if (restore(settings->restore, log, start, err) == GW_OK &&
-        check_hides_nothing(settings->checkpoint_dir, *start, err) == GW_OK)
+    if (restore(settings->job.restore, log, start, err) == GW_OK &&
+        check_hides_nothing(settings->job.checkpoint_dir, *start, err) == GW_OK)
         return GW_OK;
     gw_ckpt_close(*start);
     *start = NULL;

@@ -73,7 +73,7 @@ static void place_servers(gw_coordinator *c)
     gw_tell_servers(&c->members,
                     &(gw_msg){.type = GW_MSG_THAW, .save.step = c->queue.next_periodic});
     gw_restore_load(&c->catalog);
-    if (*c->job.settings->checkpoint_dir)
+    if (*c->job.settings->job.checkpoint_dir)
         gw_saver_ask(&c->saver, (gw_save_request){.reason = GW_SAVE_TRIAL}, "");
 }
 
@@ -100,7 +100,7 @@ static void run(gw_coordinator *c)
     for (uint32_t i = 0; i < c->members.server_count; i++)
         servers += c->members.servers[i].presence == GW_LIVE;
     gw_log(c->job.log, GW_LOG_INFO, "%s has joined: %u server%s and %u trainer%s",
-           joined < c->job.settings->trainers ? "a quorum" : "everyone", servers,
+           joined < c->job.settings->job.trainers ? "a quorum" : "everyone", servers,
            servers == 1 ? "" : "s", joined, joined == 1 ? "" : "s");
     gw_publish_view(&c->members);
     gw_send_view_to(&c->members, c->members.trainers, c->members.trainer_count);
@@ -117,11 +117,11 @@ static bool try_finish(gw_coordinator *c)
     gw_restore_check(&c->catalog, false);
     if (job->phase == GW_ENDED)
         return false;
-    if (job->settings->linger) {
+    if (job->settings->job.linger) {
         gw_job_enter(job, GW_LINGERING);
         gw_log(job->log, GW_LOG_INFO,
                "the last trainer has closed; lingering for new ones, until SIGTERM or Ctrl-C");
-        if (*job->settings->checkpoint_dir) /* as if periodic, but the schedule stays */
+        if (*job->settings->job.checkpoint_dir) /* as if periodic, but the schedule stays */
             gw_saver_ask(&c->saver,
                          (gw_save_request){.reason = GW_SAVE_PERIODIC, .rescheduled = true}, "");
         return true;
@@ -137,7 +137,7 @@ static bool try_finish(gw_coordinator *c)
 /* The end also waits for the storage, so that no half-made checkpoint is left behind. */
 static bool everyone_knows(const gw_coordinator *c)
 {
-    if (gw_now(&c->job) - c->job.phase_since > c->job.settings->dead_after)
+    if (gw_now(&c->job) - c->job.phase_since > c->job.settings->job.dead_after)
         return true;
     GW_EACH_MEMBER (m, &c->members)
         if (gw_member_awaits_end(m))

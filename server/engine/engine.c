@@ -64,7 +64,7 @@ gw_engine *gw_engine_new(const gw_engine_config *config)
     gw_work_init(&engine->work);
     gw_replication_init(engine->replication);
     if (!engine->peers || !gw_pool_open(engine) ||
-        (config->settings->mode == GW_MODE_ROUNDS && !gw_rounds_open(engine))) {
+        (config->settings->job.mode == GW_MODE_ROUNDS && !gw_rounds_open(engine))) {
         gw_engine_free(engine);
         return NULL;
     }
@@ -187,8 +187,8 @@ void gw_engine_tick(gw_engine *engine)
     gw_clocks_tick(engine);
     if (!engine->view.number || *engine->config.now < engine->next_report)
         return;
-    engine->next_report =
-        *engine->config.now + GW_MIN(gw_heartbeat_interval(settings), settings->step_timeout / 10);
+    engine->next_report = *engine->config.now +
+                          GW_MIN(gw_heartbeat_interval(settings), settings->job.step_timeout / 10);
     gw_report_send(engine);
 }
 

@@ -182,7 +182,7 @@ void gw_snapshot_review(gw_shard *shard)
 void gw_snapshot_tick(gw_engine *engine)
 {
     if (!engine->saves.snapshot || *engine->config.now - engine->saves.snapshot->since <
-                                       2 * engine->config.settings->dead_after)
+                                       2 * engine->config.settings->job.dead_after)
         return;
     GW_LIST_EACH (shard, &engine->shards, gw_shard, in_engine) {
         if (!gw_step_has_begun(shard))

@@ -206,21 +206,22 @@ static gw_status take_lock(directory_backend *d, gw_error *err)
 gw_status gw_directory_backend_open(const gw_settings *settings, gw_state_backend **out,
                                     gw_error *err)
 {
-    if (gw_directory_make(settings->state_dir, err))
+    if (gw_directory_make(settings->server.state_dir, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot use state_dir: %s", err->text);
     directory_backend *d = malloc(sizeof *d);
     if (!d)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
-    *d = (directory_backend){.backend = {.create_job = nothing_to_do,
-                                         .campaign = campaign,
-                                         .renew = nothing_to_do,
-                                         .load = load,
-                                         .put = put,
-                                         .erase = erase,
-                                         .close = close_backend},
-                             .path = settings->state_dir,
-                             .fd = open(settings->state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                             .lock = -1};
+    *d = (directory_backend){
+        .backend = {.create_job = nothing_to_do,
+                    .campaign = campaign,
+                    .renew = nothing_to_do,
+                    .load = load,
+                    .put = put,
+                    .erase = erase,
+                    .close = close_backend},
+        .path = settings->server.state_dir,
+        .fd = open(settings->server.state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+        .lock = -1};
     if (d->fd < 0 ? failed(d, "open", "", err) : take_lock(d, err)) {
         close_backend(&d->backend);
         return err->status;

@@ -33,17 +33,17 @@ static gw_status read_endpoint(char *url, gw_etcd_endpoint *endpoint, gw_error *
 
 static gw_status check_credentials(const gw_settings *s, gw_error *err)
 {
-    if (strchr(s->etcd, '@'))
+    if (strchr(s->server.etcd, '@'))
         return gw_fail(err, GW_ERR_INVALID,
                        "etcd cannot hold a user or a password: set etcd_user, and "
                        "GW_ETCD_PASSWORD or etcd_password_file");
-    if (!*s->etcd_user != !*s->etcd_password)
+    if (!*s->server.etcd_user != !*s->server.etcd_password)
         return gw_fail(err, GW_ERR_INVALID,
                        "logging in to etcd needs both etcd_user and a password, from "
                        "GW_ETCD_PASSWORD or etcd_password_file");
-    if (!gw_utf8_valid(s->etcd_user) || !gw_utf8_valid(s->etcd_password))
+    if (!gw_utf8_valid(s->server.etcd_user) || !gw_utf8_valid(s->server.etcd_password))
         return gw_fail(err, GW_ERR_INVALID, "etcd_user and its password must be UTF-8");
-    if (*s->etcd_key && !*s->etcd_cert)
+    if (*s->server.etcd_key && !*s->server.etcd_cert)
         return gw_fail(err, GW_ERR_INVALID, "etcd_key needs etcd_cert");
     return GW_OK;
 }
@@ -54,19 +54,20 @@ gw_status gw_etcd_endpoints(const gw_settings *settings, gw_etcd_endpoint out[GW
     char list[GW_SETTING_TEXT], *rest;
     if (check_credentials(settings, err))
         return err->status;
-    memcpy(list, settings->etcd, sizeof list);
+    memcpy(list, settings->server.etcd, sizeof list);
     *count = 0;
     for (char *url = strtok_r(list, ", ", &rest); url; url = strtok_r(NULL, ", ", &rest)) {
         if (*count == GW_MAX_ENDPOINTS)
             return gw_fail(err, GW_ERR_INVALID, "etcd takes at most %d URLs", GW_MAX_ENDPOINTS);
         if (read_endpoint(url, &out[*count], err))
             return err->status;
-        if (!out[(*count)++].tls && (*settings->etcd_ca || *settings->etcd_cert))
+        if (!out[(*count)++].tls && (*settings->server.etcd_ca || *settings->server.etcd_cert))
             return gw_fail(err, GW_ERR_INVALID,
                            "etcd_ca and etcd_cert are for TLS, but %s does not start with https://",
                            url);
     }
-    return *count ? GW_OK : gw_fail(err, GW_ERR_INVALID, "etcd='%s' has no URL", settings->etcd);
+    return *count ? GW_OK
+                  : gw_fail(err, GW_ERR_INVALID, "etcd='%s' has no URL", settings->server.etcd);
 }
 
 gw_status gw_etcd_open(gw_etcd *e, const gw_settings *settings, gw_time timeout,
@@ -230,8 +231,8 @@ static gw_status post(gw_etcd *e, const char *method, const json_t *request, gw_
 
 static gw_status log_in(gw_etcd *e, gw_error *err)
 {
-    json_t *reply, *request = json_pack("{s:s, s:s}", "name", e->settings->etcd_user, "password",
-                                        e->settings->etcd_password);
+    json_t *reply, *request = json_pack("{s:s, s:s}", "name", e->settings->server.etcd_user,
+                                        "password", e->settings->server.etcd_password);
     free(e->token);
     e->token = NULL;
     gw_status status = post(e, "auth/authenticate", request, LOGIN_TIMEOUT, &reply, err);
@@ -250,7 +251,7 @@ static gw_status log_in(gw_etcd *e, gw_error *err)
 static gw_status call_endpoint(gw_etcd *e, const char *method, const json_t *request,
                                json_t **reply, gw_error *err)
 {
-    bool has_user = *e->settings->etcd_user;
+    bool has_user = *e->settings->server.etcd_user;
     gw_status status = GW_OK;
     for (int attempt = 0; attempt < 2; attempt++) {
         if (has_user && !e->logged_in && log_in(e, err))

@@ -106,7 +106,7 @@ static gw_status grant(etcd_backend *b, int64_t *seconds, int64_t *lease, gw_err
     json_decref(reply);
     if (!*lease || *seconds < 1 || *seconds > JOB_LEASE_SECONDS)
         return gw_fail(err, GW_ERR_REFUSED, "what answers at %s is not etcd: it grants no lease",
-                       b->leases.settings->etcd);
+                       b->leases.settings->server.etcd);
     return GW_OK;
 }
 
@@ -181,7 +181,7 @@ static gw_status ask_who_leads(etcd_backend *b, json_t *conditions, json_t *chan
     json_decref(reply);
     return count >= 2 ? GW_OK
                       : gw_fail(err, GW_ERR_REFUSED, "what answers at %s is not etcd",
-                                b->leases.settings->etcd);
+                                b->leases.settings->server.etcd);
 }
 
 static gw_status campaign(gw_state_backend *backend, bool take, gw_campaign *out, gw_error *err)
@@ -318,10 +318,11 @@ gw_status gw_etcd_backend_open(const gw_settings *settings, uint64_t job, const 
                                     .erase = erase,
                                     .close = close_backend},
                         .job_lease = (int64_t)(job >> 1 | 1),
-                        .seconds = (int64_t)GW_MAX(settings->dead_after / 2 / GW_SECOND, 1U)};
-    size_t length = strlen(settings->etcd_prefix);
-    length -= length && settings->etcd_prefix[length - 1] == '/';
-    snprintf(b->root, sizeof b->root, "%.*s/%016" PRIx64, (int)length, settings->etcd_prefix, job);
+                        .seconds = (int64_t)GW_MAX(settings->job.dead_after / 2 / GW_SECOND, 1U)};
+    size_t length = strlen(settings->server.etcd_prefix);
+    length -= length && settings->server.etcd_prefix[length - 1] == '/';
+    snprintf(b->root, sizeof b->root, "%.*s/%016" PRIx64, (int)length, settings->server.etcd_prefix,
+             job);
     snprintf(b->address, sizeof b->address, "%s", address);
     snprintf(b->backend.name, sizeof b->backend.name, "etcd, under %s/", b->root);
     gw_time lease = (gw_time)b->seconds * GW_SECOND;

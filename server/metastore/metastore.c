@@ -150,7 +150,7 @@ static void *run_election(void *argument)
     while (!store->closing) {
         check_lease(store);
         bool due = gw_clock() >= store->next_call &&
-                   gw_clock() - store->polled < store->settings.dead_after / 2;
+                   gw_clock() - store->polled < store->settings.job.dead_after / 2;
         if (due && store->campaign.term && store->campaign.lease)
             renew(store);
         else if (due && !store->campaign.term && (store->wanted || !store->looked))
@@ -310,7 +310,7 @@ void gw_metastore_resign(gw_metastore *store, uint64_t term, const gw_error *why
 static bool try_again(gw_status status, const gw_settings *settings, gw_time start)
 {
     if (status != GW_ERR_TRANSPORT ||
-        gw_clock() - start > GW_MIN(settings->join_timeout, START_PATIENCE))
+        gw_clock() - start > GW_MIN(settings->job.join_timeout, START_PATIENCE))
         return false;
     gw_sleep(LOOK_EVERY);
     return true;
@@ -379,7 +379,7 @@ gw_status gw_metastore_open(const gw_metastore_config *config, gw_metastore **ou
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
     pthread_cond_init(&store->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
-    gw_status status = *store->settings.etcd
+    gw_status status = *store->settings.server.etcd
                            ? gw_etcd_backend_open(&store->settings, config->job, config->address,
                                                   &store->backend, err)
                            : gw_directory_backend_open(&store->settings, &store->backend, err);

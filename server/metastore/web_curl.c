@@ -76,17 +76,18 @@ static int on_progress(void *owner, curl_off_t due_in, curl_off_t in, curl_off_t
 /* A proxy in the environment is meant for the internet, and must not get the password. */
 static bool set_up(gw_web *web, const gw_settings *settings)
 {
-    const char *key = *settings->etcd_key ? settings->etcd_key : settings->etcd_cert;
-    if (*settings->etcd_ca)
+    const char *key =
+        *settings->server.etcd_key ? settings->server.etcd_key : settings->server.etcd_cert;
+    if (*settings->server.etcd_ca)
         SET(web, CAPATH, NULL); /* not every TLS library has one */
     return !SET(web, NOSIGNAL, 1L) && !SET(web, PROXY, "") &&
            !SET(web, HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
            !SET(web, ERRORBUFFER, web->complaint) && !SET(web, WRITEFUNCTION, on_data) &&
            !SET(web, XFERINFOFUNCTION, on_progress) && !SET(web, XFERINFODATA, web) &&
            !SET(web, NOPROGRESS, 0L) &&
-           !(*settings->etcd_ca && SET(web, CAINFO, settings->etcd_ca)) &&
-           !(*settings->etcd_cert && (SET(web, SSLCERT, settings->etcd_cert) ||
-                                      SET(web, SSLKEY, key) || SET(web, KEYPASSWD, "")));
+           !(*settings->server.etcd_ca && SET(web, CAINFO, settings->server.etcd_ca)) &&
+           !(*settings->server.etcd_cert && (SET(web, SSLCERT, settings->server.etcd_cert) ||
+                                             SET(web, SSLKEY, key) || SET(web, KEYPASSWD, "")));
 }
 
 gw_status gw_web_open(const gw_settings *settings, const atomic_bool *cancel, gw_web **out,

@@ -26,7 +26,8 @@ void gw_leadership_name_host(const gw_settings *settings, const gw_listener *lis
     size_t count;
     if (*address->host)
         return;
-    if ((*settings->coordinator && !gw_address_parse(settings->coordinator, &to, &ignored) &&
+    if ((*settings->net.coordinator &&
+         !gw_address_parse(settings->net.coordinator, &to, &ignored) &&
          leaves_host(&to, &source)) ||
         (!gw_etcd_endpoints(settings, etcd, &count, &ignored) &&
          leaves_host(&etcd[0].address, &source)) ||
@@ -154,10 +155,10 @@ static void review_end(gw_service *s, bool gone)
     if (leadership->served || *leadership->holder ||
         (s->coordinator && gw_coordinator_outcome(s->coordinator)->on_trial))
         leadership->last_filled = now;
-    if (s->own && gone && now - s->own->heard > s->settings->dead_after) {
+    if (s->own && gone && now - s->own->heard > s->settings->job.dead_after) {
         gw_session_end(s->own, &leadership->trouble);
     } else if (!s->own && !leadership->end.status &&
-               (gone || now - leadership->last_filled > s->settings->coordinator_wait)) {
+               (gone || now - leadership->last_filled > s->settings->job.coordinator_wait)) {
         gw_error_set(&leadership->end, GW_ERR_JOB, "%s: %s",
                      gone ? "this coordinator did not see the job through"
                           : "the job has had no coordinator for coordinator_wait",
@@ -198,7 +199,7 @@ void gw_leadership_redirect(const gw_service *s, gw_conn *conn)
     bool sound = session_is_sound(s), troubled = leadership->trouble.status && !sound;
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_ELSEWHERE,
                                  .join = {.job = s->job,
-                                          .patience = s->settings->coordinator_wait,
+                                          .patience = s->settings->job.coordinator_wait,
                                           .address = sound ? s->own->discovery.coordinator
                                                            : leadership->holder,
                                           .host = troubled ? leadership->trouble.text : ""}});
@@ -251,9 +252,10 @@ static gw_status try_recovery(gw_service *s, gw_bytes state, gw_error *err)
     uint64_t job;
     if (gw_state_origin(state, &stored, &job, err))
         return err->status;
-    if (strcmp(stored.run_id, s->settings->run_id) != 0) {
+    if (strcmp(stored.job.run_id, s->settings->job.run_id) != 0) {
         gw_log(&s->log, GW_LOG_WARNING,
-               "%s has the job with run_id='%s'; a new job takes its place", place, stored.run_id);
+               "%s has the job with run_id='%s'; a new job takes its place", place,
+               stored.job.run_id);
         return GW_OK;
     }
     s->job = job;
@@ -278,10 +280,10 @@ gw_status gw_leadership_start(gw_service *s, gw_error *err)
     if (status)
         return gw_fail(err, GW_ERR_STORAGE, "cannot recover the job from %s: %s; %s",
                        gw_metastore_place(leadership->metastore), err->text, WAY_OUT);
-    if (*s->settings->etcd)
+    if (*s->settings->server.etcd)
         gw_log(&s->log, GW_LOG_INFO, "keeping the job's state in %s, with a lease of %gs%s",
                gw_metastore_place(leadership->metastore), gw_seconds(events.lease),
-               events.lease > s->settings->dead_after
+               events.lease > s->settings->job.dead_after
                    ? ": etcd grants none shorter, so a takeover takes longer than dead_after"
                    : "");
     leadership->initial = !s->coordinator;

@@ -34,10 +34,10 @@ static void announce_first_transport(gw_server *s)
     char reason[GW_ERROR_BYTES] = "";
     if (s->rdma)
         choice = GW_TRANSPORT_RDMA;
-    else if (s->settings.transport == GW_TRANSPORT_SHM)
+    else if (s->settings.net.transport == GW_TRANSPORT_SHM)
         choice = GW_TRANSPORT_SHM;
     gw_append(reason, sizeof reason, "%s", s->rdma ? gw_rdma_chosen(s->rdma) : s->no_rdma.text);
-    if (s->settings.transport == GW_TRANSPORT_AUTO && s->settings.shm)
+    if (s->settings.net.transport == GW_TRANSPORT_AUTO && s->settings.net.shm)
         gw_append(reason, sizeof reason, "; trainers on this host are offered shm");
     gw_data_path path = {.names = {gw_transport_names[choice]}, .reason = reason};
     announce_transport(s, (gw_transport_news){s->no_rdma.status, path});
@@ -48,7 +48,7 @@ static void pass_report(gw_server *s, gw_msg msg)
     msg.report.resident_bytes = gw_resident_bytes();
     gw_session_send(&s->session, &msg);
     msg.report.delays = msg.report.steps = msg.report.tables = (gw_bytes){0};
-    s->reports[msg.report.engine % s->settings.engines] = msg.report;
+    s->reports[msg.report.engine % s->settings.server.engines] = msg.report;
 }
 
 static void from_engine(void *owner, const gw_msg *msg)
@@ -68,12 +68,16 @@ static void from_engine(void *owner, const gw_msg *msg)
 static gw_status reserve_files(const gw_server *s, gw_error *err)
 {
     const gw_settings *settings = &s->settings;
-    uint64_t feeds = (settings->replicas - 1) * 2 * (settings->servers - 1) * settings->engines;
-    uint64_t lanes = (gw_rank_count(settings) + feeds) * settings->engines * settings->streams;
-    uint64_t members =
-        s->service.coordinator || *settings->etcd ? gw_rank_count(settings) + settings->servers : 0;
+    uint64_t feeds =
+        (settings->job.replicas - 1) * 2 * (settings->job.servers - 1) * settings->server.engines;
+    uint64_t lanes =
+        (gw_rank_count(settings) + feeds) * settings->server.engines * settings->net.streams;
+    uint64_t members = s->service.coordinator || *settings->server.etcd
+                           ? gw_rank_count(settings) + settings->job.servers
+                           : 0;
     uint64_t each = FILES_PER_ENGINE + (s->rdma ? gw_rdma_engines_wanted(s->rdma) : 0);
-    return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->engines + SPARE_FILES,
+    return gw_fds_reserve(lanes + lanes / 8 + members + each * settings->server.engines +
+                              SPARE_FILES,
                           "a lane from each trainer to each engine", err);
 }
 
@@ -97,7 +101,7 @@ static gw_status start_engine(gw_server *s, uint32_t index, gw_error *err)
     cpu_set_t granted;
     if (s->rdma)
         config.plan = gw_rdma_plan(s->rdma, index);
-    bool bound = config.plan.bound && s->settings.numa &&
+    bool bound = config.plan.bound && s->settings.server.numa &&
                  !sched_getaffinity(0, sizeof granted, &granted) &&
                  !sched_setaffinity(0, sizeof granted, &config.plan.cpus);
     if (s->rdma)
@@ -121,7 +125,7 @@ static gw_service_config service_config(gw_server *s, const char *role)
 
 static gw_status stand_by(gw_server *s, gw_error *err)
 {
-    if (!*s->settings.etcd || s->service.leadership.metastore)
+    if (!*s->settings.server.etcd || s->service.leadership.metastore)
         return GW_OK;
     gw_service_config config = service_config(s, s->log.who);
     gw_leadership_name_host(&s->settings, &s->listener, &config.address);
@@ -150,7 +154,7 @@ static void on_admitted(gw_session *session)
         gw_log(&s->log, GW_LOG_WARNING, "%s", gw_rdma_caveat(s->rdma));
     s->serving =
         !check_rounds_are_encrypted(s, &err) && !reserve_files(s, &err) && !stand_by(s, &err);
-    for (uint32_t i = 0; s->serving && i < s->settings.engines; i++)
+    for (uint32_t i = 0; s->serving && i < s->settings.server.engines; i++)
         s->serving = !start_engine(s, i, &err);
     if (!s->serving)
         give_up(s, &err);
@@ -159,7 +163,7 @@ static void on_admitted(gw_session *session)
 static void on_control(gw_session *session, const gw_msg *msg)
 {
     gw_server *s = GW_OWNER(session, gw_server, session);
-    for (size_t i = 0; s->serving && i < s->settings.engines; i++)
+    for (size_t i = 0; s->serving && i < s->settings.server.engines; i++)
         if (!gw_worker_control(s->workers[i], msg))
             give_up(s, &(gw_error){.status = GW_ERR_LIMIT,
                                    .text = "out of memory for a message to an engine"});
@@ -170,7 +174,7 @@ static void on_conn_request(gw_listener *listener, const gw_conn_request *reques
     gw_server *s = GW_OWNER(listener, gw_server, listener);
     if (!gw_conn_request_is_for_engine(request))
         gw_service_admit(&s->service, request);
-    else if (!s->serving || request->hello.engine >= s->settings.engines ||
+    else if (!s->serving || request->hello.engine >= s->settings.server.engines ||
              !gw_worker_admit(s->workers[request->hello.engine], request))
         gw_conn_request_refuse(request, s->loop,
                                "this server has no such engine, or is not part of a running job");
@@ -248,7 +252,7 @@ void gw_server_stop(gw_server *s, const char *signal_name)
     if (s->session.ended && s->service.coordinator)
         gw_coordinator_signal(s->service.coordinator, s->signals, why.text);
     else if (!s->session.job ||
-             (s->signals > 1 && s->settings.coordinator_wait && !s->session.channel.conn))
+             (s->signals > 1 && s->settings.job.coordinator_wait && !s->session.channel.conn))
         gw_session_end(&s->session, &why);
     else if (s->signals > 2)
         give_up(s, &why);
@@ -284,10 +288,10 @@ static uint64_t default_engines(const gw_rdma *rdma)
 
 static gw_status host_coordinator(gw_server *s, gw_error *err)
 {
-    if (*s->settings.etcd)
+    if (*s->settings.server.etcd)
         gw_leadership_name_host(&s->settings, &s->listener, &s->session.advertised);
     gw_service_config config = service_config(s, "server 0");
-    gw_listener_local_address(&s->listener, s->settings.coordinator);
+    gw_listener_local_address(&s->listener, s->settings.net.coordinator);
     return gw_service_start(&s->service, &config, err);
 }
 
@@ -295,7 +299,7 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
 {
     static const gw_session_events events = {
         .admitted = on_admitted, .message = on_control, .ended = on_ended};
-    bool hosting = !*settings->coordinator;
+    bool hosting = !*settings->net.coordinator;
     gw_session *session = &s->session;
     memset(s, 0, sizeof *s);
     s->settings = *settings;
@@ -309,26 +313,28 @@ gw_status gw_server_start(gw_server *s, gw_loop *loop, const gw_settings *settin
                                 .joins = !hosting};
     s->listener.confined =
         gw_server_follows_coordinator(s) && !gw_coordinator_is_beyond_loopback(settings);
-    s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->kernels]));
+    s->kernels = gw_stopwatch_wrap(gw_kernels_find(gw_kernel_names[settings->server.kernels]));
     if (!s->kernels)
         return gw_fail(err, GW_ERR_INVALID,
                        "this processor cannot run kernels=%s; leave it at auto",
-                       gw_kernel_names[settings->kernels]);
+                       gw_kernel_names[settings->server.kernels]);
     gw_net_dialer_init(&s->dialer, loop, &s->settings);
     session->context = (gw_context){
         .settings = &s->settings, .log = &s->log, .now = &loop->now, .dialer = &s->dialer.dialer};
     if (gw_identity_make(&session->context.identity, err) ||
         gw_listener_open(&s->listener, hosting ? GW_DEFAULT_PORT : 0, err) ||
         gw_server_choose_address(s, &session->advertised, err) || gw_server_open_rdma(s, err) ||
-        (hosting ? host_coordinator(s, err) : *settings->etcd && gw_metastore_probe(settings, err)))
+        (hosting ? host_coordinator(s, err)
+                 : *settings->server.etcd && gw_metastore_probe(settings, err)))
         return err->status;
-    s->settings.engines = settings->engines ? settings->engines : default_engines(s->rdma);
+    s->settings.server.engines =
+        settings->server.engines ? settings->server.engines : default_engines(s->rdma);
     if (!gw_server_follows_coordinator(s))
         gw_listener_announce(&s->listener);
     session->events = &events;
     session->before_join = hosting ? NULL : gw_server_before_join;
     session->role = GW_ROLE_SERVER;
-    session->engines = (uint32_t)s->settings.engines;
+    session->engines = (uint32_t)s->settings.server.engines;
     s->ticker.run = on_tick;
     gw_loop_every_tick(loop, &s->ticker);
     gw_session_start(session);

@@ -6,12 +6,12 @@
 
 gw_status gw_server_choose_address(gw_server *s, gw_address *advertised, gw_error *err)
 {
-    const char *interface = s->settings.interface;
+    const char *interface = s->settings.net.interface;
     gw_endpoint at;
     bool everywhere = gw_endpoint_is_any(&s->listener.at);
     *advertised = gw_endpoint_address(&s->listener.at);
-    if (*s->settings.advertise)
-        return gw_address_parse_or(s->settings.advertise, advertised->port, advertised, err);
+    if (*s->settings.net.advertise)
+        return gw_address_parse_or(s->settings.net.advertise, advertised->port, advertised, err);
     if (!*interface) {
         if (everywhere)
             *advertised->host = '\0';
@@ -37,10 +37,11 @@ gw_status gw_server_open_rdma(gw_server *s, gw_error *err)
     gw_address coordinator;
     bool present = false;
     bool has_preference = !gw_endpoint_is_any(&preferred) ||
-                          (!gw_address_parse(s->settings.coordinator, &coordinator, err) &&
+                          (!gw_address_parse(s->settings.net.coordinator, &coordinator, err) &&
                            gw_route_source(&coordinator, &preferred));
     if (!gw_may_use(&s->settings, GW_TRANSPORT_RDMA))
-        gw_error_set(err, GW_OK, "it has transport=%s", gw_transport_names[s->settings.transport]);
+        gw_error_set(err, GW_OK, "it has transport=%s",
+                     gw_transport_names[s->settings.net.transport]);
     else if (gw_tls_bars_rdma(&s->settings))
         gw_error_set(err, GW_OK, "%s", gw_tls_bars_rdma(&s->settings));
     else if (!gw_rdma_open(&s->settings, &s->rdma, &present, err) &&
@@ -49,7 +50,7 @@ gw_status gw_server_open_rdma(gw_server *s, gw_error *err)
         return GW_OK;
     gw_rdma_close(s->rdma);
     s->rdma = NULL;
-    if (s->settings.transport == GW_TRANSPORT_RDMA)
+    if (s->settings.net.transport == GW_TRANSPORT_RDMA)
         return gw_fail(err, GW_ERR_TRANSPORT,
                        "transport=rdma does not work here: %s; transport=auto would use tcp",
                        err->text);
@@ -61,7 +62,7 @@ gw_status gw_server_open_rdma(gw_server *s, gw_error *err)
 
 bool gw_server_follows_coordinator(const gw_server *s)
 {
-    return s->listener.joins && !*s->settings.listen;
+    return s->listener.joins && !*s->settings.net.listen;
 }
 
 bool gw_coordinator_is_beyond_loopback(const gw_settings *settings)
@@ -69,7 +70,7 @@ bool gw_coordinator_is_beyond_loopback(const gw_settings *settings)
     gw_address coordinator;
     gw_endpoint source;
     gw_error ignored;
-    return !gw_address_parse(settings->coordinator, &coordinator, &ignored) &&
+    return !gw_address_parse(settings->net.coordinator, &coordinator, &ignored) &&
            gw_route_source(&coordinator, &source) && !gw_endpoint_is_loopback(&source);
 }
 

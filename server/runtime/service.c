@@ -16,7 +16,7 @@
 
 static gw_status read_sites(gw_service *s, gw_error *err)
 {
-    const char *path = s->settings->site_list;
+    const char *path = s->settings->server.site_list;
     uint32_t ranks = gw_rank_count(s->settings);
     s->next_site_look = s->loop->now + SITE_LOOK_EVERY;
     if (!*path || !gw_site_list_changed(path, &s->site_list))
@@ -40,13 +40,13 @@ static void follow_sites(gw_service *s)
 static gw_status check_sites(const gw_settings *settings, gw_error *err)
 {
     uint32_t serial;
-    if (!*settings->site_list)
+    if (!*settings->server.site_list)
         return GW_OK;
-    if (!*settings->token)
+    if (!*settings->net.token)
         return gw_fail(err, GW_ERR_INVALID,
                        "site_list needs the token that the sites' were made from: set GW_TOKEN or "
                        "token_file");
-    return gw_site_list_read(settings->site_list, &serial, 1, err);
+    return gw_site_list_read(settings->server.site_list, &serial, 1, err);
 }
 
 /* ---- Life ---- */
@@ -77,15 +77,15 @@ static void on_tick(gw_task *task)
 /* A directory that cannot be written should not be found out hours into the job. */
 static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
 {
-    char staging[PATH_MAX], *root = settings->checkpoint_root;
-    if (*root && (gw_absolute_path(root, root, sizeof settings->checkpoint_root, err) ||
+    char staging[PATH_MAX], *root = settings->job.checkpoint_root;
+    if (*root && (gw_absolute_path(root, root, sizeof settings->job.checkpoint_root, err) ||
                   gw_ckpt_confine(root, root, staging, err)))
         return err->status;
-    if (!*settings->checkpoint_dir)
+    if (!*settings->job.checkpoint_dir)
         return GW_OK;
-    if (gw_absolute_path(settings->checkpoint_dir, settings->checkpoint_dir,
-                         sizeof settings->checkpoint_dir, err) ||
-        gw_ckpt_begin(settings->checkpoint_dir, staging, err))
+    if (gw_absolute_path(settings->job.checkpoint_dir, settings->job.checkpoint_dir,
+                         sizeof settings->job.checkpoint_dir, err) ||
+        gw_ckpt_begin(settings->job.checkpoint_dir, staging, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot use checkpoint_dir: %s", err->text);
     gw_ckpt_discard(staging);
     return GW_OK;
@@ -100,7 +100,7 @@ static gw_coordinator_config configure(gw_service *s)
                                    .job = s->job,
                                    .identity = s->identity,
                                    .own_process = s->own ? s->own->context.identity.process : 0,
-                                   .stop_wait = *s->settings->checkpoint_dir ? STOP_WAIT : 0,
+                                   .stop_wait = *s->settings->job.checkpoint_dir ? STOP_WAIT : 0,
                                    .address = s->leadership.address};
 }
 
@@ -164,7 +164,7 @@ gw_status gw_service_start(gw_service *s, const gw_service_config *config, gw_er
     gw_settings *settings = config->settings;
     if (prepare(s, config, err) || gw_settings_finish_coordinator(settings, s->own, err) ||
         check_sites(settings, err) || check_checkpoint_dir(settings, err) ||
-        (settings->coordinator_wait ? gw_leadership_start : gw_service_begin_job)(s, err)) {
+        (settings->job.coordinator_wait ? gw_leadership_start : gw_service_begin_job)(s, err)) {
         gw_service_stop(s);
         return err->status;
     }

@@ -13,7 +13,7 @@ static gw_status take_lock(gw_storage *s, gw_ckpt_lock *lock, const char *direct
 
 gw_status gw_storage_lock(gw_storage *s, const gw_logger *log, gw_error *err)
 {
-    const char *directory = s->config.settings->checkpoint_dir;
+    const char *directory = s->config.settings->job.checkpoint_dir;
     if (!*directory)
         return GW_OK;
     if (take_lock(s, &s->lock, directory, err))
@@ -37,9 +37,9 @@ void gw_storage_unlock(gw_storage *s)
 /* The directory is confined again at the commit, since a link may have changed meanwhile. */
 static gw_status begin_or_commit(gw_storage *s, gw_error *err)
 {
-    const char *root = s->config.settings->checkpoint_root, *directory = s->directory;
+    const char *root = s->config.settings->job.checkpoint_root, *directory = s->directory;
     char resolved[PATH_MAX];
-    bool own = strcmp(directory, s->config.settings->checkpoint_dir) == 0;
+    bool own = strcmp(directory, s->config.settings->job.checkpoint_dir) == 0;
     if (*root && !own) {
         if (gw_ckpt_confine(root, directory, resolved, err))
             return err->status;

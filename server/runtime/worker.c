@@ -70,12 +70,12 @@ static void welcome_lane(gw_worker *w, const gw_conn_request *request)
         welcome.why_not = "the job is on loopback, where only transport=rdma or shm=false uses it";
     else if (w->iface && request->hello.rdma && !site)
         gw_rdma_offer(w->iface, &welcome);
-    welcome.rdma_only = w->config.settings->transport == GW_TRANSPORT_RDMA;
-    welcome.shm_only = w->config.settings->transport == GW_TRANSPORT_SHM;
+    welcome.rdma_only = w->config.settings->net.transport == GW_TRANSPORT_RDMA;
+    welcome.shm_only = w->config.settings->net.transport == GW_TRANSPORT_SHM;
     if (!site)
         welcome.shm = w->shm.offer;
     gw_conn *conn = gw_conn_request_welcome(request, &w->loop, welcome);
-    if (conn && w->config.settings->streams > 1 && (conn = gw_multistream_new(conn)))
+    if (conn && w->config.settings->net.streams > 1 && (conn = gw_multistream_new(conn)))
         gw_multistream_register(conn, &w->multistreams, request->hello.nonce);
     if (conn)
         gw_engine_accept(w->engine, conn);
@@ -88,7 +88,7 @@ static void welcome_lane(gw_worker *w, const gw_conn_request *request)
 static void welcome_stream(gw_worker *w, const gw_conn_request *request)
 {
     gw_conn *multistream = gw_multistream_find(&w->multistreams, request->hello.lane,
-                                               (uint32_t)w->config.settings->streams);
+                                               (uint32_t)w->config.settings->net.streams);
     if (!multistream || !gw_site_equal(multistream->site, request->hello.site)) {
         gw_conn_request_refuse(request, &w->loop, "no lane is waiting for this stream");
         return;
@@ -206,7 +206,7 @@ static void resume_soon(gw_engine_host *host)
 static bool fall_back(void *owner, const gw_error *why)
 {
     gw_worker *w = owner;
-    if (w->config.settings->transport == GW_TRANSPORT_RDMA)
+    if (w->config.settings->net.transport == GW_TRANSPORT_RDMA)
         return false;
     gw_error_set(&w->no_rdma, why->status, "%s", why->text);
     if (w->iface)
@@ -252,7 +252,7 @@ static gw_status open_shm(gw_worker *w, gw_error *err)
         (gw_shm_listener){.loop = &w->loop, .memory = w->shared, .accepted = on_lane, .owner = w};
     if (!gw_shm_listen(&w->shm, err))
         return GW_OK;
-    if (w->config.settings->transport == GW_TRANSPORT_SHM)
+    if (w->config.settings->net.transport == GW_TRANSPORT_SHM)
         return gw_fail(err, GW_ERR_TRANSPORT, "transport=shm does not work: %s", err->text);
     gw_log(w->config.log, GW_LOG_WARNING, "engine %u offers no shm: %s", w->config.index,
            err->text);
@@ -284,16 +284,17 @@ static void *run(void *argument)
 
 static uint64_t slots_wanted(const gw_settings *settings)
 {
-    if (settings->mode == GW_MODE_ROUNDS)
-        return GW_MAX(settings->window / settings->chunk_size, UINT64_C(1)) * settings->trainers;
+    if (settings->job.mode == GW_MODE_ROUNDS)
+        return GW_MAX(settings->server.window / settings->job.chunk_size, UINT64_C(1)) *
+               settings->job.trainers;
     return GW_MIN(SLOTS_PER_TRAINER * (uint64_t)gw_rank_count(settings), (uint64_t)MAX_SLOTS);
 }
 
 static gw_status open_spill(gw_worker *w, gw_error *err)
 {
     const gw_settings *settings = w->config.settings;
-    return settings->mode == GW_MODE_ROUNDS
-               ? gw_spill_open(settings->staging_dir, w->engine, &w->loop, &w->spill, err)
+    return settings->job.mode == GW_MODE_ROUNDS
+               ? gw_spill_open(settings->server.staging_dir, w->engine, &w->loop, &w->spill, err)
                : GW_OK;
 }
 
@@ -302,14 +303,14 @@ static gw_status equip(gw_worker *w, gw_error *err)
 {
     const gw_worker_config *config = &w->config;
     const gw_settings *settings = config->settings;
-    uint64_t share = settings->budget / settings->engines,
-             affordable = share / 2 / settings->chunk_size;
+    uint64_t share = settings->server.budget / settings->server.engines,
+             affordable = share / 2 / settings->job.chunk_size;
     uint64_t slots = GW_MIN(affordable, slots_wanted(settings));
     if (!slots)
         return gw_fail(err, GW_ERR_INVALID,
                        "budget is too small: it must be at least %s, two chunks for each engine",
-                       gw_size_text(2 * settings->chunk_size * settings->engines).text);
-    w->inbox.bytes = slots * settings->chunk_size;
+                       gw_size_text(2 * settings->job.chunk_size * settings->server.engines).text);
+    w->inbox.bytes = slots * settings->job.chunk_size;
     w->inbox.base = gw_pages_map(w->inbox.bytes);
     if (!w->inbox.base)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an inbox of %s",
@@ -317,7 +318,7 @@ static gw_status equip(gw_worker *w, gw_error *err)
     if (gw_timeline_open(settings->timeline, config->log, &w->timeline, err) || open_rdma(w, err) ||
         open_shm(w, err) ||
         gw_arena_open(&(gw_arena_config){.rdma = w->iface ? config->rdma : NULL,
-                                         .sharers = (uint32_t)settings->engines,
+                                         .sharers = (uint32_t)settings->server.engines,
                                          .unregistered = fall_back,
                                          .owner = w,
                                          .shared = w->shared},
@@ -362,12 +363,13 @@ gw_status gw_worker_start(const gw_worker_config *config, gw_worker **out, gw_er
                                .cancel_save = cancel_save,
                                .resume_soon = resume_soon,
                                .spill = spill};
-    w->loop.spin = config->settings->spin;
+    w->loop.spin = config->settings->net.spin;
     w->resumer.run = on_resume;
     gw_net_dialer_init(&w->dialer, &w->loop, config->settings);
     gw_list_init(&w->multistreams);
-    w->echoes = (gw_echoes){
-        .now = &w->loop.now, .rdma = config->rdma, .engines = (uint32_t)config->settings->engines};
+    w->echoes = (gw_echoes){.now = &w->loop.now,
+                            .rdma = config->rdma,
+                            .engines = (uint32_t)config->settings->server.engines};
     gw_list_init(&w->echoes.open);
     w->message = gw_thread_msg_new();
     w->ticker.run = on_tick;

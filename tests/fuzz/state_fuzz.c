@@ -13,7 +13,7 @@ static void go_on(bench *b)
     gw_coordinator_resume(b->coordinator, 0, false);
     for (int i = 0; i < 3; i++) {
         free(gw_status_json(b->coordinator));
-        b->now += b->settings.dead_after;
+        b->now += b->settings.job.dead_after;
         if (b->writing) {
             b->writing = false;
             gw_coordinator_kept(b->coordinator);
@@ -29,7 +29,7 @@ static void recover(gw_bytes state)
     gw_error err;
     bench_init(&b);
     if (!gw_state_origin(state, &b.settings, &job, &err) &&
-        gw_rank_count(&b.settings) + b.settings.servers <= MOST_MEMBERS &&
+        gw_rank_count(&b.settings) + b.settings.job.servers <= MOST_MEMBERS &&
         !bench_start(&b, job, state, &err))
         go_on(&b);
     bench_free(&b);

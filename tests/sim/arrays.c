@@ -53,7 +53,7 @@ void sim_arrays_begin(void)
 uint64_t sim_arrays_allowance(void)
 {
     uint64_t holders = NAMES + gw_rank_count(&plan.settings);
-    return arrays.used ? holders * MOST_CHUNKS * plan.settings.chunk_size : 0;
+    return arrays.used ? holders * MOST_CHUNKS * plan.settings.job.chunk_size : 0;
 }
 
 /* ---- What may be read ---- */

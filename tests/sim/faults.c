@@ -233,28 +233,29 @@ static bool awaits_decision(const sim_conn *conn, const gw_msg *msg)
 
 static bool is_indispensable_push(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_PUSH && plan.ends_iterations && !plan.settings.min_trainers &&
-           *plan.settings.checkpoint_dir && may_die(conn->peer->process);
+    return msg->type == GW_MSG_PUSH && plan.ends_iterations && !plan.settings.job.min_trainers &&
+           *plan.settings.job.checkpoint_dir && may_die(conn->peer->process);
 }
 
 static bool is_only_trainers_new_rate(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_PUSH && msg->transfer.hyper.lr > 1 && plan.settings.trainers == 1 &&
-           plan.settings.servers > 1 && *plan.settings.checkpoint_dir &&
-           may_die(conn->peer->process);
+    return msg->type == GW_MSG_PUSH && msg->transfer.hyper.lr > 1 &&
+           plan.settings.job.trainers == 1 && plan.settings.job.servers > 1 &&
+           *plan.settings.job.checkpoint_dir && may_die(conn->peer->process);
 }
 
 static bool decides_after_a_barrier(const sim_conn *conn, const gw_msg *msg)
 {
     const gw_settings *s = &plan.settings;
     const sim_process *sender = conn->peer->process;
-    return msg->type == GW_MSG_DECIDE && plan.edits && plan.launcher_watches && s->min_trainers &&
-           s->min_trainers < s->trainers && may_die(sender) && sim_trainer_barriers(sender);
+    return msg->type == GW_MSG_DECIDE && plan.edits && plan.launcher_watches &&
+           s->job.min_trainers && s->job.min_trainers < s->job.trainers && may_die(sender) &&
+           sim_trainer_barriers(sender);
 }
 
 static bool only_server_follows_a_takeover(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_ADMIT && plan.settings.servers == 1 && !plan.resizes &&
+    return msg->type == GW_MSG_ADMIT && plan.settings.job.servers == 1 && !plan.resizes &&
            !is_trainer(conn->process) && sim_succession_has_left("sim:1");
 }
 

@@ -350,7 +350,7 @@ void sim_iterations_check_halt(const gw_manifest *read)
 
 void sim_iterations_note_commit(const gw_manifest *manifest, const char *directory)
 {
-    if (strcmp(directory, plan.settings.checkpoint_dir) != 0)
+    if (strcmp(directory, plan.settings.job.checkpoint_dir) != 0)
         return;
     for (size_t i = 0; i < manifest->tensor_count; i++)
         run.saved[sim_tensor_of(&manifest->tensors[i].spec)] = manifest->tensors[i].step;
@@ -358,7 +358,7 @@ void sim_iterations_note_commit(const gw_manifest *manifest, const char *directo
 
 void sim_iterations_end(bool lost_a_server)
 {
-    if (!*plan.settings.checkpoint_dir || lost_a_server || sim_coordinator_process()->harm ||
+    if (!*plan.settings.job.checkpoint_dir || lost_a_server || sim_coordinator_process()->harm ||
         tally.failed_writes > run.failed_writes)
         return;
     for (uint32_t i = 0; i < plan.tensor_count; i++)

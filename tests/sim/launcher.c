@@ -104,16 +104,16 @@ void sim_launch_job(void)
     gw_time spread = sim_one_in(8) ? 300 * GW_MS : GW_MS;
     coordinator_started = false;
     schedule(start_coordinator, 0, NULL, sim_below(spread));
-    for (uint32_t i = 0; i < plan.settings.servers; i++)
+    for (uint32_t i = 0; i < plan.settings.job.servers; i++)
         schedule(start_server, i, NULL, sim_below(spread));
-    for (uint32_t rank = 0; rank < plan.settings.trainers; rank++)
+    for (uint32_t rank = 0; rank < plan.settings.job.trainers; rank++)
         schedule(start_trainer, rank, NULL, sim_below(spread));
-    uint64_t extra = gw_rank_count(&plan.settings) - plan.settings.trainers;
+    uint64_t extra = gw_rank_count(&plan.settings) - plan.settings.job.trainers;
     for (uint32_t i = 0; i < plan.newcomers; i++) {
         bool named = extra && sim_one_in(3);
         schedule(
             start_newcomer,
-            named ? (uint32_t)(plan.settings.trainers + sim_below(extra)) : GW_ANY_RANK, NULL,
+            named ? (uint32_t)(plan.settings.job.trainers + sim_below(extra)) : GW_ANY_RANK, NULL,
             sim_below(spread + (plan.think + 8 * plan.latency) * plan.epochs * plan.steps * 3));
     }
 }

@@ -85,8 +85,8 @@ plant(half_iteration_is_not_marked server/coordinator/snapshot/timing.c
 plant(any_step_ends_an_iteration client/core/steps/iterations.c
       "        return !all->by_call;\n" "        return true;\n")
 plant(finished_job_saves_nothing server/coordinator/control/stop.c
-      "if (!*job->settings->checkpoint_dir) {"
-      "if (!status || !*job->settings->checkpoint_dir) {")
+      "if (!*job->settings->job.checkpoint_dir) {"
+      "if (!status || !*job->settings->job.checkpoint_dir) {")
 plant(last_save_repeats_the_one_before server/coordinator/snapshot/contents.c
       "entry->saved_step = entry->snapshot.step;" "")
 plant(attached_state_runs_ahead server/coordinator/snapshot/attachments.c

@@ -15,11 +15,12 @@ sim_plan plan;
 void sim_member_settings(gw_settings *settings)
 {
     static gw_settings common;
-    if (!*common.coordinator) {
+    if (!*common.net.coordinator) {
         gw_settings_init(&common);
-        snprintf(common.coordinator, sizeof common.coordinator, "sim:%d", SIM_COORDINATOR_PORT);
-        common.dead_after = SIM_DEAD_AFTER;
-        common.join_timeout = 6 * SIM_DEAD_AFTER;
+        snprintf(common.net.coordinator, sizeof common.net.coordinator, "sim:%d",
+                 SIM_COORDINATOR_PORT);
+        common.job.dead_after = SIM_DEAD_AFTER;
+        common.job.join_timeout = 6 * SIM_DEAD_AFTER;
     }
     *settings = common;
 }
@@ -52,17 +53,17 @@ uint32_t sim_tensor_of(const gw_spec *spec)
 static void draw_settings(gw_settings *s)
 {
     sim_member_settings(s);
-    s->servers = plan.large ? 64 : sim_between(1, 3);
-    s->trainers = plan.large ? 1000 : sim_one_in(200) ? 20 : sim_between(1, 5);
-    s->engines = plan.large ? 1 : sim_between(1, 2);
-    s->chunk_size = CHUNK_ELEMENTS * sizeof(float);
-    s->lane_timeout = 10 * SIM_DEAD_AFTER;
-    s->step_timeout = 40 * SIM_DEAD_AFTER;
-    s->min_trainers = sim_one_in(3) ? 0 : sim_between(1, s->trainers);
-    s->rejoin_wait = sim_one_in(2) ? 0 : (plan.launcher_restarts ? 20 : 1) * SIM_DEAD_AFTER;
+    s->job.servers = plan.large ? 64 : sim_between(1, 3);
+    s->job.trainers = plan.large ? 1000 : sim_one_in(200) ? 20 : sim_between(1, 5);
+    s->server.engines = plan.large ? 1 : sim_between(1, 2);
+    s->job.chunk_size = CHUNK_ELEMENTS * sizeof(float);
+    s->job.lane_timeout = 10 * SIM_DEAD_AFTER;
+    s->job.step_timeout = 40 * SIM_DEAD_AFTER;
+    s->job.min_trainers = sim_one_in(3) ? 0 : sim_between(1, s->job.trainers);
+    s->job.rejoin_wait = sim_one_in(2) ? 0 : (plan.launcher_restarts ? 20 : 1) * SIM_DEAD_AFTER;
     if (plan.large || sim_one_in(2)) {
-        snprintf(s->checkpoint_dir, sizeof s->checkpoint_dir, "periodic");
-        s->checkpoint_every = sim_below(4);
+        snprintf(s->job.checkpoint_dir, sizeof s->job.checkpoint_dir, "periodic");
+        s->job.checkpoint_every = sim_below(4);
     }
 }
 
@@ -115,7 +116,7 @@ static void draw_stepping(sim_tensor *tensor, uint32_t mix, bool deterministic)
     while (mix && !(mix >> tensor->stepping & 1));
     SIM_REQUIRE(!gw_options_parse(tensor->rule, options, &err), "%s", err.text);
     if (tensor->stepping == SIM_QUORUM) {
-        options->quorum = sim_between(1, plan.settings.trainers);
+        options->quorum = sim_between(1, plan.settings.job.trainers);
     } else if (tensor->stepping == SIM_ASYNC) {
         options->mode = GW_MODE_ASYNC;
         options->staleness = sim_below(4);
@@ -139,7 +140,7 @@ static void draw_epochs(void)
     uint64_t training = sim_between(1, 3);
     bool sets = sim_one_in(2), writes = !plan.large && sim_one_in(3);
     plan.steps = sim_between(1, 6 / training);
-    plan.writer = (uint32_t)sim_below(plan.settings.trainers);
+    plan.writer = (uint32_t)sim_below(plan.settings.job.trainers);
     while (training--) {
         if (writes && sim_one_in(2))
             plan.epoch[plan.epochs++].writes = true;
@@ -237,7 +238,7 @@ static void draw_surroundings(void)
     uint64_t chunks = 0;
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         chunks += plan.tensors[i].spec.sparse ? 5 : plan.tensors[i].layout.chunks;
-    uint64_t messages = plan.settings.trainers * (20 + 4 * chunks * plan.epochs * plan.steps);
+    uint64_t messages = plan.settings.job.trainers * (20 + 4 * chunks * plan.epochs * plan.steps);
     plan.rdma = sim_one_in(2);
     plan.latency = sim_one_in(2) ? 200 * SIM_US : 5 * GW_MS;
     plan.stall_odds = sim_one_in(3) ? 0 : sim_between(8, 100);
@@ -253,11 +254,11 @@ static void draw_surroundings(void)
 
 static void draw_copies(void)
 {
-    plan.settings.replicas = sim_one_in(3) ? 2 : 1;
-    plan.servers_die = plan.settings.replicas > 1 && !sim_one_in(4);
+    plan.settings.job.replicas = sim_one_in(3) ? 2 : 1;
+    plan.servers_die = plan.settings.job.replicas > 1 && !sim_one_in(4);
     plan.resizes = sim_one_in(5) ? sim_between(1, 4) : 0;
     if (plan.servers_die)
-        plan.settings.servers = sim_between(2, 4);
+        plan.settings.job.servers = sim_between(2, 4);
 }
 
 static bool has_writes(void)
@@ -271,7 +272,7 @@ static bool has_writes(void)
 /* Writes meet the quota only if one engine has many chunks that a slow checkpoint still holds. */
 static void tighten_memory(void)
 {
-    plan.settings.servers = plan.settings.engines = plan.settings.replicas = 1;
+    plan.settings.job.servers = plan.settings.server.engines = plan.settings.job.replicas = 1;
     plan.servers_die = plan.reads_state = plan.edits = false;
     plan.resizes = 0;
     plan.slots = 1;
@@ -283,10 +284,10 @@ static void tighten_memory(void)
 /* The large job has a fixed size, and only faults that it must survive. */
 static void enlarge(void)
 {
-    plan.settings.min_trainers = 900;
+    plan.settings.job.min_trainers = 900;
     plan.slots = 256;
     plan.epochs = plan.steps = 2;
-    plan.settings.checkpoint_every = 3;
+    plan.settings.job.checkpoint_every = 3;
     plan.save_odds = 2000;
     plan.disk_delay = GW_MS;
     plan.disk_failure_odds = 0;
@@ -324,19 +325,20 @@ void sim_plan_draw(bool large, bool restores)
     (plan.rounds ? sim_rounds_draw : draw_work)();
     draw_surroundings();
     if (!large && !plan.rounds && sim_one_in(4)) {
-        plan.settings.max_trainers = plan.settings.trainers + sim_below(3);
-        plan.settings.restarts = 1; /* the first ranks are the launcher's while they are dead */
+        plan.settings.job.max_trainers = plan.settings.job.trainers + sim_below(3);
+        plan.settings.launcher.restarts =
+            1; /* the first ranks are the launcher's while they are dead */
         plan.newcomers = (uint32_t)sim_between(1, 4);
     }
     if (large)
         enlarge();
     else if (has_writes() && sim_one_in(5))
         tighten_memory();
-    sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.replicas, plan.resizes);
+    sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.job.replicas, plan.resizes);
     sim_succession_draw();
     check_conflicts();
     sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",
-              (unsigned)plan.settings.trainers, (unsigned)plan.settings.min_trainers,
-              (unsigned)plan.settings.servers, (unsigned)plan.settings.engines, plan.slots,
-              (unsigned)plan.settings.checkpoint_every);
+              (unsigned)plan.settings.job.trainers, (unsigned)plan.settings.job.min_trainers,
+              (unsigned)plan.settings.job.servers, (unsigned)plan.settings.server.engines,
+              plan.slots, (unsigned)plan.settings.job.checkpoint_every);
 }

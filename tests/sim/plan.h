@@ -86,7 +86,7 @@ extern sim_plan plan;
 /* Whether engines ever copy chunks to each other, for backups or for a resize. */
 static inline bool sim_plan_copies(void)
 {
-    return plan.settings.replicas > 1 || plan.resizes;
+    return plan.settings.job.replicas > 1 || plan.resizes;
 }
 
 static inline bool sim_two_phases(uint32_t tensor)

@@ -56,7 +56,7 @@ static void resize(sim_event *event)
 void sim_resizing_reset(void)
 {
     resizing.left = plan.resizes;
-    resizing.started = (uint32_t)plan.settings.servers;
+    resizing.started = (uint32_t)plan.settings.job.servers;
     resizing.drained = resizing.view.number = 0;
     resizing.was_alone = false;
     resizing.next = (sim_event){.run = resize};
@@ -93,7 +93,7 @@ void sim_resizing_consider(const gw_msg *msg)
     if (msg->type == GW_MSG_VIEW && !plan.large)
         note_view(msg->view);
     if (msg->type != GW_MSG_PUSH || !resizing.left || resizing.next.pending ||
-        !sim_one_in(1 + plan.settings.trainers * plan.tensor_count))
+        !sim_one_in(1 + plan.settings.job.trainers * plan.tensor_count))
         return;
     resizing.left--;
     sim_after(&resizing.next, sim_below(plan.latency));
@@ -148,7 +148,7 @@ bool sim_servers_may_be_lost(void)
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
         harmed += is_harmed_server(process);
     if (!resizing.view.number)
-        return harmed >= (plan.settings.replicas > 1 ? plan.settings.servers : 1);
-    return (plan.settings.replicas == 1 || resizing.was_alone || harmed > 1) &&
+        return harmed >= (plan.settings.job.replicas > 1 ? plan.settings.job.servers : 1);
+    return (plan.settings.job.replicas == 1 || resizing.was_alone || harmed > 1) &&
            has_lost_a_partition();
 }

@@ -52,7 +52,7 @@ static void draw_tensor(sim_tensor *tensor, uint32_t index)
                              .shape = {4 * sim_below(MAX_ELEMENTS / 4)}};
     SIM_REQUIRE(!gw_options_parse(kinds[kind], &tensor->spec.options, &err), "%s", err.text);
     tensor->spec.options.mode = GW_MODE_ROUNDS;
-    tensor->spec.options.quorum = plan.settings.quorum;
+    tensor->spec.options.quorum = plan.settings.job.quorum;
     tensor->layout = gw_layout_of(&tensor->spec, gw_chunk_elements(&plan.settings));
     sim_trace("tensor '%s': %u chunks of %s, %s", name, (unsigned)tensor->layout.chunks,
               gw_dtype_name(tensor->spec.dtype), kinds[kind]);
@@ -63,12 +63,12 @@ void sim_rounds_draw(void)
 {
     gw_settings *s = &plan.settings;
     memset(&ledger, 0, sizeof ledger);
-    s->mode = GW_MODE_ROUNDS;
-    s->trainers = sim_between(1, SIM_MAX_SITES);
-    s->quorum = sim_one_in(2) ? sim_between(1, s->trainers) : 0;
-    s->min_trainers = sim_one_in(3) ? sim_between(1, s->trainers) : s->quorum;
-    s->round_time = sim_below(sim_one_in(2) ? 50 * GW_MS : 4 * SIM_DEAD_AFTER);
-    s->rejoin_wait = (plan.launcher_restarts ? 20 : 2) * SIM_DEAD_AFTER;
+    s->job.mode = GW_MODE_ROUNDS;
+    s->job.trainers = sim_between(1, SIM_MAX_SITES);
+    s->job.quorum = sim_one_in(2) ? sim_between(1, s->job.trainers) : 0;
+    s->job.min_trainers = sim_one_in(3) ? sim_between(1, s->job.trainers) : s->job.quorum;
+    s->job.round_time = sim_below(sim_one_in(2) ? 50 * GW_MS : 4 * SIM_DEAD_AFTER);
+    s->job.rejoin_wait = (plan.launcher_restarts ? 20 : 2) * SIM_DEAD_AFTER;
     plan.tensor_count = sim_between(1, SIM_MAX_TENSORS);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         draw_tensor(&plan.tensors[i], i);
@@ -80,14 +80,15 @@ void sim_rounds_draw(void)
     plan.oddity_odds = sim_one_in(2) ? 0 : 15;
     plan.save_odds = sim_one_in(3) ? 4 : 0;
     if (plan.save_odds) /* or no site could name a directory */
-        snprintf(s->checkpoint_root, sizeof s->checkpoint_root, "/");
+        snprintf(s->job.checkpoint_root, sizeof s->job.checkpoint_root, "/");
     plan.think = sim_one_in(3) ? 100 * GW_MS : 2 * GW_MS;
     if (sim_one_in(2)) {
         ledger.calls.at_start = sim_one_in(2);
         ledger.calls.before_pull = sim_one_in(3);
         ledger.calls.after_pull = (uint32_t)sim_below(3);
     }
-    sim_trace("rounds: quorum %u, round_time %gs", (unsigned)s->quorum, gw_seconds(s->round_time));
+    sim_trace("rounds: quorum %u, round_time %gs", (unsigned)s->job.quorum,
+              gw_seconds(s->job.round_time));
 }
 
 sim_site_calls sim_rounds_calls(void)
@@ -210,7 +211,7 @@ static uint32_t whole_uploads(uint64_t round)
 
 bool sim_round_abandoned(uint64_t round)
 {
-    return whole_uploads(round) < plan.settings.quorum;
+    return whole_uploads(round) < plan.settings.job.quorum;
 }
 
 bool sim_site_has_counted(const sim_process *site)
@@ -294,7 +295,7 @@ static void judge_entry(uint64_t round, uint32_t rank)
     SIM_REQUIRE(!e->told || e->told != e->uploader || e->told_it_counts == e->whole,
                 "rank %u was told that it %s in round %" PRIu64 ", which is wrong", rank,
                 e->told_it_counts ? "counts" : "does not count", round);
-    bool has_quorum = plan.settings.quorum && !sim_round_abandoned(round);
+    bool has_quorum = plan.settings.job.quorum && !sim_round_abandoned(round);
     bool stood_in = e->finished && e->uploader != e->late && e->uploader->harm;
     SIM_REQUIRE(!e->late || has_quorum || stood_in,
                 "round %" PRIu64 " closed too early, and made rank %u late", round, rank);

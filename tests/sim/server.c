@@ -46,7 +46,7 @@ struct server {
 
 static worker *workers_end(const server *s)
 {
-    return s->workers ? s->workers + plan.settings.engines : NULL;
+    return s->workers ? s->workers + plan.settings.server.engines : NULL;
 }
 
 /* ---- Memory ---- */
@@ -59,7 +59,7 @@ static uint64_t table_allowance(void)
 {
     enum { ROW_BYTES = 80, PAGE_BYTES = 8 * ROW_BYTES };
     return plan.tables
-               ? PAGE_BYTES + plan.settings.trainers * (GW_PULL_WINDOW * ROW_BYTES + PAGE_BYTES)
+               ? PAGE_BYTES + plan.settings.job.trainers * (GW_PULL_WINDOW * ROW_BYTES + PAGE_BYTES)
                : 0;
 }
 
@@ -71,8 +71,8 @@ static uint64_t state_allowance(void)
     for (uint32_t epoch = 0; epoch < plan.epochs; epoch++)
         if (plan.epoch[epoch].writes || plan.edits)
             return (chunks + GW_MIN(plan.slots, (uint32_t)GW_PUSH_WINDOW)) *
-                   plan.settings.chunk_size;
-    return chunks * plan.settings.chunk_size;
+                   plan.settings.job.chunk_size;
+    return chunks * plan.settings.job.chunk_size;
 }
 
 /* A checkpoint keeps its hold on a tensor that is dropped, which takes no more memory than before.
@@ -98,7 +98,7 @@ static void check_quota(const worker *w)
     uint64_t in_flight =
         sim_plan_copies() ? w->engine->replication->engine_count * GW_REPLICATION_WINDOW * 1024 : 0;
     SIM_REQUIRE(staged <= plan.quota, "uploads in memory exceed the budget");
-    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.chunk_size) + table_allowance() +
+    SIM_REQUIRE(held <= GW_MAX(plan.quota, 2 * plan.settings.job.chunk_size) + table_allowance() +
                             state_allowance() + drop_allowance() + sim_arrays_allowance() +
                             in_flight,
                 "%s holds %" PRIu64 " bytes of old versions, with a quota of %" PRIu64,
@@ -227,7 +227,7 @@ static void start_worker(server *s, worker *w)
                            .resume_soon = resume_soon},
                   .resume = {.run = on_resume, .process = &s->process},
                   .heap = {.take = take, .give = give, .afford = afford},
-                  .inbox = sim_memory_new(plan.slots * plan.settings.chunk_size),
+                  .inbox = sim_memory_new(plan.slots * plan.settings.job.chunk_size),
                   .to_engine = &mailbox->conn,
                   .to_session = &mailbox->peer->conn};
     sim_restore_equip(&w->host);
@@ -266,7 +266,7 @@ static void stop_worker(worker *w)
 static void on_admitted(gw_session *session)
 {
     server *s = GW_OWNER(session, server, session);
-    s->workers = sim_alloc(plan.settings.engines * sizeof *s->workers);
+    s->workers = sim_alloc(plan.settings.server.engines * sizeof *s->workers);
     for (worker *w = s->workers; w < workers_end(s); w++)
         start_worker(s, w);
     s->listener.open = true;
@@ -328,14 +328,14 @@ void sim_server_start(uint32_t index)
     s->listener = (sim_listener){&s->process, false, on_connection};
     sim_process_start(&s->process, "server", index);
     sim_member_settings(&s->settings);
-    if (index >= plan.settings.servers && plan.succession)
-        snprintf(s->settings.coordinator, sizeof s->settings.coordinator, "%s",
+    if (index >= plan.settings.job.servers && plan.succession)
+        snprintf(s->settings.net.coordinator, sizeof s->settings.net.coordinator, "%s",
                  sim_succession_address());
-    s->settings.engines = plan.settings.engines;
+    s->settings.server.engines = plan.settings.server.engines;
     s->session = (gw_session){.context = sim_context(&s->process, &s->settings),
                               .events = &events,
                               .role = GW_ROLE_SERVER,
-                              .engines = (uint32_t)plan.settings.engines,
+                              .engines = (uint32_t)plan.settings.server.engines,
                               .advertised = {"sim", (uint16_t)(SIM_COORDINATOR_PORT + 1 + index)}};
     sim_listen(s->session.advertised.port, &s->listener);
     gw_session_start(&s->session);

@@ -47,11 +47,13 @@ void sim_succession_draw(void)
         return;
     plan.succession = sim_one_in(3) ? SIM_RESTART : SIM_ELECTION;
     plan.launcher_watches = false;
-    s->coordinator_wait = 24 * SIM_DEAD_AFTER;    /* longer than every outage together */
-    if (s->rejoin_wait && plan.launcher_restarts) /* a trainer that is cut off takes that to exit */
-        s->rejoin_wait += s->coordinator_wait;
-    snprintf(plan.succession == SIM_RESTART ? s->state_dir : s->etcd, GW_SETTING_TEXT, "sim");
-    sim_trace("a coordinator that is lost is %s", *s->etcd ? "replaced" : "restarted");
+    s->job.coordinator_wait = 24 * SIM_DEAD_AFTER; /* longer than every outage together */
+    if (s->job.rejoin_wait &&
+        plan.launcher_restarts) /* a trainer that is cut off takes that to exit */
+        s->job.rejoin_wait += s->job.coordinator_wait;
+    snprintf(plan.succession == SIM_RESTART ? s->server.state_dir : s->server.etcd, GW_SETTING_TEXT,
+             "sim");
+    sim_trace("a coordinator that is lost is %s", *s->server.etcd ? "replaced" : "restarted");
 }
 
 void sim_succession_reset(void)
@@ -253,14 +255,14 @@ bool sim_succession_ready(void)
         if (session && !session->ended && plan.succession == SIM_ELECTION &&
             !session->discovery.count)
             return false;
-        if (session && session->job && session->discovery.count == plan.settings.servers)
+        if (session && session->job && session->discovery.count == plan.settings.job.servers)
             informed++;
         else if (session && !session->ended && !session->job)
             return plan.succession == SIM_RESTART &&
                    session->started + SIM_DEAD_AFTER > process->now;
     }
     return plan.succession == SIM_RESTART ||
-           (plan.succession && informed >= plan.settings.servers + plan.settings.trainers);
+           (plan.succession && informed >= plan.settings.job.servers + plan.settings.job.trainers);
 }
 
 const sim_process *sim_succession_store(void)
@@ -294,8 +296,9 @@ void sim_succession_aim(gw_settings *settings)
     if (plan.succession != SIM_ELECTION)
         return;
     if (store.holder)
-        snprintf(settings->coordinator, sizeof settings->coordinator, "%s", store.holder->address);
+        snprintf(settings->net.coordinator, sizeof settings->net.coordinator, "%s",
+                 store.holder->address);
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
         if (is_standby(process) && !process->harm && !sim_server_was_drained(process))
-            gw_address_format(&process->session->advertised, settings->coordinator);
+            gw_address_format(&process->session->advertised, settings->net.coordinator);
 }

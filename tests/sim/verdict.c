@@ -107,13 +107,14 @@ static bool someone_could_not_join(void)
 static bool too_many_trainers_lost(void)
 {
     const gw_settings *s = &plan.settings;
-    uint64_t lost = 0, spare = s->min_trainers ? s->trainers - s->min_trainers : 0;
-    bool restarted = plan.launcher_restarts && s->rejoin_wait && !sim_coordinator_process()->harm;
+    uint64_t lost = 0, spare = s->job.min_trainers ? s->job.trainers - s->job.min_trainers : 0;
+    bool restarted =
+        plan.launcher_restarts && s->job.rejoin_wait && !sim_coordinator_process()->harm;
     GW_LIST_EACH (process, &world.processes, const sim_process, link) {
         if (!process->session || !is_trainer(process) || !sim_is_victim(process))
             continue;
         uint32_t rank = process->session->rank; /* it may not have heard which it was given */
-        bool extra = rank >= s->trainers && rank != GW_ANY_RANK;
+        bool extra = rank >= s->job.trainers && rank != GW_ANY_RANK;
         lost += !extra;
         restarted &= !process->newcomer || extra;
     }

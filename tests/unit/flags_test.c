@@ -84,7 +84,7 @@ static void help_ends_the_reading(void)
 static void another_programs_flags_are_left_alone(void)
 {
     command.max_operands = GW_COMMAND_OPERANDS;
-    CHECK(!parse("--tls python --a_b -h") && settings.tls && !line.help);
+    CHECK(!parse("--tls python --a_b -h") && settings.net.tls && !line.help);
     CHECK(strcmp(line.operands[0], "python") == 0 && strcmp(line.operands[1], "--a_b") == 0);
     CHECK(!parse("-- --a_b") && strcmp(line.operands[0], "--a_b") == 0 && !line.operands[1]);
 }

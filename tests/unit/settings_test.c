@@ -172,7 +172,8 @@ static void formatted_text_comes_back_unchanged(void)
                 CHECK(!gw_schema_set(table, &settings, row->name, texts[i], &settings.given, &err));
         gw_schema_format(table, &settings, settings.given, text, sizeof text);
         CHECK_THAT(!gw_schema_parse(table, &again, text, &again.given, &err), "%s", err.text);
-        CHECK(strcmp(again.restore, texts[i]) == 0 && !gw_schema_diff(table, &settings, &again));
+        CHECK(strcmp(again.job.restore, texts[i]) == 0 &&
+              !gw_schema_diff(table, &settings, &again));
     }
 }
 

@@ -223,7 +223,8 @@ static void write_fixture(const char *directory, const char *suffix,
     peer peers[MEMBERS + 1];
     gw_state_backend *backend;
     gw_error err;
-    snprintf(settings.state_dir, sizeof settings.state_dir, "%s%s", directory, suffix);
+    snprintf(settings.server.state_dir, sizeof settings.server.state_dir, "%s%s", directory,
+             suffix);
     CHECK_THAT(!gw_directory_backend_open(&settings, &backend, &err), "%s", err.text);
     scene(&b, peers, backend);
     backend->close(backend);
@@ -251,7 +252,7 @@ static void it_goes_on_where_it_stopped(gw_buf state, uint32_t protocol)
     peer peers[MEMBERS];
     bool has_messages = protocol == GW_PROTOCOL;
     recover(&b, state);
-    CHECK(b.settings.dead_after == 7 * GW_SECOND && b.settings.trainers == 2);
+    CHECK(b.settings.job.dead_after == 7 * GW_SECOND && b.settings.job.trainers == 2);
     gw_coordinator *c = b.coordinator;
     const gw_entry *entry = gw_entry_at(&c->catalog, 0);
     gw_options declared;

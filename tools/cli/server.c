@@ -28,10 +28,10 @@ static int serve(const gw_command *command, int argc, char **argv)
     /* A job described on the command line beats a GW_COORDINATOR that is meant for its trainers. */
     if (gw_arguments_has_flag(&arguments, "servers") &&
         !gw_arguments_has_flag(&arguments, "coordinator"))
-        *settings->coordinator = '\0';
-    if (*settings->coordinator)
+        *settings->net.coordinator = '\0';
+    if (*settings->net.coordinator)
         gw_arguments_warn_unused(&arguments, GW_FOR_SERVER | GW_JOB_WIDE);
-    else if (!settings->servers && !settings->trainers)
+    else if (!settings->job.servers && !settings->job.trainers)
         return gw_usage_error(&arguments, "give --coordinator ADDRESS to join a job, or --servers "
                                           "N and --trainers M to start one");
     else if (gw_arguments_need_job(&arguments))

@@ -13,7 +13,7 @@
 static gw_status read_rank(const gw_arguments *arguments, uint32_t *rank, gw_error *err)
 {
     gw_settings parsed = {0};
-    if (!*arguments->settings.site_list || !*arguments->operands)
+    if (!*arguments->settings.server.site_list || !*arguments->operands)
         return gw_fail(err, GW_ERR_INVALID, "name the list, with --site-list FILE, and a rank");
     if (gw_schema_set_typed(&gw_settings_table, &parsed, "rank", *arguments->operands,
                             &parsed.given, err))
@@ -35,18 +35,19 @@ static gw_status issue(const gw_arguments *arguments, gw_site_id site, gw_error 
 {
     const gw_settings *settings = &arguments->settings;
     gw_words token;
-    if (!*settings->token || gw_site_of_token(settings->token).serial)
+    if (!*settings->net.token || gw_site_of_token(settings->net.token).serial)
         return gw_fail(
             err, GW_ERR_INVALID,
             "a site's token is made from the job's: put that in GW_TOKEN or --token-file");
-    if (!access(settings->site_list, F_OK) && look_up(settings->site_list, &site, err))
+    if (!access(settings->server.site_list, F_OK) &&
+        look_up(settings->server.site_list, &site, err))
         return err->status;
     gw_site_id old = site;
     while (!site.serial || site.serial == old.serial)
         if (gw_random(&site.serial, sizeof site.serial, err))
             return err->status;
-    if (gw_derive_site_token(settings->token, site, &token, err) ||
-        gw_site_list_add(settings->site_list, GW_SITE_ISSUED, site, err))
+    if (gw_derive_site_token(settings->net.token, site, &token, err) ||
+        gw_site_list_add(settings->server.site_list, GW_SITE_ISSUED, site, err))
         return err->status;
     if (old.serial)
         gw_log(&arguments->log, GW_LOG_INFO, "%s replaces %s", gw_site_name(site).text,
@@ -59,7 +60,7 @@ static gw_status issue(const gw_arguments *arguments, gw_site_id site, gw_error 
 
 static gw_status withdraw(const gw_arguments *arguments, gw_site_id site, gw_error *err)
 {
-    const char *list = arguments->settings.site_list;
+    const char *list = arguments->settings.server.site_list;
     if (look_up(list, &site, err))
         return err->status;
     if (!site.serial)

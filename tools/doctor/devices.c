@@ -140,7 +140,7 @@ void gw_check_device_paths(gw_check_context *context)
 {
     trial t = {
         context, NULL, {.status = GW_OK, .text = "the transport that was named is not rdma"}};
-    uint32_t transport = context->settings->transport;
+    uint32_t transport = context->settings->net.transport;
     bool present;
     if (transport == GW_TRANSPORT_AUTO || transport == GW_TRANSPORT_RDMA)
         gw_check_open_rdma(context, &t.rdma, &present, &t.no_rdma);

@@ -13,7 +13,7 @@ enum { SPARE_FILES = 32, USUAL_ENGINES = 8, FEW_FILES = 1024 };
 
 static uint64_t files_needed(const gw_settings *settings, uint64_t peers, uint64_t engines)
 {
-    uint64_t lanes = peers * engines * settings->streams;
+    uint64_t lanes = peers * engines * settings->net.streams;
     return lanes + lanes / 8 + peers + SPARE_FILES;
 }
 
@@ -22,9 +22,9 @@ static void check_files(gw_check_context *context, const char *role, uint64_t li
                         const char *peer_role, const char *fix)
 {
     const gw_settings *settings = context->settings;
-    bool certain = settings->engines || files_needed(settings, peers, 1) > limit;
-    uint64_t engines = certain ? GW_MAX(settings->engines, UINT64_C(1)) : USUAL_ENGINES;
-    uint64_t each = engines * settings->streams, need = files_needed(settings, peers, engines);
+    bool certain = settings->server.engines || files_needed(settings, peers, 1) > limit;
+    uint64_t engines = certain ? GW_MAX(settings->server.engines, UINT64_C(1)) : USUAL_ENGINES;
+    uint64_t each = engines * settings->net.streams, need = files_needed(settings, peers, engines);
     if (peers && need > limit)
         gw_find(context, certain ? GW_GRADE_FAILED : GW_GRADE_WARNING, fix,
                 "a %s may open %" PRIu64 " files, and needs about %" PRIu64 " for %" PRIu64
@@ -50,7 +50,7 @@ void gw_check_open_files(gw_check_context *context)
     getrlimit(RLIMIT_NOFILE, &limit);
     check_files(context, "server", limit.rlim_max, gw_rank_count(context->settings), "trainers",
                 raise_hard);
-    check_files(context, "trainer", limit.rlim_cur, context->settings->servers, "servers",
+    check_files(context, "trainer", limit.rlim_cur, context->settings->job.servers, "servers",
                 limit.rlim_cur < limit.rlim_max ? "run 'ulimit -n $(ulimit -Hn)' before starting it"
                                                 : raise_hard);
 }

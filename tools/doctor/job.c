@@ -43,7 +43,7 @@ static void check_server(gw_check_context *context, const json_t *server)
     char who[32];
     if (!gw_is_in_state(server, "live") ||
         gw_address_parse(gw_text_at(server, "address"), &address, &err) ||
-        gw_address_parse(context->settings->coordinator, &coordinator, &err))
+        gw_address_parse(context->settings->net.coordinator, &coordinator, &err))
         return;
     if (!*address.host)
         memcpy(address.host, coordinator.host, sizeof address.host);
@@ -57,7 +57,7 @@ void gw_check_job(gw_check_context *context)
     json_t *job;
     gw_error err;
     size_t i;
-    if (!*context->settings->coordinator)
+    if (!*context->settings->net.coordinator)
         return;
     if (gw_job_status_fetch(context->settings, &job, &err))
         gw_find(context, GW_GRADE_FAILED,

@@ -49,13 +49,13 @@ static void announce_when_serving(gw_task *task)
 static gw_settings for_an_idle_job(const gw_settings *given)
 {
     gw_settings settings = *given;
-    *settings.coordinator = *settings.restore = *settings.checkpoint_dir = '\0';
-    *settings.timeline = *settings.etcd = *settings.state_dir = '\0';
-    settings.coordinator_wait = 0;
-    settings.servers = 1;
-    settings.trainers = ROOM_FOR_PEERS;
-    settings.min_trainers = settings.quorum = 0;
-    settings.join_timeout = GW_SECOND * 86400 * 365;
+    *settings.net.coordinator = *settings.job.restore = *settings.job.checkpoint_dir = '\0';
+    *settings.timeline = *settings.server.etcd = *settings.server.state_dir = '\0';
+    settings.job.coordinator_wait = 0;
+    settings.job.servers = 1;
+    settings.job.trainers = ROOM_FOR_PEERS;
+    settings.job.min_trainers = settings.job.quorum = 0;
+    settings.job.join_timeout = GW_SECOND * 86400 * 365;
     settings.log_level = GW_MIN(settings.log_level, (uint32_t)GW_LOG_WARNING);
     return settings;
 }

@@ -54,7 +54,7 @@ static void check_address(gw_check_context *context, const char *whose, const ch
 
 static void check_interfaces(gw_check_context *context)
 {
-    const char *interface = context->settings->interface;
+    const char *interface = context->settings->net.interface;
     gw_endpoint found[MAX_ENDPOINTS];
     size_t count = gw_interface_endpoints(interface, found, GW_LENGTH(found));
     char list[GW_ERROR_BYTES] = "";
@@ -77,6 +77,6 @@ void gw_check_names(gw_check_context *context)
     gethostname(own.host, sizeof own.host - 1);
     check_interfaces(context);
     check_name(context, "this host's", &own, true);
-    check_address(context, "the coordinator's", context->settings->coordinator);
+    check_address(context, "the coordinator's", context->settings->net.coordinator);
     check_address(context, "the peer's", context->peer);
 }

@@ -58,7 +58,7 @@ static void report_failure(const target *t, gw_transport_choice transport, gw_gr
 
 static void report(const target *t, gw_transport_choice transport, const gw_probe_result *result)
 {
-    bool needed = t->context->settings->transport == transport;
+    bool needed = t->context->settings->net.transport == transport;
     if (!result->error.status)
         gw_find(t->context, GW_GRADE_OK, NULL,
                 "%s to %s works%s%s: %s went to %u engine%s and came back intact, in %.1f ms",

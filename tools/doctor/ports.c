@@ -122,7 +122,7 @@ static void check_device(gw_check_context *context, struct ibv_context *verbs)
     for (uint32_t number = 1; number <= limits.phys_port_cnt; number++) {
         port p = {.verbs = verbs, .number = number};
         snprintf(p.name, sizeof p.name, "port %u of %s", number, name);
-        if (!gw_device_named(context->settings->rdma_devices, name, number))
+        if (!gw_device_named(context->settings->net.rdma_devices, name, number))
             continue;
         if (ibv_query_port(verbs, (uint8_t)number, &p.attr))
             gw_find(context, GW_GRADE_WARNING, "look for the driver's errors in dmesg",
@@ -137,7 +137,7 @@ void gw_check_ports(gw_check_context *context)
     struct ibv_device **devices = ibv_get_device_list(NULL);
     for (size_t i = 0; devices && devices[i]; i++) {
         const char *name = ibv_get_device_name(devices[i]);
-        if (!gw_device_named(context->settings->rdma_devices, name, 0))
+        if (!gw_device_named(context->settings->net.rdma_devices, name, 0))
             continue;
         struct ibv_context *verbs = ibv_open_device(devices[i]);
         if (verbs) {

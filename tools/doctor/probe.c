@@ -179,7 +179,7 @@ void gw_probe(const gw_settings *settings, gw_rdma *rdma, gw_transport_choice tr
     *result = (gw_probe_result){.error = {.status = GW_ERR_LIMIT, .text = "out of memory"}};
     if (p && !gw_loop_init(&p->loop, &result->error)) {
         p->settings = *settings;
-        p->settings.streams = 1; /* a server takes fewer than its job has, but never more */
+        p->settings.net.streams = 1; /* a server takes fewer than its job has, but never more */
         p->transport = transport;
         p->result = result;
         p->ticker.run = on_tick;

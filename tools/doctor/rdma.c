@@ -20,7 +20,7 @@ gw_status gw_check_open_rdma(const gw_check_context *context, gw_rdma **rdma, bo
 
 void gw_check_rdma(gw_check_context *context)
 {
-    bool named = context->settings->transport == GW_TRANSPORT_RDMA, present;
+    bool named = context->settings->net.transport == GW_TRANSPORT_RDMA, present;
     gw_rdma *rdma;
     gw_error err;
     if (!gw_check_open_rdma(context, &rdma, &present, &err))

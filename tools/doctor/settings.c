@@ -19,10 +19,10 @@
 static void check_tls(gw_check_context *context)
 {
     const gw_settings *settings = context->settings;
-    bool calls = context->peer || *settings->coordinator;
+    bool calls = context->peer || *settings->net.coordinator;
     gw_tls *tls;
     gw_error err;
-    if (!*settings->tls_cert && !*settings->token) {
+    if (!*settings->net.tls_cert && !*settings->net.token) {
         gw_find(context, GW_GRADE_FAILED,
                 "set GW_TOKEN or token_file, or tls_cert and tls_ca; only `gradwire run` makes a "
                 "token itself",
@@ -34,7 +34,7 @@ static void check_tls(gw_check_context *context)
         gw_find_error(context, GW_GRADE_FAILED, "correct tls_cert, tls_key or tls_ca", "", &err);
     else
         gw_find(context, GW_GRADE_OK, NULL, "TLS is keyed by %s",
-                *settings->tls_cert ? settings->tls_cert : "the token");
+                *settings->net.tls_cert ? settings->net.tls_cert : "the token");
     gw_tls_close(tls);
 }
 
@@ -74,18 +74,18 @@ static void check_start(gw_check_context *context)
 void gw_check_settings(gw_check_context *context)
 {
     const gw_settings *settings = context->settings;
-    if (*settings->token && strlen(settings->token) < GW_MIN_TOKEN_BYTES)
+    if (*settings->net.token && strlen(settings->net.token) < GW_MIN_TOKEN_BYTES)
         gw_find(context, GW_GRADE_WARNING, "make one with `openssl rand -hex 32`",
                 "the token has under %d bytes, so a job takes it only on loopback",
                 GW_MIN_TOKEN_BYTES);
-    if (settings->tls)
+    if (settings->net.tls)
         check_tls(context);
     if (*settings->timeline)
         check_directory(context, "timeline", settings->timeline, 1);
-    if (*settings->checkpoint_dir)
-        check_directory(context, "checkpoint_dir", settings->checkpoint_dir, GW_SETTING_TEXT);
-    else if (settings->resume || settings->checkpoint_every)
+    if (*settings->job.checkpoint_dir)
+        check_directory(context, "checkpoint_dir", settings->job.checkpoint_dir, GW_SETTING_TEXT);
+    else if (settings->job.resume || settings->job.checkpoint_every)
         gw_find(context, GW_GRADE_FAILED, "set checkpoint_dir", "%s has no directory",
-                settings->resume ? "resume" : "checkpoint_every");
+                settings->job.resume ? "resume" : "checkpoint_every");
     check_start(context);
 }

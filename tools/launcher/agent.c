@@ -152,7 +152,7 @@ static void on_signal(gw_process *process, int number)
         leave(a, GW_EXIT_FAILED, &why);
     } else if (number != SIGCHLD) {
         send_to_leader(a, &(gw_launch_msg){.verb = GW_LAUNCH_STOP, .number = (uint64_t)number});
-        if (!*a->arguments->settings.checkpoint_dir && !a->answer_due)
+        if (!*a->arguments->settings.job.checkpoint_dir && !a->answer_due)
             a->answer_due = process->loop.now + LEADER_GRACE;
     }
     reap(a);
@@ -166,7 +166,7 @@ static void on_admitted(gw_session *session)
     agent *a = GW_OWNER(session, agent, session);
     gw_launch_msg here = {.verb = GW_LAUNCH_HELLO};
     cpu_set_t cpus;
-    memcpy(a->arguments->settings.token, a->link.token, sizeof a->link.token);
+    memcpy(a->arguments->settings.net.token, a->link.net.token, sizeof a->link.net.token);
     gw_spawner_set_hosts(&a->spawner, session->coordinator_at.host, "");
     memcpy(here.node, a->self->node, sizeof here.node);
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
@@ -199,14 +199,14 @@ static void on_refused(agent *a, const gw_error *refusal)
 {
     gw_error why;
     if (!*a->refused_at) {
-        memcpy(a->refused_at, a->link.coordinator, sizeof a->refused_at);
-    } else if (strcmp(a->refused_at, a->link.coordinator) == 0) {
+        memcpy(a->refused_at, a->link.net.coordinator, sizeof a->refused_at);
+    } else if (strcmp(a->refused_at, a->link.net.coordinator) == 0) {
         gw_error_set(&why, GW_ERR_REFUSED,
                      "task %u cannot join task 0: %s. Every task needs the same GW_ variables, "
                      "and Open MPI passes on only those that are named, as in `mpirun -x GW_TOKEN "
                      "-x GW_TLS`",
                      a->self->task,
-                     strcmp(a->link.token, NO_TOKEN) == 0
+                     strcmp(a->link.net.token, NO_TOKEN) == 0
                          ? "task 0 was given a token, and this task has none"
                          : refusal->text);
         leave(a, GW_EXIT_FAILED, &why);
@@ -235,7 +235,8 @@ static uint32_t choose_address(agent *a, char *list)
     for (char *rest, *word = strtok_r(list, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         addresses[count++] = word;
     count = GW_MAX(count, 1U);
-    snprintf(a->link.coordinator, sizeof a->link.coordinator, "%s", addresses[a->tries % count]);
+    snprintf(a->link.net.coordinator, sizeof a->link.net.coordinator, "%s",
+             addresses[a->tries % count]);
     return a->tries++ / count;
 }
 
@@ -248,15 +249,16 @@ static void try_to_join(agent *a)
     gw_address address;
     a->next_try = loop->now + GW_MIN((loop->now - a->started) / 8, GW_SECOND);
     if (gw_rendezvous_read(&a->rendezvous, list,
-                           *a->arguments->settings.token ? NULL : a->link.token, &a->trouble))
+                           *a->arguments->settings.net.token ? NULL : a->link.net.token,
+                           &a->trouble))
         return;
-    if (!*a->link.token)
-        snprintf(a->link.token, sizeof a->link.token, NO_TOKEN);
+    if (!*a->link.net.token)
+        snprintf(a->link.net.token, sizeof a->link.net.token, NO_TOKEN);
     if (strcmp(a->addresses, list) != 0)
         *a->refused_at = '\0';
     snprintf(a->addresses, sizeof a->addresses, "%s", list);
-    a->link.join_timeout = (2 + choose_address(a, list)) * GW_SECOND;
-    if (gw_address_parse(a->link.coordinator, &address, &a->trouble))
+    a->link.job.join_timeout = (2 + choose_address(a, list)) * GW_SECOND;
+    if (gw_address_parse(a->link.net.coordinator, &address, &a->trouble))
         return;
     a->session = (gw_session){
         .context = {&a->link, &a->quiet, &loop->now, &a->dialer.dialer, a->self->identity},
@@ -267,10 +269,10 @@ static void try_to_join(agent *a)
 
 static void seek_leader(agent *a)
 {
-    gw_time now = a->process.loop.now, limit = a->arguments->settings.join_timeout;
+    gw_time now = a->process.loop.now, limit = a->arguments->settings.job.join_timeout;
     gw_error why;
     if (!a->session.ended && a->session.failures) {
-        gw_error_set(&why, GW_ERR_TRANSPORT, "%s: %s", a->link.coordinator, a->session.trouble);
+        gw_error_set(&why, GW_ERR_TRANSPORT, "%s: %s", a->link.net.coordinator, a->session.trouble);
         gw_session_end(&a->session, &why);
     }
     if (now - a->started >= limit) {
@@ -302,7 +304,8 @@ int gw_run_as_agent(gw_arguments *arguments, const gw_task_identity *self)
     static agent a = {.ticker.run = on_tick, .session.ended = true};
     gw_loop *loop = &a.process.loop;
     gw_error err;
-    if (gw_rendezvous_init(&a.rendezvous, arguments->settings.rendezvous, self->run, &err) ||
+    if (gw_rendezvous_init(&a.rendezvous, arguments->settings.launcher.rendezvous, self->run,
+                           &err) ||
         gw_process_init(&a.process, on_signal, &err))
         return gw_failure(arguments, &err);
     a.arguments = arguments;

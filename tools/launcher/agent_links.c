@@ -107,7 +107,7 @@ static void forget(unjoined *u)
 static const char *why_refused(const gw_agent_links *links, const gw_msg *msg)
 {
     const gw_join *join = &msg->join;
-    if (msg->type != GW_MSG_JOIN || strcmp(join->settings, links->settings.run_id) != 0 ||
+    if (msg->type != GW_MSG_JOIN || strcmp(join->settings, links->settings.job.run_id) != 0 ||
         (join->job && join->job != links->self->identity.process))
         return "this port is for the tasks of another `gradwire run`";
     if (!join->rank || join->rank >= links->count)
@@ -170,12 +170,12 @@ static void on_tick(gw_task *task)
         return;
     links->next_beat = now + gw_heartbeat_interval(&links->settings);
     GW_LIST_EACH (u, &links->unjoined, unjoined, link)
-        if (now - u->since > links->settings.dead_after)
+        if (now - u->since > links->settings.job.dead_after)
             forget(u);
     for (gw_agent_link *agent = links->agents + 1; agent < links->agents + links->count; agent++) {
         if (!agent->identity.process || agent->state == GW_AGENT_GONE)
             continue;
-        if (now - agent->heard > links->settings.dead_after)
+        if (now - agent->heard > links->settings.job.dead_after)
             lose(agent);
         else
             gw_channel_send(
@@ -188,10 +188,10 @@ static void on_tick(gw_task *task)
 static gw_status open_listener(gw_agent_links *links, gw_error *err)
 {
     gw_address address = {"", 0};
-    if (*links->settings.listen && gw_address_parse(links->settings.listen, &address, err))
+    if (*links->settings.net.listen && gw_address_parse(links->settings.net.listen, &address, err))
         return err->status;
     address.port = 0;
-    gw_address_format(&address, links->settings.listen);
+    gw_address_format(&address, links->settings.net.listen);
     links->listener = (gw_listener){.loop = links->loop,
                                     .settings = &links->settings,
                                     .log = &links->log,

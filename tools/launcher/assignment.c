@@ -44,10 +44,11 @@ static void place_trainers(gw_assignment *assignment, uint32_t nodes, const gw_a
 
 static void place_servers(gw_assignment *assignment, uint32_t nodes, gw_settings *settings)
 {
-    uint32_t first = settings->server_nodes ? assignment->trainer_nodes : 0, hosts = nodes - first;
-    if (!settings->servers)
-        settings->servers = GW_MIN(hosts, (uint32_t)GW_MAX_SERVERS);
-    for (uint32_t i = 0; hosts && i < settings->servers; i++) {
+    uint32_t first = settings->launcher.server_nodes ? assignment->trainer_nodes : 0,
+             hosts = nodes - first;
+    if (!settings->job.servers)
+        settings->job.servers = GW_MIN(hosts, (uint32_t)GW_MAX_SERVERS);
+    for (uint32_t i = 0; hosts && i < settings->job.servers; i++) {
         uint32_t n = first + i % hosts;
         gw_node *node = &assignment->nodes[n];
         assignment->places[assignment->count++] =
@@ -57,41 +58,41 @@ static void place_servers(gw_assignment *assignment, uint32_t nodes, gw_settings
 
 static gw_status check_trainers(uint32_t trainers, const gw_settings *s, gw_error *err)
 {
-    if (s->trainers && s->trainers != trainers)
+    if (s->job.trainers && s->job.trainers != trainers)
         return gw_fail(err, GW_ERR_INVALID,
                        "trainers=%" PRIu64 ", but the launcher started %u tasks that run one; "
                        "leave out --trainers",
-                       s->trainers, trainers);
-    if (s->max_trainers && s->max_trainers < trainers)
+                       s->job.trainers, trainers);
+    if (s->job.max_trainers && s->job.max_trainers < trainers)
         return gw_fail(err, GW_ERR_INVALID,
                        "max_trainers cannot be less than the job's %u trainers", trainers);
-    if (GW_MAX(s->min_trainers, s->quorum) > trainers)
+    if (GW_MAX(s->job.min_trainers, s->job.quorum) > trainers)
         return gw_fail(err, GW_ERR_INVALID, "%s cannot be more than the job's %u trainers",
-                       s->quorum > trainers ? "quorum" : "min_trainers", trainers);
+                       s->job.quorum > trainers ? "quorum" : "min_trainers", trainers);
     return GW_OK;
 }
 
 gw_status gw_assignment_make(gw_assignment *assignment, const gw_agent_links *links,
                              gw_settings *settings, gw_error *err)
 {
-    uint64_t each = links->self->tasks ? 1 : settings->trainers;
+    uint64_t each = links->self->tasks ? 1 : settings->job.trainers;
     *assignment = (gw_assignment){
         .places = calloc(links->count * each + GW_MAX_SERVERS, sizeof(gw_child_place)),
         .nodes = calloc(links->count, sizeof(gw_node))};
     if (!assignment->places || !assignment->nodes)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory");
     uint32_t nodes = list_nodes(assignment, links);
-    if (settings->server_nodes >= nodes)
+    if (settings->launcher.server_nodes >= nodes)
         return gw_fail(err, GW_ERR_INVALID,
                        "server_nodes=%" PRIu64 " leaves no node for trainers: the job is on %u. "
                        "Start it on more, with srun or mpirun and without --trainers",
-                       settings->server_nodes, nodes);
-    assignment->trainer_nodes = nodes - (uint32_t)settings->server_nodes;
+                       settings->launcher.server_nodes, nodes);
+    assignment->trainer_nodes = nodes - (uint32_t)settings->launcher.server_nodes;
     place_trainers(assignment, nodes, links, each);
     place_servers(assignment, nodes, settings);
     if (check_trainers(assignment->trainers, settings, err))
         return err->status;
-    settings->trainers = assignment->trainers;
+    settings->job.trainers = assignment->trainers;
     return GW_OK;
 }
 

@@ -22,8 +22,8 @@ typedef struct gw_assignment {
 } gw_assignment;
 
 /*
- * Spreads the trainers and servers over the tasks in `links`, and fills in `settings->trainers` and
- * `settings->servers`. gw_assignment_free() must follow, even after a failure.
+ * Spreads the trainers and servers over the tasks in `links`, and fills in `settings->job.trainers`
+ * and `settings->job.servers`. gw_assignment_free() must follow, even after a failure.
  */
 gw_status gw_assignment_make(gw_assignment *assignment, const gw_agent_links *links,
                              gw_settings *settings, gw_error *err);

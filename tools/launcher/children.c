@@ -40,7 +40,7 @@ void gw_children_free(gw_children *children)
 
 bool gw_children_may_restart(const gw_children *children)
 {
-    return children->start.restarts < children->arguments->settings.restarts &&
+    return children->start.restarts < children->arguments->settings.launcher.restarts &&
            !children->stop->signals && !children->task_lost;
 }
 
@@ -52,7 +52,7 @@ static const gw_job_outcome *outcome_of(const gw_children *children)
 /* Under max_trainers, a process that was started by hand may hold the child's rank by now. */
 static bool has_successor(const gw_children *children, uint32_t rank)
 {
-    return children->arguments->settings.max_trainers &&
+    return children->arguments->settings.job.max_trainers &&
            gw_coordinator_incarnation(children->coordinator, rank) >
                children->list[rank].incarnation;
 }
@@ -106,7 +106,7 @@ static void trainer_ended(gw_children *children, uint32_t rank, gw_process_end e
     }
     if (!closed && !gw_children_may_restart(children) &&
         !gw_settings_given(settings, "rejoin_wait"))
-        settings->rejoin_wait = 0; /* no replacement is coming */
+        settings->job.rejoin_wait = 0; /* no replacement is coming */
     gw_coordinator_trainer_exited(coordinator, rank, end);
     if (closed && !cleanly && !outcome->failure.status) {
         gw_log(&children->arguments->log, GW_LOG_ERROR, "rank %u %s after it had closed", rank,
@@ -116,7 +116,7 @@ static void trainer_ended(gw_children *children, uint32_t rank, gw_process_end e
         gw_log(&children->arguments->log, GW_LOG_WARNING,
                "restarting rank %u, which %s (restart %" PRIu64 " of %" PRIu64 ")", rank,
                presence == GW_DEAD && children->list[rank].terminated ? "was evicted" : end.text,
-               ++children->start.restarts, settings->restarts);
+               ++children->start.restarts, settings->launcher.restarts);
         start_child(children, rank);
     }
 }
@@ -133,7 +133,7 @@ static void server_ended(gw_children *children, uint32_t index, uint32_t pid, gw
     if (presence == GW_DEAD && !outcome_of(children)->ending && gw_children_may_restart(children)) {
         gw_log(&children->arguments->log, GW_LOG_WARNING,
                "starting a server in place of pid %u (restart %" PRIu64 " of %" PRIu64 ")", pid,
-               ++children->start.restarts, children->arguments->settings.restarts);
+               ++children->start.restarts, children->arguments->settings.launcher.restarts);
         start_child(children, index);
     } else if (presence == GW_LIVE && !cleanly && !outcome_of(children)->failure.status) {
         gw_log(&children->arguments->log, GW_LOG_ERROR,
@@ -198,7 +198,7 @@ void gw_children_lose_task(gw_children *children, uint32_t task)
         children->list[i].running = false;
         if (i < children->assignment.trainers)
             trainer_ended(children, i, (gw_process_end){SIGKILL, how}, false);
-        else if (children->arguments->settings.replicas == 1)
+        else if (children->arguments->settings.job.replicas == 1)
             gw_coordinator_fail(children->coordinator, GW_ERR_JOB, "a server %s", how);
     }
 }
@@ -276,7 +276,7 @@ static void review_trainer(gw_children *children, uint32_t rank)
                    !has_successor(children, rank);
     if (children->stop->signals && (outcome->ended || outcome->failure.status))
         end_within(children, c, children->stop->ctrl_c ? 0 : SERVERS_ECHO);
-    else if (evicted && children->arguments->settings.restarts && pid != c->predecessor &&
+    else if (evicted && children->arguments->settings.launcher.restarts && pid != c->predecessor &&
              !children->stop->signals)
         end_within(children, c, GW_KILL_GRACE);
     else if (outcome->halted)

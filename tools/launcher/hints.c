@@ -17,11 +17,11 @@ void gw_hint_status(const gw_arguments *arguments, const char *address, const ch
     char flags[GW_ERROR_BYTES] = "";
     add_flag(flags, "--coordinator ", address);
     add_flag(flags, "--token-file ", token_file);
-    add_flag(flags, "--tls-cert ", settings->tls_cert);
-    add_flag(flags, "--tls-key ", settings->tls_key);
-    add_flag(flags, "--tls-ca ", settings->tls_ca);
+    add_flag(flags, "--tls-cert ", settings->net.tls_cert);
+    add_flag(flags, "--tls-key ", settings->net.tls_key);
+    add_flag(flags, "--tls-ca ", settings->net.tls_ca);
     gw_log(&arguments->log, GW_LOG_INFO, "to see this job: gradwire status%s%s", flags,
-           settings->tls && !*settings->tls_cert ? " --tls" : "");
+           settings->net.tls && !*settings->net.tls_cert ? " --tls" : "");
 }
 
 void gw_hint_join(const gw_arguments *arguments, const char *address, const char *token_file)
@@ -30,10 +30,10 @@ void gw_hint_join(const gw_arguments *arguments, const char *address, const char
     char variables[GW_ERROR_BYTES] = "";
     add_flag(variables, "GW_COORDINATOR=", address);
     add_flag(variables, "GW_TOKEN_FILE=", token_file);
-    add_flag(variables, "GW_TLS=", settings->tls && !*settings->tls_cert ? "true" : "");
-    add_flag(variables, "GW_TLS_CERT=", settings->tls_cert);
-    add_flag(variables, "GW_TLS_KEY=", settings->tls_key);
-    add_flag(variables, "GW_TLS_CA=", settings->tls_ca);
+    add_flag(variables, "GW_TLS=", settings->net.tls && !*settings->net.tls_cert ? "true" : "");
+    add_flag(variables, "GW_TLS_CERT=", settings->net.tls_cert);
+    add_flag(variables, "GW_TLS_KEY=", settings->net.tls_key);
+    add_flag(variables, "GW_TLS_CA=", settings->net.tls_ca);
     gw_log(&arguments->log, GW_LOG_INFO, "to add a trainer%s:%s COMMAND...",
            *token_file ? "" : ", with this job's GW_TOKEN", variables);
 }

@@ -134,7 +134,8 @@ static void while_gathering(gw_task *task)
         gw_error_set(&l->no_start, GW_ERR_TIMEOUT,
                      "the launcher's %s did not join within join_timeout=%gs; every task must run "
                      "the same `gradwire run`, see %s and reach this host",
-                     gw_ranks_text(&awaited).text, gw_seconds(l->arguments->settings.join_timeout),
+                     gw_ranks_text(&awaited).text,
+                     gw_seconds(l->arguments->settings.job.join_timeout),
                      l->rendezvous.addresses.path);
     l->process.loop.stopping = !awaited.count || l->no_start.status;
 }
@@ -149,10 +150,12 @@ static gw_status gather(leader *l, bool own_token, gw_error *err)
     char addresses[GW_SETTING_TEXT] = "";
     if (l->links.count > 1)
         gw_agent_links_addresses(&l->links, addresses);
-    if (gw_rendezvous_init(&l->rendezvous, settings->rendezvous, l->links.self->run, err) ||
-        gw_rendezvous_publish(&l->rendezvous, addresses, own_token ? settings->token : NULL, err))
+    if (gw_rendezvous_init(&l->rendezvous, settings->launcher.rendezvous, l->links.self->run,
+                           err) ||
+        gw_rendezvous_publish(&l->rendezvous, addresses, own_token ? settings->net.token : NULL,
+                              err))
         return err->status;
-    l->deadline = l->process.loop.now + settings->join_timeout;
+    l->deadline = l->process.loop.now + settings->job.join_timeout;
     run_loop(l, while_gathering);
     *err = l->no_start;
     return err->status;
@@ -164,22 +167,22 @@ static gw_status publish_token(leader *l, gw_error *err)
     const gw_settings *settings = &l->arguments->settings;
     char name[GW_SETTING_TEXT];
     if (make_random(name, RUN_ID_BYTES, err) ||
-        gw_rendezvous_init(&l->rendezvous, settings->rendezvous, name, err))
+        gw_rendezvous_init(&l->rendezvous, settings->launcher.rendezvous, name, err))
         return err->status;
-    return gw_rendezvous_publish(&l->rendezvous, "", settings->token, err);
+    return gw_rendezvous_publish(&l->rendezvous, "", settings->net.token, err);
 }
 
 static gw_status prepare(leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
-    bool own_token = !*settings->token;
-    if (own_token && *settings->site_list)
+    bool own_token = !*settings->net.token;
+    if (own_token && *settings->server.site_list)
         return gw_fail(err, GW_ERR_INVALID,
                        "--site-list needs the job's token: set GW_TOKEN or --token-file");
-    if ((own_token && make_random(settings->token, TOKEN_BYTES, err)) ||
+    if ((own_token && make_random(settings->net.token, TOKEN_BYTES, err)) ||
         gw_agent_links_open(&l->links, settings, err) ||
         (launched(l) && gather(l, own_token, err)) ||
-        (!launched(l) && own_token && settings->max_trainers && publish_token(l, err)))
+        (!launched(l) && own_token && settings->job.max_trainers && publish_token(l, err)))
         return err->status;
     return gw_children_assign(&l->children, err);
 }
@@ -202,14 +205,14 @@ static uint16_t free_port(void)
 static gw_status start_coordinator(leader *l, gw_error *err)
 {
     gw_settings *settings = &l->arguments->settings;
-    gw_time time_to_prepare = GW_MAX(settings->join_timeout, settings->step_timeout);
+    gw_time time_to_prepare = GW_MAX(settings->job.join_timeout, settings->job.step_timeout);
     if (!gw_settings_given(settings, "rejoin_wait"))
-        settings->rejoin_wait = gw_children_may_restart(&l->children) ? time_to_prepare : 0;
-    if (!*settings->listen) {
+        settings->job.rejoin_wait = gw_children_may_restart(&l->children) ? time_to_prepare : 0;
+    if (!*settings->net.listen) {
         gw_address address = l->links.count > 1 ? (gw_address){"", 0} : gw_loopback_address(0);
-        gw_address_format(&address, settings->listen);
+        gw_address_format(&address, settings->net.listen);
     }
-    if (launched(l) && make_random(settings->run_id, RUN_ID_BYTES, err))
+    if (launched(l) && make_random(settings->job.run_id, RUN_ID_BYTES, err))
         return err->status;
     return gw_standalone_start(&l->standalone, &l->process.loop, settings, "gradwire run", err);
 }
@@ -218,7 +221,7 @@ static void prepare_start_message(leader *l)
 {
     const gw_settings *settings = &l->arguments->settings;
     const gw_listener *listener = &l->standalone.listener;
-    bool everywhere = gw_endpoint_is_any(&listener->at) || *settings->interface;
+    bool everywhere = gw_endpoint_is_any(&listener->at) || *settings->net.interface;
     char text[GW_ADDRESS_BYTES];
     gw_address local;
     gw_error ignored;
@@ -229,7 +232,7 @@ static void prepare_start_message(leader *l)
     l->children.start.master_port = free_port();
     snprintf(l->children.start.master, sizeof l->children.start.master, "%s",
              *l->links.reached_at ? l->links.reached_at : "127.0.0.1");
-    memcpy(l->children.start.run_id, settings->run_id, sizeof l->children.start.run_id);
+    memcpy(l->children.start.run_id, settings->job.run_id, sizeof l->children.start.run_id);
 }
 
 /* The path of a file that holds the token, or "" if the token came from GW_TOKEN. */
@@ -238,10 +241,10 @@ static const char *file_with_token(const leader *l)
     const char *variable = getenv("GW_TOKEN");
     if (l->rendezvous.token.fd >= 0)
         return l->rendezvous.token.path;
-    const char *token = l->arguments->settings.token;
+    const char *token = l->arguments->settings.net.token;
     bool variable_won = variable && gw_trim(&variable) == strlen(token) &&
                         strncmp(variable, token, strlen(token)) == 0;
-    return variable_won ? "" : l->arguments->settings.token_file;
+    return variable_won ? "" : l->arguments->settings.net.token_file;
 }
 
 static void format_own_address(const leader *l, char text[GW_ADDRESS_BYTES])
@@ -260,9 +263,9 @@ static void log_hints(const leader *l)
     const gw_arguments *arguments = l->arguments;
     char address[GW_ADDRESS_BYTES];
     format_own_address(l, address);
-    if (launched(l) || arguments->settings.max_trainers)
+    if (launched(l) || arguments->settings.job.max_trainers)
         gw_hint_status(arguments, address, file_with_token(l));
-    if (arguments->settings.max_trainers)
+    if (arguments->settings.job.max_trainers)
         gw_hint_join(arguments, address, file_with_token(l));
 }
 
@@ -300,7 +303,7 @@ static bool prepare_restart(leader *l, const gw_newest_checkpoint *at_first,
     if (!(outcome->server_lost || outcome->stopped_cleanly) ||
         !gw_children_may_restart(&l->children))
         return false;
-    if (!*settings->checkpoint_dir) {
+    if (!*settings->job.checkpoint_dir) {
         gw_log(&l->arguments->log, GW_LOG_WARNING,
                "not restarting: after a dead server that needs --checkpoint-dir");
         return false;
@@ -308,8 +311,8 @@ static bool prepare_restart(leader *l, const gw_newest_checkpoint *at_first,
     gw_requeue_follow(settings, at_first);
     gw_log(&l->arguments->log, GW_LOG_WARNING,
            "restarting the job from %s (restart %" PRIu64 " of %" PRIu64 ")",
-           settings->resume ? "its newest checkpoint, if it has one" : settings->restore,
-           ++l->children.start.restarts, settings->restarts);
+           settings->job.resume ? "its newest checkpoint, if it has one" : settings->job.restore,
+           ++l->children.start.restarts, settings->launcher.restarts);
     return true;
 }
 
@@ -322,7 +325,7 @@ static int run_job(leader *l)
     bool first = !gw_requeue_recall(settings, &at_first);
     if (!first && gw_requeue_follow(settings, &at_first))
         gw_log(&l->arguments->log, GW_LOG_INFO, "Slurm requeued this job, so it resumes from %s",
-               settings->checkpoint_dir);
+               settings->job.checkpoint_dir);
     do {
         if (attempt(l, first, &at_first, &outcome, &err))
             return gw_failure(l->arguments, &err);
@@ -354,7 +357,7 @@ static void dismiss(leader *l, int exit_status)
             &l->links, task,
             &(gw_launch_msg){.verb = GW_LAUNCH_EXIT, .number = (uint64_t)exit_status});
     l->deadline = l->process.loop.now +
-                  (l->stop.signals ? GW_KILL_GRACE / 2 : l->arguments->settings.dead_after);
+                  (l->stop.signals ? GW_KILL_GRACE / 2 : l->arguments->settings.job.dead_after);
     if (l->links.count > 1)
         run_loop(l, while_dismissing);
     if (l->links.count && !gw_agent_links_list(&l->links, GW_AGENT_AWAITED).count)

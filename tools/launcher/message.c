@@ -58,6 +58,6 @@ void gw_launch_msg_get_cpus(const gw_launch_msg *message, cpu_set_t *cpus)
 void gw_launch_link_settings(const gw_settings *job, const char *run, gw_settings *link)
 {
     *link = *job;
-    link->dead_after = 2 * job->dead_after;
-    snprintf(link->run_id, sizeof link->run_id, "%s", run);
+    link->job.dead_after = 2 * job->job.dead_after;
+    snprintf(link->job.run_id, sizeof link->job.run_id, "%s", run);
 }

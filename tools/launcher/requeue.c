@@ -12,8 +12,8 @@
 /* Gives the path of the note, and returns Slurm's id of the job, or NULL if no note is needed. */
 static const char *slurm_job(const gw_settings *settings, char path[PATH_MAX])
 {
-    snprintf(path, PATH_MAX, "%s/.gradwire-slurm-job", settings->checkpoint_dir);
-    return *settings->checkpoint_dir && !gw_settings_given(settings, "resume")
+    snprintf(path, PATH_MAX, "%s/.gradwire-slurm-job", settings->job.checkpoint_dir);
+    return *settings->job.checkpoint_dir && !gw_settings_given(settings, "resume")
                ? getenv("SLURM_JOB_ID")
                : NULL;
 }
@@ -23,7 +23,7 @@ gw_newest_checkpoint gw_requeue_newest(const gw_settings *settings)
     gw_newest_checkpoint newest = {NONE};
     gw_ckpt_latest latest;
     gw_error ignored;
-    if (!gw_ckpt_find_latest(settings->checkpoint_dir, &latest, &ignored) && *latest.resumable)
+    if (!gw_ckpt_find_latest(settings->job.checkpoint_dir, &latest, &ignored) && *latest.resumable)
         snprintf(newest.name, sizeof newest.name, "%s", basename(latest.resumable));
     return newest;
 }
@@ -36,7 +36,7 @@ bool gw_requeue_follow(gw_settings *settings, const gw_newest_checkpoint *at_fir
 {
     gw_newest_checkpoint now = gw_requeue_newest(settings);
     bool none = strcmp(now.name, NONE) == 0, saved = !none && strcmp(now.name, at_first->name) != 0;
-    settings->resume |= none || saved;
+    settings->job.resume |= none || saved;
     return saved;
 }
 

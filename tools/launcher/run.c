@@ -25,7 +25,7 @@ static int run(const gw_command *command, int argc, char **argv)
         return arguments.exit_status;
     if (gw_task_identify(&arguments.settings, &self, &err))
         return gw_failure(&arguments, &err);
-    if (!self.tasks && !(arguments.settings.servers && arguments.settings.trainers))
+    if (!self.tasks && !(arguments.settings.job.servers && arguments.settings.job.trainers))
         return gw_usage_error(&arguments, "a job needs --servers N and --trainers M, unless srun "
                                           "or mpirun starts this command");
     if (gw_arguments_check_job(&arguments))
@@ -35,11 +35,11 @@ static int run(const gw_command *command, int argc, char **argv)
     if (gw_arguments_has_flag(&arguments, "coordinator"))
         return gw_usage_error(&arguments,
                               "run hosts the coordinator itself; choose its address with --listen");
-    if (*arguments.settings.etcd || *arguments.settings.state_dir)
+    if (*arguments.settings.server.etcd || *arguments.settings.server.state_dir)
         return gw_usage_error(&arguments,
                               "%s cannot go with run, whose processes all end with it; start them "
                               "with `gradwire server` and `gradwire coordinator`",
-                              *arguments.settings.etcd ? "etcd" : "state_dir");
+                              *arguments.settings.server.etcd ? "etcd" : "state_dir");
     make_paths_absolute(&arguments.settings);
     if (self.repeated)
         gw_log(&arguments.log, GW_LOG_INFO,

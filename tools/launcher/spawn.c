@@ -32,7 +32,7 @@ static void export_settings(const gw_settings *settings)
         if (settings->given & gw_schema_bit(table, row))
             setenv(variable, value, 1);
     }
-    setenv("GW_TOKEN", settings->token, 1);
+    setenv("GW_TOKEN", settings->net.token, 1);
     /* These are the coordinator's, and a child may start one of its own. */
     unsetenv("GW_LISTEN");
     unsetenv("GW_RESTORE");
@@ -66,7 +66,7 @@ static void export_torchrun_variables(const gw_settings *settings, const gw_laun
     export_number("MASTER_PORT", message->master_port);
     export_number("TORCHELASTIC_RUN_ID", message->pid);
     export_number("TORCHELASTIC_RESTART_COUNT", message->restarts);
-    export_number("TORCHELASTIC_MAX_RESTARTS", settings->restarts);
+    export_number("TORCHELASTIC_MAX_RESTARTS", settings->launcher.restarts);
 }
 
 /* What prepare_child() is given. */
@@ -82,7 +82,7 @@ typedef struct launch {
  */
 static void prepare_trainer(const gw_settings *settings, const gw_launch_msg *message)
 {
-    if (*settings->checkpoint_dir)
+    if (*settings->job.checkpoint_dir)
         signal(SIGUSR1, SIG_IGN);
     export_number("GW_RANK", message->child);
     export_torchrun_variables(settings, message);

@@ -13,7 +13,8 @@ static gw_status start_service(gw_standalone *s, gw_loop *loop, gw_settings *set
                                const char *role, gw_error *err)
 {
     gw_service_config config = {loop, settings, role, NULL, gw_endpoint_address(&s->listener.at)};
-    if (gw_endpoint_is_any(&s->listener.at) && (*settings->etcd || *settings->state_dir)) {
+    if (gw_endpoint_is_any(&s->listener.at) &&
+        (*settings->server.etcd || *settings->server.state_dir)) {
         *config.address.host = '\0';
         gw_leadership_name_host(settings, &s->listener, &config.address);
     }
@@ -29,7 +30,7 @@ gw_status gw_standalone_start(gw_standalone *s, gw_loop *loop, gw_settings *sett
                                 .log = &s->service.log,
                                 .admit = on_conn_request,
                                 .takes_sites = true};
-    if (gw_fds_reserve(gw_rank_count(settings) + settings->servers + SPARE_FILES,
+    if (gw_fds_reserve(gw_rank_count(settings) + settings->job.servers + SPARE_FILES,
                        "a connection from each member", err) ||
         gw_listener_open(&s->listener, GW_DEFAULT_PORT, err) ||
         start_service(s, loop, settings, role, err) ||

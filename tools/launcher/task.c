@@ -55,10 +55,10 @@ static gw_status count_tasks(const convention *c, const gw_settings *settings,
 {
     if (c->tasks)
         return read_number(c->tasks, 1, GW_MAX_TRAINERS, &self->tasks, err);
-    if (!settings->trainers)
+    if (!settings->job.trainers)
         return gw_fail(err, GW_ERR_INVALID,
                        "Kubernetes does not say how many pods a Job has; give --trainers M");
-    self->tasks = (uint32_t)(settings->trainers + settings->server_nodes);
+    self->tasks = (uint32_t)(settings->job.trainers + settings->launcher.server_nodes);
     return GW_OK;
 }
 
@@ -71,7 +71,7 @@ static gw_status name_run(const convention *c, const gw_settings *settings, gw_t
                       variable(c->run[i]));
     if (!*self->run) /* MPICH names a launch in no variable */
         self->used_pmi = gw_pmi_ask_name(self->run, sizeof self->run);
-    gw_append(self->run, sizeof self->run, "%s", settings->run_id);
+    gw_append(self->run, sizeof self->run, "%s", settings->job.run_id);
     if (!*self->run)
         return gw_fail(err, GW_ERR_INVALID,
                        "the launcher does not say which job this task belongs to; give every task "
@@ -89,7 +89,7 @@ gw_status gw_task_identify(const gw_settings *settings, gw_task_identity *self, 
         c++;
     if (c == end)
         return GW_OK;
-    if (settings->servers && settings->trainers) {
+    if (settings->job.servers && settings->job.trainers) {
         self->repeated = strtol(variable(c->tasks), NULL, 10) > 1;
         return GW_OK;
     }

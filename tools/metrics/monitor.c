@@ -52,7 +52,7 @@ static json_t *describe_own_server(const gw_server *server)
 {
     if (!server || !server->serving)
         return json_object();
-    json_t *own = gw_describe_engines(server->reports, (uint32_t)server->settings.engines);
+    json_t *own = gw_describe_engines(server->reports, (uint32_t)server->settings.server.engines);
     json_object_set_new(own, "index", json_integer(server->session.rank));
     return json_pack("{s:[o]}", "servers", own);
 }
@@ -81,7 +81,7 @@ static void write_page(gw_monitor *m)
 static void refresh(gw_monitor *m)
 {
     pthread_mutex_lock(&m->lock);
-    m->healthy_until = gw_clock() + m->subject.settings->dead_after;
+    m->healthy_until = gw_clock() + m->subject.settings->job.dead_after;
     m->unready = why_unready(&m->subject);
     bool wanted = m->wanted;
     pthread_mutex_unlock(&m->lock);
@@ -183,7 +183,7 @@ static gw_status start_serving(gw_monitor *m, gw_error *err)
 {
     m->job_at = m->subject.listener->at;
     refresh(m);
-    if (listen_at(m->subject.settings->metrics, &m->job_at, &m->listener, err) ||
+    if (listen_at(m->subject.settings->server.metrics, &m->job_at, &m->listener, err) ||
         gw_http_start(&m->http, m->listener, err))
         return err->status;
     announce(m);
@@ -212,7 +212,7 @@ static void on_tick(gw_task *task)
     gw_monitor *m = GW_OWNER(task, gw_monitor, ticker);
     gw_error err;
     refresh(m);
-    if (!is_port_alone(m->subject.settings->metrics) ||
+    if (!is_port_alone(m->subject.settings->server.metrics) ||
         gw_same_host(&m->job_at, &m->subject.listener->at))
         return;
     stop_serving(m);
@@ -223,7 +223,7 @@ static void on_tick(gw_task *task)
 gw_status gw_monitor_start(const gw_monitored *subject, gw_monitor **out, gw_error *err)
 {
     *out = NULL;
-    if (!*subject->settings->metrics)
+    if (!*subject->settings->server.metrics)
         return GW_OK;
     gw_monitor *m = malloc(sizeof *m);
     if (!m)

@@ -48,7 +48,7 @@ void gw_lane_redial(gw_trainer_lane *lane, const char *why)
     gw_log(t->session.context.log, GW_LOG_DEBUG, "redialling server %u: %s", lane->server, why);
     if (lane->was_rdma)
         snprintf(lane->rdma_trouble, sizeof lane->rdma_trouble, "%s", why);
-    if (lane->was_rdma && gw_trainer_settings(t)->transport == GW_TRANSPORT_AUTO)
+    if (lane->was_rdma && gw_trainer_settings(t)->net.transport == GW_TRANSPORT_AUTO)
         postpone_upgrade(lane);
     gw_dial_cancel(t->session.context.dialer, &lane->dial);
     gw_lane_hang_up(lane);
@@ -58,7 +58,7 @@ void gw_lane_redial(gw_trainer_lane *lane, const char *why)
 static void give_up(gw_trainer_lane *lane, const char *when)
 {
     const gw_address address = address_of(lane);
-    uint32_t transport = gw_trainer_settings(lane->trainer)->transport;
+    uint32_t transport = gw_trainer_settings(lane->trainer)->net.transport;
     char text[GW_ADDRESS_BYTES];
     gw_error err;
     gw_address_format(&address, text);
@@ -130,7 +130,7 @@ static void dial(gw_trainer_lane *lane, bool upgrading)
         .address = address_of(lane),
         .purpose = GW_PURPOSE_LANE,
         .engine = lane->engine,
-        .transport = upgrading ? GW_TRANSPORT_RDMA : context->settings->transport,
+        .transport = upgrading ? GW_TRANSPORT_RDMA : context->settings->net.transport,
         .avoid_rdma = !upgrading && lane->upgrade_at,
         .no_fallback = upgrading && on_rdma(lane),
         .no_shm = gw_transports_shm_failure(lane->trainer),
@@ -180,9 +180,9 @@ static void tick(gw_trainer_lane *lane)
 {
     const gw_settings *settings = gw_trainer_settings(lane->trainer);
     gw_time now = gw_trainer_now(lane->trainer),
-            limit = GW_MAX(settings->lane_timeout, 2 * settings->dead_after);
+            limit = GW_MAX(settings->job.lane_timeout, 2 * settings->job.dead_after);
     if (!lane->ever_open && !gw_may_use(settings, GW_TRANSPORT_TCP) && lane->failures > 3)
-        limit = 2 * settings->dead_after;
+        limit = 2 * settings->job.dead_after;
     if (lane->conn)
         watch_for_silence(lane);
     if (!lane->open && now - lane->working > limit) {

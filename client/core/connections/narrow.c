@@ -16,8 +16,9 @@ static narrowed *take(gw_part *part, uint64_t chunk)
 {
     gw_trainer_lane *lane = part->lane;
     gw_link *spare = gw_list_pop(&lane->spare_buffers);
-    narrowed *n = spare ? GW_OWNER(spare, narrowed, link)
-                        : malloc(sizeof *n + gw_trainer_settings(lane->trainer)->chunk_size / 2);
+    narrowed *n = spare
+                      ? GW_OWNER(spare, narrowed, link)
+                      : malloc(sizeof *n + gw_trainer_settings(lane->trainer)->job.chunk_size / 2);
     if (!n)
         return NULL;
     *n = (narrowed){.part = part, .chunk = chunk};

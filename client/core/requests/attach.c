@@ -22,7 +22,7 @@ gw_attach_state *gw_attach_new(void)
 /* The step of the tensor that stepped last. Under mode=rounds, a round. */
 static uint64_t position(const gw_trainer *t)
 {
-    if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS)
+    if (gw_trainer_settings(t)->job.mode == GW_MODE_ROUNDS)
         return gw_site_rounds_uploaded(t);
     const gw_handle *last = gw_iteration_last_stepped(t);
     return last ? gw_handle_projected_step(last) : 0;

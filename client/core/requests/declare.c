@@ -97,7 +97,7 @@ void gw_declare_begin(gw_trainer *t, gw_op *op)
 /* Whether gw_set() may have changed the tensor before this trainer's time. */
 static bool has_history(const gw_trainer *t, const gw_declaration *declared)
 {
-    return gw_trainer_settings(t)->mode != GW_MODE_ROUNDS && (declared->step || !t->initial);
+    return gw_trainer_settings(t)->job.mode != GW_MODE_ROUNDS && (declared->step || !t->initial);
 }
 
 void gw_declare_answered(gw_trainer *t, const gw_declaration *declared)

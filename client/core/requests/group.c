@@ -154,7 +154,7 @@ static void abandon(gw_group *group, const gw_handle *unpushed)
 /* Another thread may yet push the missing tensor, so this is no error. */
 static void warn_if_stuck(gw_trainer *t, gw_group *group)
 {
-    gw_time patience = GW_MIN(gw_trainer_settings(t)->step_timeout / 4, 5 * GW_SECOND);
+    gw_time patience = GW_MIN(gw_trainer_settings(t)->job.step_timeout / 4, 5 * GW_SECOND);
     if (!group->since || gw_trainer_now(t) - group->since < patience)
         return;
     const gw_handle *unpushed = unpushed_member(group);

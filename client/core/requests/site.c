@@ -79,7 +79,7 @@ void gw_site_try_begin_upload(gw_trainer *t, double weight)
             gw_handle_at(t, id)->site->pulled = 0;
     site->state = GW_UPLOAD_ASKED;
     site->serial++;
-    t->steps += !gw_trainer_settings(t)->quorum; /* as gw_barrier_count_step() does */
+    t->steps += !gw_trainer_settings(t)->job.quorum; /* as gw_barrier_count_step() does */
     site->round = site->earliest = round;
     site->weight = weight;
     site->unsent = count;

@@ -158,7 +158,7 @@ static bool must_skip(gw_trainer *t)
 {
     const gw_handle *blocked = gw_list_empty(&t->align->wanted) ? NULL : blocked_joining(t);
     gw_time now = gw_trainer_now(t), patience = GW_MAX(t->align->patience, GW_TICK);
-    gw_time longest = gw_trainer_settings(t)->step_timeout / 8;
+    gw_time longest = gw_trainer_settings(t)->job.step_timeout / 8;
     if (!blocked)
         return false;
     if (t->align->blocked_op != gw_running(blocked)->id) {

@@ -147,7 +147,7 @@ static uint64_t furthest_asynchronous(const gw_trainer *t)
 /* The step of the furthest tensor that the open iteration trains, if a checkpoint is due there. */
 static uint64_t due_step(const gw_trainer *t)
 {
-    uint64_t every = gw_trainer_settings(t)->checkpoint_every, from = 0, to = 0;
+    uint64_t every = gw_trainer_settings(t)->job.checkpoint_every, from = 0, to = 0;
     EACH_TENSOR (tensor, t) {
         const gw_tensor_iteration *its = tensor->iteration;
         uint64_t heading = every && its->trained ? gw_handle_projected_step(tensor) : 0;
@@ -259,7 +259,7 @@ static bool stands_between_iterations(const gw_trainer *t)
 void gw_iteration_tick(gw_trainer *t)
 {
     gw_iterations *all = t->iterations;
-    gw_time patience = 2 * gw_trainer_settings(t)->dead_after << all->given_up;
+    gw_time patience = 2 * gw_trainer_settings(t)->job.dead_after << all->given_up;
     if (all->state == PAUSING && gw_trainer_now(t) - all->pausing_since > patience) {
         all->state = UNPAUSED;
         all->offered = false;
@@ -403,7 +403,7 @@ static bool admit_step(gw_trainer *t, const gw_op *op)
 bool gw_iteration_admit(gw_trainer *t, const gw_op *op)
 {
     gw_iterations *all = t->iterations;
-    if (gw_trainer_settings(t)->mode == GW_MODE_ROUNDS ||
+    if (gw_trainer_settings(t)->job.mode == GW_MODE_ROUNDS ||
         (op->tensor && gw_spec_is_scratch(&op->tensor->spec)))
         return true;
     all->between_steps |= op->kind == GW_OP_ATTACH || op->kind == GW_OP_DECLARE;

@@ -153,7 +153,8 @@ static bool on_values(gw_part *part, const gw_msg *msg)
 
 static bool on_grant(gw_part *part, const gw_transfer *grant)
 {
-    uint64_t bytes = bytes_of(part), each = gw_trainer_settings(part->tensor->trainer)->chunk_size;
+    uint64_t bytes = bytes_of(part),
+             each = gw_trainer_settings(part->tensor->trainer)->job.chunk_size;
     gw_conn *conn = part->lane->conn;
     if (!part->answer_due || grant->chunk >= gw_pieces(bytes, each))
         return false;

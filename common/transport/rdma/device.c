@@ -57,7 +57,7 @@ gw_status gw_rdma_check_port(const gw_rdma *rdma, const struct rdma_cm_id *id, g
     struct ibv_port_attr port;
     if (port_state(id->verbs, id->port_num, &port, err))
         return err->status;
-    if (port.max_msg_sz < rdma->settings->chunk_size)
+    if (port.max_msg_sz < rdma->settings->job.chunk_size)
         return gw_fail_with_fix(
             err, GW_ERR_LIMIT, "lower chunk_size", "%s moves at most %s at once",
             ibv_get_device_name(id->verbs->device), gw_size_text(port.max_msg_sz).text);
@@ -116,7 +116,7 @@ gw_status gw_rdma_open(const gw_settings *settings, gw_rdma **rdma, bool *presen
     if (first_use && first_use != 1 + gw_fork_depth())
         return gw_fail_with_fix(err, GW_ERR_TRANSPORT, "exec it instead",
                                 "this process was forked from one that used rdma");
-    if (probe(settings->rdma_devices, present, err))
+    if (probe(settings->net.rdma_devices, present, err))
         return err->status;
     first_use = 1 + gw_fork_depth();
     *rdma = calloc(1, sizeof **rdma);

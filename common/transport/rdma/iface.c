@@ -27,13 +27,13 @@ static uint8_t ack_exponent(gw_time timeout)
 
 bool gw_rdma_set_traffic_class(const gw_rdma *rdma, struct rdma_cm_id *id)
 {
-    uint8_t class = (uint8_t)rdma->settings->rdma_traffic_class;
+    uint8_t class = (uint8_t)rdma->settings->net.rdma_traffic_class;
     return !class || !rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &class, sizeof class);
 }
 
 struct rdma_conn_param gw_rdma_parameters(gw_rdma_lane *lane)
 {
-    uint8_t timeout = ack_exponent(lane->iface->rdma->settings->rdma_timeout);
+    uint8_t timeout = ack_exponent(lane->iface->rdma->settings->net.rdma_timeout);
     rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
     lane->greeting.depth = lane->depth;
     return (struct rdma_conn_param){.private_data = &lane->greeting,

@@ -60,7 +60,7 @@ gw_status gw_rdma_lane_build(gw_rdma_lane *lane, gw_error *err)
 
     /* The completion queue has room for both queues flushing at once. */
     int most = GW_MIN(device->limits.max_qp_wr, device->limits.max_cqe - GW_RDMA_DEPTH);
-    uint32_t slots = (uint32_t)GW_MIN(rdma->settings->rdma_queue, (uint64_t)most);
+    uint32_t slots = (uint32_t)GW_MIN(rdma->settings->net.rdma_queue, (uint64_t)most);
     int vector =
         (int)(lane->iface->lane_count % (uint32_t)GW_MAX(device->verbs->num_comp_vectors, 1));
     lane->cq =

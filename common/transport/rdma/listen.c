@@ -181,7 +181,7 @@ gw_status gw_rdma_listen(gw_rdma_iface *iface, const gw_engine_plan *plan, uint3
      * Every credit that can be out at once has a receive behind it. The other devices are seldom
      * used, so lanes there bring their own.
      */
-    return rdma->settings->rdma_srq
+    return rdma->settings->net.rdma_srq
                ? gw_rail_share_receives(rail, iface->shares * iface->depth, err)
                : GW_OK;
 }

@@ -136,7 +136,7 @@ void gw_rdma_deregister(gw_rdma *rdma, gw_region *region)
 
 size_t gw_rdma_max_region(gw_rdma *rdma)
 {
-    uint64_t largest = rdma->settings->rdma_max_region;
+    uint64_t largest = rdma->settings->net.rdma_max_region;
     for (uint32_t i = devices_in_use(rdma); i--;)
         largest = GW_MIN(largest, rdma->devices[i].limits.max_mr_size);
     return largest;

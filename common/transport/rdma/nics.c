@@ -47,8 +47,9 @@ static void try_address(gw_rdma *rdma, struct rdma_event_channel *channel, gw_en
         nic->port = id->port_num;
         snprintf(nic->name, sizeof nic->name, "%s", ibv_get_device_name(id->verbs->device));
         nic->facts.gbps = port_file(nic, "rate");
-        rdma->nic_count += gw_device_named(rdma->settings->rdma_devices, nic->name, nic->port) &&
-                           !gw_rdma_check_port(rdma, id, err);
+        rdma->nic_count +=
+            gw_device_named(rdma->settings->net.rdma_devices, nic->name, nic->port) &&
+            !gw_rdma_check_port(rdma, id, err);
     }
     rdma_destroy_id(id);
 }
@@ -67,12 +68,12 @@ static bool layout_matters(const gw_rdma *rdma)
     for (uint32_t i = 1; i < rdma->nic_count; i++)
         if (!same_port(&rdma->nics[i], rdma->nics))
             return true;
-    return *rdma->settings->rdma_near || access("/sys/devices/system/node/node1", F_OK) == 0;
+    return *rdma->settings->net.rdma_near || access("/sys/devices/system/node/node1", F_OK) == 0;
 }
 
 static void locate(gw_rdma *rdma)
 {
-    const char *near = rdma->settings->rdma_near;
+    const char *near = rdma->settings->net.rdma_near;
     gw_topology *topology;
     gw_error err;
     if (!layout_matters(rdma) || sched_getaffinity(0, sizeof(cpu_set_t), &rdma->process.cpus))
@@ -97,7 +98,7 @@ static void locate(gw_rdma *rdma)
 static void note_missing(gw_rdma *rdma)
 {
     gw_device_name name;
-    for (const char *list = rdma->settings->rdma_devices; gw_device_name_next(&list, &name);) {
+    for (const char *list = rdma->settings->net.rdma_devices; gw_device_name_next(&list, &name);) {
         bool found = false;
         for (const gw_nic *nic = rdma->nics; nic < rdma->nics + rdma->nic_count; nic++)
             found |= strcmp(nic->name, name.text) == 0 && (!name.port || name.port == nic->port);
@@ -122,7 +123,8 @@ static void say_no_address(const char *where, const char *which, gw_error *err)
  */
 static void keep_to_interface(gw_rdma *rdma)
 {
-    unsigned interface = *rdma->settings->interface ? if_nametoindex(rdma->settings->interface) : 0;
+    unsigned interface =
+        *rdma->settings->net.interface ? if_nametoindex(rdma->settings->net.interface) : 0;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < rdma->nic_count; i++)
         if (interface && rdma->nics[i].origin.interface == interface)
@@ -137,12 +139,12 @@ gw_status gw_nics_find(gw_rdma *rdma, gw_error *err)
     size_t count = gw_interface_endpoints("", candidates, GW_LENGTH(candidates));
     if (gw_rdma_channel_open(&channel, err))
         return err->status;
-    if (*rdma->settings->rdma_subnets)
-        say_no_address(" in rdma_subnets=", rdma->settings->rdma_subnets, err);
+    if (*rdma->settings->net.rdma_subnets)
+        say_no_address(" in rdma_subnets=", rdma->settings->net.rdma_subnets, err);
     else
-        say_no_address(" among rdma_devices=", rdma->settings->rdma_devices, err);
+        say_no_address(" among rdma_devices=", rdma->settings->net.rdma_devices, err);
     for (size_t i = 0; i < count && rdma->nic_count < GW_MAX_NICS; i++)
-        if (gw_subnets_hold(rdma->settings->rdma_subnets, &candidates[i]))
+        if (gw_subnets_hold(rdma->settings->net.rdma_subnets, &candidates[i]))
             try_address(rdma, channel, candidates[i], err);
     gw_rdma_channel_close(channel);
     if (!rdma->nic_count)
@@ -175,13 +177,13 @@ static void serve_on(gw_rdma *rdma, const gw_nic *nic, gw_error *err)
 
 gw_status gw_rdma_choose(gw_rdma *rdma, const gw_endpoint *preferred, bool alone, gw_error *err)
 {
-    const char *interface = rdma->settings->interface;
+    const char *interface = rdma->settings->net.interface;
     const gw_nic *end = rdma->nics + rdma->nic_count;
     say_no_address(" on interface ", interface, err);
     for (const gw_nic *nic = rdma->nics; nic < end && preferred && !*interface; nic++)
         if (gw_same_host(&nic->origin.at, preferred))
             serve_on(rdma, nic, err);
-    if (rdma->served_count && alone && !*rdma->settings->rdma_devices)
+    if (rdma->served_count && alone && !*rdma->settings->net.rdma_devices)
         return GW_OK;
     for (const gw_nic *nic = rdma->nics; nic < end; nic++)
         if (!*interface || nic->origin.interface == if_nametoindex(interface))
@@ -211,7 +213,7 @@ gw_engine_plan gw_rdma_plan(const gw_rdma *rdma, uint32_t engine)
 {
     gw_nic_facts facts[GW_MAX_RAILS];
     return gw_plan_engine(facts, served_facts(rdma, facts), &rdma->process, engine,
-                          (uint32_t)rdma->settings->engines);
+                          (uint32_t)rdma->settings->server.engines);
 }
 
 const char *gw_rdma_plan_device(const gw_rdma *rdma, const gw_engine_plan *plan)

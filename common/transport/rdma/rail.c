@@ -118,7 +118,7 @@ gw_status gw_rail_share_receives(gw_rail *rail, uint32_t count, gw_error *err)
 
 gw_status gw_rail_make_bounces(gw_rail *rail, gw_error *err)
 {
-    size_t bytes = rail->iface->rdma->settings->chunk_size;
+    size_t bytes = rail->iface->rdma->settings->job.chunk_size;
     size_t count = GW_MAX((size_t)2, GW_MIN(BOUNCE_BYTES / bytes, (size_t)GW_RDMA_BOUNCES));
     if (rail->bounce_buffers.base)
         return GW_OK;

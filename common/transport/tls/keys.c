@@ -131,20 +131,20 @@ static gw_status check_fit_to_listen(X509 *certificate, const char *path, gw_err
 static gw_status use_certificates(gw_tls *tls, const gw_settings *settings, gw_error *err)
 {
     SSL_CTX *context = tls->context;
-    const char *key = *settings->tls_key ? settings->tls_key : settings->tls_cert;
+    const char *key = *settings->net.tls_key ? settings->net.tls_key : settings->net.tls_cert;
     SSL_CTX_set_default_passwd_cb(context, no_passphrase);
-    if (SSL_CTX_use_certificate_chain_file(context, settings->tls_cert) != 1)
-        return unusable("tls_cert", settings->tls_cert, "name a readable PEM certificate", err);
+    if (SSL_CTX_use_certificate_chain_file(context, settings->net.tls_cert) != 1)
+        return unusable("tls_cert", settings->net.tls_cert, "name a readable PEM certificate", err);
     if (SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) != 1 ||
         SSL_CTX_check_private_key(context) != 1)
         return unusable("tls_key", key,
                         "name the key of tls_cert, in a readable PEM file with no passphrase", err);
-    if (SSL_CTX_load_verify_locations(context, settings->tls_ca, NULL) != 1)
-        return unusable("tls_ca", settings->tls_ca, "name a readable PEM certificate", err);
+    if (SSL_CTX_load_verify_locations(context, settings->net.tls_ca, NULL) != 1)
+        return unusable("tls_ca", settings->net.tls_ca, "name a readable PEM certificate", err);
     /* So that tls_ca may name an intermediate, and admit only those whom that has signed. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
     return tls->side == GW_TLS_LISTENER
-               ? check_fit_to_listen(SSL_CTX_get0_certificate(context), settings->tls_cert, err)
+               ? check_fit_to_listen(SSL_CTX_get0_certificate(context), settings->net.tls_cert, err)
                : GW_OK;
 }
 
@@ -212,7 +212,7 @@ gw_status gw_tls_open(const gw_settings *settings, gw_tls_side side, gw_tls **ou
     gw_tls *tls = malloc(sizeof *tls);
     if (!tls)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for TLS");
-    *tls = (gw_tls){.side = side, .token = *settings->tls_cert ? NULL : settings->token};
+    *tls = (gw_tls){.side = side, .token = *settings->net.tls_cert ? NULL : settings->net.token};
     gw_status status = set_up(tls, settings, err);
     ERR_clear_error();
     if (status)

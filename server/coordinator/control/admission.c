@@ -56,7 +56,7 @@ static void admit(gw_coordinator *c, gw_caller *caller, gw_member *m)
     const gw_join *join = &caller->join;
     bool replaces = m->presence == GW_DEAD && m->role == GW_ROLE_TRAINER;
     bool enlarges =
-        job->settings->max_trainers && job->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
+        job->settings->job.max_trainers && job->phase == GW_RUNNING && m->role == GW_ROLE_TRAINER;
     GW_ASSERT(m->presence != GW_LIVE && !m->in_barrier); /* a rank has one holder */
     gw_member_reset(m);
     m->presence = GW_LIVE;
@@ -69,7 +69,7 @@ static void admit(gw_coordinator *c, gw_caller *caller, gw_member *m)
     memcpy(m->host, caller->host, sizeof m->host);
     c->deadlines.join_deadline =
         GW_MIN(c->deadlines.join_deadline,
-               gw_now(job) + GW_MIN(join->patience, job->settings->join_timeout));
+               gw_now(job) + GW_MIN(join->patience, job->settings->job.join_timeout));
     gw_log(job->log, replaces || enlarges ? GW_LOG_INFO : GW_LOG_DEBUG, "%s has %s",
            gw_member_name(m).text, replaces ? "rejoined" : "joined");
     hand_over(c, caller, m);
@@ -112,7 +112,8 @@ static void join_server(gw_coordinator *c, gw_caller *caller, const char *addres
                !(extra && gw_servers_make_room(c, engines, &err))) {
         gw_view_server *server = &c->job.view.servers[index];
         gw_address own_address;
-        if (!*parsed.host && *c->job.settings->etcd && /* the coordinator may move elsewhere */
+        if (!*parsed.host &&
+            *c->job.settings->server.etcd && /* the coordinator may move elsewhere */
             !gw_address_parse(c->job.config.address, &own_address, &err))
             memcpy(parsed.host, own_address.host, sizeof parsed.host);
         *server = (gw_view_server){.engines = engines, .host = gw_host_number(caller->host)};
@@ -175,8 +176,8 @@ void gw_admission_review(gw_coordinator *c, gw_caller *caller)
                gw_rank_released(&c->members, holder) ||
                (holder->presence == GW_CLOSED && gw_in_rounds(job))) {
         admit(c, caller, holder);
-    } else if (holder->presence == GW_CLOSED && !job->settings->linger &&
-               !job->settings->max_trainers) {
+    } else if (holder->presence == GW_CLOSED && !job->settings->job.linger &&
+               !job->settings->job.max_trainers) {
         gw_error_set(&err, GW_ERR_REFUSED, "%s has already finished", gw_member_name(holder).text);
         turn_away(c, caller, err.status, err.text);
     } else if (holder->presence == GW_LIVE && holder->echoed > caller->since) {
@@ -212,12 +213,12 @@ static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
 
 static gw_status check_run_id(const gw_coordinator *c, const gw_join *join, gw_error *err)
 {
-    if (!*join->settings || strcmp(join->settings, c->job.settings->run_id) == 0)
+    if (!*join->settings || strcmp(join->settings, c->job.settings->job.run_id) == 0)
         return GW_OK;
     return gw_fail(err, GW_ERR_REFUSED,
                    "this process has run_id='%.200s' and the job run_id='%.200s': it is left from "
                    "another start, or was given the wrong one",
-                   join->settings, c->job.settings->run_id);
+                   join->settings, c->job.settings->job.run_id);
 }
 
 void gw_on_join(gw_coordinator *c, gw_caller *caller, const gw_join *join)

@@ -11,7 +11,7 @@
 
 void gw_deadlines_begin_joining(gw_coordinator *c)
 {
-    c->deadlines.join_deadline = gw_now(&c->job) + c->job.settings->join_timeout;
+    c->deadlines.join_deadline = gw_now(&c->job) + c->job.settings->job.join_timeout;
     c->deadlines.next_notice = gw_now(&c->job) + GW_SECOND;
 }
 
@@ -42,11 +42,11 @@ static void tick_joining(gw_coordinator *c, const gw_wait_note *note)
 {
     gw_job *job = &c->job;
     bool overdue = gw_now(job) >= c->deadlines.join_deadline && !job->view.paused;
-    if (overdue && awaits_only_the_living(c) && note->age >= job->settings->step_timeout) {
+    if (overdue && awaits_only_the_living(c) && note->age >= job->settings->job.step_timeout) {
         gw_fail_job(&c->members, GW_ERR_TIMEOUT,
                     "step_timeout=%gs ran out, still %s; raise it if a trainer needs "
                     "longer to prepare before it connects",
-                    gw_seconds(job->settings->step_timeout), note->text);
+                    gw_seconds(job->settings->job.step_timeout), note->text);
     } else if (overdue && !awaits_only_the_living(c)) {
         gw_fail_job(&c->members, GW_ERR_TIMEOUT,
                     "the shortest join_timeout of any member ran out after %.1fs, still %s",
@@ -65,7 +65,7 @@ static void time_out(gw_coordinator *c, const gw_wait_note *note)
 {
     gw_error why;
     gw_error_set(&why, GW_ERR_TIMEOUT, "%s, and has for step_timeout=%gs", note->text,
-                 gw_seconds(c->job.settings->step_timeout));
+                 gw_seconds(c->job.settings->job.step_timeout));
     c->job.stop.hurried = true;
     if (note->ranks.count && !gw_job_is_ending(&c->job))
         gw_job_stop(c, why.status, why.text);
@@ -76,7 +76,7 @@ static void time_out(gw_coordinator *c, const gw_wait_note *note)
 void gw_deadlines_tick(gw_coordinator *c)
 {
     gw_job *job = &c->job;
-    gw_time limit = job->settings->step_timeout,
+    gw_time limit = job->settings->job.step_timeout,
             warn_after = GW_MIN(limit / 4, (gw_in_rounds(job) ? 300 : 30) * GW_SECOND);
     gw_wait_note notes[GW_MAX_WAITS];
     if (checkpoint_holds_up_steps(c))

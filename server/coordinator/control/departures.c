@@ -45,7 +45,7 @@ static gw_error stop_for_want_of_trainers(gw_coordinator *c, const char *cause, 
 
 static gw_time longest_pause(const gw_coordinator *c)
 {
-    return GW_MAX(c->job.settings->rejoin_wait, c->pause.stop_wait);
+    return GW_MAX(c->job.settings->job.rejoin_wait, c->pause.stop_wait);
 }
 
 void gw_pause_end_if_enough(gw_coordinator *c)
@@ -56,7 +56,7 @@ void gw_pause_end_if_enough(gw_coordinator *c)
 
 void gw_pause_tick(gw_coordinator *c)
 {
-    gw_time rejoin_wait = c->job.settings->rejoin_wait;
+    gw_time rejoin_wait = c->job.settings->job.rejoin_wait;
     char then[96] = "";
     if (!c->job.view.paused || gw_now(&c->job) - c->pause.since < longest_pause(c))
         return;
@@ -73,7 +73,8 @@ static const char *consequence_of_eviction(const gw_job *job, bool relaunched)
     if (gw_job_is_ending(job))
         return "the job goes on to its end";
     if (job->view.paused)
-        return job->settings->rejoin_wait ? "steps wait for a replacement" : "the job is ending";
+        return job->settings->job.rejoin_wait ? "steps wait for a replacement"
+                                              : "the job is ending";
     return relaunched ? "a new process takes its rank" : "the others go on";
 }
 
@@ -176,7 +177,7 @@ static void on_interrupted(gw_coordinator *c, gw_member *m)
         return;
     m->presence = GW_DEAD;
     bool fatal =
-        gw_job_is_ending(job) || (gw_ranks_too_few(&c->members) && !job->settings->rejoin_wait);
+        gw_job_is_ending(job) || (gw_ranks_too_few(&c->members) && !job->settings->job.rejoin_wait);
     m->presence = GW_LIVE;
     if (!fatal || job->phase != GW_RUNNING || gw_in_rounds(job)) {
         m->stopping = true;
@@ -205,7 +206,7 @@ void gw_on_leave(gw_coordinator *c, gw_member *m, const gw_outcome *leave)
         gw_member_lose(c, m, how.text);
         return;
     }
-    if (c->job.settings->max_trainers)
+    if (c->job.settings->job.max_trainers)
         gw_log(c->job.log, GW_LOG_INFO, "%s has left", gw_member_name(m).text);
     gw_barrier_note_close(&c->barriers, m, leave->id);
     vacate(c, m, GW_CLOSED);

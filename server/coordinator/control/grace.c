@@ -16,7 +16,7 @@ static bool step_is_abandoned(const gw_coordinator *c)
 {
     for (uint32_t i = 0; i < c->job.view.engine_count; i++)
         if (c->gauges.reports[i].stuck_for >=
-            GW_MIN(2 * c->job.settings->dead_after, gw_grace_period() / 3))
+            GW_MIN(2 * c->job.settings->job.dead_after, gw_grace_period() / 3))
             return true;
     return false;
 }

@@ -9,7 +9,7 @@ static void lose_to_silence(gw_coordinator *c, gw_member *m)
 {
     char how[320] = "";
     gw_append(how, sizeof how, "was silent for dead_after=%gs",
-              gw_seconds(c->job.settings->dead_after));
+              gw_seconds(c->job.settings->job.dead_after));
     if (!*m->disconnect_reason)
         gw_append(how, sizeof how, ": it is stopped, stuck or cut off");
     else
@@ -25,7 +25,7 @@ static void lose_to_silence(gw_coordinator *c, gw_member *m)
  */
 static bool has_fallen_silent(const gw_coordinator *c, const gw_member *m)
 {
-    return gw_now(&c->job) - m->heard > c->job.settings->dead_after ||
+    return gw_now(&c->job) - m->heard > c->job.settings->job.dead_after ||
            (m->survivor && *m->disconnect_reason && !gw_fifo_size(&m->channel.unacked) &&
             gw_now(&c->job) - m->disconnected > gw_heartbeat_interval(c->job.settings));
 }

@@ -18,14 +18,14 @@
 static void start_clocks(gw_coordinator *c, gw_time silence)
 {
     gw_job *job = &c->job;
-    gw_time dead_after = job->settings->dead_after;
+    gw_time dead_after = job->settings->job.dead_after;
     silence = GW_MIN(silence, dead_after - GW_MIN(dead_after / 2, LEAST_GRACE));
     job->phase_since = job->progressed = c->pause.since = c->barriers.since = gw_now(job);
     job->stop.grace_since = gw_now(job);
-    c->deadlines.join_deadline = gw_now(job) + job->settings->join_timeout;
+    c->deadlines.join_deadline = gw_now(job) + job->settings->job.join_timeout;
     GW_EACH_MEMBER (m, &c->members) {
         m->heard = gw_now(job);
-        m->searching = *job->settings->etcd;
+        m->searching = *job->settings->server.etcd;
         if (m->process != c->recovery.host || m->process == job->config.own_process)
             continue;
         m->heard -= silence;
@@ -84,5 +84,5 @@ void gw_trial_review(gw_coordinator *c)
     const gw_settings *settings = c->job.settings;
     c->job.outcome.abandoned |=
         gw_now(&c->job) - c->job.phase_since >
-        (c->recovery.newcomer ? settings->dead_after : gw_coordinator_patience(settings));
+        (c->recovery.newcomer ? settings->job.dead_after : gw_coordinator_patience(settings));
 }

@@ -25,7 +25,7 @@ static uint32_t count_serving(const gw_coordinator *c)
 
 static uint32_t replicas(const gw_coordinator *c)
 {
-    return (uint32_t)c->job.settings->replicas;
+    return (uint32_t)c->job.settings->job.replicas;
 }
 
 /* ---- Epochs ---- */
@@ -70,7 +70,7 @@ static bool release_if_empty(gw_coordinator *c, gw_member *m)
     if (counts.owned || counts.backed || counts.copying)
         return false;
     gw_words text = gw_member_name(m);
-    bool stays = m->process == job->config.own_process && !*job->settings->etcd;
+    bool stays = m->process == job->config.own_process && !*job->settings->server.etcd;
     gw_append(text.text, sizeof text.text, " is drained, %s",
               stays ? "but still hosts the coordinator: leave it running, or the job ends"
                     : "and has left the job");

@@ -27,7 +27,7 @@ void gw_job_stop(gw_coordinator *c, gw_status status, const char *cause)
     /* A snapshot may be waiting for a step that will never close now. */
     if (c->saver.phase == GW_SAVE_SNAPSHOTTING && gw_contents_torn(&c->contents))
         gw_saver_restart(&c->saver);
-    if (!*job->settings->checkpoint_dir) {
+    if (!*job->settings->job.checkpoint_dir) {
         gw_decide_after_last_save(&c->members, &(gw_error){.status = GW_OK, .text = ""});
         return;
     }

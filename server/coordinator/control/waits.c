@@ -67,9 +67,9 @@ static bool for_round(const gw_coordinator *c, gw_wait_note *note)
     } else if (c->rounds.begun && !c->job.view.paused &&
                (sites.active.count || sites.expected.count)) {
         note->ranks = sites.active.count ? sites.active : sites.expected;
-        note->timed =
-            sites.active.count && (!c->job.settings->quorum || /* else round_time ends the wait */
-                                   sites.whole < c->job.settings->quorum);
+        note->timed = sites.active.count &&
+                      (!c->job.settings->job.quorum || /* else round_time ends the wait */
+                       sites.whole < c->job.settings->job.quorum);
         gw_append(note->text, sizeof note->text,
                   "round %" PRIu64 " waits for the whole model of %s", c->rounds.open,
                   gw_ranks_text(&note->ranks).text);
@@ -97,9 +97,9 @@ static bool for_step(const gw_coordinator *c, gw_wait_note *note)
     else
         SAY(note, "step %" PRIu64, worst->stuck_step);
     SAY(note, " of '%s' waits for %s", spec->name,
-        note->ranks.count               ? who(c, &note->ranks).text
-        : c->job.settings->replicas > 1 ? "a backup, or for old versions to be released"
-                                        : "readers or a checkpoint to release old versions");
+        note->ranks.count                   ? who(c, &note->ranks).text
+        : c->job.settings->job.replicas > 1 ? "a backup, or for old versions to be released"
+                                            : "readers or a checkpoint to release old versions");
     return true;
 }
 
@@ -150,7 +150,7 @@ static bool for_checkpoint(const gw_coordinator *c, gw_wait_note *note)
             c->saver.phase == GW_SAVE_WRITING ? "write their files" : "reach its step");
     else
         SAY(note, "a checkpoint waits for the trainers' attached state");
-    bool stalled = gw_now(&c->job) - c->saver.progressed >= c->job.settings->step_timeout;
+    bool stalled = gw_now(&c->job) - c->saver.progressed >= c->job.settings->job.step_timeout;
     note->timed = !gw_saver_is_with_engines(&c->saver) ||
                   (c->saver.unanswered && c->saver.phase != GW_SAVE_SNAPSHOTTING && stalled);
     return true;
@@ -166,7 +166,7 @@ size_t gw_waits_list(const gw_coordinator *c, gw_wait_note notes[GW_MAX_WAITS])
             continue;
         notes[count].timed = /* not while a checkpoint is what holds up the steps */
             !c->deadlines.held_up ||
-            gw_now(&c->job) - c->deadlines.held_up >= c->job.settings->step_timeout;
+            gw_now(&c->job) - c->deadlines.held_up >= c->job.settings->job.step_timeout;
         notes[count].ranks = (gw_ranks){0};
         *notes[count].text = '\0';
         count += finders[i](c, &notes[count]);

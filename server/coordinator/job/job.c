@@ -11,7 +11,7 @@ bool gw_job_init(gw_job *job, const gw_coordinator_config *config)
     job->log = config->log;
     job->phase_since = gw_now(job);
     job->view = (gw_view){.job = config->job,
-                          .server_count = (uint32_t)config->settings->servers,
+                          .server_count = (uint32_t)config->settings->job.servers,
                           .trainer_count = ranks,
                           .servers = calloc(GW_MAX_SERVERS, sizeof(gw_view_server)),
                           .trainers = calloc(ranks, sizeof(gw_view_trainer))};

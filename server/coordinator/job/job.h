@@ -60,7 +60,7 @@ static inline gw_time gw_now(const gw_job *job)
 
 static inline bool gw_in_rounds(const gw_job *job)
 {
-    return job->settings->mode == GW_MODE_ROUNDS;
+    return job->settings->job.mode == GW_MODE_ROUNDS;
 }
 
 /* Whether the job has a reason to end. It may still be saving its last checkpoint. */

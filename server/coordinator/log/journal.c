@@ -59,12 +59,13 @@ static bool all_are_connected(const gw_coordinator *c)
 static bool servers_may_go(const gw_coordinator *c)
 {
     const gw_job *job = &c->job;
-    if (!*job->settings->etcd)
+    if (!*job->settings->server.etcd)
         return true;
     if (job->phase != GW_ENDED)
         return all_are_connected(c);
     /* A trainer has dead_after to find this coordinator, but the servers must not give up first. */
-    gw_time wait = GW_MIN(job->settings->dead_after, gw_coordinator_patience(job->settings) / 2);
+    gw_time wait =
+        GW_MIN(job->settings->job.dead_after, gw_coordinator_patience(job->settings) / 2);
     bool patient = gw_now(job) - job->phase_since <= wait;
     GW_EACH_TRAINER (m, &c->members)
         if (gw_member_awaits_end(m) && (patient || m->logged.end_due))
@@ -103,7 +104,7 @@ static void write_changes(gw_coordinator *c)
     gw_buf batch = {0};
     GW_ASSERT(job->writes.stored == job->writes.started); /* one write at a time */
     gw_state_write_changes(c, &journal->digests, whole, &batch);
-    journal->next_write = gw_now(job) + job->settings->dead_after;
+    journal->next_write = gw_now(job) + job->settings->job.dead_after;
     if (batch.failed) {
         gw_log(job->log, GW_LOG_ERROR, "out of memory for the job's state");
         job->outcome.unfit = true;

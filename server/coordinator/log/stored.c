@@ -197,7 +197,7 @@ gw_status gw_state_origin(gw_bytes state, gw_settings *settings, uint64_t *job, 
             return gw_fail(err, GW_ERR_STORAGE, "its settings do not fit this version: %s",
                            err->text);
     }
-    if (!gw_fields_end(&f) || !origin.job || !stored.servers || !stored.trainers)
+    if (!gw_fields_end(&f) || !origin.job || !stored.job.servers || !stored.job.trainers)
         return gw_fail(err, GW_ERR_STORAGE, "it does not say which job it is of");
     gw_schema_copy(&gw_settings_table, settings, &stored, stored_settings());
     *job = origin.job;

@@ -154,7 +154,7 @@ void gw_send_standbys(const gw_members *members, gw_conn *conn, uint32_t first)
     char list[GW_MAX_STANDBYS * GW_ADDRESS_BYTES] = "";
     if (!gw_job_is_logged(job) || !conn)
         return;
-    for (uint32_t i = 0, count = 0; *job->settings->etcd && i < members->server_count; i++) {
+    for (uint32_t i = 0, count = 0; *job->settings->server.etcd && i < members->server_count; i++) {
         const gw_member *m = &members->servers[(first + i) % members->server_count];
         if (m->presence == GW_LIVE && m->process != job->config.own_process &&
             count++ < GW_MAX_STANDBYS)
@@ -163,7 +163,7 @@ void gw_send_standbys(const gw_members *members, gw_conn *conn, uint32_t first)
     }
     gw_conn_send(conn, &(gw_msg){.type = GW_MSG_STANDBYS,
                                  .join = {.job = job->config.job,
-                                          .patience = job->settings->coordinator_wait,
+                                          .patience = job->settings->job.coordinator_wait,
                                           .address = job->config.address,
                                           .settings = list}});
 }

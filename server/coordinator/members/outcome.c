@@ -44,7 +44,7 @@ void gw_decide_after_last_save(gw_members *members, const gw_error *outcome)
     if (gw_outcome_is_decided(job))
         return;
     job->outcome.stopped_cleanly =
-        job->stop.signalled && *job->settings->checkpoint_dir && !outcome->status;
+        job->stop.signalled && *job->settings->job.checkpoint_dir && !outcome->status;
     if (!job->stop.finished)
         gw_decide_outcome(members, job->stop.status ? job->stop.status : GW_ERR_JOB,
                           job->stop.cause, outcome->text);

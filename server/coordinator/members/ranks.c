@@ -19,8 +19,9 @@ static uint32_t count_healthy(const gw_members *members)
 
 uint32_t gw_ranks_needed(const gw_members *members)
 {
-    return (uint32_t)(members->job->settings->min_trainers ? members->job->settings->min_trainers
-                                                           : members->job->settings->trainers);
+    return (uint32_t)(members->job->settings->job.min_trainers
+                          ? members->job->settings->job.min_trainers
+                          : members->job->settings->job.trainers);
 }
 
 bool gw_ranks_too_few(const gw_members *members)
@@ -30,7 +31,7 @@ bool gw_ranks_too_few(const gw_members *members)
 
 gw_status gw_rank_check(const gw_members *members, uint32_t rank, gw_error *err)
 {
-    bool elastic = members->job->settings->max_trainers;
+    bool elastic = members->job->settings->job.max_trainers;
     if (rank == GW_ANY_RANK && !elastic)
         return gw_fail(err, GW_ERR_INVALID,
                        "this trainer has no rank: set GW_RANK, from 0; only a job with "
@@ -47,8 +48,9 @@ gw_status gw_rank_check(const gw_members *members, uint32_t rank, gw_error *err)
 
 bool gw_rank_released(const gw_members *members, const gw_member *m)
 {
-    return members->job->settings->max_trainers && m->presence == GW_CLOSED &&
-           (m->end_acked || gw_now(members->job) - m->heard > members->job->settings->dead_after);
+    return members->job->settings->job.max_trainers && m->presence == GW_CLOSED &&
+           (m->end_acked ||
+            gw_now(members->job) - m->heard > members->job->settings->job.dead_after);
 }
 
 /* Whether the launcher is about to start a process for this rank. */
@@ -56,7 +58,7 @@ static bool is_reserved(const gw_members *members, const gw_member *m)
 {
     return members->ranks_reserved && !gw_rank_is_extra(m) &&
            (m->presence == GW_ABSENT ||
-            (m->presence == GW_DEAD && members->job->settings->restarts));
+            (m->presence == GW_DEAD && members->job->settings->launcher.restarts));
 }
 
 /*

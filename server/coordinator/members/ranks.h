@@ -8,7 +8,7 @@
 /* Whether this is a rank beyond those that the job starts with. */
 static inline bool gw_rank_is_extra(const gw_member *m)
 {
-    return m->role == GW_ROLE_TRAINER && m->index >= m->members->job->settings->trainers;
+    return m->role == GW_ROLE_TRAINER && m->index >= m->members->job->settings->job.trainers;
 }
 
 /* min_trainers, or its default. */

@@ -17,7 +17,7 @@ gw_status gw_site_check(const gw_members *members, gw_site_id site, const gw_joi
             gw_site_name(site).text, site.rank,
             join && join->role == GW_ROLE_TRAINER ? "leave rank unset"
                                                   : "servers and operators need the job's token");
-    if (!*members->job->settings->site_list)
+    if (!*members->job->settings->server.site_list)
         return gw_fail(err, GW_ERR_REFUSED,
                        "the job takes no site's token; start its coordinator with site_list");
     if (site.rank < members->trainer_count && !gw_site_is_listed(members, site))

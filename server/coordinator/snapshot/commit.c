@@ -113,7 +113,7 @@ void gw_commit_review_snapshot(gw_saver *saver)
     } else if (job->view.paused && !gw_job_is_ending(job)) {
         saver->since = gw_now(job);
     } else if (gw_now(job) - saver->since >
-               2 * job->settings->dead_after + job->settings->lane_timeout) {
+               2 * job->settings->job.dead_after + job->settings->job.lane_timeout) {
         gw_saver_give_up(saver, GW_ERR_TIMEOUT,
                          "a step that had closed in some chunks did not close in the rest");
     }
@@ -125,7 +125,7 @@ void gw_commit_review_snapshot(gw_saver *saver)
 void gw_commit_review_written(gw_saver *saver)
 {
     bool patient = !saver->error.status && gw_now(saver->job) - saver->since <
-                                               GW_SECOND + 2 * saver->job->settings->dead_after;
+                                               GW_SECOND + 2 * saver->job->settings->job.dead_after;
     if (patient && gw_attachments_awaited(saver->attachments))
         return;
     gw_attachments_settle_all(saver->attachments);
@@ -151,5 +151,5 @@ void gw_commit_when_stored(gw_saver *saver)
     saver->job->config.host->commit(
         saver->job->config.host, gw_save_current(saver->queue)->directory, saver->staging,
         &saver->manifest,
-        gw_saver_in_checkpoint_dir(saver) ? saver->job->settings->checkpoint_keep : 0);
+        gw_saver_in_checkpoint_dir(saver) ? saver->job->settings->job.checkpoint_keep : 0);
 }

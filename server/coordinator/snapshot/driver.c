@@ -21,7 +21,7 @@ void gw_saver_ask(gw_saver *saver, gw_save_request request, const char *director
 void gw_saver_reached(gw_saver *saver, uint64_t step)
 {
     if (step < saver->queue->next_periodic || saver->queue->periodic_due ||
-        !saver->job->settings->checkpoint_every)
+        !saver->job->settings->job.checkpoint_every)
         return;
     saver->queue->periodic_due = true;
     gw_saver_ask(saver, (gw_save_request){.reason = GW_SAVE_PERIODIC}, "");
@@ -33,7 +33,7 @@ void gw_saver_reached(gw_saver *saver, uint64_t step)
  */
 static void on_periodic_pause(gw_saver *saver, uint64_t step)
 {
-    uint64_t every = saver->job->settings->checkpoint_every;
+    uint64_t every = saver->job->settings->job.checkpoint_every;
     if (!every || saver->queue->periodic_due ||
         step / every + 1 == saver->queue->next_periodic / every)
         return;

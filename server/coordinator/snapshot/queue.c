@@ -34,7 +34,8 @@ static const char *why_not(const gw_save_queue *queue, const gw_save_request *re
     if (!*directory)
         return "name a directory, or start the job with checkpoint_dir";
     if ((gw_in_rounds(job) || (request->member && request->member->site.serial)) &&
-        !*job->settings->checkpoint_root && strcmp(directory, job->settings->checkpoint_dir) != 0)
+        !*job->settings->job.checkpoint_root &&
+        strcmp(directory, job->settings->job.checkpoint_dir) != 0)
         return "a site may not choose where the servers write: name no directory, or start the job "
                "with checkpoint_root";
     if (job->phase != GW_RUNNING && job->phase != GW_LINGERING && job->phase != GW_HALTED &&
@@ -80,7 +81,7 @@ bool gw_save_queue_add(gw_save_queue *queue, gw_save_request request, const char
         answer(queue, &request, job->outcome.failure.status, job->outcome.failure.text);
         return false;
     }
-    directory = *directory ? directory : job->settings->checkpoint_dir;
+    directory = *directory ? directory : job->settings->job.checkpoint_dir;
     const char *refusal = why_not(queue, &request, directory);
     gw_save_request *queued = refusal ? NULL : malloc(sizeof *queued);
     request.directory = queued ? strdup(directory) : NULL;
@@ -143,7 +144,7 @@ void gw_save_queue_clear(gw_save_queue *queue)
 
 void gw_save_schedule_after(gw_save_queue *queue, uint64_t step)
 {
-    uint64_t every = queue->job->settings->checkpoint_every;
+    uint64_t every = queue->job->settings->job.checkpoint_every;
     queue->next_periodic = every ? (step / every + 1) * every : GW_NO_STEP;
     queue->periodic_due = false;
 }

@@ -52,8 +52,8 @@ bool gw_saver_only_halts(const gw_saver *saver)
 
 bool gw_saver_in_checkpoint_dir(const gw_saver *saver)
 {
-    return strcmp(gw_save_current(saver->queue)->directory, saver->job->settings->checkpoint_dir) ==
-           0;
+    return strcmp(gw_save_current(saver->queue)->directory,
+                  saver->job->settings->job.checkpoint_dir) == 0;
 }
 
 /* ---- Ending an attempt ---- */

@@ -57,7 +57,7 @@ static void take_snapshot(gw_saver *saver, bool mid_iteration)
 
 static gw_time iteration_patience(const gw_saver *saver)
 {
-    return 2 * saver->job->settings->dead_after;
+    return 2 * saver->job->settings->job.dead_after;
 }
 
 /* The trainer that asked for the checkpoint, while it is blocked until the snapshot is taken. */
@@ -196,7 +196,7 @@ static void review_frozen(gw_saver *saver)
 
 static void review_seeking(gw_saver *saver)
 {
-    gw_time limit = saver->job->settings->step_timeout;
+    gw_time limit = saver->job->settings->job.step_timeout;
     if (gw_now(saver->job) - saver->sought > limit + iteration_patience(saver) &&
         may_wait_long(saver)) {
         if (saver->lacking)

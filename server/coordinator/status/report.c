@@ -305,9 +305,9 @@ json_t *gw_describe_job(const gw_coordinator *c, size_t most_tensors)
     gw_layout_counts counts = gw_servers_count(c);
     json_t *root = json_pack("{s:s}", "state", state_of(c));
     set_count(root, "view", job->view.number);
-    if (job->settings->max_trainers)
-        set_count(root, "max_trainers", job->settings->max_trainers);
-    set_count(root, "replicas", job->settings->replicas);
+    if (job->settings->job.max_trainers)
+        set_count(root, "max_trainers", job->settings->job.max_trainers);
+    set_count(root, "replicas", job->settings->job.replicas);
     set_count(root, "partitions_copying", counts.copying);
     set_count(root, "partitions_without_backup", counts.unprotected);
     set_count(root, "step", gw_job_step(&c->gauges));

@@ -42,9 +42,9 @@ void gw_rounds_greet(gw_round_state *rounds, gw_member *m)
 bool gw_rounds_can_start_without(const gw_round_state *rounds, const gw_member *m)
 {
     return gw_in_rounds(rounds->job) && m->role == GW_ROLE_TRAINER &&
-           rounds->job->settings->quorum &&
+           rounds->job->settings->job.quorum &&
            gw_count_trainers(rounds->members, GW_LIVE) >=
-               GW_MAX(rounds->job->settings->quorum, rounds->job->settings->min_trainers);
+               GW_MAX(rounds->job->settings->job.quorum, rounds->job->settings->job.min_trainers);
 }
 
 /* ---- Messages ---- */
@@ -168,8 +168,8 @@ static gw_time round_age(const gw_round_state *rounds)
 static bool is_due(const gw_round_state *rounds)
 {
     gw_round_census sites = gw_rounds_census(rounds);
-    uint64_t quorum = rounds->job->settings->quorum;
-    bool time_is_up = round_age(rounds) >= rounds->job->settings->round_time;
+    uint64_t quorum = rounds->job->settings->job.quorum;
+    bool time_is_up = round_age(rounds) >= rounds->job->settings->job.round_time;
     if (!sites.whole && !sites.useless)
         return false;
     if (sites.active.count)
@@ -187,7 +187,7 @@ static bool yields_to_barrier(const gw_round_state *rounds)
     GW_EACH_TRAINER (m, rounds->members)
         if (rounds->sites[m->index].upload == GW_SITE_WHOLE &&
             !rounds->barriers->ranks[m->index].late)
-            return gw_rounds_census(rounds).whole < rounds->job->settings->quorum;
+            return gw_rounds_census(rounds).whole < rounds->job->settings->job.quorum;
     return true;
 }
 
@@ -218,13 +218,13 @@ static gw_status check_quorum(const gw_round_state *rounds, gw_error *err)
         if (!adds_to_quorum(rounds, m))
             gw_ranks_add(&missing, m->index);
     uint32_t whole = rounds->members->trainer_count - missing.count;
-    if (whole >= rounds->job->settings->quorum)
+    if (whole >= rounds->job->settings->job.quorum)
         return GW_OK;
     return gw_fail(err, GW_ERR_QUORUM,
                    "round %" PRIu64 " was abandoned and changed nothing: it had %u site%s for its "
                    "quorum=%" PRIu64 ", and no whole model of any weight could come from %s; keep "
                    "enough sites in every round, or lower the quorum",
-                   rounds->open, whole, whole == 1 ? "" : "s", rounds->job->settings->quorum,
+                   rounds->open, whole, whole == 1 ? "" : "s", rounds->job->settings->job.quorum,
                    gw_ranks_text(&missing).text);
 }
 

@@ -9,7 +9,7 @@ static gw_msg with_entry(const gw_catalog *catalog, const gw_entry *entry, gw_ms
     msg.declaration.id = entry->serial;
     msg.declaration.lease = entry->leased ? entry->serial : 0;
     msg.declaration.restored_as = entry->restored_as;
-    msg.declaration.saving = *catalog->job->settings->checkpoint_dir;
+    msg.declaration.saving = *catalog->job->settings->job.checkpoint_dir;
     return msg;
 }
 

@@ -127,7 +127,7 @@ static gw_status find_successor(gw_catalog *catalog, gw_member *trainer, const g
 /* A trainer has a copy of a dense tensor, but only the servers have a table's rows. */
 static void warn_of_unkept_rows(gw_catalog *catalog, const gw_spec *spec)
 {
-    if (!spec->sparse || *catalog->job->settings->checkpoint_dir || catalog->warned_of_tables)
+    if (!spec->sparse || *catalog->job->settings->job.checkpoint_dir || catalog->warned_of_tables)
         return;
     catalog->warned_of_tables = true;
     gw_log(catalog->job->log, GW_LOG_WARNING,
@@ -264,7 +264,7 @@ bool gw_on_drop(gw_catalog *catalog, gw_member *trainer, uint32_t tensor)
     entry->uses[trainer->index] = (gw_tensor_use){0};
     gw_entry_changed(catalog, entry);
     if (!gw_entry_is_held(catalog, entry) && !catalog->model_fixed)
-        gw_catalog_discard(catalog, entry, *catalog->job->settings->checkpoint_dir);
+        gw_catalog_discard(catalog, entry, *catalog->job->settings->job.checkpoint_dir);
     return true;
 }
 

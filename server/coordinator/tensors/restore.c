@@ -133,7 +133,7 @@ void gw_restore_check(gw_catalog *catalog, bool trained)
     gw_error lists = {.status = GW_ERR_MISMATCH, .text = ""};
     describe(&undeclared, "Stored, but not declared", &lists);
     describe(&unrestored, "Declared, but not stored", &lists);
-    if (catalog->job->settings->restore_partial)
+    if (catalog->job->settings->job.restore_partial)
         gw_log(catalog->job->log, GW_LOG_INFO, "%s is restored in part.%s", catalog->restore.path,
                lists.text);
     else

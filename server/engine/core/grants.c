@@ -16,7 +16,7 @@ void gw_buffer_grant(gw_lane *lane, gw_recv_buffer *buffer, uint32_t position, u
                      gw_msg *grant)
 {
     GW_ASSERT(!buffer->lane && !buffer->zero_copy &&
-              bytes <= lane->engine->config.settings->chunk_size);
+              bytes <= lane->engine->config.settings->job.chunk_size);
     buffer->lane = lane;
     buffer->tensor = grant->transfer.tensor;
     buffer->position = position;

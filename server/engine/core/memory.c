@@ -23,18 +23,20 @@ static uint32_t servers_alongside(const gw_engine *engine)
 static uint64_t total_with(const gw_engine *engine, uint64_t blocks, bool copy)
 {
     return blocks + (copy ? GW_MIN(blocks, engine->store.quota) : 0) + engine->memory.batch_bytes +
-           engine->memory.bookkeeping + engine->config.slots * engine->config.settings->chunk_size;
+           engine->memory.bookkeeping +
+           engine->config.slots * engine->config.settings->job.chunk_size;
 }
 
 static gw_status check_max_memory(const gw_engine *engine, uint64_t total, gw_error *err)
 {
     const gw_settings *settings = engine->config.settings;
-    if (!settings->max_memory || total <= settings->max_memory / settings->engines)
+    if (!settings->server.max_memory ||
+        total <= settings->server.max_memory / settings->server.engines)
         return GW_OK;
     return gw_fail(err, GW_ERR_LIMIT,
                    "the server would hold %s, and has max_memory=%s; raise that, or add servers",
-                   gw_size_text(total * settings->engines).text,
-                   gw_size_text(settings->max_memory).text);
+                   gw_size_text(total * settings->server.engines).text,
+                   gw_size_text(settings->server.max_memory).text);
 }
 
 static gw_status check_host(const gw_engine *engine, uint64_t total, gw_error *err)
@@ -59,7 +61,8 @@ gw_status gw_engine_admit(const gw_engine *engine, uint64_t bytes, uint64_t book
 {
     uint64_t blocks = engine->store.owned_bytes + bytes;
     uint64_t overhead = GW_MIN(engine->memory.restored_overhead, engine->store.owned_bytes);
-    uint64_t tolerance = LEAST_TOLERANCE / engine->config.settings->engines + blocks / GW_BUCKETS;
+    uint64_t tolerance =
+        LEAST_TOLERANCE / engine->config.settings->server.engines + blocks / GW_BUCKETS;
     uint64_t counted = total_with(engine, blocks - overhead, engine->memory.saving);
     uint64_t needed =
         total_with(engine, blocks - GW_MIN(overhead, tolerance), engine->memory.saving);

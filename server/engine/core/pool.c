@@ -12,7 +12,7 @@ void gw_buffer_free(gw_engine *engine, gw_recv_buffer *buffer)
     buffer->lane = NULL;
     if (buffer->zero_copy)
         return;
-    GW_POISON(buffer->span.data, engine->config.settings->chunk_size);
+    GW_POISON(buffer->span.data, engine->config.settings->job.chunk_size);
     gw_list_add(engine->pool.free.next, &buffer->link);
 }
 
@@ -23,7 +23,7 @@ gw_recv_buffer *gw_pool_take(gw_engine *engine)
         return NULL;
     gw_recv_buffer *buffer = GW_OWNER(link, gw_recv_buffer, link);
     GW_ASSERT(!buffer->lane);
-    GW_UNPOISON(buffer->span.data, engine->config.settings->chunk_size);
+    GW_UNPOISON(buffer->span.data, engine->config.settings->job.chunk_size);
     return buffer;
 }
 
@@ -38,8 +38,9 @@ bool gw_pool_open(gw_engine *engine)
     if (!pool->buffers)
         return false;
     for (uint32_t i = config->slots; i--;) {
-        pool->buffers[i].span = (gw_span){
-            (char *)config->inbox.data + i * config->settings->chunk_size, config->inbox.region};
+        pool->buffers[i].span =
+            (gw_span){(char *)config->inbox.data + i * config->settings->job.chunk_size,
+                      config->inbox.region};
         gw_buffer_free(engine, &pool->buffers[i]);
     }
     return true;
@@ -48,6 +49,6 @@ bool gw_pool_open(gw_engine *engine)
 void gw_pool_close(gw_engine *engine)
 {
     GW_UNPOISON(engine->config.inbox.data,
-                engine->config.slots * engine->config.settings->chunk_size);
+                engine->config.slots * engine->config.settings->job.chunk_size);
     free(engine->pool.buffers);
 }

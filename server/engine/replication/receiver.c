@@ -255,7 +255,7 @@ static void dial(gw_receiver *r)
     const gw_engine *engine = r->engine;
     const gw_settings *settings = engine->config.settings;
     gw_dial_request request = {.purpose = GW_PURPOSE_LANE,
-                               .transport = settings->transport,
+                               .transport = settings->net.transport,
                                .avoid_rdma = r->shuns_rdma && r->failures > 1,
                                .no_shm = &r->no_shm,
                                .timeout = gw_redial_after(settings) << GW_MIN(r->failures / 2, 2U),
@@ -300,7 +300,7 @@ static void give_up(gw_receiver *r, gw_time limit)
 void gw_receivers_tick(gw_engine *engine)
 {
     const gw_settings *settings = engine->config.settings;
-    gw_time limit = GW_MAX(settings->lane_timeout, 2 * settings->dead_after);
+    gw_time limit = GW_MAX(settings->job.lane_timeout, 2 * settings->job.dead_after);
     GW_LIST_EACH (r, &engine->replication->receivers, gw_receiver, link) {
         if (engine->broken)
             return;

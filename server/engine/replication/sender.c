@@ -95,7 +95,7 @@ static void end_shipment(gw_sender *sender)
 
 static uint32_t piece_bytes(const gw_engine *engine)
 {
-    return (uint32_t)GW_MAX(engine->config.settings->chunk_size, (uint64_t)GW_INLINE_BYTES);
+    return (uint32_t)GW_MAX(engine->config.settings->job.chunk_size, (uint64_t)GW_INLINE_BYTES);
 }
 
 static void list_full_copy(gw_sender *sender, gw_chunk *chunk)

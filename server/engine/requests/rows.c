@@ -31,7 +31,7 @@ static uint64_t bytes_due(const gw_rank_state *rs)
 
 static uint64_t piece_bytes(const gw_rank_state *rs)
 {
-    return rs->shard->engine->config.settings->chunk_size;
+    return rs->shard->engine->config.settings->job.chunk_size;
 }
 
 /* Whether the request's batch is still of any use. */

@@ -178,7 +178,7 @@ static void start(uint32_t rank, bool newcomer)
     sim_member_settings(&t->settings);
     sim_succession_aim(&t->settings);
     t->settings.rank = rank;
-    t->settings.max_trainers = plan.settings.max_trainers;
+    t->settings.job.max_trainers = plan.settings.job.max_trainers;
     gw_context context = sim_context(&t->process, &t->settings);
     SIM_REQUIRE(gw_trainer_init(&t->core, &context), "out of memory");
     gw_trainer_start(&t->core, &new_request(t, GW_OP_CONNECT)->op);

@@ -70,7 +70,7 @@ int main(int argc, char **argv)
     gw_settings_init(&settings);
     gw_net_dialer_init(&dialer, &loop, &settings);
     CHECK_THAT(!gw_settings_finish(&settings, &log, &err) && !gw_loop_init(&loop, &err) &&
-                   !gw_address_parse(settings.coordinator, &request.address, &err) &&
+                   !gw_address_parse(settings.net.coordinator, &request.address, &err) &&
                    !gw_rdma_open(&settings, &rdma, &present, &err) &&
                    !gw_rdma_iface_open(rdma, &loop, &dialer.iface, &err),
                "%s", err.text);

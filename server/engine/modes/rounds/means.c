@@ -11,7 +11,8 @@
 
 static void *scratch(const gw_engine *engine, size_t index)
 {
-    return engine->rounds->buffers + (GW_READ_AHEAD + index) * engine->config.settings->chunk_size;
+    return engine->rounds->buffers +
+           (GW_READ_AHEAD + index) * engine->config.settings->job.chunk_size;
 }
 
 /* ---- Integers ---- */

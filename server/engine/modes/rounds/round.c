@@ -17,7 +17,7 @@ bool gw_rounds_open(gw_engine *engine)
     rounds->memory_limit = config->quota - engine->store.quota;
     rounds->writes = calloc(config->slots, sizeof *rounds->writes);
     rounds->sites = calloc(engine->trainers, sizeof *rounds->sites);
-    rounds->buffers = malloc((GW_READ_AHEAD + SCRATCH_CHUNKS) * config->settings->chunk_size);
+    rounds->buffers = malloc((GW_READ_AHEAD + SCRATCH_CHUNKS) * config->settings->job.chunk_size);
     return rounds->writes && rounds->sites && rounds->buffers;
 }
 

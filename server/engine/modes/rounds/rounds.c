@@ -85,7 +85,7 @@ static void read_ahead(gw_engine *engine)
         rounds->reads[index] = (gw_chunk_read){
             .job = {.kind = GW_SPILL_READ,
                     .offset = kept->offset - 1,
-                    .data = rounds->buffers + index * engine->config.settings->chunk_size,
+                    .data = rounds->buffers + index * engine->config.settings->job.chunk_size,
                     .bytes = gw_upload_bytes(&place->shard->chunks[place->position])}};
         engine->config.host->spill(engine->config.host, &rounds->reads[index].job);
     }

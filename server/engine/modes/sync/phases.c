@@ -190,7 +190,7 @@ void gw_phases_tick(gw_shard *shard)
     bool holds_up = false;
     if (shard->sync->phases.resolved || shard->sync->phases.prepared_count < shard->chunk_count ||
         shard->writes.step_locks ||
-        *config->now - shard->sync->since < config->settings->dead_after)
+        *config->now - shard->sync->since < config->settings->job.dead_after)
         return;
     if (shard->engine->has_quorum && shard->sync->phases.authority != GW_NOBODY) {
         resolve(shard);
