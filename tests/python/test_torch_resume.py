@@ -122,7 +122,7 @@ while not os.path.exists("last") or optimizers[1].steps < int(open("last").read(
     take_step(model, optimizers, schedulers, step)
     if not replaced:
         time.sleep(0.05)
-    elif all(o._replica._is_member for o in optimizers) and not os.path.exists("last"):
+    elif all(o._replica._in_sync for o in optimizers) and not os.path.exists("last"):
         open("next", "w").write(str(optimizers[1].steps + 6))
         os.rename("next", "last")
 positions = [scheduler.last_epoch for scheduler in schedulers]

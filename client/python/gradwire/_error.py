@@ -27,7 +27,7 @@ _PYTHON_NAMES = {name: f"{name}()" for name in _CALLS.split()} | {
     "round_sites": "last_round()",
 }
 
-# What a terminal would obey in a name or a path, and the stand-ins for bytes that are not UTF-8.
+# What a terminal would obey in a name or a path, and the surrogates for bytes that are not UTF-8.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -62,7 +62,7 @@ class Job:
 
     def __init__(self, client: _native.Client) -> None:
         self._client = client
-        # A founder was there at the job's start, unlike a replacement or a newcomer.
+        # An initial member was there at the job's start, unlike a replacement or a newcomer.
         self._rank, self._trainers, self._is_initial = client.place()
         self._stored = Stored(client)
         self._observers: list[Observer] = []

@@ -1,4 +1,4 @@
-"""The parameter that stands for a table in a model and in an optimizer.
+"""An anchor: the dummy parameter that represents a table in a model and in an optimizer.
 
 It is one number, which stays zero. Its gradient marks that rows have one, and is NaN if theirs is
 not finite. The servers stage that like any other, so all ranks agree on a step before rows leave.

@@ -1,12 +1,12 @@
 """A model's buffers: sharing them in each step, and keeping them where a checkpoint finds them.
 
 Every persistent buffer is stored by name, and large ones are put again when they change. The small
-ones change in every step, so their latest values are in a pack, which overrides those by name. The
-pack travels in one declared tensor, the carrier: its rule is the average and the leader has all the
+ones change in every step, so their latest values are in a pack (_pack.py), which overrides those by
+name. The pack travels in one declared tensor, whose rule is the average. The leader has all the
 weight, so the others get the leader's values, and a checkpoint gets those of its own step.
 
-The carrier keeps its first size, so that no rank can wait on a tensor that the others have left. A
-pack that has outgrown it, or that is saved between steps, is put beside it as the spill.
+That tensor keeps its first size, so that no rank can wait on a tensor that the others have left. A
+pack that has outgrown it, or that is saved between steps, goes to a stored array, the spill.
 """
 
 import os
@@ -20,10 +20,10 @@ from .._job import Job
 from .._native import Request
 from .._tensor import Tensor
 from . import _stored
-from ._archive import Archive, Record
 from ._entries import Entry, Kind, assign, buffers_of, register_missing, restore
 from ._model import alive
 from ._pack import Header, Pack, Slot, header_of, layout_of, set_header, shapes_of, unpack
+from ._stored_entries import Record, StoredEntries
 
 
 def _random_stamp() -> int:
@@ -44,25 +44,25 @@ class BufferNames:
 
     def __init__(self, job: Job, prefix: str, stem: str) -> None:
         self._job = job
-        self.archive = Archive(job, f"{stem}.buffers")
-        self.carrier: Tensor | None = None
-        self.carrier_name, self.spill_name = f".gradwire.pack.{prefix}", f".gradwire.spill.{prefix}"
+        self.by_name = StoredEntries(job, f"{stem}.buffers")
+        self.pack_tensor: Tensor | None = None
+        self.pack_name, self.spill_name = f".gradwire.pack.{prefix}", f".gradwire.spill.{prefix}"
 
     def latest_pack(self) -> torch.Tensor | None:
-        """A spill has the stamp of the carrier's pack that it overrides."""
-        carried = _stored.get(self._job, self.carrier_name)
+        """A spill has the stamp of the tensor's pack that it overrides."""
+        pushed = _stored.get(self._job, self.pack_name)
         spilled = _stored.get(self._job, self.spill_name)
-        if carried is None or not header_of(carried).layout_bytes:
+        if pushed is None or not header_of(pushed).layout_bytes:
             return spilled
-        if spilled is not None and header_of(spilled).stamp == header_of(carried).stamp:
+        if spilled is not None and header_of(spilled).stamp == header_of(pushed).stamp:
             return spilled
-        return carried
+        return pushed
 
     def drop(self) -> None:
-        if self.carrier:
-            self.carrier.drop()
-            self.carrier = None
-            self.archive.drop()
+        if self.pack_tensor:
+            self.pack_tensor.drop()
+            self.pack_tensor = None
+            self.by_name.drop()
             self._job._stored.remove(self.spill_name)
 
 
@@ -71,7 +71,7 @@ class Buffers:
         self._job, self._prefix, self._broadcast = job, prefix, broadcast
         self.model_reference = weakref.ref(model)
         self.names = BufferNames(job, prefix, stem)
-        self._archive = self.names.archive
+        self._by_name = self.names.by_name
         self._pack = Pack([])
         self._packed_records: dict[str, Record] = {}
         self._stamp = _random_stamp()  # of the last pack that this rank sent or took
@@ -90,7 +90,7 @@ class Buffers:
             self._pack = Pack(buffers)
             names = self._pack.names
             packed = [e for e in buffers if e.name in names and e.kind is Kind.BUFFER]
-            self._packed_records = self._archive.records(packed, unchecked=names)
+            self._packed_records = self._by_name.records(packed, unchecked=names)
             owners = {entry.module for entry in buffers if entry.kind is Kind.BUFFER}
             self.owners = [weakref.ref(module) for module in owners]
         return buffers
@@ -98,7 +98,7 @@ class Buffers:
     def _records(self, buffers: list[Entry]) -> dict[str, Record]:
         others = [entry for entry in buffers if entry.name not in self._pack.names]
         return (
-            self._packed_records | self._archive.records(others) if others else self._packed_records
+            self._packed_records | self._by_name.records(others) if others else self._packed_records
         )
 
     def _gathered(self, buffers: list[Entry]) -> torch.Tensor:
@@ -127,7 +127,7 @@ class Buffers:
             )
 
         buffers = buffers_of(self._model, self._prefix)
-        self._archive.tie(buffers)
+        self._by_name.tie(buffers)
         found = restore(buffers, newest)
         assign(
             (entry, None)
@@ -136,28 +136,30 @@ class Buffers:
         )
         buffers = self._look()
         records = self._records(buffers)
-        self._archive.restored = bool(found)
-        self._archive.fill(buffers, records, found - self._pack.names)
+        self._by_name.restored = bool(found)
+        self._by_name.fill(buffers, records, found - self._pack.names)
 
         values = self._gathered(buffers)
         set_header(values, Header(self._stamp, _digest(records), self._pack.layout_bytes))
         self._job._stored.remove(self.names.spill_name)
-        _stored.put(self._job, self.names.carrier_name, values)
+        _stored.put(self._job, self.names.pack_name, values)
 
     def open(self) -> None:
         """On every rank, after publish()."""
-        found = self._job._stored.describe(self.names.carrier_name)
+        found = self._job._stored.describe(self.names.pack_name)
         if found is None:
             raise Error("the other ranks have dropped this model", "GW_ERR_MISMATCH")
         self._values = torch.zeros(found[1], dtype=torch.float32, device="cpu")
-        self._carrier = self.names.carrier = self._job.declare(
-            self.names.carrier_name, self._values, rule="average", nonfinite="pass"
+        self._pack_tensor = self.names.pack_tensor = self._job.declare(
+            self.names.pack_name, self._values, rule="average", nonfinite="pass"
         )
         # Otherwise the ranks may be at different steps, and so may their buffers' shapes.
-        waits_for_all = self._carrier.get("mode") == "sync" and self._carrier.get("quorum") == "0"
+        waits_for_all = (
+            self._pack_tensor.get("mode") == "sync" and self._pack_tensor.get("quorum") == "0"
+        )
         self._in_step = waits_for_all and self._job._is_initial
-        self._archive.read_index()
-        if self._broadcast or self._archive.restored or not self._job._is_initial:
+        self._by_name.read_index()
+        if self._broadcast or self._by_name.restored or not self._job._is_initial:
             self._take_latest()
 
     # ---- Steps ----
@@ -165,18 +167,18 @@ class Buffers:
     def share(self, leads: bool) -> Request:
         self._awaited = self._broadcast and not leads
         if leads:
-            self._fill_carrier()
-            return self._carrier.push(self._values, wait=False)
+            self._fill_pack_tensor()
+            return self._pack_tensor.push(self._values, wait=False)
         self._sent_checksum = None
         if self._broadcast:
-            return self._carrier.exchange(None, self._values, weight=0, wait=False)
-        return self._carrier.push(None, weight=0, wait=False)
+            return self._pack_tensor.exchange(None, self._values, weight=0, wait=False)
+        return self._pack_tensor.push(None, weight=0, wait=False)
 
-    def _fill_carrier(self) -> None:
+    def _fill_pack_tensor(self) -> None:
         buffers = self._look()
         records = self._records(buffers)
-        if not self._archive.has(records):
-            self._archive.save(buffers, records)
+        if not self._by_name.has(records):
+            self._by_name.save(buffers, records)
         self._stamp = _random_stamp()
         header = Header(self._stamp, _digest(records), self._pack.layout_bytes)
         if self._pack.size <= len(values := self._values):
@@ -219,9 +221,9 @@ class Buffers:
             assign((entry, packed[entry.name]) for entry in self._look() if entry.name in packed)
             buffers = self._look()
         records = self._records(buffers)
-        if _digest(records) != header_of(values).digest or not self._archive.has(records):
-            self._archive.read_index()
-            self._archive.fetch([entry for entry in buffers if entry.name not in given])
+        if _digest(records) != header_of(values).digest or not self._by_name.has(records):
+            self._by_name.read_index()
+            self._by_name.fetch([entry for entry in buffers if entry.name not in given])
 
     def _check_layout(self, leaders: list[Slot]) -> None:
         ours, theirs = ({slot.name: slot for slot in each} for each in (self._pack.layout, leaders))
@@ -244,25 +246,25 @@ class Buffers:
         if self._pack.checksum(self._gathered(buffers)) != self._sent_checksum:
             return True
         persistent = [entry for entry in buffers if entry.kind is Kind.BUFFER]
-        return not self._archive.includes(self._records(persistent))
+        return not self._by_name.includes(self._records(persistent))
 
     def save(self) -> None:
         buffers = self._look()
         records = self._records(buffers)
-        self._archive.save(buffers, records)
+        self._by_name.save(buffers, records)
         values, latest = self._gathered(buffers), self.names.latest_pack()
         pack, sum_of = self._pack, self._pack.checksum
         self._sent_checksum = sum_of(values)
         if latest is not None and pack.matches(latest) and sum_of(latest) == self._sent_checksum:
             return
-        carried = _stored.get(self._job, self.names.carrier_name)
-        stamp = 0 if carried is None else header_of(carried).stamp
+        pushed = _stored.get(self._job, self.names.pack_name)
+        stamp = 0 if pushed is None else header_of(pushed).stamp
         self._spill(values, Header(stamp, _digest(records), self._pack.layout_bytes))
 
     def load(self) -> None:
         self._sent_checksum = None
         if self._broadcast:
-            self._archive.read_index()
+            self._by_name.read_index()
             self._take_latest()
 
     def _take_latest(self) -> None:

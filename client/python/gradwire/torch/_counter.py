@@ -1,7 +1,7 @@
-"""An optimizer's count of steps, and how things stood in the last one.
+"""An optimizer's count of steps, and a record of the last one.
 
-The count is the step number of a tensor that is pushed once in each step(). Its values are what a
-rank needs that has missed steps, and checkpoints keep both.
+The count is the step number of a tensor that is pushed once in each step(). Its values are the
+record, which a rank needs if it has missed steps. Checkpoints keep both.
 """
 
 from array import array
@@ -16,7 +16,7 @@ from ._stored import get
 _BASE, _DIGITS = 1 << 10, 5
 
 
-class Standing(NamedTuple):
+class StepRecord(NamedTuple):
     rate: float = 0.0  # the first group's learning rate
     first_rate: float = 0.0  # that rate in the first step of the job, before any restore
     log_rates: float = 0.0  # the sum of the logarithms of all groups' rates
@@ -39,22 +39,22 @@ class Counter:
     def __init__(self, job: Job, stem: str) -> None:
         stored = get(job, f"{stem}.steps")  # checkpoints of gradwire 0.3 have the count there
         self._start = 0 if stored is None else int(stored.item())
-        self._values = self._encode(Standing())
+        self._values = self._encode(StepRecord())
         self.remote = job.declare(f"{stem}.count", self._values, rule="average")
         self._start = _number(self._values[-_DIGITS:])
 
-    def _encode(self, standing: Standing) -> "array[float]":
-        digits = [digit for number in (*standing[4:], self._start) for digit in _digits(number)]
-        return array("f", [*standing[:4], *digits])
+    def _encode(self, record: StepRecord) -> "array[float]":
+        digits = [digit for number in (*record[4:], self._start) for digit in _digits(number)]
+        return array("f", [*record[:4], *digits])
 
-    def read(self) -> tuple[int, Standing]:
-        """The steps and the standing, as of the last request that has ended."""
+    def read(self) -> tuple[int, StepRecord]:
+        """The steps and the record, as of the last request that has ended."""
         rates, counting, digits = self._values[:3], self._values[3], self._values[4:-_DIGITS]
         numbers = [_number(digits[at : at + _DIGITS]) for at in range(0, len(digits), _DIGITS)]
-        return self._start + self.remote.step, Standing._make([*rates, counting > 0, *numbers])
+        return self._start + self.remote.step, StepRecord._make([*rates, counting > 0, *numbers])
 
-    def count(self, standing: Standing, weight: float) -> Request:
-        return self.remote.exchange(self._encode(standing), self._values, weight, wait=False)
+    def count(self, record: StepRecord, weight: float) -> Request:
+        return self.remote.exchange(self._encode(record), self._values, weight, wait=False)
 
     def pull(self) -> None:
         self.remote.pull(self._values)

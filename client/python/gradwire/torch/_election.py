@@ -1,8 +1,9 @@
-"""Having one rank do something while the others wait, without a barrier.
+"""Electing one rank to do something while the others wait, without a barrier.
 
 A barrier would let steps go on without the ranks in it, and a replacement would never meet the
-others there. First values have neither fault: the lowest rank that offers them supplies them, the
-others wait for that, and whoever comes later finds them at once.
+others there. So an election declares a tensor instead, for which each rank offers a random token as
+the initial values. The job takes the lowest rank's, the others wait for that, and whoever comes
+later finds them at once.
 """
 
 import os
@@ -20,12 +21,12 @@ class Elections:
         self._job, self._stem = job, stem
         # Not the rank, since a replacement must not take itself for the process that it replaces.
         self._token = array("f", list(os.urandom(8)))
-        self._ballots: list[Tensor] = []
+        self._tensors: list[Tensor] = []
 
     def _elect(self) -> "array[float]":
         winner = array("f", self._token)
-        name = f"{self._stem}.election{len(self._ballots)}"
-        self._ballots.append(self._job.declare(name, winner, rule="average"))
+        name = f"{self._stem}.election{len(self._tensors)}"
+        self._tensors.append(self._job.declare(name, winner, rule="average"))
         return winner
 
     def on_lowest_rank(self, action: Callable[[], object]) -> None:
@@ -40,5 +41,5 @@ class Elections:
             previous = winner
 
     def drop(self) -> None:
-        while self._ballots:
-            self._ballots.pop().drop()
+        while self._tensors:
+            self._tensors.pop().drop()

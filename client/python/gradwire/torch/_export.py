@@ -9,8 +9,8 @@ from torch import nn
 from .._error import Error
 from ._embedding import table_modules
 from ._entries import PICKLED, Entry, Kind, buffers_of, extras_of, is_plain, parameters_of, restore
+from ._legacy import unpack_buffers
 from ._model import parameter_names
-from ._released import unpack_buffers
 
 
 def _check_parameter(entry: Entry, given: torch.Tensor | None) -> None:

@@ -1,4 +1,4 @@
-"""A parameter's `grad` on this rank: its own gradient, then a stand-in for the mean of all."""
+"""A parameter's `grad` on this rank: its own gradient, then a proxy for the mean of all."""
 
 import math
 import weakref
@@ -11,10 +11,11 @@ from .._native import Request
 from ._autograd import has_other_hooks
 from ._checksum import checksums
 from ._mean import Layout, Mean
+from ._mean_proxy import mean_behind, proxy_for, scale_by, values_of
 from ._parameter import Parameter
-from ._stand_in import mean_behind, scale_by, stand_in_for, values_of
 
-_STEPS_TO_A_HABIT = 2  # of reading the mean, after which it is fetched during the backward pass
+# After this many steps in a row that read the mean, it is fetched during the backward pass.
+_READS_BEFORE_PREFETCH = 2
 
 
 class Decision(NamedTuple):
@@ -42,7 +43,7 @@ class Gradient:
         self.slot: torch.Tensor | None = None  # in a flat buffer
         self.mean = mean_behind(self.value.grad)  # the latest, at first a former optimizer's
         self.stage: Request | None = None  # of that
-        self.sent = False  # in the open round
+        self.sent = False  # in the open reduction
         self._layout = Layout.of(self.value)
         self._always_read, self._reads = always_read, 0
         self._former: _Former | None = None
@@ -124,20 +125,22 @@ class Gradient:
         self.stage = self.parameter.remote.stage(own, weight, wait=False)
         self.mean, self.sent, self._shown = self._new_mean(own), True, False
         self._sent_carried, self._carried = self._carried, 0.0
-        if self.value.requires_grad and (self._always_read or self._reads >= _STEPS_TO_A_HABIT):
+        if self.value.requires_grad and (
+            self._always_read or self._reads >= _READS_BEFORE_PREFETCH
+        ):
             self.mean.prefetch()
         if own is not None:
             self._show(self.mean)
 
     def _show(self, mean: Mean) -> None:
-        self.value.grad, self._shown = stand_in_for(mean), True
+        self.value.grad, self._shown = proxy_for(mean), True
 
     @property
     def is_as_sent(self) -> bool:
         return self._latest() is not None if self._shown else self.value.grad is None
 
     def deliver(self) -> None:
-        """At the end of the pass: waits only for what a stand-in cannot answer later."""
+        """At the end of the pass: waits only for what a proxy cannot answer later."""
         former, self._former = self._former, None
         if self.mean and former and (storage := former.storage()) is not None:
             held = self.value.new_empty(0).set_(
@@ -146,7 +149,7 @@ class Gradient:
             held.copy_(self.mean.read(into=held))
         elif not self._shown and self.value.requires_grad:
             self.show_if_used()
-        if self._sparse and (mean := self._latest()):  # a stand-in would say that it is dense
+        if self._sparse and (mean := self._latest()):  # a proxy would say that it is dense
             self.value.grad = mean.read().to_sparse(1)
 
     def show_if_used(self) -> None:

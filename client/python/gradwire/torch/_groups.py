@@ -10,7 +10,7 @@ from .._job import Job
 from ._anchor import check_settings, table_name
 from ._embedding import table_modules
 from ._model import check_parameter, parameter_names
-from ._replica import Member
+from ._replica import GroupMember
 from ._rules import Rule, rule_of
 
 
@@ -85,10 +85,10 @@ def place_optimizer(optimizer: optim.Optimizer, model: nn.Module) -> tuple[Rule 
 
 def members_of(
     optimizer: optim.Optimizer, rule: Rule | None, index: int, model: nn.Module
-) -> list[Member]:
+) -> list[GroupMember]:
     group, tables = optimizer.param_groups[index], table_modules(model)
     named = _named(optimizer, model)[index]
-    members = [Member(name, value, tables.get(value)) for value, name in named.items()]
+    members = [GroupMember(name, value, tables.get(value)) for value, name in named.items()]
     for member in members:
         if rule and member.table is not None:
             settings = rule.fixed(group, optimizer.defaults) | rule.tunable(group)

@@ -8,12 +8,12 @@ from torch import nn
 
 from .._job import Job
 from .._native import Request
-from . import _released
-from ._archive import Archive
+from . import _legacy
 from ._buffers import Buffers
 from ._election import Elections
 from ._entries import Entry, Kind, extras_of, parameters_of
 from ._model import alive, parameter_names
+from ._stored_entries import StoredEntries
 
 
 class ModelState:
@@ -38,13 +38,13 @@ class ModelState:
         scratch = ".gradwire.scratch" + stem.removeprefix(".gradwire")
         self._owned = self._names_of(owned)
         self._elections = Elections(job, scratch)
-        self._archive = Archive(job, f"{scratch}.state")
+        self._by_name = StoredEntries(job, f"{scratch}.state")
         self._buffers = Buffers(job, model, prefix, scratch, broadcast_buffers)
         self._elections.on_lowest_rank(self._publish)
         self._buffers.open()
-        self._archive.read_index()
-        takes_extras = self._archive.restored or not job._is_initial
-        self._archive.fetch([e for e in self._entries() if takes_extras or e.kind != Kind.EXTRA])
+        self._by_name.read_index()
+        takes_extras = self._by_name.restored or not job._is_initial
+        self._by_name.fetch([e for e in self._entries() if takes_extras or e.kind != Kind.EXTRA])
 
     @property
     def _model(self) -> nn.Module:
@@ -66,9 +66,9 @@ class ModelState:
 
     def _publish(self) -> None:
         """On one rank: takes what the job restored, and supplies the rest."""
-        self._archive.tie(self._entries())
-        _released.rename_entries(self._job, self._model, self._prefix, self._stem)
-        self._archive.start(self._entries)
+        self._by_name.tie(self._entries())
+        _legacy.rename_entries(self._job, self._model, self._prefix, self._stem)
+        self._by_name.start(self._entries)
         self._buffers.publish()
 
     def disown(self, values: Collection[torch.Tensor]) -> None:
@@ -83,10 +83,10 @@ class ModelState:
 
         def hand_over() -> None:
             self.save_entries()
-            self._archive.forget(names)
+            self._by_name.forget(names)
 
         self._elections.on_lowest_rank(hand_over)
-        self._archive.read_index()
+        self._by_name.read_index()
         self._owned |= taken
 
     def adopt(self, values: Collection[torch.Tensor]) -> None:
@@ -94,7 +94,7 @@ class ModelState:
         for value in values:
             self._owned.pop(value, None)
         self._elections.on_lowest_rank(self.save_entries)
-        self._archive.read_index()
+        self._by_name.read_index()
 
     def share(self, leads: bool) -> list[Request]:
         """On every rank in each step. Exactly one leads, and its buffers count."""
@@ -116,12 +116,12 @@ class ModelState:
     def save_entries(self) -> bool:
         """As save(), without the buffers."""
         entries = self._entries()
-        records = self._archive.records(entries)
-        return self._archive.save(entries, records, set(self._owned.values()))
+        records = self._by_name.records(entries)
+        return self._by_name.save(entries, records, set(self._owned.values()))
 
     def save_changed_entries(self) -> bool:
         """As save_entries(), for each step: it asks the servers nothing if nothing has changed."""
-        return not self._archive.has(self._archive.records(self._entries())) and self.save_entries()
+        return not self._by_name.has(self._by_name.records(self._entries())) and self.save_entries()
 
     def save(self) -> bool:
         """On one rank, at any time: puts what differs from the servers'.
@@ -135,12 +135,12 @@ class ModelState:
     def load(self) -> None:
         """Takes what the servers have. Without `broadcast_buffers`, buffers stay this rank's."""
         self._buffers.load()
-        self._archive.read_index()
-        self._archive.fetch(self._entries())
+        self._by_name.read_index()
+        self._by_name.fetch(self._entries())
 
     def names_to_free(self) -> Callable[[], None]:
         """Every rank calls the result once none uses the model. It keeps no tensor alive."""
-        parts = (self._buffers.names, self._archive, self._elections)
+        parts = (self._buffers.names, self._by_name, self._elections)
 
         def drop() -> None:
             for part in parts:

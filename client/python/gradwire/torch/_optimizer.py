@@ -14,12 +14,12 @@ from .._job import Job
 from .._signals import SignalsDeferred
 from ._autograd import uncompiled
 from ._groups import check_arguments, members_of, place_optimizer, without_wrappers
-from ._loose_replica import AsyncReplica, LooseReplica
+from ._mean_proxy import mean_behind, scale_by
 from ._model import check_belonging
+from ._quorum_replica import AsyncReplica, QuorumReplica
 from ._registry import Registry, default_job, registry_of
 from ._replica import Replica, Scaling
 from ._rules import Group
-from ._stand_in import mean_behind, scale_by
 from ._sync_replica import SyncReplica
 
 _HOOKS = ("state_dict_pre", "state_dict_post", "load_state_dict_pre", "load_state_dict_post")
@@ -33,7 +33,7 @@ def _refuse_direct_step(optimizer: optim.Optimizer, *_: object) -> None:
 def _kind_of_replica(registry: Registry) -> type[Replica]:
     if registry.mode == "async":
         return AsyncReplica
-    return LooseReplica if registry.has_quorum else SyncReplica
+    return QuorumReplica if registry.has_quorum else SyncReplica
 
 
 class DistributedOptimizer(optim.Optimizer):
@@ -63,7 +63,7 @@ class DistributedOptimizer(optim.Optimizer):
         check_arguments(optimizer, model, job, prefix)
         self._wrapped, self._model = optimizer, without_wrappers(model)
         self.__setstate__({})  # torch's constructor would make groups and state of its own
-        rule, whereabouts = place_optimizer(optimizer, self._model)
+        rule, placement = place_optimizer(optimizer, self._model)
         groups = [
             members_of(optimizer, rule, i, self._model) for i in range(len(self.param_groups))
         ]
@@ -77,9 +77,9 @@ class DistributedOptimizer(optim.Optimizer):
             )
         self._registry = registry = registry_of(job)
         kind = _kind_of_replica(registry)
-        if rule is None and issubclass(kind, LooseReplica):
+        if rule is None and issubclass(kind, QuorumReplica):
             raise Error(
-                f"{whereabouts}, and under {kind.setting} they have no mean gradient to run it on; "
+                f"{placement}, and under {kind.setting} they have no mean gradient to run it on; "
                 f"run without {kind.setting}, or choose an optimizer that runs on the servers"
             )
         self._take_over(values)
@@ -93,7 +93,7 @@ class DistributedOptimizer(optim.Optimizer):
         self._replica, self._rule, self._group_count = replica, rule, len(groups)
         self._share_hooks()
         if replica.leads:
-            job._log("info", whereabouts)
+            job._log("info", placement)
 
     def _take_over(self, values: set[torch.Tensor]) -> None:
         self._registry.free_dropped()
@@ -176,11 +176,11 @@ class DistributedOptimizer(optim.Optimizer):
     @property
     def require_backward_grad_sync(self) -> bool:
         """As DistributedDataParallel's: while it is False, backward passes only accumulate."""
-        return self._replica.round.syncing
+        return self._replica.reduction.syncing
 
     @require_backward_grad_sync.setter
     def require_backward_grad_sync(self, required: bool) -> None:
-        self._replica.round.syncing = bool(required)
+        self._replica.reduction.syncing = bool(required)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -203,7 +203,7 @@ class DistributedOptimizer(optim.Optimizer):
         """As torch's function over this optimizer's parameters, with less overhead."""
         replica = self._live()
         if replica.has_means:
-            replica.wrapped.passes.complete(replica.round)
+            replica.wrapped.passes.complete(replica.reduction)
         grads = [grad for value in replica.gradients if (grad := value.grad) is not None]
         means = [mean for grad in grads if (mean := mean_behind(grad)) and mean.is_intact()]
         if not grads or len(means) < len(grads):
@@ -218,7 +218,7 @@ class DistributedOptimizer(optim.Optimizer):
     def zero_grad(self, *args: bool, **options: bool) -> None:
         """Also discards what the servers hold of a backward pass that no step() followed."""
         self._wrapped.zero_grad(*args, **options)
-        self._replica.round.reopen()
+        self._replica.reduction.reopen()
 
     # ---- Steps ----
 
@@ -252,7 +252,7 @@ class DistributedOptimizer(optim.Optimizer):
     def _only_makes_state(self) -> bool:
         """torch.distributed.checkpoint fills an empty `state` by a step of zeros at lr=0."""
         replica = self._replica
-        if replica.round.begun or any(group.get("lr") for group in self.param_groups):
+        if replica.reduction.begun or any(group.get("lr") for group in self.param_groups):
             return False
         grads = [value.grad for value in replica.gradients if value.requires_grad]
         zeros = all(type(grad) is torch.Tensor and not grad.any() for grad in grads)
@@ -286,7 +286,7 @@ class DistributedOptimizer(optim.Optimizer):
         replica.add(index, members)
         self._group_count += 1
         replica.start(first=False)
-        self._registry.watch_strays()
+        self._registry.watch_unowned()
 
     # ---- State ----
 

@@ -13,9 +13,9 @@ from torch import nn
 
 from ._autograd import Accumulation, after_backward, backward_id, weakly
 from ._gradient import Gradient
-from ._inside_ddp import Wrappers
-from ._round import Round
-from ._strays import Strays
+from ._reduction import Reduction
+from ._unowned import UnownedParameters
+from ._wrappers import Wrappers
 
 
 class Process(Protocol):
@@ -26,28 +26,28 @@ class Process(Protocol):
 
 
 class Passes:
-    def __init__(self, model: nn.Module, strays: Strays, process: Process) -> None:
-        self._model, self._strays, self._process = weakref.ref(model), strays, process
+    def __init__(self, model: nn.Module, unowned: UnownedParameters, process: Process) -> None:
+        self._model, self._unowned, self._process = weakref.ref(model), unowned, process
         self.wrappers = Wrappers()
-        self._hooks: dict[Round, list[Accumulation]] = {}
-        self._syncing: list[Round] = []  # in the pass under way
+        self._hooks: dict[Reduction, list[Accumulation]] = {}
+        self._syncing: list[Reduction] = []  # in the pass under way
         self._backward = -1
         self.follows_step = False
         self._has_synced = False  # in the last pass
         self._lock = threading.RLock()  # autograd has a thread for each device
 
-    def add(self, round: Round, gradients: list[Gradient]) -> None:
-        self._hooks.setdefault(round, []).extend(
+    def add(self, reduction: Reduction, gradients: list[Gradient]) -> None:
+        self._hooks.setdefault(reduction, []).extend(
             Accumulation(
                 gradient.value,
                 weakly(self._before_adding, gradient),
-                weakly(self._after_adding, round, gradient),
+                weakly(self._after_adding, reduction, gradient),
             )
             for gradient in gradients
         )
 
-    def remove(self, round: Round) -> None:
-        for hook in self._hooks.pop(round, []):
+    def remove(self, reduction: Reduction) -> None:
+        for hook in self._hooks.pop(reduction, []):
             hook.remove()
         self._syncing = []
 
@@ -60,55 +60,57 @@ class Passes:
             model = self._model()
             allowed = model is not None and self.wrappers.allow_sync(model, self._process.averaged)
             allowed &= bool(getattr(model, "require_backward_grad_sync", True))
-            for round in self._hooks:
-                for gradient in round.gradients if round.complete else ():
-                    gradient.keep_mean(watched=not (allowed and round.syncing))
-            rounds = self._reopen()
+            for reduction in self._hooks:
+                for gradient in reduction.gradients if reduction.complete else ():
+                    gradient.keep_mean(watched=not (allowed and reduction.syncing))
+            reductions = self._reopen()
             if self.follows_step:  # later passes may see parameters that are moved for a moment
                 self.follows_step = False
                 self._process.before_backward()
-            self._syncing = [round for round in rounds if allowed and round.syncing]
-            self._has_synced = len(self._syncing) == len(rounds)
+            self._syncing = [reduction for reduction in reductions if allowed and reduction.syncing]
+            self._has_synced = len(self._syncing) == len(reductions)
             after_backward(self._end)
 
-    def _reopen(self) -> list[Round]:
-        """A round that has begun and is not complete belongs to a pass around this one."""
-        rounds = [round for round in self._hooks if round.trains]
-        for round in rounds:
-            if round.complete or not round.begun:
-                round.reopen()
-        return rounds
+    def _reopen(self) -> list[Reduction]:
+        """A reduction that has begun and is not complete belongs to a pass around this one."""
+        reductions = [reduction for reduction in self._hooks if reduction.trains]
+        for reduction in reductions:
+            if reduction.complete or not reduction.begun:
+                reduction.reopen()
+        return reductions
 
     def _before_adding(self, gradient: Gradient) -> None:
         self.begin()
         if gradient.sent:
             gradient.make_way()
 
-    def _after_adding(self, round: Round, gradient: Gradient) -> None:
+    def _after_adding(self, reduction: Reduction, gradient: Gradient) -> None:
         with self._lock:
-            if round in self._syncing and not gradient.sent:
-                round.send(gradient)
+            if reduction in self._syncing and not gradient.sent:
+                reduction.send(gradient)
 
     def _end(self) -> None:
         with self._lock:
-            rounds, self._syncing = self._syncing, []
-            if rounds:
-                self._finish(rounds)
+            reductions, self._syncing = self._syncing, []
+            if reductions:
+                self._finish(reductions)
 
-    def _finish(self, rounds: list[Round]) -> None:
-        for round in rounds:
-            round.send_rest()
-        self._strays.average()
-        for round in rounds:
-            round.deliver()
+    def _finish(self, reductions: list[Reduction]) -> None:
+        for reduction in reductions:
+            reduction.send_rest()
+        self._unowned.average()
+        for reduction in reductions:
+            reduction.deliver()
 
-    def complete(self, round: Round) -> None:
+    def complete(self, reduction: Reduction) -> None:
         """For step(), when no backward pass has sent the gradients."""
-        if round.complete:
+        if reduction.complete:
             return
-        by_hand = not self._has_synced and any(g.value.grad is not None for g in round.gradients)
-        if by_hand or not round.trains:
-            round.send_rest()
-            round.deliver()
+        by_hand = not self._has_synced and any(
+            g.value.grad is not None for g in reduction.gradients
+        )
+        if by_hand or not reduction.trains:
+            reduction.send_rest()
+            reduction.deliver()
         else:  # this rank may have had no batch, while the others made a pass
             self._finish(self._reopen())

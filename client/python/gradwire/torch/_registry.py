@@ -23,7 +23,7 @@ from .._tensor import Tensor
 from ._replica import Replica
 from ._requests import drain
 from ._uploads import Uploads
-from ._wrapped import Wrapped
+from ._wrapped_model import WrappedModel
 
 _ATTRIBUTE = "_gradwire"
 
@@ -47,8 +47,8 @@ class _Owned(list[Replica]):
 
 
 @dataclass(eq=False)
-class _Lease:
-    """Names on the servers, which are held for as long as `holder` lives."""
+class _ServerNames:
+    """Names on the servers, which are kept for as long as `holder` lives."""
 
     holder: "weakref.ref[object]"
     tensors: list[list[Declared] | list[Tensor]]
@@ -69,7 +69,7 @@ class Registry:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._replicas: weakref.WeakValueDictionary[int, Replica] = weakref.WeakValueDictionary()
-        self._leases: list[_Lease] = []
+        self._held: list[_ServerNames] = []
         self._prefixes: set[str] = set()
         self._numbers = count(1)
         self._saved_steps: dict[int, int] = {}
@@ -101,14 +101,14 @@ class Registry:
 
     def free_dropped(self) -> None:
         """Frees the tensors of models that the script has dropped. Their prefixes stay taken."""
-        if self._leases:
+        if self._held:
             gc.collect()
-        for lease in [lease for lease in self._leases if lease.holder() is None]:
-            self._release(lease)
+        for names in [names for names in self._held if names.holder() is None]:
+            self._release(names)
 
-    def _release(self, lease: _Lease) -> None:
-        self._leases.remove(lease)
-        lease.release()
+    def _release(self, names: _ServerNames) -> None:
+        self._held.remove(names)
+        names.release()
 
     def wrap(
         self,
@@ -117,7 +117,7 @@ class Registry:
         number: int,
         values: set[torch.Tensor],
         broadcast_buffers: bool,
-    ) -> Wrapped:
+    ) -> WrappedModel:
         """Optimizers of one model share a prefix. Another model's names must not meet theirs."""
         for replica in self.replicas:
             if replica.wrapped.model() is model and prefix in (None, replica.wrapped.prefix):
@@ -129,10 +129,10 @@ class Registry:
             choices = (f"{place}/" if place > 1 else "" for place in count(1))
             prefix = next(free for free in choices if free not in self._prefixes)
         owned = values | self.owned()
-        wrapped = Wrapped(self._job, model, prefix, number, owned, broadcast_buffers, self)
+        wrapped = WrappedModel(self._job, model, prefix, number, owned, broadcast_buffers, self)
         self._prefixes.add(prefix)
-        self._leases.append(
-            _Lease(weakref.ref(wrapped), [wrapped.remotes], [wrapped.state.names_to_free()])
+        self._held.append(
+            _ServerNames(weakref.ref(wrapped), [wrapped.remotes], [wrapped.state.names_to_free()])
         )
         return wrapped
 
@@ -141,20 +141,20 @@ class Registry:
         if not isinstance(vars(model).get(_ATTRIBUTE), _Owned):
             vars(model)[_ATTRIBUTE] = _Owned()
         vars(model)[_ATTRIBUTE].append(replica)
-        lease = _Lease(weakref.ref(replica), [replica.declared, replica.scratch])
-        lease.requests += [replica.round.discards, replica.finishing]
+        names = _ServerNames(weakref.ref(replica), [replica.declared, replica.scratch])
+        names.requests += [replica.reduction.discards, replica.finishing]
         if replica.local:
             stored, name = self._job._stored, replica.local.stored_name
-            lease.also.append(lambda: stored.remove(name))
-        self._leases.append(lease)
-        self.watch_strays()
+            names.also.append(lambda: stored.remove(name))
+        self._held.append(names)
+        self.watch_unowned()
         self.uploads.mark()
 
-    def watch_strays(self) -> None:
+    def watch_unowned(self) -> None:
         """Whenever the optimizers' parameters have changed."""
         owned = self.owned()
         for wrapped, has_means in {r.wrapped: r.has_means for r in self.replicas}.items():
-            wrapped.watch_strays(owned, has_means)
+            wrapped.watch_unowned(owned, has_means)
 
     def save_what_was_trained(self) -> None:
         """Before tensors are freed, since the job's last save would then lack them."""
@@ -178,17 +178,17 @@ class Registry:
         if (model := wrapped.model()) is not None:
             vars(model)[_ATTRIBUTE].remove(replica)
         last = not any(other.wrapped is wrapped for other in self.replicas)
-        for lease in list(self._leases):
-            if lease.holder() is replica or (last and lease.holder() is wrapped):
-                self._release(lease)
+        for names in list(self._held):
+            if names.holder() is replica or (last and names.holder() is wrapped):
+                self._release(names)
         self.uploads.mark()
         self._job.barrier()
         if last:
-            wrapped.strays.unhook()
+            wrapped.unowned.unhook()
             self._prefixes.remove(wrapped.prefix)
         else:
             wrapped.state.adopt({p.value for p in replica.parameters} - passed_on)
-        self.watch_strays()
+        self.watch_unowned()
 
     # ---- Events of the job and of autograd ----
 

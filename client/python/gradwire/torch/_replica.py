@@ -1,4 +1,4 @@
-"""This rank's copy of one optimizer's parameters, and how it stays level with the servers'.
+"""This rank's copy of one optimizer's parameters, and how it keeps up with the servers'.
 
 Its subclasses take the steps: with a mean of all ranks, or each on its own gradient.
 """
@@ -15,27 +15,27 @@ from .._job import Job
 from .._native import Request
 from .._tensor import Tensor
 from ._anchor import Anchor, for_table, table_name
-from ._counter import Counter, Standing
+from ._counter import Counter, StepRecord
 from ._embedding import Lookup
 from ._gradient import Gradient
 from ._local_optimizer import LocalOptimizer
 from ._loss_scale import LossScale
 from ._parameter import Parameter, listed, pull
+from ._reduction import Reduction
 from ._requests import wait_all
-from ._roll import Roll
-from ._round import Round
 from ._rows import RowGradient
 from ._rules import Rule, Settings
 from ._schedule import Schedule
 from ._search import ObjectSearch
 from ._server_optimizer import ServerOptimizer
 from ._server_state import State
-from ._wrapped import Wrapped, scratch_stem_of, stem_of
+from ._vote import Vote
+from ._wrapped_model import WrappedModel, scratch_stem_of, stem_of
 from ._writes import Writes
 
 
-class Member(NamedTuple):
-    """Of a parameter group."""
+class GroupMember(NamedTuple):
+    """A parameter of one of an optimizer's groups, before it is declared."""
 
     name: str
     value: torch.Tensor
@@ -49,7 +49,7 @@ class Scaling(NamedTuple):
     overflowed: bool
 
 
-class Saving(Protocol):
+class UploadEvents(Protocol):
     """The part of _uploads.Uploads that a step calls."""
 
     uploaded: bool
@@ -61,22 +61,22 @@ class Saving(Protocol):
 
 
 class Replica:
-    has_means: bool
+    has_means: bool  # whether p.grad is the mean of all ranks' gradients, or this rank's own
 
     def __init__(
         self,
         job: Job,
-        wrapped: Wrapped,
+        wrapped: WrappedModel,
         number: int,
         optimizers: list[optim.Optimizer],
         rule: Rule | None,
-        saving: Saving,
+        uploads: UploadEvents,
     ) -> None:
         """`optimizers` are the script's own, which has `rule`, and the one that wraps it."""
-        self.job, self.wrapped, self.number, self._saving = job, wrapped, number, saving
+        self.job, self.wrapped, self.number, self._uploads = job, wrapped, number, uploads
         self.server = ServerOptimizer(optimizers[0], rule) if rule else None
         self.local = None if rule else LocalOptimizer(optimizers[0], job, stem_of(number))
-        self.round = Round(job)
+        self.reduction = Reduction(job)
         self.parameters: list[Parameter] = []
         self.gradients: dict[torch.Tensor, Gradient] = {}
         self.tables: list[RowGradient] = []
@@ -89,10 +89,10 @@ class Replica:
         self.writes_unsaved = False  # whether the script may have written since the last upload
         self.dropped_steps = 0
         self._writes, self._search = Writes(), ObjectSearch()
-        self._roll = Roll(job, scratch_stem_of(number), self.scratch)
+        self._vote = Vote(job, scratch_stem_of(number), self.scratch)
         self._counter = Counter(job, stem_of(number))
         self.declared.append(self._counter.remote)
-        self.steps, self._standing = self._counter.read()
+        self.steps, self._last_step = self._counter.read()
         self._schedule = Schedule(optimizers, self._search, self.steps)
         self._loss_scale = LossScale(optimizers[1], self._search)
         self._first_steps = self.steps
@@ -100,9 +100,9 @@ class Replica:
 
     # ---- Declaring ----
 
-    def add(self, index: int, members: list[Member]) -> None:
-        """The parameter group with this index."""
-        self.round.abandon()
+    def add(self, index: int, members: list[GroupMember]) -> None:
+        """Declares the parameter group with this index."""
+        self.reduction.abandon()
         added = [self._declare(index, member) for member in members]
         gradients = [
             RowGradient(parameter, self.has_means)
@@ -111,18 +111,18 @@ class Replica:
             for parameter in added
         ]
         self.parameters += added
-        self.round.gradients += gradients
+        self.reduction.gradients += gradients
         self.gradients |= {gradient.value: gradient for gradient in gradients}
         self.tables += [gradient for gradient in gradients if isinstance(gradient, RowGradient)]
         self._writes.forget(added)
         if self.has_means:
-            self.wrapped.passes.add(self.round, gradients)
+            self.wrapped.passes.add(self.reduction, gradients)
         if self.server:
             self.server.add(added)
         if self.local:
             self.local.add([member.name for member in members])
 
-    def _declare(self, index: int, member: Member) -> Parameter:
+    def _declare(self, index: int, member: GroupMember) -> Parameter:
         fixed: Settings = self.server.fixed(index) if self.server else {"rule": "average"}
         name, nonfinite = self.wrapped.prefix + member.name, "skip" if self.has_means else "error"
         parameter: Parameter
@@ -145,12 +145,12 @@ class Replica:
                 self.server.start(supplies=self.leads)
         if self.local and self.job._is_initial and self.steps == self._first_steps:
             self._download_state(self.local)
-        self._roll.resize(len(self.parameters))  # returns once the lowest rank has come this far
+        self._vote.resize(len(self.parameters))  # returns once the lowest rank has come this far
 
     def retire(self) -> None:
         """Each p.grad goes on standing for its mean, which a new optimizer may take over."""
-        self.round.abandon()
-        self.wrapped.passes.remove(self.round)
+        self.reduction.abandon()
+        self.wrapped.passes.remove(self.reduction)
         self.retired = True
 
     # ---- Steps ----
@@ -174,22 +174,22 @@ class Replica:
 
     def _unscale(self, scaling: Scaling | None) -> None:
         if scaling and scaling.scale != 1:
-            for gradient in self.round.gradients:
+            for gradient in self.reduction.gradients:
                 gradient.rescale(1 / scaling.scale)
 
     def _count(self, wrote: bool, weight: float) -> Request:
         """Starts to count a step. _share() and _counted() follow."""
         schedule = self._schedule
-        standing = Standing(
+        record = StepRecord(
             schedule.rate,
-            self._standing.first_rate if self.steps else schedule.rate,
+            self._last_step.first_rate if self.steps else schedule.rate,
             schedule.log_rates,
             schedule.counts(self.steps),
             schedule.position,
-            self.steps + 1 if wrote else self._standing.last_write,
+            self.steps + 1 if wrote else self._last_step.last_write,
             *self._loss_scale.read(),
         )
-        return self._counter.count(standing, weight)
+        return self._counter.count(record, weight)
 
     def _share(self) -> list[Request]:
         """Starts to move the leader's buffers."""
@@ -205,7 +205,7 @@ class Replica:
 
     def _read_counter(self, taken: int) -> int:
         """Returns the number of steps that this rank has missed."""
-        before, (self.steps, self._standing) = self.steps, self._counter.read()
+        before, (self.steps, self._last_step) = self.steps, self._counter.read()
         missed = max(self.steps - before - taken, 0)
         self._schedule.miss(missed)
         return missed
@@ -249,9 +249,9 @@ class Replica:
         before = self.steps
         self._counter.pull()
         if missed := self._read_counter(taken=0):
-            self.round.abandon(keep=False)
+            self.reduction.abandon(keep=False)
             # If the others wrote too, this rank's writes are the ones that each step has.
-            if self._standing.last_write <= before and (written := self._writes.find()):
+            if self._last_step.last_write <= before and (written := self._writes.find()):
                 raise Error(
                     f"this rank changed {listed(written)} while the others took {missed} more "
                     "steps; call job.barrier() before you change parameters"
@@ -262,7 +262,7 @@ class Replica:
 
     def load(self, server: ServerOptimizer, states: dict[Parameter, State]) -> None:
         """Takes changed parameters along, since a model is usually loaded just before."""
-        self.round.abandon()
+        self.reduction.abandon()
         rank, nobody = self.job.rank, self.job.trainers
         wrote = bool(self._writes.find())
         first, writer = self.job.all_reduce([rank, rank if wrote else nobody], "min")

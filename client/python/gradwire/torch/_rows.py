@@ -12,8 +12,8 @@ from ._anchor import Anchor
 from ._autograd import Accumulation, backward_id, weakly
 from ._gradient import Decision, Gradient
 from ._mean import Mean
+from ._mean_proxy import values_of
 from ._prefetch import Prefetches
-from ._stand_in import values_of
 
 _Piece = tuple[torch.Tensor, torch.Tensor]  # ids, and their gradients
 

@@ -1,4 +1,4 @@
-"""Keeping a learning-rate scheduler level with the job, on a rank that has missed steps.
+"""Keeping a learning-rate scheduler in line with the job, on a rank that has missed steps.
 
 That happens after a restore or a restart, in a barrier, and under a quorum. The scheduler is then
 stepped for the script where its right position is certain, and otherwise step() raises.
@@ -13,7 +13,7 @@ from torch import optim
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from .._error import Error
-from ._counter import Standing
+from ._counter import StepRecord
 from ._rules import Group
 from ._search import ObjectSearch
 
@@ -48,7 +48,7 @@ def _schedulers_of(optimizers: list[optim.Optimizer], search: ObjectSearch) -> l
     return [scheduler for scheduler in found if scheduler not in parts]
 
 
-def _lags(rate: float, own: float | None, last: Standing) -> bool:
+def _lags(rate: float, own: float | None, last: StepRecord) -> bool:
     """Whether a rate that the script computes has not followed the steps that this rank missed.
 
     `own` is the rate of this process's last step, or None if it has taken none.
@@ -69,7 +69,8 @@ class Schedule:
         self._search, self._searched = search, False
         self._fresh = True  # until this process takes its first step
         self._last_rate: float | None = None
-        self._debt = self.missed = steps
+        self.missed = steps  # since this rank's last step
+        self._owed = steps  # of those, the ones that the scheduler has yet to be stepped for
 
     def _alive(self) -> list[optim.Optimizer]:
         return [optimizer for each in self._optimizers if (optimizer := each()) is not None]
@@ -105,7 +106,7 @@ class Schedule:
 
     def miss(self, steps: int) -> None:
         self.missed += steps
-        self._debt += steps
+        self._owed += steps
 
     def advance_to(self, position: int, together: bool = False) -> None:
         """Several schedulers can be advanced only if they are known to be stepped `together`."""
@@ -127,11 +128,11 @@ class Schedule:
             "GW_ERR_MISMATCH",
         )
 
-    def catch_up(self, steps: int, last: Standing) -> None:
+    def catch_up(self, steps: int, last: StepRecord) -> None:
         """Before a step. A scheduler that is stepped once for each step belongs at `steps`."""
-        if not self._debt or not last.counting or not self._schedulers():
+        if not self._owed or not last.counting or not self._schedulers():
             return
-        target, self._debt = min(steps, self.position + self._debt), 0
+        target, self._owed = min(steps, self.position + self._owed), 0
         if self._fresh and self.position < last.position:
             self.advance_to(last.position, together=True)
             level = math.isclose(self.rate, last.rate, rel_tol=1e-2, abs_tol=1e-12)
@@ -145,21 +146,21 @@ class Schedule:
                 )
         self.advance_to(target, together=True)
 
-    def check(self, last: Standing, loose: bool) -> None:
-        """After catching up as far as is certain. If `loose`, ranks' positions may differ."""
+    def check(self, last: StepRecord, independent: bool) -> None:
+        """After catching up as far as is certain. `independent` ranks' positions may differ."""
         missed, self.missed, fresh, self._fresh = self.missed, 0, self._fresh, False
         own, self._last_rate = self._last_rate, self.rate
         if not missed:
             return
         if self._schedulers():
-            if not loose and self.position < last.position:
+            if not independent and self.position < last.position:
                 self.missed, self._fresh = missed, fresh
                 raise self._left_behind(last.position)
             # Which step is right is not certain in these two cases, so they get the warning.
             if not fresh or self.position or not (missed == 1 or last.position):
                 return
             self.advance_to(last.position)
-        elif loose and not fresh:
+        elif independent and not fresh:
             return
         rate = self.rate
         if self._found or _lags(rate, own, last):

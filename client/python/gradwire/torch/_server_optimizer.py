@@ -27,7 +27,7 @@ class ServerOptimizer:
         self._told: list[Settings] = []
         self._members: dict[torch.Tensor, tuple[Parameter, int]] = {}  # with its group's index
         self._values: list[torch.Tensor] = []
-        self._state = ServerState(self._values, weakly(self._lend))
+        self._state = ServerState(self._values, weakly(self._fetch))
 
     def fixed(self, index: int) -> Settings:
         return self._rule.fixed(self.wrapped.param_groups[index], self.wrapped.defaults)
@@ -72,7 +72,7 @@ class ServerOptimizer:
 
     # ---- optimizer.state ----
 
-    def _lend(self, value: torch.Tensor) -> State:
+    def _fetch(self, value: torch.Tensor) -> State:
         return self._read(value, value.device) if value in self._members else {}
 
     def changed_state(self) -> dict[Parameter, State]:
@@ -81,7 +81,7 @@ class ServerOptimizer:
             for value in self._values:
                 self._state[value] = assigned.get(value, {})
             vars(self.wrapped)["state"] = self._state
-        changed = self._state.changed() if self._state.lent else {}
+        changed = self._state.changed() if self._state.fetched else {}
         states = {self._members[v][0]: s for v, s in changed.items() if v in self._members}
         for parameter, state in states.items():
             self._check(parameter, state)
@@ -96,13 +96,13 @@ class ServerOptimizer:
 
     def renew_state(self) -> None:
         self.blank = False
-        if self._state.lent:
+        if self._state.fetched:
             self._state.renew()
 
     @property
     def was_asked(self) -> bool:
         """Whether the script has looked at optimizer.state since the last step."""
-        return bool(self._state.lent)
+        return bool(self._state.fetched)
 
     def read_as_blank(self) -> None:
         self.renew_state()
@@ -140,7 +140,7 @@ class ServerOptimizer:
 
         with self.wrapped.register_load_state_dict_pre_hook(take_state):
             self.wrapped.load_state_dict(state_dict)
-        self._state = ServerState(self._values, weakly(self._lend))
+        self._state = ServerState(self._values, weakly(self._fetch))
         vars(self.wrapped)["state"] = self._state
         self.blank = False
         return states

@@ -25,20 +25,20 @@ def _fingerprint(state: State) -> dict[str, object]:
 class ServerState(MutableMapping[torch.Tensor, State]):
     def __init__(self, values: list[torch.Tensor], read: Callable[[torch.Tensor], State]) -> None:
         self._values, self._read = values, read
-        self.lent: dict[torch.Tensor, State] = {}
+        self.fetched: dict[torch.Tensor, State] = {}
         self._fingerprints: dict[torch.Tensor, dict[str, object]] = {}
 
     def __getitem__(self, value: torch.Tensor) -> State:
-        if value not in self.lent:
-            self._lend(value, self._read(value))
-        return self.lent[value]
+        if value not in self.fetched:
+            self._remember(value, self._read(value))
+        return self.fetched[value]
 
-    def _lend(self, value: torch.Tensor, state: State) -> None:
-        self.lent[value], self._fingerprints[value] = state, _fingerprint(state)
+    def _remember(self, value: torch.Tensor, state: State) -> None:
+        self.fetched[value], self._fingerprints[value] = state, _fingerprint(state)
 
     def __setitem__(self, value: torch.Tensor, state: State) -> None:
         self[value]  # so that state which is only put back is not written
-        self.lent[value] = state
+        self.fetched[value] = state
 
     def __delitem__(self, value: torch.Tensor) -> None:
         self[value] = {}
@@ -63,21 +63,21 @@ class ServerState(MutableMapping[torch.Tensor, State]):
             del self[value]
 
     def changed(self) -> dict[torch.Tensor, State]:
-        return {v: s for v, s in self.lent.items() if _fingerprint(s) != self._fingerprints[v]}
+        return {v: s for v, s in self.fetched.items() if _fingerprint(s) != self._fingerprints[v]}
 
     def note_upload(self) -> None:
-        for value, state in self.lent.items():
-            self._lend(value, state)
+        for value, state in self.fetched.items():
+            self._remember(value, state)
 
     def renew(self) -> None:
         """After a step. Tensors that the script still holds go on being the state."""
         references = {
             value: {k: weakref.ref(t) for k, t in state.items() if isinstance(t, torch.Tensor)}
-            for value, state in self.lent.items()
+            for value, state in self.fetched.items()
         }
-        self.lent, self._fingerprints = {}, {}
+        self.fetched, self._fingerprints = {}, {}
         for value, tensors in references.items():
             if held := {key: t for key, ref in tensors.items() if (t := ref()) is not None}:
                 state = self._read(value)
                 state |= {key: t.copy_(state[key]) for key, t in held.items() if key in state}
-                self._lend(value, state)
+                self._remember(value, state)

@@ -13,12 +13,12 @@ from .._job import Job, connect
 from .._native import Request
 from .._rounds import Round
 from .._tensor import Tensor
-from ._archive import Archive, Record
 from ._checksum import checksums
 from ._election import Elections
 from ._embedding import table_modules
 from ._entries import Entry, Kind, state_dict_of
 from ._model import DTYPES, plain_names
+from ._stored_entries import Record, StoredEntries
 
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _COPIES_IN_FLIGHT = 32 << 20  # bytes
@@ -150,28 +150,28 @@ class _Constants:
     """Entries that take no part in rounds. The servers store them once, from the lowest site."""
 
     def __init__(self, job: Job, entries: list[Entry]) -> None:
-        self._archive = Archive(job, f"{_SCRATCH}.index")
+        self._by_name = StoredEntries(job, f"{_SCRATCH}.index")
         self.names = {entry.name for entry in entries}
         self._records: dict[str, Record] = {}
         if entries:
-            Elections(job, _SCRATCH).on_lowest_rank(lambda: self._archive.start(lambda: entries))
+            Elections(job, _SCRATCH).on_lowest_rank(lambda: self._by_name.start(lambda: entries))
             self.take(entries)
 
     def take(self, entries: list[Entry]) -> None:
         """Downloads only those that differ from the job's."""
-        if entries and self._archive.records(entries) != self._records:
-            self._archive.read_index()
-            if missing := self._archive.lacks(entries):
+        if entries and self._by_name.records(entries) != self._records:
+            self._by_name.read_index()
+            if missing := self._by_name.lacks(entries):
                 raise Error(
                     f"'{missing[0]}' is frozen at this site, but not in the job's model; freeze "
                     "and include the same entries at every site before making the Site",
                     "GW_ERR_MISMATCH",
                 )
-            self._archive.fetch(entries)
-            self._records = self._archive.records(entries)
+            self._by_name.fetch(entries)
+            self._records = self._by_name.records(entries)
 
     def check(self, entries: list[Entry]) -> None:
-        if changed := sorted(self._archive.records(entries).items() ^ self._records.items()):
+        if changed := sorted(self._by_name.records(entries).items() ^ self._records.items()):
             raise Error(
                 f"'{changed[0][0]}' has changed, but it was frozen or empty when the Site was "
                 "made, so rounds do not exchange it; make the Site while it requires a gradient "
@@ -238,10 +238,10 @@ class Site:
             # A delta is taken from the job's values, so those must pass through the library.
             pull = settings.get("compress") not in (None, "none")
             return self._job.declare(name, _room_for(data).copy_(data), pull=pull, **settings)
-        carrier = data if _in_place(data) else _room_for(data).copy_(data)
-        remote = self._job.declare(name, carrier, **settings)
-        if carrier is not data:
-            data.copy_(carrier)
+        dense = data if _in_place(data) else _room_for(data).copy_(data)
+        remote = self._job.declare(name, dense, **settings)
+        if dense is not data:
+            data.copy_(dense)
         torch.autograd.graph.increment_version(data)
         return remote
 

@@ -3,11 +3,12 @@
 The backward pass has staged the gradients. A step then has three parts:
 
 1. Each rank uploads what the script has written to parameters, and looks at each p.grad.
-2. A roll call shows that all have found the same, and otherwise nothing is applied.
+2. A vote (_vote.py) shows that all have found the same, and otherwise nothing is applied.
 3. The servers apply the means and the parameters arrive, or every rank runs the optimizer itself.
 
-A replacement starts as a guest: it has no say, and takes the others' values after each step, until
-a roll call shows that it starts from the same step and values as they do.
+A replacement or a newcomer starts out of sync: its ballot does not count, and it takes the others'
+values after each step, until a vote shows that it starts from the same step and values as they do.
+The leader is the lowest rank that is in sync. Its buffers count, and it uploads for checkpoints.
 """
 
 import struct
@@ -27,20 +28,20 @@ from ._local_optimizer import LocalOptimizer, plain_settings
 from ._parameter import Parameter, listed, pull, receive
 from ._replica import Replica, Scaling
 from ._requests import drain, wait_all
-from ._roll import Entry, Flag, digest
-from ._verdict import Verdict
-from ._wrapped import scratch_stem_of
+from ._vote import Ballot, Flag, digest
+from ._vote_result import VoteResult
+from ._wrapped_model import scratch_stem_of
 
 
 @dataclass
 class _Findings:
-    """This rank's, before the roll call."""
+    """This rank's, before the vote."""
 
     decisions: list[Decision] = field(default_factory=list)
     written: dict[Parameter, int] = field(default_factory=dict)
     flags: int = 0
     problem: Error | None = None
-    writes_differ: bool = False  # from another rank's, as the roll call has shown
+    writes_differ: bool = False  # from another rank's, as the vote has shown
 
 
 class _NoStep(Exception):
@@ -54,11 +55,11 @@ class SyncReplica(Replica):
         super().__init__(*arguments)
         self.state_unsaved = self.local is not None  # before its first step can be cut short
         self.writes_unsaved = True
-        self._is_member = self.job._is_initial
-        self._state_step = self.steps if self._is_member else -1  # of a local optimizer's state
+        self._in_sync = self.job._is_initial
+        self._state_step = self.steps if self._in_sync else -1  # of a local optimizer's state
         self._was_alone = False  # some rank has missed a step since the last upload
-        self._has_guests = False  # in the last roll call
-        self._called = False  # the step under way has had a roll call
+        self._has_followers = False  # the last vote had a rank that was out of sync
+        self._voted = False  # the step under way has had a vote
         self._interrupted = False  # by Ctrl-C, so nothing is known of what the servers applied
         self._has_stepped = False
         self._saw_write = False  # between two steps
@@ -75,8 +76,10 @@ class SyncReplica(Replica):
             self.finishing.append(self._done.push(None, weight=0, wait=False))
 
     def _weigh(self) -> None:
-        """A guest's loss scale, or its values of a local optimizer's parameters, can be far off."""
-        self.round.weight = float(self._is_member or not (self.local or self._standing.scale_bits))
+        """Out of sync, a rank's loss scale or its local optimizer's parameters can be far off."""
+        self.reduction.weight = float(
+            self._in_sync or not (self.local or self._last_step.scale_bits)
+        )
 
     # ---- A step ----
 
@@ -88,7 +91,7 @@ class SyncReplica(Replica):
             self._search.expire()
             if scaling:
                 self._loss_scale.find()
-            self._saving.before_backward()
+            self._uploads.before_backward()
             if self.leads:
                 self._note_write(self.wrapped.state.save_changed_entries())
             if self.local:
@@ -106,38 +109,38 @@ class SyncReplica(Replica):
                 self._end_step()
 
     def _agree(self, scaling: Scaling | None) -> _Findings | None:
-        """Returns None if this rank applies nothing: a GradScaler skips, or it is a guest."""
-        self.wrapped.passes.complete(self.round)
-        self.round.settle()
+        """Returns None if this rank applies nothing: a GradScaler skips, or it is out of sync."""
+        self.wrapped.passes.complete(self.reduction)
+        self.reduction.settle()
         findings = _Findings()
         try:
             self._find(findings, scaling)
         except Error as error:
             findings.flags, findings.problem = findings.flags | Flag.FAILED, error
-        verdict = self._call_roll(findings)
+        result = self._take_vote(findings)
         try:
-            if self.job.rank not in verdict.peers:
-                self._follow(verdict, findings)
+            if self.job.rank not in result.peers:
+                self._follow(result, findings)
                 return None
-            self._check(verdict, findings)
+            self._check(result, findings)
         except Error:
-            self.round.abandon()
+            self.reduction.abandon()
             raise
         if self._counting is None:
-            self._counting = [self._count(any(self._roll.written), weight=1)]
+            self._counting = [self._count(any(self._vote.written), weight=1)]
             self._counting += [] if self.local else self._share()
             self.state_unsaved = self.local is not None
-            self._saving.before_update()
-        if verdict.skips:
-            self.round.abandon(keep=False)
+            self._uploads.before_update()
+        if result.skips:
+            self.reduction.abandon(keep=False)
             return None
         return findings
 
     def _find(self, findings: _Findings, scaling: Scaling | None) -> None:
         self.wrapped.check_connected(self.parameters)
-        self._schedule.catch_up(self.steps, self._standing)
+        self._schedule.catch_up(self.steps, self._last_step)
         self._unscale(scaling)
-        gradients = self.round.gradients
+        gradients = self.reduction.gradients
         findings.decisions = [gradient.decide() for gradient in gradients]
         pairs = zip(gradients, findings.decisions, strict=True)
         nonfinite = [gradient for gradient, decision in pairs if not gradient.is_finite(decision)]
@@ -157,7 +160,7 @@ class SyncReplica(Replica):
                 gradient.hand_over()
         findings.written = self._writes.find()
         self._note_write(bool(findings.written) and self._counting is None)
-        if self._is_member and self.server:
+        if self._in_sync and self.server:
             self._upload_writes(findings.written)
 
     def _note_write(self, found: bool) -> None:
@@ -170,43 +173,43 @@ class SyncReplica(Replica):
         Of the ranks that write to a tensor in one step, the servers keep the lowest's values.
         """
         assert self.server
-        self._writes.note_upload(written, staged=self.round.begun)
+        self._writes.note_upload(written, staged=self.reduction.begun)
         wait_all([parameter.upload() for parameter in written])
         wrote_state = self.server.upload_state()
         self._note_write(wrote_state)
-        return self._writes.are_saved(written) and not (wrote_state and self.round.begun)
+        return self._writes.are_saved(written) and not (wrote_state and self.reduction.begun)
 
-    def _call_roll(self, findings: _Findings) -> Verdict:
+    def _take_vote(self, findings: _Findings) -> VoteResult:
         groups = self._schedule.groups
-        lost = any(gradient.mean and gradient.mean.lost for gradient in self.round.gradients)
+        lost = any(gradient.mean and gradient.mean.lost for gradient in self.reduction.gradients)
         stamp = self._state_step if self.local else 0
         scale = self._loss_scale.read()
-        place = array("Q", [self.steps, stamp + 1, lost, *scale, *self._writes.baseline])
+        start = array("Q", [self.steps, stamp + 1, lost, *scale, *self._writes.baseline])
         flags = findings.flags | (Flag.INITIAL if self.job._is_initial else 0)
-        flags |= Flag.MEMBER if self._is_member else 0
-        flags |= Flag.UPLOADED if self._saving.uploaded else 0
+        flags |= Flag.IN_SYNC if self._in_sync else 0
+        flags |= Flag.UPLOADED if self._uploads.uploaded else 0
         flags |= Flag.WROTE if self._saw_write else 0
-        entry = Entry(
+        ballot = Ballot(
             flags | (Flag.MISSED if self._schedule.missed else 0),
-            digest(place),
+            digest(start),
             digest(array("d", [decision.fingerprint for decision in findings.decisions])),
             digest(repr([plain_settings(group) for group in groups]).encode()),
             digest(repr([(p.name, checksum) for p, checksum in findings.written.items()]).encode()),
             self._schedule.position,
             int.from_bytes(struct.pack(">f", self._schedule.rate)),
         )
-        marks = findings.written if self._is_member or self.server else {}
+        marks = findings.written if self._in_sync or self.server else {}
         written = [i for i, p in enumerate(self.parameters) if p in marks] if marks else []
-        entries = self._roll.call(entry, written)
-        verdict = Verdict(entries or {self.job.rank: entry}, bool(self.server))
-        self.leads, self._called = verdict.leader == self.job.rank, True
-        findings.writes_differ = verdict.writes_differ
-        self._has_guests = len(verdict.peers) < len(entries)
-        self._was_alone |= len(entries) < self.job.trainers
-        self._saving.after_vote(verdict.uploaded, verdict.wrote)
-        return verdict
+        ballots = self._vote.cast(ballot, written)
+        result = VoteResult(ballots or {self.job.rank: ballot}, bool(self.server))
+        self.leads, self._voted = result.leader == self.job.rank, True
+        findings.writes_differ = result.writes_differ
+        self._has_followers = len(result.peers) < len(ballots)
+        self._was_alone |= len(ballots) < self.job.trainers
+        self._uploads.after_vote(result.uploaded, result.wrote)
+        return result
 
-    def _check(self, verdict: Verdict, findings: _Findings) -> None:
+    def _check(self, result: VoteResult, findings: _Findings) -> None:
         if findings.problem:
             raise findings.problem
         edited = [
@@ -214,14 +217,14 @@ class SyncReplica(Replica):
             for parameter, decision in zip(self.parameters, findings.decisions, strict=True)
             if decision.edited is not None
         ]
-        if failure := verdict.failure(listed(edited) if edited else None):
+        if failure := result.failure(listed(edited) if edited else None):
             raise failure
-        if not self._is_member:
-            self._join(verdict, findings)
+        if not self._in_sync:
+            self._join(result, findings)
         if self._schedule.missed:
-            self._schedule.advance_to(verdict.position)
-        self._schedule.check(self._standing, loose=False)
-        if verdict.is_overruled(self.job.rank):
+            self._schedule.advance_to(result.position)
+        self._schedule.check(self._last_step, independent=False)
+        if result.is_overruled(self.job.rank):
             warnings.warn(
                 "this replacement has other hyperparameters than the ranks that were there from "
                 "the start, and theirs count for now; a schedule must follow optimizer.steps",
@@ -230,29 +233,29 @@ class SyncReplica(Replica):
         if self.server:
             self.server.tune()
 
-    def _join(self, verdict: Verdict, findings: _Findings) -> None:
-        if self.local and not verdict.has_members:
+    def _join(self, result: VoteResult, findings: _Findings) -> None:
+        if self.local and not result.any_in_sync:
             self._counter.pull()
             self._read_counter(taken=0)
             self.download()
             self._download_state(self.local)
         elif self.server:
             self._upload_writes(findings.written)
-        self._is_member = True
+        self._in_sync = True
         self._weigh()
 
     def _step_on_servers(self, findings: _Findings) -> None:
-        rows = [table.push(self.round.weight) for table in self.tables]
+        rows = [table.push(self.reduction.weight) for table in self.tables]
         pulled, requests = [], []
         for gradient, decision, written in zip(
-            self.round.gradients, findings.decisions, self._roll.written, strict=True
+            self.reduction.gradients, findings.decisions, self._vote.written, strict=True
         ):
             used = decision.scale is not None and gradient.value.grad is not None
             if used or written:
                 pulled.append(gradient.parameter)
             out = gradient.parameter.destination() if used or written else None
             requests += gradient.apply(decision, out)
-        self.round.close()
+        self.reduction.close()
         try:
             receive(pulled, requests)
         except Error as error:
@@ -267,13 +270,13 @@ class SyncReplica(Replica):
     def _step_here(
         self, local: LocalOptimizer, closure: Callable[[], float] | None, scaling: Scaling | None
     ) -> float | None:
-        """An optimizer may call its closure many times, and each call is a round of its own."""
+        """An optimizer may call its closure many times, and each call is a reduction of its own."""
         losses = []
 
         def agree() -> None:
             if not (findings := self._agree(scaling)):
                 raise _NoStep
-            self._close_round(findings)
+            self._close_reduction(findings)
 
         def evaluate() -> float:
             assert closure
@@ -291,37 +294,37 @@ class SyncReplica(Replica):
         self._writes.forget(self.parameters)
         return loss
 
-    def _close_round(self, findings: _Findings) -> None:
+    def _close_reduction(self, findings: _Findings) -> None:
         """A local optimizer's parameters move only if the ranks' writes to them differ."""
         differ = findings.writes_differ
         pulled, requests = [], [p.upload() for p in findings.written] if differ else []
-        for gradient, written in zip(self.round.gradients, self._roll.written, strict=True):
+        for gradient, written in zip(self.reduction.gradients, self._vote.written, strict=True):
             if differ and written:
                 pulled.append(gradient.parameter)
             out = gradient.parameter.destination() if differ and written else None
             requests += gradient.apply(PASS_OVER, out)
-        self.round.close()
+        self.reduction.close()
         receive(pulled, requests)
         self._writes.forget(pulled)
 
-    def _follow(self, verdict: Verdict, findings: _Findings) -> None:
-        """A guest's step. It decides last, in case all the others are replacements too."""
-        self._is_member, self.state_unsaved = False, self.local is not None
+    def _follow(self, result: VoteResult, findings: _Findings) -> None:
+        """A step out of sync. The rank discards last, in case all the others are out of sync too."""
+        self._in_sync, self.state_unsaved = False, self.local is not None
         self._weigh()
         requests = []
-        if steps := verdict.failure(None) is None:
+        if steps := result.failure(None) is None:
             requests += [self._count(wrote=False, weight=0), *self._share()]
-        if steps and not verdict.skips:
-            requests += [table.push(self.round.weight) for table in self.tables]
+        if steps and not result.skips:
+            requests += [table.push(self.reduction.weight) for table in self.tables]
         wait_all([*requests, self._done.push(None, weight=0, wait=False)])
-        self._called = False
-        self.round.abandon()
+        self._voted = False
+        self.reduction.abandon()
         self.download()
         if self.local:
             self._state_step = self.local.download()
         self._counter.pull()
         self._read_counter(taken=steps)
-        self._loss_scale.write(self._standing.scale_bits, self._standing.scale_age)
+        self._loss_scale.write(self._last_step.scale_bits, self._last_step.scale_age)
         self._weigh()
         if findings.problem:
             raise findings.problem
@@ -333,10 +336,10 @@ class SyncReplica(Replica):
             wait_all(counting + (self._share() if self.local else []))
             self._counted()
             self._state_step, self._has_stepped = self.steps, True
-            self._saving.after_step()
-        if self._called:
-            self._called = False
-            if self._has_guests and self.leads:
+            self._uploads.after_step()
+        if self._voted:
+            self._voted = False
+            if self._has_followers and self.leads:
                 self.upload(buffers=True)
                 self.writes_unsaved = True  # the script has yet to make those that follow the step
             self.finishing.append(self._done.push(None, weight=0, wait=False))
@@ -345,7 +348,7 @@ class SyncReplica(Replica):
 
     @property
     def _may_upload(self) -> bool:
-        return self._is_member and not self._interrupted
+        return self._in_sync and not self._interrupted
 
     def _declared_writes(self) -> dict[Parameter, int]:
         return {p: checksum for p, checksum in self._writes.find().items() if p.is_as_declared}
@@ -359,11 +362,11 @@ class SyncReplica(Replica):
 
     def make_way_for_writes(self) -> None:
         """Discards gradients that another optimizer's backward pass has staged, as in a GAN."""
-        is_left_over = self.round.begun and self.wrapped.passes.follows_step
+        is_left_over = self.reduction.begun and self.wrapped.passes.follows_step
         if not is_left_over or not self._may_upload or not self.server:
             return
         if not self._writes.are_saved(self._declared_writes()) or self.server.changed_state():
-            self.round.abandon()
+            self.reduction.abandon()
 
     def upload(self, buffers: bool) -> None:
         if not self._may_upload:
@@ -385,7 +388,7 @@ class SyncReplica(Replica):
             self.writes_unsaved = True  # the script may write again before its next step
 
     def after_barrier(self) -> None:
-        if self._is_member:
+        if self._in_sync:
             super().after_barrier()
             self._state_step = self.steps
         else:

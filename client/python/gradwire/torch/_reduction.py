@@ -1,8 +1,8 @@
-"""Staging an optimizer's gradients on the servers.
+"""Staging an optimizer's gradients on the servers, which average them.
 
-In a round every tensor of the optimizer is staged once, with a gradient or without, and is then
-applied or discarded. A rank stages all of them before it waits for any, so ranks that use different
-parameters never wait for each other in a circle.
+In one reduction every tensor of the optimizer is staged once, with a gradient or without, and is
+then applied or discarded. A rank stages all of them before it waits for any, so ranks that use
+different parameters never wait for each other in a circle.
 """
 
 from contextlib import suppress
@@ -15,7 +15,7 @@ from ._gradient import Gradient
 from ._requests import drain, wait_all
 
 
-class Round:
+class Reduction:
     def __init__(self, job: Job) -> None:
         self.gradients: list[Gradient] = []
         self.syncing = True  # false under no_sync()
@@ -81,7 +81,7 @@ class Round:
     def discard(self, keep: bool = True) -> None:
         """With `keep`, first fetches the means that the script can still reach.
 
-        Otherwise it does not wait for this round, since another rank may be discarding another.
+        Otherwise it does not wait for this reduction, since another rank may be discarding another.
         """
         if self.begun:
             earlier, self.discards[:] = self.discards.copy(), self._start_discarding(keep)

@@ -14,7 +14,7 @@ from ._model import parameter_names
 from ._model_state import ModelState
 from ._parameter import Parameter
 from ._passes import Passes, Process
-from ._strays import Strays
+from ._unowned import UnownedParameters
 
 
 def stem_of(number: int) -> str:
@@ -27,8 +27,8 @@ def scratch_stem_of(number: int) -> str:
     return f".gradwire.scratch.{number}"
 
 
-class Wrapped:
-    """It does not keep the model alive."""
+class WrappedModel:
+    """There is one for each model, which it does not keep alive."""
 
     def __init__(
         self,
@@ -43,13 +43,13 @@ class Wrapped:
         self.model, self.prefix = weakref.ref(model), prefix
         self.remotes: list[Tensor] = []
         self.state = ModelState(job, model, prefix, stem_of(number), owned, broadcast_buffers)
-        self.strays = Strays(job, scratch_stem_of(number), self.remotes)
-        self.passes = Passes(model, self.strays, process)
+        self.unowned = UnownedParameters(job, scratch_stem_of(number), self.remotes)
+        self.passes = Passes(model, self.unowned, process)
         self._stepped: set[int] = set()
 
-    def watch_strays(self, owned: Collection[torch.Tensor], has_means: bool) -> None:
+    def watch_unowned(self, owned: Collection[torch.Tensor], has_means: bool) -> None:
         if (model := self.model()) is not None:
-            self.strays.watch(model, owned, weakly(self.passes.begin) if has_means else None)
+            self.unowned.watch(model, owned, weakly(self.passes.begin) if has_means else None)
 
     def begins_iteration(self, optimizer: int) -> bool:
         """Called in each step. Of several optimizers, the first to step moves the buffers."""

@@ -16,7 +16,7 @@ from .._tensor import Tensor
 from ._autograd import Accumulation
 from ._checksum import checksums
 from ._model import parameter_names
-from ._roll import digest
+from ._vote import digest
 
 
 def _can_train(value: torch.Tensor) -> bool:
@@ -30,7 +30,7 @@ def _as_real(grad: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(grad) if grad.is_complex() else grad
 
 
-class Strays:
+class UnownedParameters:
     def __init__(self, job: Job, stem: str, remotes: list[Tensor]) -> None:
         """`remotes` gets the tensors that it declares."""
         self._job, self._stem, self._remotes = job, stem, remotes
@@ -54,7 +54,7 @@ class Strays:
     def _remote_for(self, values: list[torch.Tensor], flat: torch.Tensor) -> Tensor:
         """All travel in one tensor, which changes when one is frozen or thawed."""
         names = "\0".join(self._names[value] for value in values)
-        name = f"{self._stem}.strays.{digest(names.encode()):x}"
+        name = f"{self._stem}.unowned.{digest(names.encode()):x}"
         if not self._remotes or self._remotes[0].name != name:
             while self._remotes:
                 self._remotes.pop().drop()

@@ -10,10 +10,10 @@ from .._error import Error
 from ._parameter import listed, receive
 from ._replica import Replica, Scaling
 from ._requests import wait_all
-from ._roll import Entry
+from ._vote import Ballot
 
 
-class LooseReplica(Replica):
+class QuorumReplica(Replica):
     has_means = False
     setting = "quorum"
     _has_stepped = False
@@ -25,7 +25,7 @@ class LooseReplica(Replica):
         self._unscale(scaling)
         for table in self.tables:
             table.decide()
-        owns = [gradient.own() for gradient in self.round.gradients]
+        owns = [gradient.own() for gradient in self.reduction.gradients]
         nonfinite = [
             parameter
             for parameter, own in zip(self.parameters, owns, strict=True)
@@ -51,17 +51,17 @@ class LooseReplica(Replica):
                 "no step waits for an upload; load the model before wrapping it, or call "
                 "optimizer.load_state_dict() after loading it"
             )
-        self.wrapped.strays.check_unchanged(self.setting)
+        self.wrapped.unowned.check_unchanged(self.setting)
         if not self._has_stepped:  # its first push joins whichever step is open by now
             self._has_stepped = True
             self._counter.pull()
             self._read_counter(taken=0)
-        self._schedule.catch_up(self.steps, self._standing)
-        self._schedule.check(self._standing, loose=True)
+        self._schedule.catch_up(self.steps, self._last_step)
+        self._schedule.check(self._last_step, independent=True)
         self.server.tune()
 
     def _choose_leader(self) -> bool:
-        return min(self._roll.call(Entry()), default=-1) == self.job.rank
+        return min(self._vote.cast(Ballot()), default=-1) == self.job.rank
 
     def _exchange(self, owns: list[torch.Tensor | None], weight: float) -> None:
         self.leads = self._choose_leader()
@@ -90,12 +90,12 @@ class LooseReplica(Replica):
             )
 
 
-class AsyncReplica(LooseReplica):
+class AsyncReplica(QuorumReplica):
     setting = "mode=async"
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._standing = self._standing._replace(counting=False)
+        self._last_step = self._last_step._replace(counting=False)
 
     def _choose_leader(self) -> bool:
         return True  # each step is one rank's
@@ -103,7 +103,7 @@ class AsyncReplica(LooseReplica):
     def _read_counter(self, taken: int) -> int:
         """Each rank's scheduler follows its own steps, so the others' say nothing about it."""
         before, (self.steps, last) = self.steps, self._counter.read()
-        self._standing = self._standing._replace(first_rate=last.first_rate)
+        self._last_step = self._last_step._replace(first_rate=last.first_rate)
         return self.steps - before - taken
 
     def after_barrier(self) -> None:

@@ -23,7 +23,7 @@ class Record(NamedTuple):
     alias_of: str | None = None
 
 
-class Archive:
+class StoredEntries:
     """`stem` starts the names that no checkpoint needs."""
 
     def __init__(self, job: Job, stem: str) -> None:

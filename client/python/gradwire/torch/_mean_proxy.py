@@ -1,4 +1,4 @@
-"""What `p.grad` is while the servers hold the mean: a tensor with no memory, which stands for it.
+"""What `p.grad` is while the servers hold the mean: a proxy, which is a tensor with no memory.
 
 Whatever is done with it fetches the mean, and is then done with that. The operations in _ANSWERS
 only save the transfer, and give the same results. Code that reaches for a tensor's memory without
@@ -56,7 +56,7 @@ class MeanGradient(torch.Tensor):
 _foreach_utils._foreach_supported_types.append(MeanGradient)
 
 
-def stand_in_for(mean: Mean) -> MeanGradient:
+def proxy_for(mean: Mean) -> MeanGradient:
     shape, strides, dtype, device, _ = mean.layout
     grad: MeanGradient = _Tensor._make_wrapper_subclass(
         MeanGradient, shape, strides, dtype=dtype, device=device
@@ -73,7 +73,7 @@ def mean_behind(grad: object) -> Mean | None:
 
 
 def values_of(item: Any) -> Any:
-    """The same, with the values in place of every stand-in."""
+    """The same, with the values in place of every proxy."""
     if isinstance(item, MeanGradient):
         return item._mean.read()
     if isinstance(item, list | tuple) and not isinstance(item, torch.Size):
@@ -111,7 +111,7 @@ def _alias(grad: MeanGradient) -> Any:
     values = grad._mean.values
     if values is not None and values.requires_grad:
         return NotImplemented
-    return stand_in_for(grad._mean)
+    return proxy_for(grad._mean)
 
 
 def _cast(func: Any, grad: Any, *args: Any, **options: Any) -> Any:
@@ -131,7 +131,7 @@ def _cast(func: Any, grad: Any, *args: Any, **options: Any) -> Any:
     other = copy.copy(mean)
     other.layout, other.viewers = mean.layout._replace(dtype=cast.dtype, device=cast.device), []
     other.is_rounded |= torch.promote_types(dtype, cast.dtype) != cast.dtype
-    return stand_in_for(other)
+    return proxy_for(other)
 
 
 def _rebind(grad: MeanGradient, values: torch.Tensor) -> None:
