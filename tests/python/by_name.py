@@ -3,10 +3,10 @@
 import json
 import math
 import struct
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from prelude import together
 
 import gradwire
 
@@ -82,9 +82,9 @@ def read_model(path):
     }
 
 
-def together(action, members):
-    with ThreadPoolExecutor(len(members)) as pool:
-        return list(pool.map(action, members))
+def exported(job, path):
+    job.gradwire("checkpoint", "export", path, "export.safetensors").wait()
+    return read_model(job.directory / "export.safetensors")
 
 
 @pytest.fixture

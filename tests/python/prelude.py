@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,12 @@ def fails(status, *words):
         assert all(word in str(error) for word in words), (words, error)
     else:
         raise AssertionError(f"no {status} that mentions {words}")
+
+
+def together(action, *columns):
+    """As map(), with a thread for each call, as ranks that wait for each other need."""
+    with ThreadPoolExecutor(len(columns[0])) as pool:
+        return list(pool.map(action, *columns))
 
 
 def when_blocked(action):

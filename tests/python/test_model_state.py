@@ -4,12 +4,11 @@ import copy
 import gc
 import json
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
-from prelude import fails
+from prelude import fails, together
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -21,11 +20,6 @@ pytestmark = pytest.mark.unsanitized
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "release-0.3.0"
 LARGE = 70_000  # elements of a buffer that is too large for a pack
-
-
-def together(action, *columns):
-    with ThreadPoolExecutor(len(columns[0])) as pool:
-        return list(pool.map(action, *columns))
 
 
 def assert_same(ours, theirs):
@@ -235,6 +229,7 @@ def test_the_last_save_has_the_buffers_of_the_last_step_after_a_crash(
     optimizers = together(lambda *pair: wrap(*pair, broadcast_buffers=broadcast), members, models)
     together(train, models, optimizers)
     assert torch.equal(models[0].a.running_mean, models[1].a.running_mean) == broadcast
+    together(gradwire.Job.barrier, members)  # or the save waits for the survivor's last request
     members[0].abort("a crash")
     job.processes[0].wait(1)
     assert_same(export(source="last"), models[0])

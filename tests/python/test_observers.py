@@ -1,4 +1,4 @@
-"""What a Job offers to gradwire.torch: observers, its log, and whether it is a founder."""
+"""What a Job offers to gradwire.torch: observers, its log, and whether its rank is initial."""
 
 import json
 import signal
@@ -93,7 +93,7 @@ def test_a_line_goes_to_the_library_s_log_in_its_format_and_at_its_level(job, sc
     assert (line["level"], line["message"]) == ("warning", '100%s\n"sure" !')
 
 
-def test_a_replacement_is_no_founder(job, script):
+def test_a_replacement_is_no_initial_member(job, script):
     trainer = script("""
         job = gradwire.connect()
         say(str(job._is_initial))

@@ -16,11 +16,10 @@ from by_name import (
     noise,
     put,
     start,  # noqa: F401
-    together,
 )
 from harness import assert_mentions
 from harness.reference import assert_same
-from prelude import fails, full, gradwire, when_blocked
+from prelude import fails, full, gradwire, together, when_blocked
 
 # ruff: noqa: F811
 

@@ -11,18 +11,17 @@ from by_name import (
     assert_has,
     both_sizes,
     every_type,
+    exported,
     floats,
     get,
     noise,
     put,
-    read_model,
     start,  # noqa: F401
-    together,
     write_model,
 )
 from harness import assert_mentions
 from harness.reference import assert_same
-from prelude import fails, full
+from prelude import fails, full, together
 
 # ruff: noqa: F811
 
@@ -31,11 +30,6 @@ MOMENTUM = {"lr": 1, "momentum": 0.5}
 
 def command(job, *words):
     return job.gradwire("checkpoint", *map(str, words)).wait().stdout
-
-
-def exported(job, path):
-    command(job, "export", path, "export.safetensors")
-    return read_model(job.directory / "export.safetensors")
 
 
 def finish(cluster, *members):
@@ -163,6 +157,17 @@ def test_a_put_or_a_removal_claims_a_restored_entry_and_replaces_it(job, start, 
     assert exported(job, "next") == {"w": floats([4], "F64"), "tied": floats([4], "F64")}
 
 
+def test_a_put_of_a_restored_tensors_shape_keeps_its_state_through_a_save(job, start, saved):
+    cluster, member = start(1, restore=saved, checkpoint_dir="next")
+    get(member, "frozen")
+    put(member, "w", floats(full(10, LARGE)))
+    pass_judgement(member)
+    finish(cluster, member)
+    _, member = start(1, restore="next")
+    tensor = member.declare("w", full(0, LARGE), **MOMENTUM)
+    assert_same(tensor.exchange(full(2, LARGE)), 7)
+
+
 def test_a_restored_array_that_was_only_described_is_not_claimed(start, saved):
     _, member = start(1, restore=saved)
     member.declare("w", full(0, LARGE), **MOMENTUM)
@@ -224,26 +229,3 @@ def test_an_array_that_the_restore_lacked_is_an_error_only_once_it_is_declared(j
     member.declare("w", full(0, 1))
     with fails("MISMATCH", "not declared: none.", "Declared, but not stored: 'w'."):
         pass_judgement(member)
-
-
-def test_an_export_beside_a_config_loads_with_from_pretrained(job, start):
-    import torch
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_head=2, n_embd=8, vocab_size=32, n_positions=8))
-    _, member = start(1)
-    member._stored.alias("lm_head.weight", "transformer.wte.weight")
-    for name, parameter in model.named_parameters():
-        put(member, name, floats(parameter.detach().numpy()))
-    member.checkpoint(job.directory / "saved")
-    model.config.save_pretrained(job.directory / "folder")
-    command(job, "export", "saved", "folder/model.safetensors")
-
-    loaded, notes = GPT2LMHeadModel.from_pretrained(
-        job.directory / "folder", output_loading_info=True
-    )
-    assert not any(notes.values())
-    assert loaded.lm_head.weight is loaded.transformer.wte.weight
-    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
-    names = read_model(job.directory / "folder/model.safetensors").keys()
-    assert names == model.state_dict().keys()

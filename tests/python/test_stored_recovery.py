@@ -6,21 +6,21 @@ import threading
 import mixed
 import pytest
 from by_name import (
+    CHUNK_SIZE,
     LARGE,
     SMALL,
     assert_has,
     both_sizes,
     every_type,
+    exported,
     floats,
     get,
     noise,
     put,
-    read_model,
     start,  # noqa: F401
-    together,
 )
 from harness import free_port
-from prelude import full, when_blocked
+from prelude import full, together, when_blocked
 
 # ruff: noqa: F811
 
@@ -86,8 +86,6 @@ def test_arrays_move_to_servers_that_join_and_off_those_that_leave(job, start):
 
 
 def test_arrays_and_calls_under_way_outlive_the_coordinator(job, start):
-    from by_name import CHUNK_SIZE
-
     settings = {"listen": f"127.0.0.1:{free_port()}", "state_dir": "state"}
     cluster, writer, reader = start(**settings)
     arrays, coordinator = fill(writer), cluster.coordinator
@@ -99,6 +97,17 @@ def test_arrays_and_calls_under_way_outlive_the_coordinator(job, start):
     assert_has(reader, arrays)
 
 
+def with_a_doomed_rank(job, start, trainers, rank, command, chunks):
+    """As start(), but `rank` is a process of its own, which dies once it has sent `chunks`."""
+
+    def others(cluster):
+        faults = f"die_after_chunks={chunks}"
+        cluster.trainers.append(job.trainer(cluster.address, rank, command, faults=faults))
+        return [other for other in range(trainers) if other != rank]
+
+    return start(trainers, ranks=others, min_trainers=1, dead_after=2 * job.dead_after)
+
+
 @both_sizes
 @pytest.mark.parametrize("first", [False, True], ids=["again", "first"])
 def test_a_put_cut_short_by_a_death_is_neither_read_nor_saved(job, start, script, size, first):
@@ -108,13 +117,7 @@ def test_a_put_cut_short_by_a_death_is_neither_read_nor_saved(job, start, script
         await_file("go")
         put(job, "a", noise("F32", [{size}], 1))
     """)
-    faults = f"die_after_chunks={1 if size == SMALL else 40}"
-
-    def ranks(cluster):
-        cluster.trainers.append(job.trainer(cluster.address, 1, doomed, faults=faults))
-        return [0]
-
-    cluster, survivor = start(ranks=ranks, min_trainers=1, dead_after=2 * job.dead_after)
+    cluster, survivor = with_a_doomed_rank(job, start, 2, 1, doomed, 1 if size == SMALL else 40)
     arrays = {} if first else {"a": noise("F32", [size])}
     for name, array in arrays.items():
         put(survivor, name, array)
@@ -122,8 +125,7 @@ def test_a_put_cut_short_by_a_death_is_neither_read_nor_saved(job, start, script
     cluster.trainers[0].wait(-signal.SIGKILL)
     assert get(survivor, "a") == arrays.get("a")
     survivor.checkpoint(job.directory / "saved")
-    job.gradwire("checkpoint", "export", "saved", "export.safetensors").wait()
-    assert read_model(job.directory / "export.safetensors") == arrays
+    assert exported(job, "saved") == arrays
     survivor.barrier()  # which waits for the eviction
 
     def only_that_is_held(status):
@@ -141,14 +143,7 @@ def test_a_takeover_is_completed_by_another_rank_if_its_supplier_dies(job, start
         await_file("go")
         job.declare("w", full(0, {LARGE}))
     """)
-
-    def ranks(cluster):
-        cluster.trainers.append(
-            job.trainer(cluster.address, 0, doomed, faults="die_after_chunks=40")
-        )
-        return [1, 2]
-
-    cluster, *members = start(3, ranks=ranks, min_trainers=1, dead_after=2 * job.dead_after)
+    cluster, *members = with_a_doomed_rank(job, start, 3, 0, doomed, 40)
     put(members[0], "w", floats(full(7, LARGE)))
     job.release("go")
     cluster.trainers[0].wait(-signal.SIGKILL)

@@ -20,9 +20,9 @@ class Local:
         self.job, self.what, self.state, one = job, what, full(0), full(0, 1)
         self.w = job.declare(f"w{number}", self.state, rule="average")
         self.count = job.declare(f".gradwire.{number}.count", one, rule="average")
-        self.roll, self.done = (
+        self.vote, self.done = (
             job.declare(f".gradwire.scratch.{number}.{name}", full(0, 1), rule="average")
-            for name in ("roll", "done")
+            for name in ("vote", "done")
         )
         self.steps, self.uploads = int(one[0]), 0
         assert (self.state == 3 * self.steps).all(), (self.steps, self.state[0])
@@ -40,7 +40,7 @@ class Local:
         uploads = RANK == 0 and job._save_wanted()
         if uploads:
             self.upload()
-        if self.roll.exchange(full(uploads, 1))[0]:
+        if self.vote.exchange(full(uploads, 1))[0]:
             job._set_unsaved(None)
         self.steps += 1
         closing = self.count.push(full(self.steps, 1), wait=False), self.w.discard(wait=False)

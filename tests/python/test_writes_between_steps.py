@@ -6,13 +6,12 @@ import signal
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from aftermath import committed, manifest_of, named
 from harness import assert_mentions
-from prelude import fails
+from prelude import fails, together
 from safetensors.torch import load_file
 from torch import nn, optim
 
@@ -64,11 +63,6 @@ class Trainer:
             self.write(self.model, self.optimizer)
             self.steps += 1
         return self
-
-
-def together(action, items):
-    with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(action, items))
 
 
 def assert_uninterrupted(state, kind, steps):

@@ -308,7 +308,7 @@ class SyncReplica(Replica):
         self._writes.forget(pulled)
 
     def _follow(self, result: VoteResult, findings: _Findings) -> None:
-        """A step out of sync. The rank discards last, in case all the others are out of sync too."""
+        """A step out of sync. It discards last, in case all the others are out of sync too."""
         self._in_sync, self.state_unsaved = False, self.local is not None
         self._weigh()
         requests = []
