@@ -6,7 +6,7 @@ Entries have their keys in the state_dict() of the model without wrappers, after
 import enum
 import io
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
 from typing import Any, Final, NamedTuple, TypeAlias
 
@@ -24,6 +24,7 @@ PICKLED = ".pt"
 MISSING: Final = object()  # None is a value that a buffer or extra state may have
 
 Source: TypeAlias = Callable[[str], torch.Tensor | None]  # looks a name up
+_Modules: TypeAlias = list[tuple[str, nn.Module]]  # each with the prefix of its entries' names
 
 
 class Kind(enum.Enum):
@@ -43,8 +44,8 @@ class Entry(NamedTuple):
 
 
 def _modules(
-    module: nn.Module, prefix: str, found: list[tuple[str, nn.Module]], above: tuple[int, ...] = ()
-) -> list[tuple[str, nn.Module]]:
+    module: nn.Module, prefix: str, found: _Modules, above: tuple[int, ...] = ()
+) -> _Modules:
     """A shared module comes once for each of its names. This runs in every step."""
     found.append((prefix, module))
     if module._modules:
@@ -81,17 +82,17 @@ def buffers_of(model: nn.Module, prefix: str, non_persistent: bool = False) -> l
     return entries
 
 
-def parameters_of(model: nn.Module, prefix: str) -> list[Entry]:
+def _parameters(modules: _Modules, skipped: Container[str]) -> list[Entry]:
     """Leaves out the anchors of tables, which hold nothing."""
-    first_names: dict[int, str] = {}
-    return [
-        Entry(
-            name := path + key, Kind.PARAMETER, value, module, key, _tie(name, value, first_names)
-        )
-        for path, module in _modules(model, prefix, [])
-        for key, value in module._parameters.items()
-        if value is not None and _has_values(value) and not isinstance(module, Lookup)
-    ]
+    entries, first_names = [], dict[int, str]()
+    for path, module in modules:
+        for key, value in module._parameters.items():
+            tied_to = _tie(name := path + key, value, first_names)
+            if name in skipped or value is None or isinstance(module, Lookup):
+                continue
+            if _has_values(value):
+                entries.append(Entry(name, Kind.PARAMETER, value, module, key, tied_to))
+    return entries
 
 
 def _customizes_state(kind: type) -> bool:
@@ -105,8 +106,7 @@ def state_dict_of(model: nn.Module) -> dict[str, Any]:
         return nn.Module.state_dict(model, keep_vars=True)
 
 
-def extras_of(model: nn.Module, prefix: str) -> list[Entry]:
-    modules = _modules(model, prefix, [])
+def _extras(model: nn.Module, prefix: str, modules: _Modules) -> list[Entry]:
     kinds: set[Any] = {type(module) for _, module in modules}
     if not any(map(_customizes_state, kinds)) and not any(m._state_dict_hooks for _, m in modules):
         return []
@@ -122,6 +122,12 @@ def extras_of(model: nn.Module, prefix: str) -> list[Entry]:
         for key, value in state_dict_of(model).items()
         if id(value) not in tensors and (name := prefix + plain(key)) not in own
     ]
+
+
+def all_but_buffers(model: nn.Module, prefix: str, skipped: Container[str] = ()) -> list[Entry]:
+    """The parameters whose names are not `skipped`, and the extra state."""
+    modules = _modules(model, prefix, [])
+    return _parameters(modules, skipped) + _extras(model, prefix, modules)
 
 
 def is_plain(value: object) -> bool:

@@ -8,7 +8,7 @@ from torch import nn
 
 from .._error import Error
 from ._embedding import table_modules
-from ._entries import PICKLED, Entry, Kind, buffers_of, extras_of, is_plain, parameters_of, restore
+from ._entries import PICKLED, Entry, Kind, all_but_buffers, buffers_of, is_plain, restore
 from ._legacy import unpack_buffers
 from ._model import parameter_names
 
@@ -42,7 +42,7 @@ def load_export(model: nn.Module, tensors: Mapping[str, torch.Tensor], prefix: s
         )
     if unset := [n for n, v in model.named_parameters() if nn.parameter.is_lazy(v) or v.is_meta]:
         raise Error(f"'{unset[0]}' has no memory yet; materialize the model first")
-    entries = [*parameters_of(model, prefix), *buffers_of(model, prefix), *extras_of(model, prefix)]
+    entries = all_but_buffers(model, prefix) + buffers_of(model, prefix)
     given = {e.tied_to: tensors[e.name] for e in entries if e.tied_to and e.name in tensors}
     given |= unpack_buffers(model, prefix, tensors.get) | dict(tensors)
     missing = [

@@ -11,7 +11,7 @@ from .._native import Request
 from . import _legacy
 from ._buffers import Buffers
 from ._election import Elections
-from ._entries import Entry, Kind, extras_of, parameters_of
+from ._entries import Entry, Kind, all_but_buffers
 from ._model import alive, parameter_names
 from ._stored_entries import StoredEntries
 
@@ -60,9 +60,7 @@ class ModelState:
 
     def _entries(self) -> list[Entry]:
         """All but buffers. The further names of an optimizer's tied parameter are among them."""
-        owned = set(self._owned.values())
-        unowned = [e for e in parameters_of(self._model, self._prefix) if e.name not in owned]
-        return unowned + extras_of(self._model, self._prefix)
+        return all_but_buffers(self._model, self._prefix, set(self._owned.values()))
 
     def _publish(self) -> None:
         """On one rank: takes what the job restored, and supplies the rest."""
