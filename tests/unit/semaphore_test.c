@@ -11,11 +11,11 @@
 static time_t date_error;
 
 /* Replaces the C library's. A wrong date here is one that was set right just after it was read. */
-int clock_gettime(clockid_t clock, struct timespec *now)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    int result = (int)syscall(SYS_clock_gettime, clock, now);
-    if (clock == CLOCK_REALTIME)
-        now->tv_sec += date_error;
+    int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
+    if (clock_id == CLOCK_REALTIME)
+        tp->tv_sec += date_error;
     return result;
 }
 
