@@ -57,9 +57,9 @@ INLINE vec vec_load(gw_dtype dtype, const void *array, size_t at)
 /* gw_float_to_bf16() in each lane. */
 INLINE vec_bits vec_to_bf16(vec x)
 {
-    vec_bits bits = (vec_bits)x;
-    vec_bits rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return vec_select(vec_is_nan(x), bits | 0x00400000, rounded) >> 16;
+    vec_bits bits = (vec_bits)x, nan = vec_is_nan(x);
+    vec_bits half = 0x7fff + (bits >> 16 & 1);
+    return ((bits | (nan & 0x00400000)) + (half & ~nan)) >> 16;
 }
 
 INLINE void vec_store(gw_dtype dtype, void *array, size_t at, vec x)

@@ -30,6 +30,7 @@ INLINE bool vec_convert(gw_dtype from_type, const void *from, gw_dtype to_type, 
 {
     size_t at = 0;
     vec_bits seen = {0};
+#pragma GCC unroll 2
     for (; at + LANES <= count; at += LANES) {
         vec x = vec_load(from_type, from, at);
         seen |= exceeds(to_type, x) & ~exceeds(GW_F32, x);
