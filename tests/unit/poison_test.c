@@ -32,7 +32,7 @@ static bool read_is_caught(const void *byte)
 static void a_receive_buffer_is_usable_only_while_taken(void)
 {
     static _Alignas(64) char inbox[BUFFERS * BYTES];
-    gw_settings settings = {.chunk_size = BYTES};
+    gw_settings settings = {.job.chunk_size = BYTES};
     gw_engine engine = {.config = {.settings = &settings, .inbox.data = inbox, .slots = BUFFERS},
                         .trainers = 1};
     CHECK(gw_pool_open(&engine));
