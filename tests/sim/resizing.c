@@ -88,12 +88,20 @@ static void note_view(gw_bytes bytes)
     resizing.was_alone |= serving < 2;
 }
 
+/* Resizes come during steps, and while a checkpoint that a trainer asked for is being written. */
+static bool is_occasion(const gw_msg *msg)
+{
+    bool kept_for_a_save = plan.save_odds && resizing.left == 1;
+    return msg->type == GW_MSG_SAVING ||
+           (msg->type == GW_MSG_PUSH && !kept_for_a_save &&
+            sim_one_in(1 + plan.settings.job.trainers * plan.tensor_count));
+}
+
 void sim_resizing_consider(const gw_msg *msg)
 {
     if (msg->type == GW_MSG_VIEW && !plan.large)
         note_view(msg->view);
-    if (msg->type != GW_MSG_PUSH || !resizing.left || resizing.next.pending ||
-        !sim_one_in(1 + plan.settings.job.trainers * plan.tensor_count))
+    if (!resizing.left || resizing.next.pending || !is_occasion(msg))
         return;
     resizing.left--;
     sim_after(&resizing.next, sim_below(plan.latency));

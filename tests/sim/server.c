@@ -296,6 +296,19 @@ static void on_connection(sim_listener *listener, uint32_t engine, gw_conn *conn
 
 /* ---- Life ---- */
 
+/* Trainers dial only owners, so any other engine that waits for them holds up every checkpoint. */
+static void check_waiting(const worker *w)
+{
+    const gw_engine *engine = w->engine;
+    if (!engine->recovering)
+        return;
+    for (uint32_t partition = 0; partition < GW_PARTITIONS; partition++)
+        if (engine->view.owners[partition] == engine->number)
+            return;
+    sim_violation("an engine of %s waits for trainers, but owns nothing",
+                  w->server->process.log.who);
+}
+
 static void tick(sim_process *process)
 {
     server *s = GW_OWNER(process, server, process);
@@ -303,6 +316,7 @@ static void tick(sim_process *process)
     for (worker *w = s->workers; w && w < workers_end(s); w++) {
         gw_engine_tick(w->engine);
         check_quota(w);
+        check_waiting(w);
     }
     if (s->session.ended)
         sim_process_end(process);
