@@ -65,7 +65,7 @@ static void on_message(void *owner, const gw_msg *msg)
         lane->paused = lane->ever_open = true;
         gw_lane_resume(lane);
     } else if (gw_lane_is_answered(lane) && msg->type == GW_MSG_AWAITED) {
-        gw_align_note(t, &msg->transfer);
+        gw_align_note(t, &msg->awaited);
     } else if (msg->type == GW_MSG_PONG ? gw_lane_is_answered(lane) : on_transfer(lane, msg)) {
         gw_lane_note_working(lane);
     } else {

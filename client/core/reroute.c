@@ -65,16 +65,16 @@ void gw_lane_resume(gw_trainer_lane *lane)
             continue;
         gw_conn_send(lane->conn,
                      &(gw_msg){.type = GW_MSG_RESUME,
-                               .transfer = {.tensor = tensor->id,
-                                            .step = tensor->next,
-                                            .clock = tensor->clock,
-                                            .barriers = tensor->barriers,
-                                            .hyper = tensor->hyper,
-                                            .out_of_step = tensor->out_of_step,
-                                            .staged = tensor->staged,
-                                            .unscanned = gw_scan_stages(tensor),
-                                            .program_decides = tensor->state != GW_AWAITING_GROUP,
-                                            .empty = true}});
+                               .push = {.head.tensor = tensor->id,
+                                        .step = tensor->next,
+                                        .clock = tensor->clock,
+                                        .barriers = tensor->barriers,
+                                        .hyper = tensor->hyper,
+                                        .out_of_step = tensor->out_of_step,
+                                        .staged = tensor->staged,
+                                        .unscanned = gw_scan_stages(tensor),
+                                        .program_decides = tensor->state != GW_AWAITING_GROUP,
+                                        .empty = true}});
     }
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_RESUMED});
 }

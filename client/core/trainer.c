@@ -30,7 +30,7 @@
 void gw_trainer_submit(gw_trainer *t, gw_op *op)
 {
     op->link = (gw_link){0};
-    op->id = t->last_id += 2; /* its pull has the odd number above */
+    op->id = t->last_id += GW_OP_STRIDE;
     if (t->session.ended) {
         gw_op_finish(op, t->failure.status, t->failure.text);
     } else if (op->kind == GW_OP_ABORT) {

@@ -239,11 +239,11 @@ static void on_uploaded(gw_task *task)
         lane->conn.events->message(lane->conn.owner, &msg);
 }
 
-static bounce_copy *placed_for(bounce_lane *lane, const gw_transfer *values)
+static bounce_copy *placed_for(bounce_lane *lane, const gw_values_body *values)
 {
     GW_LIST_EACH (copy, &lane->arriving, bounce_copy, link)
-        if (!copy->busy && copy->msg.transfer.op == values->op &&
-            copy->msg.transfer.chunk == values->chunk)
+        if (!copy->busy && copy->msg.head.op == values->head.op &&
+            copy->msg.values.chunk == values->chunk)
             return copy;
     return NULL;
 }
@@ -252,7 +252,7 @@ static bounce_copy *placed_for(bounce_lane *lane, const gw_transfer *values)
 static void on_message(void *owner, const gw_msg *msg)
 {
     bounce_lane *lane = owner;
-    bounce_copy *copy = msg->payload ? placed_for(lane, &msg->transfer) : NULL;
+    bounce_copy *copy = msg->payload ? placed_for(lane, &msg->values) : NULL;
     if (!copy) {
         lane->conn.events->message(lane->conn.owner, msg);
         return;

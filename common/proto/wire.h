@@ -31,7 +31,21 @@ typedef struct gw_msg {
         gw_move move;
         gw_piece piece;
         gw_open open;
-        gw_transfer transfer;
+        gw_request_head head; /* reads the start of any body from here to `skip` */
+        gw_enter_body enter;
+        gw_entered_body entered;
+        gw_push_body push;
+        gw_staged_body staged;
+        gw_decide_body decide;
+        gw_pull_body pull;
+        gw_rows_body rows;
+        gw_store_body store;
+        gw_grant_body grant;
+        gw_values_body values;
+        gw_done_body done;
+        gw_awaited_body awaited;
+        gw_skip_body skip;
+        gw_data_body data;
     };
 } gw_msg;
 

@@ -30,142 +30,199 @@ static void code_open(gw_codec *c, gw_msg *m)
     GW_CODE(c, m->open.incarnation);
 }
 
-/* The start of every transfer. */
-static void code_step(gw_codec *c, gw_msg *m)
+static void code_head(gw_codec *c, gw_request_head *head)
 {
-    GW_CODE(c, m->transfer.tensor);
-    GW_CODE(c, m->transfer.op);
-    GW_CODE(c, m->transfer.step);
+    GW_CODE(c, head->tensor);
+    GW_CODE(c, head->op);
+}
+
+/* A text that no field uses. */
+static void code_empty_text(gw_codec *c)
+{
+    const char *text = "";
+    gw_code_text(c, &text);
+    gw_code_require(c, !*text);
 }
 
 static void code_enter(gw_codec *c, gw_msg *m)
 {
-    code_step(c, m);
-    gw_code_bool(c, &m->transfer.peek);
-}
-
-static void code_awaited(gw_codec *c, gw_msg *m)
-{
-    code_step(c, m);
-    GW_CODE(c, m->transfer.barriers);
-    GW_CODE(c, m->transfer.clock);
-}
-
-static void code_step_and_hyper(gw_codec *c, gw_msg *m)
-{
-    code_step(c, m);
-    GW_CODE(c, m->transfer.clock);
-    gw_code_hyper(c, &m->transfer.hyper);
+    gw_enter_body *enter = &m->enter;
+    code_head(c, &enter->head);
+    GW_CODE(c, enter->step);
+    gw_code_bool(c, &enter->peek);
 }
 
 static void code_entered(gw_codec *c, gw_msg *m)
 {
-    code_step_and_hyper(c, m);
-    GW_CODE(c, m->transfer.detail); /* the engine's step */
+    gw_entered_body *entered = &m->entered;
+    code_head(c, &entered->head);
+    GW_CODE(c, entered->step);
+    GW_CODE(c, entered->clock);
+    gw_code_hyper(c, &entered->hyper);
+    GW_CODE(c, entered->shard_step);
 }
 
 static void code_push(gw_codec *c, gw_msg *m)
 {
-    code_step_and_hyper(c, m);
-    GW_CODE(c, m->transfer.barriers);
-    GW_CODE(c, m->transfer.weight);
-    gw_code_bool(c, &m->transfer.empty);
-    gw_code_bool(c, &m->transfer.has_rows);
-    gw_code_bool(c, &m->transfer.joining);
-    gw_code_bool(c, &m->transfer.staged);
-    gw_code_bool(c, &m->transfer.unscanned);
-    gw_code_bool(c, &m->transfer.out_of_step);
-    gw_code_bool(c, &m->transfer.program_decides);
-    gw_code_bool(c, &m->transfer.zero_copy);
-    GW_CODE(c, m->transfer.target.address);
-    gw_code_bytes(c, &m->transfer.data);
-    GW_CODE(c, m->transfer.rows);
+    gw_push_body *push = &m->push;
+    code_head(c, &push->head);
+    GW_CODE(c, push->step);
+    GW_CODE(c, push->clock);
+    gw_code_hyper(c, &push->hyper);
+    GW_CODE(c, push->barriers);
+    GW_CODE(c, push->weight);
+    gw_code_bool(c, &push->empty);
+    gw_code_bool(c, &push->has_rows);
+    gw_code_bool(c, &push->joining);
+    gw_code_bool(c, &push->staged);
+    gw_code_bool(c, &push->unscanned);
+    gw_code_bool(c, &push->out_of_step);
+    gw_code_bool(c, &push->program_decides);
+    gw_code_bool(c, &push->zero_copy);
+    GW_CODE(c, push->zero_copy_at);
+    gw_code_bytes(c, &push->data);
+    GW_CODE(c, push->rows);
+}
+
+static void code_staged(gw_codec *c, gw_msg *m)
+{
+    gw_staged_body *staged = &m->staged;
+    code_head(c, &staged->head);
+    code_reserved(c, 8);
+    code_status(c, &staged->status);
+    GW_CODE(c, staged->missed);
+    code_reserved(c, 12);
+    code_empty_text(c);
+    gw_code_bool(c, &staged->no_gradient);
+    gw_code_bytes(c, &staged->squares);
+    gw_code_require(c, staged->squares.size == sizeof(gw_squares));
 }
 
 static void code_decide(gw_codec *c, gw_msg *m)
 {
-    code_step_and_hyper(c, m);
-    gw_code_bool(c, &m->transfer.out_of_step);
-    GW_CODE(c, m->transfer.decision);
-    GW_CODE(c, m->transfer.weight);
-    gw_code_require(c, m->transfer.decision <= GW_DECISION_APPLY_IF_REPLACED);
+    gw_decide_body *decide = &m->decide;
+    code_head(c, &decide->head);
+    GW_CODE(c, decide->step);
+    code_reserved(c, 8);
+    gw_code_hyper(c, &decide->hyper);
+    gw_code_bool(c, &decide->out_of_step);
+    GW_CODE(c, decide->decision);
+    GW_CODE(c, decide->scale);
+    gw_code_require(c, decide->decision <= GW_DECISION_APPLY_IF_REPLACED);
 }
 
 static void code_pull(gw_codec *c, gw_msg *m)
 {
-    code_step(c, m);
-    GW_CODE(c, m->transfer.plane);
-    gw_code_bool(c, &m->transfer.narrow);
-    GW_CODE(c, m->transfer.clock);
-    gw_code_bool(c, &m->transfer.joining);
-    gw_code_bool(c, &m->transfer.whole_only);
-    gw_code_require(c, m->transfer.plane <= GW_PLANE_MEAN);
+    gw_pull_body *pull = &m->pull;
+    code_head(c, &pull->head);
+    GW_CODE(c, pull->step);
+    GW_CODE(c, pull->plane);
+    gw_code_bool(c, &pull->narrow);
+    GW_CODE(c, pull->clock);
+    gw_code_bool(c, &pull->joining);
+    gw_code_bool(c, &pull->whole_only);
+    gw_code_require(c, pull->plane <= GW_PLANE_MEAN);
 }
 
 static void code_rows(gw_codec *c, gw_msg *m)
 {
-    code_pull(c, m);
-    GW_CODE(c, m->transfer.rows);
-    gw_code_bytes(c, &m->transfer.data);
-    gw_code_require(c, m->transfer.plane <= GW_ROWS_COUNT);
+    gw_rows_body *rows = &m->rows;
+    code_head(c, &rows->head);
+    GW_CODE(c, rows->step);
+    GW_CODE(c, rows->verb);
+    code_reserved(c, 1);
+    GW_CODE(c, rows->clock);
+    gw_code_bool(c, &rows->joining);
+    code_reserved(c, 1);
+    GW_CODE(c, rows->rows);
+    gw_code_bytes(c, &rows->data);
+    gw_code_require(c, rows->verb <= GW_ROWS_COUNT);
 }
 
 static void code_store(gw_codec *c, gw_msg *m)
 {
-    code_pull(c, m);
-    GW_CODE(c, m->transfer.attempt);
-    GW_CODE(c, m->transfer.lease);
-    GW_CODE(c, m->transfer.detail);
-    GW_CODE(c, m->transfer.phase);
-    code_status(c, &m->transfer.status);
-    gw_code_bool(c, &m->transfer.staged);
-    gw_code_bool(c, &m->transfer.keeps_master);
-    gw_code_require(c, m->transfer.phase <= GW_STORE_UNLOCK);
-}
-
-static void code_values(gw_codec *c, gw_msg *m)
-{
-    code_step(c, m);
-    GW_CODE(c, m->transfer.chunk);
-    GW_CODE(c, m->transfer.overflow);
-}
-
-static void code_data(gw_codec *c, gw_msg *m)
-{
-    GW_CODE(c, m->transfer.slot);
+    gw_store_body *store = &m->store;
+    code_head(c, &store->head);
+    GW_CODE(c, store->step);
+    GW_CODE(c, store->plane);
+    code_reserved(c, 11);
+    GW_CODE(c, store->attempt);
+    GW_CODE(c, store->lease);
+    if (store->plane == GW_PLANE_MEAN)
+        GW_CODE(c, store->replacement);
+    else
+        GW_CODE(c, store->updates);
+    GW_CODE(c, store->phase);
+    code_status(c, &store->outcome);
+    gw_code_bool(c, &store->staged);
+    gw_code_bool(c, &store->keeps_master);
+    gw_code_require(c, store->plane <= GW_PLANE_MEAN && store->phase <= GW_STORE_UNLOCK);
 }
 
 static void code_grant(gw_codec *c, gw_msg *m)
 {
-    code_step(c, m);
-    GW_CODE(c, m->transfer.chunk);
-    GW_CODE(c, m->transfer.slot);
-    GW_CODE(c, m->transfer.target.address);
-    GW_CODE(c, m->transfer.target.key);
+    gw_grant_body *grant = &m->grant;
+    code_head(c, &grant->head);
+    code_reserved(c, 8);
+    GW_CODE(c, grant->chunk);
+    GW_CODE(c, grant->buffer);
+    GW_CODE(c, grant->target.address);
+    GW_CODE(c, grant->target.key);
 }
 
 static void code_check(gw_codec *c, gw_msg *m)
 {
     code_grant(c, m);
-    GW_CODE(c, m->transfer.detail);
+    GW_CODE(c, m->grant.checksum);
+}
+
+static void code_data(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->data.buffer);
+}
+
+static void code_values(gw_codec *c, gw_msg *m)
+{
+    gw_values_body *values = &m->values;
+    code_head(c, &values->head);
+    GW_CODE(c, values->step);
+    GW_CODE(c, values->chunk);
+    GW_CODE(c, values->overflow);
 }
 
 static void code_done(gw_codec *c, gw_msg *m)
 {
-    code_step(c, m);
-    code_status(c, &m->transfer.status);
-    GW_CODE(c, m->transfer.detail);
-    GW_CODE(c, m->transfer.overflow);
-    GW_CODE(c, m->transfer.row);
-    gw_code_text(c, &m->transfer.text);
+    gw_done_body *done = &m->done;
+    code_head(c, &done->head);
+    GW_CODE(c, done->step);
+    code_status(c, &done->status);
+    if (done->status == GW_OK)
+        GW_CODE(c, done->count);
+    else if (done->status == GW_ERR_NONFINITE)
+        GW_CODE(c, done->nonfinite_at);
+    else
+        GW_CODE(c, done->missed);
+    GW_CODE(c, done->overflow);
+    GW_CODE(c, done->overflow_row);
+    gw_code_text(c, &done->text);
 }
 
-static void code_staged(gw_codec *c, gw_msg *m)
+static void code_awaited(gw_codec *c, gw_msg *m)
 {
-    code_done(c, m);
-    gw_code_bool(c, &m->transfer.empty);
-    gw_code_bytes(c, &m->transfer.data);
-    gw_code_require(c, m->transfer.data.size == sizeof(gw_squares));
+    gw_awaited_body *awaited = &m->awaited;
+    code_head(c, &awaited->head);
+    GW_CODE(c, awaited->step);
+    GW_CODE(c, awaited->barriers);
+    GW_CODE(c, awaited->clock);
+}
+
+static void code_skip(gw_codec *c, gw_msg *m)
+{
+    gw_skip_body *skip = &m->skip;
+    code_head(c, &skip->head);
+    GW_CODE(c, skip->step);
+    code_reserved(c, 8);
+    GW_CODE(c, skip->clock);
 }
 
 gw_body_coder *const gw_lane_coders[GW_MSG_LIMIT] = {
@@ -174,7 +231,7 @@ gw_body_coder *const gw_lane_coders[GW_MSG_LIMIT] = {
     [GW_MSG_ENTERED] = code_entered, [GW_MSG_PUSH] = code_push,       [GW_MSG_STORE] = code_store,
     [GW_MSG_GRANT] = code_grant,     [GW_MSG_DATA] = code_data,       [GW_MSG_CHECK] = code_check,
     [GW_MSG_KEEP] = code_data,       [GW_MSG_DONE] = code_done,       [GW_MSG_PULL] = code_pull,
-    [GW_MSG_VALUES] = code_values,   [GW_MSG_AWAITED] = code_awaited, [GW_MSG_SKIP] = code_awaited,
+    [GW_MSG_VALUES] = code_values,   [GW_MSG_AWAITED] = code_awaited, [GW_MSG_SKIP] = code_skip,
     [GW_MSG_STAGED] = code_staged,   [GW_MSG_DECIDE] = code_decide,   [GW_MSG_HOLD] = code_nothing,
     [GW_MSG_RESUME] = code_push,     [GW_MSG_RESUMED] = code_nothing, [GW_MSG_FOLLOW] = code_open,
     [GW_MSG_HAVE] = code_view,       [GW_MSG_PIECE] = code_piece,     [GW_MSG_GOT] = code_got,

@@ -26,21 +26,15 @@ void gw_dispatch_barriers(gw_lane *lane, uint64_t entered)
 }
 
 /* With `peek`, ENTER only asks for the step and the hyperparameters, and commits to nothing. */
-static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter)
+static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_enter_body *enter)
 {
     if (!enter->peek)
         return rs->shard->mode->enter(lane, rs, enter);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
-                                       .transfer = {.tensor = enter->tensor,
-                                                    .op = enter->op,
-                                                    .detail = rs->shard->step,
-                                                    .hyper = *gw_rank_first_hyper(rs)}});
+                                       .entered = {.head = {enter->head.tensor, enter->head.op},
+                                                   .shard_step = rs->shard->step,
+                                                   .hyper = *gw_rank_first_hyper(rs)}});
     return true;
-}
-
-static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_transfer *skip)
-{
-    return rs->shard->mode->skip(lane, rs, skip);
 }
 
 /* The request that the buffer was granted to may have ended since, or its tensor been dropped. */
@@ -69,28 +63,43 @@ static bool on_data(gw_lane *lane, const gw_msg *data)
     return buffer;
 }
 
-/*
- * Calls the handler with the rank's state for the message's tensor. A stored array is only pulled.
- */
-static bool on_transfer(gw_lane *lane, const gw_msg *msg,
-                        bool (*handler)(gw_lane *, gw_rank_state *, const gw_transfer *))
+/* Handles a message that starts with a gw_request_head. A stored array is only pulled. */
+static bool on_request(gw_lane *lane, const gw_msg *msg)
 {
-    gw_shard *shard = gw_shard_find(lane->engine, msg->transfer.tensor);
+    gw_shard *shard = gw_shard_find(lane->engine, msg->head.tensor);
     if (!shard) /* a trainer drops a tensor without waiting for these two to arrive */
         return msg->type == GW_MSG_SKIP || msg->type == GW_MSG_RESUME;
-    if (shard->spec.stored && (msg->type != GW_MSG_PULL || msg->transfer.plane != GW_PLANE_VALUES))
+    if (shard->spec.stored && (msg->type != GW_MSG_PULL || msg->pull.plane != GW_PLANE_VALUES))
         return false;
-    return handler(lane, gw_lane_rank(lane, shard), &msg->transfer);
+    gw_rank_state *rs = gw_lane_rank(lane, shard);
+    switch (msg->type) {
+    case GW_MSG_ENTER:
+        return on_enter(lane, rs, &msg->enter);
+    case GW_MSG_SKIP:
+        return shard->mode->skip(lane, rs, &msg->skip);
+    case GW_MSG_PUSH:
+        return (lane->engine->rounds ? gw_on_upload : gw_on_push)(lane, rs, &msg->push);
+    case GW_MSG_RESUME:
+        return gw_on_resume(lane, rs, &msg->push);
+    case GW_MSG_DECIDE:
+        return gw_on_decide(lane, rs, &msg->decide);
+    case GW_MSG_STORE:
+        return (lane->suspended ? gw_on_relock : gw_on_store)(lane, rs, &msg->store);
+    case GW_MSG_ROWS:
+        return gw_on_rows(lane, rs, &msg->rows);
+    case GW_MSG_PULL:
+        return gw_on_pull(lane, rs, &msg->pull);
+    default:
+        return false;
+    }
 }
 
 static bool dispatch_suspended(gw_lane *lane, const gw_msg *msg)
 {
     if (lane->resumed)
         return false;
-    if (msg->type == GW_MSG_RESUME)
-        return on_transfer(lane, msg, gw_on_resume);
-    if (msg->type == GW_MSG_STORE)
-        return on_transfer(lane, msg, gw_on_relock);
+    if (msg->type == GW_MSG_RESUME || msg->type == GW_MSG_STORE)
+        return on_request(lane, msg);
     if (msg->type == GW_MSG_RESUMED)
         gw_on_resumed(lane);
     return msg->type == GW_MSG_RESUMED;
@@ -111,22 +120,16 @@ bool gw_dispatch(gw_lane *lane, const gw_msg *msg)
     case GW_MSG_DATA:
         return on_data(lane, msg);
     case GW_MSG_KEEP:
-        return lane->engine->rounds && gw_on_keep(lane, &msg->transfer);
-    case GW_MSG_ENTER:
-        return on_transfer(lane, msg, on_enter);
-    case GW_MSG_SKIP:
-        return on_transfer(lane, msg, on_skip);
-    case GW_MSG_PUSH:
-        return on_transfer(lane, msg, lane->engine->rounds ? gw_on_upload : gw_on_push);
-    case GW_MSG_DECIDE:
-        return on_transfer(lane, msg, gw_on_decide);
+        return lane->engine->rounds && gw_on_keep(lane, &msg->data);
     case GW_MSG_STORE:
-        return msg->transfer.lease ? gw_on_put(lane, &msg->transfer)
-                                   : on_transfer(lane, msg, gw_on_store);
+        return msg->store.lease ? gw_on_put(lane, &msg->store) : on_request(lane, msg);
+    case GW_MSG_ENTER:
+    case GW_MSG_SKIP:
+    case GW_MSG_PUSH:
+    case GW_MSG_DECIDE:
     case GW_MSG_ROWS:
-        return on_transfer(lane, msg, gw_on_rows);
     case GW_MSG_PULL:
-        return on_transfer(lane, msg, gw_on_pull);
+        return on_request(lane, msg);
     default:
         return false;
     }

@@ -70,10 +70,10 @@ void gw_epoch_review(gw_engine *engine)
         gw_snapshot_review(shard);
 }
 
-bool gw_on_resume(gw_lane *lane, gw_rank_state *rs, const gw_transfer *resume)
+bool gw_on_resume(gw_lane *lane, gw_rank_state *rs, const gw_push_body *resume)
 {
     if (resume->staged && !gw_shard_async(rs->shard))
-        return rs->push.state != GW_PUSH_NONE || (!resume->op && gw_on_push(lane, rs, resume));
+        return rs->push.state != GW_PUSH_NONE || (!resume->head.op && gw_on_push(lane, rs, resume));
     rs->shard->mode->resume(rs, resume);
     return true;
 }

@@ -26,7 +26,7 @@ void gw_epoch_review(gw_engine *engine);
  * again that way, with no op, since it needs no second STAGED. Returns false for a breach of
  * protocol.
  */
-bool gw_on_resume(gw_lane *lane, gw_rank_state *rs, const gw_transfer *resume);
+bool gw_on_resume(gw_lane *lane, gw_rank_state *rs, const gw_push_body *resume);
 
 /* Handles RESUMED, which follows a trainer's last RESUME. */
 void gw_on_resumed(gw_lane *lane);

@@ -39,7 +39,7 @@ static void grant(echo *e)
 {
     gw_remote target = e->conn->ops->expose(e->conn, (gw_span){e->in.base, &e->in});
     e->granted = true;
-    gw_conn_send(e->conn, &(gw_msg){.type = GW_MSG_GRANT, .transfer.target = target});
+    gw_conn_send(e->conn, &(gw_msg){.type = GW_MSG_GRANT, .grant.target = target});
 }
 
 static bool expected(const echo *e, const gw_msg *msg)

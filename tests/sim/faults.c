@@ -215,7 +215,7 @@ static void strike_after(void (*run)(sim_event *), sim_conn *conn, gw_time delay
 
 static bool supplies_initial_values(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_STORE && msg->transfer.attempt && may_die(conn->peer->process);
+    return msg->type == GW_MSG_STORE && msg->store.attempt && may_die(conn->peer->process);
 }
 
 static bool is_replacements_gradient(const sim_conn *conn, const gw_msg *msg)
@@ -239,9 +239,9 @@ static bool is_indispensable_push(const sim_conn *conn, const gw_msg *msg)
 
 static bool is_only_trainers_new_rate(const sim_conn *conn, const gw_msg *msg)
 {
-    return msg->type == GW_MSG_PUSH && msg->transfer.hyper.lr > 1 &&
-           plan.settings.job.trainers == 1 && plan.settings.job.servers > 1 &&
-           *plan.settings.job.checkpoint_dir && may_die(conn->peer->process);
+    return msg->type == GW_MSG_PUSH && msg->push.hyper.lr > 1 && plan.settings.job.trainers == 1 &&
+           plan.settings.job.servers > 1 && *plan.settings.job.checkpoint_dir &&
+           may_die(conn->peer->process);
 }
 
 static bool decides_after_a_barrier(const sim_conn *conn, const gw_msg *msg)

@@ -21,7 +21,7 @@ plant(replacement_never_skips client/core/steps/align.c
 plant(request_ends_during_transfer client/core/connections/parts.c
       "part->sending || part->arriving)" "part->arriving)")
 plant(restarted_site_keeps_any_chunk client/core/transfer/receive.c
-      "== grant->transfer.detail" "!= ~grant->transfer.detail")
+      "== msg->grant.checksum" "!= ~msg->grant.checksum")
 plant(round_closes_during_a_cut server/coordinator/sync/rounds.c
       "!snapshot_pending" "(snapshot_pending || true)")
 plant(round_closes_below_its_quorum server/coordinator/sync/rounds.c

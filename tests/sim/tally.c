@@ -27,16 +27,56 @@ static const char *type_name(uint32_t type)
     return names[type];
 }
 
+/* Writes the main fields of a body that has a gw_request_head. Returns false for any other. */
+static bool describe_request(const gw_msg *msg, char *text, size_t size)
+{
+#define SAY(...) (snprintf(text, size, __VA_ARGS__) > 0)
+    switch (msg->type) {
+    case GW_MSG_ENTER:
+        return SAY("step=%" PRIu64, msg->enter.step);
+    case GW_MSG_ENTERED:
+        return SAY("step=%" PRIu64, msg->entered.step);
+    case GW_MSG_PUSH:
+    case GW_MSG_RESUME:
+        return SAY("step=%" PRIu64 " barriers=%" PRIu64 "%s", msg->push.step, msg->push.barriers,
+                   msg->push.joining ? " joining" : "");
+    case GW_MSG_STAGED:
+        return SAY("status=%u", msg->staged.status);
+    case GW_MSG_DECIDE:
+        return SAY("step=%" PRIu64 " decision=%u", msg->decide.step, msg->decide.decision);
+    case GW_MSG_PULL:
+        return SAY("step=%" PRIu64 "%s", msg->pull.step, msg->pull.joining ? " joining" : "");
+    case GW_MSG_ROWS:
+        return SAY("step=%" PRIu64 " verb=%u%s", msg->rows.step, msg->rows.verb,
+                   msg->rows.joining ? " joining" : "");
+    case GW_MSG_STORE:
+        return SAY("step=%" PRIu64 " phase=%u outcome=%u", msg->store.step, msg->store.phase,
+                   msg->store.outcome);
+    case GW_MSG_GRANT:
+    case GW_MSG_CHECK:
+        return SAY("chunk=%" PRIu64, msg->grant.chunk);
+    case GW_MSG_VALUES:
+        return SAY("step=%" PRIu64 " chunk=%" PRIu64, msg->values.step, msg->values.chunk);
+    case GW_MSG_DONE:
+        return SAY("step=%" PRIu64 " status=%u", msg->done.step, msg->done.status);
+    case GW_MSG_AWAITED:
+        return SAY("step=%" PRIu64 " barriers=%" PRIu64, msg->awaited.step, msg->awaited.barriers);
+    case GW_MSG_SKIP:
+        return SAY("step=%" PRIu64, msg->skip.step);
+    default:
+        return false;
+    }
+#undef SAY
+}
+
 /* Heartbeats and their like have no name here, which keeps them out of the trace. */
 static void trace(const char *from, const char *to, const gw_msg *msg)
 {
-    const gw_transfer *t = &msg->transfer;
     const char *name = type_name(msg->type);
-    if (name && msg->type >= GW_MSG_ENTER && (msg->type < GW_MSG_FOLLOW || msg->type > GW_MSG_GOT))
-        sim_trace("%s > %s: %s t%u op=%" PRIu64 " step=%" PRIu64 " chunk=%" PRIu64
-                  " barriers=%" PRIu64 " status=%u%s",
-                  from, to, name, t->tensor, t->op, t->step, t->chunk, t->barriers, t->status,
-                  t->joining ? " joining" : "");
+    char fields[96];
+    if (describe_request(msg, fields, sizeof fields))
+        sim_trace("%s > %s: %s t%u op=%" PRIu64 " %s", from, to, name, msg->head.tensor,
+                  msg->head.op, fields);
     else if (msg->type == GW_MSG_ITERATION || msg->type == GW_MSG_PROCEED)
         sim_trace("%s > %s: %s pause=%" PRIu64 " due=%" PRIu64 " wish=%u", from, to, name,
                   msg->iteration.pause, msg->iteration.due, msg->iteration.wish);
@@ -50,7 +90,7 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
     if (plan.rounds)
         sim_rounds_observe(from, msg);
     tally.skips += msg->type == GW_MSG_SKIP;
-    tally.resumed_stages += msg->type == GW_MSG_RESUME && msg->transfer.staged;
+    tally.resumed_stages += msg->type == GW_MSG_RESUME && msg->push.staged;
     tally.barriers += msg->type == GW_MSG_RELEASE;
     tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;
     tally.rejoins += msg->type == GW_MSG_ADMIT && msg->join.incarnation > 1;

@@ -61,7 +61,7 @@ static gw_time wait_for_skip(uint32_t id)
 {
     uint64_t step = tensors[id].next;
     gw_time since = now;
-    gw_align_note(&trainer, &(gw_transfer){.tensor = id, .step = step});
+    gw_align_note(&trainer, &(gw_awaited_body){.head.tensor = id, .step = step});
     for (gw_align_progress(&trainer); tensors[id].next == step; gw_align_progress(&trainer)) {
         now += GW_MS;
         CHECK(now - since < GW_SECOND);

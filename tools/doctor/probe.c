@@ -89,7 +89,7 @@ static void on_message(void *owner, const gw_msg *msg)
         p->started = gw_clock();
     } else if (msg->type == GW_MSG_GRANT) {
         p->granted = true;
-        p->target = msg->transfer.target;
+        p->target = msg->grant.target;
         try_round(p);
     } else if (msg->type == GW_MSG_VALUES && p->receiving) {
         on_values(p);

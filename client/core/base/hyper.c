@@ -28,13 +28,13 @@ gw_hyper gw_hyper_of_push(const gw_handle *tensor, const gw_op *op)
  * A setting that this trainer declared otherwise than was stored wins, but only at the start of a
  * restored job. Once a step has carried it, a replacement must not undo later changes.
  */
-void gw_handle_inherit(gw_handle *tensor, const gw_transfer *entered)
+void gw_handle_inherit(gw_handle *tensor, const gw_entered_body *entered)
 {
     const gw_trainer *t = tensor->trainer;
     if (tensor->inherited)
         return;
     tensor->inherited = gw_running(tensor)->kind != GW_OP_DECLARE;
     tensor->base.hyper = entered->hyper;
-    if (t->view.trainers[t->session.rank].initial || entered->detail <= tensor->first_step)
+    if (t->view.trainers[t->session.rank].initial || entered->shard_step <= tensor->first_step)
         gw_options_copy(&tensor->base, &tensor->spec.options, tensor->own_settings);
 }

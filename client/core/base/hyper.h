@@ -19,6 +19,6 @@ gw_hyper gw_hyper_of_push(const gw_handle *tensor, const gw_op *op);
  * Sets `base` from an ENTERED message, so that a replacement or a restored trainer takes over what
  * gw_set() changed before its time.
  */
-void gw_handle_inherit(gw_handle *tensor, const gw_transfer *entered);
+void gw_handle_inherit(gw_handle *tensor, const gw_entered_body *entered);
 
 #endif

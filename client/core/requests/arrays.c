@@ -117,7 +117,7 @@ static void move(gw_trainer *t, const gw_spec *placed, uint32_t id, uint32_t lea
                               .done = on_moved,
                               .awaited = true,
                               .blocked = true,
-                              .id = t->last_id += 2};
+                              .id = t->last_id += GW_OP_STRIDE};
     if (!declared && open_handle(t, placed, id, &err))
         gw_op_finish(&calls->transfer, err.status, err.text);
     else

@@ -40,7 +40,7 @@ void gw_store_relock(const gw_handle *tensor, gw_trainer_lane *lane)
         (tensor->store_outcome && tensor->store_outcome != GW_ERR_NONFINITE))
         return;
     gw_msg msg = gw_store_request(tensor);
-    msg.transfer.phase = GW_STORE_LOCK;
+    msg.store.phase = GW_STORE_LOCK;
     gw_conn_send(lane->conn, &msg);
 }
 

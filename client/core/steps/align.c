@@ -77,9 +77,9 @@ void gw_align_push(gw_handle *tensor)
     gw_align_join(tensor);
 }
 
-void gw_align_note(gw_trainer *t, const gw_transfer *awaited)
+void gw_align_note(gw_trainer *t, const gw_awaited_body *awaited)
 {
-    gw_handle *tensor = gw_handle_at(t, awaited->tensor);
+    gw_handle *tensor = gw_handle_at(t, awaited->head.tensor);
     if (!tensor || (gw_handle_async(tensor) && awaited->barriers != t->barriers))
         return;
     tensor->align->wanted_step = GW_MAX(
@@ -186,9 +186,9 @@ static void skip_to_next(gw_handle *tensor)
     for (const gw_part *part = tensor->parts; part < tensor->parts + tensor->part_count; part++)
         if (part->lane->open)
             gw_conn_send(part->lane->conn, &(gw_msg){.type = GW_MSG_SKIP,
-                                                     .transfer = {.tensor = tensor->id,
-                                                                  .step = first_unpushed(tensor),
-                                                                  .clock = tensor->clock}});
+                                                     .skip = {.head.tensor = tensor->id,
+                                                              .step = first_unpushed(tensor),
+                                                              .clock = tensor->clock}});
 }
 
 static void skip(gw_handle *tensor)

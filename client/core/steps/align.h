@@ -35,7 +35,7 @@ void gw_align_join(gw_handle *tensor);
 void gw_align_push(gw_handle *tensor);
 
 /* Takes an AWAITED message. */
-void gw_align_note(gw_trainer *trainer, const gw_transfer *awaited);
+void gw_align_note(gw_trainer *trainer, const gw_awaited_body *awaited);
 
 /* For a barrier, from which staleness is counted anew. */
 void gw_align_reset_clocks(gw_trainer *trainer);

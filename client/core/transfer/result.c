@@ -26,21 +26,28 @@ void gw_result_note_failure(gw_handle *tensor, gw_status status, uint64_t detail
     }
 }
 
+void gw_result_note_failed_done(gw_handle *tensor, const gw_done_body *done)
+{
+    gw_result_note_failure(tensor, (gw_status)done->status,
+                           done->status == GW_ERR_LATE ? done->missed : done->nonfinite_at,
+                           done->text);
+}
+
 /*
  * Reading and writing state is how a program mends an overflow, so those requests succeed. The
  * exception is a write of a master copy that does not fit the type of the values.
  */
-void gw_result_note_overflow(gw_handle *tensor, const gw_transfer *news)
+void gw_result_note_overflow(gw_handle *tensor, uint32_t overflow, uint64_t row)
 {
     const gw_op *op = gw_running(tensor);
     bool writes_master = op->kind == GW_OP_STORE && op->plane == GW_PLANE_MASTER && !tensor->split;
     bool mends = op->exact || (tensor->split && !gw_op_pushes(op)) || op->plane == GW_PLANE_UPDATES;
     if (tensor->state == GW_UPLOADING) /* the round's pull reports it */
         return;
-    uint32_t what = news->overflow & (writes_master ? 1U << GW_PLANE_VALUES : mends ? 0 : ~0U);
+    uint32_t what = overflow & (writes_master ? 1U << GW_PLANE_VALUES : mends ? 0 : ~0U);
     tensor->result.overflow |= what;
     if (what)
-        gw_result_note_failure(tensor, GW_ERR_OVERFLOW, news->row, "");
+        gw_result_note_failure(tensor, GW_ERR_OVERFLOW, row, "");
 }
 
 /* ---- In words ---- */

@@ -90,16 +90,23 @@ void gw_rows_finish(gw_handle *table)
 
 /* ---- On a lane ---- */
 
-void gw_rows_describe(const gw_part *part, gw_transfer *body)
+/* The part's batch if it fits inside a message, and otherwise nothing. */
+static gw_bytes inline_batch(const gw_part *part)
+{
+    if (bytes_of(part) > GW_INLINE_BYTES)
+        return (gw_bytes){0};
+    return (gw_bytes){batch_of(part)->ids, (uint32_t)bytes_of(part)};
+}
+
+void gw_rows_describe(const gw_part *part, gw_push_body *push)
 {
     const gw_handle *table = part->tensor;
     const gw_op *op = gw_running(table);
     bool withdrawn = op->id_count && !table->split->count;
-    body->rows = batch_of(part)->count;
-    body->has_rows = table->split->count;
-    body->weight = withdrawn ? 0 : op->weight;
-    if (bytes_of(part) <= GW_INLINE_BYTES)
-        body->data = (gw_bytes){batch_of(part)->ids, (uint32_t)bytes_of(part)};
+    push->rows = batch_of(part)->count;
+    push->has_rows = table->split->count;
+    push->weight = withdrawn ? 0 : op->weight;
+    push->data = inline_batch(part);
 }
 
 void gw_rows_ask(gw_part *part, bool joining)
@@ -107,13 +114,13 @@ void gw_rows_ask(gw_part *part, bool joining)
     const gw_handle *table = part->tensor;
     const gw_op *op = gw_running(table);
     gw_msg msg = {.type = GW_MSG_ROWS,
-                  .transfer = {.tensor = table->id,
-                               .op = op->id,
-                               .step = table->pushed,
-                               .plane = op->plane,
-                               .clock = table->clock,
-                               .joining = joining}};
-    gw_rows_describe(part, &msg.transfer);
+                  .rows = {.head = {table->id, op->id},
+                           .step = table->pushed,
+                           .clock = table->clock,
+                           .verb = op->plane,
+                           .rows = batch_of(part)->count,
+                           .joining = joining,
+                           .data = inline_batch(part)}};
     part->answer_due = true;
     part->values_due = looks_up(op) ? gw_pieces(batch_of(part)->count, piece_rows(table)) : 0;
     gw_conn_send(part->lane->conn, &msg);
@@ -122,8 +129,8 @@ void gw_rows_ask(gw_part *part, bool joining)
 static bool values_fit(const gw_part *part, const gw_msg *msg)
 {
     uint64_t count = batch_of(part)->count, each = piece_rows(part->tensor);
-    return msg->transfer.chunk < gw_pieces(count, each) &&
-           msg->payload == GW_MIN(count - msg->transfer.chunk * each, each) *
+    return msg->values.chunk < gw_pieces(count, each) &&
+           msg->payload == GW_MIN(count - msg->values.chunk * each, each) *
                                part->tensor->split->width * sizeof(float);
 }
 
@@ -133,10 +140,9 @@ bool gw_rows_place(gw_part *part, const gw_msg *msg, gw_span *span)
     if (part->arriving >= part->values_due || !values_fit(part, msg))
         return false;
     part->arriving++;
-    *span =
-        (gw_span){(float *)(void *)(batch->ids + batch->count) +
-                      msg->transfer.chunk * piece_rows(part->tensor) * part->tensor->split->width,
-                  NULL};
+    *span = (gw_span){(float *)(void *)(batch->ids + batch->count) +
+                          msg->values.chunk * piece_rows(part->tensor) * part->tensor->split->width,
+                      NULL};
     return true;
 }
 
@@ -147,11 +153,11 @@ static bool on_values(gw_part *part, const gw_msg *msg)
     GW_FAULT_DELAY(read_delay);
     part->arriving--;
     part->values_due--;
-    part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->transfer.step);
+    part->tensor->pulled = GW_MIN(part->tensor->pulled, msg->values.step);
     return true;
 }
 
-static bool on_grant(gw_part *part, const gw_transfer *grant)
+static bool on_grant(gw_part *part, const gw_grant_body *grant)
 {
     uint64_t bytes = bytes_of(part),
              each = gw_trainer_settings(part->tensor->trainer)->job.chunk_size;
@@ -167,27 +173,27 @@ static bool on_grant(gw_part *part, const gw_transfer *grant)
     conn->ops->send(conn,
                     &(gw_msg){.type = GW_MSG_DATA,
                               .payload = (uint32_t)GW_MIN(bytes - at, each),
-                              .transfer.slot = grant->slot},
+                              .data.buffer = grant->buffer},
                     &(gw_payload){{(char *)batch_of(part)->ids + at, NULL}, grant->target, part});
     return true;
 }
 
-static bool on_done(gw_part *part, const gw_transfer *done)
+static bool on_done(gw_part *part, const gw_done_body *done)
 {
     gw_handle *table = part->tensor;
     gw_op *op = gw_running(table);
-    if (!part->answer_due || (looks_up(op) && done->detail > part->values_due - part->arriving))
+    if (!part->answer_due || (looks_up(op) && done->missed > part->values_due - part->arriving))
         return false;
     part->answer_due = false;
     if (done->status)
-        gw_result_note_failure(table, (gw_status)done->status, done->detail, done->text);
-    gw_result_note_overflow(table, done);
+        gw_result_note_failed_done(table, done);
+    gw_result_note_overflow(table, done->overflow, done->overflow_row);
     if (looks_up(op)) {
-        part->values_due -= done->detail;
-        table->split->unread |= done->detail > 0;
+        part->values_due -= done->missed;
+        table->split->unread |= done->missed > 0;
         table->pulled = GW_MIN(table->pulled, done->step);
     } else if (op->kind == GW_OP_PULL) {
-        op->number += done->detail;
+        op->number += done->count;
     } else {
         table->reached = GW_MAX(table->reached, done->step);
     }
@@ -197,6 +203,6 @@ static bool on_done(gw_part *part, const gw_transfer *done)
 bool gw_rows_message(gw_part *part, const gw_msg *msg)
 {
     return msg->type == GW_MSG_VALUES  ? on_values(part, msg)
-           : msg->type == GW_MSG_GRANT ? on_grant(part, &msg->transfer)
-                                       : msg->type == GW_MSG_DONE && on_done(part, &msg->transfer);
+           : msg->type == GW_MSG_GRANT ? on_grant(part, &msg->grant)
+                                       : msg->type == GW_MSG_DONE && on_done(part, &msg->done);
 }

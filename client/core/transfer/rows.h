@@ -21,8 +21,8 @@ void gw_rows_start(gw_handle *table);
 /* Gives a lookup's rows to the caller. */
 void gw_rows_finish(gw_handle *table);
 
-/* Adds the part's batch to a message: its size, and if it is small its bytes. */
-void gw_rows_describe(const gw_part *part, gw_transfer *body);
+/* Adds the part's batch to a PUSH: its size, and if it is small its bytes. */
+void gw_rows_describe(const gw_part *part, gw_push_body *push);
 
 /* Sends any request but a push. A lookup that a redial has cut short starts over. */
 void gw_rows_ask(gw_part *part, bool joining);

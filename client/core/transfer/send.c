@@ -30,76 +30,92 @@ gw_msg gw_store_request(const gw_handle *tensor)
     const gw_op *op = gw_running(tensor);
     bool supplies = tensor->state == GW_SUPPLYING;
     return (gw_msg){.type = GW_MSG_STORE,
-                    .transfer = {.tensor = tensor->id,
-                                 .op = op->id,
-                                 .step = tensor->next,
-                                 .phase = supplies ? GW_STORE_WRITE : tensor->store_phase,
-                                 .plane = op->plane,
-                                 .attempt = supplies ? tensor->attempt : 0,
-                                 .lease = op->lease,
-                                 .detail = op->number,
-                                 .staged = tensor->staged,
-                                 .keeps_master = op->keeps_master,
-                                 .status = tensor->store_outcome}};
+                    .store = {.head = {tensor->id, op->id},
+                              .step = tensor->next,
+                              .phase = supplies ? GW_STORE_WRITE : tensor->store_phase,
+                              .plane = op->plane,
+                              .attempt = supplies ? tensor->attempt : 0,
+                              .lease = op->lease,
+                              .updates = op->plane == GW_PLANE_UPDATES ? op->number : 0,
+                              .replacement = op->plane == GW_PLANE_MEAN ? op->number : 0,
+                              .staged = tensor->staged,
+                              .keeps_master = op->keeps_master,
+                              .outcome = tensor->store_outcome}};
 }
 
-static void send_push(gw_part *part, gw_msg *msg)
+static void send_push(gw_part *part)
 {
     const gw_handle *tensor = part->tensor;
     const gw_op *op = gw_running(tensor);
-    gw_transfer *body = &msg->transfer;
+    gw_msg msg = {.type = GW_MSG_PUSH,
+                  .push = {.head = {tensor->id, op->id},
+                           .step = tensor->next,
+                           .clock = tensor->clock + 1,
+                           .barriers = tensor->trainer->barriers,
+                           .weight = op->refused ? 0 : op->weight,
+                           .empty = !op->in.data || op->refused,
+                           .joining = is_joining(tensor),
+                           .staged = tensor->state == GW_STAGING,
+                           .unscanned = gw_scan_stages(tensor),
+                           .out_of_step = tensor->out_of_step,
+                           .program_decides = op->kind == GW_OP_STAGE,
+                           .hyper = tensor->hyper}};
+    gw_push_body *push = &msg.push;
     uint32_t bytes = gw_transfer_chunk_bytes(tensor, part->first_chunk);
     uint16_t narrowed[GW_INLINE_BYTES / sizeof(uint16_t)];
-    msg->type = GW_MSG_PUSH;
-    body->barriers = tensor->trainer->barriers;
-    body->clock = tensor->clock + 1;
-    body->weight = op->refused ? 0 : op->weight;
-    body->hyper = tensor->hyper;
-    body->staged = tensor->state == GW_STAGING;
-    body->program_decides = op->kind == GW_OP_STAGE;
-    body->unscanned = gw_scan_stages(tensor);
-    body->empty = !op->in.data || op->refused;
-    body->joining = is_joining(tensor);
     if (gw_transfer_moves_rows(tensor)) {
-        gw_rows_describe(part, body);
+        gw_rows_describe(part, push);
     } else if (tensor->state == GW_UPLOADING) {
-        body->empty = false; /* an upload has no inline or zero-copy chunks */
-    } else if (!body->empty && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
+        push->empty = false; /* an upload has no inline or zero-copy chunks */
+    } else if (!push->empty && part->chunk_count == 1 && bytes <= GW_INLINE_BYTES &&
                !gw_span_on_device(op->in)) {
-        body->data =
+        push->data =
             (gw_bytes){gw_transfer_chunk_of(tensor, op->in, part->first_chunk).data, bytes};
-    } else if (!body->empty && part->lane->conn->zero_copy && gw_span_shared(op->in) &&
+    } else if (!push->empty && part->lane->conn->zero_copy && gw_span_shared(op->in) &&
                !op->narrow) {
-        body->zero_copy = true;
-        body->target.address = gw_span_offset(op->in);
+        push->zero_copy = true;
+        push->zero_copy_at = gw_span_offset(op->in);
     }
-    if (body->data.size && op->narrow) {
-        gw_narrow(gw_wire_dtype(&tensor->spec), body->data.data, narrowed,
+    if (push->data.size && op->narrow) {
+        gw_narrow(gw_wire_dtype(&tensor->spec), push->data.data, narrowed,
                   bytes / sizeof *narrowed);
-        body->data.data = narrowed;
+        push->data.data = narrowed;
     }
-    gw_conn_send(part->lane->conn, msg);
-    body->data = (gw_bytes){0};
+    gw_conn_send(part->lane->conn, &msg);
+}
+
+static gw_msg decide_request(const gw_handle *tensor)
+{
+    return (gw_msg){.type = GW_MSG_DECIDE,
+                    .decide = {.head = {tensor->id, gw_running(tensor)->id},
+                               .step = tensor->next,
+                               .decision = tensor->decision,
+                               .out_of_step = tensor->out_of_step,
+                               .scale = tensor->scale,
+                               .hyper = tensor->hyper}};
+}
+
+static gw_msg enter_request(const gw_handle *tensor)
+{
+    const gw_op *op = gw_running(tensor);
+    return (gw_msg){.type = GW_MSG_ENTER,
+                    .enter = {.head = {tensor->id, op->id},
+                              .step = tensor->next,
+                              .peek = op->kind == GW_OP_DECLARE}};
 }
 
 static void send_request(gw_part *part)
 {
     const gw_handle *tensor = part->tensor;
-    const gw_op *op = gw_running(tensor);
-    gw_msg msg = {.type = GW_MSG_ENTER,
-                  .transfer = {.tensor = tensor->id, .op = op->id, .step = tensor->next}};
-    gw_transfer *body = &msg.transfer;
-    body->out_of_step = tensor->out_of_step;
-    body->peek = op->kind == GW_OP_DECLARE;
+    gw_msg msg;
     if (stores(tensor)) {
         msg = gw_store_request(tensor);
     } else if (gw_transfer_decides(tensor)) {
-        msg.type = GW_MSG_DECIDE;
-        body->decision = tensor->decision;
-        body->weight = tensor->scale;
-        body->hyper = tensor->hyper;
-    } else if (tensor->state != GW_ENTERING) {
-        send_push(part, &msg);
+        msg = decide_request(tensor);
+    } else if (tensor->state == GW_ENTERING) {
+        msg = enter_request(tensor);
+    } else {
+        send_push(part);
         return;
     }
     gw_conn_send(part->lane->conn, &msg);
@@ -122,16 +138,14 @@ static void send_pull(gw_part *part)
     const gw_handle *tensor = part->tensor;
     const gw_op *op = gw_running(tensor);
     part->values_due = part->chunk_count;
-    gw_conn_send(part->lane->conn,
-                 &(gw_msg){.type = GW_MSG_PULL,
-                           .transfer = {.tensor = tensor->id,
-                                        .op = op->id + 1,
-                                        .step = step_to_pull(tensor),
-                                        .clock = tensor->clock + gw_op_ends_step(op),
-                                        .joining = is_joining(tensor),
-                                        .whole_only = tensor->trainer->halted,
-                                        .plane = op->plane,
-                                        .narrow = op->narrow}});
+    gw_conn_send(part->lane->conn, &(gw_msg){.type = GW_MSG_PULL,
+                                             .pull = {.head = {tensor->id, gw_pull_op(op->id)},
+                                                      .step = step_to_pull(tensor),
+                                                      .clock = tensor->clock + gw_op_ends_step(op),
+                                                      .joining = is_joining(tensor),
+                                                      .whole_only = tensor->trainer->halted,
+                                                      .plane = op->plane,
+                                                      .narrow = op->narrow}});
 }
 
 void gw_part_send_due(gw_part *part)

@@ -13,21 +13,21 @@ gw_recv_buffer *gw_buffer_obtain(gw_engine *engine)
 }
 
 void gw_buffer_grant(gw_lane *lane, gw_recv_buffer *buffer, uint32_t position, uint32_t bytes,
-                     gw_msg *grant)
+                     gw_msg *msg)
 {
     GW_ASSERT(!buffer->lane && !buffer->zero_copy &&
               bytes <= lane->engine->config.settings->job.chunk_size);
     buffer->lane = lane;
-    buffer->tensor = grant->transfer.tensor;
+    buffer->tensor = msg->head.tensor;
     buffer->position = position;
     buffer->granted = *lane->engine->config.now;
-    buffer->op = grant->transfer.op;
+    buffer->op = msg->head.op;
     buffer->bytes = bytes;
     gw_list_add(&lane->grants, &buffer->link);
     lane->grant_count++;
-    grant->transfer.slot = (uint32_t)(buffer - lane->engine->pool.buffers);
-    grant->transfer.target = lane->conn->ops->expose(lane->conn, buffer->span);
-    gw_conn_send(lane->conn, grant);
+    msg->grant.buffer = (uint32_t)(buffer - lane->engine->pool.buffers);
+    msg->grant.target = lane->conn->ops->expose(lane->conn, buffer->span);
+    gw_conn_send(lane->conn, msg);
 }
 
 void gw_buffer_take_back(gw_lane *lane, gw_recv_buffer *buffer)
@@ -50,17 +50,16 @@ bool gw_lane_grant_next(gw_lane *lane, const gw_shard *shard, uint64_t op, uint3
         gw_list_add(&lane->engine->work.awaiting_buffer, &lane->awaiting_buffer);
         return false;
     }
-    gw_buffer_grant(lane, buffer, (*cursor)++, bytes,
-                    &(gw_msg){.type = GW_MSG_GRANT,
-                              .transfer = {.tensor = shard->tensor, .op = op, .chunk = chunk}});
+    gw_buffer_grant(
+        lane, buffer, (*cursor)++, bytes,
+        &(gw_msg){.type = GW_MSG_GRANT, .grant = {.head = {shard->tensor, op}, .chunk = chunk}});
     return true;
 }
 
-gw_recv_buffer *gw_granted_buffer(const gw_lane *lane, const gw_msg *data)
+gw_recv_buffer *gw_granted_buffer(const gw_lane *lane, const gw_msg *msg)
 {
     const gw_engine *engine = lane->engine;
-    gw_recv_buffer *buffer = data->transfer.slot < engine->config.slots
-                                 ? &engine->pool.buffers[data->transfer.slot]
-                                 : NULL;
-    return buffer && buffer->lane == lane && buffer->bytes == data->payload ? buffer : NULL;
+    gw_recv_buffer *buffer =
+        msg->data.buffer < engine->config.slots ? &engine->pool.buffers[msg->data.buffer] : NULL;
+    return buffer && buffer->lane == lane && buffer->bytes == msg->payload ? buffer : NULL;
 }

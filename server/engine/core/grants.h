@@ -15,7 +15,7 @@ gw_recv_buffer *gw_buffer_obtain(gw_engine *engine);
 
 /* Sends `grant`, a GRANT or CHECK that has its tensor and op, with the buffer filled in. */
 void gw_buffer_grant(gw_lane *lane, gw_recv_buffer *buffer, uint32_t position, uint32_t bytes,
-                     gw_msg *grant);
+                     gw_msg *msg);
 
 /* Ends a grant that has been answered. The caller then frees the buffer or passes it on. */
 void gw_buffer_take_back(gw_lane *lane, gw_recv_buffer *buffer);
@@ -28,6 +28,6 @@ bool gw_lane_grant_next(gw_lane *lane, const gw_shard *shard, uint64_t op, uint3
                         uint64_t chunk, uint32_t bytes);
 
 /* The buffer that a DATA message names, or NULL unless it was granted to this lane at this size. */
-gw_recv_buffer *gw_granted_buffer(const gw_lane *lane, const gw_msg *data);
+gw_recv_buffer *gw_granted_buffer(const gw_lane *lane, const gw_msg *msg);
 
 #endif

@@ -35,18 +35,12 @@ bool gw_lane_may_be(const gw_lane *lane, uint32_t rank)
            gw_site_equal(site, (gw_site_id){rank, lane->engine->view.trainers[rank].site});
 }
 
-void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_status status,
-                  uint64_t detail, const char *text)
+void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_done_body done)
 {
-    gw_msg done = {.type = GW_MSG_DONE,
-                   .transfer = {.tensor = shard->tensor,
-                                .op = op,
-                                .step = shard->step,
-                                .status = status,
-                                .detail = detail,
-                                .text = text}};
-    gw_shard_report_overflow(shard, &done.transfer);
-    gw_conn_send(lane->conn, &done);
+    done.head = (gw_request_head){shard->tensor, op};
+    done.step = shard->step;
+    gw_shard_report_overflow(shard, &done);
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE, .done = done});
 }
 
 void gw_lane_queue(gw_lane *lane, gw_link *queue, gw_queue_entry *entry, const gw_shard *shard)

@@ -68,9 +68,8 @@ void gw_lane_close(gw_lane *lane);
 /* Whether the token that the lane has proved is good for this rank. */
 bool gw_lane_may_be(const gw_lane *lane, uint32_t rank);
 
-/* Answers a request with DONE, which also tells of any overflow in the shard. */
-void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_status status,
-                  uint64_t detail, const char *text);
+/* Answers a request with DONE. This fills in the head, the step and any overflow in the shard. */
+void gw_lane_done(gw_lane *lane, const gw_shard *shard, uint64_t op, gw_done_body done);
 
 /* Queues a request in `queue`, one of the lane's, and has the lane served. */
 void gw_lane_queue(gw_lane *lane, gw_link *queue, gw_queue_entry *entry, const gw_shard *shard);

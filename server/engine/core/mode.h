@@ -25,10 +25,10 @@ typedef struct gw_step_params {
 
 typedef struct gw_mode_ops {
     /* A trainer's messages. `enter` and `skip` return false for a breach of protocol. */
-    bool (*enter)(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter);
-    bool (*skip)(gw_lane *lane, gw_rank_state *rs, const gw_transfer *skip);
-    void (*resume)(gw_rank_state *rs, const gw_transfer *resume);
-    gw_announced (*announce)(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push);
+    bool (*enter)(gw_lane *lane, gw_rank_state *rs, const gw_enter_body *enter);
+    bool (*skip)(gw_lane *lane, gw_rank_state *rs, const gw_skip_body *skip);
+    void (*resume)(gw_rank_state *rs, const gw_push_body *resume);
+    gw_announced (*announce)(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 
     /* Whether the chunk has yet to take the rank's push. */
     bool (*lacks)(const gw_rank_state *rs, const gw_chunk *chunk);

@@ -14,6 +14,6 @@ void gw_chunk_set_overflow(gw_chunk *chunk, uint32_t what);
 void gw_chunk_review_rows(gw_chunk *chunk, uint64_t step);
 
 /* Fills in the `overflow` and `row` of a DONE. */
-void gw_shard_report_overflow(const gw_shard *shard, gw_transfer *done);
+void gw_shard_report_overflow(const gw_shard *shard, gw_done_body *done);
 
 #endif

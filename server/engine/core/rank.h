@@ -22,13 +22,13 @@ typedef struct gw_rank_push {
     uint32_t cursor;  /* the next chunk, or piece of a batch, to ask for */
     uint32_t counted; /* chunks that have it */
     uint32_t safe;    /* chunks whose followers have the rows that it wrote */
-    gw_status status; /* this and `detail` are for its DONE */
-    uint64_t detail;
+    gw_status status; /* this and `missed` are for its DONE */
+    uint64_t missed;
 
-    /* From the request: see gw_transfer. */
+    /* From the request: see gw_push_body and gw_rows_body. */
     uint64_t op, step, barriers, clock;
     double weight;
-    uint32_t plane, rows;
+    uint32_t verb, rows;
     bool empty, has_rows, joining, program_decides, unscanned, out_of_step, staged;
 
     bool zero_copy;        /* the gradient is read in place, from the trainer's shared memory */
@@ -40,8 +40,9 @@ typedef struct gw_rank_pull {
     gw_queue_entry entry; /* in its lane's queue, or in the shard's `readers` */
     uint64_t serial, op, step;
     uint32_t cursor; /* the next chunk, or piece of a lookup, to send */
-    uint32_t plane;
-    bool narrow; /* the values are sent in the tensor's 16-bit wire type */
+    uint32_t plane;  /* of a PULL */
+    uint32_t verb;   /* of a lookup: a gw_rows_verb */
+    bool narrow;     /* the values are sent in the tensor's 16-bit wire type */
 } gw_rank_pull;
 
 /* What a STORE does to each chunk. */
@@ -93,7 +94,7 @@ static inline bool gw_rank_is_idle(const gw_rank_state *rs)
 }
 
 /* Whether a request is the rank's latest one, sent again. */
-static inline bool gw_push_is_repeat(const gw_rank_state *rs, const gw_transfer *request)
+static inline bool gw_push_is_repeat(const gw_rank_state *rs, const gw_request_head *request)
 {
     return rs->push.state != GW_PUSH_NONE && rs->push.op == request->op;
 }

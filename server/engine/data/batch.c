@@ -6,13 +6,11 @@
 #include "server/engine/core/context.h"
 #include "server/engine/data/table.h"
 
-bool gw_batch_plausible(const gw_shard *shard, const gw_transfer *request, bool has_floats)
+bool gw_batch_plausible(const gw_shard *shard, uint32_t rows, gw_bytes data, bool has_floats)
 {
     uint32_t width = gw_shard_width(shard);
-    return gw_batch_fits(request->rows, width) && !request->staged && !request->zero_copy &&
-           !(request->empty && request->rows) &&
-           (!request->data.size ||
-            request->data.size == gw_batch_bytes(request->rows, has_floats ? width : 0));
+    return gw_batch_fits(rows, width) &&
+           (!data.size || data.size == gw_batch_bytes(rows, has_floats ? width : 0));
 }
 
 void gw_batch_free(gw_engine *engine, gw_batch **batch)

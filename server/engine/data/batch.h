@@ -24,8 +24,8 @@ static inline gw_row_list gw_batch_list(gw_batch *batch, uint64_t bucket, uint32
                          (float *)(void *)(batch->ids + batch->count) + first * width};
 }
 
-/* Checks the sizes and flags of a request on a table. `has_floats` is false for a lookup. */
-bool gw_batch_plausible(const gw_shard *shard, const gw_transfer *request, bool has_floats);
+/* Checks a request's count of rows, and its inline batch. `has_floats` is false for a lookup. */
+bool gw_batch_plausible(const gw_shard *shard, uint32_t rows, gw_bytes data, bool has_floats);
 
 /* Frees `*batch`, if there is one, and clears the pointer. */
 void gw_batch_free(gw_engine *engine, gw_batch **batch);

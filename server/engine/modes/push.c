@@ -8,19 +8,35 @@
 #include "server/engine/core/shard.h"
 #include "server/engine/data/batch.h"
 
-bool gw_push_plausible(const gw_shard *shard, const gw_transfer *push)
+static bool hyper_plausible(const gw_shard *shard, const gw_hyper *hyper)
 {
+    if (gw_hyper_equal(hyper, &shard->options.hyper))
+        return true;
     gw_options options = shard->options;
     gw_error ignored;
-    options.hyper = push->hyper;
-    bool fits_inline = shard->chunk_count == 1 && push->data.size == gw_wire_bytes(shard->chunks);
+    options.hyper = *hyper;
+    return !gw_options_check(&options, &ignored);
+}
 
-    return push->weight >= 0 && push->weight <= GW_MAX_WEIGHT &&
-           (shard->table ? gw_batch_plausible(shard, push, true)
-                         : !push->data.size || (fits_inline && !push->empty)) &&
-           !(push->staged && options.quorum) &&
-           (gw_hyper_equal(&push->hyper, &shard->options.hyper) ||
-            !gw_options_check(&options, &ignored));
+static bool gradient_plausible(const gw_shard *shard, const gw_push_body *push)
+{
+    if (shard->table)
+        return !push->staged && !push->zero_copy && !(push->empty && push->rows) &&
+               gw_batch_plausible(shard, push->rows, push->data, true);
+    return !push->data.size || (shard->chunk_count == 1 && !push->empty &&
+                                push->data.size == gw_wire_bytes(shard->chunks));
+}
+
+bool gw_push_plausible(const gw_shard *shard, const gw_push_body *push)
+{
+    return push->weight >= 0 && push->weight <= GW_MAX_WEIGHT && gradient_plausible(shard, push) &&
+           !(push->staged && shard->options.quorum) && hyper_plausible(shard, &push->hyper);
+}
+
+bool gw_decide_plausible(const gw_shard *shard, const gw_decide_body *decide)
+{
+    return decide->scale >= 0 && decide->scale <= GW_MAX_WEIGHT &&
+           hyper_plausible(shard, &decide->hyper);
 }
 
 const gw_hyper *gw_rank_first_hyper(const gw_rank_state *rs)
@@ -75,5 +91,6 @@ void gw_push_finish(gw_rank_state *rs, const char *conflict)
     else if (shard->table && push->status && push->status != GW_ERR_LATE)
         text = shard->table->trouble.text;
     if (lane)
-        gw_lane_done(lane, shard, push->op, push->status, push->detail, text);
+        gw_lane_done(lane, shard, push->op,
+                     (gw_done_body){.status = push->status, .missed = push->missed, .text = text});
 }

@@ -8,7 +8,8 @@
 #include "server/engine/core/types.h"
 
 /* Checks the fields of a PUSH or DECIDE, other than its step. */
-bool gw_push_plausible(const gw_shard *shard, const gw_transfer *push);
+bool gw_push_plausible(const gw_shard *shard, const gw_push_body *push);
+bool gw_decide_plausible(const gw_shard *shard, const gw_decide_body *decide);
 
 /*
  * The hyperparameters that a rank starts from. Under mode=async all initial members get the same,

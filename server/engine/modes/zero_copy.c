@@ -4,16 +4,15 @@
 #include "server/engine/core/lane.h"
 
 /* The whole gradient is mapped now, so that no later use of it can fail or move another. */
-void gw_zero_copy_map(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+void gw_zero_copy_map(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     const gw_shard *shard = rs->shard;
     const gw_transport_ops *ops = lane->conn->ops;
     size_t width = gw_dtype_size(shard->spec.dtype);
-    rs->push.zero_copy =
-        push->zero_copy && !push->empty && !shard->options.wire && ops->reach &&
-        push->target.address % width == 0 &&
-        ops->reach(lane->conn, push->target.address, shard->layout.elements * width);
-    rs->push.zero_copy_at = push->target.address;
+    rs->push.zero_copy = push->zero_copy && !push->empty && !shard->options.wire && ops->reach &&
+                         push->zero_copy_at % width == 0 &&
+                         ops->reach(lane->conn, push->zero_copy_at, shard->layout.elements * width);
+    rs->push.zero_copy_at = push->zero_copy_at;
 }
 
 bool gw_zero_copy_ready(const gw_rank_state *rs)

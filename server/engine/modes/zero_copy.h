@@ -9,7 +9,7 @@
 #include "server/engine/core/pool.h"
 
 /* Makes the rank's push zero-copy if the trainer offers that and the lane can do it. */
-void gw_zero_copy_map(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push);
+void gw_zero_copy_map(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 
 /* Whether the rank has an admitted zero-copy push that can be read now. */
 bool gw_zero_copy_ready(const gw_rank_state *rs);

@@ -6,20 +6,19 @@
 
 static void refuse(gw_lane *lane, uint32_t tensor, uint64_t op)
 {
-    gw_conn_send(lane->conn,
-                 &(gw_msg){.type = GW_MSG_DONE,
-                           .transfer = {.tensor = tensor, .op = op, .status = GW_ERR_LATE}});
+    gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_DONE,
+                                       .done = {.head = {tensor, op}, .status = GW_ERR_LATE}});
 }
 
-bool gw_on_put(gw_lane *lane, const gw_transfer *put)
+bool gw_on_put(gw_lane *lane, const gw_store_body *put)
 {
-    gw_shard *shard = gw_shard_find(lane->engine, put->tensor);
+    gw_shard *shard = gw_shard_find(lane->engine, put->head.tensor);
     if (put->plane != GW_PLANE_VALUES || put->phase != GW_STORE_WRITE || put->staged ||
         put->attempt)
         return false;
     if (shard && shard->writes.lease == put->lease)
         return gw_on_store(lane, gw_lane_rank(lane, shard), put);
-    refuse(lane, put->tensor, put->op);
+    refuse(lane, put->head.tensor, put->head.op);
     return true;
 }
 

@@ -9,7 +9,7 @@
 #include "server/engine/core/types.h"
 
 /* Handles a STORE that has a lease. Returns false for a breach of protocol. */
-bool gw_on_put(gw_lane *lane, const gw_transfer *put);
+bool gw_on_put(gw_lane *lane, const gw_store_body *put);
 
 /*
  * Ends the lease, and refuses the puts that are under way, so that none is left unanswered when the

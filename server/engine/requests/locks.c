@@ -20,7 +20,7 @@ void gw_lock_note_write(const gw_rank_state *rs)
     shard->writes.open.planes |= 1U << plane;
 }
 
-static gw_lock lock_for(const gw_transfer *request)
+static gw_lock lock_for(const gw_store_body *request)
 {
     return request->staged ? GW_LOCKS_STEP : GW_LOCKS_SNAPSHOTS;
 }
@@ -35,7 +35,7 @@ void gw_lock_set(gw_rank_state *rs, gw_lock lock)
     rs->lock = lock;
 }
 
-static gw_status check_lock(const gw_shard *shard, const gw_transfer *request)
+static gw_status check_lock(const gw_shard *shard, const gw_store_body *request)
 {
     if (request->staged && !gw_phases_is_staged(shard, request->step))
         return GW_ERR_LATE;
@@ -43,14 +43,14 @@ static gw_status check_lock(const gw_shard *shard, const gw_transfer *request)
                                                                                   : GW_OK;
 }
 
-gw_status gw_lock_take(gw_rank_state *rs, const gw_transfer *request)
+gw_status gw_lock_take(gw_rank_state *rs, const gw_store_body *request)
 {
     gw_status status = check_lock(rs->shard, request);
     gw_lock_set(rs, status ? GW_UNLOCKED : lock_for(request));
     return status;
 }
 
-bool gw_on_relock(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request)
+bool gw_on_relock(gw_lane *lane, gw_rank_state *rs, const gw_store_body *request)
 {
     (void)lane;
     gw_lock_set(rs, lock_for(request));

@@ -21,12 +21,12 @@ void gw_lock_set(gw_rank_state *rs, gw_lock lock);
  * Takes the lock that a STORE asks for. Fails with GW_ERR_LATE if its staged step has ended, and
  * with GW_ERR_BUSY if a snapshot has come first.
  */
-gw_status gw_lock_take(gw_rank_state *rs, const gw_transfer *request);
+gw_status gw_lock_take(gw_rank_state *rs, const gw_store_body *request);
 
 /*
  * Handles a STORE on a suspended lane, which restores a lock that the new epoch forgot. It needs no
  * check, since no step or snapshot can have passed while the engine was recovering.
  */
-bool gw_on_relock(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request);
+bool gw_on_relock(gw_lane *lane, gw_rank_state *rs, const gw_store_body *request);
 
 #endif

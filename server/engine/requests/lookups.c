@@ -19,14 +19,12 @@ void gw_lookup_start(gw_rank_state *rs)
     gw_rank_push *request = &rs->push;
     request->state = GW_PUSH_FINISHED;
     gw_list_remove(&rs->pull.entry.link);
-    rs->pull = (gw_rank_pull){.serial = request->serial,
-                              .op = request->op,
-                              .step = request->step,
-                              .plane = request->plane};
-    gw_transfer pull = {.plane =
-                            request->plane == GW_ROWS_COUNT ? GW_PLANE_UPDATES : GW_PLANE_VALUES,
-                        .clock = request->clock,
-                        .joining = request->joining};
+    rs->pull = (gw_rank_pull){
+        .serial = request->serial, .op = request->op, .step = request->step, .verb = request->verb};
+    gw_pull_body pull = {.plane =
+                             request->verb == GW_ROWS_COUNT ? GW_PLANE_UPDATES : GW_PLANE_VALUES,
+                         .clock = request->clock,
+                         .joining = request->joining};
     if (!gw_shard_async(rs->shard) || !gw_clock_holds_back(rs, &pull))
         gw_pull_wake(rs);
 }
@@ -39,23 +37,20 @@ static uint64_t count_rows(const gw_shard *shard)
     return count;
 }
 
-/*
- * The DONE's `detail` is the number of rows for a count, and otherwise of pieces that will not
- * come.
- */
 static void answer(gw_lane *lane, gw_rank_state *rs)
 {
     gw_shard *shard = rs->shard;
-    gw_status status = rs->push.status;
-    uint64_t detail = rs->pull.plane == GW_ROWS_COUNT
-                          ? count_rows(shard)
-                          : gw_pieces(rs->push.rows, piece_rows(shard)) - rs->pull.cursor;
-    if (gw_shard_async(shard) && !shard->chunks->index && rs->pull.plane == GW_ROWS_PULL)
+    gw_done_body done = {.status = rs->push.status,
+                         .text = rs->push.status ? shard->table->trouble.text : ""};
+    if (rs->pull.verb == GW_ROWS_COUNT)
+        done.count = count_rows(shard);
+    else
+        done.missed = gw_pieces(rs->push.rows, piece_rows(shard)) - rs->pull.cursor;
+    if (gw_shard_async(shard) && !shard->chunks->index && rs->pull.verb == GW_ROWS_PULL)
         gw_clock_note_read(rs, shard->chunks->updates);
     gw_list_remove(&rs->pull.entry.link);
     gw_batch_free(shard->engine, &rs->batch);
-    gw_lane_done(lane, shard, rs->pull.op, status, detail,
-                 status ? shard->table->trouble.text : "");
+    gw_lane_done(lane, shard, rs->pull.op, done);
 }
 
 /* Reads the rows of one bucket. A pull also creates missing rows, if they need no admission. */
@@ -63,7 +58,7 @@ static void read_run(gw_rank_state *rs, gw_chunk *chunk, const gw_row_list *run)
 {
     gw_shard *shard = rs->shard;
     uint64_t cost = gw_record_cost(&shard->table->buckets, GW_SET_ROWS);
-    bool creates = rs->pull.plane == GW_ROWS_PULL && shard->options.sparse.admit_after == 1 &&
+    bool creates = rs->pull.verb == GW_ROWS_PULL && shard->options.sparse.admit_after == 1 &&
                    gw_engine_may_copy(shard->engine, 0);
     uint64_t room = creates ? gw_table_room(shard, run->count * cost) : 0;
     size_t missing = gw_bucket_read(chunk->bucket, run, chunk->step, room / cost);
@@ -107,10 +102,9 @@ static void send_piece(gw_lane *lane, gw_rank_state *rs, uint32_t first, gw_bloc
     lane->conn->ops->send(lane->conn,
                           &(gw_msg){.type = GW_MSG_VALUES,
                                     .payload = bytes,
-                                    .transfer = {.tensor = shard->tensor,
-                                                 .op = rs->pull.op,
-                                                 .step = shard->step,
-                                                 .chunk = rs->pull.cursor++}},
+                                    .values = {.head = {shard->tensor, rs->pull.op},
+                                               .step = shard->step,
+                                               .chunk = rs->pull.cursor++}},
                           &(gw_payload){.span = (*hold)->span, .cookie = hold});
 }
 

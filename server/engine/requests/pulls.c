@@ -9,27 +9,26 @@
 #include "server/engine/modes/async/clocks.h"
 #include "server/engine/requests/lookups.h"
 
-static void answer(gw_lane *lane, gw_rank_state *rs, gw_status status, uint64_t detail,
-                   const char *text)
+static void answer(gw_lane *lane, gw_rank_state *rs, gw_done_body done)
 {
     gw_list_remove(&rs->pull.entry.link);
-    gw_lane_done(lane, rs->shard, rs->pull.op, status, detail, text);
+    gw_lane_done(lane, rs->shard, rs->pull.op, done);
 }
 
-bool gw_on_pull(gw_lane *lane, gw_rank_state *rs, const gw_transfer *pull)
+bool gw_on_pull(gw_lane *lane, gw_rank_state *rs, const gw_pull_body *pull)
 {
     const gw_shard *shard = rs->shard;
     if (shard->table || (pull->plane < GW_PLANE_COUNT && !gw_plane_name(&shard->spec, pull->plane)))
         return false;
     gw_list_remove(&rs->pull.entry.link);
     rs->pull = (gw_rank_pull){.serial = lane->open.serial,
-                              .op = pull->op,
+                              .op = pull->head.op,
                               .step = pull->step,
                               .plane = pull->plane,
                               .narrow = pull->narrow && pull->plane == GW_PLANE_VALUES &&
                                         shard->spec.options.wire};
     if (pull->whole_only && shard->writes.half_written == shard->step + 1) {
-        answer(lane, rs, GW_ERR_JOB, 0, "");
+        answer(lane, rs, (gw_done_body){.status = GW_ERR_JOB});
         return true;
     }
     if (gw_shard_async(shard) && gw_clock_holds_back(rs, pull))
@@ -41,7 +40,7 @@ bool gw_on_pull(gw_lane *lane, gw_rank_state *rs, const gw_transfer *pull)
     uint64_t updates = 0;
     for (uint32_t i = 0; i < shard->chunk_count; i++)
         updates = GW_MAX(updates, shard->chunks[i].updates);
-    answer(lane, rs, GW_OK, updates, "");
+    answer(lane, rs, (gw_done_body){.count = updates});
     return true;
 }
 
@@ -83,21 +82,22 @@ static void send_chunk(gw_lane *lane, gw_rank_state *rs, gw_block **hold)
     gw_error err;
     GW_ASSERT(rs->pull.cursor < shard->chunk_count && !*hold);
     if (of_mean && (chunk->step != rs->pull.step || !chunk->prepared)) {
-        answer(lane, rs, GW_ERR_LATE, shard->chunk_count - rs->pull.cursor, "");
+        answer(
+            lane, rs,
+            (gw_done_body){.status = GW_ERR_LATE, .missed = shard->chunk_count - rs->pull.cursor});
     } else if (!gw_chunk_has_applied(chunk, rs->rank, rs->pull.step)) {
         gw_pull_wait(rs);
     } else if (!chunk->has_values && !of_mean) {
-        answer(lane, rs, GW_ERR_NO_VALUES, 0, "");
+        answer(lane, rs, (gw_done_body){.status = GW_ERR_NO_VALUES});
     } else if (!(*hold = hold_published(chunk, &rs->pull, &overflow, &err))) {
-        answer(lane, rs, err.status, 0, err.text);
+        answer(lane, rs, (gw_done_body){.status = err.status, .text = err.text});
     } else {
         gw_msg values = {.type = GW_MSG_VALUES,
                          .payload = (*hold)->bytes,
-                         .transfer = {.tensor = shard->tensor,
-                                      .op = rs->pull.op,
-                                      .step = chunk->step,
-                                      .chunk = chunk->index,
-                                      .overflow = overflow}};
+                         .values = {.head = {shard->tensor, rs->pull.op},
+                                    .step = chunk->step,
+                                    .chunk = chunk->index,
+                                    .overflow = overflow}};
         lane->conn->ops->send(lane->conn, &values,
                               &(gw_payload){.span = (*hold)->span, .cookie = hold});
         lane->engine->report.bytes_out += values.payload;

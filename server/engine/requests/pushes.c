@@ -31,7 +31,7 @@ static void take_inline(gw_rank_state *rs, gw_bytes data)
     mode->take(rs, chunk, buffer);
 }
 
-bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     gw_announced announced = rs->shard->mode->announce(lane, rs, push);
     if (announced == GW_ANNOUNCED_NEW && push->data.size)

@@ -8,7 +8,7 @@
 #include "server/engine/core/pool.h"
 
 /* Handles PUSH. Returns false for a breach of protocol. */
-bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push);
+bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 
 /* Deals with the push's next chunk. Returns false if the lane has to wait. */
 bool gw_push_grant_one(gw_lane *lane, gw_rank_state *rs);

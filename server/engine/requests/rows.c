@@ -21,7 +21,7 @@
 
 static bool looks_up(const gw_rank_push *push)
 {
-    return push->state == GW_PUSH_STORING && push->plane != GW_ROWS_WRITE;
+    return push->state == GW_PUSH_STORING && push->verb != GW_ROWS_WRITE;
 }
 
 static uint64_t bytes_due(const gw_rank_state *rs)
@@ -225,12 +225,12 @@ void gw_rows_take_piece(gw_rank_state *rs, const gw_recv_buffer *buffer)
 /* ---- Lookups and writes ---- */
 
 /* A write that is done is not carried out again for a repeat, since a step may have followed it. */
-bool gw_on_rows(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request)
+bool gw_on_rows(gw_lane *lane, gw_rank_state *rs, const gw_rows_body *request)
 {
     gw_rank_push *push = &rs->push;
-    bool repeat = gw_push_is_repeat(rs, request), idle = gw_rank_is_idle(rs);
-    bool writes = request->plane == GW_ROWS_WRITE;
-    if (!rs->shard->table || !gw_batch_plausible(rs->shard, request, writes) ||
+    bool repeat = gw_push_is_repeat(rs, &request->head), idle = gw_rank_is_idle(rs);
+    bool writes = request->verb == GW_ROWS_WRITE;
+    if (!rs->shard->table || !gw_batch_plausible(rs->shard, request->rows, request->data, writes) ||
         (repeat ? push->serial == lane->open.serial || (!idle && push->state != GW_PUSH_STORING)
                 : !idle))
         return false;
@@ -242,12 +242,12 @@ bool gw_on_rows(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request)
     gw_list_remove(&rs->pull.entry.link);
     gw_list_remove(&push->entry.link);
     *push = (gw_rank_push){.serial = lane->open.serial,
-                           .op = request->op,
+                           .op = request->head.op,
                            .step = request->step,
                            .clock = request->clock,
                            .joining = request->joining,
                            .state = GW_PUSH_STORING,
-                           .plane = request->plane,
+                           .verb = request->verb,
                            .rows = request->rows};
     if (request->data.size)
         gw_rows_take_inline(rs, request->data);

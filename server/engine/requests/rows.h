@@ -24,6 +24,6 @@ bool gw_rows_grant_one(gw_lane *lane, gw_rank_state *rs);
 void gw_rows_take_piece(gw_rank_state *rs, const gw_recv_buffer *buffer);
 
 /* Handles ROWS. Returns false for a breach of protocol. */
-bool gw_on_rows(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request);
+bool gw_on_rows(gw_lane *lane, gw_rank_state *rs, const gw_rows_body *request);
 
 #endif

@@ -22,7 +22,7 @@ static void answer(gw_rank_state *rs, gw_status status)
 {
     gw_lane *lane = gw_rank_lane(rs, rs->store.serial);
     if (lane)
-        gw_lane_done(lane, rs->shard, rs->store.op, status, 0, "");
+        gw_lane_done(lane, rs->shard, rs->store.op, (gw_done_body){.status = status});
 }
 
 /* ---- Fetching the chunks ---- */
@@ -142,9 +142,8 @@ static void tell_squares(gw_lane *lane, const gw_shard *shard, uint64_t op)
     for (uint32_t i = 0; i < shard->chunk_count; i++)
         gw_squares_add(&squares, shard->chunks[i].staging.square);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_STAGED,
-                                       .transfer = {.tensor = shard->tensor,
-                                                    .op = op,
-                                                    .data = {&squares, sizeof squares}}});
+                                       .staged = {.head = {shard->tensor, op},
+                                                  .squares = {&squares, sizeof squares}}});
 }
 
 static void finish(gw_rank_state *rs)
@@ -211,23 +210,23 @@ static void spoil_mean(gw_shard *shard, uint64_t number)
     }
 }
 
-/* The request's status says why the trainer gives up, if it does. */
-static void unlock(gw_rank_state *rs, const gw_transfer *request)
+/* The request's outcome says why the trainer gives up, if it does. */
+static void unlock(gw_rank_state *rs, const gw_store_body *request)
 {
     gw_rank_store *store = &rs->store;
-    if (request->status == GW_ERR_NONFINITE && rs->lock == GW_LOCKS_STEP)
+    if (request->outcome == GW_ERR_NONFINITE && rs->lock == GW_LOCKS_STEP)
         spoil_mean(rs->shard, store->write.number);
     if (rs->lock == GW_LOCKS_STEP)
         gw_shard_mark_dirty(rs->shard);
-    if (rs->lock && !request->status)
+    if (rs->lock && !request->outcome)
         rs->shard->writes.open.planes &= ~(1U << store->write.plane);
     gw_lock_set(rs, GW_UNLOCKED);
-    store->state = request->status == GW_ERR_NONFINITE ? GW_STORE_COPYING
-                   : request->status == GW_ERR_BUSY    ? GW_STORE_BACKING_OFF
-                                                       : GW_STORE_FINISHED;
+    store->state = request->outcome == GW_ERR_NONFINITE ? GW_STORE_COPYING
+                   : request->outcome == GW_ERR_BUSY    ? GW_STORE_BACKING_OFF
+                                                        : GW_STORE_FINISHED;
 }
 
-static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_transfer *request)
+static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_store_body *request)
 {
     const gw_rank_store *last = &rs->store;
     const gw_shard *shard = rs->shard;
@@ -237,27 +236,29 @@ static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_tran
     bool needs_lock = request->staged && request->phase == GW_STORE_WRITE;
     return known && !shard->table && (!needs_lock || rs->lock == GW_LOCKS_STEP) &&
            (last->state == GW_STORE_FINISHED ||
-            (last->op == request->op && last->serial != lane->open.serial));
+            (last->op == request->head.op && last->serial != lane->open.serial));
 }
 
 /* An unfinished write that is repeated on a new lane starts over, and writes the same bytes. */
-bool gw_on_store(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request)
+bool gw_on_store(gw_lane *lane, gw_rank_state *rs, const gw_store_body *request)
 {
     gw_shard *shard = rs->shard;
     gw_rank_store *store = &rs->store;
     if (!is_valid(lane, rs, request))
         return false;
-    bool written = store->state == GW_STORE_FINISHED && store->op == request->op &&
+    bool written = store->state == GW_STORE_FINISHED && store->op == request->head.op &&
                    store->phase == GW_STORE_WRITE;
     gw_list_remove(&store->entry.link);
-    *store = (gw_rank_store){.serial = lane->open.serial,
-                             .op = request->op,
-                             .phase = request->phase,
-                             .attempt = request->attempt,
-                             .write = {.plane = request->plane,
-                                       .writer = request->staged ? 1 + rs->rank : 0,
-                                       .number = request->detail,
-                                       .keeps_master = request->keeps_master}};
+    *store =
+        (gw_rank_store){.serial = lane->open.serial,
+                        .op = request->head.op,
+                        .phase = request->phase,
+                        .attempt = request->attempt,
+                        .write = {.plane = request->plane,
+                                  .writer = request->staged ? 1 + rs->rank : 0,
+                                  .number = request->plane == GW_PLANE_MEAN ? request->replacement
+                                                                            : request->updates,
+                                  .keeps_master = request->keeps_master}};
     shard->writes.attempt = GW_MAX(shard->writes.attempt, request->attempt);
     gw_status status = GW_OK;
     if (request->phase == GW_STORE_LOCK) {

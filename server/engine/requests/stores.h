@@ -23,6 +23,6 @@ void gw_stores_review(gw_shard *shard);
 void gw_store_cancel(gw_rank_state *rs);
 
 /* Handles a STORE in any of its phases: lock, write or unlock. */
-bool gw_on_store(gw_lane *lane, gw_rank_state *rs, const gw_transfer *request);
+bool gw_on_store(gw_lane *lane, gw_rank_state *rs, const gw_store_body *request);
 
 #endif

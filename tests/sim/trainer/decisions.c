@@ -21,8 +21,8 @@ void sim_decisions_observe(const sim_conn *conn, const gw_msg *msg)
     if (msg->type != GW_MSG_DECIDE)
         return;
     decision *made = SIM_NEW(decision);
-    *made = (decision){decisions, conn->peer->process, msg->transfer.tensor, msg->transfer.step,
-                       conn->view};
+    *made =
+        (decision){decisions, conn->peer->process, msg->head.tensor, msg->decide.step, conn->view};
     decisions = made;
 }
 

@@ -36,11 +36,11 @@ void sim_survivor_observe(sim_process *process, const gw_msg *msg)
         return;
     sim_trainer *t = GW_OWNER(process, sim_trainer, process);
     for (uint32_t i = 0; t->surviving && i < plan.tensor_count; i++) {
-        if (!sim_survivor_reads(t, i) || t->handles[i].id != msg->transfer.tensor)
+        if (!sim_survivor_reads(t, i) || t->handles[i].id != msg->head.tensor)
             continue;
-        if (t->sent_at[i] && t->sent_at[i] != msg->transfer.step + 1)
+        if (t->sent_at[i] && t->sent_at[i] != msg->values.step + 1)
             t->torn |= 1U << i;
-        t->sent_at[i] = msg->transfer.step + 1;
+        t->sent_at[i] = msg->values.step + 1;
     }
 }
 

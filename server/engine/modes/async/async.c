@@ -180,39 +180,38 @@ static void sweep(gw_shard *shard)
 /* ---- Messages ---- */
 
 /* Tells the rank which number its next push has, and its clock. */
-static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter)
+static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_enter_body *enter)
 {
     const gw_shard *shard = rs->shard;
-    gw_msg entered = {.type = GW_MSG_ENTERED,
-                      .transfer = {.tensor = shard->tensor,
-                                   .op = enter->op,
-                                   .detail = shard->step,
-                                   .hyper = *gw_rank_first_hyper(rs)}};
+    gw_msg msg = {.type = GW_MSG_ENTERED,
+                  .entered = {.head = {shard->tensor, enter->head.op},
+                              .shard_step = shard->step,
+                              .hyper = *gw_rank_first_hyper(rs)}};
     if (rs->push.state == GW_PUSH_ADMITTED)
         return false;
     for (const gw_chunk *chunk = shard->chunks; chunk < shard->chunks + shard->chunk_count; chunk++)
-        entered.transfer.step = GW_MAX(entered.transfer.step, last_taken(chunk, rs->rank));
-    entered.transfer.clock = gw_clock_start(rs);
-    gw_conn_send(lane->conn, &entered);
+        msg.entered.step = GW_MAX(msg.entered.step, last_taken(chunk, rs->rank));
+    msg.entered.clock = gw_clock_start(rs);
+    gw_conn_send(lane->conn, &msg);
     return true;
 }
 
-static void on_resume(gw_rank_state *rs, const gw_transfer *resume)
+static void on_resume(gw_rank_state *rs, const gw_push_body *resume)
 {
     gw_clock_advance(rs, resume->clock);
 }
 
-static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_transfer *skip)
+static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_skip_body *skip)
 {
     (void)lane;
     gw_clock_advance(rs, skip->clock);
     return true;
 }
 
-static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_transfer *push)
+static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_push_body *push)
 {
     const gw_rank_push *last = &rs->push;
-    bool repeat = gw_push_is_repeat(rs, push), idle = gw_rank_is_idle(rs);
+    bool repeat = gw_push_is_repeat(rs, &push->head), idle = gw_rank_is_idle(rs);
     return (repeat ? last->serial != lane->open.serial && last->state != GW_PUSH_STORING : idle) &&
            push->clock && !push->staged && push->step <= INT64_MAX &&
            gw_push_plausible(rs->shard, push);
@@ -221,17 +220,17 @@ static bool is_valid(const gw_lane *lane, const gw_rank_state *rs, const gw_tran
 /*
  * A repeat is treated as any push, since the chunks know what they have. Only its status is kept.
  */
-static gw_announced announce(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+static gw_announced announce(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     gw_shard *shard = rs->shard;
-    bool repeat = rs->push.op == push->op, may_be_repeat = rs->push.state == GW_PUSH_NONE;
+    bool repeat = rs->push.op == push->head.op, may_be_repeat = rs->push.state == GW_PUSH_NONE;
     if (!is_valid(lane, rs, push))
         return GW_ANNOUNCED_INVALID;
     if (!gw_rank_keep_hyper(rs, &push->hyper))
         return GW_ANNOUNCED_DONE;
     gw_list_remove(&rs->push.entry.link);
     rs->push = (gw_rank_push){.serial = lane->open.serial,
-                              .op = push->op,
+                              .op = push->head.op,
                               .step = push->step,
                               .clock = push->clock,
                               .weight = push->weight,

@@ -70,7 +70,7 @@ static void review(gw_rank_state *held)
     gw_pull_wake(held);
 }
 
-static bool is_too_far_ahead(gw_rank_state *rs, const gw_transfer *pull)
+static bool is_too_far_ahead(gw_rank_state *rs, const gw_pull_body *pull)
 {
     gw_shard *shard = rs->shard;
     gw_rank_clock *clock = rs->clock;
@@ -90,7 +90,7 @@ static bool is_too_far_ahead(gw_rank_state *rs, const gw_transfer *pull)
     return true;
 }
 
-bool gw_clock_holds_back(gw_rank_state *rs, const gw_transfer *pull)
+bool gw_clock_holds_back(gw_rank_state *rs, const gw_pull_body *pull)
 {
     /* With no push under way, all that the pull counts are applied, here or by an earlier owner. */
     if (pull->clock && rs->push.state != GW_PUSH_ADMITTED)
@@ -141,9 +141,9 @@ static void remind(const gw_rank_state *held, gw_time now)
         return;
     laggard->clock->reminded = now;
     gw_conn_send(peer->lane->conn, &(gw_msg){.type = GW_MSG_AWAITED,
-                                             .transfer = {.tensor = shard->tensor,
-                                                          .barriers = peer_of(held)->entered,
-                                                          .clock = held->clock->needed}});
+                                             .awaited = {.head.tensor = shard->tensor,
+                                                         .barriers = peer_of(held)->entered,
+                                                         .clock = held->clock->needed}});
 }
 
 void gw_clocks_tick(gw_engine *engine)

@@ -37,7 +37,7 @@ typedef struct gw_async_shard {
 void gw_clock_reset(gw_rank_state *rs);
 
 /* Whether a pull must wait, given its `clock` and `joining`. If so, it is woken once it may go. */
-bool gw_clock_holds_back(gw_rank_state *rs, const gw_transfer *pull);
+bool gw_clock_holds_back(gw_rank_state *rs, const gw_pull_body *pull);
 
 /* Call this after a rank has left the job or entered a barrier. */
 void gw_clocks_review(gw_engine *engine);

@@ -33,7 +33,8 @@ typedef struct gw_upload {
     gw_upload_state state;
     uint32_t number, incarnation, cursor;
     uint32_t confirmed; /* chunks that it has sent, or matched by checksum */
-    uint64_t serial, op, round, detail;
+    uint64_t serial, op, round;
+    uint64_t nonfinite_at; /* the index of its first element that is not finite */
     gw_status status;
 } gw_upload;
 

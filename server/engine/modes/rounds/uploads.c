@@ -38,7 +38,9 @@ static void finish(gw_upload *upload, gw_status status)
     if (!lane)
         return;
     const char *text = status == GW_ERR_STORAGE ? shard->engine->rounds->trouble.text : "";
-    gw_lane_done(lane, shard, upload->op, status, upload->detail, text);
+    gw_lane_done(
+        lane, shard, upload->op,
+        (gw_done_body){.status = status, .nonfinite_at = upload->nonfinite_at, .text = text});
 }
 
 static void finish_if_whole(gw_upload *upload)
@@ -94,14 +96,14 @@ static gw_upload *upload_for(gw_shard *shard, uint32_t rank)
 }
 
 /* A repeat on a new lane is asked only for what it has not confirmed. */
-bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     gw_shard *shard = rs->shard;
     gw_upload *upload = upload_for(shard, rs->rank);
     if (!upload)
         return true;
     bool same_process = upload->state && upload->incarnation == lane->open.incarnation;
-    bool repeat = same_process && upload->op == push->op;
+    bool repeat = same_process && upload->op == push->head.op;
     if (repeat ? upload->serial == lane->open.serial
                : same_process && upload->state == GW_UPLOAD_PENDING)
         return false;
@@ -111,7 +113,7 @@ bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
         upload->number++;
         upload->confirmed = 0;
         upload->incarnation = lane->open.incarnation;
-        upload->op = push->op;
+        upload->op = push->head.op;
         upload->round = push->step;
     }
     upload->serial = lane->open.serial;
@@ -140,10 +142,9 @@ static void grant(gw_lane *lane, const gw_upload *upload, gw_recv_buffer *buffer
     uint32_t bytes = gw_upload_bytes(&shard->chunks[position]);
     gw_buffer_grant(lane, buffer, position, bytes,
                     &(gw_msg){.type = kept->push ? GW_MSG_CHECK : GW_MSG_GRANT,
-                              .transfer = {.tensor = shard->tensor,
-                                           .op = upload->op,
-                                           .chunk = shard->chunks[position].index,
-                                           .detail = kept->push ? checksum_of(kept, bytes) : 0}});
+                              .grant = {.head = {shard->tensor, upload->op},
+                                        .chunk = shard->chunks[position].index,
+                                        .checksum = kept->push ? checksum_of(kept, bytes) : 0}});
 }
 
 /* Deals with the upload's next chunk. Returns false if the lane has to wait. */
@@ -207,7 +208,7 @@ static gw_upload *awaiting(const gw_lane *lane, const gw_recv_buffer *buffer)
 
 /* ---- Arrivals ---- */
 
-/* If not, it leaves the index of the first bad element in the upload's `detail`. */
+/* If not, it leaves the index of the first bad element in the upload's `nonfinite_at`. */
 static bool all_finite(gw_upload *upload, const gw_chunk *chunk, const void *data)
 {
     const gw_shard *shard = upload->shard;
@@ -217,7 +218,7 @@ static bool all_finite(gw_upload *upload, const gw_chunk *chunk, const void *dat
         return true;
     gw_dtype dtype = scaled ? GW_F32 : shard->spec.dtype;
     size_t at = gw_find_nonfinite(dtype, dtype, data, count);
-    upload->detail =
+    upload->nonfinite_at =
         gw_chunk_first(&shard->layout, chunk->index) + at * (scaled ? GW_DELTA_BLOCK : 1);
     return at == count;
 }
@@ -263,11 +264,11 @@ bool gw_uploads_take(gw_lane *lane, gw_recv_buffer *buffer)
     return true;
 }
 
-bool gw_on_keep(gw_lane *lane, const gw_transfer *keep)
+bool gw_on_keep(gw_lane *lane, const gw_data_body *keep)
 {
     gw_engine *engine = lane->engine;
     gw_recv_buffer *buffer =
-        keep->slot < engine->config.slots ? &engine->pool.buffers[keep->slot] : NULL;
+        keep->buffer < engine->config.slots ? &engine->pool.buffers[keep->buffer] : NULL;
     if (!buffer || buffer->lane != lane)
         return false;
     gw_upload *upload = awaiting(lane, buffer);

@@ -11,7 +11,7 @@
 void gw_uploads_review(gw_engine *engine);
 
 /* Handles PUSH. Returns false for a breach of protocol. */
-bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push);
+bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 
 /* Grants buffers to the lane's uploads until its window or the pool runs out. */
 void gw_uploads_grant(gw_lane *lane);
@@ -22,7 +22,7 @@ void gw_uploads_grant(gw_lane *lane);
 bool gw_uploads_take(gw_lane *lane, gw_recv_buffer *buffer);
 
 /* Handles KEEP, which answers a CHECK. Returns false for a breach of protocol. */
-bool gw_on_keep(gw_lane *lane, const gw_transfer *keep);
+bool gw_on_keep(gw_lane *lane, const gw_data_body *keep);
 
 /* The host has finished a GW_SPILL_WRITE. */
 void gw_uploads_written(gw_engine *engine, gw_spill_job *job, const gw_error *outcome);

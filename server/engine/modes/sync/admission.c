@@ -23,7 +23,7 @@ void gw_admission_finish(gw_rank_state *rs)
         push->status = GW_ERR_MISMATCH;
     } else if (missed && !push->status) {
         push->status = GW_ERR_LATE;
-        push->detail = missed;
+        push->missed = missed;
     }
     gw_phases_finish_push(rs);
 }
@@ -73,7 +73,7 @@ static void admit(gw_rank_state *rs, const gw_hyper *hyper)
 }
 
 /* Takes the same push on a new lane: what was counted stays so, and the rest is asked for again. */
-static bool repeat(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+static bool repeat(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     if (rs->push.serial == lane->open.serial)
         return false;
@@ -95,11 +95,11 @@ static void park(gw_rank_state *rs, const gw_hyper *hyper)
     gw_shard_mark_dirty(rs->shard); /* the open step may wait for nobody */
 }
 
-static gw_rank_push record_of(const gw_lane *lane, const gw_transfer *push)
+static gw_rank_push record_of(const gw_lane *lane, const gw_push_body *push)
 {
     return (gw_rank_push){.serial = lane->open.serial,
-                          .op = push->op,
-                          .told = !push->op, /* a RESUME has no op, and has had its STAGED */
+                          .op = push->head.op,
+                          .told = !push->head.op, /* a RESUME has no op, and has had its STAGED */
                           .step = push->step,
                           .barriers = push->barriers,
                           .weight = push->weight,
@@ -113,10 +113,10 @@ static gw_rank_push record_of(const gw_lane *lane, const gw_transfer *push)
                           .program_decides = push->program_decides};
 }
 
-gw_announced gw_admission_announce(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push)
+gw_announced gw_admission_announce(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 {
     gw_shard *shard = rs->shard;
-    if (gw_push_is_repeat(rs, push))
+    if (gw_push_is_repeat(rs, &push->head))
         return repeat(lane, rs, push) ? GW_ANNOUNCED_DONE : GW_ANNOUNCED_INVALID;
     if (!gw_rank_is_idle(rs) || !gw_step_accepts(shard, push))
         return GW_ANNOUNCED_INVALID;

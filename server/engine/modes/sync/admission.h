@@ -8,7 +8,7 @@
 void gw_admission_finish(gw_rank_state *rs);
 
 /* The `announce` of gw_mode_ops. */
-gw_announced gw_admission_announce(gw_lane *lane, gw_rank_state *rs, const gw_transfer *push);
+gw_announced gw_admission_announce(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 
 /*
  * After a step has closed: begins the next if any push is parked, and admits those that are for it.

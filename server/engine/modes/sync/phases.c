@@ -44,12 +44,11 @@ void gw_phases_tell_staged(gw_rank_state *rs)
     gw_conn_send(
         lane->conn,
         &(gw_msg){.type = GW_MSG_STAGED,
-                  .transfer = {.tensor = shard->tensor,
-                               .op = push->op,
-                               .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
-                               .detail = push->detail,
-                               .empty = !trains_for(rs),
-                               .data = {squares_for(rs), sizeof(gw_squares)}}});
+                  .staged = {.head = {shard->tensor, push->op},
+                             .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
+                             .missed = push->missed,
+                             .no_gradient = !trains_for(rs),
+                             .squares = {squares_for(rs), sizeof(gw_squares)}}});
 }
 
 void gw_phases_finish_push(gw_rank_state *rs)
@@ -205,7 +204,7 @@ void gw_phases_tick(gw_shard *shard)
     for (gw_rank_state *rs = ranks; holds_up && rs < end; rs++) {
         if (rs->push.state == GW_PUSH_ADMITTED) {
             rs->push.status = GW_ERR_LATE;
-            rs->push.detail = shard->chunk_count;
+            rs->push.missed = shard->chunk_count;
         }
     }
     shard->sync->phases.resolved = holds_up;
@@ -222,7 +221,7 @@ static void describe(char *out, size_t size, bool applies, double scale)
 }
 
 /* Takes a decision. Initial members must agree with each other, and override replacements. */
-static void hear(gw_rank_state *rs, const gw_transfer *decide)
+static void hear(gw_rank_state *rs, const gw_decide_body *decide)
 {
     gw_shard *shard = rs->shard;
     gw_phases *phases = &shard->sync->phases;
@@ -236,30 +235,30 @@ static void hear(gw_rank_state *rs, const gw_transfer *decide)
         phases->entered = shard->engine->peers[rs->rank].entered;
         phases->applies = applies;
         phases->only_if_replaced = decide->decision == GW_DECISION_APPLY_IF_REPLACED;
-        phases->scale = decide->weight;
+        phases->scale = decide->scale;
         shard->sync->first_rank = rs->rank;
         gw_step_offer_hyper(shard, rs->rank, precedence, &decide->hyper);
     } else if (authority == GW_INITIAL_MEMBER &&
-               (applies != phases->applies || (applies && decide->weight != phases->scale))) {
+               (applies != phases->applies || (applies && decide->scale != phases->scale))) {
         char first[64], second[64];
         describe(first, sizeof first, phases->applies, phases->scale);
-        describe(second, sizeof second, applies, decide->weight);
+        describe(second, sizeof second, applies, decide->scale);
         gw_step_conflict(shard, shard->sync->first_rank, first, rs->rank, second);
     } else if (authority == GW_INITIAL_MEMBER && applies) {
         gw_step_offer_hyper(shard, rs->rank, precedence, &decide->hyper);
     }
 }
 
-bool gw_on_decide(gw_lane *lane, gw_rank_state *rs, const gw_transfer *decide)
+bool gw_on_decide(gw_lane *lane, gw_rank_state *rs, const gw_decide_body *decide)
 {
     gw_shard *shard = rs->shard;
     gw_rank_push *push = &rs->push;
     bool repeat = push->decided;
     if (!push->staged || !push->told || push->step != decide->step ||
-        (repeat && push->serial == lane->open.serial) || !gw_step_accepts(shard, decide))
+        (repeat && push->serial == lane->open.serial) || !gw_decide_plausible(shard, decide))
         return false;
     push->serial = lane->open.serial;
-    push->op = decide->op;
+    push->op = decide->head.op;
     push->decided = true;
     if (push->state == GW_PUSH_FINISHED)
         gw_phases_finish_push(rs);

@@ -33,6 +33,6 @@ void gw_phases_review(gw_shard *shard);
 void gw_phases_tick(gw_shard *shard);
 
 /* Handles DECIDE. Returns false for a breach of protocol. */
-bool gw_on_decide(gw_lane *lane, gw_rank_state *rs, const gw_transfer *decide);
+bool gw_on_decide(gw_lane *lane, gw_rank_state *rs, const gw_decide_body *decide);
 
 #endif

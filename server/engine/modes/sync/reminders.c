@@ -19,7 +19,7 @@ void gw_remind_rank(gw_rank_state *rs)
     rs->sync->reminded = shard->step + 1;
     gw_conn_send(peer->lane->conn,
                  &(gw_msg){.type = GW_MSG_AWAITED,
-                           .transfer = {.tensor = shard->tensor, .step = shard->step}});
+                           .awaited = {.head.tensor = shard->tensor, .step = shard->step}});
 }
 
 bool gw_rank_is_pushing(const gw_rank_state *rs)

@@ -102,7 +102,7 @@ uint32_t gw_chunk_first_missing(const gw_chunk *chunk)
     return UINT32_MAX;
 }
 
-bool gw_step_accepts(const gw_shard *shard, const gw_transfer *push)
+bool gw_step_accepts(const gw_shard *shard, const gw_push_body *push)
 {
     return push->step <= shard->step + GW_MAX_LEAD && gw_push_plausible(shard, push);
 }

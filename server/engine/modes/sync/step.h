@@ -109,8 +109,8 @@ void gw_step_review_rank(gw_rank_state *rs);
 /* The lowest rank that the chunk waits for, or UINT32_MAX if it has them all. */
 uint32_t gw_chunk_first_missing(const gw_chunk *chunk);
 
-/* Checks the fields of a PUSH or DECIDE. */
-bool gw_step_accepts(const gw_shard *shard, const gw_transfer *push);
+/* Checks the fields of a PUSH. */
+bool gw_step_accepts(const gw_shard *shard, const gw_push_body *push);
 
 /* The first step at which all of the shard's chunks can stand together, for a snapshot. */
 uint64_t gw_step_next_whole(const gw_shard *shard);

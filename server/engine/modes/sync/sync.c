@@ -16,7 +16,7 @@
 /* ---- Messages ---- */
 
 /* Names the first step that the rank may push. From now on that cannot close without it. */
-static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter)
+static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_enter_body *enter)
 {
     const gw_shard *shard = rs->shard;
 
@@ -27,16 +27,15 @@ static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_transfer *enter)
     step = GW_MAX(step, shard->sync->first_free);
     rs->sync->from = rs->sync->from == GW_NO_STEP ? step : GW_MAX(rs->sync->from, step);
     gw_conn_send(lane->conn, &(gw_msg){.type = GW_MSG_ENTERED,
-                                       .transfer = {.tensor = shard->tensor,
-                                                    .op = enter->op,
-                                                    .step = rs->sync->from,
-                                                    .detail = shard->step,
-                                                    .hyper = *gw_rank_first_hyper(rs)}});
+                                       .entered = {.head = {shard->tensor, enter->head.op},
+                                                   .step = rs->sync->from,
+                                                   .shard_step = shard->step,
+                                                   .hyper = *gw_rank_first_hyper(rs)}});
     return true;
 }
 
 /* No step below the one named waits for the rank any longer. */
-static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_transfer *skip)
+static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_skip_body *skip)
 {
     (void)lane;
 
@@ -47,7 +46,7 @@ static bool on_skip(gw_lane *lane, gw_rank_state *rs, const gw_transfer *skip)
     return true;
 }
 
-static void on_resume(gw_rank_state *rs, const gw_transfer *resume)
+static void on_resume(gw_rank_state *rs, const gw_push_body *resume)
 {
     if (rs->push.state != GW_PUSH_NONE)
         return;
