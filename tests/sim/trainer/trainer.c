@@ -197,7 +197,7 @@ void sim_trainer_join(uint32_t rank)
 uint32_t sim_trainer_barriers(const sim_process *process)
 {
     const sim_trainer *t = GW_OWNER(process, const sim_trainer, process);
-    return t->done ? next_call(t)[-1].epoch : 0;
+    return t->done && !process->ended ? next_call(t)[-1].epoch : 0;
 }
 
 void sim_trainer_abort(sim_process *process)

@@ -10,7 +10,7 @@ void sim_trainer_start(uint32_t rank);
 /* Starts a newcomer, which no launcher knows of. The rank may be GW_ANY_RANK. */
 void sim_trainer_join(uint32_t rank);
 
-/* How many barriers the program has passed. */
+/* How many barriers the program has passed, or 0 once it has ended. */
 uint32_t sim_trainer_barriers(const sim_process *process);
 
 /* The program calls gw_abort(). */
