@@ -149,8 +149,8 @@ static void on_message(gw_session *session, const gw_msg *msg)
         gw_arrays_found(t, &msg->declaration);
         break;
     case GW_MSG_VERDICT:
-        if (gw_handle_at(t, msg->first.tensor))
-            gw_handle_on_verdict(gw_handle_at(t, msg->first.tensor), &msg->first);
+        if (gw_handle_at(t, msg->initial.tensor))
+            gw_handle_on_verdict(gw_handle_at(t, msg->initial.tensor), &msg->initial);
         break;
     case GW_MSG_UPLOAD:
     case GW_MSG_UPLOADED:

@@ -79,8 +79,8 @@ static const gw_setting rows[] = {
         "step. pass lets it through, for rule=average only.",
         .choices = nonfinite_names),
     ROW(wire, CHOICE, EVERY_RULE | DENSE | PROCEDURAL | RARE, "native",
-        "Round the gradients and pulled values of an fp32 tensor to this type on their way. First "
-        "values, state and checkpoints stay fp32. For host memory only.",
+        "Round the gradients and pulled values of an fp32 tensor to this type on their way. "
+        "Initial values, state and checkpoints stay fp32. For host memory only.",
         .choices = wire_names),
     ROW(compress, CHOICE, EVERY_RULE | PROCEDURAL | RARE, "none",
         "Under mode=rounds, int8 uploads the change since the last pull in 8 bits, with error "

@@ -82,13 +82,14 @@ static inline bool gw_batch_fits(uint64_t count, uint32_t width)
     return count <= GW_MAX_BATCH_BYTES / gw_batch_bytes(1, width);
 }
 
-/* The answer to a lookup comes in pieces of this many rows. */
-static inline uint32_t gw_piece_rows(uint32_t chunk_elements, uint32_t width)
+/* The answer to a lookup comes in fragments of this many rows. */
+static inline uint32_t gw_fragment_rows(uint32_t chunk_elements, uint32_t width)
 {
     return GW_MAX(chunk_elements / width, 1U);
 }
 
-static inline uint32_t gw_pieces(uint64_t amount, uint64_t each)
+/* How many parts of size `each` it takes to hold `amount`. */
+static inline uint32_t gw_div_up(uint64_t amount, uint64_t each)
 {
     return (uint32_t)((amount + each - 1) / each);
 }

@@ -33,8 +33,8 @@ gw_status gw_frame_header(const void *data, uint32_t max_body, gw_frame *frame, 
     if (frame->type >= GW_MSG_LIMIT || !coder_of(frame->type))
         return gw_fail(err, GW_ERR_TRANSPORT, "malformed frame: type %u is not gradwire's",
                        frame->type);
-    bool carries =
-        frame->type == GW_MSG_DATA || frame->type == GW_MSG_VALUES || frame->type == GW_MSG_PIECE;
+    bool carries = frame->type == GW_MSG_DATA || frame->type == GW_MSG_VALUES ||
+                   frame->type == GW_MSG_FRAGMENT;
     if (frame->body > max_body || frame->payload > (carries ? GW_MAX_PAYLOAD : 0) ||
         frame->carriage > (frame->payload ? GW_CARRIED_OFFERED : GW_CARRIED_INLINE))
         return gw_fail(err, GW_ERR_TRANSPORT,

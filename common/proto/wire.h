@@ -9,27 +9,28 @@
 /* A decoded message. Its type says which member of the union is in use. */
 typedef struct gw_msg {
     uint32_t type;    /* gw_msg_type */
-    uint32_t payload; /* bytes that travel beside a DATA, VALUES or PIECE */
+    uint32_t payload; /* bytes that travel beside a DATA, VALUES or FRAGMENT */
     union {
         gw_hello hello;
         uint8_t proof[GW_PROOF_BYTES]; /* CHALLENGE and PROOF */
         gw_welcome welcome;
         gw_outcome outcome;
         gw_join join;
-        gw_transport_news transport;
+        gw_transport_body transport;
         gw_bytes devices; /* a list of gw_data_path */
         gw_heartbeat heartbeat;
         gw_report report;
         gw_bytes view; /* view.h; in HAVE, a list of gw_version_head */
         gw_declaration declaration;
-        gw_first first;
+        gw_initial_body initial;
+        gw_drop_body drop;
         gw_barrier_body barrier;
-        gw_round_news round;
+        gw_round_body round;
         gw_save save;
         gw_iteration_end iteration;
         gw_halt halt;
         gw_move move;
-        gw_piece piece;
+        gw_fragment fragment;
         gw_open open;
         gw_request_head head; /* reads the start of any body from here to `skip` */
         gw_enter_body enter;

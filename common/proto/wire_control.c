@@ -118,12 +118,26 @@ static void code_declaration(gw_codec *c, gw_msg *m)
     gw_code_require(c, m->declaration.tensor < GW_MAX_TENSORS);
 }
 
-static void code_first(gw_codec *c, gw_msg *m)
+static void code_want(gw_codec *c, gw_msg *m)
 {
-    GW_CODE(c, m->first.tensor);
-    GW_CODE(c, m->first.kind);
-    GW_CODE(c, m->first.attempt);
-    gw_code_require(c, m->first.kind <= GW_FIRST_READ);
+    GW_CODE(c, m->initial.tensor);
+    GW_CODE(c, m->initial.want);
+    GW_CODE(c, m->initial.attempt);
+    gw_code_require(c, m->initial.want <= GW_WANT_TO_READ);
+}
+
+static void code_verdict(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->initial.tensor);
+    GW_CODE(c, m->initial.verdict);
+    GW_CODE(c, m->initial.attempt);
+    gw_code_require(c, m->initial.verdict <= GW_VERDICT_NONE);
+}
+
+static void code_drop(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->drop.tensor);
+    code_reserved(c, 8);
 }
 
 static void code_round(gw_codec *c, gw_msg *m)
@@ -196,10 +210,10 @@ gw_body_coder *const gw_control_coders[GW_MSG_LIMIT] = {
     [GW_MSG_FOUND] = code_declaration,
     [GW_MSG_CREATE] = code_declaration,
     [GW_MSG_CREATED] = code_outcome,
-    [GW_MSG_DROP] = code_first,
-    [GW_MSG_ASK_FIRST] = code_first,
-    [GW_MSG_VERDICT] = code_first,
-    [GW_MSG_SUPPLIED] = code_first,
+    [GW_MSG_DROP] = code_drop,
+    [GW_MSG_ASK_INITIAL] = code_want,
+    [GW_MSG_VERDICT] = code_verdict,
+    [GW_MSG_SUPPLIED] = code_want,
     [GW_MSG_BARRIER] = code_barrier,
     [GW_MSG_RELEASE] = code_barrier,
     [GW_MSG_UPLOAD] = code_round,

@@ -12,12 +12,11 @@
 
 typedef enum { GW_ROLE_TRAINER, GW_ROLE_SERVER } gw_role;
 
-/*
- * In ASK_FIRST, what a rank needs a tensor's initial values for; in VERDICT, the coordinator's
- * answer.
- */
-typedef enum { GW_FIRST_OFFER, GW_FIRST_PUSH, GW_FIRST_READ } gw_first_want;
-typedef enum { GW_FIRST_READY, GW_FIRST_SUPPLY, GW_FIRST_NONE } gw_first_verdict;
+/* Why a rank asks about a tensor's initial values. */
+typedef enum { GW_WANT_TO_OFFER, GW_WANT_TO_PUSH, GW_WANT_TO_READ } gw_initial_want;
+
+/* The answer: they are there, the rank is to supply them, or nobody will. */
+typedef enum { GW_VERDICT_READY, GW_VERDICT_SUPPLY, GW_VERDICT_NONE } gw_initial_verdict;
 
 /*
  * Why a checkpoint is taken. A trial is an empty one that is never committed, and shows that every
@@ -68,10 +67,10 @@ typedef struct gw_join {
 } gw_join;
 
 /* TRANSPORT */
-typedef struct gw_transport_news {
+typedef struct gw_transport_body {
     uint32_t status; /* not GW_OK if a better transport should have worked */
     gw_data_path path;
-} gw_transport_news;
+} gw_transport_body;
 
 /* HEARTBEAT. `received` acknowledges that many numbered messages (channel.h). */
 typedef struct gw_heartbeat {
@@ -131,10 +130,17 @@ typedef struct gw_declaration {
     const char *text; /* a failure, the checkpoint that CREATE loads from, or an alias's target */
 } gw_declaration;
 
-/* ASK_FIRST, VERDICT, SUPPLIED, DROP */
-typedef struct gw_first {
-    uint32_t tensor, kind, attempt;
-} gw_first;
+/* ASK_INITIAL, VERDICT, SUPPLIED */
+typedef struct gw_initial_body {
+    uint32_t tensor;
+    uint32_t want;    /* from a trainer: a gw_initial_want */
+    uint32_t verdict; /* from the coordinator: a gw_initial_verdict */
+    uint32_t attempt; /* counts the ranks that have been told to supply them */
+} gw_initial_body;
+
+typedef struct gw_drop_body {
+    uint32_t tensor;
+} gw_drop_body;
 
 /* BARRIER, RELEASE, IDLE */
 typedef struct gw_barrier_body {
@@ -149,13 +155,13 @@ typedef struct gw_barrier_body {
 } gw_barrier_body;
 
 /* UPLOAD, UPLOADED, ROUND, APPLIED */
-typedef struct gw_round_news {
+typedef struct gw_round_body {
     uint64_t number; /* the round of the upload, or else the open round */
     double weight;
     uint32_t status;
     const char *text;
     gw_bytes list; /* ROUND: a gw_counted for each site that counted in the round before */
-} gw_round_news;
+} gw_round_body;
 
 /* The checkpoint messages. In ATTACH, `id` is 1 + the tensor whose `step` the state follows, or 0.
  */

@@ -6,18 +6,18 @@
 
 static void code_got(gw_codec *c, gw_msg *m)
 {
-    GW_CODE(c, m->piece.slot);
+    GW_CODE(c, m->fragment.receipt);
 }
 
-static void code_piece(gw_codec *c, gw_msg *m)
+static void code_fragment(gw_codec *c, gw_msg *m)
 {
     code_got(c, m);
-    GW_CODE(c, m->piece.pieces);
-    GW_CODE(c, m->piece.blocks);
-    GW_CODE(c, m->piece.block);
-    GW_CODE(c, m->piece.bytes);
-    GW_CODE(c, m->piece.offset);
-    gw_code_bool(c, &m->piece.published);
+    GW_CODE(c, m->fragment.fragments);
+    GW_CODE(c, m->fragment.blocks);
+    GW_CODE(c, m->fragment.block);
+    GW_CODE(c, m->fragment.bytes);
+    GW_CODE(c, m->fragment.offset);
+    gw_code_bool(c, &m->fragment.published);
 }
 
 static void code_open(gw_codec *c, gw_msg *m)
@@ -226,14 +226,19 @@ static void code_skip(gw_codec *c, gw_msg *m)
 }
 
 gw_body_coder *const gw_lane_coders[GW_MSG_LIMIT] = {
-    [GW_MSG_OPEN] = code_open,       [GW_MSG_OPENED] = code_nothing,  [GW_MSG_PING] = code_nothing,
-    [GW_MSG_PONG] = code_nothing,    [GW_MSG_IDLE] = code_barrier,    [GW_MSG_ENTER] = code_enter,
-    [GW_MSG_ENTERED] = code_entered, [GW_MSG_PUSH] = code_push,       [GW_MSG_STORE] = code_store,
-    [GW_MSG_GRANT] = code_grant,     [GW_MSG_DATA] = code_data,       [GW_MSG_CHECK] = code_check,
-    [GW_MSG_KEEP] = code_data,       [GW_MSG_DONE] = code_done,       [GW_MSG_PULL] = code_pull,
-    [GW_MSG_VALUES] = code_values,   [GW_MSG_AWAITED] = code_awaited, [GW_MSG_SKIP] = code_skip,
-    [GW_MSG_STAGED] = code_staged,   [GW_MSG_DECIDE] = code_decide,   [GW_MSG_HOLD] = code_nothing,
-    [GW_MSG_RESUME] = code_push,     [GW_MSG_RESUMED] = code_nothing, [GW_MSG_FOLLOW] = code_open,
-    [GW_MSG_HAVE] = code_view,       [GW_MSG_PIECE] = code_piece,     [GW_MSG_GOT] = code_got,
-    [GW_MSG_PROBE] = code_outcome,   [GW_MSG_ROWS] = code_rows,
+    [GW_MSG_OPEN] = code_open,       [GW_MSG_OPENED] = code_nothing,
+    [GW_MSG_PING] = code_nothing,    [GW_MSG_PONG] = code_nothing,
+    [GW_MSG_IDLE] = code_barrier,    [GW_MSG_ENTER] = code_enter,
+    [GW_MSG_ENTERED] = code_entered, [GW_MSG_PUSH] = code_push,
+    [GW_MSG_STORE] = code_store,     [GW_MSG_GRANT] = code_grant,
+    [GW_MSG_DATA] = code_data,       [GW_MSG_CHECK] = code_check,
+    [GW_MSG_KEEP] = code_data,       [GW_MSG_DONE] = code_done,
+    [GW_MSG_PULL] = code_pull,       [GW_MSG_VALUES] = code_values,
+    [GW_MSG_AWAITED] = code_awaited, [GW_MSG_SKIP] = code_skip,
+    [GW_MSG_STAGED] = code_staged,   [GW_MSG_DECIDE] = code_decide,
+    [GW_MSG_HOLD] = code_nothing,    [GW_MSG_RESUME] = code_push,
+    [GW_MSG_RESUMED] = code_nothing, [GW_MSG_FOLLOW] = code_open,
+    [GW_MSG_HAVE] = code_view,       [GW_MSG_FRAGMENT] = code_fragment,
+    [GW_MSG_GOT] = code_got,         [GW_MSG_PROBE] = code_outcome,
+    [GW_MSG_ROWS] = code_rows,
 };

@@ -32,13 +32,17 @@ typedef struct gw_remote {
     uint32_t key;
 } gw_remote;
 
-/* Part of one of the blocks that make up a change or a copy. GOT has only the slot. */
-typedef struct gw_piece {
-    uint32_t slot, pieces;
-    uint32_t blocks, block;
+/*
+ * FRAGMENT: part of one of the blocks that make up a shipment, which is a change or a full copy.
+ * GOT has only `receipt`.
+ */
+typedef struct gw_fragment {
+    uint32_t receipt;       /* tells apart the shipments that are unanswered */
+    uint32_t fragments;     /* in the whole shipment */
+    uint32_t blocks, block; /* how many the shipment has, and which this is */
     uint32_t bytes, offset; /* of that block, and in it */
-    bool published;
-} gw_piece;
+    bool published;         /* the block belongs in memory that trainers can read */
+} gw_fragment;
 
 /* OPEN. In FOLLOW, `view` is the epoch and `rank` the engine. */
 typedef struct gw_open {

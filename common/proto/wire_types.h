@@ -58,7 +58,7 @@ typedef enum {
     GW_MSG_CREATE,
     GW_MSG_CREATED,
     GW_MSG_DROP,
-    GW_MSG_ASK_FIRST,
+    GW_MSG_ASK_INITIAL,
     GW_MSG_VERDICT,
     GW_MSG_SUPPLIED,
     GW_MSG_BARRIER,
@@ -119,7 +119,7 @@ typedef enum {
     GW_MSG_RESUMED,
     GW_MSG_FOLLOW, /* this and the next three pass between engines */
     GW_MSG_HAVE,
-    GW_MSG_PIECE,
+    GW_MSG_FRAGMENT,
     GW_MSG_GOT,
     GW_MSG_PROBE,
     GW_MSG_ROWS,

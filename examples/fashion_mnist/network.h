@@ -36,7 +36,7 @@ typedef struct network {
 void network_create(network *net, size_t hidden, size_t capacity);
 void network_free(network *net);
 
-/* Writes first values, the same on every run. */
+/* Writes initial values, the same on every run. */
 void network_randomize(network *net);
 
 /* Runs `count` examples from position `first`, and returns their mean loss; 0 for none. */

@@ -80,7 +80,7 @@ def run(bench: Bench, asked: argparse.Namespace) -> None:
         reports = rounds.checked_reports(group, sites, work)
         peaks = [rounds.peak_bytes(server), *(report["bytes"] for report in reports)]
     relay.close()
-    needed = model + upload * asked.rounds  # with the first values
+    needed = model + upload * asked.rounds  # with the initial values
     print(f"{asked.parameters:,} bf16 parameters, {asked.streams} streams a site; {machine()}")
     print("rounds:", ", ".join(f"{seconds:.2f} s" for seconds in rounds.round_times(reports)))
     print("values: all right, at both sites in every round")

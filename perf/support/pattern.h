@@ -11,7 +11,7 @@ enum { GW_PATTERN_PERIOD = 251 };
 
 void gw_pattern_gradient(gw_dtype dtype, int rank, void *gradient, size_t count);
 
-/* What happened to a tensor whose first values were zeros. */
+/* What happened to a tensor whose initial values were zeros. */
 typedef struct gw_history {
     gw_dtype dtype;
     const char *settings;

@@ -90,11 +90,11 @@ static bool from_trainer(gw_coordinator *c, gw_member *m, const gw_msg *msg)
     case GW_MSG_BY_NAME:
         return gw_on_by_name(&c->catalog, m, &msg->declaration);
     case GW_MSG_DROP:
-        return gw_on_drop(&c->catalog, m, msg->first.tensor);
-    case GW_MSG_ASK_FIRST:
-        return gw_on_ask_first(&c->catalog, m, &msg->first);
+        return gw_on_drop(&c->catalog, m, msg->drop.tensor);
+    case GW_MSG_ASK_INITIAL:
+        return gw_on_ask_initial(&c->catalog, m, &msg->initial);
     case GW_MSG_SUPPLIED:
-        return gw_on_supplied(&c->catalog, m, &msg->first);
+        return gw_on_supplied(&c->catalog, m, &msg->initial);
     case GW_MSG_BARRIER:
         return gw_on_barrier(&c->barriers, m, &msg->barrier);
     default:

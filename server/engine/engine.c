@@ -167,7 +167,7 @@ void gw_engine_control(gw_engine *engine, const gw_msg *msg)
     else if (msg->type == GW_MSG_ROUND)
         gw_on_round(engine, &msg->round);
     else if (msg->type == GW_MSG_DROP)
-        gw_declarations_drop(engine, msg->first.tensor);
+        gw_declarations_drop(engine, msg->drop.tensor);
     else
         gw_snapshot_control(engine, msg);
     gw_engine_progress(engine);

@@ -4,7 +4,7 @@
 
 #include "server/optim/kernels.h"
 
-/* ---- First values ---- */
+/* ---- Initial values ---- */
 
 /* For 0 < x <= 1. The C library's logarithm differs in its last bit from one host to the next. */
 static inline float logarithm(float x)

@@ -4,7 +4,7 @@
 
 #include "common/proto/sparse.h"
 
-/* The first values of a row: a function of the settings, the id and the column alone. */
+/* The initial values of a row: a function of the settings, the id and the column alone. */
 void gw_row_seed(const gw_sparse_options *options, uint64_t id, uint32_t width, float *values);
 
 /*

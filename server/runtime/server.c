@@ -21,7 +21,7 @@ static void give_up(gw_server *s, const gw_error *why)
 
 /* ---- Engines ---- */
 
-static void announce_transport(gw_server *s, gw_transport_news news)
+static void announce_transport(gw_server *s, gw_transport_body news)
 {
     gw_log(&s->log, news.status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s: %s",
            gw_data_path_text(&news.path).text, news.path.reason);
@@ -40,7 +40,7 @@ static void announce_first_transport(gw_server *s)
     if (s->settings.net.transport == GW_TRANSPORT_AUTO && s->settings.net.shm)
         gw_append(reason, sizeof reason, "; trainers on this host are offered shm");
     gw_data_path path = {.names = {gw_transport_names[choice]}, .reason = reason};
-    announce_transport(s, (gw_transport_news){s->no_rdma.status, path});
+    announce_transport(s, (gw_transport_body){s->no_rdma.status, path});
 }
 
 static void pass_report(gw_server *s, gw_msg msg)

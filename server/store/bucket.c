@@ -144,7 +144,7 @@ static void reclaim_some(gw_bucket *bucket, size_t pushed, uint64_t step)
 {
     uint32_t period = bucket->all->format.expire_after;
     for (gw_record_set set = 0; set < GW_SET_COUNT; set++) {
-        uint64_t looks = period ? gw_pieces(bucket->sets[set].count, period) : 0;
+        uint64_t looks = period ? gw_div_up(bucket->sets[set].count, period) : 0;
         reclaim(bucket, set, looks + (set == GW_SET_CANDIDATES ? pushed : 0), step);
     }
 }

@@ -262,7 +262,7 @@ gw_status gw_records_own(gw_records *records, uint32_t number, bool patient, gw_
 
 bool gw_records_hold(gw_records *records, gw_held_records *held)
 {
-    size_t count = gw_pieces(records->count, records->per_page);
+    size_t count = gw_div_up(records->count, records->per_page);
     *held = (gw_held_records){.count = records->count,
                               .pages = calloc(count + 1, sizeof(gw_bytes)),
                               .holds = calloc(count + 1, sizeof(gw_block *))};

@@ -146,17 +146,18 @@ static void seed_full_frames(const gw_ckpt_tensor *tensor)
     gw_buf_free(&inner);
 }
 
-/* As its records, and as its first piece with and without the head and the checksum. */
+/* As its records, and as its first segment with and without the head and the checksum. */
 static void seed_state(const char *fixture)
 {
     enum { HEAD = 27, CHECKSUM = 8 };
     gw_buf state = fixture_state(fixture);
     size_t size;
-    char *piece = get_file(in(in(GW_FIXTURES, fixture).text, "state-0000000000000000").text, &size);
+    char *segment =
+        get_file(in(in(GW_FIXTURES, fixture).text, "state-0000000000000000").text, &size);
     seed("state", state.data, state.size);
-    seed("state", piece, size);
-    seed("state", piece + HEAD, size - HEAD - CHECKSUM);
-    free(piece);
+    seed("state", segment, size);
+    seed("state", segment + HEAD, size - HEAD - CHECKSUM);
+    free(segment);
     gw_buf_free(&state);
 }
 

@@ -215,7 +215,7 @@ def test_a_registered_array_is_kept_until_it_is_unregistered(pair):
 
 
 def test_a_push_from_allocated_memory_is_lent_over_shm(job):
-    """The fault kills a trainer at the second chunk that it sends. The first values are one."""
+    """The fault kills a trainer at the second chunk that it sends. The initial values are one."""
     program = """
 import gradwire
 with gradwire.connect() as job:

@@ -12,7 +12,7 @@ import pytest
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "release-0.3.0"
 
-# Each program defines step(i) and look(). Its first values are wrong, so only a restore gives them.
+# Each program defines step(i) and look(). Its initial values are wrong, so it needs the restore.
 BEFORE = """
     import json
 

@@ -239,7 +239,7 @@ static void make_request(site *s)
 
 /* ---- The program ---- */
 
-/* First values are agreed on tensor by tensor, so all sites ask for them in one order. */
+/* Initial values are agreed on tensor by tensor, so all sites ask for them in one order. */
 static void enter(site *s, phase next, gw_op_kind kind)
 {
     s->phase = next;

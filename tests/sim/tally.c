@@ -13,16 +13,16 @@ static const char *type_name(uint32_t type)
 {
 #define N(name) [GW_MSG_##name] = #name
     static const char *const names[GW_MSG_LIMIT] = {
-        N(END),      N(JOIN),    N(ADMIT),   N(BYE),       N(VIEW),     N(LEAVE),    N(DECLARE),
-        N(DECLARED), N(CREATE),  N(CREATED), N(ASK_FIRST), N(VERDICT),  N(SUPPLIED), N(BARRIER),
-        N(RELEASE),  N(ATTACH),  N(SAVE),    N(SAVING),    N(SAVED),    N(FREEZE),   N(FROZEN),
-        N(SNAPSHOT), N(HELD),    N(WRITE),   N(WRITTEN),   N(THAW),     N(SETTLE),   N(SETTLED),
-        N(OPEN),     N(OPENED),  N(IDLE),    N(ENTER),     N(ENTERED),  N(PUSH),     N(STORE),
-        N(GRANT),    N(DATA),    N(DONE),    N(PULL),      N(VALUES),   N(AWAITED),  N(SKIP),
-        N(ROWS),     N(STAGED),  N(DECIDE),  N(UPLOAD),    N(UPLOADED), N(ROUND),    N(APPLIED),
-        N(CHECK),    N(KEEP),    N(SYNCED),  N(HOLD),      N(RESUME),   N(RESUMED),  N(FOLLOW),
-        N(HAVE),     N(PIECE),   N(GOT),     N(ITERATION), N(PROCEED),  N(UNSAVED),  N(FLUSHED),
-        N(HALT),     N(BY_NAME), N(FOUND)};
+        N(END),      N(JOIN),     N(ADMIT),   N(BYE),         N(VIEW),     N(LEAVE),    N(DECLARE),
+        N(DECLARED), N(CREATE),   N(CREATED), N(ASK_INITIAL), N(VERDICT),  N(SUPPLIED), N(BARRIER),
+        N(RELEASE),  N(ATTACH),   N(SAVE),    N(SAVING),      N(SAVED),    N(FREEZE),   N(FROZEN),
+        N(SNAPSHOT), N(HELD),     N(WRITE),   N(WRITTEN),     N(THAW),     N(SETTLE),   N(SETTLED),
+        N(OPEN),     N(OPENED),   N(IDLE),    N(ENTER),       N(ENTERED),  N(PUSH),     N(STORE),
+        N(GRANT),    N(DATA),     N(DONE),    N(PULL),        N(VALUES),   N(AWAITED),  N(SKIP),
+        N(ROWS),     N(STAGED),   N(DECIDE),  N(UPLOAD),      N(UPLOADED), N(ROUND),    N(APPLIED),
+        N(CHECK),    N(KEEP),     N(SYNCED),  N(HOLD),        N(RESUME),   N(RESUMED),  N(FOLLOW),
+        N(HAVE),     N(FRAGMENT), N(GOT),     N(ITERATION),   N(PROCEED),  N(UNSAVED),  N(FLUSHED),
+        N(HALT),     N(BY_NAME),  N(FOUND)};
 #undef N
     return names[type];
 }
@@ -95,8 +95,8 @@ void sim_tally_message(const char *from, const char *to, const gw_msg *msg)
     tally.redials += msg->type == GW_MSG_OPEN && msg->open.serial > 1;
     tally.rejoins += msg->type == GW_MSG_ADMIT && msg->join.incarnation > 1;
     tally.evictions += msg->type == GW_MSG_END && msg->outcome.status == GW_ERR_EVICTED;
-    tally.root_takeovers +=
-        msg->type == GW_MSG_VERDICT && msg->first.kind == GW_FIRST_SUPPLY && msg->first.attempt > 1;
+    tally.root_takeovers += msg->type == GW_MSG_VERDICT &&
+                            msg->initial.verdict == GW_VERDICT_SUPPLY && msg->initial.attempt > 1;
     if (world.verbose)
         trace(from, to, msg);
 }

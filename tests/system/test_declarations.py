@@ -1,4 +1,4 @@
-"""Declaring tensors, giving them first values and dropping them."""
+"""Declaring tensors, giving them initial values and dropping them."""
 
 import itertools
 

@@ -141,7 +141,7 @@ def test_a_backup_that_cannot_map_its_owners_memory_follows_over_tcp(job):
 
 
 def test_a_push_from_gw_alloc_memory_sends_no_chunk(job):
-    """The fault kills a trainer at its first chunk, and a mean needs no first values."""
+    """The fault kills a trainer at its first chunk, and a mean needs no initial values."""
     script = f"""
         connect; declare w shape={SIZE} memory=%s settings=rule=average
         exchange w; dump w; close

@@ -206,7 +206,7 @@ def test_a_wrong_frame_on_a_members_lane_closes_only_that_lane(job):
     cases = MALFORMED | {
         "a tensor that does not exist": f.frame(f.PULL, struct.pack("<IQQI10x", 2**31, 1, 0, 0)),
         "state that the tensor lacks": f.frame(f.PULL, struct.pack("<IQQI10x", 0, 1, 0, 3)),
-        "a slot that does not exist": f.frame(f.DATA, struct.pack("<I", 2**31), 4) + bytes(4),
+        "a buffer that does not exist": f.frame(f.DATA, struct.pack("<I", 2**31), 4) + bytes(4),
         "a message for the coordinator": f.join(3),
         "a message for a trainer": f.frame(f.OPENED),
     }

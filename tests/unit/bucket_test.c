@@ -1,4 +1,4 @@
-/* A bucket against a plain model of it, while copies of it are held; and rows' first values. */
+/* A bucket against a plain model of it, while copies of it are held; and rows' initial values. */
 #include <math.h>
 
 #include "common/config/options.h"
@@ -230,7 +230,7 @@ static void only_new_records_need_room(void)
     free_rig(r);
 }
 
-/* ---- First values ---- */
+/* ---- Initial values ---- */
 
 static void first_values_have_their_distribution(void)
 {
@@ -253,7 +253,7 @@ static void first_values_have_their_distribution(void)
     CHECK(fabs(neighbours / count) < 0.02);
 }
 
-/* A restored table must go on with the first values that it had. */
+/* A restored table must go on with the initial values that it had. */
 static void first_values_never_change(void)
 {
     uint64_t digest = 0;

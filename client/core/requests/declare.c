@@ -135,7 +135,7 @@ void gw_declare_drop(gw_trainer *t, gw_op *op)
                      "the tensor has a staged step; call gw_apply() or gw_discard() first");
         return;
     }
-    gw_trainer_tell(t, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = op->tensor->id});
+    gw_trainer_tell(t, &(gw_msg){.type = GW_MSG_DROP, .drop.tensor = op->tensor->id});
     gw_handle_close(op->tensor,
                     &(gw_error){.status = GW_ERR_INVALID, .text = "the tensor was dropped"});
     gw_op_finish(op, GW_OK, "");

@@ -243,7 +243,7 @@ void gw_site_progress(gw_trainer *t)
 }
 
 /* Nothing has been sent, so the program may mend its model and start over. */
-static void refuse_upload(gw_trainer *t, const gw_round_news *answer)
+static void refuse_upload(gw_trainer *t, const gw_round_body *answer)
 {
     gw_error err;
     gw_link waiting;
@@ -259,7 +259,7 @@ static void refuse_upload(gw_trainer *t, const gw_round_news *answer)
     }
 }
 
-static void on_upload(gw_trainer *t, const gw_round_news *answer)
+static void on_upload(gw_trainer *t, const gw_round_body *answer)
 {
     if (answer->status == GW_ERR_LATE)
         gw_site_fail_upload(t, GW_ERR_LATE, "");
@@ -269,7 +269,7 @@ static void on_upload(gw_trainer *t, const gw_round_news *answer)
         t->site->state = GW_UPLOAD_SENDING;
 }
 
-static void on_uploaded(gw_trainer *t, const gw_round_news *answer)
+static void on_uploaded(gw_trainer *t, const gw_round_body *answer)
 {
     if (answer->status) {
         gw_site_fail_upload(t, GW_ERR_LATE, "");
@@ -284,7 +284,7 @@ static void on_uploaded(gw_trainer *t, const gw_round_news *answer)
  * The round has missed its quorum. The pushes have all succeeded by now, so each tensor's next pull
  * reports it.
  */
-static void abandon_upload(gw_trainer *t, const gw_round_news *news)
+static void abandon_upload(gw_trainer *t, const gw_round_body *news)
 {
     t->site->accepted = 0;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
@@ -297,7 +297,7 @@ static void abandon_upload(gw_trainer *t, const gw_round_news *news)
     }
 }
 
-static void on_round(gw_trainer *t, const gw_round_news *news)
+static void on_round(gw_trainer *t, const gw_round_body *news)
 {
     if (!t->lanes) /* this ROUND came with the admission */
         t->site->earliest = news->number;

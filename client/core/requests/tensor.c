@@ -33,16 +33,18 @@ void gw_handle_fail_all(gw_handle *tensor, const gw_error *why)
         end_request(tensor, why->status, why->text);
 }
 
-static void tell_coordinator(gw_handle *tensor, gw_msg_type type, uint32_t kind)
+static void tell_coordinator(gw_handle *tensor, gw_msg_type type, gw_initial_want want)
 {
     tensor->state = GW_ASKING;
-    gw_session_send(&tensor->trainer->session,
-                    &(gw_msg){.type = type, .first = {tensor->id, kind, tensor->attempt}});
+    gw_session_send(
+        &tensor->trainer->session,
+        &(gw_msg){.type = type,
+                  .initial = {.tensor = tensor->id, .want = want, .attempt = tensor->attempt}});
 }
 
 void gw_handle_report_supplied(gw_handle *tensor)
 {
-    tell_coordinator(tensor, GW_MSG_SUPPLIED, 0);
+    tell_coordinator(tensor, GW_MSG_SUPPLIED, GW_WANT_TO_OFFER);
 }
 
 static void start_push(gw_handle *tensor, gw_op *op)
@@ -103,10 +105,10 @@ static void start_request(gw_handle *tensor, gw_op *op)
 {
     tensor->result.missed = tensor->result.overflow = 0;
     if (!tensor->ready)
-        tell_coordinator(tensor, GW_MSG_ASK_FIRST,
-                         op->kind == GW_OP_INIT ? GW_FIRST_OFFER
-                         : gw_op_pushes(op)     ? GW_FIRST_PUSH
-                                                : GW_FIRST_READ);
+        tell_coordinator(tensor, GW_MSG_ASK_INITIAL,
+                         op->kind == GW_OP_INIT ? GW_WANT_TO_OFFER
+                         : gw_op_pushes(op)     ? GW_WANT_TO_PUSH
+                                                : GW_WANT_TO_READ);
     else if (op->lease) /* no step or checkpoint can see a part of a put, so it takes no locks */
         gw_transfer_start(tensor, GW_SUPPLYING);
     else if (tensor->spec.options.mode == GW_MODE_ROUNDS && op->kind != GW_OP_STORE)
@@ -168,15 +170,15 @@ void gw_handle_finish(gw_handle *tensor, const gw_error *outcome)
         gw_handle_proceed(tensor);
 }
 
-void gw_handle_on_verdict(gw_handle *tensor, const gw_first *verdict)
+void gw_handle_on_verdict(gw_handle *tensor, const gw_initial_body *answer)
 {
     if (tensor->state != GW_ASKING)
         return;
-    if (verdict->kind == GW_FIRST_READY) {
+    if (answer->verdict == GW_VERDICT_READY) {
         tensor->ready = true;
         gw_handle_proceed(tensor);
-    } else if (verdict->kind == GW_FIRST_SUPPLY && gw_running(tensor)->kind == GW_OP_INIT) {
-        tensor->attempt = verdict->attempt;
+    } else if (answer->verdict == GW_VERDICT_SUPPLY && gw_running(tensor)->kind == GW_OP_INIT) {
+        tensor->attempt = answer->attempt;
         gw_transfer_start(tensor, GW_SUPPLYING);
     } else {
         tensor->result.status = GW_ERR_NO_VALUES;

@@ -30,6 +30,6 @@ void gw_handle_fail_all(gw_handle *tensor, const gw_error *why);
 void gw_handle_report_supplied(gw_handle *tensor);
 
 /* Takes the coordinator's answer about initial values. */
-void gw_handle_on_verdict(gw_handle *tensor, const gw_first *verdict);
+void gw_handle_on_verdict(gw_handle *tensor, const gw_initial_body *answer);
 
 #endif

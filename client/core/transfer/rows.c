@@ -27,9 +27,9 @@ static uint64_t bytes_of(const gw_part *part)
     return gw_batch_bytes(batch_of(part)->count, ids_only ? 0 : part->tensor->split->width);
 }
 
-static uint32_t piece_rows(const gw_handle *table)
+static uint32_t fragment_rows(const gw_handle *table)
 {
-    return gw_piece_rows(table->layout.chunk_elements, table->split->width);
+    return gw_fragment_rows(table->layout.chunk_elements, table->split->width);
 }
 
 gw_status gw_rows_open(gw_handle *table, gw_error *err)
@@ -122,14 +122,14 @@ void gw_rows_ask(gw_part *part, bool joining)
                            .joining = joining,
                            .data = inline_batch(part)}};
     part->answer_due = true;
-    part->values_due = looks_up(op) ? gw_pieces(batch_of(part)->count, piece_rows(table)) : 0;
+    part->values_due = looks_up(op) ? gw_div_up(batch_of(part)->count, fragment_rows(table)) : 0;
     gw_conn_send(part->lane->conn, &msg);
 }
 
 static bool values_fit(const gw_part *part, const gw_msg *msg)
 {
-    uint64_t count = batch_of(part)->count, each = piece_rows(part->tensor);
-    return msg->values.chunk < gw_pieces(count, each) &&
+    uint64_t count = batch_of(part)->count, each = fragment_rows(part->tensor);
+    return msg->values.chunk < gw_div_up(count, each) &&
            msg->payload == GW_MIN(count - msg->values.chunk * each, each) *
                                part->tensor->split->width * sizeof(float);
 }
@@ -140,9 +140,10 @@ bool gw_rows_place(gw_part *part, const gw_msg *msg, gw_span *span)
     if (part->arriving >= part->values_due || !values_fit(part, msg))
         return false;
     part->arriving++;
-    *span = (gw_span){(float *)(void *)(batch->ids + batch->count) +
-                          msg->values.chunk * piece_rows(part->tensor) * part->tensor->split->width,
-                      NULL};
+    *span =
+        (gw_span){(float *)(void *)(batch->ids + batch->count) +
+                      msg->values.chunk * fragment_rows(part->tensor) * part->tensor->split->width,
+                  NULL};
     return true;
 }
 
@@ -162,7 +163,7 @@ static bool on_grant(gw_part *part, const gw_grant_body *grant)
     uint64_t bytes = bytes_of(part),
              each = gw_trainer_settings(part->tensor->trainer)->job.chunk_size;
     gw_conn *conn = part->lane->conn;
-    if (!part->answer_due || grant->chunk >= gw_pieces(bytes, each))
+    if (!part->answer_due || grant->chunk >= gw_div_up(bytes, each))
         return false;
     if (GW_FAULT_NTH(die_after_chunks))
         raise(SIGKILL);

@@ -57,7 +57,7 @@ static void deal(gw_split *split, const uint8_t owners[GW_BUCKETS])
     uint64_t *start = (uint64_t *)(void *)split->bytes.data, *at = start;
     for (gw_split_batch *batch = split->batches; batch < split->batches + GW_BUCKETS; batch++) {
         batch->ids = at;
-        at += gw_pieces(gw_batch_bytes(batch->count, split->width), sizeof *at);
+        at += gw_div_up(gw_batch_bytes(batch->count, split->width), sizeof *at);
     }
     for (uint32_t i = 0; i < split->distinct.count; i++) {
         const gw_split_batch *batch = &split->batches[owners[places[i]]];

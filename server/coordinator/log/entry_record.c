@@ -94,7 +94,7 @@ static void code_restored_position(gw_fields *outer, uint8_t number, gw_entry *e
     gw_field_close(outer, &f);
 }
 
-_Static_assert(GW_FIRST_OFFER == 0 && GW_FIRST_PUSH == 1 && GW_FIRST_READ == 2,
+_Static_assert(GW_WANT_TO_OFFER == 0 && GW_WANT_TO_PUSH == 1 && GW_WANT_TO_READ == 2,
                "gw_tensor_use.want is stored by number");
 
 /*

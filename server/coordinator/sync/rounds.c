@@ -89,7 +89,7 @@ static void on_upload(gw_round_state *rounds, gw_member *site, const gw_msg *msg
 
 static bool on_uploaded(gw_round_state *rounds, gw_member *site, const gw_msg *msg)
 {
-    const gw_round_news *news = &msg->round;
+    const gw_round_body *news = &msg->round;
     bool weighs =
         news->weight == 0 || (news->weight >= GW_MIN_WEIGHT && news->weight <= GW_MAX_WEIGHT);
     if (rounds->sites[site->index].upload != GW_SITE_SENDING || !weighs)
@@ -103,7 +103,7 @@ static bool on_uploaded(gw_round_state *rounds, gw_member *site, const gw_msg *m
     return true;
 }
 
-static bool on_applied(gw_round_state *rounds, const gw_round_news *applied)
+static bool on_applied(gw_round_state *rounds, const gw_round_body *applied)
 {
     if (!rounds->unapplied || applied->number != rounds->open)
         return false;

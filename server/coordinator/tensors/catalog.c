@@ -91,7 +91,7 @@ static void sweep(gw_catalog *catalog, gw_entry *entry)
     if (!entry || entry->state != GW_DROPPED || entry->has_values || engines_need(catalog, entry) ||
         is_in_use(catalog, entry))
         return;
-    gw_tell_servers(catalog->members, &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
+    gw_tell_servers(catalog->members, &(gw_msg){.type = GW_MSG_DROP, .drop.tensor = entry->id});
     gw_entry_changed(catalog, entry);
     if (entry->spec.stored)
         gw_buf_add(&catalog->spare_ids, &entry->id, sizeof entry->id);

@@ -12,7 +12,7 @@ typedef struct gw_tensor_use {
     uint64_t request; /* the id of its DECLARE, while that waits for the engines */
     bool holds;       /* it has declared the tensor, and not dropped it */
     bool asked;       /* it waits to hear about the initial values */
-    uint8_t want;     /* gw_first_want: what it needs them for */
+    uint8_t want;     /* gw_initial_want: what it needs them for */
 } gw_tensor_use;
 
 /* Whether the engines have the entry. */

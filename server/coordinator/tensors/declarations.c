@@ -219,8 +219,7 @@ static void finish_making(gw_catalog *catalog, gw_entry *entry)
     if (entry->create_status && gw_entry_is_restored(entry) && !entry->from_model)
         gw_fail_job(catalog->members, entry->create_status, "%s", text);
     else if (entry->create_status)
-        gw_tell_servers(catalog->members,
-                        &(gw_msg){.type = GW_MSG_DROP, .first.tensor = entry->id});
+        gw_tell_servers(catalog->members, &(gw_msg){.type = GW_MSG_DROP, .drop.tensor = entry->id});
     for (uint32_t rank = 0; rank < catalog->members->trainer_count; rank++) {
         if (entry->uses[rank].request)
             answer(&catalog->members->trainers[rank], entry->uses[rank].request, entry,

@@ -3,10 +3,12 @@
 #include "common/base/assert.h"
 #include "server/coordinator/job/job.h"
 
-static void tell_verdict(gw_member *trainer, const gw_entry *entry, gw_first_verdict verdict)
+static void tell_verdict(gw_member *trainer, const gw_entry *entry, gw_initial_verdict verdict)
 {
     gw_member_tell(
-        trainer, &(gw_msg){.type = GW_MSG_VERDICT, .first = {entry->id, verdict, entry->attempt}});
+        trainer,
+        &(gw_msg){.type = GW_MSG_VERDICT,
+                  .initial = {.tensor = entry->id, .verdict = verdict, .attempt = entry->attempt}});
 }
 
 /* Tells every rank that has asked whether the tensor now has values. */
@@ -15,14 +17,14 @@ static void conclude(gw_catalog *catalog, gw_entry *entry)
     for (uint32_t rank = 0; rank < catalog->members->trainer_count; rank++) {
         if (entry->uses[rank].asked)
             tell_verdict(&catalog->members->trainers[rank], entry,
-                         entry->has_values ? GW_FIRST_READY : GW_FIRST_NONE);
+                         entry->has_values ? GW_VERDICT_READY : GW_VERDICT_NONE);
         entry->uses[rank].asked = false;
     }
     gw_list_remove(&entry->waiting);
     gw_entry_changed(catalog, entry);
 }
 
-static bool anyone_wants(const gw_catalog *catalog, const gw_entry *entry, gw_first_want want)
+static bool anyone_wants(const gw_catalog *catalog, const gw_entry *entry, gw_initial_want want)
 {
     for (const gw_tensor_use *use = entry->uses;
          use < entry->uses + catalog->members->trainer_count; use++)
@@ -52,8 +54,8 @@ uint32_t gw_initial_values_root(const gw_catalog *catalog, const gw_entry *entry
     if (entry->supplying)
         return entry->root;
     const gw_options *options = &entry->spec.options;
-    bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(catalog, entry, GW_FIRST_PUSH);
-    bool awaits_replacements = !starts && !anyone_wants(catalog, entry, GW_FIRST_OFFER);
+    bool starts = options->rule == GW_RULE_AVERAGE && anyone_wants(catalog, entry, GW_WANT_TO_PUSH);
+    bool awaits_replacements = !starts && !anyone_wants(catalog, entry, GW_WANT_TO_OFFER);
     bool awaits_initial_members =
         !starts || (options->mode == GW_MODE_SYNC && !any_has_quorum(catalog));
     for (uint32_t rank = 0; rank < catalog->members->trainer_count; rank++) {
@@ -61,7 +63,7 @@ uint32_t gw_initial_values_root(const gw_catalog *catalog, const gw_entry *entry
         const gw_tensor_use *use = &entry->uses[rank];
         bool awaited =
             !entry->pending && (m->initial ? awaits_initial_members : awaits_replacements);
-        if (gw_trainer_is_active(m) && (use->asked ? use->want == GW_FIRST_OFFER : awaited))
+        if (gw_trainer_is_active(m) && (use->asked ? use->want == GW_WANT_TO_OFFER : awaited))
             return rank;
     }
     return UINT32_MAX;
@@ -73,7 +75,7 @@ static void elect(gw_catalog *catalog, gw_entry *entry)
     for (const gw_tensor_use *use = entry->uses;
          use < entry->uses + catalog->members->trainer_count; use++) {
         anyone_asked |= use->asked;
-        anyone_pushes |= use->asked && use->want == GW_FIRST_PUSH;
+        anyone_pushes |= use->asked && use->want == GW_WANT_TO_PUSH;
     }
     uint32_t rank = gw_initial_values_root(catalog, entry);
     if (rank == UINT32_MAX || !anyone_asked) {
@@ -83,26 +85,26 @@ static void elect(gw_catalog *catalog, gw_entry *entry)
         conclude(catalog, entry);
     } else if (!entry->supplying && entry->uses[rank].asked) {
         GW_ASSERT(gw_trainer_is_active(&catalog->members->trainers[rank]) &&
-                  entry->uses[rank].want == GW_FIRST_OFFER);
+                  entry->uses[rank].want == GW_WANT_TO_OFFER);
         entry->supplying = true;
         entry->root = rank;
         entry->attempt++;
         gw_entry_changed(catalog, entry);
-        tell_verdict(&catalog->members->trainers[rank], entry, GW_FIRST_SUPPLY);
+        tell_verdict(&catalog->members->trainers[rank], entry, GW_VERDICT_SUPPLY);
     }
 }
 
-bool gw_on_ask_first(gw_catalog *catalog, gw_member *trainer, const gw_first *ask)
+bool gw_on_ask_initial(gw_catalog *catalog, gw_member *trainer, const gw_initial_body *ask)
 {
     gw_entry *entry = gw_entry_at(catalog, ask->tensor);
     if (!entry || !entry->uses[trainer->index].holds)
         return false;
     if (entry->has_values) {
-        tell_verdict(trainer, entry, GW_FIRST_READY);
+        tell_verdict(trainer, entry, GW_VERDICT_READY);
         return true;
     }
     entry->uses[trainer->index].asked = true;
-    entry->uses[trainer->index].want = (uint8_t)ask->kind;
+    entry->uses[trainer->index].want = (uint8_t)ask->want;
     gw_entry_changed(catalog, entry);
     if (!gw_linked(&entry->waiting))
         entry->since = gw_now(catalog->job);
@@ -110,7 +112,7 @@ bool gw_on_ask_first(gw_catalog *catalog, gw_member *trainer, const gw_first *as
     return true;
 }
 
-bool gw_on_supplied(gw_catalog *catalog, gw_member *trainer, const gw_first *supplied)
+bool gw_on_supplied(gw_catalog *catalog, gw_member *trainer, const gw_initial_body *supplied)
 {
     gw_entry *entry = gw_entry_at(catalog, supplied->tensor);
     if (!entry || !entry->supplying || entry->root != trainer->index ||

@@ -11,8 +11,8 @@
 /* The rank that is to supply the entry's initial values, or UINT32_MAX if none will. */
 uint32_t gw_initial_values_root(const gw_catalog *catalog, const gw_entry *entry);
 
-bool gw_on_ask_first(gw_catalog *catalog, gw_member *trainer, const gw_first *ask);
-bool gw_on_supplied(gw_catalog *catalog, gw_member *trainer, const gw_first *supplied);
+bool gw_on_ask_initial(gw_catalog *catalog, gw_member *trainer, const gw_initial_body *ask);
+bool gw_on_supplied(gw_catalog *catalog, gw_member *trainer, const gw_initial_body *supplied);
 
 /* Elects a root, or gives up on one, for each tensor that is waiting. */
 void gw_initial_values_review(gw_catalog *catalog);

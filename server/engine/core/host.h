@@ -24,7 +24,7 @@ typedef struct gw_spill_job {
 typedef struct gw_engine_host {
     /* Passes a message to the coordinator. */
     void (*tell)(struct gw_engine_host *host, const gw_msg *msg);
-    /* Reads first values or restored state. GW_ERR_NO_VALUES if `source` lacks the tensor. */
+    /* Reads initial values or restored state. GW_ERR_NO_VALUES if `source` lacks the tensor. */
     gw_status (*read)(struct gw_engine_host *host, const char *source, const gw_spec *spec,
                       gw_plane plane, uint64_t first, uint64_t count, void *out, uint64_t *updates,
                       gw_error *err);

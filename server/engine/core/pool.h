@@ -19,7 +19,7 @@ typedef struct gw_recv_buffer {
     gw_lane *lane; /* while it is granted */
     gw_time granted;
     uint32_t tensor, bytes;
-    uint32_t position; /* of the chunk in its shard, or of the piece in its batch */
+    uint32_t position; /* of the chunk in its shard, or of the fragment in its batch */
     uint64_t op;
     float weight;
     bool zero_copy; /* `span` is a trainer's own memory, and not the pool's */

@@ -19,7 +19,7 @@ typedef struct gw_rank_push {
     gw_queue_entry entry; /* in its lane's queue while it can use a buffer, or stalled */
     uint64_t serial;      /* of the lane that last announced it */
     gw_push_state state;
-    uint32_t cursor;  /* the next chunk, or piece of a batch, to ask for */
+    uint32_t cursor;  /* the next chunk, or fragment of a batch, to ask for */
     uint32_t counted; /* chunks that have it */
     uint32_t safe;    /* chunks whose followers have the rows that it wrote */
     gw_status status; /* this and `missed` are for its DONE */
@@ -39,7 +39,7 @@ typedef struct gw_rank_push {
 typedef struct gw_rank_pull {
     gw_queue_entry entry; /* in its lane's queue, or in the shard's `readers` */
     uint64_t serial, op, step;
-    uint32_t cursor; /* the next chunk, or piece of a lookup, to send */
+    uint32_t cursor; /* the next chunk, or fragment of a lookup, to send */
     uint32_t plane;  /* of a PULL */
     uint32_t verb;   /* of a lookup: a gw_rows_verb */
     bool narrow;     /* the values are sent in the tensor's 16-bit wire type */
@@ -67,7 +67,7 @@ typedef struct gw_rank_store {
     gw_write write;
     gw_store_phase phase;
     gw_store_state state;
-    uint32_t attempt;               /* at supplying first values, or 0 for any other write */
+    uint32_t attempt;               /* at supplying initial values, or 0 for any other write */
     uint32_t cursor, counted, safe; /* chunks asked for, written, and replicated */
 } gw_rank_store;
 

@@ -30,7 +30,7 @@ typedef struct gw_open_writes {
 
 /* What the ranks' writes to a shard have in common: see requests/stores.h. */
 typedef struct gw_shard_writes {
-    uint32_t attempt;      /* the latest try at supplying first values */
+    uint32_t attempt;      /* the latest try at supplying initial values */
     uint32_t lease;        /* what a put to a stored array must carry; 0 if none may write it */
     uint32_t step_locks;   /* ranks with GW_LOCKS_STEP */
     uint64_t half_written; /* 1 + the last step in which a writer was lost before it unlocked */
@@ -102,7 +102,7 @@ static inline bool gw_shard_async(const gw_shard *shard)
     return shard->options.mode == GW_MODE_ASYNC;
 }
 
-/* Whether a push must fail for want of first values, which rule=average does not need. */
+/* Whether a push must fail for want of initial values, which rule=average does not need. */
 static inline bool gw_shard_lacks_values(const gw_shard *shard)
 {
     return shard->valued_count < shard->chunk_count && shard->spec.options.rule != GW_RULE_AVERAGE;

@@ -8,7 +8,7 @@
 typedef struct gw_batch {
     gw_link link; /* in the open step, by rank */
     uint32_t rank, count;
-    uint32_t missing; /* pieces that have yet to arrive */
+    uint32_t missing; /* fragments that have yet to arrive */
     float weight;
     bool empty;
     size_t bytes;

@@ -14,10 +14,10 @@
 
 enum { MAX_BLOCKS = 1 << 20 }; /* in one chunk */
 
-/* A change or a full copy whose pieces are coming in. */
+/* A change or a full copy whose fragments are coming in. */
 typedef struct arrival {
     gw_buf blocks; /* of gw_block * */
-    uint32_t pieces;
+    uint32_t fragments;
 } arrival;
 
 typedef struct gw_receiver {
@@ -55,34 +55,35 @@ static void clear(gw_receiver *r, arrival *a)
     gw_block **blocks = blocks_of(a, &count);
     for (size_t i = 0; i < count; i++)
         gw_block_retire(&r->engine->store, blocks[i]);
-    a->blocks.size = a->pieces = 0;
+    a->blocks.size = a->fragments = 0;
 }
 
-/* The block that a PIECE belongs in, which the first piece allocates. NULL if it is malformed. */
+/* The block that a FRAGMENT belongs in, which the first fragment allocates. NULL if it is
+ * malformed. */
 static gw_block *block_for(gw_receiver *r, const gw_msg *msg)
 {
-    const gw_piece *piece = &msg->piece;
-    if (msg->type != GW_MSG_PIECE || piece->slot >= GW_REPLICATION_WINDOW ||
-        piece->blocks > MAX_BLOCKS || piece->block >= piece->blocks ||
-        (uint64_t)piece->offset + msg->payload > piece->bytes)
+    const gw_fragment *fragment = &msg->fragment;
+    if (msg->type != GW_MSG_FRAGMENT || fragment->receipt >= GW_REPLICATION_WINDOW ||
+        fragment->blocks > MAX_BLOCKS || fragment->block >= fragment->blocks ||
+        (uint64_t)fragment->offset + msg->payload > fragment->bytes)
         return NULL;
-    arrival *a = &r->arrivals[piece->slot];
-    size_t count, size = piece->blocks * sizeof(gw_block *);
+    arrival *a = &r->arrivals[fragment->receipt];
+    size_t count, size = fragment->blocks * sizeof(gw_block *);
     if (!a->blocks.size && gw_buf_reserve(&a->blocks, size))
         memset(a->blocks.data, 0, a->blocks.size = size);
     if (a->blocks.size != size)
         return NULL;
-    gw_block **block = blocks_of(a, &count) + piece->block;
+    gw_block **block = blocks_of(a, &count) + fragment->block;
     if (!*block)
-        *block = gw_engine_block(r->engine, piece->bytes, piece->published);
-    return *block && (*block)->bytes == piece->bytes ? *block : NULL;
+        *block = gw_engine_block(r->engine, fragment->bytes, fragment->published);
+    return *block && (*block)->bytes == fragment->bytes ? *block : NULL;
 }
 
 static bool on_place(void *owner, const gw_msg *msg, gw_span *span)
 {
     const gw_block *block = block_for(owner, msg);
     if (block)
-        *span = (gw_span){(char *)block->span.data + msg->piece.offset, block->span.region};
+        *span = (gw_span){(char *)block->span.data + msg->fragment.offset, block->span.region};
     return block;
 }
 
@@ -124,17 +125,18 @@ static bool take(gw_receiver *r, const arrival *a)
     return true;
 }
 
-static bool on_piece(gw_receiver *r, const gw_msg *msg)
+static bool on_fragment(gw_receiver *r, const gw_msg *msg)
 {
     if (!block_for(r, msg))
         return false;
-    arrival *a = &r->arrivals[msg->piece.slot];
-    if (++a->pieces < msg->piece.pieces)
+    arrival *a = &r->arrivals[msg->fragment.receipt];
+    if (++a->fragments < msg->fragment.fragments)
         return true;
     bool taken = take(r, a) && !r->engine->broken;
     clear(r, a);
     if (taken)
-        gw_conn_send(r->conn, &(gw_msg){.type = GW_MSG_GOT, .piece.slot = msg->piece.slot});
+        gw_conn_send(r->conn,
+                     &(gw_msg){.type = GW_MSG_GOT, .fragment.receipt = msg->fragment.receipt});
     return taken;
 }
 
@@ -202,7 +204,7 @@ static void on_message(void *owner, const gw_msg *msg)
     if (msg->type == GW_MSG_OPENED && !r->open) {
         r->open = true;
         list_versions(r);
-    } else if (r->open && (msg->type == GW_MSG_PONG || on_piece(r, msg))) {
+    } else if (r->open && (msg->type == GW_MSG_PONG || on_fragment(r, msg))) {
         r->working = now(r);
         r->failures = r->silences = 0;
     } else {

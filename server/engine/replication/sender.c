@@ -25,10 +25,10 @@ struct gw_sender {
     uint32_t receipts_due;
     reading readings[GW_REPLICATION_WINDOW];
 
-    /* The shipment, a change or a full copy, that is being sent piece by piece. */
+    /* The shipment, a change or a full copy, that is being sent fragment by fragment. */
     gw_buf blocks;      /* of gw_block *, each held */
     gw_block *own_head; /* of a full copy */
-    gw_piece next;
+    gw_fragment next;
 };
 
 static gw_sender *sender_of(gw_backlog *backlog)
@@ -93,7 +93,7 @@ static void end_shipment(gw_sender *sender)
     sender->blocks.size = 0;
 }
 
-static uint32_t piece_bytes(const gw_engine *engine)
+static uint32_t fragment_bytes(const gw_engine *engine)
 {
     return (uint32_t)GW_MAX(engine->config.settings->job.chunk_size, (uint64_t)GW_INLINE_BYTES);
 }
@@ -121,29 +121,29 @@ static void start_shipment(gw_sender *sender, gw_follower *follower)
                    (change->blocks[1] ? 2 : 1) * sizeof(gw_block *));
     else
         list_full_copy(sender, chunk);
-    sender->next = (gw_piece){.blocks = (uint32_t)(sender->blocks.size / sizeof(gw_block *))};
+    sender->next = (gw_fragment){.blocks = (uint32_t)(sender->blocks.size / sizeof(gw_block *))};
     for (uint32_t i = 0; i < sender->next.blocks; i++) {
         const gw_block *block = gw_block_hold(shipped(sender)[i]);
-        sender->next.pieces +=
-            1 + (block && block->bytes ? block->bytes - 1 : 0) / piece_bytes(sender->engine);
+        sender->next.fragments +=
+            1 + (block && block->bytes ? block->bytes - 1 : 0) / fragment_bytes(sender->engine);
     }
     if (sender->blocks.failed)
         gw_engine_out_of_memory(sender->engine);
-    while (sender->backlog.receipts[sender->next.slot].due)
-        sender->next.slot++;
-    sender->backlog.receipts[sender->next.slot] =
+    while (sender->backlog.receipts[sender->next.receipt].due)
+        sender->next.receipt++;
+    sender->backlog.receipts[sender->next.receipt] =
         (gw_receipt){true, follower, change ? change->version : chunk->replica.version};
     sender->receipts_due++;
     follower->in_flight = follower->attached = true;
 }
 
 /* A block that is not in published memory is sent through a copy that is. */
-static bool send_piece(gw_sender *sender, reading *r)
+static bool send_fragment(gw_sender *sender, reading *r)
 {
     gw_engine *engine = sender->engine;
-    gw_piece *next = &sender->next;
+    gw_fragment *next = &sender->next;
     gw_block *block = shipped(sender)[next->block];
-    uint32_t bytes = GW_MIN(block->bytes - next->offset, piece_bytes(engine));
+    uint32_t bytes = GW_MIN(block->bytes - next->offset, fragment_bytes(engine));
     gw_span span = {(char *)block->span.data + next->offset, block->span.region};
     next->bytes = block->bytes;
     next->published = block->published;
@@ -156,7 +156,7 @@ static bool send_piece(gw_sender *sender, reading *r)
         span = r->block->span;
     }
     sender->conn->ops->send(sender->conn,
-                            &(gw_msg){.type = GW_MSG_PIECE, .payload = bytes, .piece = *next},
+                            &(gw_msg){.type = GW_MSG_FRAGMENT, .payload = bytes, .fragment = *next},
                             &(gw_payload){.span = span, .cookie = r});
     engine->report.bytes_copied += bytes;
     next->offset += bytes;
@@ -205,7 +205,7 @@ bool gw_senders_work(gw_engine *engine)
     gw_sender *sender = GW_OWNER(link, gw_sender, backlog.busy);
     for (reading *r = sender->readings;
          sender->backlog.ready && r < sender->readings + GW_REPLICATION_WINDOW; r++)
-        if (!r->block && (!has_shipment(sender) || !send_piece(sender, r)))
+        if (!r->block && (!has_shipment(sender) || !send_fragment(sender, r)))
             break;
     if (gw_list_empty(&sender->backlog.urgent))
         gw_list_remove(&sender->full);
@@ -258,12 +258,12 @@ static bool on_have(gw_sender *sender, gw_bytes list)
     return !codec.failed;
 }
 
-static bool on_got(gw_sender *sender, uint32_t buffer)
+static bool on_got(gw_sender *sender, uint32_t receipt)
 {
-    if (buffer >= GW_REPLICATION_WINDOW || !sender->backlog.receipts[buffer].due)
+    if (receipt >= GW_REPLICATION_WINDOW || !sender->backlog.receipts[receipt].due)
         return false;
-    gw_receipt got = sender->backlog.receipts[buffer];
-    sender->backlog.receipts[buffer].due = false;
+    gw_receipt got = sender->backlog.receipts[receipt];
+    sender->backlog.receipts[receipt].due = false;
     sender->receipts_due--;
     gw_backlog_wake(&sender->backlog);
     if (got.follower) {
@@ -284,7 +284,7 @@ void gw_sender_on_message(gw_sender *sender, const gw_msg *msg)
     if (msg->type == GW_MSG_PING)
         gw_conn_send(sender->conn, &(gw_msg){.type = GW_MSG_PONG});
     else if (msg->type == GW_MSG_HAVE  ? !on_have(sender, msg->view)
-             : msg->type == GW_MSG_GOT ? !on_got(sender, msg->piece.slot)
+             : msg->type == GW_MSG_GOT ? !on_got(sender, msg->fragment.receipt)
                                        : true)
         lose_connection(sender);
 }

@@ -1,7 +1,7 @@
 /*
- * The owner's end of the link to one following engine. It sends changes and full copies as PIECEs,
- * and each ends with the follower's GOT. The follower dials, and reads from published blocks as a
- * trainer does, so every transport serves.
+ * The owner's end of the link to one following engine. It sends changes and full copies as
+ * FRAGMENTs, and each ends with the follower's GOT. The follower dials, and reads from published
+ * blocks as a trainer does, so every transport serves.
  */
 #ifndef GW_SERVER_ENGINE_REPLICATION_SENDER_H
 #define GW_SERVER_ENGINE_REPLICATION_SENDER_H

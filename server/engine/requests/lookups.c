@@ -9,9 +9,9 @@
 #include "server/engine/data/table_room.h"
 #include "server/engine/modes/async/clocks.h"
 
-static uint32_t piece_rows(const gw_shard *shard)
+static uint32_t fragment_rows(const gw_shard *shard)
 {
-    return gw_piece_rows(shard->layout.chunk_elements, gw_shard_width(shard));
+    return gw_fragment_rows(shard->layout.chunk_elements, gw_shard_width(shard));
 }
 
 void gw_lookup_start(gw_rank_state *rs)
@@ -45,7 +45,7 @@ static void answer(gw_lane *lane, gw_rank_state *rs)
     if (rs->pull.verb == GW_ROWS_COUNT)
         done.count = count_rows(shard);
     else
-        done.missed = gw_pieces(rs->push.rows, piece_rows(shard)) - rs->pull.cursor;
+        done.missed = gw_div_up(rs->push.rows, fragment_rows(shard)) - rs->pull.cursor;
     if (gw_shard_async(shard) && !shard->chunks->index && rs->pull.verb == GW_ROWS_PULL)
         gw_clock_note_read(rs, shard->chunks->updates);
     gw_list_remove(&rs->pull.entry.link);
@@ -84,11 +84,11 @@ static void gather(gw_rank_state *rs, uint32_t first, uint32_t end, float *rows)
     }
 }
 
-static void send_piece(gw_lane *lane, gw_rank_state *rs, uint32_t first, gw_block **hold)
+static void send_fragment(gw_lane *lane, gw_rank_state *rs, uint32_t first, gw_block **hold)
 {
     gw_shard *shard = rs->shard;
     gw_store *store = &shard->engine->store;
-    uint32_t count = GW_MIN(rs->batch->count - first, piece_rows(shard));
+    uint32_t count = GW_MIN(rs->batch->count - first, fragment_rows(shard));
     uint32_t bytes = count * gw_shard_width(shard) * (uint32_t)sizeof(float);
     *hold = gw_block_hold(gw_block_new(store, bytes, true, &shard->table->trouble));
     if (!*hold) {
@@ -110,7 +110,7 @@ static void send_piece(gw_lane *lane, gw_rank_state *rs, uint32_t first, gw_bloc
 
 static uint64_t rows_sent(const gw_rank_state *rs)
 {
-    return (uint64_t)rs->pull.cursor * piece_rows(rs->shard);
+    return (uint64_t)rs->pull.cursor * fragment_rows(rs->shard);
 }
 
 static bool has_last_push(const gw_rank_state *rs)
@@ -130,7 +130,7 @@ void gw_lookup_serve(gw_lane *lane, gw_rank_state *rs, gw_block **hold)
         return;
     }
     if (rs->batch && rows_sent(rs) < rs->batch->count)
-        send_piece(lane, rs, (uint32_t)rows_sent(rs), hold);
+        send_fragment(lane, rs, (uint32_t)rows_sent(rs), hold);
     if (gw_linked(&rs->pull.entry.link) && (!rs->batch || rows_sent(rs) >= rs->batch->count))
         answer(lane, rs);
 }

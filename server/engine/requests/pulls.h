@@ -10,7 +10,7 @@
 /* Handles PULL. Returns false for a breach of protocol. */
 bool gw_on_pull(gw_lane *lane, gw_rank_state *rs, const gw_pull_body *pull);
 
-/* Sends chunks and lookups' pieces until the lane's window is full. */
+/* Sends chunks and lookups' fragments until the lane's window is full. */
 void gw_pulls_serve(gw_lane *lane);
 
 #endif

@@ -83,7 +83,7 @@ void gw_push_take(gw_rank_state *rs, gw_recv_buffer *buffer)
 {
     gw_shard *shard = rs->shard;
     if (shard->table) {
-        gw_rows_take_piece(rs, buffer);
+        gw_rows_take_fragment(rs, buffer);
     } else if (shard->mode->wants(rs, &shard->chunks[buffer->position])) {
         shard->mode->take(rs, &shard->chunks[buffer->position], buffer);
         return;

@@ -29,7 +29,7 @@ static uint64_t bytes_due(const gw_rank_state *rs)
     return gw_batch_bytes(rs->push.rows, looks_up(&rs->push) ? 0 : gw_shard_width(rs->shard));
 }
 
-static uint64_t piece_bytes(const gw_rank_state *rs)
+static uint64_t fragment_bytes(const gw_rank_state *rs)
 {
     return rs->shard->engine->config.settings->job.chunk_size;
 }
@@ -141,7 +141,7 @@ static void take_whole(gw_rank_state *rs)
     }
 }
 
-/* ---- Pieces ---- */
+/* ---- Fragments ---- */
 
 /* Batches within the quota are always taken, so that a server that is full still trains. */
 static bool affordable(gw_shard *shard, uint64_t bytes, gw_error *why)
@@ -169,7 +169,7 @@ static bool begin(gw_rank_state *rs)
     }
     *batch = (gw_batch){.rank = rs->rank,
                         .count = rs->push.rows,
-                        .missing = gw_pieces(bytes, piece_bytes(rs)),
+                        .missing = gw_div_up(bytes, fragment_bytes(rs)),
                         .weight = (float)rs->push.weight,
                         .empty = rs->push.empty,
                         .bytes = bytes};
@@ -192,7 +192,7 @@ void gw_rows_take_inline(gw_rank_state *rs, gw_bytes data)
 bool gw_rows_grant_one(gw_lane *lane, gw_rank_state *rs)
 {
     gw_rank_push *push = &rs->push;
-    uint64_t bytes = bytes_due(rs), each = piece_bytes(rs), at = push->cursor * each;
+    uint64_t bytes = bytes_due(rs), each = fragment_bytes(rs), at = push->cursor * each;
     bool needed = wanted(rs);
     if (!needed || (at && at >= bytes)) {
         gw_list_remove(&push->entry.link);
@@ -211,12 +211,12 @@ bool gw_rows_grant_one(gw_lane *lane, gw_rank_state *rs)
     return true;
 }
 
-void gw_rows_take_piece(gw_rank_state *rs, const gw_recv_buffer *buffer)
+void gw_rows_take_fragment(gw_rank_state *rs, const gw_recv_buffer *buffer)
 {
     gw_batch *batch = rs->batch;
     if (!batch || !wanted(rs))
         return;
-    memcpy((char *)batch->ids + buffer->position * piece_bytes(rs), buffer->span.data,
+    memcpy((char *)batch->ids + buffer->position * fragment_bytes(rs), buffer->span.data,
            buffer->bytes);
     if (!--batch->missing)
         take_whole(rs);

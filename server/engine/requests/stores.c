@@ -54,7 +54,8 @@ static bool must_yield(const gw_rank_state *rs)
     return false;
 }
 
-/* A root that was replaced while it supplied first values may still be writing; that is ignored. */
+/* A root that was replaced while it supplied initial values may still be writing; that is ignored.
+ */
 static bool wanted(const gw_rank_state *rs, const gw_chunk *chunk)
 {
     const gw_rank_store *store = &rs->store;

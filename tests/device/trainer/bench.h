@@ -35,7 +35,7 @@ typedef struct model {
     float *expected, *host;
 } model;
 
-/* `values`, if not NULL, is a device buffer through which the first values go. */
+/* `values`, if not NULL, is a device buffer through which the initial values go. */
 model model_new(size_t count, void *values);
 void model_free(model *m);
 

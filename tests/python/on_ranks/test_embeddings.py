@@ -40,7 +40,7 @@ def plain_loss(net, step, rank):
 
 
 class Twins:
-    """Our model, and torch's with the same first values, which does the work of both ranks."""
+    """Our model, and torch's with the same initial values, which does the work of both ranks."""
 
     def __init__(self, rule="Adagrad", options=None, kind="Embedding", **layer):
         self.net = Net(getattr(gradwire.torch, kind)(WIDTH, init_scale=1, **layer))

@@ -23,7 +23,7 @@ def counts(process, **fields):
 
 class Workload:
     """
-    Writes the batch "all", with every id and its first values, and a skewed batch for each rank
+    Writes the batch "all", with every id and its initial values, and a skewed batch for each rank
     and step. Gradients are whole multiples of 12, so that means of up to four are exact.
     """
 

@@ -194,7 +194,7 @@ static bool read_sites(gw_engine *engine, gw_bytes list)
     return !codec.failed;
 }
 
-void gw_on_round(gw_engine *engine, const gw_round_news *news)
+void gw_on_round(gw_engine *engine, const gw_round_body *news)
 {
     gw_rounds *rounds = engine->rounds;
     if (!rounds || rounds->applying || (rounds->known && news->number != rounds->open + 1) ||

@@ -17,7 +17,7 @@ bool gw_on_upload(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push);
 void gw_uploads_grant(gw_lane *lane);
 
 /*
- * Takes a buffer that DATA has filled. Returns false if no upload awaits it, as for first values.
+ * Takes a buffer that DATA has filled. Returns false if no upload awaits it, as for initial values.
  */
 bool gw_uploads_take(gw_lane *lane, gw_recv_buffer *buffer);
 
