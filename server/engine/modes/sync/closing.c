@@ -27,7 +27,8 @@ static void advance(gw_shard *shard)
     gw_shard_report_step(shard);
     if (shard->sync->admitted_count && !shard->sync->conflicted) {
         shard->applied = shard->options.hyper;
-        shard->applied_at = shard->step;
+        if (shard->sync->precedence != GW_PRECEDENCE_NONE) /* a staged step may get no decision */
+            shard->applied_at = shard->step;
     }
     for (gw_rank_state *rs = shard->ranks; rs < shard->ranks + engine->trainers; rs++)
         if (rs->push.state == GW_PUSH_ADMITTED)
