@@ -22,13 +22,13 @@ static inline void code_status(gw_codec *c, uint32_t *status)
     gw_code_require(c, *status < GW_STATUS_COUNT);
 }
 
-/* Up to 16 bytes that no field uses. They must be 0. */
+/* Up to 24 bytes that no field uses. They must be 0. */
 static inline void code_reserved(gw_codec *c, size_t bytes)
 {
-    uint64_t zeros[2] = {0};
+    uint64_t zeros[3] = {0};
     GW_ASSERT(bytes <= sizeof zeros);
     gw_code_raw(c, zeros, bytes);
-    gw_code_require(c, !zeros[0] && !zeros[1]);
+    gw_code_require(c, !(zeros[0] | zeros[1] | zeros[2]));
 }
 
 static inline void code_nothing(gw_codec *c, gw_msg *m)

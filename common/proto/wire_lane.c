@@ -90,8 +90,7 @@ static void code_staged(gw_codec *c, gw_msg *m)
     code_head(c, &staged->head);
     code_reserved(c, 8);
     code_status(c, &staged->status);
-    GW_CODE(c, staged->missed);
-    code_reserved(c, 12);
+    code_reserved(c, 20);
     code_empty_text(c);
     gw_code_bool(c, &staged->no_gradient);
     gw_code_bytes(c, &staged->squares);

@@ -121,7 +121,6 @@ typedef struct gw_push_body {
 typedef struct gw_staged_body {
     gw_request_head head;
     uint32_t status;
-    uint64_t missed;  /* with GW_ERR_LATE: chunks that closed without the push */
     bool no_gradient; /* every rank's was NULL, or had no weight */
     gw_bytes squares; /* a gw_squares, of the shard's mean */
 } gw_staged_body;
@@ -194,12 +193,11 @@ typedef struct gw_done_body {
     gw_request_head head;
     uint64_t step; /* the one that is open on the engine */
     uint32_t status;
-    union {
-        uint64_t count; /* with GW_OK: the updates or rows that the request asked to count */
-        uint64_t
-            nonfinite_at; /* with GW_ERR_NONFINITE: the index of an upload's first bad element */
-        uint64_t missed; /* otherwise: chunks closed without a push, or VALUES that will not come */
-    };
+    /* `status` says which of these three travels. The others arrive as 0. */
+    uint64_t count;        /* GW_OK: the updates or rows that the request asked to count */
+    uint64_t nonfinite_at; /* GW_ERR_NONFINITE: the index of an upload's first bad element */
+    uint64_t missed;       /* any other: chunks closed without a push, or VALUES that won't come */
+
     uint32_t overflow;     /* gw_overflow */
     uint64_t overflow_row; /* the id of a row that has overflowed */
     const char *text;

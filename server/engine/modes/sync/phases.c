@@ -46,7 +46,6 @@ void gw_phases_tell_staged(gw_rank_state *rs)
         &(gw_msg){.type = GW_MSG_STAGED,
                   .staged = {.head = {shard->tensor, push->op},
                              .status = push->status == GW_ERR_MISMATCH ? GW_OK : push->status,
-                             .missed = push->missed,
                              .no_gradient = !trains_for(rs),
                              .squares = {squares_for(rs), sizeof(gw_squares)}}});
 }
