@@ -3,7 +3,6 @@
 #ifndef GW_COMMON_PROTO_WIRE_CODERS_H
 #define GW_COMMON_PROTO_WIRE_CODERS_H
 
-#include "common/base/assert.h"
 #include "common/proto/wire.h"
 
 /* Writes or reads the body of a message, as the codec says. */
@@ -20,15 +19,6 @@ static inline void code_status(gw_codec *c, uint32_t *status)
 {
     GW_CODE(c, *status);
     gw_code_require(c, *status < GW_STATUS_COUNT);
-}
-
-/* Up to 24 bytes that no field uses. They must be 0. */
-static inline void code_reserved(gw_codec *c, size_t bytes)
-{
-    uint64_t zeros[3] = {0};
-    GW_ASSERT(bytes <= sizeof zeros);
-    gw_code_raw(c, zeros, bytes);
-    gw_code_require(c, !(zeros[0] | zeros[1] | zeros[2]));
 }
 
 static inline void code_nothing(gw_codec *c, gw_msg *m)

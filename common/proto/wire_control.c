@@ -137,7 +137,6 @@ static void code_verdict(gw_codec *c, gw_msg *m)
 static void code_drop(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->drop.tensor);
-    code_reserved(c, 8);
 }
 
 static void code_round(gw_codec *c, gw_msg *m)

@@ -36,14 +36,6 @@ static void code_head(gw_codec *c, gw_request_head *head)
     GW_CODE(c, head->op);
 }
 
-/* A text that no field uses. */
-static void code_empty_text(gw_codec *c)
-{
-    const char *text = "";
-    gw_code_text(c, &text);
-    gw_code_require(c, !*text);
-}
-
 static void code_enter(gw_codec *c, gw_msg *m)
 {
     gw_enter_body *enter = &m->enter;
@@ -88,10 +80,7 @@ static void code_staged(gw_codec *c, gw_msg *m)
 {
     gw_staged_body *staged = &m->staged;
     code_head(c, &staged->head);
-    code_reserved(c, 8);
     code_status(c, &staged->status);
-    code_reserved(c, 20);
-    code_empty_text(c);
     gw_code_bool(c, &staged->no_gradient);
     gw_code_bytes(c, &staged->squares);
     gw_code_require(c, staged->squares.size == sizeof(gw_squares));
@@ -102,7 +91,6 @@ static void code_decide(gw_codec *c, gw_msg *m)
     gw_decide_body *decide = &m->decide;
     code_head(c, &decide->head);
     GW_CODE(c, decide->step);
-    code_reserved(c, 8);
     gw_code_hyper(c, &decide->hyper);
     gw_code_bool(c, &decide->out_of_step);
     GW_CODE(c, decide->decision);
@@ -129,10 +117,8 @@ static void code_rows(gw_codec *c, gw_msg *m)
     code_head(c, &rows->head);
     GW_CODE(c, rows->step);
     GW_CODE(c, rows->verb);
-    code_reserved(c, 1);
     GW_CODE(c, rows->clock);
     gw_code_bool(c, &rows->joining);
-    code_reserved(c, 1);
     GW_CODE(c, rows->rows);
     gw_code_bytes(c, &rows->data);
     gw_code_require(c, rows->verb <= GW_ROWS_COUNT);
@@ -144,7 +130,6 @@ static void code_store(gw_codec *c, gw_msg *m)
     code_head(c, &store->head);
     GW_CODE(c, store->step);
     GW_CODE(c, store->plane);
-    code_reserved(c, 11);
     GW_CODE(c, store->attempt);
     GW_CODE(c, store->lease);
     if (store->plane == GW_PLANE_MEAN)
@@ -162,7 +147,6 @@ static void code_grant(gw_codec *c, gw_msg *m)
 {
     gw_grant_body *grant = &m->grant;
     code_head(c, &grant->head);
-    code_reserved(c, 8);
     GW_CODE(c, grant->chunk);
     GW_CODE(c, grant->buffer);
     GW_CODE(c, grant->target.address);
@@ -220,7 +204,6 @@ static void code_skip(gw_codec *c, gw_msg *m)
     gw_skip_body *skip = &m->skip;
     code_head(c, &skip->head);
     GW_CODE(c, skip->step);
-    code_reserved(c, 8);
     GW_CODE(c, skip->clock);
 }
 

@@ -50,15 +50,13 @@ static void a_store_carries_the_number_that_its_plane_selects(void)
     CHECK(!store.updates && store.replacement == 2);
 }
 
-static void reserved_bytes_must_be_zero(void)
+static void a_message_carries_only_its_own_fields(void)
 {
-    enum { HEAD = 12, STEP = 8, RESERVED = 8, CLOCK = 8 };
+    enum { HEAD = 12, STEP = 8, CLOCK = 8 };
     gw_skip_body skip = {.head.tensor = 7, .step = 8, .clock = 9};
     gw_msg msg = round_trip((gw_msg){.type = GW_MSG_SKIP, .skip = skip});
     CHECK(msg.head.tensor == 7 && msg.skip.step == 8 && msg.skip.clock == 9);
-    CHECK(frame.size == GW_FRAME_BYTES + HEAD + STEP + RESERVED + CLOCK);
-    frame.data[GW_FRAME_BYTES + HEAD + STEP] = 1;
-    CHECK(!reads(&msg));
+    CHECK(frame.size == GW_FRAME_BYTES + HEAD + STEP + CLOCK);
 }
 
 static void a_pull_is_numbered_between_its_request_and_the_next(void)
@@ -73,7 +71,7 @@ int main(void)
 {
     a_done_carries_the_number_that_its_status_selects();
     a_store_carries_the_number_that_its_plane_selects();
-    reserved_bytes_must_be_zero();
+    a_message_carries_only_its_own_fields();
     a_pull_is_numbered_between_its_request_and_the_next();
     gw_buf_free(&frame);
     return 0;
