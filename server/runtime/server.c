@@ -21,11 +21,11 @@ static void give_up(gw_server *s, const gw_error *why)
 
 /* ---- Engines ---- */
 
-static void announce_transport(gw_server *s, gw_transport_body news)
+static void announce_transport(gw_server *s, gw_transport_body body)
 {
-    gw_log(&s->log, news.status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s: %s",
-           gw_data_path_text(&news.path).text, news.path.reason);
-    gw_session_send(&s->session, &(gw_msg){.type = GW_MSG_TRANSPORT, .transport = news});
+    gw_log(&s->log, body.status ? GW_LOG_WARNING : GW_LOG_INFO, "using %s: %s",
+           gw_data_path_text(&body.path).text, body.path.reason);
+    gw_session_send(&s->session, &(gw_msg){.type = GW_MSG_TRANSPORT, .transport = body});
 }
 
 static void announce_first_transport(gw_server *s)

@@ -282,7 +282,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-static uint64_t slots_wanted(const gw_settings *settings)
+static uint64_t buffers_wanted(const gw_settings *settings)
 {
     if (settings->job.mode == GW_MODE_ROUNDS)
         return GW_MAX(settings->server.window / settings->job.chunk_size, UINT64_C(1)) *
@@ -305,12 +305,12 @@ static gw_status equip(gw_worker *w, gw_error *err)
     const gw_settings *settings = config->settings;
     uint64_t share = settings->server.budget / settings->server.engines,
              affordable = share / 2 / settings->job.chunk_size;
-    uint64_t slots = GW_MIN(affordable, slots_wanted(settings));
-    if (!slots)
+    uint64_t buffer_count = GW_MIN(affordable, buffers_wanted(settings));
+    if (!buffer_count)
         return gw_fail(err, GW_ERR_INVALID,
                        "budget is too small: it must be at least %s, two chunks for each engine",
                        gw_size_text(2 * settings->job.chunk_size * settings->server.engines).text);
-    w->inbox.bytes = slots * settings->job.chunk_size;
+    w->inbox.bytes = buffer_count * settings->job.chunk_size;
     w->inbox.base = gw_pages_map(w->inbox.bytes);
     if (!w->inbox.base)
         return gw_fail(err, GW_ERR_LIMIT, "out of memory for an inbox of %s",
@@ -338,7 +338,7 @@ static gw_status equip(gw_worker *w, gw_error *err)
                                                   .server = config->server,
                                                   .index = config->index,
                                                   .inbox = {w->inbox.base, &w->inbox},
-                                                  .slots = (uint32_t)slots,
+                                                  .buffer_count = (uint32_t)buffer_count,
                                                   .quota = share - w->inbox.bytes});
     return w->engine ? GW_OK : gw_fail(err, GW_ERR_LIMIT, "out of memory for an engine");
 }

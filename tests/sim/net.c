@@ -252,7 +252,7 @@ static void deliver(sim_conn *c, pending *p)
     free(p);
 }
 
-/* A write goes where its sender aimed it, whatever the receiver has done with that slot since. */
+/* A write goes where its sender aimed it, whatever the receiver has done with that buffer since. */
 static void land_half(sim_conn *c, pending *p)
 {
     if (p->kind == FRAME && !p->half_landed)

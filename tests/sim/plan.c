@@ -220,7 +220,7 @@ static void draw_work(void)
         plan.unsaved = !sim_plan_has(SIM_QUORUM) && sim_one_in(4);
         sim_trace("unsaved state %d", plan.unsaved);
     }
-    plan.slots = sim_between(1, sim_one_in(2) ? 3 : 24);
+    plan.buffer_count = sim_between(1, sim_one_in(2) ? 3 : 24);
     plan.quota = sim_one_in(2) ? sim_below(200) : 1 << 20;
     plan.uneven = sim_one_in(2);
     plan.reads_state = !plan.large && sim_one_in(3);
@@ -275,7 +275,7 @@ static void tighten_memory(void)
     plan.settings.job.servers = plan.settings.server.engines = plan.settings.job.replicas = 1;
     plan.servers_die = plan.reads_state = plan.edits = false;
     plan.resizes = 0;
-    plan.slots = 1;
+    plan.buffer_count = 1;
     plan.quota = 0;
     plan.save_odds = 6;
     plan.disk_delay = 60 * GW_MS;
@@ -285,7 +285,7 @@ static void tighten_memory(void)
 static void enlarge(void)
 {
     plan.settings.job.min_trainers = 900;
-    plan.slots = 256;
+    plan.buffer_count = 256;
     plan.epochs = plan.steps = 2;
     plan.settings.job.checkpoint_every = 3;
     plan.save_odds = 2000;
@@ -337,8 +337,9 @@ void sim_plan_draw(bool large, bool restores)
     sim_trace("replicas=%u, %u resizes", (unsigned)plan.settings.job.replicas, plan.resizes);
     sim_succession_draw();
     check_conflicts();
-    sim_trace("%u trainers (at least %u), %u servers of %u engines, %u slots, checkpoint_every=%u",
+    sim_trace("%u trainers (at least %u), %u servers of %u engines, %u receive buffers, "
+              "checkpoint_every=%u",
               (unsigned)plan.settings.job.trainers, (unsigned)plan.settings.job.min_trainers,
               (unsigned)plan.settings.job.servers, (unsigned)plan.settings.server.engines,
-              plan.slots, (unsigned)plan.settings.job.checkpoint_every);
+              plan.buffer_count, (unsigned)plan.settings.job.checkpoint_every);
 }

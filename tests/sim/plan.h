@@ -50,7 +50,7 @@ typedef struct sim_plan {
     gw_settings settings; /* the coordinator's */
     bool large;
     bool restores; /* see restore.h */
-    uint32_t slots, tensor_count;
+    uint32_t buffer_count, tensor_count;
     uint64_t quota;
     sim_tensor tensors[SIM_MAX_TENSORS];
 

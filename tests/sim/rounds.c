@@ -72,7 +72,7 @@ void sim_rounds_draw(void)
     plan.tensor_count = sim_between(1, SIM_MAX_TENSORS);
     for (uint32_t i = 0; i < plan.tensor_count; i++)
         draw_tensor(&plan.tensors[i], i);
-    plan.slots = sim_between(1, sim_one_in(2) ? 3 : 40);
+    plan.buffer_count = sim_between(1, sim_one_in(2) ? 3 : 40);
     plan.quota = sim_one_in(3) ? 1 << 20 : sim_below(800);
     plan.epochs = 1;
     plan.steps = sim_between(1, SIM_MAX_ROUNDS);

@@ -63,14 +63,14 @@ static uint64_t table_allowance(void)
                : 0;
 }
 
-/* A reader of state gets copies, and a write waits for the quota only until it has its slots. */
+/* A reader of state gets copies, and a write waits for the quota only until it has its buffers. */
 static uint64_t state_allowance(void)
 {
     uint64_t chunks =
         plan.reads_state || plan.edits ? gw_rank_count(&plan.settings) * GW_PULL_WINDOW : 0;
     for (uint32_t epoch = 0; epoch < plan.epochs; epoch++)
         if (plan.epoch[epoch].writes || plan.edits)
-            return (chunks + GW_MIN(plan.slots, (uint32_t)GW_PUSH_WINDOW)) *
+            return (chunks + GW_MIN(plan.buffer_count, (uint32_t)GW_PUSH_WINDOW)) *
                    plan.settings.job.chunk_size;
     return chunks * plan.settings.job.chunk_size;
 }
@@ -227,7 +227,7 @@ static void start_worker(server *s, worker *w)
                            .resume_soon = resume_soon},
                   .resume = {.run = on_resume, .process = &s->process},
                   .heap = {.take = take, .give = give, .afford = afford},
-                  .inbox = sim_memory_new(plan.slots * plan.settings.job.chunk_size),
+                  .inbox = sim_memory_new(plan.buffer_count * plan.settings.job.chunk_size),
                   .to_engine = &mailbox->conn,
                   .to_session = &mailbox->peer->conn};
     sim_restore_equip(&w->host);
@@ -245,7 +245,7 @@ static void start_worker(server *s, worker *w)
                             .server = s->session.rank,
                             .index = (uint32_t)(w - s->workers),
                             .inbox = w->inbox,
-                            .slots = plan.slots,
+                            .buffer_count = plan.buffer_count,
                             .quota = plan.quota});
 }
 

@@ -33,8 +33,9 @@ static void a_receive_buffer_is_usable_only_while_taken(void)
 {
     static _Alignas(64) char inbox[BUFFERS * BYTES];
     gw_settings settings = {.job.chunk_size = BYTES};
-    gw_engine engine = {.config = {.settings = &settings, .inbox.data = inbox, .slots = BUFFERS},
-                        .trainers = 1};
+    gw_engine engine = {
+        .config = {.settings = &settings, .inbox.data = inbox, .buffer_count = BUFFERS},
+        .trainers = 1};
     CHECK(gw_pool_open(&engine));
     gw_recv_buffer *buffer = gw_pool_take(&engine);
     CHECK(buffer->span.data == inbox);

@@ -284,7 +284,7 @@ static void on_uploaded(gw_trainer *t, const gw_round_body *answer)
  * The round has missed its quorum. The pushes have all succeeded by now, so each tensor's next pull
  * reports it.
  */
-static void abandon_upload(gw_trainer *t, const gw_round_body *news)
+static void abandon_upload(gw_trainer *t, const gw_round_body *body)
 {
     t->site->accepted = 0;
     for (size_t id = 0; id < gw_handle_count(t); id++) {
@@ -292,21 +292,21 @@ static void abandon_upload(gw_trainer *t, const gw_round_body *news)
         if (!tensor)
             continue;
         free(tensor->site->outcome_text);
-        tensor->site->outcome = (gw_status)news->status;
-        tensor->site->outcome_text = strdup(news->text);
+        tensor->site->outcome = (gw_status)body->status;
+        tensor->site->outcome_text = strdup(body->text);
     }
 }
 
-static void on_round(gw_trainer *t, const gw_round_body *news)
+static void on_round(gw_trainer *t, const gw_round_body *body)
 {
     if (!t->lanes) /* this ROUND came with the admission */
-        t->site->earliest = news->number;
-    if (news->status != GW_ERR_NO_VALUES && t->round_closed)
-        t->round_closed(t, news->number - 1, news->list);
-    if (news->status == GW_ERR_QUORUM && t->site->state == GW_UPLOAD_OVER &&
-        t->site->accepted == t->site->serial && t->site->round + 1 == news->number)
-        abandon_upload(t, news);
-    t->round = news->number;
+        t->site->earliest = body->number;
+    if (body->status != GW_ERR_NO_VALUES && t->round_closed)
+        t->round_closed(t, body->number - 1, body->list);
+    if (body->status == GW_ERR_QUORUM && t->site->state == GW_UPLOAD_OVER &&
+        t->site->accepted == t->site->serial && t->site->round + 1 == body->number)
+        abandon_upload(t, body);
+    t->round = body->number;
     if (t->site->state == GW_UPLOAD_SENDING)
         gw_site_fail_upload(t, GW_ERR_LATE, "");
 }

@@ -89,15 +89,15 @@ static void on_upload(gw_round_state *rounds, gw_member *site, const gw_msg *msg
 
 static bool on_uploaded(gw_round_state *rounds, gw_member *site, const gw_msg *msg)
 {
-    const gw_round_body *news = &msg->round;
+    const gw_round_body *body = &msg->round;
     bool weighs =
-        news->weight == 0 || (news->weight >= GW_MIN_WEIGHT && news->weight <= GW_MAX_WEIGHT);
+        body->weight == 0 || (body->weight >= GW_MIN_WEIGHT && body->weight <= GW_MAX_WEIGHT);
     if (rounds->sites[site->index].upload != GW_SITE_SENDING || !weighs)
         return false;
-    rounds->sites[site->index].upload = news->status ? GW_SITE_FAILED : GW_SITE_WHOLE;
-    rounds->sites[site->index].weight = news->weight;
-    if (news->status)
-        gw_log(rounds->job->log, GW_LOG_WARNING, "%s: %s", gw_member_name(site).text, news->text);
+    rounds->sites[site->index].upload = body->status ? GW_SITE_FAILED : GW_SITE_WHOLE;
+    rounds->sites[site->index].weight = body->weight;
+    if (body->status)
+        gw_log(rounds->job->log, GW_LOG_WARNING, "%s: %s", gw_member_name(site).text, body->text);
     else
         answer(site, msg, GW_OK, "");
     return true;

@@ -59,7 +59,8 @@ bool gw_lane_grant_next(gw_lane *lane, const gw_shard *shard, uint64_t op, uint3
 gw_recv_buffer *gw_granted_buffer(const gw_lane *lane, const gw_msg *msg)
 {
     const gw_engine *engine = lane->engine;
-    gw_recv_buffer *buffer =
-        msg->data.buffer < engine->config.slots ? &engine->pool.buffers[msg->data.buffer] : NULL;
+    gw_recv_buffer *buffer = msg->data.buffer < engine->config.buffer_count
+                                 ? &engine->pool.buffers[msg->data.buffer]
+                                 : NULL;
     return buffer && buffer->lane == lane && buffer->bytes == msg->payload ? buffer : NULL;
 }

@@ -57,7 +57,7 @@ typedef struct gw_engine_config {
     const gw_time *now;
     uint32_t server, index; /* `index` counts within the server */
     gw_span inbox;          /* the receive pool's memory, which trainers may write */
-    uint32_t slots;         /* the number of buffers in it, each of chunk_size */
+    uint32_t buffer_count;  /* the number of buffers in it, each of chunk_size */
     uint64_t quota;         /* bytes, for replaced blocks that a reader or a snapshot still holds */
 } gw_engine_config;
 

@@ -24,7 +24,7 @@ static uint64_t total_with(const gw_engine *engine, uint64_t blocks, bool copy)
 {
     return blocks + (copy ? GW_MIN(blocks, engine->store.quota) : 0) + engine->memory.batch_bytes +
            engine->memory.bookkeeping +
-           engine->config.slots * engine->config.settings->job.chunk_size;
+           engine->config.buffer_count * engine->config.settings->job.chunk_size;
 }
 
 static gw_status check_max_memory(const gw_engine *engine, uint64_t total, gw_error *err)

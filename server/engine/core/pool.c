@@ -33,11 +33,12 @@ bool gw_pool_open(gw_engine *engine)
     gw_pool *pool = &engine->pool;
     gw_list_init(&pool->free);
     gw_list_init(&pool->reducible);
-    pool->window = GW_MIN(GW_MAX(config->slots / engine->trainers, 1U), (uint32_t)GW_PUSH_WINDOW);
-    pool->buffers = calloc(config->slots, sizeof *pool->buffers);
+    pool->window =
+        GW_MIN(GW_MAX(config->buffer_count / engine->trainers, 1U), (uint32_t)GW_PUSH_WINDOW);
+    pool->buffers = calloc(config->buffer_count, sizeof *pool->buffers);
     if (!pool->buffers)
         return false;
-    for (uint32_t i = config->slots; i--;) {
+    for (uint32_t i = config->buffer_count; i--;) {
         pool->buffers[i].span =
             (gw_span){(char *)config->inbox.data + i * config->settings->job.chunk_size,
                       config->inbox.region};
@@ -49,6 +50,6 @@ bool gw_pool_open(gw_engine *engine)
 void gw_pool_close(gw_engine *engine)
 {
     GW_UNPOISON(engine->config.inbox.data,
-                engine->config.slots * engine->config.settings->job.chunk_size);
+                engine->config.buffer_count * engine->config.settings->job.chunk_size);
     free(engine->pool.buffers);
 }

@@ -15,7 +15,7 @@ bool gw_rounds_open(gw_engine *engine)
         return false;
     engine->store.quota = config->quota / 4;
     rounds->memory_limit = config->quota - engine->store.quota;
-    rounds->writes = calloc(config->slots, sizeof *rounds->writes);
+    rounds->writes = calloc(config->buffer_count, sizeof *rounds->writes);
     rounds->sites = calloc(engine->trainers, sizeof *rounds->sites);
     rounds->buffers = malloc((GW_READ_AHEAD + SCRATCH_CHUNKS) * config->settings->job.chunk_size);
     return rounds->writes && rounds->sites && rounds->buffers;

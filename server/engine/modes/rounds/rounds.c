@@ -194,11 +194,11 @@ static bool read_sites(gw_engine *engine, gw_bytes list)
     return !codec.failed;
 }
 
-void gw_on_round(gw_engine *engine, const gw_round_body *news)
+void gw_on_round(gw_engine *engine, const gw_round_body *body)
 {
     gw_rounds *rounds = engine->rounds;
-    if (!rounds || rounds->applying || (rounds->known && news->number != rounds->open + 1) ||
-        !read_sites(engine, news->list)) {
+    if (!rounds || rounds->applying || (rounds->known && body->number != rounds->open + 1) ||
+        !read_sites(engine, body->list)) {
         gw_engine_break(engine, NULL,
                         &(gw_error){.status = GW_ERR_TRANSPORT,
                                     .text = "the coordinator closed a round out of turn"});
@@ -206,7 +206,7 @@ void gw_on_round(gw_engine *engine, const gw_round_body *news)
     }
     rounds->applying = rounds->known;
     rounds->known = true;
-    rounds->open = news->number;
+    rounds->open = body->number;
     rounds->summed = rounds->read = start_of(engine, engine->shards.next);
     gw_uploads_review(engine);
 }

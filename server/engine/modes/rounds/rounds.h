@@ -11,7 +11,7 @@
 bool gw_rounds_work(gw_engine *engine);
 
 /* Handles ROUND, which closes a round. The first one only says which round is open. */
-void gw_on_round(gw_engine *engine, const gw_round_body *news);
+void gw_on_round(gw_engine *engine, const gw_round_body *body);
 
 /* The host has finished a job on the spill file. */
 void gw_rounds_spilled(gw_engine *engine, gw_spill_job *job, const gw_error *outcome);

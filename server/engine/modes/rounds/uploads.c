@@ -187,7 +187,7 @@ static void adapt_window(gw_lane *lane, const gw_recv_buffer *buffer)
 {
     const gw_engine *engine = lane->engine;
     gw_time taken = GW_MAX(*engine->config.now - buffer->granted, (gw_time)1);
-    uint32_t window = gw_grant_window(lane), most = engine->config.slots / engine->trainers;
+    uint32_t window = gw_grant_window(lane), most = engine->config.buffer_count / engine->trainers;
     lane->round_trip = lane->round_trip ? GW_MIN(lane->round_trip, taken) : taken;
     if (taken > ROUND_TRIPS_ALLOWED * lane->round_trip + QUEUEING_ALLOWED)
         lane->window = window - (window > engine->pool.window);
@@ -268,7 +268,7 @@ bool gw_on_keep(gw_lane *lane, const gw_data_body *keep)
 {
     gw_engine *engine = lane->engine;
     gw_recv_buffer *buffer =
-        keep->buffer < engine->config.slots ? &engine->pool.buffers[keep->buffer] : NULL;
+        keep->buffer < engine->config.buffer_count ? &engine->pool.buffers[keep->buffer] : NULL;
     if (!buffer || buffer->lane != lane)
         return false;
     gw_upload *upload = awaiting(lane, buffer);
