@@ -19,9 +19,9 @@ typedef struct move {
     uint32_t plane;
     const void *in;
     void *out;
-    double weight;
-    bool exact; /* not narrowed to the tensor's wire type */
-    bool keeps_master;
+    double weight;     /* of a push; for GW_OP_APPLY, the scale */
+    bool exact;        /* not narrowed to the tensor's wire type */
+    bool keeps_master; /* an element that is written back unchanged keeps its fp32 master copy */
 } move;
 
 static const char *name_of(const gw_tensor *tensor)
@@ -222,7 +222,8 @@ static gw_status find_plane(const gw_tensor *tensor, const char *name, uint32_t 
                      name ? name : "", known);
 }
 
-static gw_status move_count(gw_tensor *tensor, const move *m)
+/* The state called "step" is the count of updates, which the engines keep in no plane. */
+static gw_status move_update_count(gw_tensor *tensor, const move *m)
 {
     float step = 0;
     uint64_t updates;
@@ -252,7 +253,7 @@ static gw_status move_state(gw_tensor *tensor, const char *name, move m)
     if (status)
         return status;
     if (name && strcmp(name, "step") == 0)
-        return move_count(tensor, &m);
+        return move_update_count(tensor, &m);
     m.exact = true;
     status = find_plane(tensor, name, &m.plane);
     return status ? status : run_move(tensor, m, NULL);

@@ -69,8 +69,9 @@ static bool writes(const gw_op *op)
 }
 
 /*
- * A request that says that the servers have all state must follow the writes of that state. It does
- * not wait for pushes, which may wait for other trainers.
+ * GW_OP_SET_UNSAVED with no text says that the servers now have all of the trainer's state, so it
+ * must follow the writes of that state. It does not wait for pushes, which may wait for other
+ * trainers.
  */
 static bool waits_for_writes(const gw_trainer *t, const gw_op *op)
 {
@@ -89,8 +90,8 @@ static bool waits_for_writes(const gw_trainer *t, const gw_op *op)
 }
 
 /*
- * A checkpoint is passed on for the coordinator to refuse, since that knows whether a signal
- * stopped the job.
+ * gw_queue_progress() once the job has failed. GW_OP_SAVE is still sent, for the coordinator to
+ * grant or refuse, since only that knows whether a signal stopped the job.
  */
 static void progress_after_failure(gw_trainer *t)
 {

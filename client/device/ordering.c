@@ -26,8 +26,11 @@ static void submit(gw_ordering *ordering, gw_ordered_op *entry)
 }
 
 /*
- * A failure is reported first, so that no request begins whose wait has failed. A trainer that is
- * leaving has no lanes and only fails requests, so it may have them all.
+ * Submits the requests that wait for nothing. Setting a tensor's `mark` to this pass holds back its
+ * later requests, and a request on no tensor goes only when it is the oldest.
+ *
+ * A device's failure is reported first, so that no request begins whose wait has failed. A trainer
+ * that is leaving has no lanes and only fails requests, so it is given them all.
  */
 static void submit_ready(gw_ordering *ordering)
 {

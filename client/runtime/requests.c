@@ -157,6 +157,7 @@ gw_status gw_request_end(gw_request *request, uint64_t *number)
     return gw_request_collect(request);
 }
 
+/* Whether the request will end so soon that its caller had better run the event loop itself. */
 static bool is_brief(const gw_request *request)
 {
     gw_op_kind kind = request->op.kind;

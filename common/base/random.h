@@ -1,3 +1,4 @@
+/* Random bytes, and a hash that scatters numbers. */
 #ifndef GW_COMMON_BASE_RANDOM_H
 #define GW_COMMON_BASE_RANDOM_H
 

@@ -12,28 +12,28 @@
 static const char spaces[] = " \t\r\n";
 enum { MAX_NAME = 64, MAX_VALUE = 2 * GW_SETTING_TEXT /* with the white space around it */ };
 
-void gw_schema_defaults(const gw_schema *table, void *values)
+void gw_schema_defaults(const gw_schema *schema, void *values)
 {
-    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+    for (const gw_setting *row = schema->rows; row < schema->rows + schema->count; row++) {
         memset((char *)values + row->offset, 0, gw_setting_size(row));
         if (row->fallback)
             gw_setting_read(row, row->fallback, (char *)values + row->offset);
     }
 }
 
-const gw_setting *gw_schema_find(const gw_schema *table, const char *name)
+const gw_setting *gw_schema_find(const gw_schema *schema, const char *name)
 {
-    for (size_t i = 0; i < table->count; i++)
-        if (strcmp(table->rows[i].name, name) == 0)
-            return &table->rows[i];
+    for (size_t i = 0; i < schema->count; i++)
+        if (strcmp(schema->rows[i].name, name) == 0)
+            return &schema->rows[i];
     return NULL;
 }
 
-gw_row_set gw_schema_flagged(const gw_schema *table, uint32_t flags)
+gw_row_set gw_schema_flagged(const gw_schema *schema, uint32_t flags)
 {
     gw_row_set which = 0;
-    for (size_t i = 0; i < table->count; i++)
-        which |= (gw_row_set)((table->rows[i].flags & flags) != 0) << i;
+    for (size_t i = 0; i < schema->count; i++)
+        which |= (gw_row_set)((schema->rows[i].flags & flags) != 0) << i;
     return which;
 }
 
@@ -54,23 +54,23 @@ static size_t distance(const char *typed, const char *name)
     return costs[length];
 }
 
-static gw_status unknown(const gw_schema *table, const char *name, gw_error *err)
+static gw_status unknown(const gw_schema *schema, const char *name, gw_error *err)
 {
     const char *nearest = NULL;
     size_t best = 3;
-    for (size_t i = 0; i < table->count; i++) {
-        size_t edits = distance(name, table->rows[i].name);
+    for (size_t i = 0; i < schema->count; i++) {
+        size_t edits = distance(name, schema->rows[i].name);
         if (edits < best) {
             best = edits;
-            nearest = table->rows[i].name;
+            nearest = schema->rows[i].name;
         }
     }
     gw_error_set(err, GW_ERR_INVALID, "unknown setting '%.64s'", name);
     if (nearest)
         gw_append(err->text, sizeof err->text, " (did you mean '%s'?)", nearest);
-    for (size_t i = 0; i < table->count; i++)
+    for (size_t i = 0; i < schema->count; i++)
         gw_append(err->text, sizeof err->text, "%s%s", i ? ", " : "; the settings are ",
-                  table->rows[i].name);
+                  schema->rows[i].name);
     return GW_ERR_INVALID;
 }
 
@@ -88,30 +88,30 @@ static gw_status invalid(const gw_setting *row, const char *value, gw_error *err
                                                    : "");
 }
 
-gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, const char *value,
+gw_status gw_schema_set(const gw_schema *schema, void *values, const char *name, const char *value,
                         gw_row_set *named, gw_error *err)
 {
-    const gw_setting *row = gw_schema_find(table, name);
+    const gw_setting *row = gw_schema_find(schema, name);
     if (!row)
-        return unknown(table, name, err);
+        return unknown(schema, name, err);
     alignas(double) char field[GW_SETTING_TEXT];
     if (!gw_setting_read(row, value, field) || !gw_setting_valid(row, field))
         return invalid(row, value, err);
     memcpy((char *)values + row->offset, field, gw_setting_size(row));
-    *named |= gw_schema_bit(table, row);
+    *named |= gw_schema_bit(schema, row);
     return GW_OK;
 }
 
-gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
+gw_status gw_schema_set_typed(const gw_schema *schema, void *values, const char *name,
                               const char *value, gw_row_set *named, gw_error *err)
 {
-    const gw_setting *row = gw_schema_find(table, name);
+    const gw_setting *row = gw_schema_find(schema, name);
     char meant[GW_SETTING_TEXT];
     if (!row)
-        return unknown(table, name, err);
+        return unknown(schema, name, err);
     if (gw_typed_read(row->type, name, value, meant, sizeof meant, err))
         return err->status;
-    return gw_schema_set(table, values, name, meant, named, err);
+    return gw_schema_set(schema, values, name, meant, named, err);
 }
 
 /*
@@ -144,7 +144,7 @@ static const char *take_value(const char *text, char value[MAX_VALUE + 1])
     return rest;
 }
 
-static gw_status parse(const gw_schema *table, void *values, const char *text, bool exact,
+static gw_status parse(const gw_schema *schema, void *values, const char *text, bool exact,
                        gw_row_set *named, gw_error *err)
 {
     gw_row_set seen = 0;
@@ -165,7 +165,7 @@ static gw_status parse(const gw_schema *table, void *values, const char *text, b
             return gw_fail(err, GW_ERR_INVALID, "%s is too long: it takes at most %d bytes", name,
                            GW_SETTING_TEXT - 1);
         gw_row_set bit = 0;
-        if ((exact ? gw_schema_set : gw_schema_set_typed)(table, values, name, value, &bit, err))
+        if ((exact ? gw_schema_set : gw_schema_set_typed)(schema, values, name, value, &bit, err))
             return err->status;
         if (seen & bit)
             return gw_fail(err, GW_ERR_INVALID, "%s is given twice: keep one", name);
@@ -175,21 +175,21 @@ static gw_status parse(const gw_schema *table, void *values, const char *text, b
     return GW_OK;
 }
 
-gw_status gw_schema_parse_typed(const gw_schema *table, void *values, const char *text,
+gw_status gw_schema_parse_typed(const gw_schema *schema, void *values, const char *text,
                                 gw_row_set *named, gw_error *err)
 {
-    return parse(table, values, text, false, named, err);
+    return parse(schema, values, text, false, named, err);
 }
 
-gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,
-                          gw_error *err)
+gw_status gw_schema_parse(const gw_schema *schema, void *values, const char *text,
+                          gw_row_set *named, gw_error *err)
 {
-    return parse(table, values, text, true, named, err);
+    return parse(schema, values, text, true, named, err);
 }
 
-gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err)
+gw_status gw_schema_check(const gw_schema *schema, const void *values, gw_error *err)
 {
-    for (const gw_setting *row = table->rows; row < table->rows + table->count; row++) {
+    for (const gw_setting *row = schema->rows; row < schema->rows + schema->count; row++) {
         if (gw_setting_valid(row, (const char *)values + row->offset))
             continue;
         char value[GW_SETTING_TEXT];
@@ -207,40 +207,40 @@ static void append_quoted(char *out, size_t size, const char *value)
     gw_append(out, size, "%s\"", value);
 }
 
-void gw_schema_format(const gw_schema *table, const void *values, gw_row_set which, char *out,
+void gw_schema_format(const gw_schema *schema, const void *values, gw_row_set which, char *out,
                       size_t size)
 {
     *out = '\0';
-    for (size_t i = 0; i < table->count; i++) {
+    for (size_t i = 0; i < schema->count; i++) {
         if (!(which >> i & 1))
             continue;
         char value[GW_SETTING_TEXT];
-        gw_setting_format(&table->rows[i], values, value);
-        gw_append(out, size, "%s%s=", *out ? " " : "", table->rows[i].name);
-        if (gw_type_is_text(table->rows[i].type))
+        gw_setting_format(&schema->rows[i], values, value);
+        gw_append(out, size, "%s%s=", *out ? " " : "", schema->rows[i].name);
+        if (gw_type_is_text(schema->rows[i].type))
             append_quoted(out, size, value);
         else
             gw_append(out, size, "%s", value);
     }
 }
 
-gw_row_set gw_schema_diff(const gw_schema *table, const void *a, const void *b)
+gw_row_set gw_schema_diff(const gw_schema *schema, const void *a, const void *b)
 {
     gw_row_set which = 0;
-    for (size_t i = 0; i < table->count; i++) {
-        size_t at = table->rows[i].offset;
-        if (memcmp((const char *)a + at, (const char *)b + at, gw_setting_size(&table->rows[i])) !=
+    for (size_t i = 0; i < schema->count; i++) {
+        size_t at = schema->rows[i].offset;
+        if (memcmp((const char *)a + at, (const char *)b + at, gw_setting_size(&schema->rows[i])) !=
             0)
             which |= (gw_row_set)1 << i;
     }
     return which;
 }
 
-void gw_schema_copy(const gw_schema *table, void *to, const void *from, gw_row_set which)
+void gw_schema_copy(const gw_schema *schema, void *to, const void *from, gw_row_set which)
 {
-    for (size_t i = 0; i < table->count && which >> i; i++) {
-        size_t at = table->rows[i].offset;
+    for (size_t i = 0; i < schema->count && which >> i; i++) {
+        size_t at = schema->rows[i].offset;
         if (which >> i & 1)
-            memcpy((char *)to + at, (const char *)from + at, gw_setting_size(&table->rows[i]));
+            memcpy((char *)to + at, (const char *)from + at, gw_setting_size(&schema->rows[i]));
     }
 }

@@ -58,49 +58,49 @@ typedef struct gw_schema {
     size_t count;
 } gw_schema;
 
-void gw_schema_defaults(const gw_schema *table, void *values);
+void gw_schema_defaults(const gw_schema *schema, void *values);
 
 /* The row of that name, or NULL. */
-const gw_setting *gw_schema_find(const gw_schema *table, const char *name);
+const gw_setting *gw_schema_find(const gw_schema *schema, const char *name);
 
-static inline gw_row_set gw_schema_bit(const gw_schema *table, const gw_setting *row)
+static inline gw_row_set gw_schema_bit(const gw_schema *schema, const gw_setting *row)
 {
-    return (gw_row_set)1 << (row - table->rows);
+    return (gw_row_set)1 << (row - schema->rows);
 }
 
 /* The rows that have any of `flags`. */
-gw_row_set gw_schema_flagged(const gw_schema *table, uint32_t flags);
+gw_row_set gw_schema_flagged(const gw_schema *schema, uint32_t flags);
 
 /*
  * These take values as people type them (typed.h), and add the rows that they set to `*named`.
  * Text is "name=value name='with spaces'"; between quotes, a doubled quote stands for one.
  */
-gw_status gw_schema_set_typed(const gw_schema *table, void *values, const char *name,
+gw_status gw_schema_set_typed(const gw_schema *schema, void *values, const char *name,
                               const char *value, gw_row_set *named, gw_error *err);
-gw_status gw_schema_parse_typed(const gw_schema *table, void *values, const char *text,
+gw_status gw_schema_parse_typed(const gw_schema *schema, void *values, const char *text,
                                 gw_row_set *named, gw_error *err);
 
 /*
  * As those two, but for text that gw_setting_format() or gw_schema_format() wrote, which is taken
  * exactly.
  */
-gw_status gw_schema_set(const gw_schema *table, void *values, const char *name, const char *value,
+gw_status gw_schema_set(const gw_schema *schema, void *values, const char *name, const char *value,
                         gw_row_set *named, gw_error *err);
-gw_status gw_schema_parse(const gw_schema *table, void *values, const char *text, gw_row_set *named,
-                          gw_error *err);
+gw_status gw_schema_parse(const gw_schema *schema, void *values, const char *text,
+                          gw_row_set *named, gw_error *err);
 
 /* Checks values that did not come through the parser. */
-gw_status gw_schema_check(const gw_schema *table, const void *values, gw_error *err);
+gw_status gw_schema_check(const gw_schema *schema, const void *values, gw_error *err);
 
 /* Writes a value so that it parses to the same bits. */
 void gw_setting_format(const gw_setting *row, const void *values, char out[GW_SETTING_TEXT]);
-void gw_schema_format(const gw_schema *table, const void *values, gw_row_set which, char *out,
+void gw_schema_format(const gw_schema *schema, const void *values, gw_row_set which, char *out,
                       size_t size);
 
 /* What a row accepts: "sgd, adam or average", "a whole number from 1 to 256". */
 void gw_setting_accepts(const gw_setting *row, char *out, size_t size);
 
-gw_row_set gw_schema_diff(const gw_schema *table, const void *a, const void *b);
-void gw_schema_copy(const gw_schema *table, void *to, const void *from, gw_row_set which);
+gw_row_set gw_schema_diff(const gw_schema *schema, const void *a, const void *b);
+void gw_schema_copy(const gw_schema *schema, void *to, const void *from, gw_row_set which);
 
 #endif

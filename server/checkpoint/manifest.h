@@ -63,6 +63,6 @@ enum { GW_MANIFEST_VERSION = 3, GW_MANIFEST_MAX_BYTES = 1 << 30, GW_CHECKSUM_DIG
 /* Then comes the checksum, which covers all that follows its digits. */
 #define GW_MANIFEST_AFTER_VERSION ",\n  \"checksum\": \""
 #define GW_MANIFEST_PROLOGUE GW_MANIFEST_SIGNATURE "1" GW_MANIFEST_AFTER_VERSION
-enum { GW_MANIFEST_SEALED_FROM = sizeof GW_MANIFEST_PROLOGUE - 1 + GW_CHECKSUM_DIGITS };
+enum { GW_MANIFEST_HASHED_FROM = sizeof GW_MANIFEST_PROLOGUE - 1 + GW_CHECKSUM_DIGITS };
 
 #endif

@@ -16,11 +16,11 @@ static bool starts_with(const char *text, size_t bytes, const char *start)
     return bytes >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
 }
 
-/* Checks the signature and the version, which lie in the first GW_MANIFEST_SEALED_FROM bytes. */
+/* Checks the signature and the version, which lie in the first GW_MANIFEST_HASHED_FROM bytes. */
 static gw_status check_prologue(const char *path, const char *text, size_t bytes, gw_error *err)
 {
     size_t digit = strlen(GW_MANIFEST_SIGNATURE);
-    if (bytes >= GW_MANIFEST_SEALED_FROM && starts_with(text, bytes, GW_MANIFEST_SIGNATURE) &&
+    if (bytes >= GW_MANIFEST_HASHED_FROM && starts_with(text, bytes, GW_MANIFEST_SIGNATURE) &&
         text[digit] >= '1' && text[digit] <= '0' + GW_MANIFEST_VERSION &&
         starts_with(text + digit + 1, bytes - digit - 1, GW_MANIFEST_AFTER_VERSION))
         return GW_OK;
@@ -51,7 +51,7 @@ gw_status gw_manifest_parse(const char *path, const char *text, size_t bytes, gw
         return status;
     uint64_t checksum;
     if (!gw_manifest_decode_hex(text + strlen(GW_MANIFEST_PROLOGUE), &checksum) ||
-        checksum != XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM))
+        checksum != XXH3_64bits(text + GW_MANIFEST_HASHED_FROM, bytes - GW_MANIFEST_HASHED_FROM))
         return gw_io_damaged(err, path,
                              "its checksum is wrong, so it was cut short, edited or reformatted");
     status = gw_manifest_decode(text, bytes, manifest, err);

@@ -104,14 +104,14 @@ json_t *gw_manifest_json(const gw_manifest *manifest)
     return NULL;
 }
 
-void gw_manifest_seal(char *text, size_t bytes, int version)
+void gw_manifest_set_checksum(char *text, size_t bytes, int version)
 {
-    char start[GW_MANIFEST_SEALED_FROM + 1];
+    char start[GW_MANIFEST_HASHED_FROM + 1];
     uint64_t checksum =
-        XXH3_64bits(text + GW_MANIFEST_SEALED_FROM, bytes - GW_MANIFEST_SEALED_FROM);
+        XXH3_64bits(text + GW_MANIFEST_HASHED_FROM, bytes - GW_MANIFEST_HASHED_FROM);
     snprintf(start, sizeof start,
              GW_MANIFEST_SIGNATURE "%d" GW_MANIFEST_AFTER_VERSION "%016" PRIx64, version, checksum);
-    memcpy(text, start, GW_MANIFEST_SEALED_FROM);
+    memcpy(text, start, GW_MANIFEST_HASHED_FROM);
 }
 
 /* Returns the file's whole text, which the caller frees, or NULL. */
@@ -120,11 +120,11 @@ static char *encode(const gw_manifest *manifest)
     json_t *root = gw_manifest_json(manifest);
     char *members = json_dumps(root, JSON_INDENT(2) | JSON_EMBED), *text = NULL;
     json_decref(root);
-    if (members && asprintf(&text, "%*s\",%s}\n", GW_MANIFEST_SEALED_FROM, "", members) < 0)
+    if (members && asprintf(&text, "%*s\",%s}\n", GW_MANIFEST_HASHED_FROM, "", members) < 0)
         text = NULL;
     free(members);
     if (text)
-        gw_manifest_seal(text, strlen(text), GW_MANIFEST_VERSION);
+        gw_manifest_set_checksum(text, strlen(text), GW_MANIFEST_VERSION);
     return text;
 }
 

@@ -11,8 +11,8 @@
  */
 json_t *gw_manifest_json(const gw_manifest *manifest);
 
-/* Overwrites the first GW_MANIFEST_SEALED_FROM bytes with the prologue and the checksum. */
-void gw_manifest_seal(char *text, size_t bytes, int version);
+/* Overwrites the first GW_MANIFEST_HASHED_FROM bytes with the prologue and the checksum. */
+void gw_manifest_set_checksum(char *text, size_t bytes, int version);
 
 gw_status gw_manifest_write(const char *path, const gw_manifest *manifest, gw_error *err);
 

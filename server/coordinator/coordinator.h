@@ -26,7 +26,7 @@ void gw_coordinator_accept(gw_coordinator *c, gw_conn *conn);
 void gw_coordinator_tick(gw_coordinator *c);
 
 /*
- * The host has ended a checkpoint operation. `path` is the staging directory after `begin`, and the
+ * The host has ended a checkpoint operation. `path` is the draft after `begin`, and the
  * checkpoint after `commit` or `recall`.
  */
 void gw_coordinator_stored(gw_coordinator *c, const char *path, const gw_error *outcome);

@@ -37,7 +37,10 @@ static bool on_enter(gw_lane *lane, gw_rank_state *rs, const gw_enter_body *ente
     return true;
 }
 
-/* The request that the buffer was granted to may have ended since, or its tensor been dropped. */
+/*
+ * Gives a filled buffer to the write or the push that it was granted to. That request may have
+ * ended since, or its tensor been dropped.
+ */
 static void take_payload(gw_lane *lane, gw_recv_buffer *buffer)
 {
     gw_engine *engine = lane->engine;
@@ -94,6 +97,7 @@ static bool on_request(gw_lane *lane, const gw_msg *msg)
     }
 }
 
+/* While an epoch begins (epochs.h), a trainer may only say where it stands. */
 static bool dispatch_suspended(gw_lane *lane, const gw_msg *msg)
 {
     if (lane->resumed)
@@ -107,7 +111,6 @@ static bool dispatch_suspended(gw_lane *lane, const gw_msg *msg)
 
 bool gw_dispatch(gw_lane *lane, const gw_msg *msg)
 {
-
     if (lane->suspended && msg->type != GW_MSG_PING)
         return dispatch_suspended(lane, msg);
     switch (msg->type) {

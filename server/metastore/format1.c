@@ -106,7 +106,7 @@ static void convert_view(gw_codec *in, gw_fields *out)
 static void convert_saver(gw_codec *in, gw_fields *out)
 {
     copy(in, out, 1, "4888811"); /* phase, id, step, next_periodic, digest, periodic_due, again */
-    copy(in, out, 8, "4ssss");   /* the error and its text, staging, last, stop_cause */
+    copy(in, out, 8, "4ssss");   /* the error and its text, draft, last, stop_cause */
     copy_list(in, out, 13, 4, "84s"); /* answers: id, status, text */
     /* Requests: asker, reason, incarnation, id, rescheduled, released, directory. */
     copy_list(in, out, 14, take_number(in, 4), "444811s");

@@ -77,17 +77,17 @@ static void on_tick(gw_task *task)
 /* A directory that cannot be written should not be found out hours into the job. */
 static gw_status check_checkpoint_dir(gw_settings *settings, gw_error *err)
 {
-    char staging[PATH_MAX], *root = settings->job.checkpoint_root;
+    char draft[PATH_MAX], *root = settings->job.checkpoint_root;
     if (*root && (gw_absolute_path(root, root, sizeof settings->job.checkpoint_root, err) ||
-                  gw_ckpt_confine(root, root, staging, err)))
+                  gw_ckpt_confine(root, root, draft, err)))
         return err->status;
     if (!*settings->job.checkpoint_dir)
         return GW_OK;
     if (gw_absolute_path(settings->job.checkpoint_dir, settings->job.checkpoint_dir,
                          sizeof settings->job.checkpoint_dir, err) ||
-        gw_ckpt_begin(settings->job.checkpoint_dir, staging, err))
+        gw_ckpt_begin(settings->job.checkpoint_dir, draft, err))
         return gw_fail(err, GW_ERR_STORAGE, "cannot use checkpoint_dir: %s", err->text);
-    gw_ckpt_discard(staging);
+    gw_ckpt_discard(draft);
     return GW_OK;
 }
 

@@ -51,18 +51,18 @@ static gw_status begin_or_commit(gw_storage *s, gw_error *err)
         return gw_ckpt_begin(directory, s->path, err);
     gw_manifest manifest = *s->manifest;
     manifest.job = *s->config.job;
-    return gw_ckpt_commit(directory, s->staging, &manifest, s->keep, s->path, err);
+    return gw_ckpt_commit(directory, s->draft, &manifest, s->keep, s->path, err);
 }
 
 /*
- * Looks for the last coordinator's checkpoint. Its staging directory is removed first, so that a
+ * Looks for the last coordinator's checkpoint. Its draft is removed first, so that a
  * coordinator that still runs cannot commit it afterwards.
  */
 static gw_status find_committed(gw_storage *s, gw_error *err)
 {
     gw_ckpt_latest latest;
     gw_ckpt *newest;
-    gw_ckpt_discard(s->staging);
+    gw_ckpt_discard(s->draft);
     if (gw_ckpt_find_latest(s->directory, &latest, err) ||
         gw_ckpt_open(latest.committed, &newest, err))
         return err->status;
@@ -78,7 +78,7 @@ static gw_status perform(gw_storage *s, gw_error *err)
     case GW_STORAGE_RECALL:
         return find_committed(s, err);
     case GW_STORAGE_DISCARD:
-        gw_ckpt_discard(s->staging);
+        gw_ckpt_discard(s->draft);
         return GW_OK;
     default:
         return begin_or_commit(s, err);
@@ -114,11 +114,11 @@ static void on_ended(gw_task *task)
 }
 
 static void start(gw_storage *s, gw_storage_operation operation, const char *directory,
-                  const char *staging)
+                  const char *draft)
 {
     s->operation = operation;
     s->directory = directory;
-    s->staging = staging;
+    s->draft = draft;
     s->pending = true;
     s->running = !gw_thread_start(&s->thread, "gw-storage", run, s, &s->outcome);
     if (!s->running)
@@ -130,26 +130,26 @@ static void begin(gw_coordinator_host *host, const char *directory)
     start(GW_OWNER(host, gw_storage, host), GW_STORAGE_BEGIN, directory, NULL);
 }
 
-static void commit(gw_coordinator_host *host, const char *directory, const char *staging,
+static void commit(gw_coordinator_host *host, const char *directory, const char *draft,
                    const gw_manifest *manifest, uint64_t keep)
 {
     gw_storage *s = GW_OWNER(host, gw_storage, host);
     s->manifest = manifest;
     s->keep = keep;
-    start(s, GW_STORAGE_COMMIT, directory, staging);
+    start(s, GW_STORAGE_COMMIT, directory, draft);
 }
 
-static void discard(gw_coordinator_host *host, const char *staging)
+static void discard(gw_coordinator_host *host, const char *draft)
 {
-    start(GW_OWNER(host, gw_storage, host), GW_STORAGE_DISCARD, NULL, staging);
+    start(GW_OWNER(host, gw_storage, host), GW_STORAGE_DISCARD, NULL, draft);
 }
 
-static void recall(gw_coordinator_host *host, const char *directory, const char *staging,
+static void recall(gw_coordinator_host *host, const char *directory, const char *draft,
                    uint64_t digest)
 {
     gw_storage *s = GW_OWNER(host, gw_storage, host);
     s->sought = digest;
-    start(s, GW_STORAGE_RECALL, directory, staging);
+    start(s, GW_STORAGE_RECALL, directory, draft);
 }
 
 void gw_storage_init(gw_storage *s, const gw_storage_config *config)

@@ -39,7 +39,7 @@ struct gw_storage {
     bool pending; /* `done` has yet to be called */
     gw_task stored;
     gw_storage_operation operation;
-    const char *directory, *staging;
+    const char *directory, *draft;
     const gw_manifest *manifest;
     uint64_t keep;
     uint64_t sought; /* the digest of the checkpoint to recall */

@@ -34,15 +34,15 @@ static void parse(const char *text, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     parse((const char *)data, size);
-    if (size < GW_MANIFEST_SEALED_FROM)
+    if (size < GW_MANIFEST_HASHED_FROM)
         return 0;
-    char *sealed = malloc(size);
-    CHECK(sealed);
-    memcpy(sealed, data, size);
+    char *checksummed = malloc(size);
+    CHECK(checksummed);
+    memcpy(checksummed, data, size);
     for (int version = 1; version <= GW_MANIFEST_VERSION; version++) {
-        gw_manifest_seal(sealed, size, version);
-        parse(sealed, size);
+        gw_manifest_set_checksum(checksummed, size, version);
+        parse(checksummed, size);
     }
-    free(sealed);
+    free(checksummed);
     return 0;
 }

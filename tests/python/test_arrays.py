@@ -74,7 +74,7 @@ def test_a_gradient_may_be_read_only_or_unaligned(solo):
 @pytest.mark.parametrize(
     ("dtype", "settings"), [("float32", {}), ("float16", {}), ("float32", {"wire": "fp16"})]
 )
-def test_first_values_and_a_destination_may_be_unaligned_too(solo, dtype, settings):
+def test_initial_values_and_a_destination_may_be_unaligned_too(solo, dtype, settings):
     def unaligned(value):
         return np.frombuffer(bytearray(b"x" + full(value, 43, dtype).tobytes()), dtype, offset=1)
 

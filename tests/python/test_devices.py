@@ -79,7 +79,7 @@ def npu(setup):
 
 
 @pytest.mark.parametrize("code", [CUDA, MANAGED])
-def test_device_arrays_as_first_values_gradient_destination_and_state(solo, cuda, code):
+def test_device_arrays_as_initial_values_gradient_destination_and_state(solo, cuda, code):
     first, grad, out = DeviceArray(cuda, 5, code), DeviceArray(cuda, 2, code), DeviceArray(cuda)
     w = solo.declare("w", first, lr=1, momentum=0.5)
     assert w.exchange(grad, out) is out

@@ -85,7 +85,7 @@ def test_the_offline_commands_read_what_a_job_saved(job):
     assert_same(model["layer.bias"], rounded(descend(5, 4), "fp16"))
 
 
-def test_a_plain_safetensors_model_gives_the_first_values(job):
+def test_a_plain_safetensors_model_gives_the_initial_values(job):
     first = pattern("vary", COUNT, seed=5)
     model = {"w": first, "h": first.astype(np.float16), "batches": np.array([7])}
     save_file(model, job.directory / "model.safetensors")

@@ -24,7 +24,7 @@ def test_ranks_may_declare_in_different_orders(job):
 
 
 @pytest.mark.tcp_only
-def test_ranks_may_offer_first_values_in_different_orders(job):
+def test_ranks_may_offer_initial_values_in_different_orders(job):
     run = job.train("""
         connect
         declare a,b,c; init a,b,c values=vary
@@ -95,7 +95,7 @@ def test_a_wrong_tensor_setting_is_named_with_the_choices(job, settings, words):
 @pytest.mark.also_rdma
 @pytest.mark.also_shm
 @pytest.mark.every_queue
-def test_everyone_gets_the_first_values_of_the_lowest_rank_even_if_it_is_last(job):
+def test_everyone_gets_the_initial_values_of_the_lowest_rank_even_if_it_is_last(job):
     size = 2 * CHUNK + 9
     run = job.run(f"""
         connect; declare w shape={size}
@@ -116,7 +116,7 @@ def test_a_later_offer_returns_the_current_values(job):
 
 
 @pytest.mark.tcp_only
-def test_a_tensor_without_first_values_is_never_served_as_zeros(job):
+def test_a_tensor_without_initial_values_is_never_served_as_zeros(job):
     run = job.train("""
         connect; declare orphan
         fill orphan values=5; pull orphan expect=NO_VALUES; push orphan expect=NO_VALUES

@@ -336,7 +336,7 @@ def test_a_living_trainer_may_prepare_for_longer_than_join_timeout(job, slow):
 
 
 @tcp_only
-def test_rank_0_may_be_as_slow_with_its_first_values(job):
+def test_rank_0_may_be_as_slow_with_its_initial_values(job):
     script = f"connect; declare w; sleep {job.dead_after + 0.5} rank=0; init w; exchange w; close"
     job.train(script, join_timeout=job.dead_after)
 

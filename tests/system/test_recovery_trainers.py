@@ -227,7 +227,7 @@ def test_a_second_claim_on_a_live_rank_is_refused_and_harms_nothing(job):
 @pytest.mark.also_rdma
 @pytest.mark.also_shm
 @pytest.mark.parametrize("fault", ["die_after_chunks", "stop_after_chunks"])
-def test_the_next_rank_starts_over_when_the_supplier_of_first_values_is_lost(job, fault):
+def test_the_next_rank_starts_over_when_the_supplier_of_initial_values_is_lost(job, fault):
     script = f"""
         connect; declare w shape={COUNT}; init w values=vary; dump w as=first
         await gone

@@ -232,7 +232,7 @@ static void only_new_records_need_room(void)
 
 /* ---- Initial values ---- */
 
-static void first_values_have_their_distribution(void)
+static void initial_values_have_their_distribution(void)
 {
     enum { ROWS = 20000 };
     gw_sparse_options normal = {GW_INIT_NORMAL, .init_scale = 2, .seed = 5}, uniform = normal;
@@ -254,7 +254,7 @@ static void first_values_have_their_distribution(void)
 }
 
 /* A restored table must go on with the initial values that it had. */
-static void first_values_never_change(void)
+static void initial_values_never_change(void)
 {
     uint64_t digest = 0;
     for (uint64_t id = 0; id < 1000; id++) {
@@ -277,7 +277,7 @@ int main(void)
     follows_the_model("lr=1 init=zeros admit_after=2 expire_after=9");
     expired_rows_give_their_memory_back();
     only_new_records_need_room();
-    first_values_have_their_distribution();
-    first_values_never_change();
+    initial_values_have_their_distribution();
+    initial_values_never_change();
     return 0;
 }

@@ -115,10 +115,10 @@ static bool lose_and_double(const sample *job, uint32_t server, size_t tensor, u
 
 static void expect_no_commit(sample *job, const char *words)
 {
-    path staging = sample_stage(job, "chunks"), saved;
-    REFUSED(gw_ckpt_commit("chunks", staging.text, &job->manifest, 1, saved.text, &err), words);
+    path draft = sample_draft(job, "chunks"), saved;
+    REFUSED(gw_ckpt_commit("chunks", draft.text, &job->manifest, 1, saved.text, &err), words);
     CHECK(!has_checkpoint("chunks"));
-    REFUSED(open_and_verify(staging.text), words);
+    REFUSED(open_and_verify(draft.text), words);
 }
 
 static void missing_and_doubled_chunks_are_refused(void)
@@ -142,8 +142,8 @@ static void expect_edit_refused(const char *from, const char *to, const char *wo
     const char *at = strstr(good, from);
     CHECK_THAT(at, "%s", from);
     CHECK(asprintf(&bad, "%.*s%s%s", (int)(at - good), good, to, at + strlen(from)) > 0);
-    if (at > good + GW_MANIFEST_SEALED_FROM)
-        gw_manifest_seal(bad, strlen(bad), GW_MANIFEST_VERSION);
+    if (at > good + GW_MANIFEST_HASHED_FROM)
+        gw_manifest_set_checksum(bad, strlen(bad), GW_MANIFEST_VERSION);
     put_file("edited/step-0000000007/manifest.json", bad, strlen(bad));
     REFUSED(open_and_verify("edited"), words);
     CHECK(!strchr(err.text, '\x1b'));

@@ -150,7 +150,7 @@ static void pruning_leaves_what_others_wrote(void)
 }
 
 /* Saves step 1 in `directory`, and prepares `next` for step 2. */
-static void begin_second_save(const char *directory, sample *first, sample *next, path *staging)
+static void begin_second_save(const char *directory, sample *first, sample *next, path *draft)
 {
     sample_init(first, 1, 2, 8);
     first->manifest.id = 1;
@@ -158,7 +158,7 @@ static void begin_second_save(const char *directory, sample *first, sample *next
     sample_init(next, 2, 2, 8);
     next->manifest.parent = 1;
     next->salt = 1;
-    OK(gw_ckpt_begin(directory, staging->text, &err));
+    OK(gw_ckpt_begin(directory, draft->text, &err));
 }
 
 static bool die(void *context, const gw_ckpt_chunk *chunk)
@@ -170,23 +170,23 @@ static bool die(void *context, const gw_ckpt_chunk *chunk)
 static void a_killed_writer_harms_nothing(void)
 {
     sample first, next;
-    path staging, saved;
-    begin_second_save("killed", &first, &next, &staging);
+    path draft, saved;
+    begin_second_save("killed", &first, &next, &draft);
     pid_t child = fork();
     if (child == 0) {
         next.written = die;
-        _exit(sample_write(&next, staging.text, 0));
+        _exit(sample_write(&next, draft.text, 0));
     }
     int status;
     CHECK(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
-    REFUSED(gw_ckpt_commit("killed", staging.text, &next.manifest, 1, saved.text, &err),
+    REFUSED(gw_ckpt_commit("killed", draft.text, &next.manifest, 1, saved.text, &err),
             "engine-00000.safetensors");
     expect_sample("killed", &first);
 
     sample_save(&next, "killed", 1);
     CHECK(count_entries("killed") == 1);
     expect_sample("killed", &next);
-    REFUSED(sample_write(&next, staging.text, 1), "must share the checkpoint directory");
+    REFUSED(sample_write(&next, draft.text, 1), "must share the checkpoint directory");
 }
 
 static void limit_files(rlim_t bytes)
@@ -207,26 +207,26 @@ static bool fill_disk(void *context, const gw_ckpt_chunk *chunk)
 static void a_full_disk_harms_nothing(void)
 {
     sample first, next;
-    path staging, saved;
-    begin_second_save("full", &first, &next, &staging);
+    path draft, saved;
+    begin_second_save("full", &first, &next, &draft);
     limit_files(100); /* SIGXFSZ would end the test */
-    REFUSED(sample_write(&next, staging.text, 0), "engine-00000.safetensors: File too large");
+    REFUSED(sample_write(&next, draft.text, 0), "engine-00000.safetensors: File too large");
 
     limit_files(RLIM_INFINITY);
     signal(SIGXFSZ, SIG_IGN);
     next.written = fill_disk;
-    REFUSED(sample_write(&next, staging.text, 0), "engine-00000.safetensors: File too large");
-    CHECK(count_entries(staging.text) == 0);
+    REFUSED(sample_write(&next, draft.text, 0), "engine-00000.safetensors: File too large");
+    CHECK(count_entries(draft.text) == 0);
 
     limit_files(RLIM_INFINITY);
     next.written = NULL;
-    OK(sample_write(&next, staging.text, 0));
-    OK(sample_write(&next, staging.text, 1));
+    OK(sample_write(&next, draft.text, 0));
+    OK(sample_write(&next, draft.text, 1));
     limit_files(100);
-    REFUSED(gw_ckpt_commit("full", staging.text, &next.manifest, 1, saved.text, &err),
+    REFUSED(gw_ckpt_commit("full", draft.text, &next.manifest, 1, saved.text, &err),
             "manifest.json: File too large");
     limit_files(RLIM_INFINITY);
-    gw_ckpt_discard(staging.text);
+    gw_ckpt_discard(draft.text);
     CHECK(count_entries("full") == 1);
     expect_sample("full", &first);
 }
@@ -253,20 +253,20 @@ static void each_chunk_is_released_once_and_then_left_alone(void)
     expect_sample(sample_save(&job, "released", 0).text, &job);
     CHECK(released == CHUNKS);
 
-    path staging;
-    OK(gw_ckpt_begin("released", staging.text, &err));
+    path draft;
+    OK(gw_ckpt_begin("released", draft.text, &err));
     released = 0;
     release_limit = 3;
-    REFUSED(sample_write(&job, staging.text, 0), "cancelled");
-    CHECK(released == 3 && count_entries(staging.text) == 0);
+    REFUSED(sample_write(&job, draft.text, 0), "cancelled");
+    CHECK(released == 3 && count_entries(draft.text) == 0);
 }
 
 static void an_unusable_directory_is_named(void)
 {
-    path staging;
+    path draft;
     put_file("plain", "", 0);
-    REFUSED(gw_ckpt_begin("plain/below", staging.text, &err), "plain: Not a directory");
-    REFUSED(gw_ckpt_begin("", staging.text, &err), "empty");
+    REFUSED(gw_ckpt_begin("plain/below", draft.text, &err), "plain: Not a directory");
+    REFUSED(gw_ckpt_begin("", draft.text, &err), "empty");
 }
 
 int main(void)

@@ -225,13 +225,13 @@ static inline gw_ckpt_slice sample_slice(const sample *job, uint32_t server, siz
     return (gw_ckpt_slice){spec, count, chunks};
 }
 
-static inline gw_status sample_write(sample *job, const char *staging, uint32_t server)
+static inline gw_status sample_write(sample *job, const char *draft, uint32_t server)
 {
     gw_ckpt_slice slices[SAMPLE_TENSORS];
     size_t count = job->manifest.tensor_count;
     for (size_t i = 0; i < count; i++)
         slices[i] = sample_slice(job, server, i);
-    gw_ckpt_job work = {staging,      server, job->manifest.chunk_elements, count, slices,
+    gw_ckpt_job work = {draft,        server, job->manifest.chunk_elements, count, slices,
                         job->written, job};
     gw_status status = gw_ckpt_write_part(&work, &job->parts[server], &err);
     for (size_t i = 0; i < count; i++) {
@@ -243,20 +243,20 @@ static inline gw_status sample_write(sample *job, const char *staging, uint32_t 
     return status;
 }
 
-/* Everything up to the commit. Returns the staging directory. */
-static inline path sample_stage(sample *job, const char *directory)
+/* Everything up to the commit. Returns the draft. */
+static inline path sample_draft(sample *job, const char *directory)
 {
-    path staging;
-    OK(gw_ckpt_begin(directory, staging.text, &err));
+    path draft;
+    OK(gw_ckpt_begin(directory, draft.text, &err));
     for (uint32_t server = 0; server < job->manifest.part_count; server++)
-        OK(sample_write(job, staging.text, server));
-    return staging;
+        OK(sample_write(job, draft.text, server));
+    return draft;
 }
 
 static inline path sample_save(sample *job, const char *directory, uint64_t keep)
 {
-    path staging = sample_stage(job, directory), saved;
-    OK(gw_ckpt_commit(directory, staging.text, &job->manifest, keep, saved.text, &err));
+    path draft = sample_draft(job, directory), saved;
+    OK(gw_ckpt_commit(directory, draft.text, &job->manifest, keep, saved.text, &err));
     return saved;
 }
 

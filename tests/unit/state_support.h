@@ -24,9 +24,9 @@ static inline void ignore_path(gw_coordinator_host *host, const char *path)
 }
 
 static inline void ignore_recall(gw_coordinator_host *host, const char *directory,
-                                 const char *staging, uint64_t digest)
+                                 const char *draft, uint64_t digest)
 {
-    (void)host, (void)directory, (void)staging, (void)digest;
+    (void)host, (void)directory, (void)draft, (void)digest;
 }
 
 static inline void note_write(gw_coordinator_host *host, gw_bytes records, bool whole)

@@ -70,7 +70,10 @@ static void start_push(gw_handle *tensor, gw_op *op)
     gw_transfer_start(tensor, GW_STAGING);
 }
 
-/* If the mean is not finite, another rank may have replaced it, which only the engines know. */
+/*
+ * Starts gw_apply() or gw_discard(). A mean that is not finite is applied only if another rank has
+ * replaced it, which only the engines know.
+ */
 static void start_decision(gw_handle *tensor, const gw_op *op)
 {
     gw_decision decision = op->kind == GW_OP_DISCARD ? GW_DECISION_DISCARD

@@ -122,8 +122,8 @@ static void send_request(gw_part *part)
 }
 
 /*
- * How many steps a chunk must have closed before it is sent. For the staged mean, exactly that
- * many.
+ * The `step` of a PULL: the engine sends a chunk once it has closed at least that many steps, or
+ * for the staged mean exactly that many.
  */
 static uint64_t step_to_pull(const gw_handle *tensor)
 {

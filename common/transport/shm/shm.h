@@ -1,8 +1,8 @@
 /*
  * The shm transport, between processes of one user in one network namespace. Messages pass through
  * two rings, and each side reads large payloads straight from the other's shared memory. A unix
- * socket brings the memory files, wakes a sleeping peer, and closes when the peer dies. A byte of 0
- * on it is such a bell; any other is the errno of a mapping that has failed, and the last byte.
+ * socket brings the memory files, and closes when the peer dies. A byte of 0 on it wakes a sleeping
+ * peer. Any other is the errno of a mapping that has failed, and is the last byte sent.
  */
 #ifndef GW_COMMON_TRANSPORT_SHM_SHM_H
 #define GW_COMMON_TRANSPORT_SHM_SHM_H

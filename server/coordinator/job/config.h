@@ -11,11 +11,11 @@ typedef struct gw_coordinator_host {
     /* Checkpoint operations run one at a time, and end with gw_coordinator_stored(). Their
      * arguments stay valid until then. */
     void (*begin)(struct gw_coordinator_host *host, const char *directory);
-    void (*commit)(struct gw_coordinator_host *host, const char *directory, const char *staging,
+    void (*commit)(struct gw_coordinator_host *host, const char *directory, const char *draft,
                    const gw_manifest *manifest, uint64_t keep);
-    void (*discard)(struct gw_coordinator_host *host, const char *staging);
-    /* Discards `staging`, and fails unless the directory's newest checkpoint has this digest. */
-    void (*recall)(struct gw_coordinator_host *host, const char *directory, const char *staging,
+    void (*discard)(struct gw_coordinator_host *host, const char *draft);
+    /* Discards `draft`, and fails unless the directory's newest checkpoint has this digest. */
+    void (*recall)(struct gw_coordinator_host *host, const char *directory, const char *draft,
                    uint64_t digest);
 
     /*

@@ -169,7 +169,7 @@ void gw_code_stored_saver(gw_fields *f, gw_coordinator *c, uint32_t index)
         gw_save_queue_clear(&c->queue);
         gw_saver_reset(&c->saver);
     }
-    GW_FIELD_ENUM(f, 1, c->saver.phase, GW_SAVE_IDLE, GW_SAVE_STAGING, GW_SAVE_FREEZING,
+    GW_FIELD_ENUM(f, 1, c->saver.phase, GW_SAVE_IDLE, GW_SAVE_DRAFTING, GW_SAVE_FREEZING,
                   GW_SAVE_SNAPSHOTTING, GW_SAVE_WRITING, GW_SAVE_COMMITTING, GW_SAVE_DISCARDING);
     gw_saver_set_phase(&c->saver, c->saver.phase);
     GW_FIELD(f, 2, c->saver.id);
@@ -180,7 +180,7 @@ void gw_code_stored_saver(gw_fields *f, gw_coordinator *c, uint32_t index)
     GW_FIELD(f, 7, c->saver.again);
     GW_FIELD_STATUS(f, 8, c->saver.error.status);
     GW_FIELD_ARRAY(f, 9, c->saver.error.text);
-    GW_FIELD_ARRAY(f, 10, c->saver.staging);
+    GW_FIELD_ARRAY(f, 10, c->saver.draft);
     GW_FIELD_ARRAY(f, 11, c->saver.last);
     gw_field_owned(f, 12, &c->job.stop.cause);
     for (size_t i = 0; i < GW_SAVE_ANSWERS; i++)

@@ -100,7 +100,7 @@ static void start_writing(gw_saver *saver)
         saver->mid_iteration |= saver->step_was_torn || gw_contents_torn(saver->contents);
     saver->mid_iteration |= gw_contents_half_written(saver->contents) != NULL;
     gw_saver_enter(saver, GW_SAVE_WRITING);
-    gw_saver_tell_engines(saver, GW_MSG_WRITE, saver->staging, (gw_bytes){0});
+    gw_saver_tell_engines(saver, GW_MSG_WRITE, saver->draft, (gw_bytes){0});
     gw_save_release_asker(saver->queue);
 }
 
@@ -149,7 +149,7 @@ void gw_commit_when_stored(gw_saver *saver)
         return;
     saver->commit_write = 0;
     saver->job->config.host->commit(
-        saver->job->config.host, gw_save_current(saver->queue)->directory, saver->staging,
+        saver->job->config.host, gw_save_current(saver->queue)->directory, saver->draft,
         &saver->manifest,
         gw_saver_in_checkpoint_dir(saver) ? saver->job->settings->job.checkpoint_keep : 0);
 }

@@ -15,7 +15,7 @@ void gw_saver_ask(gw_saver *saver, gw_save_request request, const char *director
 {
     /* Writers give way to steps, until a second WRITE tells them that a request is waiting. */
     if (gw_save_queue_add(saver->queue, request, directory) && saver->phase == GW_SAVE_WRITING)
-        gw_saver_tell_engines(saver, GW_MSG_WRITE, saver->staging, (gw_bytes){0});
+        gw_saver_tell_engines(saver, GW_MSG_WRITE, saver->draft, (gw_bytes){0});
 }
 
 void gw_saver_reached(gw_saver *saver, uint64_t step)
@@ -59,7 +59,7 @@ void gw_saver_review(gw_saver *saver)
         } else if (gw_saver_only_halts(saver)) {
             gw_timing_begin(saver);
         } else {
-            gw_saver_enter(saver, GW_SAVE_STAGING);
+            gw_saver_enter(saver, GW_SAVE_DRAFTING);
             job->config.host->begin(job->config.host, gw_save_current(saver->queue)->directory);
         }
     }
@@ -73,7 +73,7 @@ void gw_saver_review(gw_saver *saver)
         gw_commit_review_written(saver);
     }
     gw_commit_when_stored(saver);
-    bool snapshotting = saver->phase == GW_SAVE_STAGING || saver->phase == GW_SAVE_FREEZING;
+    bool snapshotting = saver->phase == GW_SAVE_DRAFTING || saver->phase == GW_SAVE_FREEZING;
     gw_iterations_release_unneeded(saver->ends, snapshotting, saver->queue->periodic_due);
 }
 
@@ -83,8 +83,8 @@ void gw_saver_on_stored(gw_saver *saver, const char *path, const gw_error *outco
         saver->again = true;
     else if (outcome->status)
         gw_saver_note_error(saver, outcome->status, outcome->text);
-    if (saver->phase == GW_SAVE_STAGING && !outcome->status) {
-        snprintf(saver->staging, sizeof saver->staging, "%s", path);
+    if (saver->phase == GW_SAVE_DRAFTING && !outcome->status) {
+        snprintf(saver->draft, sizeof saver->draft, "%s", path);
         gw_timing_begin(saver);
     } else if (saver->again) {
         gw_saver_reset(saver);

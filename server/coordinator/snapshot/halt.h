@@ -1,6 +1,6 @@
 /*
  * Halts a failed job: no step closes any more, and the surviving trainers hear the cause but can
- * still read. The trainers' side is in client/core.
+ * still read. The trainers' side is in client/core/halt.h.
  */
 #ifndef GW_SERVER_COORDINATOR_SNAPSHOT_HALT_H
 #define GW_SERVER_COORDINATOR_SNAPSHOT_HALT_H

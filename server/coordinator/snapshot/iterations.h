@@ -1,6 +1,6 @@
 /*
  * What the trainers have said about the ends of their iterations, so that a snapshot can be taken
- * between two. The trainers' side is in client/core.
+ * between two. The trainers' side is in client/core/steps/iterations.h.
  */
 #ifndef GW_SERVER_COORDINATOR_SNAPSHOT_ITERATIONS_H
 #define GW_SERVER_COORDINATOR_SNAPSHOT_ITERATIONS_H

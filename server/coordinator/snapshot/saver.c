@@ -135,7 +135,7 @@ void gw_saver_discard(gw_saver *saver)
     }
     gw_attachments_settle_all(saver->attachments);
     gw_saver_enter(saver, GW_SAVE_DISCARDING);
-    saver->job->config.host->discard(saver->job->config.host, saver->staging);
+    saver->job->config.host->discard(saver->job->config.host, saver->draft);
 }
 
 void gw_saver_give_up(gw_saver *saver, gw_status status, const char *why)
@@ -159,13 +159,13 @@ void gw_saver_recover(gw_saver *saver)
     gw_coordinator_host *host = saver->job->config.host;
     saver->since = gw_now(saver->job);
     gw_iterations_wish(saver->ends, GW_PAUSE_AT_ANY, false); /* pauses are not stored */
-    if (saver->phase == GW_SAVE_STAGING) {
+    if (saver->phase == GW_SAVE_DRAFTING) {
         gw_saver_reset(saver);
     } else if (saver->phase == GW_SAVE_DISCARDING) {
         gw_saver_discard(saver);
     } else if (saver->phase == GW_SAVE_COMMITTING) {
         saver->recalling = true;
-        host->recall(host, gw_save_current(saver->queue)->directory, saver->staging, saver->digest);
+        host->recall(host, gw_save_current(saver->queue)->directory, saver->draft, saver->digest);
     } else {
         gw_saver_restart(saver);
     }

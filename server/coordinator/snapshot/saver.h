@@ -1,7 +1,7 @@
 /*
  * The attempt to save the checkpoint at the head of the queue: its phase, and the ways in which it
  * ends. timing.h decides when its snapshot is taken, commit.h has that written, and driver.h moves
- * it from phase to phase. The engines' side is in server/engine.
+ * it from phase to phase. The engines' side is in server/engine/snapshot.h.
  */
 #ifndef GW_SERVER_COORDINATOR_SNAPSHOT_SAVER_H
 #define GW_SERVER_COORDINATOR_SNAPSHOT_SAVER_H
@@ -19,12 +19,12 @@
 
 typedef enum {
     GW_SAVE_IDLE,
-    GW_SAVE_STAGING,      /* the host makes a staging directory */
+    GW_SAVE_DRAFTING,     /* the host makes a draft */
     GW_SAVE_FREEZING,     /* the engines stop closing steps, and say where each tensor stands */
     GW_SAVE_SNAPSHOTTING, /* they bring every chunk to the chosen step, and hold its values */
     GW_SAVE_WRITING,      /* they write their files, while training goes on */
     GW_SAVE_COMMITTING,   /* the host writes the manifest, and gives the directory its name */
-    GW_SAVE_DISCARDING    /* the host removes the staging directory */
+    GW_SAVE_DISCARDING    /* the host removes the draft */
 } gw_save_phase;
 
 typedef struct gw_saver {
@@ -45,7 +45,7 @@ typedef struct gw_saver {
     gw_error error;     /* the attempt's first */
     bool again;         /* the request is tried again once this attempt has been discarded */
     bool needless;      /* the attempt is discarded because there is nothing to save */
-    char staging[PATH_MAX];
+    char draft[PATH_MAX];
     char last[PATH_MAX]; /* the last checkpoint that was committed, in any directory */
 
     /* timing.c */
@@ -98,7 +98,7 @@ void gw_saver_finish(gw_saver *saver, const char *path);
 void gw_saver_note_error(gw_saver *saver, gw_status status, const char *text);
 
 /*
- * Has the staging directory removed. A halt has none, and just leaves the queue: control/grace.c
+ * Has the draft removed. A halt has none, and just leaves the queue: control/grace.c
  * asks for it again if the job still needs it.
  */
 void gw_saver_discard(gw_saver *saver);

@@ -1,7 +1,7 @@
 /*
  * State that only the trainers have, such as that of an optimizer which runs on them. Once a job
  * has any, a checkpoint is whole only at steps for which some trainer has said, with FLUSHED, that
- * the servers have that state too. The trainers' side is in client/core.
+ * the servers have that state too. The trainers' side is in client/core/steps/unsaved.h.
  */
 #ifndef GW_SERVER_COORDINATOR_SNAPSHOT_UNSAVED_H
 #define GW_SERVER_COORDINATOR_SNAPSHOT_UNSAVED_H

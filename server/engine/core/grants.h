@@ -1,6 +1,7 @@
 /*
- * Grants. A request only announces itself. The engine answers with a GRANT of a receive buffer for
- * each part that it wants, and the trainer's DATA arrives in that buffer.
+ * Flow control for payloads. A push or a write only announces itself. The engine answers with a
+ * GRANT of a receive buffer for each chunk or fragment that it wants, and the trainer's DATA
+ * arrives in that buffer.
  */
 #ifndef GW_SERVER_ENGINE_CORE_GRANTS_H
 #define GW_SERVER_ENGINE_CORE_GRANTS_H

@@ -25,7 +25,6 @@ void gw_sum_add(gw_chunk *chunk, gw_rank_state *rs, gw_recv_buffer *buffer)
 }
 
 /* Describes the partial sum and the waiting buffers for a kernel. */
-
 gw_sum gw_sum_pending(const gw_chunk *chunk, gw_summand summands[GW_MAX_WAITING])
 {
     gw_sum sum = {.count = chunk->elements,

@@ -28,7 +28,7 @@ static uint32_t bytes_if_held(const gw_block *block)
     return block && block->holds ? block->bytes : 0;
 }
 
-/* The bytes that a change of the chunk would leave to their holders alone. */
+/* The size of the chunk's held blocks, which a change would have to replace with new ones. */
 static uint64_t held_bytes(const gw_chunk *chunk)
 {
     uint64_t bytes = 0;
@@ -141,10 +141,11 @@ void gw_dense_write(gw_chunk *chunk, gw_plane plane, const void *data, bool keep
     const gw_kernels *kernels = shard->engine->config.kernels;
     bool has_twin = plane <= GW_PLANE_MASTER && chunk->planes[GW_PLANE_MASTER];
     bool merges = keeps_master && plane == GW_PLANE_VALUES && chunk->has_values;
-    const void *old =
-        chunk->planes[plane]->span.data; /* stays valid: writable() retires it only if it is held */
+    /* The old block stays valid, since writable() retires it only if it is held. */
+    const void *old = chunk->planes[plane]->span.data;
     const float *old_master = has_twin ? chunk->planes[GW_PLANE_MASTER]->span.data : NULL;
     void *to = writable(chunk, plane);
+    /* The values and their master copy change together, and `twin` is the one not named. */
     void *twin = has_twin
                      ? writable(chunk, plane == GW_PLANE_VALUES ? GW_PLANE_MASTER : GW_PLANE_VALUES)
                      : NULL;
@@ -170,7 +171,6 @@ void gw_dense_write(gw_chunk *chunk, gw_plane plane, const void *data, bool keep
     gw_chunk_set_overflow(chunk, overflow);
     if (plane <= GW_PLANE_MASTER)
         gw_chunk_mark_valued(chunk);
-    else if (gw_rules[shard->spec.options.rule]
-                 .first_update_sets_state) /* and would undo this write */
-        chunk->updates = GW_MAX(chunk->updates, UINT64_C(1));
+    else if (gw_rules[shard->spec.options.rule].first_update_sets_state)
+        chunk->updates = GW_MAX(chunk->updates, UINT64_C(1)); /* or it would undo this write */
 }

@@ -41,7 +41,8 @@ bool gw_on_push(gw_lane *lane, gw_rank_state *rs, const gw_push_body *push)
 
 /*
  * Whether there is memory to change the push's next chunk. If not, the gradient stays with its
- * trainer: here it would end as a partial sum, which takes the very memory that is lacking.
+ * trainer: in the engine it would end as a partial sum, which takes the very memory that is
+ * lacking.
  */
 static bool has_room(const gw_rank_state *rs)
 {

@@ -3,7 +3,7 @@
 import numpy as np
 
 CHUNK = 65536  # elements, by default
-FIRST_VALUES_STEP = 999
+INITIAL_VALUES_STEP = 999
 
 
 def scramble(bits):
@@ -11,7 +11,7 @@ def scramble(bits):
     return (bits ^ bits >> 15) * np.uint32(0x2C1B3C6D)
 
 
-def pattern(name, count, rank=0, step=FIRST_VALUES_STEP, seed=0, first=0):
+def pattern(name, count, rank=0, step=INITIAL_VALUES_STEP, seed=0, first=0):
     """
     The scripted trainer's `grad=NAME` or, by default, rank 0's `values=NAME`. "vary" gives eighths
     from -4 to 4, which every type holds and whose sums are exact in any order. "noise" gives

@@ -7,7 +7,7 @@
 #include "common/base/numbers.h"
 #include "trainer.h"
 
-enum { MAX_TENSORS = 1024, MAX_REQUESTS = 4096, MAX_DIMS = 32, FIRST_VALUES_STEP = 999 };
+enum { MAX_TENSORS = 1024, MAX_REQUESTS = 4096, MAX_DIMS = 32, INITIAL_VALUES_STEP = 999 };
 
 typedef struct tensor tensor;
 
@@ -90,7 +90,7 @@ static void do_declare(statement *s)
 static void do_init(statement *s)
 {
     tensor *t = subject_tensor(s);
-    buffer_fill(&t->values, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+    buffer_fill(&t->values, option(s, "values", "0"), INITIAL_VALUES_STEP, t->seed);
     if (outcome(s, gw_init(t->handle, t->values.data)))
         t->next_step = gw_step(t->handle);
 }
@@ -209,7 +209,7 @@ static void do_write(statement *s)
     if (r)
         r->grad = buffer_new(t->values.memory, t->values.dtype, t->values.count);
     const buffer *b = r ? &r->grad : &t->values;
-    fill_and_poke(s, b, option(s, "values", "keep"), FIRST_VALUES_STEP, t->seed);
+    fill_and_poke(s, b, option(s, "values", "keep"), INITIAL_VALUES_STEP, t->seed);
     outcome(s, gw_write(t->handle, b->data, r ? &r->handle : NULL));
 }
 
@@ -301,7 +301,7 @@ static void do_dump(statement *s)
 static void do_fill(statement *s)
 {
     tensor *t = subject_tensor(s);
-    buffer_fill(&t->values, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+    buffer_fill(&t->values, option(s, "values", "0"), INITIAL_VALUES_STEP, t->seed);
 }
 
 /* remap T: puts fresh pages under both of its buffers. */
@@ -334,7 +334,7 @@ static void do_write_state(statement *s)
     tensor *t = subject_tensor(s);
     const char *state = option(s, "state", "");
     buffer b = state_buffer(t, state);
-    buffer_fill(&b, option(s, "values", "0"), FIRST_VALUES_STEP, t->seed);
+    buffer_fill(&b, option(s, "values", "0"), INITIAL_VALUES_STEP, t->seed);
     outcome(s, gw_write_state(t->handle, state, b.data));
     buffer_free(&b);
 }

@@ -73,7 +73,10 @@ static void record_abort(gw_chunk *chunk)
     }
 }
 
-/* Any return before the update is a wait, after which the chunk is tried again from the top. */
+/*
+ * Applies or aborts the open step in the chunk. Each early return waits for something: gradients,
+ * a snapshot, the decision, followers or memory. The chunk is then tried again from the top.
+ */
 static void close_if_gathered(gw_chunk *chunk)
 {
     gw_shard *shard = chunk->shard;
@@ -109,8 +112,8 @@ static void close_if_gathered(gw_chunk *chunk)
 }
 
 /*
- * A chunk is prepared even at a snapshot's limit, since the rest of its group may have to reach
- * that limit.
+ * In two phases a chunk is prepared even at the step where a snapshot has stopped its shard. The
+ * other tensors of its group may still have to close that step, and their decision needs its norm.
  */
 void gw_closing_try(gw_chunk *chunk)
 {
