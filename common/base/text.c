@@ -142,6 +142,22 @@ static bool is_printable(const char *text)
 }
 
 /* Only the $'...' form can spell a byte that must not reach the terminal. */
+size_t gw_edit_distance(const char *typed, const char *name)
+{
+    size_t costs[64 + 1], length = strnlen(name, GW_LENGTH(costs) - 1);
+    for (size_t j = 0; j <= length; j++)
+        costs[j] = j;
+    for (; *typed; typed++) {
+        size_t diagonal = costs[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replace = diagonal + (*typed != name[j - 1]);
+            diagonal = costs[j];
+            costs[j] = GW_MIN(replace, GW_MIN(costs[j], costs[j - 1]) + 1);
+        }
+    }
+    return costs[length];
+}
+
 void gw_append_shell_word(char *out, size_t size, const char *word)
 {
     bool printable = is_printable(word);

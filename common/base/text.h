@@ -32,6 +32,12 @@ size_t gw_escape_json(char *out, size_t size, const char *text);
  */
 size_t gw_trim(const char **text);
 
+/* A word that needs more edits than this is not taken for a misspelling. */
+enum { GW_MAX_TYPOS = 2 };
+
+/* The edits needed to turn `typed` into `name`, of which only the first 64 bytes count. */
+size_t gw_edit_distance(const char *typed, const char *name);
+
 /* Appends one word of a command for the user to run, quoted so that a shell reads these bytes. */
 void gw_append_shell_word(char *out, size_t size, const char *word);
 

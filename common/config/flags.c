@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/base/assert.h"
+#include "common/base/list.h"
 #include "common/base/text.h"
 #include "common/config/schema_value.h"
 #include "common/config/typed.h"
@@ -149,25 +150,50 @@ static gw_status take_flag(const parser *p, const flag *f, const char *value)
     return GW_OK;
 }
 
-/* Where --help lists settings, the schema's own error is used, which suggests the nearest name. */
-static gw_status refuse_unknown(parser *p)
+/* The flag that `name` misspells or abbreviates, or NULL. Neither has its leading dashes. */
+static const flag *nearest_flag(const parser *p, const char *name)
 {
-    gw_settings *settings = p->line->settings;
-    if (p->typed[1] != '-' || !settings || !p->command->roles)
-        return gw_fail(p->err, GW_ERR_INVALID, "unknown option '%s'", p->typed);
-    char *name = p->typed + 2;
-    for (char *dash = name; (dash = strchr(dash, '-'));)
-        *dash = '_';
-    return gw_schema_set(&gw_settings_table, settings, name, "", &settings->given, p->err);
+    const flag *nearest = NULL;
+    size_t length = strlen(name), best = GW_MAX_TYPOS + 1;
+    for (const flag *f = p->flags; length > GW_MAX_TYPOS && f < p->flags + p->count; f++) {
+        const char *known = f->spelling + 2;
+        size_t edits = gw_edit_distance(name, known);
+        if (strncmp(name, known, length) == 0)
+            edits = GW_MIN(edits, (size_t)GW_MAX_TYPOS);
+        if (edits < best && !f->foreign) {
+            best = edits;
+            nearest = f;
+        }
+    }
+    return nearest;
 }
 
+static gw_status refuse_unknown(const parser *p)
+{
+    char dashed[GW_FLAG_BYTES];
+    gw_flag_spell(p->typed + strspn(p->typed, "-"), dashed);
+    const flag *meant = strncmp(dashed, "--no-", 5) == 0 ? nearest_flag(p, dashed + 5) : NULL;
+    bool turns_off = meant && meant->row && meant->row->type == GW_TYPE_BOOL;
+    if (!turns_off)
+        meant = nearest_flag(p, dashed + 2);
+    if (!meant)
+        return gw_fail(p->err, GW_ERR_INVALID, "unknown option '%s'", p->typed);
+    return gw_fail(p->err, GW_ERR_INVALID, "unknown option '%s' (did you mean '%s%s'?)", p->typed,
+                   meant->spelling, turns_off ? "=false" : "");
+}
+
+/* A word whose first letter is unknown is named whole, since "-servers" means "--servers". */
 static gw_status take_letter(parser *p, char letter, const char *value)
 {
-    snprintf(p->typed, sizeof p->typed, "-%c", letter);
-    for (const flag *f = p->flags; f < p->flags + p->count; f++)
-        if (f->letter == letter)
-            return take_flag(p, f, f->row && f->row->type == GW_TYPE_BOOL ? "true" : value);
-    return refuse_unknown(p);
+    const flag *f = p->flags;
+    while (f < p->flags + p->count && f->letter != letter)
+        f++;
+    bool is_known = f < p->flags + p->count;
+    if (is_known || p->typed[1] != letter)
+        snprintf(p->typed, sizeof p->typed, "-%c", letter);
+    if (!is_known)
+        return refuse_unknown(p);
+    return take_flag(p, f, f->row && f->row->type == GW_TYPE_BOOL ? "true" : value);
 }
 
 static gw_status take_long(parser *p, int code, const char *value)
@@ -181,14 +207,18 @@ static gw_status take_long(parser *p, int code, const char *value)
 
 /* ---- The whole line ---- */
 
-/* If `word` is a long flag, notes it in `p->typed`, and respells it with dashes for getopt_long().
+/*
+ * Notes the next word in `p->typed`. Returns whether it is a long flag, which it then respells with
+ * dashes for getopt_long().
  */
-static bool prepare_long(parser *p, char *word)
+static bool prepare_word(parser *p, char *word)
 {
-    if (!word || strncmp(word, "--", 2) != 0)
+    if (!word)
         return false;
     size_t length = strcspn(word, "=");
     snprintf(p->typed, sizeof p->typed, "%.*s", (int)length, word);
+    if (strncmp(word, "--", 2) != 0)
+        return false;
     for (size_t i = 0; i < length; i++)
         if (word[i] == '_')
             word[i] = '-';
@@ -214,7 +244,7 @@ gw_status gw_flags_parse(const gw_command *command, int argc, char **argv, gw_co
     gw_schema_defaults(&command->options, line->options);
     list_flags(&p);
     for (optind = 0;;) { /* 0 makes getopt_long() start afresh, at argv[1] */
-        bool is_long = prepare_long(&p, argv[optind ? optind : 1]);
+        bool is_long = prepare_word(&p, argv[optind ? optind : 1]);
         int result = getopt_long(argc, argv, p.letters, p.longs, NULL);
         if (result == -1)
             break;

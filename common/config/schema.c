@@ -37,29 +37,12 @@ gw_row_set gw_schema_flagged(const gw_schema *schema, uint32_t flags)
     return which;
 }
 
-/* Edits needed to turn `typed` into a row's name. */
-static size_t distance(const char *typed, const char *name)
-{
-    size_t costs[MAX_NAME + 1], length = strlen(name);
-    for (size_t j = 0; j <= length; j++)
-        costs[j] = j;
-    for (; *typed; typed++) {
-        size_t diagonal = costs[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t replace = diagonal + (*typed != name[j - 1]);
-            diagonal = costs[j];
-            costs[j] = GW_MIN(replace, GW_MIN(costs[j], costs[j - 1]) + 1);
-        }
-    }
-    return costs[length];
-}
-
 static gw_status unknown(const gw_schema *schema, const char *name, gw_error *err)
 {
     const char *nearest = NULL;
-    size_t best = 3;
+    size_t best = GW_MAX_TYPOS + 1;
     for (size_t i = 0; i < schema->count; i++) {
-        size_t edits = distance(name, schema->rows[i].name);
+        size_t edits = gw_edit_distance(name, schema->rows[i].name);
         if (edits < best) {
             best = edits;
             nearest = schema->rows[i].name;

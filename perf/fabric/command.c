@@ -20,6 +20,7 @@ static const char *const outputs[] = {"all", "bandwidth", "message_rate", "laten
 #define FLAG(...) GW_SHORT_OPTION(gw_fabric_options, __VA_ARGS__)
 
 static const gw_setting rows[] = {
+    ROW(host, ADDRESS, NULL, NULL, .min = 0), /* another way to give the operand */
     FLAG('p', port, COUNT, "18515", "The server's port.", .max = 65535),
     FLAG('d', ib_dev, TEXT, NULL, "The RDMA device. It implies --transport rdma.", .min = 0),
     FLAG('i', ib_port, COUNT, NULL, "That device's port.", .max = 255),

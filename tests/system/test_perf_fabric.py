@@ -115,6 +115,12 @@ def test_a_failure_is_reported_on_both_sides(job, there, here, cause):
 
 
 @pytest.mark.tcp_only
+def test_the_host_may_be_given_as_a_flag(job):
+    line = f"perf push_bw --host 127.0.0.1 -p {free_port()} --join-timeout 200ms"
+    assert_mentions(job.gradwire(*line.split()).wait(1).log, "127.0.0.1", "refused")
+
+
+@pytest.mark.tcp_only
 def test_a_rate_that_is_reached_passes(job):
     _, client = pair(
         job, "pull_bw -n 5 -t 2 -q 2 --min-gbps 1e-6 --output bandwidth", transport="tcp"

@@ -65,7 +65,6 @@ static void only_a_bare_switch_leaves_a_truth_value_alone(void)
 
 static void mistakes_are_named(void)
 {
-    check_refused("--dead-aft 1s", "did you mean 'dead_after'");
     check_refused("-ax", "unknown option '-x'");
     check_refused("-t", "-t needs a value");
     check_refused("--dead_after", "--dead_after needs a value");
@@ -74,6 +73,16 @@ static void mistakes_are_named(void)
     check_refused("one two", "unexpected argument 'two'");
     check_refused("--token=hunter2", "GW_TOKEN");
     CHECK(!strstr(err.text, "hunter2"));
+}
+
+static void an_unknown_flag_gets_the_one_that_was_meant(void)
+{
+    check_refused("--dead_aft 1s", "unknown option '--dead_aft' (did you mean '--dead-after'?)");
+    check_refused("--jsn", "did you mean '--json'");
+    check_refused("--determ", "did you mean '--deterministic'");
+    check_refused("--no-numa", "did you mean '--numa=false'");
+    check_refused("-servers 2", "unknown option '-servers' (did you mean '--servers'?)");
+    CHECK(parse("--nproc-per-node=2") && !strcmp(err.text, "unknown option '--nproc-per-node'"));
 }
 
 static void help_ends_the_reading(void)
@@ -94,6 +103,7 @@ int main(void)
     every_spelling_sets_an_option();
     only_a_bare_switch_leaves_a_truth_value_alone();
     mistakes_are_named();
+    an_unknown_flag_gets_the_one_that_was_meant();
     help_ends_the_reading();
     another_programs_flags_are_left_alone();
     return 0;
