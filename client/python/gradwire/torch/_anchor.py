@@ -17,7 +17,7 @@ _OF_MOMENTUM = ("dampening", "nesterov")
 
 
 def table_name(anchor: str) -> str:
-    """What torch's own module would call the rows."""
+    """The table's name: its anchor's, ending in `weight` as in torch.nn.Embedding."""
     return anchor.removesuffix("anchor") + "weight"
 
 
@@ -42,6 +42,6 @@ class Anchor(Parameter):
         super().__init__(job, name, value, {"rule": "sgd", "lr": 0}, nonfinite)
         self.table, self.name = table, table.name
 
-    def tune(self, news: Settings, spelled: bytes) -> None:
-        check_settings(self.name, news)
-        self.table.set(**for_table(news))
+    def tune(self, changed: Settings, spelled: bytes) -> None:
+        check_settings(self.name, changed)
+        self.table.set(**for_table(changed))

@@ -17,7 +17,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def uncompiled(function: _Function) -> _Function:
-    """Keeps torch.compile out of it, when the script has compiled its whole training step."""
+    """Keeps torch.compile out of a function, even if the script compiles its whole step."""
     disable: Any = torch.compiler.disable
     return cast(_Function, disable(function))
 
@@ -64,7 +64,7 @@ def _call_after(this: "weakref.ref[Accumulation]", *_: object) -> None:
 
 @uncompiled
 def _follow_node(this: "weakref.ref[Accumulation]", _: torch.Tensor) -> None:
-    """A parameter that has been cast or moved, even there and back, has a new node."""
+    """Moves the hooks to a parameter's new autograd node, which any cast or move gives it."""
     node = torch._C._current_autograd_node()
     if (accumulation := this()) and node is not None and node is not accumulation._node:
         accumulation._before()

@@ -31,7 +31,7 @@ def _random_stamp() -> int:
 
 
 def _digest(records: dict[str, Record]) -> int:
-    """Python's hash of integers is the same in every process."""
+    """A digest of the checksums. Python's hash of integers is the same in every process."""
     return hash(tuple(r.checksum for r in records.values() if r.checksum is not None)) % 2**64
 
 
@@ -40,7 +40,7 @@ def _described(slot: Slot | None) -> str:
 
 
 class BufferNames:
-    """What the buffers have on the servers. It holds nothing of the model, so it can outlive it."""
+    """The buffers' names on the servers. It holds nothing of the model, so as to outlive it."""
 
     def __init__(self, job: Job, prefix: str, stem: str) -> None:
         self._job = job
@@ -49,7 +49,7 @@ class BufferNames:
         self.pack_name, self.spill_name = f".gradwire.pack.{prefix}", f".gradwire.spill.{prefix}"
 
     def latest_pack(self) -> torch.Tensor | None:
-        """A spill has the stamp of the tensor's pack that it overrides."""
+        """The pack in the declared tensor, or the spill if that has its stamp or it is empty."""
         pushed = _stored.get(self._job, self.pack_name)
         spilled = _stored.get(self._job, self.spill_name)
         if pushed is None or not header_of(pushed).layout_bytes:
@@ -145,7 +145,7 @@ class Buffers:
         _stored.put(self._job, self.names.pack_name, values)
 
     def open(self) -> None:
-        """On every rank, after publish()."""
+        """Declares the pack's tensor. Every rank calls it, after publish()."""
         found = self._job._stored.describe(self.names.pack_name)
         if found is None:
             raise Error("the other ranks have dropped this model", "GW_ERR_MISMATCH")

@@ -47,7 +47,7 @@ def _hash(addresses: list[int], sizes: list[int]) -> list[int]:
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """Its elements in row-major order, as uint8. This is a view where one is possible."""
+    """The tensor's elements in row-major order, as uint8, and as a view where possible."""
     flat = tensor.resolve_conj().resolve_neg().contiguous()
     return flat.as_strided((flat.numel(),), (1,)).view(torch.uint8)
 
@@ -73,7 +73,7 @@ def _hash_memory(tensors: Sequence[torch.Tensor]) -> list[int]:
 
 
 def _on_host(tensors: Sequence[torch.Tensor]) -> list[int]:
-    """The usual layouts take one call. The others may need a copy, so they go one at a time."""
+    """Checksums of host tensors: the usual layouts in one call, and others one at a time."""
     usual = [
         t.layout is torch.strided
         and (t.is_contiguous() or t.is_contiguous(memory_format=torch.channels_last))
@@ -116,7 +116,7 @@ def _reduce_blocks(parts: list[torch.Tensor]) -> torch.Tensor:
 
 
 def _on_device(tensors: Sequence[torch.Tensor]) -> list[int]:
-    """Small tensors share a batch, and so its kernels. Each piece is padded to whole blocks."""
+    """Checksums of one device's tensors. Small ones share a batch, padded to whole blocks."""
     padding = torch.zeros(_BLOCK, dtype=torch.uint8, device=tensors[0].device)
     sums: list[torch.Tensor] = []
     parts: list[torch.Tensor] = []

@@ -16,7 +16,7 @@ from ._requests import wait_all
 
 
 class _Averager:
-    """Each parameter has a tensor, since DDP regroups its buckets after the first iteration."""
+    """Declares a tensor for each parameter, and not for each bucket, which DDP regroups."""
 
     def __init__(self) -> None:
         self._remotes = WeakIdKeyDictionary()

@@ -15,7 +15,7 @@ from .._tensor import Tensor
 
 
 class Elections:
-    """Every rank makes the same calls, in the same order."""
+    """A series of elections. Every rank makes the same calls, in the same order."""
 
     def __init__(self, job: Job, stem: str) -> None:
         self._job, self._stem = job, stem

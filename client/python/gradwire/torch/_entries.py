@@ -46,7 +46,7 @@ class Entry(NamedTuple):
 def _modules(
     module: nn.Module, prefix: str, found: _Modules, above: tuple[int, ...] = ()
 ) -> _Modules:
-    """A shared module comes once for each of its names. This runs in every step."""
+    """Lists a module and all below it, a shared one under each name. It runs in every step."""
     found.append((prefix, module))
     if module._modules:
         above += (id(module),)
@@ -67,7 +67,7 @@ def _tie(name: str, value: torch.Tensor | None, first_names: dict[int, str]) -> 
 
 
 def buffers_of(model: nn.Module, prefix: str, non_persistent: bool = False) -> list[Entry]:
-    """Includes buffers that are None."""
+    """The model's buffers, including those that are None."""
     entries, first_names = [], dict[int, str]()
     for path, module in _modules(model, prefix, []):
         for key, value in module._buffers.items():
@@ -83,7 +83,7 @@ def buffers_of(model: nn.Module, prefix: str, non_persistent: bool = False) -> l
 
 
 def _parameters(modules: _Modules, skipped: Container[str]) -> list[Entry]:
-    """Leaves out the anchors of tables, which hold nothing."""
+    """The modules' parameters, without the anchors of tables, which hold nothing."""
     entries, first_names = [], dict[int, str]()
     for path, module in modules:
         for key, value in module._parameters.items():
@@ -101,7 +101,7 @@ def _customizes_state(kind: type) -> bool:
 
 
 def state_dict_of(model: nn.Module) -> dict[str, Any]:
-    """With the model's own tensors, and even if it has tables."""
+    """The model's state_dict(), with its own tensors, and even if it has tables."""
     with anchors_in_state_dict():
         return nn.Module.state_dict(model, keep_vars=True)
 
@@ -205,7 +205,7 @@ def _assign_parameter(entry: Entry, value: Any) -> None:
 
 
 def _assign_buffer(entry: Entry, value: torch.Tensor | None) -> None:
-    """In place if it can be, since the script may hold the tensor."""
+    """Sets a buffer, in place if possible, since the script may hold the tensor."""
     old = entry.value
     if value is not None and is_plain(old) and is_plain(value):
         expanded = any(n > 1 and not step for n, step in zip(old.shape, old.stride(), strict=True))
@@ -221,7 +221,7 @@ def _assign_buffer(entry: Entry, value: torch.Tensor | None) -> None:
 
 
 def assign(changes: Iterable[tuple[Entry, Any]]) -> None:
-    """Takes one value at a time, so that no second copy of the model is needed."""
+    """Gives entries new values, one at a time, so that the model is never copied whole."""
     extras: list[tuple[Entry, Any]] = []
     for entry, value in changes:
         if entry.kind is Kind.PARAMETER:

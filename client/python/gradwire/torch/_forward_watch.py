@@ -41,7 +41,7 @@ class _Redirect:
 
 
 class ForwardWatch:
-    """It keeps no module alive."""
+    """Watches modules for their next call, and keeps none of them alive."""
 
     def __init__(self, callback: Callable[[], None]) -> None:
         self.callback = callback
@@ -55,7 +55,7 @@ class ForwardWatch:
                 vars(module)[_REDIRECT] = redirect
 
     def disarm(self) -> list[nn.Module]:
-        """Returns the modules that were watched."""
+        """Stops watching, and returns the modules that were watched."""
         redirects, self._redirects, modules = self._redirects, [], []
         for redirect in redirects:
             if (module := redirect.module()) is None:

@@ -30,7 +30,7 @@ PASS_OVER = Decision(None, None, -1.0)
 
 
 class _Former(NamedTuple):
-    """Where the rank's own gradient was. If that memory is still alive, the script holds it."""
+    """Where autograd's gradient was. If that memory is still alive, the script holds it."""
 
     storage: "weakref.ref[torch.UntypedStorage]"
     offset: Any
@@ -40,15 +40,16 @@ class _Former(NamedTuple):
 class Gradient:
     def __init__(self, parameter: Parameter, always_read: bool = False) -> None:
         self.parameter, self.value = parameter, parameter.value
-        self.slot: torch.Tensor | None = None  # in a flat buffer
+        self.slot: torch.Tensor | None = None  # where it is sent from; see _flat.py
         self.mean = mean_behind(self.value.grad)  # the latest, at first a former optimizer's
-        self.stage: Request | None = None  # of that
-        self.sent = False  # in the open reduction
+        self.stage: Request | None = None  # the request that staged the latest mean
+        self.sent = False  # whether it is staged, in the reduction under way
         self._layout = Layout.of(self.value)
         self._always_read, self._reads = always_read, 0
         self._former: _Former | None = None
         self._shown = self._sparse = self._accumulating = False
-        # 0 unless the gradient began as this rank's share of an earlier mean, scaled like this.
+        # Tells in a fingerprint how the earlier means that went into this gradient were scaled.
+        # It is 0 unless the script accumulates onto a mean; see Mean.dissolve().
         self._carried = self._sent_carried = 0.0
 
     def _new_mean(self, own: torch.Tensor | None) -> Mean:
@@ -82,7 +83,7 @@ class Gradient:
             mean.replace(mean.read(track=False))
 
     def _as_autograd_made(self, values: torch.Tensor) -> torch.Tensor:
-        """Sparse again, if this rank's last gradient was."""
+        """The values as a sparse tensor if this rank's last gradient was one, else unchanged."""
         return values.to_sparse(1) if self._sparse else values
 
     def _check(self, own: torch.Tensor) -> None:
@@ -116,6 +117,7 @@ class Gradient:
         return own.copy_(grad.detach())
 
     def send(self, weight: float) -> None:
+        """Stages this rank's gradient on the servers, and makes p.grad a proxy for the mean."""
         self.make_way()
         grad, self._former, self._accumulating = self.value.grad, None, False
         own = None if grad is None else self._copy_out(grad)
@@ -137,10 +139,11 @@ class Gradient:
 
     @property
     def is_as_sent(self) -> bool:
+        """Whether nothing has replaced p.grad since send()."""
         return self._latest() is not None if self._shown else self.value.grad is None
 
     def deliver(self) -> None:
-        """At the end of the pass: waits only for what a proxy cannot answer later."""
+        """Ends a backward pass. It waits for the mean only where a proxy would not do."""
         former, self._former = self._former, None
         if self.mean and former and (storage := former.storage()) is not None:
             held = self.value.new_empty(0).set_(
@@ -153,7 +156,7 @@ class Gradient:
             self.value.grad = mean.read().to_sparse(1)
 
     def show_if_used(self) -> None:
-        """Another rank may have used a parameter that this one has not."""
+        """Gives p.grad a proxy if another rank used the parameter and this one did not."""
         if self.mean and not self._shown and self.value.grad is None and self.mean.exists:
             self._show(self.mean)
 
@@ -171,6 +174,7 @@ class Gradient:
             scale_by(self.value.grad, factor)
 
     def decide(self) -> Decision:
+        """Compares p.grad with the staged mean: it is that mean scaled, an edit of it, or gone."""
         grad = self.value.grad
         if grad is None:
             return PASS_OVER if self._shown else Decision(1.0, None, 0.0)

@@ -6,10 +6,9 @@ import torch
 from torch import nn, optim
 
 from .._error import Error
-from .._job import Job
 from ._anchor import check_settings, table_name
 from ._embedding import table_modules
-from ._model import check_parameter, parameter_names
+from ._model import check_model_and_job, check_parameter, parameter_names
 from ._replica import GroupMember
 from ._rules import Rule, rule_of
 
@@ -24,10 +23,7 @@ def check_arguments(optimizer: object, model: object, job: object, prefix: objec
         raise Error(
             f"the optimizer must be a torch.optim.Optimizer, not {type(optimizer).__name__}"
         )
-    if not isinstance(model, nn.Module):
-        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    if not isinstance(job, Job | None):
-        raise Error(f"job must be what gradwire.connect() returns, not {type(job).__name__}")
+    check_model_and_job(model, job)
     if not isinstance(prefix, str | None):
         raise Error(f"prefix must be a str, not {type(prefix).__name__}")
 
@@ -54,7 +50,7 @@ def _overlapping(values: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor
 
 
 def _named(optimizer: optim.Optimizer, model: nn.Module) -> list[dict[torch.Tensor, str]]:
-    """Each group's parameters."""
+    """Each group's parameters, with their names."""
     names, groups = parameter_names(model), []
     for index, group in enumerate(optimizer.param_groups):
         values = enumerate(dict.fromkeys(group["params"]))
@@ -65,7 +61,7 @@ def _named(optimizer: optim.Optimizer, model: nn.Module) -> list[dict[torch.Tens
 
 
 def place_optimizer(optimizer: optim.Optimizer, model: nn.Module) -> tuple[Rule | None, str]:
-    """Its rule if it can run on the servers, and a sentence that says where it runs."""
+    """The optimizer's rule if it can run on the servers, and a sentence on where it runs."""
     names = {value: name for group in _named(optimizer, model) for value, name in group.items()}
     rule, kind, tables = rule_of(optimizer), type(optimizer).__name__, table_modules(model)
     dense = [value for value in names if value not in tables]

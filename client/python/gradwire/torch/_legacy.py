@@ -14,7 +14,7 @@ PACKED_BUFFERS = "gradwire.buffers"
 
 
 def unpack_buffers(model: nn.Module, prefix: str, source: Source) -> dict[str, torch.Tensor]:
-    """They lie in one float32 tensor, grouped by type and otherwise in the model's order."""
+    """Splits the one float32 tensor of all buffers, by type and then in the model's order."""
     if (packed := source(prefix + PACKED_BUFFERS)) is None:
         return {}
     kinds: dict[torch.dtype, list[tuple[str, torch.Tensor]]] = {}

@@ -72,7 +72,7 @@ class LocalOptimizer:
         put(self._job, self.stored_name, torch.frombuffer(file.getbuffer(), dtype=torch.uint8))
 
     def download(self) -> int:
-        """Returns the step that the state is of, which is 0 if the servers have none."""
+        """Loads the servers' copy of the state, and returns its step, or 0 if there is none."""
         stored = get(self._job, self.stored_name)
         if stored is None:
             return 0
@@ -92,9 +92,10 @@ class LocalOptimizer:
         return int(saved["steps"])
 
     def _fitted(self, saved: dict[str, Any], declared: list[dict[str, object]]) -> dict[str, Any]:
-        """As on the servers, a setting that is declared otherwise than before takes the new value.
+        """Fits a saved state_dict to the groups that this script declares.
 
-        A scheduler works its rate out again from the start.
+        As on the servers, a setting that is declared otherwise than before takes the new value. A
+        scheduler works its rate out again from the start.
         """
         groups = self.wrapped.state_dict()["param_groups"]
         for group, old, then, now in zip(

@@ -19,7 +19,7 @@ class LossScale:
         self._scaler: weakref.ref[Any] | None = None
 
     def find(self) -> None:
-        """Inside a step that a scaler has called. The optimizer is not told which one."""
+        """Searches for the scaler that has called this step(), which torch does not pass on."""
         if self._found() is None:
             for each in self._search.find(torch.amp.GradScaler):
                 if self._key in getattr(each, "_per_optimizer_states", ()):

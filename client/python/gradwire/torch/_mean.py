@@ -1,11 +1,11 @@
 """The mean of all ranks' gradients for one parameter, which the servers hold until step().
 
-Its norm comes with the staging, and a scale goes with the step, so neither moves any values. For
-everything else the values are fetched, after which the script can change them by any route. Their
-checksum then tells whether they still are the servers' mean, scaled.
+The servers report its norm when it is staged, and take a scale with the step, so clipping moves no
+values. For everything else the values are fetched, after which the script can change them by any
+route. Their checksum then tells whether they still are the servers' mean, scaled.
 
 Whether a rank has fetched never changes a result: norms and scales take the same way, with the same
-bits, as on a rank that has not. So one rank may look alone.
+bits, as on a rank that has not. So a script may read p.grad on one rank only.
 """
 
 import math
@@ -24,7 +24,7 @@ _LARGEST_SCALE = 1e9  # well within what the servers take
 
 
 class Layout(NamedTuple):
-    """Of a parameter, and so of its gradient."""
+    """The shape, type and place of a parameter, and so of its gradient."""
 
     shape: torch.Size
     strides: tuple[int, ...]
@@ -69,7 +69,7 @@ class Mean:
     # ---- What the servers say of it ----
 
     def settle(self) -> None:
-        """Waits until they hold it."""
+        """Waits until the servers hold the mean, and takes its norm."""
         if self._norm is None and self._stage is not None:
             wait_all([self._stage])
             self._norm, self._exists = self.remote.grad_norm, self.remote.has_mean
@@ -93,7 +93,7 @@ class Mean:
         return self.unscaled_norm * abs(self.scale)
 
     def close(self) -> None:
-        """The servers are about to forget it."""
+        """Notes that the servers are about to forget the mean, so it can no longer be fetched."""
         self._staged, self._pull = False, None
 
     @property
@@ -126,7 +126,10 @@ class Mean:
         return landing
 
     def read(self, into: torch.Tensor | None = None, track: bool = True) -> torch.Tensor:
-        """Without `track`, the values are the caller's to keep, and no longer the servers' mean."""
+        """The scaled mean, which is fetched on the first call.
+
+        Without `track`, the values are the caller's to keep, and no longer the servers' mean.
+        """
         self.was_read |= self.values is None or self._checksum is not None
         if self.values is None:
             values = self._fetch()
@@ -139,7 +142,7 @@ class Mean:
         return self.values
 
     def keep(self) -> None:
-        """Fetches it in case the script reads it later."""
+        """Fetches the values in case the script reads them later, and counts no read."""
         was_read = self.was_read
         self.read()
         self.was_read = was_read

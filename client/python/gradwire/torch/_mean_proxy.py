@@ -73,7 +73,7 @@ def mean_behind(grad: object) -> Mean | None:
 
 
 def values_of(item: Any) -> Any:
-    """The same, with the values in place of every proxy."""
+    """`item`, with the fetched values in place of every proxy in it."""
     if isinstance(item, MeanGradient):
         return item._mean.read()
     if isinstance(item, list | tuple) and not isinstance(item, torch.Size):
@@ -94,7 +94,10 @@ def _on_values(func: Any, args: Any, kwargs: Any, keep_identity: bool = True) ->
 
 
 def _is_about_layout(func: Any, args: Any) -> bool:
-    """torch.compile and torch.export also describe the storage of each parameter's gradient."""
+    """Whether a call needs no values.
+
+    torch.compile and torch.export also describe the storage of each parameter's gradient.
+    """
     if func in _METADATA:
         return args[0]._mean.values is None
     if func is not _Tensor.untyped_storage or not args[0]._mean.is_gone:
@@ -115,7 +118,7 @@ def _alias(grad: MeanGradient) -> Any:
 
 
 def _cast(func: Any, grad: Any, *args: Any, **options: Any) -> Any:
-    """model.to() and its kin also cast each gradient, even one whose values have gone."""
+    """Casts a proxy without fetching, since model.to() also casts those whose mean has gone."""
     mean = mean_behind(grad)
     if not mean or mean.values is not None or any(map(mean_behind, args)):
         return NotImplemented
@@ -151,7 +154,7 @@ def _assign_data(grad: Any, data: torch.Tensor) -> Any:
 
 
 def _require_grad(grad: MeanGradient, requires_grad: bool = True) -> MeanGradient:
-    """The flag belongs to one tensor, and not to all that stand for the same values."""
+    """Sets requires_grad on this proxy alone, and not on all that stand for the same mean."""
     if requires_grad != grad.requires_grad:
         _rebind(grad, values_of(grad).detach().requires_grad_(requires_grad))
     return grad
@@ -168,7 +171,7 @@ def _vector_norm(grad: Any, *args: Any, **options: Any) -> Any:
 
 
 def _linalg_norm(grad: Any, ord: Any = None, *args: Any, **options: Any) -> Any:
-    """Here the 2-norm of a matrix is its largest singular value."""
+    """torch.linalg.norm, if it means the norm of all elements. A matrix's 2-norm does not."""
     whole = ord is None or (ord == 2 and grad.ndim == 1) or (ord == "fro" and grad.ndim == 2)
     return _vector_norm(grad, None, *args, **options) if whole else NotImplemented
 
@@ -181,7 +184,7 @@ def _as_number(factor: object) -> float | None:
 
 
 def scale_by(grad: torch.Tensor, factor: float) -> torch.Tensor:
-    """A NaN is taken too, since that is what clipping makes of an overflow."""
+    """Scales a gradient, also by NaN, since that is what clipping makes of an overflow."""
     mean = mean_behind(grad)
     if mean and mean.takes_factor(factor):
         mean.multiply(factor)

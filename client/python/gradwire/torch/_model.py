@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from .._error import Error
+from .._job import Job
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -15,10 +16,17 @@ _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 def alive(reference: "weakref.ref[nn.Module]") -> nn.Module:
-    """A model owns what gradwire keeps for it, so that refers back to it only weakly."""
+    """The model behind a weak reference, which is all that the objects that it owns have."""
     model = reference()
     assert model is not None
     return model
+
+
+def check_model_and_job(model: object, job: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
+    if not isinstance(job, Job | None):
+        raise Error(f"job must be what gradwire.connect() returns, not {type(job).__name__}")
 
 
 def check_belonging(values: set[torch.Tensor], model: nn.Module) -> None:
@@ -61,6 +69,6 @@ def plain_names(model: nn.Module) -> Callable[[str], str]:
 
 
 def parameter_names(model: nn.Module) -> dict[torch.Tensor, str]:
-    """As in the state_dict() of the model without its wrappers. A tied one has its first name."""
+    """Each parameter's name in the model without wrappers. A tied one has its first name."""
     plain = plain_names(model)
     return {value: plain(name) for name, value in model.named_parameters()}

@@ -17,11 +17,12 @@ from ._stored_entries import StoredEntries
 
 
 class ModelState:
-    """One for each model. Every rank makes it before the optimizer declares `owned`.
+    """A model's buffers, frozen parameters and extra state.
 
-    Every rank then has the restored values, or else the lowest rank's. As under DDP, a job that
-    restores nothing leaves each rank its own extra state, and without `broadcast_buffers` its own
-    buffers. A rank that comes after the others reads what they left, and waits for nobody.
+    Every rank makes it before the optimizer declares `owned`, and then has the restored values, or
+    else the lowest rank's. As under DDP, a job that restores nothing leaves each rank its own extra
+    state, and without `broadcast_buffers` its own buffers. A rank that comes after the others reads
+    what they left, and waits for nobody.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class ModelState:
         return alive(self._model_reference)
 
     def revive(self, model: nn.Module) -> None:
-        """The garbage collector clears weak references before it runs a finalizer."""
+        """Refers to the model again in a finalizer, where weak references have been cleared."""
         self._model_reference = self._buffers.model_reference = weakref.ref(model)
 
     def _names_of(self, values: Collection[torch.Tensor]) -> dict[torch.Tensor, str]:
@@ -70,7 +71,7 @@ class ModelState:
         self._buffers.publish()
 
     def disown(self, values: Collection[torch.Tensor]) -> None:
-        """On every rank, just before an optimizer declares these parameters.
+        """Hands parameters to an optimizer. Every rank calls it just before they are declared.
 
         The declaration takes over what is stored, so that must be the lowest rank's present values.
         """
@@ -88,18 +89,18 @@ class ModelState:
         self._owned |= taken
 
     def adopt(self, values: Collection[torch.Tensor]) -> None:
-        """On every rank, once every rank's optimizer has dropped these parameters."""
+        """Takes parameters back. Every rank calls it once all optimizers have dropped them."""
         for value in values:
             self._owned.pop(value, None)
         self._elections.on_lowest_rank(self.save_entries)
         self._by_name.read_index()
 
     def share(self, leads: bool) -> list[Request]:
-        """On every rank in each step. Exactly one leads, and its buffers count."""
+        """Starts to send the buffers of the one rank that `leads`. All call it in each step."""
         return [self._buffers.share(leads)]
 
     def land(self) -> None:
-        """After the requests of share() have ended."""
+        """Copies the leader's buffers into the model, once the requests of share() have ended."""
         self._buffers.land()
 
     @property
@@ -108,7 +109,7 @@ class ModelState:
         return self._buffers.owners
 
     def buffers_changed(self) -> bool:
-        """Since this rank sent them to the servers. False if another rank has sent its own."""
+        """Whether they differ from those that this rank sent. False if another has sent since."""
         return self._buffers.changed()
 
     def save_entries(self) -> bool:
@@ -137,7 +138,10 @@ class ModelState:
         self._by_name.fetch(self._entries())
 
     def names_to_free(self) -> Callable[[], None]:
-        """Every rank calls the result once none uses the model. It keeps no tensor alive."""
+        """A function that frees the model's names on the servers, and keeps no tensor alive.
+
+        Every rank calls it once none uses the model.
+        """
         parts = (self._buffers.names, self._by_name, self._elections)
 
         def drop() -> None:

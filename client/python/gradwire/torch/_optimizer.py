@@ -250,7 +250,10 @@ class DistributedOptimizer(optim.Optimizer):
         return Scaling(1.0 if scale is None else float(scale), bool(self.found_inf))
 
     def _only_makes_state(self) -> bool:
-        """torch.distributed.checkpoint fills an empty `state` by a step of zeros at lr=0."""
+        """Whether this is the step of zeros at lr=0 that only serves to fill an empty `state`.
+
+        torch.distributed.checkpoint takes one.
+        """
         replica = self._replica
         if replica.reduction.begun or any(group.get("lr") for group in self.param_groups):
             return False

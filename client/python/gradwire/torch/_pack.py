@@ -179,5 +179,5 @@ class Pack:
             torch._foreach_copy_([buffers[index].value.data for index in run.indices], run.views)
 
     def checksum(self, values: torch.Tensor) -> int:
-        """Of the persistent buffers in `values`."""
+        """The checksum of the persistent buffers in `values`."""
         return checksums([values[self._start :][: self._persistent]])[0]

@@ -17,12 +17,13 @@ class Parameter:
         self.name, self.value, self.fixed = name, value, fixed
         self._dtype = value.dtype
         self._landing: torch.Tensor | None = None
-        first = value.data.contiguous()
-        self.remote = job.declare(name, first, nonfinite=nonfinite, **fixed)
+        initial = value.data.contiguous()
+        self.remote = job.declare(name, initial, nonfinite=nonfinite, **fixed)
         if not value.is_contiguous():
-            value.data.copy_(first)
+            value.data.copy_(initial)
 
-    def tune(self, news: Settings, spelled: bytes) -> None:
+    def tune(self, changed: Settings, spelled: bytes) -> None:
+        """Sets the `changed` hyperparameters on the servers. `spelled` has them as text."""
         self.remote._handle.set(spelled)
 
     def destination(self) -> torch.Tensor:
@@ -35,13 +36,14 @@ class Parameter:
         return self._landing
 
     def land(self) -> None:
+        """Copies what was pulled into a parameter that is not contiguous."""
         if self._landing is not None:
             self.value.data.copy_(self._landing)
             self._landing = None
 
     @property
     def is_as_declared(self) -> bool:
-        """Not so once the script has cast it, as it may for an export after training."""
+        """False once the script has cast the parameter, as for an export after training."""
         value = self.value
         return (value.dtype, value.shape) == (self._dtype, self.remote.shape) and not value.is_meta
 

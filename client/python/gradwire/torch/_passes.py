@@ -19,7 +19,7 @@ from ._wrappers import Wrappers
 
 
 class Process(Protocol):
-    """All of the process's wrapped models."""
+    """What a backward pass needs of _registry.Registry, which knows all wrapped models."""
 
     def averaged(self) -> set[torch.Tensor]: ...
     def before_backward(self) -> None: ...
@@ -32,7 +32,7 @@ class Passes:
         self._hooks: dict[Reduction, list[Accumulation]] = {}
         self._syncing: list[Reduction] = []  # in the pass under way
         self._backward = -1
-        self.follows_step = False
+        self.follows_step = False  # no backward pass has begun since the last step()
         self._has_synced = False  # in the last pass
         self._lock = threading.RLock()  # autograd has a thread for each device
 
@@ -52,7 +52,7 @@ class Passes:
         self._syncing = []
 
     def begin(self) -> None:
-        """Autograd has reached one of the model's parameters."""
+        """Starts a backward pass, when autograd reaches the first of the model's parameters."""
         with self._lock:
             if self._backward == (backward := backward_id()):
                 return
@@ -72,7 +72,10 @@ class Passes:
             after_backward(self._end)
 
     def _reopen(self) -> list[Reduction]:
-        """A reduction that has begun and is not complete belongs to a pass around this one."""
+        """Discards what an earlier pass has staged, and returns the reductions that train.
+
+        A reduction that has begun and is not complete belongs to a pass around this one, and stays.
+        """
         reductions = [reduction for reduction in self._hooks if reduction.trains]
         for reduction in reductions:
             if reduction.complete or not reduction.begun:
@@ -103,13 +106,14 @@ class Passes:
             reduction.deliver()
 
     def complete(self, reduction: Reduction) -> None:
-        """For step(), when no backward pass has sent the gradients."""
+        """Sends the gradients for step(), if no backward pass has done so."""
         if reduction.complete:
             return
-        by_hand = not self._has_synced and any(
+        # The script has assigned them, or made them under no_sync().
+        has_unsent_grads = not self._has_synced and any(
             g.value.grad is not None for g in reduction.gradients
         )
-        if by_hand or not reduction.trains:
+        if has_unsent_grads or not reduction.trains:
             reduction.send_rest()
             reduction.deliver()
         else:  # this rank may have had no batch, while the others made a pass

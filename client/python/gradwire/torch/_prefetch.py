@@ -8,7 +8,8 @@ import torch
 from .._native import Request
 from .._table import Table
 
-_MOST, _MOST_STEPS = 64, 4  # beyond these a prefetch is forgotten, which only costs time
+# With more prefetches than this, or at a greater age, one is forgotten. That only costs time.
+_MOST, _MOST_STEPS = 64, 4
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class Prefetches:
         self._waiting: deque[_Prefetch] = deque(maxlen=_MOST)
 
     def add(self, ids: torch.Tensor, stale: bool, in_step: bool) -> None:
-        """Rows that were read now would miss the push that ends this step."""
+        """Starts the read. `in_step` it is left to renew(), or it would miss the step's push."""
         prefetch = _Prefetch(ids, stale)
         if stale or not in_step:
             prefetch.request = self._table.peek(ids, wait=False)
@@ -39,7 +40,7 @@ class Prefetches:
         return None
 
     def renew(self) -> None:
-        """Follows whatever may have changed the table."""
+        """Reads the rows again, after a push or a barrier that may have changed the table."""
         for prefetch in list(self._waiting):
             prefetch.steps += 1
             if prefetch.steps > _MOST_STEPS:

@@ -101,7 +101,7 @@ class AsyncReplica(QuorumReplica):
         return True  # each step is one rank's
 
     def _read_counter(self, taken: int) -> int:
-        """Each rank's scheduler follows its own steps, so the others' say nothing about it."""
+        """As Replica's, but leaves the schedule alone, which follows this rank's own steps."""
         before, (self.steps, last) = self.steps, self._counter.read()
         self._last_step = self._last_step._replace(first_rate=last.first_rate)
         return self.steps - before - taken

@@ -35,7 +35,7 @@ class Reduction:
         gradient.send(self.weight)
 
     def _give_slots(self, first: Gradient) -> None:
-        """Frozen parameters get theirs if they ever thaw."""
+        """Allocates send buffers for `first` and for each trainable parameter that has none."""
         lacking = [
             gradient
             for gradient in self.gradients
@@ -46,7 +46,10 @@ class Reduction:
             gradient.slot = slots[gradient.value]
 
     def send_rest(self) -> None:
-        """Starts over if a gradient has grown since it left, as under reentrant checkpointing."""
+        """Stages every gradient that the backward pass has not sent.
+
+        It starts over if a gradient has grown since it left, as under reentrant checkpointing.
+        """
         if not all(gradient.is_as_sent for gradient in self.gradients if gradient.sent):
             self.reopen()
         for gradient in self.gradients:
@@ -67,21 +70,22 @@ class Reduction:
             gradient.show_if_used()
 
     def close(self) -> None:
-        """Follows the decisions."""
+        """Ends the reduction, once every gradient has been applied or discarded."""
         for gradient in self.gradients:
             gradient.close()
         self.begun = self.complete = False
 
     def reopen(self) -> None:
-        """Another backward pass is about to add to the gradients."""
+        """Discards the staged means, since another backward pass will add to the gradients."""
         for gradient in self.gradients:
             gradient.make_way()
         self.discard()
 
     def discard(self, keep: bool = True) -> None:
-        """With `keep`, first fetches the means that the script can still reach.
+        """Has the servers forget what is staged.
 
-        Otherwise it does not wait for this reduction, since another rank may be discarding another.
+        With `keep`, it first fetches the means that the script can still reach. Otherwise it does
+        not wait for this reduction, since another rank may be discarding another.
         """
         if self.begun:
             earlier, self.discards[:] = self.discards.copy(), self._start_discarding(keep)
@@ -105,7 +109,7 @@ class Reduction:
         drain(self.discards)
 
     def __del__(self) -> None:
-        """The script has dropped the model, whose tensors cannot be freed while they are staged."""
+        """Discards a dropped model's gradients, since staged tensors cannot be freed."""
         if self.begun:
             with suppress(Error):
                 self.discards += self._start_discarding(keep=False)

@@ -27,11 +27,11 @@ from ._wrapped_model import WrappedModel
 
 _ATTRIBUTE = "_gradwire"
 
-_default: list[Job] = []  # it must outlive one optimizer, for the next
+_default: list[Job] = []  # keeps the job open from one optimizer to the next
 
 
 def default_job() -> Job:
-    """A rank can join only once, so a job that the script has open is the one."""
+    """The job that the script has open, since a rank can join only once, or a new one."""
     jobs = [job for job in _jobs if not job.closed]
     if len(jobs) > 1:
         raise Error(f"this process is in {len(jobs)} jobs; pass one as job=")
@@ -40,7 +40,7 @@ def default_job() -> Job:
 
 
 class _Owned(list[Replica]):
-    """A model's attribute. A copy or a pickle of the model has None in its place."""
+    """The attribute by which a model owns its replicas. Copies and pickles get None instead."""
 
     def __reduce_ex__(self, protocol: object) -> tuple[type[None], tuple[()]]:
         return type(None), ()
@@ -118,7 +118,7 @@ class Registry:
         values: set[torch.Tensor],
         broadcast_buffers: bool,
     ) -> WrappedModel:
-        """Optimizers of one model share a prefix. Another model's names must not meet theirs."""
+        """The WrappedModel that a model's optimizers share, with a prefix that no other has."""
         for replica in self.replicas:
             if replica.wrapped.model() is model and prefix in (None, replica.wrapped.prefix):
                 replica.wrapped.state.disown(values)
@@ -151,13 +151,13 @@ class Registry:
         self.uploads.mark()
 
     def watch_unowned(self) -> None:
-        """Whenever the optimizers' parameters have changed."""
+        """Finds the parameters that no optimizer has. Call it whenever that may have changed."""
         owned = self.owned()
         for wrapped, has_means in {r.wrapped: r.has_means for r in self.replicas}.items():
             wrapped.watch_unowned(owned, has_means)
 
     def save_what_was_trained(self) -> None:
-        """Before tensors are freed, since the job's last save would then lack them."""
+        """Takes a checkpoint before tensors are freed, since the job's last would lack them."""
         steps = {replica.number: replica.steps for replica in self.replicas if replica.steps}
         unsaved = not steps.items() <= self._saved_steps.items()
         self._saved_steps = steps
@@ -170,7 +170,7 @@ class Registry:
                     raise
 
     def retire(self, replica: Replica, passed_on: set[torch.Tensor]) -> None:
-        """Frees its names, on every rank. `passed_on` are the next optimizer's parameters."""
+        """Frees a replica's names, on every rank. `passed_on` go to the next optimizer."""
         wrapped = replica.wrapped
         replica.retire()
         self._job.barrier()

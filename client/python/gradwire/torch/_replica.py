@@ -1,6 +1,7 @@
 """This rank's copy of one optimizer's parameters, and how it keeps up with the servers'.
 
-Its subclasses take the steps: with a mean of all ranks, or each on its own gradient.
+Its subclasses take the steps: with a mean of all ranks, or each on its own gradient. The
+leader (`leads`) is the one rank whose buffers count, and which uploads for checkpoints.
 """
 
 from collections.abc import Callable
@@ -138,7 +139,7 @@ class Replica:
         return parameter
 
     def start(self, first: bool) -> None:
-        """After the groups that the optimizer was made with, and after each later one."""
+        """Ends declaring: `first` after the optimizer's own groups, and again after a later one."""
         if self.server:
             self.server.tune()
             if first:
@@ -148,7 +149,7 @@ class Replica:
         self._vote.resize(len(self.parameters))  # returns once the lowest rank has come this far
 
     def retire(self) -> None:
-        """Each p.grad goes on standing for its mean, which a new optimizer may take over."""
+        """Stops for good. Each p.grad still stands for its mean, for a new optimizer to take."""
         self.reduction.abandon()
         self.wrapped.passes.remove(self.reduction)
         self.retired = True
@@ -166,7 +167,7 @@ class Replica:
         return self.local is not None and not self.local.wrapped.state
 
     def make_state(self) -> None:
-        """Gives optimizer.state the entries that it has after a step, and takes none."""
+        """Gives optimizer.state the entries that it has after a step, without taking a step."""
         if self.server:
             self.server.read_as_blank()
         if self.local:
@@ -178,7 +179,7 @@ class Replica:
                 gradient.rescale(1 / scaling.scale)
 
     def _count(self, wrote: bool, weight: float) -> Request:
-        """Starts to count a step. _share() and _counted() follow."""
+        """Pushes this step's record to the counter. _share() and _counted() must follow."""
         schedule = self._schedule
         record = StepRecord(
             schedule.rate,
@@ -192,11 +193,12 @@ class Replica:
         return self._counter.count(record, weight)
 
     def _share(self) -> list[Request]:
-        """Starts to move the leader's buffers."""
+        """Starts to send the leader's buffers to all ranks, if this optimizer steps first."""
         self._shares = self.wrapped.begins_iteration(self.number)
         return self.wrapped.state.share(self.leads) if self._shares else []
 
     def _counted(self) -> None:
+        """Takes the results, once the requests of _count() and _share() have ended."""
         self._read_counter(taken=1)
         if self._shares:
             self.wrapped.state.land()
@@ -204,7 +206,7 @@ class Replica:
             self.server.renew_state()
 
     def _read_counter(self, taken: int) -> int:
-        """Returns the number of steps that this rank has missed."""
+        """Updates `steps`, and returns how many went by besides the `taken` ones of this rank."""
         before, (self.steps, self._last_step) = self.steps, self._counter.read()
         missed = max(self.steps - before - taken, 0)
         self._schedule.miss(missed)
@@ -213,10 +215,10 @@ class Replica:
     # ---- Between steps ----
 
     def before_forward(self, upload: bool) -> None:
-        """On the leader, before the first forward pass of training after a step."""
+        """Called on the leader, before the first forward pass of training after a step."""
 
     def make_way_for_writes(self) -> None:
-        """Before an upload() between two iterations."""
+        """Called before an upload() between two iterations, to clear what would obstruct it."""
 
     def upload(self, buffers: bool) -> None:
         """Gives the servers what this rank has and they lack.
@@ -243,7 +245,7 @@ class Replica:
         pass
 
     def after_barrier(self) -> None:
-        """Steps may have gone on without this rank."""
+        """Catches up with any steps that the others took while this rank was in the barrier."""
         for table in self.tables:
             table.prefetches.renew()
         before = self.steps
@@ -261,7 +263,10 @@ class Replica:
                 self._download_state(self.local)
 
     def load(self, server: ServerOptimizer, states: dict[Parameter, State]) -> None:
-        """Takes changed parameters along, since a model is usually loaded just before."""
+        """Writes a loaded state_dict's `states` to the servers, from one rank.
+
+        Parameters that the script has changed go too, since a model is usually loaded just before.
+        """
         self.reduction.abandon()
         rank, nobody = self.job.rank, self.job.trainers
         wrote = bool(self._writes.find())

@@ -17,7 +17,7 @@ from ._prefetch import Prefetches
 
 _Piece = tuple[torch.Tensor, torch.Tensor]  # ids, and their gradients
 
-# By the id of the anchor, for as long as its model lives. A copy of a model has none.
+# Each RowGradient by the id of its anchor, for as long as its model lives. A copy has none.
 _bound: "weakref.WeakValueDictionary[int, RowGradient]" = weakref.WeakValueDictionary()
 
 
@@ -103,7 +103,7 @@ class RowGradient(Gradient):
         return rows
 
     def receive(self, ids: torch.Tensor, grads: torch.Tensor) -> torch.Tensor:
-        """Returns the anchor's gradient."""
+        """Keeps the rows' gradients, and returns the anchor's: 1, or NaN if any is not finite."""
         own = torch.empty(grads.shape, dtype=torch.float32, device="cpu").copy_(grads.detach())
         self._arriving.setdefault(backward_id(), []).append((ids, own))
         finite = not own.numel() or all(map(math.isfinite, own.aminmax()))
@@ -115,7 +115,7 @@ class RowGradient(Gradient):
         return mark
 
     def _after_adding(self) -> None:
-        """torch.autograd.grad() never comes here, so its rows count for nothing."""
+        """Accepts this pass's rows. Under torch.autograd.grad() it is not called, so none count."""
         self._pieces += self._arriving.pop(backward_id(), [])
         self._mark = self._current_mark()
         if not self._staged and self.value.grad is not None:

@@ -153,7 +153,7 @@ def rule_of(optimizer: optim.Optimizer) -> Rule | str:
 
 
 def _changed_method(optimizer: optim.Optimizer, base: type[optim.Optimizer]) -> str | None:
-    """The servers would call none of the optimizer's methods, so each must be the original."""
+    """Finds a method of the optimizer that is not torch's own, which the servers would skip."""
     kind, schedulers = type(optimizer), optim.lr_scheduler
     # torch wraps step() for the hooks in each class that it makes an instance of.
     hooks = inspect.getmodule(optim.Optimizer.profile_hook_step)

@@ -30,13 +30,13 @@ def _parts(scheduler: LRScheduler) -> Iterator[LRScheduler]:
 
 
 def _position(scheduler: LRScheduler) -> int:
-    """A ChainedScheduler has none of its own."""
+    """How often it has been stepped. For a ChainedScheduler, that is its first part's count."""
     counted = next(each for each in (scheduler, *_parts(scheduler)) if hasattr(each, "last_epoch"))
     return max(int(counted.last_epoch), 0)
 
 
 def _schedulers_of(optimizers: list[optim.Optimizer], search: ObjectSearch) -> list[LRScheduler]:
-    """A scheduler knows its optimizer, but not the reverse."""
+    """Searches for them, since a scheduler knows its optimizer but not the reverse."""
     groups = optimizers[0].param_groups
     found = [
         each
@@ -109,7 +109,10 @@ class Schedule:
         self._owed += steps
 
     def advance_to(self, position: int, together: bool = False) -> None:
-        """Several schedulers can be advanced only if they are known to be stepped `together`."""
+        """Steps the schedulers up to `position`.
+
+        With several, that is an error unless they are known to be stepped `together`.
+        """
         schedulers, behind = self._schedulers(), position - self.position
         if behind <= 0 or not schedulers:
             return
@@ -129,7 +132,7 @@ class Schedule:
         )
 
     def catch_up(self, steps: int, last: StepRecord) -> None:
-        """Before a step. A scheduler that is stepped once for each step belongs at `steps`."""
+        """Before a step, makes up for missed ones, if the job steps its scheduler in each."""
         if not self._owed or not last.counting or not self._schedulers():
             return
         target, self._owed = min(steps, self.position + self._owed), 0
@@ -147,7 +150,10 @@ class Schedule:
         self.advance_to(target, together=True)
 
     def check(self, last: StepRecord, independent: bool) -> None:
-        """After catching up as far as is certain. `independent` ranks' positions may differ."""
+        """Raises or warns if the schedule is still behind after catch_up().
+
+        The positions of `independent` ranks may differ.
+        """
         missed, self.missed, fresh, self._fresh = self.missed, 0, self._fresh, False
         own, self._last_rate = self._last_rate, self.rate
         if not missed:

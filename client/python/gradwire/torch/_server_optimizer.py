@@ -64,10 +64,10 @@ class ServerOptimizer:
         for index, parameters in enumerate(self._groups):
             settings, told = self.tunable(index), self._told[index]
             if settings != told:
-                news = {name: new for name, new in settings.items() if told.get(name) != new}
-                text, self._told[index] = settings_text(news), {}  # spelled once for all tensors
+                changed = {name: new for name, new in settings.items() if told.get(name) != new}
+                text, self._told[index] = settings_text(changed), {}  # spelled once for all tensors
                 for parameter in parameters:
-                    parameter.tune(news, text)
+                    parameter.tune(changed, text)
                 self._told[index] = settings
 
     # ---- optimizer.state ----
@@ -88,7 +88,7 @@ class ServerOptimizer:
         return states
 
     def upload_state(self) -> bool:
-        """Returns whether the script had changed any."""
+        """Writes back the state that the script has changed, and returns whether there was any."""
         if states := self.changed_state():
             self.write(states)
             self._state.note_upload()
@@ -146,7 +146,7 @@ class ServerOptimizer:
         return states
 
     def _states_in(self, whole: dict[str, Any]) -> dict[Parameter, State]:
-        """Groups that differ in number or size are left for torch to report."""
+        """Each parameter's state in a state_dict. torch reports groups that do not match."""
         states = {}
         for group, new in zip(self.wrapped.param_groups, whole["param_groups"], strict=False):
             fixed = self._rule.fixed(new, self.wrapped.defaults)
@@ -200,7 +200,7 @@ class ServerOptimizer:
                 )
 
     def _write(self, parameter: Parameter, state: State) -> None:
-        """An empty state starts the optimizer afresh."""
+        """Writes a parameter's state to the servers. An empty one starts the optimizer afresh."""
         remote, value = parameter.remote, parameter.value
         arrays = self._rule.arrays(parameter.fixed)
         for name in arrays:

@@ -70,7 +70,7 @@ class ServerState(MutableMapping[torch.Tensor, State]):
             self._remember(value, state)
 
     def renew(self) -> None:
-        """After a step. Tensors that the script still holds go on being the state."""
+        """Forgets what was fetched before a step, and updates the tensors that the script holds."""
         references = {
             value: {k: weakref.ref(t) for k, t in state.items() if isinstance(t, torch.Tensor)}
             for value, state in self.fetched.items()

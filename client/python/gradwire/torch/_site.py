@@ -17,7 +17,7 @@ from ._checksum import checksums
 from ._election import Elections
 from ._embedding import table_modules
 from ._entries import Entry, Kind, state_dict_of
-from ._model import DTYPES, plain_names
+from ._model import DTYPES, check_model_and_job, plain_names
 from ._stored_entries import Record, StoredEntries
 
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
@@ -33,10 +33,7 @@ _Pairs: TypeAlias = list[tuple[Tensor, torch.Tensor]]
 
 
 def _check_arguments(model: object, job: object, include: object) -> None:
-    if not isinstance(model, nn.Module):
-        raise Error(f"the model must be a torch.nn.Module, not {type(model).__name__}")
-    if not isinstance(job, Job | None):
-        raise Error(f"job must be what gradwire.connect() returns, not {type(job).__name__}")
+    check_model_and_job(model, job)
     if include is not None and not callable(include):
         raise Error(
             f"include must be a function from a name to a bool, not {type(include).__name__}"
@@ -277,7 +274,7 @@ class Site:
         self._received = dict(zip(values, checksums(list(values.values())), strict=True))
 
     def _frozen_since(self, values: dict[str, torch.Tensor]) -> set[str]:
-        """Those that have been frozen since the Site was made, and untouched in this round.
+        """The entries that were frozen after the Site was made, and are untouched in this round.
 
         A round needs them, but its mean is rounded and an outer optimizer has momentum, so the site
         keeps its own values.
@@ -289,7 +286,7 @@ class Site:
     def _pairs(
         self, values: dict[str, torch.Tensor], kept: Collection[str]
     ) -> tuple[_Pairs, _Pairs]:
-        """Those that move in place, and the rest."""
+        """Each entry with its tensor on the servers: those that move in place, and the rest."""
         direct: _Pairs = []
         copied: _Pairs = []
         for name, value in values.items():
@@ -325,7 +322,7 @@ class Site:
         self._catch_up()
 
     def _catch_up(self, kept: Collection[str] = ()) -> None:
-        """If a round closed during the download, training from this model would come too late."""
+        """Pulls again if a round closed during the download, or this site would be too late."""
         for _ in range(_PULLS_TO_CATCH_UP):
             if min(remote.step for remote in self._remotes.values()) < self._job.round:
                 self._pull(kept)

@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
 
 class StoredEntries:
-    """`stem` starts the names that no checkpoint needs."""
+    """The index is stored as `stem`, which also starts the names that no checkpoint needs."""
 
     def __init__(self, job: Job, stem: str) -> None:
         self._job, self._stem = job, stem
@@ -65,7 +65,7 @@ class StoredEntries:
         return records.items() <= self._index.items()
 
     def read_index(self) -> bool:
-        """Returns whether the servers have one."""
+        """Fetches the index, and returns whether the servers have one."""
         text = _stored.get_bytes(self._job, self._stem)
         self.restored, index = json.loads(text) if text else (self.restored, {})
         self._index = {name: Record(*fields) for name, fields in index.items()}
@@ -76,7 +76,7 @@ class StoredEntries:
         self._index = index
 
     def tie(self, entries: list[Entry]) -> None:
-        """Must precede the reading of restored entries, which a file may have under any name."""
+        """Makes aliases of tied entries. It precedes a restore, as a file may use any name."""
         for record in self.records([entry for entry in entries if entry.tied_to]).values():
             if record.alias_of:
                 self._job._stored.alias(record.stored_as, record.alias_of)

@@ -35,7 +35,7 @@ from ._wrapped_model import scratch_stem_of
 
 @dataclass
 class _Findings:
-    """This rank's, before the vote."""
+    """What this rank has found in its gradients and parameters, before the vote."""
 
     decisions: list[Decision] = field(default_factory=list)
     written: dict[Parameter, int] = field(default_factory=dict)
@@ -58,13 +58,13 @@ class SyncReplica(Replica):
         self._in_sync = self.job._is_initial
         self._state_step = self.steps if self._in_sync else -1  # of a local optimizer's state
         self._was_alone = False  # some rank has missed a step since the last upload
-        self._has_followers = False  # the last vote had a rank that was out of sync
+        self._any_out_of_sync = False  # among the ranks of the last vote
         self._voted = False  # the step under way has had a vote
         self._interrupted = False  # by Ctrl-C, so nothing is known of what the servers applied
         self._has_stepped = False
         self._saw_write = False  # between two steps
         self._counting: list[Request] | None = None  # once the step under way has been counted
-        # Every rank pushes it when it has finished a step, and nobody waits for that at once.
+        # Every rank pushes `_done` when it has finished a step, and nobody waits for that at once.
         name = f"{scratch_stem_of(self.number)}.done"
         self._done = self.job.declare(name, array("f", [0]), rule="average")
         self.scratch.append(self._done)
@@ -76,7 +76,10 @@ class SyncReplica(Replica):
             self.finishing.append(self._done.push(None, weight=0, wait=False))
 
     def _weigh(self) -> None:
-        """Out of sync, a rank's loss scale or its local optimizer's parameters can be far off."""
+        """Sets this rank's weight in the mean.
+
+        That is 0 out of sync, if its loss scale or its local optimizer's parameters can be far off.
+        """
         self.reduction.weight = float(
             self._in_sync or not (self.local or self._last_step.scale_bits)
         )
@@ -109,7 +112,10 @@ class SyncReplica(Replica):
                 self._end_step()
 
     def _agree(self, scaling: Scaling | None) -> _Findings | None:
-        """Returns None if this rank applies nothing: a GradScaler skips, or it is out of sync."""
+        """Waits for the means, and holds the vote.
+
+        Returns None if this rank applies nothing: a GradScaler skips, or it is out of sync.
+        """
         self.wrapped.passes.complete(self.reduction)
         self.reduction.settle()
         findings = _Findings()
@@ -120,7 +126,7 @@ class SyncReplica(Replica):
         result = self._take_vote(findings)
         try:
             if self.job.rank not in result.peers:
-                self._follow(result, findings)
+                self._step_out_of_sync(result, findings)
                 return None
             self._check(result, findings)
         except Error:
@@ -164,13 +170,17 @@ class SyncReplica(Replica):
             self._upload_writes(findings.written)
 
     def _note_write(self, found: bool) -> None:
-        """One before the first step, such as loading a model, says nothing of later ones."""
+        """Remembers that the script writes between steps.
+
+        A write before the first step, such as loading a model, says nothing of later ones.
+        """
         self._saw_write |= found and self._has_stepped
 
     def _upload_writes(self, written: Mapping[Parameter, int]) -> bool:
-        """Returns whether a checkpoint of the last step would now have all writes.
+        """Uploads written parameters and optimizer state.
 
-        Of the ranks that write to a tensor in one step, the servers keep the lowest's values.
+        Returns whether a checkpoint of the last step would now have all writes. Of the ranks that
+        write to a tensor in one step, the servers keep the lowest's values.
         """
         assert self.server
         self._writes.note_upload(written, staged=self.reduction.begun)
@@ -204,7 +214,7 @@ class SyncReplica(Replica):
         result = VoteResult(ballots or {self.job.rank: ballot}, bool(self.server))
         self.leads, self._voted = result.leader == self.job.rank, True
         findings.writes_differ = result.writes_differ
-        self._has_followers = len(result.peers) < len(ballots)
+        self._any_out_of_sync = len(result.peers) < len(ballots)
         self._was_alone |= len(ballots) < self.job.trainers
         self._uploads.after_vote(result.uploaded, result.wrote)
         return result
@@ -234,6 +244,7 @@ class SyncReplica(Replica):
             self.server.tune()
 
     def _join(self, result: VoteResult, findings: _Findings) -> None:
+        """Brings this rank into sync, once a vote has shown that it agrees with the others."""
         if self.local and not result.any_in_sync:
             self._counter.pull()
             self._read_counter(taken=0)
@@ -270,7 +281,7 @@ class SyncReplica(Replica):
     def _step_here(
         self, local: LocalOptimizer, closure: Callable[[], float] | None, scaling: Scaling | None
     ) -> float | None:
-        """An optimizer may call its closure many times, and each call is a reduction of its own."""
+        """Steps a local optimizer, with a reduction and a vote for each call of its closure."""
         losses = []
 
         def agree() -> None:
@@ -295,7 +306,10 @@ class SyncReplica(Replica):
         return loss
 
     def _close_reduction(self, findings: _Findings) -> None:
-        """A local optimizer's parameters move only if the ranks' writes to them differ."""
+        """Discards the means, which a local optimizer has fetched.
+
+        Parameters pass through the servers only if the ranks' writes to them differ.
+        """
         differ = findings.writes_differ
         pulled, requests = [], [p.upload() for p in findings.written] if differ else []
         for gradient, written in zip(self.reduction.gradients, self._vote.written, strict=True):
@@ -307,8 +321,11 @@ class SyncReplica(Replica):
         receive(pulled, requests)
         self._writes.forget(pulled)
 
-    def _follow(self, result: VoteResult, findings: _Findings) -> None:
-        """A step out of sync. It discards last, in case all the others are out of sync too."""
+    def _step_out_of_sync(self, result: VoteResult, findings: _Findings) -> None:
+        """Takes a step out of sync: this rank applies nothing, and downloads the result.
+
+        It discards its gradients last, in case all the others are out of sync too.
+        """
         self._in_sync, self.state_unsaved = False, self.local is not None
         self._weigh()
         requests = []
@@ -339,7 +356,7 @@ class SyncReplica(Replica):
             self._uploads.after_step()
         if self._voted:
             self._voted = False
-            if self._has_followers and self.leads:
+            if self._any_out_of_sync and self.leads:
                 self.upload(buffers=True)
                 self.writes_unsaved = True  # the script has yet to make those that follow the step
             self.finishing.append(self._done.push(None, weight=0, wait=False))

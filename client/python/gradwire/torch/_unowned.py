@@ -52,7 +52,7 @@ class UnownedParameters:
             hook.remove()
 
     def _remote_for(self, values: list[torch.Tensor], flat: torch.Tensor) -> Tensor:
-        """All travel in one tensor, which changes when one is frozen or thawed."""
+        """The one tensor in which all of them travel. It changes when one is frozen or thawed."""
         names = "\0".join(self._names[value] for value in values)
         name = f"{self._stem}.unowned.{digest(names.encode()):x}"
         if not self._remotes or self._remotes[0].name != name:
@@ -81,7 +81,7 @@ class UnownedParameters:
                 _store(value, piece)
 
     def check_unchanged(self, setting: str) -> None:
-        """Where there is no mean, whatever steps one of them takes the ranks apart."""
+        """Raises if the script has changed one, since without a mean the ranks would diverge."""
         used = [value for value in self._names if value.grad is not None]
         values = list(dict.fromkeys([*self._checksums, *used]))
         before, self._checksums = self._checksums, dict(zip(values, checksums(values), strict=True))

@@ -23,7 +23,7 @@ _WRITES_MARKER = ".gradwire.writes"  # a stored array, which tells restored jobs
 
 
 class Uploads:
-    """One for all of a process's optimizers."""
+    """Times the uploads of all of a process's optimizers."""
 
     def __init__(self, job: Job, replicas: Mapping[int, Replica]) -> None:
         self._job, self._by_number = job, replicas
@@ -64,7 +64,7 @@ class Uploads:
             replica.before_forward(upload=wanted)
 
     def before_backward(self) -> None:
-        """Also at the start of step(), in case there was no backward pass."""
+        """Uploads if a checkpoint is wanted. step() calls it too, in case of no backward pass."""
         self._watch.disarm()
         if self.uploaded or (self._too_late and self._script_writes):
             return
@@ -74,18 +74,18 @@ class Uploads:
 
     def after_vote(self, uploaded: bool, wrote: bool) -> None:
         """The arguments say whether any rank has uploaded, or has seen a write between steps."""
-        self.uploaded, is_news = False, wrote and not self._script_writes
-        if is_news:
+        self.uploaded, is_first_write = False, wrote and not self._script_writes
+        if is_first_write:
             self._script_writes = True
             if self._leads:
                 _stored.put_bytes(self._job, _WRITES_MARKER, b"\1")
         for replica in self._replicas if uploaded else ():
             replica.state_unsaved = replica.writes_unsaved = False
-        if uploaded or is_news:
+        if uploaded or is_first_write:
             self.mark()
 
     def before_update(self) -> None:
-        """The step has been counted, so an upload for the one before no longer holds."""
+        """Marks writes as unsaved again, since the last upload was for the step before."""
         for replica in self._replicas:
             replica.writes_unsaved = True
         self.mark()
@@ -115,7 +115,7 @@ class Uploads:
             self._ignoring_errors(self.mark)  # dropping the models has discarded staged steps
 
     def leave(self, replica: Replica) -> None:
-        """The replica may never step again."""
+        """Uploads for a replica that may never step again."""
 
         def upload() -> None:
             replica.make_way_for_writes()
@@ -126,7 +126,7 @@ class Uploads:
             self._ignoring_errors(upload)
 
     def _ignoring_errors(self, upload: Callable[[], None]) -> None:
-        """Nothing may ever need the upload. A save that does will fail, and say what it lacks."""
+        """Only logs a failure. A save that needs the upload will fail, and say what it lacks."""
         try:
             upload()
         except Error as error:

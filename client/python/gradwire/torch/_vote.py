@@ -18,7 +18,7 @@ _FLOATS = 16  # of a ballot. A power of two, so that no ballot straddles two chu
 
 
 def digest(data: "bytes | array[float] | array[int]") -> int:
-    """40 bits, which is what a field holds."""
+    """A hash of 40 bits, which is what a field of a ballot holds."""
     return int.from_bytes(hashlib.blake2b(data, digest_size=5).digest())
 
 
@@ -52,7 +52,7 @@ class Vote:
         self._received = array("f")
 
     def resize(self, parameters: int) -> None:
-        """After the ballots comes an element for each parameter, to mark that it was written to.
+        """Declares the vote's tensor: the ballots, and a mark for each parameter if written to.
 
         The smaller tensor stays, since a slower rank may have yet to declare it.
         """

@@ -18,12 +18,12 @@ from ._unowned import UnownedParameters
 
 
 def stem_of(number: int) -> str:
-    """Begins the names of an optimizer's bookkeeping, which an export leaves out."""
+    """The prefix of the names of an optimizer's bookkeeping, which an export leaves out."""
     return f".gradwire.{number}"
 
 
 def scratch_stem_of(number: int) -> str:
-    """The same, for what checkpoints leave out too."""
+    """As stem_of(), for the names that checkpoints leave out too."""
     return f".gradwire.scratch.{number}"
 
 
@@ -52,7 +52,7 @@ class WrappedModel:
             self.unowned.watch(model, owned, weakly(self.passes.begin) if has_means else None)
 
     def begins_iteration(self, optimizer: int) -> bool:
-        """Called in each step. Of several optimizers, the first to step moves the buffers."""
+        """Whether this optimizer is the first of the model's to step, and so moves the buffers."""
         begins = not self._stepped or optimizer in self._stepped
         self._stepped = {optimizer} if begins else self._stepped | {optimizer}
         return begins

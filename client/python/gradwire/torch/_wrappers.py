@@ -41,13 +41,13 @@ def _silence(ddp: DistributedDataParallel, averaged: Collection[torch.Tensor]) -
 
 
 class Wrappers:
-    """Those around one model."""
+    """The wrappers around one model."""
 
     def __init__(self) -> None:
         self._is_around: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
 
     def around(self, model: nn.Module) -> list[nn.Module]:
-        """Those that have any of the model's parameters."""
+        """The wrappers that have any of the model's parameters."""
         known = list(_known)
         for wrapper in known:
             if wrapper not in self._is_around:
@@ -56,7 +56,10 @@ class Wrappers:
         return [wrapper for wrapper in known if self._is_around[wrapper]]
 
     def allow_sync(self, model: nn.Module, averaged: Callable[[], set[torch.Tensor]]) -> bool:
-        """At the start of a backward pass. `averaged` gives all wrapped models' parameters."""
+        """Whether DDP would average the pass that starts now. It also turns DDP's averaging off.
+
+        `averaged` gives all wrapped models' parameters.
+        """
         allowed = True
         for ddp in self.around(model):
             if not isinstance(ddp, DistributedDataParallel) or not hasattr(ddp, "reducer"):

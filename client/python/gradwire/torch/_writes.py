@@ -12,19 +12,18 @@ from ._parameter import Parameter
 class Writes:
     def __init__(self) -> None:
         self._checksums: dict[Parameter, int] = {}
-        self._uploaded: dict[
-            Parameter, int | None
-        ] = {}  # with the checksum, if checkpoints have it
+        # Each uploaded write's checksum, or None if a checkpoint would lack that write.
+        self._uploaded: dict[Parameter, int | None] = {}
 
     def forget(self, parameters: list[Parameter]) -> None:
-        """Takes their values as they are now to be those of every rank."""
+        """Takes the parameters' present values as unwritten, and the same on every rank."""
         now = checksums([parameter.value for parameter in parameters])
         self._checksums.update(zip(parameters, now, strict=True))
         for parameter in parameters if self._uploaded else ():
             self._uploaded.pop(parameter, None)
 
     def note_upload(self, written: Mapping[Parameter, int], staged: bool) -> None:
-        """If the script now undoes its writes, the servers must hear of that too.
+        """Keeps these in find(), so that the servers also hear if the script undoes a write.
 
         What is written while a gradient is `staged` is in no checkpoint of the step before.
         """
@@ -37,7 +36,7 @@ class Writes:
         return written.items() <= self._uploaded.items()
 
     def find(self) -> dict[Parameter, int]:
-        """With their new checksums."""
+        """The parameters written to since forget(), with their new checksums."""
         now = checksums([parameter.value for parameter in self._checksums])
         return {
             parameter: new
