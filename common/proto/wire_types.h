@@ -1,5 +1,4 @@
-/* The types of message, and the limits on their sizes. Include wire.h, which has all of the
- * protocol. */
+/* The types of message, and the limits on their sizes. Include wire.h for all of the protocol. */
 #ifndef GW_COMMON_PROTO_WIRE_TYPES_H
 #define GW_COMMON_PROTO_WIRE_TYPES_H
 
