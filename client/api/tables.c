@@ -22,6 +22,7 @@ typedef struct rows_call {
     const float *in;
     float *out;
     double weight;
+    bool has_more;
 } rows_call;
 
 gw_status gw_declare_table(gw_client *client, const char *name, size_t width, const char *settings,
@@ -91,6 +92,7 @@ static gw_status run(gw_tensor *table, rows_call c, gw_request **out)
     request->op.ids = c.ids;
     request->op.id_count = c.count;
     request->op.weight = c.weight;
+    request->op.has_more = c.has_more;
     request->op.in.data = (void *)c.in;
     request->op.out.data = c.out;
     pthread_mutex_lock(&client->lock); /* gw_free() then refuses what is in use */
@@ -134,6 +136,7 @@ gw_status gw_write_rows(gw_tensor *table, const uint64_t *ids, size_t count, con
     for (;; call.ids += most, call.in += most * width) {
         call.count = GW_MIN(count, most);
         count -= call.count;
+        call.has_more = count > 0;
         if ((status = run(table, call, NULL)) || !count)
             return status;
     }

@@ -12,7 +12,8 @@
 static void start_over(gw_handle *tensor)
 {
     if (tensor->state == GW_IDLE || tensor->state == GW_ASKING ||
-        tensor->state == GW_AWAITING_GROUP)
+        tensor->state == GW_AWAITING_GROUP || tensor->state == GW_OPENING_WRITE ||
+        tensor->state == GW_CLOSING_WRITE)
         return;
     if (tensor->result.status == GW_ERR_LATE)
         tensor->result.status = GW_OK;

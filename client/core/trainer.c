@@ -152,6 +152,9 @@ static void on_message(gw_session *session, const gw_msg *msg)
         if (gw_handle_at(t, msg->initial.tensor))
             gw_handle_on_verdict(gw_handle_at(t, msg->initial.tensor), &msg->initial);
         break;
+    case GW_MSG_WRITING:
+        gw_handle_on_writing(t, &msg->writing);
+        break;
     case GW_MSG_UPLOAD:
     case GW_MSG_UPLOADED:
     case GW_MSG_ROUND:

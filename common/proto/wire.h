@@ -24,6 +24,7 @@ typedef struct gw_msg {
         gw_declaration declaration;
         gw_initial_body initial;
         gw_drop_body drop;
+        gw_writing writing;
         gw_barrier_body barrier;
         gw_round_body round;
         gw_save save;

@@ -20,7 +20,6 @@ void gw_code_snapshot_entry(gw_codec *c, gw_snapshot_entry *entry)
 {
     GW_CODE(c, entry->tensor);
     gw_code_bool(c, &entry->whole);
-    gw_code_bool(c, &entry->half_written);
     GW_CODE(c, entry->step);
     GW_CODE(c, entry->closed);
     GW_CODE(c, entry->barriers);
@@ -134,6 +133,17 @@ static void code_verdict(gw_codec *c, gw_msg *m)
     gw_code_require(c, m->initial.verdict <= GW_VERDICT_NONE);
 }
 
+static void code_writing(gw_codec *c, gw_msg *m)
+{
+    GW_CODE(c, m->writing.id);
+    GW_CODE(c, m->writing.tensor);
+    GW_CODE(c, m->writing.plane);
+    GW_CODE(c, m->writing.stage);
+    gw_code_bool(c, &m->writing.after_halt);
+    gw_code_require(c,
+                    m->writing.plane <= GW_PLANE_UPDATES && m->writing.stage <= GW_WRITING_FAILED);
+}
+
 static void code_drop(gw_codec *c, gw_msg *m)
 {
     GW_CODE(c, m->drop.tensor);
@@ -210,6 +220,7 @@ gw_body_coder *const gw_control_coders[GW_MSG_LIMIT] = {
     [GW_MSG_CREATE] = code_declaration,
     [GW_MSG_CREATED] = code_outcome,
     [GW_MSG_DROP] = code_drop,
+    [GW_MSG_WRITING] = code_writing,
     [GW_MSG_ASK_INITIAL] = code_want,
     [GW_MSG_VERDICT] = code_verdict,
     [GW_MSG_SUPPLIED] = code_want,

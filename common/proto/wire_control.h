@@ -138,6 +138,22 @@ typedef struct gw_initial_body {
     uint32_t attempt; /* counts the ranks that have been told to supply them */
 } gw_initial_body;
 
+typedef enum {
+    GW_WRITING_BEGINS,
+    GW_WRITING_PART_DONE, /* the call has more rows, for which it begins again */
+    GW_WRITING_DONE,
+    GW_WRITING_FAILED /* and the program is told so */
+} gw_writing_stage;
+
+/* WRITING, which the coordinator answers with the same `id` and `tensor` */
+typedef struct gw_writing {
+    uint64_t id;
+    uint32_t tensor;
+    uint32_t plane;  /* a gw_plane or GW_PLANE_UPDATES; 0 for a table */
+    uint32_t stage;  /* gw_writing_stage */
+    bool after_halt; /* the trainer has heard HALT */
+} gw_writing;
+
 typedef struct gw_drop_body {
     uint32_t tensor;
 } gw_drop_body;
@@ -195,8 +211,7 @@ typedef struct gw_iteration_end {
 
 typedef struct gw_snapshot_entry {
     uint32_t tensor;
-    bool whole;        /* every chunk has values */
-    bool half_written; /* a trainer died while it wrote the values or the state of this step */
+    bool whole; /* every chunk has values */
     uint64_t step;
     uint64_t closed;   /* steps that every chunk has closed, which may be fewer */
     uint64_t barriers; /* of the step's pushers; GW_NO_STEP if nobody is known to have pushed it */

@@ -91,6 +91,7 @@ typedef enum {
     GW_MSG_FLUSHED,
     GW_MSG_BY_NAME,
     GW_MSG_FOUND,
+    GW_MSG_WRITING,
 
     /* On a lane */
     GW_MSG_OPEN = 96,

@@ -21,6 +21,7 @@
 #include "server/coordinator/tensors/arrays.h"
 #include "server/coordinator/tensors/declarations.h"
 #include "server/coordinator/tensors/initial_values.h"
+#include "server/coordinator/tensors/writes.h"
 
 enum { MAX_UNACKNOWLEDGED = 64 << 20 }; /* bytes of answers to one trainer */
 
@@ -95,6 +96,8 @@ static bool from_trainer(gw_coordinator *c, gw_member *m, const gw_msg *msg)
         return gw_on_ask_initial(&c->catalog, m, &msg->initial);
     case GW_MSG_SUPPLIED:
         return gw_on_supplied(&c->catalog, m, &msg->initial);
+    case GW_MSG_WRITING:
+        return gw_on_writing(&c->catalog, m, &msg->writing);
     case GW_MSG_BARRIER:
         return gw_on_barrier(&c->barriers, m, &msg->barrier);
     default:
@@ -110,6 +113,8 @@ static bool goes_with_halt(const gw_msg *msg)
 {
     if (msg->type == GW_MSG_BY_NAME)
         return msg->declaration.after_halt;
+    if (msg->type == GW_MSG_WRITING)
+        return msg->writing.after_halt;
     return msg->type == GW_MSG_SAVE || msg->type == GW_MSG_ATTACH || msg->type == GW_MSG_SETTLED ||
            msg->type == GW_MSG_UNSAVED || msg->type == GW_MSG_FLUSHED;
 }

@@ -14,6 +14,7 @@
 #include "server/coordinator/members/outcome.h"
 #include "server/coordinator/members/ranks.h"
 #include "server/coordinator/members/views.h"
+#include "server/coordinator/snapshot/contents.h"
 #include "server/coordinator/snapshot/driver.h"
 #include "server/coordinator/snapshot/queue.h"
 #include "server/coordinator/status/report.h"
@@ -134,6 +135,22 @@ static bool try_finish(gw_coordinator *c)
     return true;
 }
 
+/* A job that can save no whole checkpoint would only train on for nothing. */
+static void stop_if_half_written(gw_coordinator *c)
+{
+    bool periodic =
+        c->saver.phase >= GW_SAVE_WRITING && gw_save_current(&c->queue)->reason == GW_SAVE_PERIODIC;
+    const char *name = periodic ? gw_contents_half_written(&c->contents) : NULL;
+    const gw_entry *entry = name ? gw_catalog_find(&c->catalog, name) : NULL;
+    if (!entry || !entry->half_written)
+        return;
+    gw_error why;
+    gw_error_set(&why, GW_ERR_JOB,
+                 "a checkpoint is due, and '%s' is still half written by a trainer that died",
+                 name);
+    gw_job_stop(c, why.status, why.text);
+}
+
 /* The end also waits for the storage, so that no half-made checkpoint is left behind. */
 static bool everyone_knows(const gw_coordinator *c)
 {
@@ -167,6 +184,8 @@ void gw_job_review(gw_coordinator *c)
     }
     gw_servers_review(c);
     gw_saver_review(&c->saver);
+    if (job->phase == GW_RUNNING && !job->view.paused)
+        stop_if_half_written(c);
     if (job->phase == GW_RUNNING && !gw_job_is_ending(job) && try_finish(c))
         gw_saver_review(&c->saver);
     if (gw_job_is_ending(job)) {

@@ -132,8 +132,6 @@ static gw_status rebuild(gw_engine *engine, gw_tensor_state *state, gw_error *er
     for (size_t i = 0; i < GW_LENGTH(state->shards) && !status; i++)
         if (!(status = gw_shard_create(engine, state->declared, i, &state->shards[i], err)))
             status = fill(state->shards[i], &old, err);
-    if (state->shards[0] && old.shards[0])
-        state->shards[0]->writes.open = old.shards[0]->writes.open;
     gw_shard_free(old.shards[0]);
     gw_shard_free(old.shards[1]);
     if (status || !state->shards[0])

@@ -72,10 +72,8 @@ static void out_of_memory(gw_engine *engine)
 static void add_entry(gw_buf *list, const gw_shard *shard, uint64_t step)
 {
     gw_codec codec = gw_writer(list);
-    bool half_written = shard->writes.open.planes && shard->writes.open.step == step;
     gw_code_snapshot_entry(
         &codec, &(gw_snapshot_entry){.tensor = shard->tensor,
-                                     .half_written = half_written,
                                      .whole = shard->valued_count == shard->chunk_count,
                                      .step = step,
                                      .closed = shard->step,

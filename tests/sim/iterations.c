@@ -12,6 +12,7 @@
 #include "tests/sim/ledger/writes.h"
 #include "tests/sim/plan.h"
 #include "tests/sim/restore.h"
+#include "tests/sim/rows.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/verdict.h"
 #include "tests/sim/world.h"
@@ -193,12 +194,12 @@ static bool may_be_cut_short(void)
            run.newcomers_epoch != NO_EPOCH || sim_plan_has(SIM_QUORUM);
 }
 
-static bool any_write_was_cut_off(void)
+bool sim_any_write_was_cut_off(void)
 {
     for (uint32_t tensor = 0; tensor < plan.tensor_count; tensor++)
         if (sim_write_was_cut_off(tensor))
             return true;
-    return false;
+    return sim_rows_write_was_cut_off();
 }
 
 /* The coordinator waits only so long for a trainer that is blocked before its next attach. */
@@ -324,7 +325,7 @@ void sim_iterations_check(const gw_manifest *manifest)
     place at = {NO_EPOCH, 0};
     check_needed(manifest);
     if (manifest->mid_iteration) {
-        SIM_REQUIRE(may_be_cut_short() || any_write_was_cut_off(),
+        SIM_REQUIRE(may_be_cut_short() || sim_any_write_was_cut_off(),
                     "a checkpoint is marked as half an iteration, though nothing cut one short");
         tally.half_iterations++;
     } else if (!plan.rounds && (follows_the_sequence(manifest) || !may_have_drifted())) {

@@ -38,6 +38,9 @@ void sim_iterations_note_flush(const sim_call *call, bool initial);
 /* Whether a death or a newcomer may have left steps for which no trainer has said so. */
 bool sim_iterations_may_lack_state(void);
 
+/* Whether some write to a tensor or a table was made and has not succeeded. */
+bool sim_any_write_was_cut_off(void);
+
 /* The coordinator begins an attempt at a save, is about to commit it, and has. */
 void sim_iterations_note_attempt(void);
 void sim_iterations_check(const gw_manifest *manifest);

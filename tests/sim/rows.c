@@ -52,6 +52,7 @@ struct sim_rows_request {
 static node nodes[MAX_NODES];
 static sim_rows_request *pushes[MAX_PUSHES];
 static sim_tag node_count, push_count;
+static uint32_t unfinished_writes;
 static uint64_t events, shared_ids[IDS];
 
 static struct {
@@ -65,7 +66,7 @@ static sim_tag restored[SIM_MAX_TENSORS][IDS]; /* 0 for an id that had no row */
 void sim_rows_begin(void)
 {
     node_count = push_count = 1;
-    events = 0;
+    events = unfinished_writes = 0;
     memset(restored, 0, sizeof restored);
     shared_ids[0] = 0;
     shared_ids[1] = UINT64_MAX;
@@ -301,6 +302,7 @@ sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process
         op->plane = sim_one_in(4) ? GW_ROWS_PEEK : GW_ROWS_PULL;
         op->out = sim_memory_new(request->count * width * sizeof(float));
     } else {
+        unfinished_writes++;
         op->plane = GW_ROWS_WRITE;
         op->in = sim_memory_new(width * sizeof(float));
         write_row(op->in.data, width, (node){.kind = WRITTEN, .id = request->ids[0]});
@@ -345,6 +347,7 @@ void sim_rows_check(sim_rows_request *request, const gw_op *op, const sim_progre
 {
     uint32_t tensor = request->tensor, width = width_of(tensor);
     request->ended = ++events;
+    unfinished_writes -= op->kind == GW_OP_STORE && !op->status;
     if (op->kind == GW_OP_PUSH)
         check_push(request, op);
     for (size_t i = 0; op->kind == GW_OP_PULL && i < request->count; i++) {
@@ -357,6 +360,11 @@ void sim_rows_check(sim_rows_request *request, const gw_op *op, const sim_progre
 }
 
 /* ---- Checkpoints ---- */
+
+bool sim_rows_write_was_cut_off(void)
+{
+    return unfinished_writes;
+}
 
 void sim_rows_note_save(void)
 {

@@ -17,6 +17,9 @@ void sim_rows_begin(void);
 /* Checks what can only be known at the end: the weight that each mean was divided by. */
 void sim_rows_end(void);
 
+/* Whether some write of rows was made and has not succeeded. */
+bool sim_rows_write_was_cut_off(void);
+
 /* Gives a push, pull or store its ids and buffers. `*gradient` names a push, and is 0 otherwise. */
 sim_rows_request *sim_rows_prepare(gw_op *op, uint32_t tensor, const sim_process *trainer,
                                    sim_tag *gradient);

@@ -22,7 +22,7 @@ static const char *type_name(uint32_t type)
         N(ROWS),     N(STAGED),   N(DECIDE),  N(UPLOAD),      N(UPLOADED), N(ROUND),    N(APPLIED),
         N(CHECK),    N(KEEP),     N(SYNCED),  N(HOLD),        N(RESUME),   N(RESUMED),  N(FOLLOW),
         N(HAVE),     N(FRAGMENT), N(GOT),     N(ITERATION),   N(PROCEED),  N(UNSAVED),  N(FLUSHED),
-        N(HALT),     N(BY_NAME),  N(FOUND)};
+        N(HALT),     N(BY_NAME),  N(FOUND),   N(WRITING)};
 #undef N
     return names[type];
 }

@@ -170,6 +170,11 @@ static void judge_failure(const gw_error *failure)
         tally.lost_to_disks++;
         return;
     }
+    if (strstr(failure->text, "half written")) {
+        SIM_REQUIRE(sim_any_write_was_cut_off(), "every write had ended: %s", failure->text);
+        tally.lost_to_trainers++;
+        return;
+    }
     if (job.only_lacked_state && !job.server_lost) {
         SIM_REQUIRE(sim_iterations_may_lack_state(), "the state was sent: %s", failure->text);
         tally.lost_state++;

@@ -3,10 +3,12 @@
 import signal
 import time
 
+import numpy as np
 import pytest
 from aftermath import CHUNK, CHUNK_SIZE, committed, manifest_of, named, steps_in
 from harness import assert_mentions
 from harness.reference import assert_same
+from harness.tables import spread_ids, write_batch
 
 START = "connect; declare a; init a; declare b; init b"
 STEP = "exchange a grad=3; exchange b grad=3"
@@ -183,7 +185,7 @@ def test_a_job_with_a_table_and_no_directory_says_that_its_rows_will_be_lost(job
 
 HALF_WRITTEN = f"""
     connect; declare w shape={20 * CHUNK} settings='rule=adagrad lr=1'; init w
-    repeat 3; exchange w; end; barrier
+    repeat 3; exchange w; end
 """
 
 
@@ -199,3 +201,54 @@ def test_a_tensor_that_a_dead_trainer_had_half_written_is_not_resumed(job, saves
     marks = {name: manifest_of(saves / name)["mid_iteration"] for name in committed(saves)}
     assert marks == dict(zip(named(2, 3), [False, True], strict=True))
     assert_mentions(log, "'w' half written")
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+@pytest.mark.parametrize("rows", [100, 4200], ids=["one_part", "second_part"])
+def test_a_table_that_a_dead_trainer_had_half_written_is_not_resumed(job, saves, rows):
+    write_batch(job, "few", spread_ids(1), np.ones((1, 1024)))
+    write_batch(job, "many", spread_ids(rows), np.ones((rows, 1024)))
+    script = """
+        connect; declare t table=1 shape=1024; push_rows t batch=few
+        write_rows t batch=many rank=1; barrier expect=JOB
+    """
+    settings = {"checkpoint_dir": saves, "chunk_size": "64KiB", "dead_after": job.dead_after}
+    cluster = job.start(script, trainers=2, ranks=[0], **settings)
+    job.trainer(cluster.address, 1, script, faults=f"die_after_chunks={rows // 16}")
+    assert_mentions(cluster.coordinator.wait(1).log, "'t' half written")
+    assert [manifest_of(saves / name)["mid_iteration"] for name in committed(saves)] == [True]
+
+
+def train_on_half_written(job, then, **settings):
+    """Rank 1 dies in a write. Every partition then gets a new owner, and rank 0 goes on."""
+    script = f"""
+        {HALF_WRITTEN}; write_state w state=sum values=1 rank=1; await moved
+        {then}; repeat 20; exchange w expect=OK|JOB; end; close expect=OK|JOB
+    """
+    settings |= {"min_trainers": 1, "chunk_size": CHUNK_SIZE, "dead_after": job.dead_after}
+    cluster = job.start(script, servers=1, trainers=2, ranks=[0], **settings)
+    job.trainer(cluster.address, 1, script, faults="die_after_chunks=75")
+    cluster.coordinator.wait_for("evicted")
+    job.server(cluster.address)
+    job.status_when(cluster.address, lambda status: len(status["servers"]) == 2, "a new server")
+    job.gradwire("scale", "--drain", cluster.servers[0].address, coordinator=cluster.address).wait()
+    job.release("moved")
+    return cluster.coordinator
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+@pytest.mark.parametrize("every", [None, 5])
+def test_a_tensor_stays_half_written_through_moves_and_steps(job, saves, every):
+    log = train_on_half_written(job, "", checkpoint_dir=saves, checkpoint_every=every).wait(1).log
+    assert_mentions(log, "rank 1 did not finish its write to 'w'", "'w' half written")
+    assert ("a checkpoint is due, and 'w'" in log) == bool(every)
+    assert [manifest_of(saves / name)["mid_iteration"] for name in committed(saves)] == [True]
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_half_written_tensor_is_whole_once_it_is_written_again(job, saves):
+    train_on_half_written(job, "write_state w state=sum values=1", checkpoint_dir=saves).wait()
+    assert [manifest_of(saves / name)["mid_iteration"] for name in committed(saves)] == [False]

@@ -22,6 +22,8 @@ typedef enum {
     GW_AWAITING_ROUND, /* mode=rounds: until a round opens or closes */
     GW_UPLOADING,      /* mode=rounds: pushing */
     GW_FETCHING,       /* mode=rounds: pulling */
+    GW_OPENING_WRITE,  /* until the coordinator knows that a write begins */
+    GW_CLOSING_WRITE,  /* and that it has ended */
     GW_STORING,        /* locking, writing or unlocking, as `store_phase` says */
     GW_MOVING          /* pushing and pulling in one phase, or deciding in the second */
 } gw_handle_state;

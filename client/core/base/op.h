@@ -45,6 +45,7 @@ typedef struct gw_op {
     bool narrow;            /* the numbers travel in the tensor's 16-bit wire type */
     bool exact;             /* moves initial values or state, and so succeeds despite an overflow */
     bool keeps_master;      /* a write: values that do not change keep their fp32 master copy */
+    bool has_more;          /* a write of rows: its call goes on with another part */
     bool only_offers;       /* GW_OP_INIT: offers initial values, and pulls none back */
     uint32_t lease;         /* not 0 for a write to a stored array */
     gw_reduction reduction; /* of a barrier, over the `number` doubles at `out` */

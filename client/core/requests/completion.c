@@ -37,7 +37,10 @@ static void moved(gw_handle *tensor)
     }
     if (tensor->split)
         gw_rows_finish(tensor);
-    gw_handle_finish(tensor, NULL);
+    if (op->kind == GW_OP_STORE)
+        gw_handle_write_done(tensor);
+    else
+        gw_handle_finish(tensor, NULL);
 }
 
 /* The end of GW_STAGING. */
@@ -69,7 +72,7 @@ void gw_handle_transfer_done(gw_handle *tensor)
         gw_site_transfer_done(tensor);
     } else if (tensor->state == GW_STORING) {
         if (gw_store_phase_done(tensor))
-            gw_handle_finish(tensor, NULL);
+            gw_handle_write_done(tensor);
     } else if (tensor->state == GW_STAGING) {
         staged(tensor);
     } else {

@@ -104,6 +104,67 @@ static const char *why_refused(const gw_handle *tensor, const gw_op *op)
     return NULL;
 }
 
+/* ---- Writes ---- */
+
+/*
+ * Whether the coordinator must know of the running write, so that it can tell if that is left half
+ * done. A staged one is a part of its step, and in no checkpoint before that closes, except under
+ * rule=average.
+ */
+static bool reports_write(const gw_handle *tensor)
+{
+    return tensor->split || (gw_running(tensor)->plane != GW_PLANE_MEAN &&
+                             (!tensor->staged || tensor->spec.options.rule == GW_RULE_AVERAGE));
+}
+
+static void report_write(gw_handle *tensor, gw_writing_stage stage)
+{
+    const gw_op *op = gw_running(tensor);
+    tensor->state = stage == GW_WRITING_BEGINS ? GW_OPENING_WRITE : GW_CLOSING_WRITE;
+    gw_trainer_tell(tensor->trainer, &(gw_msg){.type = GW_MSG_WRITING,
+                                               .writing = {.id = op->id,
+                                                           .tensor = tensor->id,
+                                                           .plane = tensor->split ? 0 : op->plane,
+                                                           .stage = stage,
+                                                           .after_halt = tensor->trainer->halted}});
+}
+
+static void start_write(gw_handle *tensor)
+{
+    if (tensor->split)
+        gw_transfer_start(tensor, GW_MOVING);
+    else
+        gw_store_start(tensor);
+}
+
+void gw_handle_write_done(gw_handle *tensor)
+{
+    gw_writing_stage done = gw_running(tensor)->has_more ? GW_WRITING_PART_DONE : GW_WRITING_DONE;
+    if (reports_write(tensor))
+        report_write(tensor, tensor->result.status ? GW_WRITING_FAILED : done);
+    else
+        gw_handle_finish(tensor, NULL);
+}
+
+static bool awaits(const gw_handle *tensor, const gw_writing *answer)
+{
+    return tensor && (tensor->state == GW_OPENING_WRITE || tensor->state == GW_CLOSING_WRITE) &&
+           gw_running(tensor)->id == answer->id;
+}
+
+void gw_handle_on_writing(gw_trainer *t, const gw_writing *answer)
+{
+    gw_handle *tensor = awaits(t->by_name, answer) ? t->by_name : gw_handle_at(t, answer->tensor);
+    if (!awaits(tensor, answer))
+        return;
+    if (tensor->state == GW_OPENING_WRITE)
+        start_write(tensor);
+    else
+        gw_handle_finish(tensor, NULL);
+}
+
+/* ---- The queue ---- */
+
 static void start_request(gw_handle *tensor, gw_op *op)
 {
     tensor->result.missed = tensor->result.overflow = 0;
@@ -122,8 +183,10 @@ static void start_request(gw_handle *tensor, gw_op *op)
         start_push(tensor, op);
     else if (gw_op_decides(op))
         start_decision(tensor, op);
-    else if (op->kind == GW_OP_STORE && !tensor->split)
-        gw_store_start(tensor);
+    else if (op->kind == GW_OP_STORE && reports_write(tensor))
+        report_write(tensor, GW_WRITING_BEGINS);
+    else if (op->kind == GW_OP_STORE)
+        start_write(tensor);
     else
         start_other(tensor, op);
 }

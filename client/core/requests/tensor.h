@@ -6,7 +6,7 @@
 #ifndef GW_CLIENT_CORE_REQUESTS_TENSOR_H
 #define GW_CLIENT_CORE_REQUESTS_TENSOR_H
 
-#include "client/core/base/handle.h"
+#include "client/core/base/member.h"
 
 /* Queues the request on its tensor, and starts it if it is the only one. */
 void gw_handle_submit(gw_op *op);
@@ -28,6 +28,12 @@ void gw_handle_fail_all(gw_handle *tensor, const gw_error *why);
 
 /* Tells the coordinator that the engines have this trainer's initial values. */
 void gw_handle_report_supplied(gw_handle *tensor);
+
+/* The engines have answered the running write. */
+void gw_handle_write_done(gw_handle *tensor);
+
+/* Takes the coordinator's answer to a WRITING. */
+void gw_handle_on_writing(gw_trainer *trainer, const gw_writing *answer);
 
 /* Takes the coordinator's answer about initial values. */
 void gw_handle_on_verdict(gw_handle *tensor, const gw_initial_body *answer);

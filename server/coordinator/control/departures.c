@@ -18,6 +18,7 @@
 #include "server/coordinator/snapshot/iterations.h"
 #include "server/coordinator/sync/barriers.h"
 #include "server/coordinator/tensors/declarations.h"
+#include "server/coordinator/tensors/writes.h"
 
 static void vacate(gw_coordinator *c, gw_member *trainer, gw_presence presence)
 {
@@ -26,6 +27,7 @@ static void vacate(gw_coordinator *c, gw_member *trainer, gw_presence presence)
     gw_attachments_settle(&c->attachments, trainer->index);
     gw_iterations_note_departure(&c->ends, trainer);
     c->barriers.uneven = true;
+    gw_writes_abandon(&c->catalog, trainer->index);
     gw_declarations_forget_rank(&c->catalog, trainer->index);
 }
 
@@ -188,6 +190,7 @@ static void on_interrupted(gw_coordinator *c, gw_member *m)
     gw_append(cause.text, sizeof cause.text, " %s", how);
     m->in_barrier = false;
     m->survivor = job->view.paused = true;
+    gw_writes_abandon(&c->catalog, m->index);
     gw_publish_view(&c->members);
     stop_for_want_of_trainers(c, cause.text, "");
 }

@@ -118,6 +118,32 @@ static void code_uses(gw_fields *outer, uint8_t number, const gw_coordinator *c,
     gw_field_close(outer, &f);
 }
 
+static void code_write(gw_fields *outer, uint8_t number, gw_coordinator *c, gw_entry *entry,
+                       uint32_t rank)
+{
+    gw_fields f = gw_field_open(outer, number);
+    GW_FIELD_UP_TO(&f, 1, rank, c->members.trainer_count - 1);
+    if (!f.codec.failed) {
+        gw_open_write *write = &entry->uses[rank].write;
+        GW_FIELD(&f, 2, write->plane);
+        GW_FIELD(&f, 3, write->held_request);
+        GW_FIELD(&f, 4, write->under_way);
+        if (gw_fields_reading(&f) && write->held_request) /* so that the next review answers it */
+            c->catalog.holds_rows = true;
+    }
+    gw_field_close(outer, &f);
+}
+
+/* A list of the writes that are under way. */
+static void code_writes(gw_fields *f, uint8_t number, gw_coordinator *c, gw_entry *entry)
+{
+    while (gw_fields_reading(f) && gw_field_follows(f, number))
+        code_write(f, number, c, entry, 0);
+    for (uint32_t rank = 0; !gw_fields_reading(f) && rank < c->members.trainer_count; rank++)
+        if (entry->uses[rank].write.plane || entry->uses[rank].write.held_request)
+            code_write(f, number, c, entry, rank);
+}
+
 static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
 {
     bool waiting = gw_linked(&entry->waiting);
@@ -151,6 +177,8 @@ static void code_entry(gw_fields *f, gw_coordinator *c, gw_entry *entry)
     gw_field_owned(f, 24, &entry->restored_as);
     gw_field_owned(f, 25, &entry->target);
     GW_FIELD(f, 26, entry->serial);
+    GW_FIELD(f, 27, entry->half_written);
+    code_writes(f, 28, c, entry);
 }
 
 void gw_code_stored_entry(gw_fields *f, gw_coordinator *c, uint32_t id)

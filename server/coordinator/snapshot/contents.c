@@ -53,6 +53,7 @@ void gw_contents_reset(gw_contents *contents)
             wanted && entry->has_values && contents->job->phase != GW_RESTORING &&
             (entry->state == GW_MADE || (entry->state == GW_DROPPED && dropped_too) ||
              (entry->state == GW_MAKING && !entry->from_model));
+        entry->half_written_in_snapshot = false;
         entry->snapshot = (gw_snapshot_entry){.tensor = entry->id,
                                               .hyper = entry->snapshot.hyper,
                                               .whole = true,
@@ -81,7 +82,7 @@ bool gw_contents_merge(gw_contents *contents, gw_bytes list, bool held)
             continue;
         take_newer_hyper(&entry->snapshot, &shard);
         entry->snapshot.whole &= shard.whole;
-        entry->snapshot.half_written |= held && shard.half_written;
+        entry->half_written_in_snapshot |= entry->half_written != 0;
         entry->snapshot.closed = GW_MIN(entry->snapshot.closed, shard.closed);
         entry->in_snapshot &= held || shard.whole;
         if (held && gw_entry_is_async(entry) && entry->training)
@@ -153,7 +154,7 @@ bool gw_contents_torn(const gw_contents *contents)
 const char *gw_contents_half_written(const gw_contents *contents)
 {
     GW_EACH_ENTRY (entry, contents->catalog)
-        if (entry->in_snapshot && entry->snapshot.half_written)
+        if (entry->in_snapshot && entry->half_written_in_snapshot)
             return entry->spec.name;
     return NULL;
 }

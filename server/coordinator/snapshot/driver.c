@@ -8,6 +8,7 @@
 #include "server/coordinator/snapshot/iterations.h"
 #include "server/coordinator/snapshot/timing.h"
 #include "server/coordinator/snapshot/unsaved.h"
+#include "server/coordinator/tensors/writes.h"
 
 /* ---- Asking ---- */
 
@@ -73,6 +74,8 @@ void gw_saver_review(gw_saver *saver)
         gw_commit_review_written(saver);
     }
     gw_commit_when_stored(saver);
+    bool frozen = saver->phase == GW_SAVE_FREEZING && !saver->unanswered && !saver->seeking;
+    gw_writes_hold_rows(saver->catalog, frozen || saver->phase == GW_SAVE_SNAPSHOTTING);
     bool snapshotting = saver->phase == GW_SAVE_DRAFTING || saver->phase == GW_SAVE_FREEZING;
     gw_iterations_release_unneeded(saver->ends, snapshotting, saver->queue->periodic_due);
 }

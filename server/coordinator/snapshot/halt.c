@@ -7,6 +7,7 @@
 #include "server/coordinator/members/views.h"
 #include "server/coordinator/snapshot/contents.h"
 #include "server/coordinator/tensors/arrays.h"
+#include "server/coordinator/tensors/writes.h"
 
 void gw_job_halt(gw_saver *saver, bool consistent)
 {
@@ -27,6 +28,7 @@ void gw_job_halt(gw_saver *saver, bool consistent)
     GW_EACH_TRAINER (m, saver->members) {
         m->survivor = m->presence == GW_LIVE;
         m->in_barrier = false;
+        gw_writes_abandon(saver->catalog, m->index);
         gw_arrays_release(saver->catalog, m);
     }
     gw_publish_view(saver->members);

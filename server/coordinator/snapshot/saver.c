@@ -71,16 +71,17 @@ void gw_saver_reset(gw_saver *saver)
 
 static void note_checkpoint(gw_saver *saver, const char *path, gw_error *outcome)
 {
-    gw_error_set(outcome, saver->lacking ? GW_ERR_JOB : GW_OK, "saved step %" PRIu64 " as %s",
-                 saver->contents->step, path);
+    const char *half_written = gw_contents_half_written(saver->contents);
+    gw_error_set(outcome, saver->lacking || half_written ? GW_ERR_JOB : GW_OK,
+                 "saved step %" PRIu64 " as %s", saver->contents->step, path);
     if (saver->lacking)
         gw_append(outcome->text, sizeof outcome->text,
                   ", without %s, which only the trainers had, so --resume passes over it",
                   saver->unsaved->names);
-    else if (gw_contents_half_written(saver->contents))
+    else if (half_written)
         gw_append(outcome->text, sizeof outcome->text,
                   ", with '%s' half written by a trainer that died, so --resume passes over it",
-                  gw_contents_half_written(saver->contents));
+                  half_written);
     else if (saver->mid_iteration)
         gw_append(outcome->text, sizeof outcome->text,
                   ", with an iteration half applied, so --resume passes over it");

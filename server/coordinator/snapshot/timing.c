@@ -10,6 +10,7 @@
 #include "server/coordinator/snapshot/queue.h"
 #include "server/coordinator/snapshot/unsaved.h"
 #include "server/coordinator/tensors/restore.h"
+#include "server/coordinator/tensors/writes.h"
 
 static void freeze(gw_saver *saver)
 {
@@ -183,6 +184,8 @@ static void review_frozen(gw_saver *saver)
         snapshot_or_seek(saver);
         return;
     }
+    if (gw_writes_rows_under_way(saver->catalog))
+        return;
     /* An operator may ask in the middle of the first iteration. */
     gw_restore_check(saver->catalog,
                      reason != GW_SAVE_ASKED && gw_contents_changed(saver->contents));

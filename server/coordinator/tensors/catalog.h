@@ -7,12 +7,20 @@
 #include "server/coordinator/job/job.h"
 #include "server/coordinator/members/members.h"
 
+/* One rank's write to one tensor: see writes.h. */
+typedef struct gw_open_write {
+    uint32_t plane;        /* as a bit; 0 until the rank may have changed something */
+    bool under_way;        /* false between the parts of a long write of rows */
+    uint64_t held_request; /* the id of its WRITING, while the answer waits for a snapshot */
+} gw_open_write;
+
 /* One rank's use of one tensor. */
 typedef struct gw_tensor_use {
     uint64_t request; /* the id of its DECLARE, while that waits for the engines */
     bool holds;       /* it has declared the tensor, and not dropped it */
     bool asked;       /* it waits to hear about the initial values */
     uint8_t want;     /* gw_initial_want: what it needs them for */
+    gw_open_write write;
 } gw_tensor_use;
 
 /* Whether the engines have the entry. */
@@ -57,7 +65,8 @@ typedef struct gw_entry {
     /* Checkpoints */
     uint64_t first_step, saved_step; /* at the job's start, and in its last checkpoint_dir save */
     bool training;                   /* it took a step in the last iteration that was reported */
-    bool in_snapshot;
+    uint32_t half_written;           /* a bit for each plane whose last write was abandoned */
+    bool in_snapshot, half_written_in_snapshot;
     gw_snapshot_entry snapshot;
 } gw_entry;
 
@@ -87,6 +96,7 @@ typedef struct gw_catalog {
     gw_restore_state restore;
     bool keeps_dropped; /* some dropped tensor is kept for the job's last checkpoint */
     bool warned_of_tables;
+    bool holds_rows; /* see gw_writes_hold_rows() */
 
     /* The layers above set these, to keep entries from being dropped or freed under them. */
     bool model_fixed; /* under mode=rounds, a site has begun to upload */

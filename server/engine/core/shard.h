@@ -18,16 +18,6 @@ typedef struct gw_shard_snapshot {
     uint64_t barriers; /* of the last step below `limit`, or GW_NO_STEP */
 } gw_shard_snapshot;
 
-/*
- * Writes that a checkpoint would contain, and that have begun but were never unlocked. No snapshot
- * is taken while a writer holds its lock, so any that a snapshot finds were left by a trainer that
- * died.
- */
-typedef struct gw_open_writes {
-    uint64_t step;   /* they are forgotten once training has gone on from this step */
-    uint32_t planes; /* a bit for each */
-} gw_open_writes;
-
 /* What the ranks' writes to a shard have in common: see requests/stores.h. */
 typedef struct gw_shard_writes {
     uint32_t attempt;      /* the latest try at supplying initial values */
@@ -35,7 +25,6 @@ typedef struct gw_shard_writes {
     uint32_t step_locks;   /* ranks with GW_LOCKS_STEP */
     uint64_t half_written; /* 1 + the last step in which a writer was lost before it unlocked */
     bool waiting;          /* some write may be waiting, as for followers */
-    gw_open_writes open;   /* is kept from one epoch to the next */
 } gw_shard_writes;
 
 struct gw_shard {

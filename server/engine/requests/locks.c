@@ -9,17 +9,6 @@ static bool locks_snapshots(const gw_shard *shard, gw_lock lock)
     return lock == GW_LOCKS_SNAPSHOTS || (lock && shard->spec.options.rule == GW_RULE_AVERAGE);
 }
 
-void gw_lock_note_write(const gw_rank_state *rs)
-{
-    gw_shard *shard = rs->shard;
-    uint32_t plane = rs->store.write.plane;
-    if (!locks_snapshots(shard, rs->lock) || plane == GW_PLANE_MEAN)
-        return;
-    if (shard->writes.open.step != shard->step)
-        shard->writes.open = (gw_open_writes){.step = shard->step};
-    shard->writes.open.planes |= 1U << plane;
-}
-
 static gw_lock lock_for(const gw_store_body *request)
 {
     return request->staged ? GW_LOCKS_STEP : GW_LOCKS_SNAPSHOTS;

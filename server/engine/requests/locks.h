@@ -12,9 +12,6 @@
 
 #include "server/engine/core/rank.h"
 
-/* Records that the rank is changing a plane under a lock that holds snapshots back. */
-void gw_lock_note_write(const gw_rank_state *rs);
-
 void gw_lock_set(gw_rank_state *rs, gw_lock lock);
 
 /*

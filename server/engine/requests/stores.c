@@ -186,10 +186,8 @@ void gw_stores_review(gw_shard *shard)
 void gw_store_cancel(gw_rank_state *rs)
 {
     const gw_rank_store *store = &rs->store;
-    if (rs->lock && store->phase == GW_STORE_WRITE && store->write.plane != GW_PLANE_MEAN) {
+    if (rs->lock && store->phase == GW_STORE_WRITE && store->write.plane != GW_PLANE_MEAN)
         rs->shard->writes.half_written = rs->shard->step + 1;
-        gw_lock_note_write(rs); /* again, since another rank's unlock may have cleared it */
-    }
     gw_list_remove(&rs->store.entry.link);
     gw_lock_set(rs, GW_UNLOCKED);
 }
@@ -219,8 +217,6 @@ static void unlock(gw_rank_state *rs, const gw_store_body *request)
         spoil_mean(rs->shard, store->write.number);
     if (rs->lock == GW_LOCKS_STEP)
         gw_shard_mark_dirty(rs->shard);
-    if (rs->lock && !request->outcome)
-        rs->shard->writes.open.planes &= ~(1U << store->write.plane);
     gw_lock_set(rs, GW_UNLOCKED);
     store->state = request->outcome == GW_ERR_NONFINITE ? GW_STORE_COPYING
                    : request->outcome == GW_ERR_BUSY    ? GW_STORE_BACKING_OFF
@@ -270,7 +266,6 @@ bool gw_on_store(gw_lane *lane, gw_rank_state *rs, const gw_store_body *request)
         status = GW_ERR_LATE;
     } else if (!written) {
         store->state = GW_STORE_YIELDING;
-        gw_lock_note_write(rs);
     }
     if (status)
         answer(rs, status);
