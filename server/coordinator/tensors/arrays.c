@@ -151,10 +151,17 @@ static bool defers(gw_catalog *catalog, gw_member *trainer, gw_entry *entry)
     return catalog->calls[trainer->index].awaited;
 }
 
+static bool has_optimizer_state(const gw_spec *spec)
+{
+    for (gw_plane plane = GW_PLANE_STATE0; plane < GW_PLANE_COUNT; plane++)
+        if (gw_plane_name(spec, plane))
+            return true;
+    return false;
+}
+
 /*
  * Whether a put only gives `entry` new values. A tensor that was restored and is yet to be declared
- * has optimizer state, which replacing it would lose. Its type can change only for as long as a
- * declaration could change it.
+ * has optimizer state, which replacing it would lose.
  */
 static bool is_written_in_place(const gw_catalog *catalog, const gw_entry *entry,
                                 const gw_spec *spec)
@@ -162,7 +169,8 @@ static bool is_written_in_place(const gw_catalog *catalog, const gw_entry *entry
     if (!entry || !entry->from_checkpoint || entry->spec.stored || entry->spec.sparse ||
         gw_spec_is_bookkeeping(&entry->spec) || gw_in_rounds(catalog->job))
         return false;
-    bool may_convert = gw_dtype_is_float(spec->dtype) && !catalog->restore.checked;
+    bool may_convert = gw_dtype_is_float(spec->dtype) &&
+                       (!catalog->restore.checked || has_optimizer_state(&entry->spec));
     return gw_spec_converts(&entry->spec, spec) &&
            (entry->spec.dtype == spec->dtype || may_convert);
 }
@@ -172,6 +180,11 @@ static gw_status put_in_place(gw_catalog *catalog, gw_member *trainer, gw_entry 
                               const gw_spec *spec, gw_error *err)
 {
     if (entry->spec.dtype != spec->dtype) {
+        if (catalog->restore.checked) /* the checkpoint may be pruned, so it is not read again */
+            return gw_fail(err, GW_ERR_MISMATCH,
+                           "'%s' would lose the optimizer state that was restored for it; change "
+                           "its type before the end of the first iteration",
+                           spec->name);
         if (gw_restore_as(catalog, &entry, spec->name, err))
             return err->status;
         entry->spec.dtype = spec->dtype;
