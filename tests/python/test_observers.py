@@ -30,7 +30,10 @@ def test_observers_hear_of_barriers_saves_and_the_close(job, connect):
     assert heard(solo.checkpoint) == ["before_save"]
     for step in range(1, 6):
         w.push(None)
-        assert heard(solo.end_iteration) == ([] if step % 2 else ["before_save"])
+        assert heard(solo.end_iteration) == [
+            "after_iteration",
+            *([] if step % 2 else ["before_save"]),
+        ]
     assert heard(solo.close) == ["before_close"]
     assert heard(solo.close) == []
 
@@ -41,6 +44,8 @@ job = gradwire.connect()
 w = job.declare("w", full(0))
 
 class Observer:
+    def before_crash(self): ...
+
     def before_close(self):
         w.pull()
         say("closing")

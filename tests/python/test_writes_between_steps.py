@@ -108,6 +108,45 @@ def test_a_resumed_job_knows_of_the_writes_before_it_has_seen_one(job, connect):
     assert are_whole(job.directory / "saves") == [True, False]
 
 
+@pytest.mark.parametrize("kind", WRITES)
+def test_an_exception_after_the_very_first_write_marks_the_save(job, connect, kind):
+    trainer = Trainer("nothing", *connect(1, checkpoint_dir="saves")).train_until(3)
+    with pytest.raises(ZeroDivisionError), trainer.member:
+        WRITES[kind](trainer.model, trainer.optimizer)
+        raise ZeroDivisionError
+    job.processes[-1].wait(1)
+    assert are_whole(job.directory / "saves") == [kind == "nothing"]
+
+
+def test_a_crash_in_the_forward_pass_after_the_very_first_write_marks_the_save(job, connect):
+    trainer = Trainer("nothing", *connect(1, checkpoint_dir="saves")).train_until(3)
+    WRITES["buffer"](trainer.model, trainer.optimizer)
+    trainer.model(batch(3))
+    crash(job, trainer.member)
+    assert are_whole(job.directory / "saves") == [False]
+
+
+def compiled_inside_a_function(trainer):
+    torch.compiler.reset()
+    model = trainer.model
+    trainer.called = torch.compile(lambda x: model(x) + 0, backend="eager", fullgraph=True)
+    return trainer
+
+
+def test_a_forward_pass_that_hides_writes_to_buffers_gets_one_warning(solo, capfd):
+    compiled_inside_a_function(Trainer("statistics", solo)).train_until(4)
+    assert capfd.readouterr().err.count("call job.end_iteration()") == 1
+
+
+def test_end_iteration_shows_the_writes_that_a_forward_pass_hides(job, connect, capfd):
+    trainer = compiled_inside_a_function(Trainer("statistics", *connect(1, checkpoint_dir="saves")))
+    for steps in range(4):
+        trainer.train_until(steps).member.end_iteration()
+    crash(job, trainer.member)
+    assert are_whole(job.directory / "saves") == [False]
+    assert "end_iteration" not in capfd.readouterr().err
+
+
 def test_loading_a_model_before_the_first_step_is_no_write_between_steps(job, connect):
     trainer = Trainer("nothing", *connect(1, checkpoint_dir="saves"))
     for value in trainer.model.state_dict().values():
@@ -217,7 +256,7 @@ def test_writes_to_a_model_whose_gradients_are_staged_reach_every_kind_of_save(j
         torch.testing.assert_close(exported(job, path), expected[steps - 1], rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("then", ["nothing", "a step", "a checkpoint", "a cast"])
+@pytest.mark.parametrize("then", ["nothing", "a step", "a checkpoint", "a cast", "a late cast"])
 def test_a_restored_parameter_keeps_its_state_through_a_write_before_it_is_wrapped(
     job, connect, then
 ):
@@ -244,6 +283,12 @@ def test_a_restored_parameter_keeps_its_state_through_a_write_before_it_is_wrapp
         assert (exported(job, "asked")["1.weight"] == 7).all()
     elif then == "a cast":
         model[1].bfloat16()
+    elif then == "a late cast":
+        first.step(), first.step()
+        model[1].bfloat16()
+        with fails("MISMATCH", "'1.weight' would lose the optimizer state"):
+            wrap(model[1], member)
+        model[1].float()
     states = wrap(model[1], member).state_dict()["state"]
     for state in states.values():
         state.pop("master", None)

@@ -45,6 +45,12 @@ class Observer(Protocol):
     def before_save(self) -> None:
         """In checkpoint(), and in end_iteration() if this rank expects a save to be cut there."""
 
+    def after_iteration(self) -> None:
+        """In every end_iteration(), before the library hears of it."""
+
+    def before_crash(self) -> None:
+        """Before an exception aborts the job."""
+
     def before_barrier(self) -> None:
         """In barrier() and all_reduce(), before this rank enters."""
 
@@ -163,6 +169,7 @@ class Job:
         second time. A loop that does so within an iteration calls it on every rank, before the
         first iteration and after each.
         """
+        self._notify("after_iteration")
         if self._observers and self._save_wanted():
             self._notify("before_save")
         self._client.end_iteration()
@@ -230,7 +237,11 @@ class Job:
     def abort(self, reason: object = "") -> None:
         """Leaves as a failure, with `reason` shown to the others."""
         text = _describe(reason) if isinstance(reason, BaseException) else str(reason)
-        self._end(_c_text(text))
+        try:
+            if isinstance(reason, BaseException):
+                self._notify("before_crash")
+        finally:
+            self._end(_c_text(text))
 
     def _end(self, *reason: bytes) -> None:
         try:
@@ -285,6 +296,8 @@ def _prepare_to_exit() -> None:
                 each.callback(job._prepare_to_close)
         return
     _native.set_exit_reason(_c_text(_describe(error)))
-    if isinstance(error, KeyboardInterrupt):  # Python then ends by the signal, with no status
-        for job in list(_jobs):
+    for job in list(_jobs):
+        if isinstance(error, KeyboardInterrupt):  # Python then ends by the signal, with no status
             job.abort(error)
+        else:
+            job._notify("before_crash")

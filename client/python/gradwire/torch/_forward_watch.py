@@ -47,6 +47,10 @@ class ForwardWatch:
         self.callback = callback
         self._redirects: list[_Redirect] = []
 
+    @property
+    def is_armed(self) -> bool:
+        return bool(self._redirects)
+
     def arm(self, modules: Iterable[nn.Module]) -> None:
         """Calls back once, just before any of these modules is called with autograd on."""
         for module in modules:

@@ -112,6 +112,10 @@ class ModelState:
         """Whether they differ from those that this rank sent. False if another has sent since."""
         return self._buffers.changed()
 
+    def entries_changed(self) -> bool:
+        """Of all but buffers, as far as this rank knows the servers'."""
+        return not self._by_name.has(self._by_name.records(self._entries()))
+
     def save_entries(self) -> bool:
         """As save(), without the buffers."""
         entries = self._entries()
@@ -120,7 +124,7 @@ class ModelState:
 
     def save_changed_entries(self) -> bool:
         """As save_entries(), for each step: it asks the servers nothing if nothing has changed."""
-        return not self._by_name.has(self._by_name.records(self._entries())) and self.save_entries()
+        return self.entries_changed() and self.save_entries()
 
     def save(self) -> bool:
         """On one rank, at any time: puts what differs from the servers'.

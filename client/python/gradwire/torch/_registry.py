@@ -198,6 +198,12 @@ class Registry:
     def before_save(self) -> None:
         self.uploads.before_save()
 
+    def after_iteration(self) -> None:
+        self.uploads.after_iteration()
+
+    def before_crash(self) -> None:
+        self.uploads.before_crash()
+
     def before_close(self) -> None:
         self.uploads.before_close()
 

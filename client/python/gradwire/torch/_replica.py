@@ -88,6 +88,7 @@ class Replica:
         self.leads = job._is_initial and job.rank == 0
         self.state_unsaved = False  # whether a local optimizer has stepped since its last upload
         self.writes_unsaved = False  # whether the script may have written since the last upload
+        self.saw_write = False  # by the script, between two steps
         self.dropped_steps = 0
         self._writes, self._search = Writes(), ObjectSearch()
         self._vote = Vote(job, scratch_stem_of(number), self.scratch)
@@ -216,6 +217,10 @@ class Replica:
 
     def before_forward(self, upload: bool) -> None:
         """Called on the leader, before the first forward pass of training after a step."""
+
+    def has_written(self) -> bool:
+        """Whether the script has changed anything but buffers since the last step."""
+        return False
 
     def make_way_for_writes(self) -> None:
         """Called before an upload() between two iterations, to clear what would obstruct it."""

@@ -62,7 +62,6 @@ class SyncReplica(Replica):
         self._voted = False  # the step under way has had a vote
         self._interrupted = False  # by Ctrl-C, so nothing is known of what the servers applied
         self._has_stepped = False
-        self._saw_write = False  # between two steps
         self._counting: list[Request] | None = None  # once the step under way has been counted
         # Every rank pushes `_done` when it has finished a step, and nobody waits for that at once.
         name = f"{scratch_stem_of(self.number)}.done"
@@ -174,7 +173,7 @@ class SyncReplica(Replica):
 
         A write before the first step, such as loading a model, says nothing of later ones.
         """
-        self._saw_write |= found and self._has_stepped
+        self.saw_write |= found and self._has_stepped
 
     def _upload_writes(self, written: Mapping[Parameter, int]) -> bool:
         """Uploads written parameters and optimizer state.
@@ -198,7 +197,7 @@ class SyncReplica(Replica):
         flags = findings.flags | (Flag.INITIAL if self.job._is_initial else 0)
         flags |= Flag.IN_SYNC if self._in_sync else 0
         flags |= Flag.UPLOADED if self._uploads.uploaded else 0
-        flags |= Flag.WROTE if self._saw_write else 0
+        flags |= Flag.WROTE if self.saw_write else 0
         ballot = Ballot(
             flags | (Flag.MISSED if self._schedule.missed else 0),
             digest(start),
@@ -373,9 +372,17 @@ class SyncReplica(Replica):
     def before_forward(self, upload: bool) -> None:
         state = self.wrapped.state
         # Until the other ranks have heard of a first write, no save would be marked as lacking it.
-        if self._may_upload and (upload or (not self._saw_write and state.buffers_changed())):
+        if self._may_upload and (upload or (not self.saw_write and state.buffers_changed())):
             drain(self.finishing)  # until then, the others may be fetching the buffers
             self._note_write(state.save())
+
+    def has_written(self) -> bool:
+        if not (self._may_upload and self._has_stepped and self.wrapped.passes.follows_step):
+            return False
+        if self.server and self.server.changed_state():
+            return True
+        entries = self.leads and self.wrapped.state.entries_changed()
+        return entries or not self._writes.are_saved(self._declared_writes())
 
     def make_way_for_writes(self) -> None:
         """Discards gradients that another optimizer's backward pass has staged, as in a GAN."""

@@ -11,6 +11,7 @@ parameters when the backward pass begins, since a later write would belong to th
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from .._error import Error
 from .._job import Job
@@ -19,6 +20,11 @@ from ._forward_watch import ForwardWatch
 from ._replica import Replica
 
 _WRITES = "the script's writes to the model after its last step()"
+_UNSEEN_FORWARD = (
+    "buffers change where gradwire sees no call of the model, as inside a compiled function or in "
+    "forward(), so checkpoints would lack what the script itself writes to them between steps; "
+    "if it writes any, call job.end_iteration() before the loop and after each iteration"
+)
 _WRITES_MARKER = ".gradwire.writes"  # a stored array, which tells restored jobs of such a script
 
 
@@ -32,6 +38,8 @@ class Uploads:
         self._watch = ForwardWatch(self._before_forward)
         self._too_late = False  # the forward pass began before a checkpoint was wanted
         self._lacking: str | None = None
+        self._sees_forward = False  # it saw the start of the last forward pass that it watched for
+        self._checks_unseen = True  # until it has warned, or the script says where iterations end
 
     @property
     def _replicas(self) -> list[Replica]:
@@ -59,13 +67,30 @@ class Uploads:
 
     def _before_forward(self) -> None:
         wanted = self._job._save_wanted()
-        self._too_late = not wanted
+        self._too_late, self._sees_forward = not wanted, True
+        self._look_at_buffers(upload=wanted)
+
+    def _look_at_buffers(self, upload: bool) -> None:
         for replica in self._replicas:
-            replica.before_forward(upload=wanted)
+            replica.before_forward(upload)
+        if any(replica.saw_write for replica in self._replicas) and self._learn_of_writes():
+            self.mark()
+
+    def _learn_of_writes(self) -> bool:
+        """Returns whether it is news that the script writes between steps."""
+        is_news, self._script_writes = not self._script_writes, True
+        if is_news and self._leads:
+            _stored.put_bytes(self._job, _WRITES_MARKER, b"\1")
+        return is_news
+
+    def _buffers_changed(self) -> bool:
+        return any(w.state.buffers_changed() for w in {r.wrapped for r in self._replicas})
 
     def before_backward(self) -> None:
         """Uploads if a checkpoint is wanted. step() calls it too, in case of no backward pass."""
-        self._watch.disarm()
+        if self._watch.disarm() and self._checks_unseen and self._buffers_changed():
+            self._sees_forward = self._checks_unseen = False
+            self._job._log("warning", _UNSEEN_FORWARD)
         if self.uploaded or (self._too_late and self._script_writes):
             return
         if self._job._save_wanted() and self._leads:
@@ -74,11 +99,7 @@ class Uploads:
 
     def after_vote(self, uploaded: bool, wrote: bool) -> None:
         """The arguments say whether any rank has uploaded, or has seen a write between steps."""
-        self.uploaded, is_first_write = False, wrote and not self._script_writes
-        if is_first_write:
-            self._script_writes = True
-            if self._leads:
-                _stored.put_bytes(self._job, _WRITES_MARKER, b"\1")
+        self.uploaded, is_first_write = False, wrote and self._learn_of_writes()
         for replica in self._replicas if uploaded else ():
             replica.state_unsaved = replica.writes_unsaved = False
         if uploaded or is_first_write:
@@ -101,6 +122,25 @@ class Uploads:
                     self._watch.arm(wrapped.entry_points())
 
     # ---- Between iterations ----
+
+    def after_iteration(self) -> None:
+        """No forward pass has begun, so any change to a buffer is the script's."""
+        self._checks_unseen = False
+        if self._watch.is_armed:
+            self._look_at_buffers(upload=False)
+
+    def before_crash(self) -> None:
+        """The last chance to find a first write, which no step has shown yet."""
+        with suppress(Exception):  # what ends the script may have broken its device, or the job
+            if not self._script_writes and self._has_first_write():
+                self._script_writes = True
+                self._job._log("warning", f"a checkpoint of this step lacks {_WRITES}")
+                self._job._set_unsaved(_WRITES)
+
+    def _has_first_write(self) -> bool:
+        if any(replica.saw_write or replica.has_written() for replica in self._replicas):
+            return True
+        return self._watch.is_armed and self._sees_forward and self._buffers_changed()
 
     def before_save(self) -> None:
         for replica in self._replicas:
