@@ -182,6 +182,8 @@ static void on_message(void *owner, const gw_msg *msg)
             on_admit(s, &msg->join);
         else if (msg->type == GW_MSG_ELSEWHERE)
             on_elsewhere(s, &msg->join);
+        else if (msg->type == GW_MSG_HEARTBEAT && s->role == GW_ROLE_SERVER && !s->job)
+            s->deferred = now(s); /* join_timeout leaves out the wait for a checkpoint */
     } else if (msg->type == GW_MSG_HEARTBEAT) {
         s->heard = now(s);
         s->stamp = msg->heartbeat.stamp;
@@ -310,11 +312,12 @@ void gw_session_start(gw_session *s)
 static void tick_unadmitted(gw_session *s)
 {
     const gw_settings *settings = s->context.settings;
-    const char *trouble = s->joining    ? "it is checking whether another process holds this rank"
-                          : *s->trouble ? s->trouble
-                                        : "no answer";
+    const char *delay = s->role == GW_ROLE_SERVER
+                            ? "it takes a new server once it has written a checkpoint"
+                            : "it is checking whether another process holds this rank";
+    const char *trouble = s->joining ? delay : *s->trouble ? s->trouble : "no answer";
     gw_time waited = now(s) - s->started;
-    if (waited >= settings->job.join_timeout) {
+    if (now(s) - GW_MAX(s->started, s->deferred) >= settings->job.join_timeout) {
         gw_error why;
         gw_error_set(&why, GW_ERR_TIMEOUT,
                      "could not join the coordinator at %s within join_timeout=%gs: %s; %s",

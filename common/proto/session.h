@@ -60,6 +60,7 @@ struct gw_session {
      * on this connection. `stamp` is the coordinator's clock in its last heartbeat.
      */
     gw_time started, dialled, heard, conn_heard, next_beat, next_dial, next_notice, stamp;
+    gw_time deferred; /* when the coordinator last told a new server to go on waiting */
     unsigned failures;
     /* For messages: how the coordinator describes itself, and why the last attempt failed. */
     char coordinator_is[384], trouble[512];

@@ -40,7 +40,9 @@ static void review_callers(gw_coordinator *c)
         if (caller->watching && !waiting && job->phase == GW_ENDED)
             gw_status_send(c, caller);
         if (caller->wants_rank)
-            gw_admission_review(c, caller);
+            gw_admission_review_trainer(c, caller);
+        else if (caller->wants_partitions)
+            gw_admission_review_server(c, caller);
         else if (caller->answer && gw_job_has_stored(job, caller->answer_write))
             gw_caller_send_end(caller, caller->answer->status, caller->answer->text);
         else if (!waiting && gw_now(job) - caller->since > IDLE_TIMEOUT)

@@ -117,7 +117,7 @@ plant(array_is_dropped_under_its_reader server/coordinator/tensors/catalog.c
 plant(move_restarts_an_asked_save server/coordinator/control/servers.c
       "!changed && gw_save_pins_layout(&c->queue)" "false")
 plant(join_restarts_an_asked_save server/coordinator/control/admission.c
-      "else if (gw_save_pins_layout(&c->queue))" "else if (false)")
+      "else if (!gw_save_pins_layout(&c->queue))" "else")
 plant(checkpoint_has_any_shards_rate server/coordinator/snapshot/contents.c
       "shard->hyper_step < tensor->hyper_step" "false")
 plant(backup_engine_waits_for_trainers server/engine/epochs.c

@@ -34,7 +34,7 @@
     X(join_timeouts) X(lost_to_disks) X(lost_to_servers) X(lost_to_signals) X(lost_to_trainers) \
     X(latecomers) X(refused_ranks) X(stranded_members) X(orphans) X(early_leavers) X(moved_norms) \
     X(drifted_checkpoints) X(unmarked_changes) X(overdue_states) X(refused_saves) X(lost_state) X(late_edits) \
-    X(uncertain_replacements) X(restarted_saves) X(torn_halts) X(postponed_joins)
+    X(uncertain_replacements) X(restarted_saves) X(torn_halts)
 /* clang-format on */
 
 #define SIM_TALLY_FIELD(name) uint64_t name;

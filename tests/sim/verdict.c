@@ -42,9 +42,6 @@ void sim_verdict_observe(const sim_conn *conn, const gw_msg *msg)
 {
     const gw_coordinator *c = sim_coordinator();
     note_ending(c);
-    if (msg->type == GW_MSG_ELSEWHERE && c && !conn->peer->process->session &&
-        gw_save_pins_layout(&c->queue))
-        conn->process->put_off = true;
     if (msg->type == GW_MSG_END)
         conn->process->told = true;
     if (msg->type == GW_MSG_LEAVE && !msg->outcome.status && c && !gw_coordinator_outcome(c)->ended)
@@ -193,15 +190,6 @@ static void judge_failure(const gw_error *failure)
 
 /* ---- Its processes ---- */
 
-/* A grave fault can hold up a checkpoint for longer than a new server's join_timeout. */
-static bool waited_for_a_stalled_save(const sim_process *outsider)
-{
-    GW_LIST_EACH (process, &world.processes, const sim_process, link)
-        if (process->harm)
-            return outsider->put_off && !is_trainer(outsider) && gave_up(outsider);
-    return false;
-}
-
 /* A launcher also restarts a trainer that was killed after it had closed. */
 static bool rank_has_closed(uint32_t rank)
 {
@@ -221,8 +209,6 @@ static uint64_t *excuse_outsider(const sim_process *outsider)
     if (refused && is_trainer(outsider) &&
         (outsider->newcomer || rank_has_closed(outsider->session->rank)))
         return &tally.refused_ranks;
-    if (waited_for_a_stalled_save(outsider))
-        return &tally.postponed_joins;
     return gave_up(outsider) && is_stranded(outsider) ? &tally.stranded_members : NULL;
 }
 

@@ -38,7 +38,6 @@ struct sim_process {
     bool closed;           /* a trainer whose close arrived before the job had ended */
     bool newcomer;         /* a trainer that joins later, and that no launcher knows of */
     gw_time settled_at;    /* when a SETTLED of this trainer last reached a coordinator */
-    bool put_off;          /* a new server that the coordinator has told to wait for a checkpoint */
     gw_error outcome;
     gw_logger log;
     gw_identity identity;

@@ -109,3 +109,22 @@ def test_with_etcd_the_coordinators_server_can_be_drained_and_leave(job, etcd):
     cluster.servers[0].wait()
     assert_trains_on(job, cluster, 9 * CHUNK)
     cluster.servers[1].wait()
+
+
+@pytest.mark.tcp_only
+@pytest.mark.no_shm
+def test_a_new_server_outwaits_a_slow_checkpoint_whatever_its_join_timeout(job, tmp_path):
+    script = """
+        connect; declare w shape=100; init w; exchange w
+        checkpoint_start; say saving; checkpoint_wait; say saved; await joined; close
+    """
+    first = job.coordinator(1, 1, checkpoint_dir=tmp_path / "saves", dead_after=job.dead_after)
+    job.server(first.address, faults="checkpoint_delay=4s")
+    trainer = job.trainer(first.address, 0, script)
+    trainer.said("saving")
+
+    newcomer = job.server(first.address, join_timeout=2)
+    newcomer.wait_for("once it has written a checkpoint")
+    trainer.said("saved")
+    first.wait_for("will take its share")
+    assert first.log.index("saved step 1") < first.log.index("will take its share")

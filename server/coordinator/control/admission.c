@@ -21,6 +21,14 @@
 
 #define REDIAL_PATIENCE (3 * GW_SECOND)
 
+static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
+{
+    GW_EACH_MEMBER (m, &c->members)
+        if (m->process == join->process && m->role == join->role)
+            return m;
+    return NULL;
+}
+
 static void turn_away(gw_coordinator *c, gw_caller *caller, gw_status status, const char *text)
 {
     if (status == GW_ERR_REFUSED)
@@ -100,7 +108,7 @@ static uint32_t index_for_server(const gw_coordinator *c, uint64_t process)
     return index;
 }
 
-static void join_server(gw_coordinator *c, gw_caller *caller, const char *address)
+static void join_server(gw_coordinator *c, gw_caller *caller)
 {
     uint32_t index = index_for_server(c, caller->join.process), engines = caller->join.engines;
     bool extra = index == c->members.server_count;
@@ -108,7 +116,7 @@ static void join_server(gw_coordinator *c, gw_caller *caller, const char *addres
     gw_address parsed;
     if (!engines || engines > GW_MAX_ENGINES) {
         gw_error_set(&err, GW_ERR_REFUSED, "a server has 1 to %d engines", GW_MAX_ENGINES);
-    } else if (!gw_address_parse(address, &parsed, &err) &&
+    } else if (!gw_address_parse(caller->address, &parsed, &err) &&
                !(extra && gw_servers_make_room(c, engines, &err))) {
         gw_view_server *server = &c->job.view.servers[index];
         gw_address own_address;
@@ -124,6 +132,17 @@ static void join_server(gw_coordinator *c, gw_caller *caller, const char *addres
         return;
     }
     turn_away(c, caller, GW_ERR_REFUSED, err.text);
+}
+
+void gw_admission_review_server(gw_coordinator *c, gw_caller *caller)
+{
+    const gw_error *failure = &c->job.outcome.failure;
+    if (failure->status)
+        turn_away(c, caller, failure->status, failure->text);
+    else if (member_of(c, &caller->join)) /* it redialled, and was admitted on another connection */
+        gw_caller_end(caller, NULL);
+    else if (!gw_save_pins_layout(&c->queue))
+        join_server(c, caller);
 }
 
 /* ---- Trainers ---- */
@@ -147,7 +166,7 @@ static bool find_rank(gw_coordinator *c, gw_caller *caller)
     return false;
 }
 
-void gw_admission_review(gw_coordinator *c, gw_caller *caller)
+void gw_admission_review_trainer(gw_coordinator *c, gw_caller *caller)
 {
     gw_job *job = &c->job;
     gw_error err;
@@ -203,14 +222,6 @@ void gw_admission_evict_restarted(gw_coordinator *c)
 
 /* ---- JOIN ---- */
 
-static gw_member *member_of(const gw_coordinator *c, const gw_join *join)
-{
-    GW_EACH_MEMBER (m, &c->members)
-        if (m->process == join->process && m->role == join->role)
-            return m;
-    return NULL;
-}
-
 static gw_status check_run_id(const gw_coordinator *c, const gw_join *join, gw_error *err)
 {
     if (!*join->settings || strcmp(join->settings, c->job.settings->job.run_id) == 0)
@@ -251,13 +262,9 @@ void gw_on_join(gw_coordinator *c, gw_caller *caller, const gw_join *join)
                   eviction ? eviction : "this process has been replaced");
     } else if (trainer) {
         caller->wants_rank = true;
-    } else if (job->outcome.failure.status) {
-        turn_away(c, caller, job->outcome.failure.status, job->outcome.failure.text);
-    } else if (gw_save_pins_layout(&c->queue)) { /* the server dials again */
-        gw_caller_end(caller, &(gw_msg){.type = GW_MSG_ELSEWHERE,
-                                        .join.host = "it is writing a checkpoint, and takes "
-                                                     "another server after that"});
     } else {
-        join_server(c, caller, join->address);
+        caller->wants_partitions = true;
+        snprintf(caller->address, sizeof caller->address, "%s", join->address);
+        gw_admission_review_server(c, caller);
     }
 }

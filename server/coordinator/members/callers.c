@@ -24,7 +24,7 @@ void gw_caller_send_end(gw_caller *caller, gw_status status, const char *text)
 
 void gw_caller_answer(gw_caller *caller, gw_status status, const char *text)
 {
-    caller->wants_rank = false;
+    caller->wants_rank = caller->wants_partitions = false;
     caller->draining = NULL;
     caller->since = gw_now(caller->callers->job); /* a long wait must not count as idleness */
     caller->answer = malloc(sizeof *caller->answer);

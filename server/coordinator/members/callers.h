@@ -16,8 +16,10 @@ typedef struct gw_caller {
     gw_time answered; /* its last heartbeat from the coordinator */
     gw_join join;     /* without its texts */
     char host[68];
+    char address[GW_ADDRESS_BYTES]; /* where a server listens */
 
     bool wants_rank;            /* a trainer that waits for its rank to be free */
+    bool wants_partitions;      /* a new server that waits for a checkpoint to be written */
     bool saving;                /* an operator that has asked for a checkpoint */
     struct gw_member *draining; /* the server that an operator waits to see leave */
     bool watching;              /* has asked for the status, and gets it again when the job ends */
@@ -37,7 +39,7 @@ typedef struct gw_callers {
 /* Whether the coordinator is still working on the caller's request. */
 static inline bool gw_caller_is_waiting(const gw_caller *caller)
 {
-    return caller->wants_rank || caller->saving || caller->draining;
+    return caller->wants_rank || caller->wants_partitions || caller->saving || caller->draining;
 }
 
 /* Sends `last_word` unless that is NULL, closes the connection and frees the caller. */
