@@ -7,6 +7,8 @@ void gw_discovery_update(gw_discovery *discovery, const gw_join *standbys)
     const char *rest = standbys->settings;
     snprintf(discovery->coordinator, sizeof discovery->coordinator, "%s", standbys->address);
     memcpy(discovery->hint, discovery->tried, sizeof discovery->hint);
+    if (!*rest) /* the last standby may have been wrongly evicted, and be about to take over */
+        return;
     for (discovery->count = discovery->cursor = 0; *rest && discovery->count < GW_MAX_STANDBYS;) {
         int length = (int)strcspn(rest, " ");
         snprintf(discovery->standbys[discovery->count++], GW_ADDRESS_BYTES, "%.*s", length, rest);
