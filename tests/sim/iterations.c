@@ -202,10 +202,14 @@ bool sim_any_write_was_cut_off(void)
     return sim_rows_write_was_cut_off();
 }
 
-/* The coordinator waits only so long for a trainer that is blocked before its next attach. */
+/*
+ * The coordinator waits only so long for a trainer that is blocked before its next attach. If a
+ * fault made the save start over at a later step, the trainer may be waiting for that very save,
+ * and stops holding it up after a second.
+ */
 static bool kept_the_save_waiting(uint32_t pid)
 {
-    gw_time deadline = run.attempted + GW_SECOND + 2 * SIM_DEAD_AFTER;
+    gw_time deadline = run.attempted + GW_SECOND + (run.restarted ? 0 : 2 * SIM_DEAD_AFTER);
     GW_LIST_EACH (process, &world.processes, const sim_process, link)
         if (process->identity.pid == pid && process->settled_at > run.attempted &&
             process->settled_at < deadline)
