@@ -119,7 +119,8 @@ def test_only_the_first_tensors_have_series(job):
 
 def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
     address = f"127.0.0.1:{free_port()}"
-    server = routes_of(job.server(address, metrics=ANY_PORT))
+    process = job.server(address, metrics=ANY_PORT)
+    server = routes_of(process)
     assert get(server, "/healthz") == (200, "ok\n")
     assert get(server, "/readyz") == (503, "this server is not part of a job\n")
     assert scrape(server)["gradwire_ready"] == 0
@@ -129,16 +130,15 @@ def test_a_server_is_ready_once_admitted_and_a_coordinator_at_once(job):
     eventually(lambda: get(server, "/readyz")[0] == 200, "readiness", job.timeout)
     assert scrape(routes_of(first))['gradwire_job_state{state="joining"}'] == 1
 
-    trainer = job.trainer(address, 0, "connect; declare w shape=100; init w; exchange w; await end")
+    job.trainer(address, 0, "connect; declare w shape=100; init w; exchange w; await end; abort no")
     own = scrape_when(job, server, 'gradwire_server_received_bytes_total{server="0"}', 800)
     assert own['gradwire_server_resident_bytes{server="0"}'] > 2**20
     assert "gradwire_job_step" not in own
     assert get(server, "/")[0] == 404
     assert get(server, "/metrics", "POST")[0] == 405
 
-    trainer.signal(signal.SIGSTOP)  # so that the coordinator stays, to tell it of the end
-    first.signal(signal.SIGINT)
-    first.signal(signal.SIGTERM)  # a second signal ends the grace period
+    process.signal(signal.SIGSTOP)  # so that the coordinator stays, to tell it of the end
+    job.release("end")
     first.wait_for("the job failed")
     eventually(lambda: get(routes_of(first), "/readyz")[0] == 503, "the end", job.timeout)
 
