@@ -57,18 +57,29 @@ def sdist(tmp_path_factory):
     return next(out.glob("*.tar.gz"))
 
 
+def unpack(sdist, directory):
+    with tarfile.open(sdist) as archive:
+        archive.extractall(directory / "unpacked", filter="data")
+    return next((directory / "unpacked").iterdir())
+
+
 @pytest.fixture(scope="module")
 def wheel(sdist, tmp_path_factory):
+    """Built from the git URL of a repository that has only the sdist's files."""
     out = tmp_path_factory.mktemp("wheel")
-    pip("wheel", "--wheel-dir", out, sdist)
+    checkout = unpack(sdist, out)
+    (checkout / "PKG-INFO").unlink()
+    git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.org")
+    for words in (("init",), ("add", "."), ("commit", "--no-gpg-sign", "-m", "Start")):
+        run(*git, *words)
+    pip("wheel", "--wheel-dir", out, f"git+file://{checkout}")
+    shutil.rmtree(checkout)
     return next(out.glob("*.whl"))
 
 
 @pytest.fixture
 def checkout(sdist, tmp_path):
-    with tarfile.open(sdist) as archive:
-        archive.extractall(tmp_path / "unpacked", filter="data")
-    return next((tmp_path / "unpacked").iterdir())
+    return unpack(sdist, tmp_path)
 
 
 def make_venv(job, python=sys.executable):
@@ -99,7 +110,7 @@ def assert_trains(job, venv):
 
 @pytest.mark.time_limit(400)
 @pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"], ids=["same", "system"])
-def test_a_wheel_built_from_the_sdist_serves_any_python(job, wheel, python):
+def test_a_wheel_built_from_a_git_url_serves_any_python(job, wheel, python):
     assert "-cp311-abi3-" in wheel.name
     assert_trains(job, install_wheel(job, wheel, python))
 
@@ -129,13 +140,10 @@ def test_installing_from_a_directory(job, checkout):
     assert_trains(job, venv)
 
 
+@pytest.mark.long
 @pytest.mark.time_limit(400)
-def test_installing_from_a_git_url(job, checkout):
-    (checkout / "PKG-INFO").unlink()
-    git = ("git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.org")
-    for words in (("init",), ("add", "."), ("commit", "--no-gpg-sign", "-m", "Start")):
-        run(*git, *words)
-    assert_trains(job, install_source(job, f"git+file://{checkout}"))
+def test_installing_from_the_sdist(job, sdist):
+    assert_trains(job, install_source(job, sdist))
 
 
 def test_a_build_names_every_missing_library(checkout, tmp_path):

@@ -79,6 +79,7 @@ def test_declarations_barriers_and_state_survive_resets_of_every_connection(job)
         close
         """,
         f"control_reset=0.02 lane_reset={job.size(0.01, 0.003)}",
+        dead_after=job.size(15, 60),  # the coordinator waits this long for a goodbye that was reset
     )
     wait_for_all(job)
     for trainer in trainers:
