@@ -27,11 +27,11 @@ typedef struct gw_segment_reader {
 } gw_segment_reader;
 
 /* Takes segments by rising number. `name` is for messages. */
-void gw_segment_reader_add(gw_segment_reader *segments, uint64_t number, const char *name,
+void gw_segment_reader_add(gw_segment_reader *reader, uint64_t number, const char *name,
                            gw_bytes segment);
 
 /* On success `state` is the caller's, and empty if none was ever stored. Frees the rest. */
-gw_status gw_segment_reader_end(gw_segment_reader *segments, gw_error *err);
+gw_status gw_segment_reader_end(gw_segment_reader *reader, gw_error *err);
 
 /* Parses the number in a segment's name, which is 16 hexadecimal digits. */
 bool gw_segment_number(const char *text, size_t length, uint64_t *number);

@@ -53,7 +53,7 @@ static void every_spelling_sets_an_option(void)
     for (size_t i = 0; i < GW_LENGTH(lines); i++) {
         CHECK_THAT(!parse(lines[i]), "%s: %s", lines[i], err.text);
         CHECK(options.all && options.tx_depth == 3);
-        CHECK(strcmp(line.operands[0], "host") == 0 && !line.operands[1]);
+        CHECK(line.operands && strcmp(line.operands[0], "host") == 0 && !line.operands[1]);
     }
 }
 

@@ -74,7 +74,7 @@ typedef struct gw_rdma_path {
 } gw_rdma_path;
 
 /* Chooses the best path to one of the addresses of an offer. */
-gw_status gw_rdma_find_path(gw_rdma_iface *iface, const char *addresses, gw_rdma_path *path,
+gw_status gw_rdma_find_path(gw_rdma_iface *iface, const char *addresses, gw_rdma_path *found,
                             gw_error *err);
 
 /* Takes up an offer. `ready` is called with the connection's owner once it may send. */
